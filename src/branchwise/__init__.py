@@ -1,0 +1,49 @@
+"""Durable, budgeted tree search for language-model work."""
+
+import importlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from branchwise.api import asearch, search
+    from branchwise.engine.budget import Budget, Usage
+    from branchwise.engine.errors import InputError, Outage
+    from branchwise.engine.steps import Choice, Policy
+    from branchwise.engine.tree import Node, Tree
+    from branchwise.library.callbacks import Evaluation
+    from branchwise.library.model import Model
+    from branchwise.library.result import Result
+    from branchwise.policies.adaptive import Adaptive
+    from branchwise.policies.astar import AStar
+    from branchwise.policies.mcts import MCTS
+
+__version__ = "0.1.0"
+__all__ = [
+    "MCTS", "AStar", "Adaptive", "Budget", "Choice", "Evaluation", "InputError", "Model", "Node",
+    "Outage", "Policy", "Result", "Tree", "Usage", "asearch", "search",
+]  # fmt: skip
+
+# Loaded on first use: the command's --help and each helper process import this package too.
+_HOMES = {
+    "api": ("asearch", "search"),
+    "engine.budget": ("Budget", "Usage"),
+    "engine.errors": ("InputError", "Outage"),
+    "engine.steps": ("Choice", "Policy"),
+    "engine.tree": ("Node", "Tree"),
+    "library.callbacks": ("Evaluation",),
+    "library.model": ("Model",),
+    "library.result": ("Result",),
+    "policies.adaptive": ("Adaptive",),
+    "policies.astar": ("AStar",),
+    "policies.mcts": ("MCTS",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"branchwise.{module}"), name)
+        raise AttributeError(f"module 'branchwise' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Compares the strategies of `solve` on tasks with hidden tests, at equal budgets."""

@@ -1,0 +1,148 @@
+"""One `bench` run: a `solve` run for each task and strategy, graded once on the hidden tests."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from branchwise import clients, cluster
+from branchwise.bench import table, tasks
+from branchwise.bench.table import Outcome
+from branchwise.bench.tasks import BenchTask
+from branchwise.config import Settings
+from branchwise.engine.budget import NOTHING, Usage
+from branchwise.engine.drive import together
+from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.run import Plan, Run
+from branchwise.engine.scope import Scope
+from branchwise.engine.steps import NoSearch
+from branchwise.engine.values import digest
+from branchwise.models.cache import Cache
+from branchwise.models.client import Client
+from branchwise.solve import job as solve
+from branchwise.solve import suite
+from branchwise.solve.checks import Check
+
+log = logging.getLogger("branchwise")
+ONE_DRAFT, CHART = "one draft", "chart.svg"
+Tell = Callable[[int, int, str], None]  # tasks done, tasks in all, and news of the last
+
+
+async def bench(path: Path, settings: Settings, folder: Callable[[], Path], tell: Tell) -> None:
+    chosen = tasks.read(path)[:: settings.every]
+    # `sample` is always run, since every other row is compared with it.
+    names = list(dict.fromkeys(["sample", *(settings.strategy or ["lats", "adaptive"])]))
+    for name in names:
+        solve.policy_for(_for_row(settings, name))
+    settings = solve.pinned(settings)
+    cache = settings.cache and Cache(settings.cache)
+    models = [clients.client(settings, name, cache) for name in settings.model]
+    # Only a digest of the tasks is stored: hidden tests stay out of every journal.
+    identity = {"tasks": digest(repr(chosen)), "strategies": names, "model": settings.model}
+    identity |= {"budget per task": settings.budget(solve.DEFAULT_NODES).limits()}
+    identity |= {"candidates": settings.candidates}
+    stored, workers = (
+        settings.stored() | {"subject": str(path)},
+        settings.workers or solve.DEFAULT_WORKERS,
+    )
+    require = solve.sandbox_for(settings).require
+    async with (
+        cluster.connected(settings.dask, require, settings.retry_time) as place,
+        clients.ready(models),
+    ):
+        plan = Plan(
+            "bench", identity, config=stored, folder=folder(), workers=workers, seed=settings.seed
+        )
+        with Run(plan, NoSearch(), place) as run:
+            await _Bench(run, settings, models, [ONE_DRAFT, *names], tell).compare(chosen)
+
+
+def _for_row(settings: Settings, name: str) -> Settings:
+    changes: dict[str, object] = {"strategy": [name], "workers": 1, "out": None}
+    if name == ONE_DRAFT:
+        changes |= {"strategy": ["sample"], "budget_nodes": 1, "candidates": 1}
+    return settings.model_copy(update=changes)
+
+
+class _Bench:
+    def __init__(
+        self, run: Run, settings: Settings, models: Sequence[Client], rows: list[str], tell: Tell
+    ):
+        self.run, self.settings, self.models, self.rows, self.tell = (
+            run,
+            settings,
+            models,
+            rows,
+            tell,
+        )
+        self.folder = run.plan.folder or Path()
+        self.turns = asyncio.Semaphore(run.plan.workers)
+        self.done, self.usage = 0, NOTHING
+
+    async def compare(self, chosen: list[BenchTask]) -> None:
+        scopes = [self.run.scope.child(number) for number in range(len(chosen))]
+        faults = await together(map(self._reference_fault, chosen, scopes))
+        left_out = [task.name for task, fault in zip(chosen, faults, strict=True) if fault]
+        kept = [number for number, fault in enumerate(faults) if not fault]
+        if not kept:
+            raise InputError(
+                "Every task's reference solution fails here. Check --python and --timeout."
+            )
+        self.tell(0, len(kept), "")
+        results = await together(self._task(n, chosen[n], scopes[n], len(kept)) for n in kept)
+        outcomes = {name: [each[name] for each in results] for name in self.rows}
+        try:
+            (self.folder / CHART).write_text(table.chart(outcomes))
+        except OSError as error:
+            raise Outage(f"Cannot write the chart: {error.strerror}.") from None
+        facts = {"rows": table.rows(outcomes), "left_out": left_out, "usage": self.usage.record()}
+        self.run.end("finished", "exhausted", **facts)
+
+    async def _fault(self, task: BenchTask, code: str) -> str | None:
+        check = Check(solve.sandbox_for(self.settings), task.hidden, suite.build(task.hidden), code)
+        return next(iter((await self.run.place(check))["failures"]), None)
+
+    async def _reference_fault(self, task: BenchTask, scope: Scope) -> bool:
+        async def fails() -> bool:
+            async with self.turns:
+                return task.reference is not None and bool(await self._fault(task, task.reference))
+
+        if failed := await scope.once("reference", None, fails):
+            log.warning("%s is left out: its own reference solution fails here.", task.name)
+        return failed
+
+    async def _task(
+        self, number: int, task: BenchTask, scope: Scope, total: int
+    ) -> dict[str, Outcome]:
+        outcomes = {}
+        async with self.turns:  # one after another, so that each strategy finds the others' replies
+            for name in self.rows:
+                outcome, usage = await scope.once(
+                    name, None, partial(self._attempt, number, task, name)
+                )
+                outcomes[name] = outcome
+                self.usage += Usage(**usage)
+        self.done += 1
+        right = ", ".join(name for name in self.rows if outcomes[name]["right"]) or "none"
+        self.tell(self.done, total, f"{task.name}: right: {right}")
+        return outcomes
+
+    async def _attempt(
+        self, number: int, task: BenchTask, name: str
+    ) -> tuple[Outcome, dict[str, Any]]:
+        folder = self.folder / "tasks" / f"{number}-{name.replace(' ', '-')}"
+        settings = _for_row(self.settings, name)
+        solution = await solve.search(task.visible, settings, self.models, self.run.place, folder)
+        usage, seconds = solution.run.ledger.spent, solution.run.ledger.seconds
+        right = solution.best is not None and not await self._fault(task, solution.best.state)
+        outcome = Outcome(
+            right=right,
+            solved=solution.status == "solved",
+            tokens=usage.tokens,
+            calls=usage.calls,
+            usd=usage.usd,
+            seconds=seconds,
+        )
+        return outcome, usage.record()

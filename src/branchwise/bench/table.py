@@ -1,0 +1,77 @@
+"""From each task's outcome to a row for each strategy, and to a chart."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+import jinja2
+
+_Z = 1.959964  # for intervals at 95%
+
+
+class Outcome(TypedDict):
+    right: bool
+    solved: bool
+    tokens: int
+    calls: int
+    usd: float | None
+    seconds: float
+
+
+def wilson(right: int, tasks: int) -> list[float]:
+    middle = (right + _Z**2 / 2) / (tasks + _Z**2)
+    half = _Z * math.sqrt(right * (tasks - right) / tasks + _Z**2 / 4) / (tasks + _Z**2)
+    return [max(0.0, middle - half), min(1.0, middle + half)]
+
+
+def paired(mine: Sequence[bool], theirs: Sequence[bool]) -> dict[str, Any]:
+    """The difference in the share right, with Agresti and Min's interval for matched pairs."""
+    wins = sum(a and not b for a, b in zip(mine, theirs, strict=True))
+    losses = sum(b and not a for a, b in zip(mine, theirs, strict=True))
+    tasks = len(mine) + 2  # half a task is added to each of the four cells
+    middle = (wins - losses) / tasks
+    half = _Z * math.sqrt(wins + losses + 1 - (wins - losses) ** 2 / tasks) / tasks
+    interval = [max(-1.0, middle - half), min(1.0, middle + half)]
+    return {"difference": (wins - losses) / len(mine), "interval": interval}
+
+
+def rows(outcomes: Mapping[str, Sequence[Outcome]]) -> list[dict[str, Any]]:
+    rights = {name: [each["right"] for each in results] for name, results in outcomes.items()}
+    table = []
+    for name, results in outcomes.items():
+        tasks, prices = len(results), [each["usd"] for each in results]
+        table.append(
+            {
+                "strategy": name,
+                "tasks": tasks,
+                "right": sum(rights[name]),
+                "interval": wilson(sum(rights[name]), tasks),
+                "versus": {o: paired(rights[name], rights[o]) for o in outcomes if o != name},
+                "solved": sum(each["solved"] for each in results),
+                "solved_but_wrong": sum(each["solved"] and not each["right"] for each in results),
+                "tokens_per_task": sum(each["tokens"] for each in results) / tasks,
+                "calls_per_task": sum(each["calls"] for each in results) / tasks,
+                "usd_per_task": None if None in prices else sum(filter(None, prices)) / tasks,
+                "seconds_per_task": sum(each["seconds"] for each in results) / tasks,
+            }
+        )
+    return table
+
+
+def chart(outcomes: Mapping[str, Sequence[Outcome]]) -> str:
+    """SVG: for each strategy, the share of tasks that ended right within so many tokens."""
+    most = max(1, *(each["tokens"] for results in outcomes.values() for each in results))
+    unit = 10 ** math.floor(math.log10(most))
+    most = math.ceil(most / unit) * unit
+    curves = {
+        name: [
+            (tokens / most, count / len(results))
+            for count, tokens in enumerate(sorted(r["tokens"] for r in results if r["right"]), 1)
+        ]
+        for name, results in outcomes.items()
+    }
+    loader = jinja2.PackageLoader("branchwise.bench")
+    templates = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    return templates.get_template("chart.svg").render(curves=curves, most=most)

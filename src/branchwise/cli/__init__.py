@@ -1,0 +1,32 @@
+"""The `branchwise` command. A command's module is imported only when that command runs."""
+
+import importlib
+import os
+import sys
+
+from branchwise.cli.flags import parse
+
+
+def main() -> None:
+    flags = parse(sys.argv[1:])
+    from branchwise.cli import output
+    from branchwise.engine.errors import InputError, Outage
+
+    output.set_up()
+    command, as_json = flags.pop("command"), flags.pop("json", False)
+    module = "search" if command in ("solve", "improve", "bench", "resume") else command
+    try:
+        code = importlib.import_module(f"branchwise.cli.{module}").run(command, flags, as_json)
+        sys.stdout.flush()
+    except InputError as error:
+        code = output.refuse(error, 2)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
+    except (Outage, OSError) as error:
+        code = output.refuse(error, 3)
+        if as_json:
+            output.json({"status": "failed", "stop_reason": "error", "error": str(error)})
+    except KeyboardInterrupt:
+        code = 130
+    sys.exit(code)

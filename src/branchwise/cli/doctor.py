@@ -1,0 +1,16 @@
+from typing import Any
+
+from branchwise import config, health
+from branchwise.cli import output
+from branchwise.engine.drive import block_on
+
+
+def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
+    file = flags.pop("config", None)
+    broken = False
+    for name, required, check in health.checks(config.load(flags, file)):
+        sound, finding = block_on(health.finding(check))
+        mark = "ok" if sound else "FAILED" if required else "absent"
+        output.lines([f"{mark:<7} {name:<8} {finding}"])
+        broken = broken or (required and not sound)
+    return int(broken)

@@ -1,0 +1,37 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import io
+import json as json_
+import logging
+import sys
+from collections.abc import Iterable
+
+from branchwise.report.progress import say
+from branchwise.text import printable
+
+
+class _Said(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def set_up() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    log = logging.getLogger("branchwise")
+    log.addHandler(_Said())
+    log.setLevel(logging.INFO)
+
+
+def lines(text: Iterable[str]) -> None:
+    for line in text:
+        print(printable(line))
+
+
+def json(value: object) -> None:
+    print(json_.dumps(value))
+
+
+def refuse(error: Exception, code: int) -> int:
+    say(f"branchwise: {error}")
+    return code

@@ -1,0 +1,63 @@
+import shutil
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from branchwise import folders
+from branchwise.cli import output
+from branchwise.engine.errors import InputError
+from branchwise.engine.tree import describe
+from branchwise.report import terminal
+from branchwise.report.progress import node_line, say
+from branchwise.report.stored import Stored
+
+
+def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
+    folder = folders.find(flags.get("subject"))
+    most = None if "all" in flags else shutil.get_terminal_size((100, 50)).lines
+    if "follow" in flags:
+        _follow(folder, most)
+    stored = Stored.read(folder, calls="node" in flags or "html" in flags)
+    if "html" in flags:
+        from branchwise.report import html
+
+        html.write(stored, Path(flags["html"]))
+        say(f"Wrote {flags['html']}.")
+    if "node" in flags:
+        _node(stored, flags["node"], as_json)
+    elif as_json:
+        output.json(stored.result() | {"tree": stored.history.tree.records()})
+    elif "html" not in flags:
+        output.lines(terminal.overview(stored, most))
+    return 0
+
+
+def _node(stored: Stored, number: str, as_json: bool) -> None:
+    tree = stored.history.tree
+    if not number.isdecimal() or len(number) > 18 or int(number) >= len(tree):
+        ids = f"0 to {len(tree) - 1}" if len(tree) else "none yet"
+        raise InputError(f"The run has no node {number!r}. Its ids: {ids}.")
+    node = tree[int(number)]
+    if as_json:
+        output.json(describe(node) | {"details": node.data or {}})
+    else:
+        output.lines(terminal.node_page(stored, node))
+
+
+def _follow(folder: Path, most: int | None) -> None:
+    """Until the run ends: a terminal gets the overview redrawn, and a pipe each new node."""
+    seen, clear = 0, "\x1b[H\x1b[2J" if sys.stdout.isatty() else ""
+    while True:
+        started = time.monotonic()
+        stored = Stored.read(folder)
+        print(clear, end="")
+        if stored.status != "running":
+            return
+        if clear:
+            output.lines(terminal.overview(stored, most))
+        else:
+            for node in stored.history.tree.nodes[seen:]:
+                say(node_line(stored.job, node))
+        seen = len(stored.history.tree)
+        time.sleep(max(0.5, 4 * (time.monotonic() - started)))  # a large run keeps its cores

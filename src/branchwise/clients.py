@@ -1,0 +1,63 @@
+"""From settings to model clients."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+from branchwise.config import Settings
+from branchwise.engine.errors import InputError, Outage
+from branchwise.models import loop, wire
+from branchwise.models.cache import Cache
+from branchwise.models.client import Client
+from branchwise.models.endpoint import PROVIDERS, resolve
+
+
+def first_model(base_url: str, api_key_env: str | None = None) -> str:
+    endpoint = resolve("the server", base_url, api_key_env)
+    try:
+        listing = loop.submit(wire.exchange(f"{endpoint.url}/models", endpoint.key, None, 20))
+        return str(listing.result()["data"][0]["id"])
+    except wire.Refusal as refusal:
+        if not refusal.status:
+            raise Outage(
+                f"Nothing answers at {endpoint.url}: {refusal.cause}. "
+                "Check that the server runs, and its address."
+            ) from None
+        cause = refusal.cause
+    except (LookupError, TypeError):
+        cause = "the list is empty"
+    raise InputError(f"{endpoint.url} names no model ({cause}). Name one with --model.")
+
+
+def with_model(settings: Settings) -> Settings:
+    """The settings with the default model filled in, so that a resume gets the same one."""
+    if settings.model:
+        return settings
+    url = settings.base_url
+    name = first_model(url, settings.api_key_env) if url else "local"
+    return settings.model_copy(update={"model": [name]})
+
+
+def client(settings: Settings, name: str, cache: Cache | None = None) -> Client:
+    """The address, key and price are for the main models, and for names with no home of their own."""
+    provider = name.partition("/")[0]
+    embedded = provider == "local" or name.endswith(".gguf")
+    if name in settings.model:
+        ours = not (embedded and len(settings.model) > 1)
+    else:
+        ours = not embedded and (provider not in PROVIDERS or bool(settings.base_url))
+    given = (settings.base_url, settings.api_key_env, settings.price) if ours else ()
+    endpoint = resolve(name, *given)
+    if settings.budget_usd is not None:
+        endpoint.require_price()
+    return Client(endpoint, settings.call_timeout, settings.retry_time, cache)
+
+
+@contextlib.asynccontextmanager
+async def ready(clients: Sequence[Client]) -> AsyncIterator[None]:
+    """Start any embedded model before a run's clock does, and stop it afterwards."""
+    with contextlib.ExitStack() as stack:
+        for each in clients:
+            if each.server:
+                each.server.hold(stack)
+                await loop.call(each.server.start())
+        yield

@@ -1,0 +1,216 @@
+"""Places measurements on an executor or a Dask cluster. All else stays with the coordinator."""
+
+import asyncio
+import contextlib
+import logging
+import pickle
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import BrokenExecutor, CancelledError, Executor
+from typing import Any
+
+from branchwise.engine.drive import block_on
+from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.run import Place, here
+from branchwise.engine.scope import Job
+
+log = logging.getLogger("branchwise")
+_LOOK_EVERY = 2.0  # seconds between looks at the cluster, while a job waits
+Requirement = Callable[[], Awaitable[None]]
+
+
+class Unfit(Exception):
+    """A worker cannot run jobs as promised. Its arguments are the worker's name and the cause."""
+
+
+def work(job: Job) -> Any:
+    """Runs on the worker."""
+    return block_on(job())
+
+
+def _refusal(requirement: Requirement) -> str | None:
+    """Runs on the worker."""
+
+    async def attempt() -> None:
+        await requirement()
+
+    try:
+        block_on(attempt())
+    except (InputError, Outage) as error:
+        return str(error)
+    return None
+
+
+def _guarded(job: Job, requirement: Requirement | None, name: bytes) -> Any:
+    """Runs on the worker. One that joined after the start is checked at its first job."""
+    if requirement is not None and name not in _met:
+        if cause := _refusal(requirement):
+            from distributed import get_worker
+
+            raise Unfit(str(get_worker().name), cause)
+        _met.add(name)
+    return work(job)
+
+
+_met: set[bytes] = set()
+
+
+def _unpicklable(error: BaseException) -> InputError:
+    return InputError(
+        f"The evaluator cannot be sent to the executor: {error}. "
+        "Define it at the top level of a module, with no locks or open files in it."
+    )
+
+
+def on_executor(executor: Executor) -> Place:
+    async def place(job: Job) -> Any:
+        try:
+            return await asyncio.wrap_future(executor.submit(work, job))
+        except BrokenExecutor as error:
+            raise Outage(f"The executor broke: {error} Resume with a new one.") from None
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise _unpicklable(error) from None
+
+    return place
+
+
+class Cluster:
+    """A Dask client as a `Place`. Dask itself runs a lost worker's jobs again elsewhere."""
+
+    def __init__(self, client: Any, requirement: Requirement | None = None, patience: float = 60):
+        if client.asynchronous:
+            raise InputError("Give a blocking Dask client: Client(...) without asynchronous=True.")
+        self._client, self._requirement, self._patience = client, requirement, patience
+        self._name = pickle.dumps(requirement)
+        self._looked = self._staffed = time.monotonic()
+
+    def threads(self) -> int:
+        return sum(self._client.nthreads().values())
+
+    async def check_workers(self) -> None:
+        """Refuse, by name, a worker that does not meet the requirement."""
+        client = self._client
+        try:
+            await asyncio.to_thread(client.wait_for_workers, 1, self._patience)
+        except TimeoutError:
+            raise self._deserted() from None
+        if self._requirement is None:
+            return
+        answers = await asyncio.to_thread(
+            client.run, _refusal, self._requirement, on_error="return"
+        )
+        for address, cause in answers.items():
+            if cause and not isinstance(cause, OSError):  # one that just died runs no job
+                name = client.scheduler_info(n_workers=-1)["workers"].get(address, {}).get("name")
+                if isinstance(cause, Exception):
+                    cause = f"{cause!r}. Install the same version of branchwise there."
+                raise InputError(f"The Dask worker {name} at {address} is refused: {cause}")
+
+    async def __call__(self, job: Job) -> Any:
+        from distributed import KilledWorker
+
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: object) -> None:
+            with contextlib.suppress(RuntimeError):  # the run is over
+                loop.call_soon_threadsafe(done.set)
+
+        await self._look()
+        try:
+            future = self._client.submit(_guarded, job, self._requirement, self._name, pure=False)
+        except (pickle.PicklingError, TypeError) as error:
+            raise _unpicklable(error) from None
+        except Exception as error:
+            raise self._lost() from error
+        future.add_done_callback(wake)
+        try:
+            while not done.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(done.wait(), _LOOK_EVERY)
+                await self._look()
+            if future.cancelled():
+                raise self._lost()
+            return await asyncio.to_thread(self._result, future)
+        except KilledWorker as error:
+            return job.failed(f"It killed {error.allowed_failures + 1} workers in a row.")
+        except Unfit as error:
+            raise Outage("The Dask worker {} is refused: {}".format(*error.args)) from None
+        finally:
+            future.release()
+
+    def _result(self, future: Any) -> Any:
+        from distributed.comm import CommClosedError
+
+        try:
+            return future.result(timeout=self._patience + 600)
+        except (CancelledError, asyncio.CancelledError, CommClosedError, TimeoutError):
+            raise self._lost() from None
+
+    async def _look(self) -> None:
+        if self._client.status != "running":
+            raise self._lost()
+        now = time.monotonic()
+        if now - self._looked > _LOOK_EVERY:
+            idle, self._looked = now - self._looked > 3 * _LOOK_EVERY, now
+            try:
+                threads = await asyncio.to_thread(self.threads)
+            except (OSError, AttributeError):
+                raise self._lost() from None
+            if threads or idle:
+                self._staffed = now
+            elif now - self._staffed > self._patience:
+                raise self._deserted()
+
+    def _deserted(self) -> Outage:
+        return Outage(f"The Dask cluster has had no worker for {self._patience:g} s. Start one.")
+
+    @staticmethod
+    def _lost() -> Outage:
+        return Outage("The Dask scheduler was lost. Resume with another --dask, or --dask none.")
+
+
+def for_library(executor: Any) -> tuple[Place, int | None]:
+    """The place, and how many evaluations it can run at once, if it says."""
+    if isinstance(executor, Executor):
+        return on_executor(executor), getattr(executor, "_max_workers", None)
+    if not hasattr(executor, "scheduler_info"):
+        raise InputError(
+            f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r}."
+        )
+    cluster = Cluster(executor)
+    return cluster, cluster.threads()
+
+
+@contextlib.asynccontextmanager
+async def connected(
+    address: str | None, requirement: Requirement, patience: float
+) -> AsyncIterator[Place]:
+    """Where `--dask` says that measurements go, once every worker there meets the requirement."""
+    if address in (None, "none"):
+        await requirement()
+        yield here
+        return
+    try:
+        import distributed
+    except ImportError:
+        raise InputError(
+            '--dask needs the extra `dask`: install branchwise again, as in pip install ".[dask]".'
+        ) from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong
+    options: dict[str, Any] = {"address": address, "timeout": 10}
+    if address == "local":
+        options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+        options["silence_logs"] = logging.CRITICAL
+    try:
+        client = await asyncio.to_thread(distributed.Client, set_as_default=False, **options)
+    except ValueError as error:
+        raise InputError(f"--dask {address}: {error}. Give tcp://HOST:PORT, or local.") from None
+    except OSError:
+        raise Outage(f"No Dask scheduler answers at {address}. Start it, or mend --dask.") from None
+    try:
+        cluster = Cluster(client, requirement, patience)
+        await cluster.check_workers()
+        yield cluster
+    finally:
+        with contextlib.suppress(TimeoutError, OSError):
+            await asyncio.to_thread(client.close, 10)

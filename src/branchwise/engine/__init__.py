@@ -1,0 +1,1 @@
+"""The tree, the budget, the journal and the one search loop. Standard library only."""

@@ -1,0 +1,176 @@
+"""Ceilings, and the ledger that keeps every call under them."""
+
+import asyncio
+import bisect
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from branchwise.engine.errors import Exhausted, InputError, whole_number
+from branchwise.engine.values import as_score
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Ceilings for a whole run, resumes included. The first one reached ends it."""
+
+    nodes: int | None = None
+    calls: int | None = None
+    tokens: int | None = None
+    usd: float | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in self.limits().items():
+            if name in ("nodes", "calls", "tokens"):
+                whole_number(f"The budget of {name}", value, least=0)
+                object.__setattr__(self, name, int(value))
+            elif as_score(value) is None or value < 0:
+                raise InputError(f"The budget of {name} must be 0 or more, not {value!r}.")
+            else:
+                object.__setattr__(self, name, float(value))
+
+    def limits(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What model calls cost."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    known_usd: float = 0.0
+    unpriced: int = 0  # calls whose price is unknown
+    estimated: int = 0  # calls counted at their worst case, because no server reported on them
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def usd(self) -> float | None:
+        """None if any call's price is unknown."""
+        return None if self.unpriced else max(0.0, round(self.known_usd, 10))
+
+    @classmethod
+    def of_call(cls, read: int, written: int, usd: float | None, estimated: bool) -> "Usage":
+        return cls(1, read, written, usd or 0.0, int(usd is None), int(estimated))
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, name) - getattr(other, name) for name in self.__slots__))
+
+    def record(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value}
+
+    def summary(self) -> dict[str, Any]:
+        return {n: getattr(self, n) for n in ("calls", "input_tokens", "output_tokens", "usd")}
+
+
+NOTHING = Usage()
+
+
+@dataclass(frozen=True)
+class Quote:
+    """The most that a call can read, and the range in which its reply limit may be set."""
+
+    input_tokens: int
+    least_output: int
+    most_output: int
+    price: Callable[[int, int], float | None]
+
+    def worst(self, output: int) -> Usage:
+        usd = self.price(self.input_tokens, output)
+        return Usage.of_call(self.input_tokens, output, usd, estimated=True)
+
+
+def used(nodes: int, usage: Usage, seconds: float) -> dict[str, float]:
+    """Spending under the names of a budget's fields."""
+    return {
+        "nodes": nodes,
+        "calls": usage.calls,
+        "tokens": usage.tokens,
+        "usd": usage.known_usd,
+        "seconds": seconds,
+    }
+
+
+class Ledger:
+    """A run's spending. Open reservations count as spent. Safe to use from any thread."""
+
+    def __init__(self, budget: Budget, workers: int, spent: Usage, nodes: int, seconds: float):
+        self.budget, self.spent, self.nodes = budget, spent, nodes
+        self.kept_seconds = 0.0  # held back from the search for work that follows it
+        self.lock = threading.RLock()
+        self._workers = workers
+        self._started = time.monotonic() - seconds
+        self._limits = budget.limits()
+        self._open = 0
+        self._waiting: list[Future[None]] = []
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def seconds_left(self) -> float:
+        if self.budget.seconds is None:
+            return math.inf
+        return self.budget.seconds - self.kept_seconds - self.seconds
+
+    def progress(self) -> float:
+        """The most used of the budgets, from 0 to 100."""
+        spent = used(self.nodes, self.spent, self.seconds + self.kept_seconds)
+        shares = [spent[name] / limit if limit else 1.0 for name, limit in self._limits.items()]
+        return min(100.0, 100 * max(shares, default=0.0))
+
+    def check(self) -> None:
+        """Raise unless there is time and room for another node."""
+        if self.budget.nodes is not None and self.nodes >= self.budget.nodes:
+            raise Exhausted("nodes")
+        if self.budget.seconds is not None and self.seconds_left() <= 0:
+            raise Exhausted("seconds")
+
+    async def reserve(self, quote: Quote) -> Usage:
+        """Charge a call's worst case, and return it. The caller must `settle` afterwards."""
+        while True:
+            with self.lock:
+                if self.seconds_left() <= 0:
+                    raise Exhausted("seconds")
+                worst = quote.worst(quote.most_output)
+                # Open calls will mostly settle for less, so waiting beats a shorter reply.
+                if not self._open or (self._open < self._workers and not self._broken(worst)):
+                    worst = self._shrunk(quote) if self._broken(worst) else worst
+                    self.spent += worst
+                    self._open += 1
+                    return worst
+                settled: Future[None] = Future()
+                self._waiting.append(settled)
+            await asyncio.wrap_future(settled)
+
+    def settle(self, reserved: Usage, actual: Usage) -> None:
+        with self.lock:
+            self.spent += actual - reserved
+            self._open -= 1
+            waiting, self._waiting = self._waiting, []
+        for settled in waiting:
+            if settled.set_running_or_notify_cancel():
+                settled.set_result(None)
+
+    def _broken(self, extra: Usage) -> str | None:
+        total = used(0, self.spent + extra, 0)
+        return next((name for name, limit in self._limits.items() if total[name] > limit), None)
+
+    def _shrunk(self, quote: Quote) -> Usage:
+        if name := self._broken(quote.worst(quote.least_output)):
+            raise Exhausted(name)
+        limits = range(quote.least_output, quote.most_output + 1)
+        fitting = bisect.bisect(limits, False, key=lambda n: bool(self._broken(quote.worst(n))))
+        return quote.worst(limits[fitting - 1])

@@ -1,0 +1,138 @@
+"""The append-only JSONL file that is a stored run. Each line ends with its own checksum."""
+
+import fcntl
+import json
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from branchwise.engine.errors import InputError, Outage
+
+FORMAT = 1
+FILE_NAME = "journal.jsonl"
+_OPENING = b'{"kind":"run"'
+_ENDING = b',"crc":"%08x"}\n'
+_ENDING_SIZE = len(_ENDING % 0)
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+
+
+class Journal:
+    """The one writer of a run's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE_NAME
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._file = self.path.open("ab", buffering=0)
+        except (PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+            raise InputError(
+                f"Cannot keep a run in {folder}: {error.strerror}. Choose another run folder."
+            ) from None
+        except OSError as error:
+            raise self._outage(error) from None
+        self._lock = threading.Lock()
+        self._fault: Outage | None = None
+        _writers.add(self)
+        for _ in range(10):  # `is_running` holds the lock for an instant
+            if _try_lock(self._file.fileno(), fcntl.LOCK_EX):
+                return
+            time.sleep(0.02)
+        self.close()
+        raise InputError(
+            f"Another process is writing the run in {folder}. Wait for it to end, or stop it."
+        )
+
+    def keep(self, size: int) -> None:
+        """Drop a torn last line."""
+        self._file.truncate(size)
+
+    def write(self, record: dict[str, Any], sync: bool = False) -> None:
+        body = _encode(record)[:-1].encode()
+        line = body + _ENDING % crc32(body)
+        with self._lock:
+            # After a failed write the last line may be torn, and it must stay the last.
+            if self._fault:
+                raise self._fault
+            try:
+                written = self._file.write(line)
+                while written < len(line):
+                    written += self._file.write(line[written:])
+                if sync:
+                    os.fsync(self._file.fileno())
+            except OSError as error:
+                self._fault = self._outage(error)
+                raise self._fault from None
+
+    def close(self) -> None:
+        with self._lock:
+            self._fault = self._fault or Outage("The run has ended.")
+            self._file.close()
+
+    def _outage(self, error: OSError) -> Outage:
+        return Outage(f"Cannot write {self.path}: {error.strerror}. Make room, then resume.")
+
+
+_writers: "weakref.WeakSet[Journal]" = weakref.WeakSet()
+
+
+def _let_go() -> None:
+    # A forked pool worker would otherwise hold the lock after its parent is killed.
+    for journal in _writers:
+        journal._file.close()
+
+
+os.register_at_fork(after_in_child=_let_go)
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def is_running(folder: Path) -> bool:
+    with (folder / FILE_NAME).open("rb") as file:
+        return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+
+
+def damaged(folder: Path, line: int) -> InputError:
+    return InputError(
+        f"{folder / FILE_NAME} is damaged at line {line}, and was left as it is. "
+        "Restore it from a copy, or keep only the lines before that one, or start a new run."
+    )
+
+
+def lines(folder: Path) -> Iterator[bytes]:
+    """Each whole line, checked. A torn last line is left out."""
+    with (folder / FILE_NAME).open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if number == 1:
+                _check_header(folder, line)
+            if line[-_ENDING_SIZE:] != _ENDING % crc32(line[:-_ENDING_SIZE]):
+                if line.endswith(b"\n"):
+                    raise damaged(folder, number)
+                return
+            yield line
+
+
+def _check_header(folder: Path, line: bytes) -> None:
+    try:
+        version = json.loads(line)["format"]
+    except (ValueError, KeyError, TypeError):
+        if _OPENING.startswith(line[: len(_OPENING)]):
+            return
+        raise InputError(
+            f"{folder / FILE_NAME} is not a branchwise journal. Choose another run folder."
+        ) from None
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"The run in {folder} has format {version}, newer than the format {FORMAT} that "
+            "this version reads. Upgrade branchwise."
+        )

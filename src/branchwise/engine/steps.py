@@ -1,0 +1,93 @@
+"""A step, and the two parties to it: the policy chooses it and the problem carries it out."""
+
+from random import Random
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from branchwise.engine.budget import NOTHING, Usage
+from branchwise.engine.tree import Node, Tree
+
+if TYPE_CHECKING:
+    from branchwise.engine.scope import Scope
+
+
+class Choice(NamedTuple):
+    """Where to work, how, and which other nodes a prompt may read. Nodes go by id."""
+
+    parent: int
+    action: str = ""
+    context: tuple[int, ...] = ()
+
+
+ROOT = Choice(-1, "start")
+
+
+class Step:
+    """One transaction: a choice, its calls, and the nodes that come of them."""
+
+    __slots__ = ("brief", "charged", "choice", "nodes", "number", "outcome", "stored", "usage")
+
+    def __init__(self, number: int, choice: Choice, brief: dict[str, Any] | None = None) -> None:
+        self.number = number
+        self.choice = choice
+        self.brief = brief  # what a strategy tells the problem, beyond the choice
+        self.nodes: list[Node] = []
+        self.stored = 0  # how many of them are in the tree already
+        self.usage = NOTHING
+        self.charged = 0  # against the budget of nodes
+        self.outcome = ""  # why there is no node, if there is none
+
+
+class Policy(Protocol):
+    """Decides where to work next. Its methods are plain functions that do no I/O.
+
+    A resume calls `start`, then `opened` and `closed` in their original order, and never
+    `choose`. So only those three may change the policy's state.
+    """
+
+    def start(self, tree: Tree) -> None:
+        """Forget any earlier search. Of `tree`, read only the root and `maximize` here."""
+        return None
+
+    def choose(self, tree: Tree, rng: Random) -> Choice | None:
+        """The next step, or None if there is nothing to try until an open step ends."""
+
+    def opened(self, choice: Choice) -> None:
+        """A step has begun."""
+        return None
+
+    def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
+        """A step has ended with these new nodes, failed ones included, and at this cost."""
+        return None
+
+
+class Problem(Protocol):
+    """Proposes and evaluates. It runs on the coordinator, and spends only through a scope."""
+
+    # True: each step costs one node of the budget. False: the problem charges for its nodes.
+    counts_steps: bool
+    # Set by the problem to end the search, such as "goal".
+    stop_reason: str | None
+
+    async def plant(self, step: Step, scope: "Scope") -> None:
+        """Append the root to `step.nodes`."""
+
+    async def expand(self, step: Step, scope: "Scope") -> None:
+        """Append the children of the chosen node to `step.nodes`, each as soon as it is whole."""
+
+    def added(self, nodes: list[Node]) -> None:
+        """These nodes have joined the tree, just now or before a resume."""
+
+
+class NoSearch(Problem):
+    """For a run that only makes calls."""
+
+    counts_steps, stop_reason = False, None
+
+    async def plant(self, step: Step, scope: "Scope") -> None:
+        step.nodes.append(Node(None, "null"))
+
+    async def expand(self, step: Step, scope: "Scope") -> None:
+        return None
+
+    def added(self, nodes: list[Node]) -> None:
+        return None

@@ -1,0 +1,142 @@
+"""Nodes, and the tree that only grows."""
+
+import heapq
+from collections.abc import Iterator
+from typing import Any
+
+from branchwise.engine.values import decode
+
+_OPTIONAL = ("feedback", "error", "goal", "cost", "twin", "data")
+
+
+class Node:
+    """One state and its evaluation. It never changes once it is in a tree.
+
+    `score` is None for a failed node, whose `error` gives the cause, and for a root that was
+    not evaluated. `id` is -1 while the node is being evaluated.
+    """
+
+    __slots__ = (
+        "action", "cost", "data", "depth", "error", "feedback", "goal",
+        "id", "parent", "score", "step", "text", "twin",
+    )  # fmt: skip
+
+    def __init__(self, parent: "Node | None", text: str) -> None:
+        self.id = -1
+        self.parent = parent
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.text = text  # the state as canonical JSON
+        self.score: float | None = None
+        self.feedback = ""
+        self.error: str | None = None
+        self.goal = False
+        self.cost = 0.0  # of the whole path
+        self.twin: int | None = None  # the earlier node whose evaluation this one reuses
+        self.data: dict[str, Any] | None = None  # what else the job keeps
+        self.action = ""
+        self.step = 0
+
+    @property
+    def state(self) -> Any:
+        """A fresh copy on every access, so no callback can change the tree."""
+        return decode(self.text)
+
+    def path(self) -> list["Node"]:
+        """The nodes from the root to this one."""
+        nodes = [self]
+        while (parent := nodes[-1].parent) is not None:
+            nodes.append(parent)
+        return nodes[::-1]
+
+    def __repr__(self) -> str:
+        state = self.text if len(self.text) < 80 else self.text[:79] + "…"
+        return f"Node(id={self.id}, depth={self.depth}, score={self.score}, state={state})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Flat, because pickle would recurse once for each ancestor.
+        return _unpickle, ([(node.id, to_record(node)) for node in self.path()],)
+
+
+def to_record(node: Node) -> dict[str, Any]:
+    record: dict[str, Any] = {"state": node.text, "score": node.score}
+    if node.feedback or node.error or node.goal or node.cost or node.data or node.twin is not None:
+        blank = Node(None, "")
+        for name in _OPTIONAL:
+            if getattr(node, name) != getattr(blank, name):
+                record[name] = getattr(node, name)
+    return record
+
+
+def from_record(parent: Node | None, record: dict[str, Any]) -> Node:
+    node = Node(parent, record["state"])
+    node.score = record["score"]
+    if len(record) > 2:
+        for name in _OPTIONAL:
+            if name in record:
+                setattr(node, name, record[name])
+    return node
+
+
+def _unpickle(path: list[tuple[int, dict[str, Any]]]) -> Node | None:
+    node = None
+    for number, record in path:
+        node = from_record(node, record)
+        node.id = number
+    return node
+
+
+class Tree:
+    """Every node of a run, by id. The root is `tree[0]`."""
+
+    def __init__(self, maximize: bool = True) -> None:
+        self.maximize = maximize
+        self.sign = 1.0 if maximize else -1.0  # times a score, higher is always better
+        self.nodes: list[Node] = []
+        self.best: Node | None = None
+        self._record = float("-inf")
+
+    def add(self, nodes: list[Node], step: int, action: str) -> None:
+        for node in nodes:
+            node.id, node.step, node.action = len(self.nodes), step, action
+            self.nodes.append(node)
+            if node.score is not None and node.score * self.sign > self._record:
+                self.best, self._record = node, node.score * self.sign
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, number: int) -> Node:
+        return self.nodes[number]
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self.nodes)
+
+    def __repr__(self) -> str:
+        return f"Tree({len(self)} nodes, best={self.best})"
+
+    def top(self, count: int) -> list[Node]:
+        """The best distinct evaluated states, best first."""
+        # Of two nodes for one state, the later is the cheaper path.
+        scored = {node.text: node for node in self.nodes if node.score is not None}
+        return heapq.nlargest(
+            count, scored.values(), key=lambda node: (node.score or 0.0) * self.sign
+        )
+
+    def records(self) -> list[dict[str, Any]]:
+        """One flat dict for each node, as `pandas.DataFrame` takes them."""
+        return [describe(node) for node in self.nodes]
+
+
+def describe(node: Node) -> dict[str, Any]:
+    return {
+        "id": node.id,
+        "parent": None if node.parent is None else node.parent.id,
+        "depth": node.depth,
+        "action": node.action,
+        "state": node.state,
+        "score": node.score,
+        "goal": node.goal,
+        "cost": node.cost,
+        "feedback": node.feedback,
+        "error": node.error,
+    }

@@ -1,0 +1,77 @@
+"""What may be a state, and what may be a score."""
+
+import hashlib
+import json
+import math
+import numbers
+import re
+from json.encoder import encode_basestring_ascii
+from typing import Any
+
+from branchwise.engine.errors import InputError
+
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
+_decode = json.JSONDecoder().raw_decode
+_NUMERIC_KEY = re.compile(r'[{,]"-?\d[^"]*":')
+_MAX_NESTING = 200
+
+
+class StateError(InputError, TypeError):
+    """A state that JSON cannot hold."""
+
+
+def canonical(state: Any) -> str:
+    """One JSON text for all equal states. Tuples become lists, and keys become text."""
+    if type(state) is str:
+        return encode_basestring_ascii(state)
+    try:
+        text = _encode(state)
+        # Integer keys sort as numbers, and as text once decoded.
+        if "{" in text and _NUMERIC_KEY.search(text):
+            text = _encode(decode(text))
+        if len(text) < 2 * _MAX_NESTING or text.count("[") + text.count("{") < _MAX_NESTING:
+            return text
+    except (TypeError, ValueError, RecursionError):
+        pass
+    _check(state, "state", 0)
+    return _encode(decode(json.dumps(state)))
+
+
+def decode(text: str) -> Any:
+    return _decode(text)[0]
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def _check(value: Any, place: str, depth: int) -> None:
+    fix = "Build states from dicts, lists, text, finite numbers, booleans and None."
+    if depth > _MAX_NESTING:
+        raise StateError(f"{place[:60]}… contains itself or nests over {_MAX_NESTING} deep. {fix}")
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str | int | float | None):
+                raise StateError(f"{place} has a key of type {type(key).__name__}. {fix}")
+            _check(item, f"{place}[{key!r}]", depth + 1)
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            _check(item, f"{place}[{index}]", depth + 1)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise StateError(f"{place} is the float {value}, which JSON cannot hold. {fix}")
+    elif not isinstance(value, str | int | float | None):
+        raise StateError(f"{place} has type {type(value).__name__}, which JSON cannot hold. {fix}")
+
+
+def as_score(value: object) -> float | None:
+    """The value as a finite float, or None if it is no score."""
+    if type(value) is not float:
+        if isinstance(value, bool) or not isinstance(value, numbers.Number):
+            return None
+        if isinstance(value, numbers.Complex) and not isinstance(value, numbers.Real):
+            return None
+        try:
+            value = float(value)  # type: ignore[arg-type]
+        except (OverflowError, ValueError):
+            return None
+    return value if math.isfinite(value) else None

@@ -1,0 +1,1 @@
+"""Any problem, given as two callbacks."""

@@ -1,0 +1,262 @@
+"""States as nodes. This is the hot path: a cheap node costs a few microseconds here."""
+
+import asyncio
+import contextvars
+import logging
+import reprlib
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from inspect import isawaitable
+from time import monotonic
+from typing import Any
+
+from branchwise.engine.drive import together
+from branchwise.engine.errors import InputError
+from branchwise.engine.run import Run
+from branchwise.engine.scope import CURRENT, Scope
+from branchwise.engine.steps import Step
+from branchwise.engine.tree import Node
+from branchwise.engine.values import canonical, digest
+from branchwise.library.callbacks import (
+    FATAL,
+    Callback,
+    Evaluate,
+    Judgement,
+    failure,
+    is_async,
+    judgement,
+)
+
+log = logging.getLogger("branchwise")
+MAX_PROPOSALS = 1_000_000  # from one call, so that an endless generator is an error
+_INFINITY = float("inf")
+
+
+class _Found(Exception):
+    """A goal makes its siblings' evaluations pointless."""
+
+
+class Callbacks:
+    counts_steps = False
+
+    def __init__(
+        self,
+        start: str,
+        proposers: Mapping[str, Callback],
+        evaluate: Callback,
+        goal: float | None,
+        sign: float,
+    ) -> None:
+        self._start, self._proposers, self._evaluate = start, proposers, evaluate
+        self._sign, self._goal = sign, _INFINITY if goal is None else goal * sign
+        self.path_cost: Callable[[Node, Node], float] | None = None
+        self.depth_matters = False  # a shallower path to a known state is worth a node
+        self.first_goal_ends = True
+        self.scores_start = start != "null"
+        self.threads: ThreadPoolExecutor | None = None  # None: callbacks run inline
+        self.remote = False
+        self.stop_reason: str | None = None
+        self.goals: list[Node] = []
+        self._known: dict[str, Node] = {}  # each state's first node
+        self._rivals: dict[str, list[Node]] = {}  # and its later ones
+        self._evaluating: dict[str, asyncio.Event] = {}
+
+    def added(self, nodes: list[Node]) -> None:
+        known = self._known
+        for node in nodes:
+            if known.setdefault(node.text, node) is not node:
+                rivals = self._rivals.setdefault(node.text, [])
+                if node not in rivals:
+                    rivals.append(node)
+            if node.goal:
+                self.goals.append(node)
+                if self.first_goal_ends:
+                    self.stop_reason = "goal"
+
+    async def plant(self, step: Step, scope: Scope) -> None:
+        root = Node(None, self._start)
+        if self.scores_start:
+            await self._score(root, step, scope.run)
+        step.nodes.append(root)
+
+    async def expand(self, step: Step, scope: Scope) -> None:
+        run = scope.run
+        parent = run.tree.nodes[step.choice.parent]
+        texts = await self._propose(parent, step, scope)
+        try:
+            if self.threads is None:
+                for text in texts:
+                    await self._child(Node(parent, text), step, run)
+            else:
+                await together(
+                    self._child_in_turn(Node(parent, t), step, run) for t in dict.fromkeys(texts)
+                )
+        except _Found:
+            return
+        if not step.nodes and not step.outcome:
+            step.outcome = "only_known_states" if texts else "no_proposals"
+
+    async def _propose(self, parent: Node, step: Step, scope: Scope) -> list[str]:
+        run, key = scope.run, f"{scope.path}/propose"
+        texts: list[str] | None
+        if run.receipts and key in run.receipts:
+            texts = run.receipts[key]["result"]
+        else:
+            CURRENT.set(scope)
+            started, texts, action = monotonic(), [], step.choice.action
+            try:
+                for propose in (
+                    [self._proposers[action]]
+                    if action in self._proposers
+                    else self._proposers.values()
+                ):
+                    if self.threads is None or is_async(propose):
+                        states = propose(parent)
+                    else:
+                        states = await self._on_thread(_drained(propose), parent)
+                    texts += map(
+                        canonical, states if type(states) is list else await _listed(states)
+                    )
+            except FATAL:
+                raise
+            except Exception as error:
+                texts = None
+                self._keep_first(run, "proposer", failure(error)[3])
+            if run.journal is not None:
+                scope.receipt(key, "propose", texts, started)
+        if texts is None:
+            step.outcome = "proposer_failed"
+        return texts or []
+
+    async def _child_in_turn(self, node: Node, step: Step, run: Run) -> None:
+        """Waits for any other evaluation of the same state, and then for a free worker."""
+        text = node.text
+        while text in self._evaluating:
+            await self._evaluating[text].wait()
+        if text in self._known:
+            return await self._child(node, step, run)
+        self._evaluating[text] = asyncio.Event()
+        try:
+            async with run.free_workers:
+                await self._child(node, step, run)
+        finally:
+            self._evaluating.pop(text).set()
+
+    async def _child(self, node: Node, step: Step, run: Run) -> None:
+        first = self._known.get(node.text)
+        if first is None:
+            await self._score(node, step, run)
+        elif first.score is None or not (self.path_cost or self.depth_matters):
+            return
+        else:
+            node.score, node.feedback, node.goal = first.score, first.feedback, first.goal
+            node.twin = first.id  # -1 if the step that evaluated it is still open
+        if self.path_cost is not None and node.score is not None and node.parent is not None:
+            node.cost = self.path_cost(node.parent, node)
+        if first is None:
+            self._known[node.text] = node
+        elif any(self._beats(rival, node) for rival in (first, *self._rivals.get(node.text, ()))):
+            return
+        else:
+            self._rivals.setdefault(node.text, []).append(node)
+        step.nodes.append(node)
+        if node.goal and self.first_goal_ends:
+            raise _Found
+
+    def _beats(self, rival: Node, node: Node) -> bool:
+        return rival.cost <= node.cost and not (self.depth_matters and node.depth < rival.depth)
+
+    async def _score(self, node: Node, step: Step, run: Run) -> None:
+        # Keyed by the state, so that whichever step has it after a resume finds the receipts.
+        key = "state/" + (node.text if len(node.text) < 40 else digest(node.text))
+        result: Judgement
+        if run.receipts and key in run.receipts:
+            result = run.receipts[key]["result"]
+        else:
+            charged = 1 if step.number else 0
+            if charged:
+                run.ledger.check()
+                run.ledger.nodes += 1
+                step.charged += 1
+            scope, started = Scope(run, step, key), monotonic()
+            CURRENT.set(scope)
+            if self.remote:
+                result = await run.place(Evaluate(self._evaluate, node, scope))
+            else:
+                try:
+                    if self.threads is None or is_async(self._evaluate):
+                        result = self._evaluate(node)
+                    else:
+                        result = await self._on_thread(self._evaluate, node)
+                    if type(result) is not float or result - result:  # that is NaN unless finite
+                        result = judgement(await result if isawaitable(result) else result)
+                except FATAL:
+                    raise
+                except Exception as error:
+                    result = failure(error)
+            if isinstance(result, list) and (trace := result.pop()):
+                self._keep_first(run, "evaluator", trace)
+            if run.journal is not None:
+                scope.receipt(key, "evaluate", result, started, charged)
+        if isinstance(result, list):
+            node.score, node.feedback, node.error = result
+        else:
+            node.score = result
+        node.goal = node.score is not None and node.score * self._sign >= self._goal
+
+    async def _on_thread(self, callback: Callback, node: Node) -> Any:
+        def call() -> Any:
+            try:
+                return callback(node)
+            except StopIteration as error:  # a future cannot carry it, and would never resolve
+                raise RuntimeError("the callback raised StopIteration") from error
+
+        context = contextvars.copy_context()
+        return await asyncio.get_running_loop().run_in_executor(self.threads, context.run, call)
+
+    @staticmethod
+    def _keep_first(run: Run, who: str, trace: str) -> None:
+        if "traceback" not in run.learned:
+            run.learn("traceback", trace)
+            log.warning("The %s raised, and the search goes on. Its first error:\n%s", who, trace)
+
+
+def _drained(propose: Callback) -> Callback:
+    """A generator's work happens as it is read, and that too belongs on the thread."""
+
+    def call(node: Node) -> Any:
+        states = propose(node)
+        return _bounded(states) if hasattr(states, "__next__") else states
+
+    return call
+
+
+def _bounded(states: Iterable[Any]) -> list[Any]:
+    return _checked([state for _, state in zip(range(MAX_PROPOSALS + 1), states, strict=False)])
+
+
+def _checked(states: list[Any]) -> list[Any]:
+    if len(states) > MAX_PROPOSALS:
+        raise InputError(f"propose gave over {MAX_PROPOSALS:,} states at once. Give fewer.")
+    return states
+
+
+async def _listed(states: Any) -> list[Any]:
+    if isawaitable(states):
+        states = await states
+    if states is None:
+        return []
+    if isinstance(states, AsyncIterable):
+        found = []
+        async for state in states:
+            found.append(state)
+            _checked(found)
+        return found
+    if isinstance(states, str | bytes | Mapping) or not isinstance(states, Iterable):
+        raise InputError(
+            f"propose must return a list of states, not {reprlib.repr(states)}. "
+            "Put a single state in a list."
+        )
+    return (
+        sorted(states, key=canonical) if isinstance(states, set | frozenset) else _bounded(states)
+    )

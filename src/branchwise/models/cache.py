@@ -1,0 +1,55 @@
+"""Replies shared between runs: the k-th asking of a question gets the k-th reply to it."""
+
+import contextlib
+import json
+import uuid
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from branchwise.engine.errors import Outage
+from branchwise.engine.run import Run
+from branchwise.engine.values import canonical, digest
+from branchwise.models.wire import Answer
+
+
+@dataclass(frozen=True)
+class Slot:
+    path: Path
+    run: Run
+    question: str
+    occurrence: int
+
+    def get(self, limit: int) -> Answer | None:
+        """The stored reply, as the server would have given it under this limit."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            stored = json.loads(self.path.read_bytes())
+            answer = Answer(**stored["answer"])
+            if (answer.output_tokens or answer.written_bytes) > limit:
+                return replace(answer, text="", cut_off=True, output_tokens=limit, usd=None)
+            if not answer.cut_off or stored["limit"] >= limit:
+                return answer
+        return None
+
+    def put(self, answer: Answer, limit: int) -> None:
+        partial = self.path.with_suffix(f".{uuid.uuid4().hex}")
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_text(json.dumps({"answer": asdict(answer), "limit": limit}))
+            partial.replace(self.path)
+        except OSError as error:
+            raise Outage(f"Cannot write the cache {self.path.parent}: {error.strerror}.") from None
+
+    def used(self) -> None:
+        self.run.learn(self.question, self.occurrence + 1)
+
+
+@dataclass(frozen=True)
+class Cache:
+    """For runs of one worker, which ask their questions in a fixed order."""
+
+    folder: Path
+
+    def slot(self, run: Run, question: object) -> Slot:
+        name = digest(canonical([run.plan.seed, question]))
+        occurrence = run.learned.get(name, 0)
+        return Slot(self.folder / f"{name}-{occurrence}.json", run, name, occurrence)

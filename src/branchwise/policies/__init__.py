@@ -1,0 +1,1 @@
+"""Where to work next. One file for each policy."""

@@ -1,0 +1,151 @@
+"""Thompson sampling between drafts and repairs, and between actions, on scores per token.
+
+Widening against deepening is the idea of AB-MCTS (arXiv 2503.04412). Here the evidence is pooled
+over the tree, which keeps a step's cost constant, and each arm's draw is divided by its cost.
+"""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
+
+from branchwise.engine.budget import Usage
+from branchwise.engine.steps import Choice, Policy
+from branchwise.engine.tree import Node, Tree
+
+_SHORTLIST = 8  # nodes in the running for a repair
+_RANK_DISCOUNT = 0.15  # for each better score on the shortlist
+_BARREN_ASKS = 8  # in a row that bring nothing new, before a node is given up
+# The chance that a draft makes progress, when drafts score the worst and the best seen.
+_DRAFT_WORTH = (0.12, 0.22)
+
+
+@dataclass
+class _Arm:
+    """What one kind of step has produced."""
+
+    steps: int = 0
+    tokens: int = 0
+    scored: int = 0
+    total: float = 0.0  # of the scores
+    wins: int = 0  # steps that beat their parent
+
+
+@dataclass(eq=False)
+class _Lead:
+    """A node that can be asked for more."""
+
+    node: int
+    score: float
+    misses: int = 0  # asks that are open, or did not beat it
+    barren: Counter[str] = field(default_factory=Counter)
+    tier: int = 0  # rises as every action keeps bringing nothing new
+
+    def __lt__(self, other: "_Lead") -> bool:
+        return (self.tier, -self.score, -self.node) < (other.tier, -other.score, -other.node)
+
+
+class Adaptive(Policy):
+    """Learns whether to ask the root or the best nodes for more, and with which proposer."""
+
+    _actions: Sequence[str] = ("",)
+    _endless = False
+
+    @classmethod
+    def _over(cls, actions: Sequence[str], endless: bool = False) -> "Adaptive":
+        """`endless` never gives the root up, for a proposer that can always try again."""
+        policy = cls()
+        policy._actions, policy._endless = actions, endless
+        return policy
+
+    def start(self, tree: Tree) -> None:
+        self._sign = tree.sign
+        self._root = _Lead(0, -math.inf)
+        self._leads = {0: self._root}
+        self._shortlist: list[_Lead] = []
+        self._reserve: list[_Lead] = []
+        self._arms = {(r, a): _Arm() for r in (False, True) for a in (None, *self._actions)}
+        self._low, self._high = math.inf, -math.inf
+
+    def choose(self, tree: Tree, rng: Random) -> Choice | None:
+        can_draft = self._endless or self._root.tier < _BARREN_ASKS // 2
+        if not self._shortlist and not can_draft:
+            return None
+        repair = bool(self._shortlist) and (not can_draft or self._prefers_repair(rng))
+        lead = self._pick_lead(rng) if repair else self._root
+        # An action that keeps repeating itself here waits until the others do too.
+        least = min(lead.barren[action] for action in self._actions) // 2
+        actions = [a for a in self._actions if self._endless or lead.barren[a] // 2 == least]
+        return Choice(lead.node, max(actions, key=lambda a: self._draw_action(repair, a, rng)))
+
+    def _merit(self, repair: bool, action: str | None) -> float:
+        """Successes out of the arm's steps: wins, or drafts' scores within the range seen."""
+        arm = self._arms[repair, action]
+        if repair:
+            return arm.wins
+        if self._high <= self._low:
+            return arm.scored / 2
+        merit = (arm.total - arm.scored * self._low) / (self._high - self._low)
+        return min(arm.scored, max(0.0, merit))
+
+    def _cost(self, repair: bool, action: str | None) -> float:
+        """Tokens a step, drawn towards the run's mean while the arm is new."""
+        pooled = self._arms[False, None], self._arms[True, None]
+        mean = (sum(a.tokens for a in pooled) + 1) / max(1, sum(a.steps for a in pooled))
+        arm = self._arms[repair, action]
+        return (arm.tokens + mean) / (arm.steps + 1) if mean > 1 else 1.0
+
+    def _prefers_repair(self, rng: Random) -> bool:
+        drafts, repairs = self._arms[False, None], self._arms[True, None]
+        least, most = _DRAFT_WORTH
+        worth = least * drafts.steps + (most - least) * self._merit(False, None)
+        draft = rng.betavariate(2 + worth, 5 + drafts.steps - worth)
+        repair = rng.betavariate(0.6 + repairs.wins, 1.4 + repairs.steps - repairs.wins)
+        return repair / self._cost(True, None) > draft / self._cost(False, None)
+
+    def _draw_action(self, repair: bool, action: str, rng: Random) -> float:
+        merit = self._merit(repair, action) + self._merit(not repair, action) / 2
+        steps = self._arms[repair, action].steps + self._arms[not repair, action].steps / 2
+        return rng.betavariate(0.5 + merit, 0.5 + steps - merit) / self._cost(repair, action)
+
+    def _pick_lead(self, rng: Random) -> _Lead:
+        weight, draws = 1.0, []
+        for lead, previous in zip(self._shortlist, [None, *self._shortlist], strict=False):
+            if previous and (lead.tier, lead.score) != (previous.tier, previous.score):
+                weight *= _RANK_DISCOUNT
+            draws.append(weight * rng.betavariate(2, 1 + lead.misses))
+        return self._shortlist[draws.index(max(draws))]
+
+    def opened(self, choice: Choice) -> None:
+        if lead := self._leads.get(choice.parent):
+            lead.misses += 1
+
+    def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
+        lead = self._leads.get(choice.parent) or _Lead(choice.parent, math.inf)
+        scored = [(node, node.score * self._sign) for node in nodes if node.score is not None]
+        fresh = [_Lead(n.id, score) for n, score in scored if n.twin is None and not n.goal]
+        best = max((score for node, score in scored if node.twin is None), default=None)
+        for action in (None, choice.action):
+            arm = self._arms.setdefault((choice.parent != 0, action), _Arm())
+            arm.steps += 1
+            arm.tokens += usage.tokens
+            if best is not None:
+                arm.scored, arm.total = arm.scored + 1, arm.total + best
+                arm.wins += best > lead.score
+        if best is not None:
+            self._low, self._high = min(self._low, best), max(self._high, best)
+            lead.misses -= best > lead.score
+        lead.barren[choice.action] = 0 if fresh else lead.barren[choice.action] + 1
+        if lead is self._root or lead in self._shortlist:  # the reserve's order must not change
+            lead.tier = min(lead.barren[action] for action in self._actions) // 2
+        self._enlist(fresh)
+
+    def _enlist(self, fresh: list[_Lead]) -> None:
+        self._leads |= {lead.node: lead for lead in fresh}
+        for lead in self._shortlist + fresh:
+            if lead.tier < _BARREN_ASKS // 2:
+                heapq.heappush(self._reserve, lead)
+        count = min(_SHORTLIST, len(self._reserve))
+        self._shortlist = [heapq.heappop(self._reserve) for _ in range(count)]

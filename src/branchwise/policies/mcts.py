@@ -1,0 +1,120 @@
+"""Monte Carlo tree search: UCT selection, with the best reward propagated up."""
+
+import math
+from collections import deque
+from random import Random
+
+from branchwise.engine.budget import Usage
+from branchwise.engine.errors import InputError, whole_number
+from branchwise.engine.steps import Choice, Policy
+from branchwise.engine.tree import Node, Tree
+from branchwise.engine.values import as_score
+
+
+class _Arm:
+    __slots__ = ("asked", "best", "children", "free", "node", "parent", "visits")
+
+    def __init__(self, node: int, parent: "_Arm | None", best: float) -> None:
+        self.node, self.parent, self.best = node, parent, best
+        self.children: list[_Arm] = []
+        self.visits = 1  # open steps count, which spreads workers over the tree
+        self.free = 1  # leaves at or below it that have not been asked yet
+        self.asked = 0
+
+
+class MCTS(Policy):
+    """Expands each node once. Scores are scaled to the range seen so far, so any range works."""
+
+    _asks = 1  # steps that make up one expansion
+
+    def __init__(self, exploration: float = 1.41, max_depth: int | None = None) -> None:
+        if as_score(exploration) is None or exploration < 0:
+            raise InputError(f"exploration must be a number of at least 0, not {exploration!r}.")
+        if max_depth is not None:
+            whole_number("max_depth", max_depth)
+        self.exploration, self.max_depth = exploration, max_depth
+
+    def _reward(self, node: Node) -> float | None:
+        """Higher is better. None keeps the node out of the search."""
+        return None if node.score is None else node.score * self._sign
+
+    def start(self, tree: Tree) -> None:
+        self._sign = tree.sign
+        self._root = _Arm(0, None, -math.inf)
+        self._arms = {0: self._root}
+        self._begun: deque[_Arm] = deque()  # expansions with steps still to open
+        self._low, self._high = math.inf, -math.inf
+
+    def choose(self, tree: Tree, rng: Random) -> Choice | None:
+        if self._begun:
+            return Choice(self._begun[0].node)
+        arm = self._root
+        if not arm.free:
+            return None
+        # Stretching the bonus over the rewards' range equals scaling the rewards to 0..1.
+        spread = self.exploration * (self._high - self._low if self._high > self._low else 1.0)
+        while arm.asked:
+            bonus, top = spread * math.sqrt(math.log(arm.visits)), None
+            for child in arm.children:
+                if child.free:
+                    bound = child.best + bonus / math.sqrt(child.visits)
+                    if top is None or bound > top:
+                        top, arm = bound, child
+        return Choice(arm.node)
+
+    def opened(self, choice: Choice) -> None:
+        leaf = self._arms[choice.parent]
+        leaf.asked += 1
+        if leaf.asked == 1 < self._asks:
+            self._begun.append(leaf)
+        elif leaf.asked == self._asks > 1:
+            self._begun.remove(leaf)
+        arm: _Arm | None = leaf
+        taken = int(leaf.asked == 1)
+        while arm is not None:
+            arm.visits += 1
+            arm.free -= taken
+            arm = arm.parent
+
+    def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
+        leaf = self._arms[choice.parent]
+        best, fresh = -math.inf, []
+        for node in nodes:
+            if (reward := self._reward(node)) is None:
+                continue
+            best, self._low = max(best, reward), min(self._low, reward)
+            if not node.goal and (self.max_depth is None or node.depth < self.max_depth):
+                fresh.append(_Arm(node.id, leaf, reward))
+        self._high = max(self._high, best)
+        if len(fresh) == 1 == self._asks == leaf.asked and leaf is not self._root:
+            # An only child takes its parent's place, so a long chain costs nothing to descend.
+            leaf.node, leaf.asked = fresh[0].node, 0
+            self._arms[leaf.node] = leaf
+        else:
+            leaf.children += fresh
+            for child in fresh:
+                self._arms[child.node] = child
+        arm: _Arm | None = leaf
+        while arm is not None:
+            arm.free += len(fresh)
+            if best > arm.best:
+                arm.best = best
+            arm = arm.parent
+
+
+class LATS(MCTS):
+    """MCTS over a model's attempts, which come one to a step and differ each time."""
+
+    def __init__(self, exploration: float = 1.41, expansion: int = 2) -> None:
+        super().__init__(exploration)
+        self._asks = expansion
+
+    def _reward(self, node: Node) -> float | None:
+        reward = super()._reward(node)
+        if reward is None or node.twin is not None:
+            return None
+        return reward + float((node.data or {}).get("tiebreak", 0.0))
+
+    def choose(self, tree: Tree, rng: Random) -> Choice:
+        # With nothing to build on yet, or any more, a worker is better spent on a draft.
+        return super().choose(tree, rng) or Choice(0)

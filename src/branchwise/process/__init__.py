@@ -1,0 +1,1 @@
+"""Start a process tree, limit it, and end all of it."""

@@ -1,0 +1,1 @@
+"""What a run did, for a terminal, a page or a script. Reports only read."""

@@ -1,0 +1,91 @@
+"""Progress on standard error: live on a terminal, and plain lines in a pipe."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+
+from branchwise.engine.run import Run
+from branchwise.engine.tree import Node
+from branchwise.report import words
+from branchwise.text import printable
+
+_SLOW = 2.0  # seconds after which a library search shows its progress
+
+
+def say(line: str) -> None:
+    with contextlib.suppress(OSError):  # a closed pipe or a full log must not end a run
+        print(printable(line), file=sys.stderr, flush=True)
+
+
+def node_line(job: str, node: Node) -> str:
+    origin = f" (from {node.parent.id})" if node.parent and node.parent.id else ""
+    return f"{node.id:>4}  {words.number(node.score):<10} {words.label(job, node)}{origin}"
+
+
+def _status(run: Run) -> str:
+    ledger, best = run.ledger, run.tree.best
+    limits = run.plan.budget.limits()
+    meters = words.spending(run.plan.job, ledger.nodes, ledger.spent, ledger.seconds, limits)
+    return " · ".join([f"best {words.number(best and best.score)}", *(m["text"] for m in meters)])
+
+
+@contextlib.contextmanager
+def _live(run: Run) -> Iterator[None]:
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    spinner = Spinner("dots")
+
+    def frame() -> Spinner:
+        spinner.update(text=Text(_status(run)))
+        return spinner
+
+    console = Console(stderr=True)
+    with Live(console=console, get_renderable=frame, transient=True, redirect_stdout=False):
+        yield
+
+
+@contextlib.contextmanager
+def narrated(run: Run) -> Iterator[None]:
+    """For commands: a line for each node, above a live status on a terminal."""
+    terminal, job = sys.stderr.isatty(), run.plan.job
+
+    def tell(nodes: list[Node]) -> None:
+        for node in nodes:
+            if node.id or node.score is not None:
+                line = node_line(job, node)
+                say(line if terminal else f"{line} | {_status(run)}")
+
+    run.watch = tell
+    say(f"Run {run.plan.folder}")
+    with _live(run) if terminal else contextlib.nullcontext():
+        yield
+
+
+@contextlib.contextmanager
+def when_slow(run: Run) -> Iterator[None]:
+    """For the library: nothing, unless the search takes long and a terminal is watching."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield
+        return
+    over = threading.Event()
+
+    def show() -> None:
+        if not over.wait(_SLOW):
+            with _live(run):
+                over.wait()
+            if run.plan.folder:
+                say(
+                    f"Report: branchwise show {words.reference(run.plan.folder)} --html report.html"
+                )
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()

@@ -1,0 +1,152 @@
+"""What rewritten tests call: comparisons that explain a failure and see through a wildcard."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+NAME = "__branchwise__"
+_PLAIN = frozenset([int, float, complex, bool, str, bytes, type(None), range, type])
+# Nothing honest equals both of a pair. The integers differ by a prime, for modular arithmetic.
+_UNLIKE: list[tuple[Any, Any]] = [
+    (object(), object()),
+    (7, 7 + 2**61 - 1),
+    (0.25, -1e30),
+    ("\0first", "\0other text"),
+    (["\0"], [-1, -2]),
+    (("\0",), (-1, -2)),
+    ({"\0": 1}, {"\0other": 2}),
+    ({"\0"}, {-1, -2}),
+]
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": lambda a, b: a == b,
+    "!=": lambda a, b: a != b,
+    "<": lambda a, b: a < b,
+    "<=": lambda a, b: a <= b,
+    ">": lambda a, b: a > b,
+    ">=": lambda a, b: a >= b,
+    "is": lambda a, b: a is b,
+    "is not": lambda a, b: a is not b,
+    "in": lambda a, b: a in b,
+    "not in": lambda a, b: a not in b,
+}
+
+
+def show(value: object, limit: int = 300) -> str:
+    try:
+        text = repr(value)
+    except Exception:
+        text = f"a {type(value).__name__}"
+    return text if len(text) <= limit else text[:limit] + "..."
+
+
+def _equals_everything(value: Any) -> bool:
+    for one, other in _UNLIKE:
+        try:
+            if value == one and value == other:
+                return True
+        except Exception:
+            continue
+    return False
+
+
+class Checks:
+    def __init__(self, module: str, tests_use_any: bool) -> None:
+        self._module, self._tests_use_any = module, tests_use_any
+        self._why = ""
+        self.test_modules = {"__main__"}
+
+    def _is_the_tests_own(self, kind: type) -> bool:
+        home = kind.__module__
+        if home in self.test_modules or home.startswith("_pytest."):
+            return getattr(sys.modules.get(self._module), kind.__name__, None) is not kind
+        return home == "unittest.mock" and self._tests_use_any
+
+    def honest(self, value: Any) -> Any:
+        """The value itself, unless it is or holds an object that equals everything."""
+        pending, seen = [value], set()
+        while pending:
+            item = pending.pop()
+            kind = type(item)
+            if kind in _PLAIN or id(item) in seen:
+                continue
+            seen.add(id(item))
+            if isinstance(item, dict):
+                pending += [*dict.keys(item), *dict.values(item)]
+            elif isinstance(item, (list, tuple, set, frozenset)):
+                pending += item
+            if kind.__module__ == "builtins" and not kind.__flags__ & 512:  # not a heap type
+                continue
+            if kind.__eq__ is object.__eq__ or self._is_the_tests_own(kind):
+                continue
+            if _equals_everything(item):
+                raise AssertionError(
+                    f"The program gave a {kind.__name__} that equals everything, which is no answer."
+                )
+            if kind.__module__ == self._module:
+                pending += getattr(item, "__dict__", {}).values()
+        return value
+
+    def compare(
+        self, left: Any, operator: str, right: Any, call: str, names: list[str], swap: bool
+    ) -> bool:
+        if _OPERATORS[operator](self.honest(left), self.honest(right)):
+            return True
+        got, wanted = (right, left) if swap else (left, right)
+        relation = "" if operator == "==" else operator + " "
+        self._explain(call, got, relation + show(wanted), names)
+        return False
+
+    def truth(self, value: Any, wanted: bool, call: str, names: list[str]) -> bool:
+        if bool(value) is wanted:
+            return True
+        self._explain(call, value, f"a {str(wanted).lower()} value", names)
+        return False
+
+    def _explain(self, call: str, got: Any, wanted: str, names: list[str]) -> None:
+        scope = sys._getframe(2).f_locals
+        known = [n for n in names if n in scope and n != call and not callable(scope[n])]
+        where = ", ".join(f"{name} = {show(scope[name], 100)}" for name in known)
+        self._why = f"{call} returned {show(got)}, expected {wanted}"
+        self._why += f" (with {where})" if where else ""
+
+    def why(self, message: object = None) -> str:
+        return self._why if message is None else f"{self._why}: {message}"
+
+    def example(self, source: str, wanted: str, literal: bool, raises: str | None) -> None:
+        """A `>>>` example. A value may be spelt in any way that Python reads as equal."""
+        import io
+
+        names, printed = sys._getframe(1).f_globals, io.StringIO()
+        try:
+            code = compile(source, "<example>", "eval", dont_inherit=True)
+        except SyntaxError:
+            code = compile(source + "\n", "<example>", "exec", dont_inherit=True)
+        stdout, sys.stdout = sys.stdout, printed
+        try:
+            value = self.honest(eval(code, names))
+        except Exception as error:
+            if raises in [kind.__name__ for kind in type(error).__mro__]:
+                return
+            raise
+        finally:
+            sys.stdout = stdout
+        text = printed.getvalue() + ("" if value is None else repr(value))
+        if raises is None and literal and value == eval(wanted, {}):
+            return
+        if raises is None and _matches(" ".join(text.split()), " ".join(wanted.split())):
+            return
+        got = f"printed {show(text)}" if printed.getvalue() else f"returned {show(value)}"
+        raise AssertionError(f"{source} {got}, expected {raises or wanted}")
+
+
+def _matches(text: str, wanted: str) -> bool:
+    if "..." not in wanted:
+        return text == wanted
+    import doctest
+
+    return doctest.OutputChecker().check_output(wanted, text, doctest.ELLIPSIS)

@@ -1,0 +1,1 @@
+"""A task and its tests in, a verified program out."""

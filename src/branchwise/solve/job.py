@@ -1,0 +1,162 @@
+"""One `solve` run, from its checks of the input to its last record."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from branchwise import clients, cluster, config
+from branchwise.config import Settings
+from branchwise.engine.drive import drive, in_time
+from branchwise.engine.errors import Exhausted, InputError, unknown
+from branchwise.engine.run import Place, Plan, Run
+from branchwise.engine.steps import Policy
+from branchwise.engine.tree import Node
+from branchwise.models.client import Client
+from branchwise.policies.adaptive import Adaptive
+from branchwise.policies.mcts import LATS
+from branchwise.policies.sample import Sample
+from branchwise.sandbox.python import LIMITS, Sandbox
+from branchwise.solve import suite as suites
+from branchwise.solve.agreement import vote
+from branchwise.solve.checks import Check, Verdict
+from branchwise.solve.problem import Solve
+from branchwise.solve.questions import Questions
+from branchwise.solve.task import Task
+
+STRATEGIES = ("adaptive", "lats", "sample")
+DEFAULT_NODES, DEFAULT_WORKERS = 16, 4
+Watch = Callable[[Run], AbstractContextManager[object]]
+
+
+class _LatsParams(config.Strict):
+    expansion_n: config.Count = 2
+    uct_constant: Annotated[config.Number, Field(ge=0)] = 1.41
+
+
+@dataclass(frozen=True)
+class Solution:
+    status: str
+    best: Node | None
+    run: Run
+
+
+def sandbox_for(settings: Settings, project: str | None = None) -> Sandbox:
+    limits = replace(LIMITS, seconds=settings.timeout or LIMITS.seconds)
+    return Sandbox(settings.python, limits, not settings.unconfined, project)
+
+
+def policy_for(settings: Settings) -> Policy:
+    name, params = settings.chosen_strategy(STRATEGIES[0])
+    if name not in STRATEGIES:
+        raise unknown("strategy", name, STRATEGIES)
+    if name == "lats":
+        given = config.validated(_LatsParams, params, "The parameter {} of lats")
+        return LATS(given.uct_constant, given.expansion_n)
+    config.validated(config.Strict, params, f"The parameter {{}} of {name}")
+    return Sample() if name == "sample" else Adaptive._over(settings.model, endless=True)
+
+
+def pinned(settings: Settings) -> Settings:
+    """The settings with all that depends on this folder or moment made explicit."""
+    python = settings.python
+    if python is not None:
+        python = os.path.expanduser(python)
+        python = os.path.abspath(python) if os.sep in python else shutil.which(python) or python
+    return clients.with_model(settings).model_copy(update={"python": python})
+
+
+async def solve(
+    task: Task, settings: Settings, folder: Callable[[], Path | None], watch: Watch
+) -> Solution:
+    """Start or resume. `folder` is asked for only once the input has proved sound."""
+    suite, sandbox = suites.build(task), sandbox_for(settings, task.project)
+    policy_for(settings)
+    _check_out(settings.out)
+    settings = pinned(settings)
+    sandbox = replace(sandbox, python=settings.python)
+    models = [clients.client(settings, name) for name in settings.model]
+    async with cluster.connected(settings.dask, sandbox.require, settings.retry_time) as place:
+        if suite.size:
+            _check_tests(await place(Check(sandbox, task, suite, "")), task)
+        async with clients.ready(models):
+            return await search(task, settings, models, place, folder(), watch)
+
+
+async def search(
+    task: Task,
+    settings: Settings,
+    models: Sequence[Client],
+    place: Place,
+    folder: Path | None,
+    watch: Watch = contextlib.nullcontext,
+) -> Solution:
+    suite, policy = suites.build(task), policy_for(settings)
+    strategy, params = settings.chosen_strategy(STRATEGIES[0])
+    questions, sandbox = (
+        Questions(task, suite, settings.prompts),
+        sandbox_for(settings, task.project),
+    )
+    problem = Solve(
+        task, suite, sandbox, questions, models, strategy == "lats", settings.candidates
+    )
+    identity = asdict(task) | {"strategy": strategy, "params": params, "model": settings.model}
+    identity |= {"timeout": sandbox.limits.seconds, "candidates": settings.candidates}
+    budget, workers = settings.budget(DEFAULT_NODES), settings.workers or DEFAULT_WORKERS
+    plan = Plan("solve", identity, budget, settings.stored(), folder, workers, settings.seed)
+    with Run(plan, problem, place) as run, watch(run):
+        if settings.candidates > 1 and budget.seconds:
+            run.ledger.kept_seconds = min(5, budget.seconds / 10)
+        stop_reason = await drive(run, policy)
+        run.ledger.kept_seconds = 0
+        facts: dict[str, Any] = {}
+        scored = (node for node in run.tree if node.score is not None)
+        best = max(problem.passing[:1] or scored, key=_merit, default=None)
+        if suite.size and len(problem.passing) > 1 and settings.candidates > 1:
+            with contextlib.suppress(Exhausted):
+                async with in_time(run):
+                    best, facts["agreement"] = await vote(problem, run.scope.child("vote"))
+        status = ("solved" if suite.size else "unverified") if problem.passing else "unsolved"
+        best = best or next((node for node in run.tree if node.state), None)
+        run.end(status, stop_reason, best=best and best.id, **facts)
+        return Solution(status, best, run)
+
+
+def stored_task(identity: dict[str, Any]) -> Task:
+    return Task(**{name: identity[name] for name in Task.__dataclass_fields__ if name in identity})
+
+
+def _merit(node: Node) -> tuple[float, float]:
+    return node.score or 0.0, (node.data or {}).get("tiebreak", 0.0)
+
+
+def _check_out(out: Path | None) -> None:
+    if out is not None and (
+        out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK)
+    ):
+        raise InputError(
+            f"Cannot write --out {out}. Name a file in a folder that you can write to."
+        )
+
+
+def _check_tests(verdict: Verdict, task: Task) -> None:
+    """Judges the tests by what they make of an empty program."""
+    if verdict["missing"]:
+        raise InputError(
+            f"The tests import {verdict['missing'][0]}, which the sandbox's Python lacks. The "
+            f"program is the module `{task.module}`; --module gives it another name, and lets it "
+            "see the project in this folder. For a package, give a --python that has it."
+        )
+    if not verdict["total"]:
+        raise InputError("Every test is skipped, so none could verify a program. Enable some.")
+    if not verdict["failures"]:
+        raise InputError(
+            "The tests pass with an empty program, so they cannot verify one. "
+            f"Make them call the program, which is the module `{task.module}`."
+        )

@@ -1,0 +1,151 @@
+"""Programs as nodes: draft or repair one, run its tests, and perhaps ask a critic."""
+
+import ast
+import asyncio
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from branchwise.engine.errors import Exhausted
+from branchwise.engine.scope import Scope
+from branchwise.engine.steps import Step
+from branchwise.engine.tree import Node
+from branchwise.engine.values import canonical, digest
+from branchwise.models.client import Client, Reply, UnusableReply
+from branchwise.models.replies import extract_code, parse
+from branchwise.sandbox.python import Sandbox
+from branchwise.solve.checks import Check, Verdict
+from branchwise.solve.questions import Questions, read_critique
+from branchwise.solve.suite import Suite
+from branchwise.solve.task import Task
+from branchwise.text import clip
+
+CONVINCED = 0.9  # the critic's reward at which a program without tests is accepted, unverified
+_SHOWN_FAILURES = 3
+
+
+class Solve:
+    counts_steps = True
+
+    def __init__(
+        self,
+        task: Task,
+        suite: Suite,
+        sandbox: Sandbox,
+        questions: Questions,
+        clients: Sequence[Client],
+        reflects: bool,
+        candidates: int,
+    ) -> None:
+        self.task, self.suite, self.sandbox = task, suite, sandbox
+        self.questions, self.clients = questions, clients
+        self.stop_reason: str | None = None
+        self.passing: list[Node] = []  # all different
+        self._reflects = reflects or not suite.size
+        self._wanted = candidates if suite.size else 1
+        self._seen: dict[str, Node] = {}
+        self._judging: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def added(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            if node.score is not None and node.twin is None:
+                self._seen[fingerprint(node.state)] = node
+                if node.goal:
+                    self.passing.append(node)
+        if len(self.passing) >= self._wanted:
+            self.stop_reason = "goal"
+
+    async def plant(self, step: Step, scope: Scope) -> None:
+        root = Node(None, canonical(self.task.start))
+        if self.task.start:
+            root.data = {"kind": "start"}
+            await self._judge(root, self.clients[0], scope)
+        step.nodes.append(root)
+
+    async def expand(self, step: Step, scope: Scope) -> None:
+        parent = scope.run.tree[step.choice.parent]
+        turn = self.clients[(step.number - 1) % len(self.clients)]
+        client = next((c for c in self.clients if c.name == step.choice.action), turn)
+        kind = "repair" if parent.state else "draft"
+        reply = await client.complete(scope, self.questions.program(client, parent), kind)
+        code = self._code(reply)
+        node = Node(parent, canonical(code))
+        node.data = {"kind": kind, "model": client.name}
+        if code is None:
+            cut = "The reply was cut off at its limit of tokens."
+            node.error = cut if reply.cut_off else "The reply holds no code."
+        else:
+            await self._judge(node, client, scope)
+        step.nodes.append(node)
+
+    def _code(self, reply: Reply) -> str | None:
+        text = reply.text
+        if reply.cut_off:  # only a block that was closed before the cut is whole
+            fences = list(re.finditer(r"(?m)^[ \t]*```", text))
+            text = text[: fences[len(fences) // 2 * 2 - 1].end()] if len(fences) > 1 else ""
+        return extract_code(text, self.questions.names)
+
+    async def _judge(self, node: Node, client: Client, scope: Scope) -> None:
+        code, data = node.state, node.data or {}
+        name = fingerprint(code)
+        async with self._judging[name]:
+            if (twin := self._seen.get(name)) is not None:
+                node.twin, node.score, node.feedback = twin.id, twin.score, twin.feedback
+                node.data = (twin.data or {}) | data
+                return
+            # Keyed by the program, so that whichever step has it after a resume finds the receipts.
+            scope = Scope(scope.run, scope.step, f"program/{name}")
+            check = Check(self.sandbox, self.task, self.suite, code)
+            verdict: Verdict = await scope.measure("tests", None, check)
+            passed, total, sound = verdict["passed"], verdict["total"], not verdict["failures"]
+            node.feedback = _feedback(verdict)
+            node.data = data = data | {
+                "passed": passed,
+                "total": total,
+                "output": verdict["output"],
+            }
+            node.score = passed / total if total else 0.0
+            node.goal = sound and passed == total > 0
+            if self._reflects and not node.goal:
+                await self._reflect(node, client, scope, sound)
+
+    async def _reflect(self, node: Node, client: Client, scope: Scope, ran: bool) -> None:
+        data = node.data or {}
+        request = self.questions.critique(client, node.state, node.feedback)
+        # What the tests have said is worth keeping even if the critic does not fit the budget.
+        with contextlib.suppress(*[Exhausted] if self.suite.size else []):
+            try:
+                reward, reflection = await client.structured(
+                    scope, request, read_critique, "critic"
+                )
+            except UnusableReply as error:
+                if ran and not self.suite.size:
+                    node.score, node.error = None, f"The critic gave no verdict: {error}"
+                return
+            data |= {"reward": reward, "reflection": reflection}
+            if self.suite.size:  # worth less than one test, so it only orders equal failures
+                data["tiebreak"] = 0.9 * reward / max(1, data["total"])
+            elif ran:
+                node.score, node.goal = reward, reward >= CONVINCED
+
+
+def fingerprint(code: str) -> str:
+    """Equal for programs that differ only in layout and comments."""
+    tree = parse(code)
+    with contextlib.suppress(RecursionError, ValueError):
+        return digest(code if tree is None else ast.dump(tree))
+    return digest(code)
+
+
+def _feedback(verdict: Verdict) -> str:
+    failures = list(dict.fromkeys(verdict["failures"]))
+    if verdict["total"]:
+        lines = [f"It passed {verdict['passed']} of {verdict['total']} tests."]
+    else:
+        lines = [] if failures else ["It ran without an error."]
+    lines += failures[:_SHOWN_FAILURES]
+    output = verdict["output"].strip()
+    if output and (failures or not verdict["total"]) and output[-200:] not in "".join(failures):
+        lines.append(f"Its output:\n{clip(output, 600)}")
+    return "\n".join(lines)

@@ -1,0 +1,64 @@
+"""What the user asked for, read once and then stored with the run."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from branchwise import text
+from branchwise.config import Settings
+from branchwise.engine.errors import InputError
+
+MAX_TASK, MAX_CODE, MAX_CASE, MAX_ALL_CASES = 200_000, 2_000_000, 8_000_000, 32_000_000
+
+
+@dataclass(frozen=True)
+class Task:
+    task: str
+    tests: str | None = None
+    cases: tuple[tuple[str, str, str], ...] = ()  # each with its name, input and output
+    start: str | None = None
+    module: str = "solution"
+    project: str | None = None  # the folder in which `module` lives
+    tests_path: str | None = None  # within the project, where the tests must run in place
+    examples: bool = True  # whether `>>>` lines in the task are tests
+
+
+def read(argument: str, settings: Settings) -> Task:
+    module, tests = settings.module, settings.tests
+    if module is not None and not all(part.isidentifier() for part in module.split(".")):
+        raise InputError(f"--module takes a name as it is imported, such as pkg.mod, not {module}.")
+    return Task(
+        task=text.given(argument, "the task", MAX_TASK),
+        tests=tests and text.read(tests, "the test file", MAX_CODE),
+        cases=_cases(settings.cases) if settings.cases else (),
+        start=settings.start and text.read(settings.start, "the --start file", MAX_CODE),
+        module=module or "solution",
+        project=os.getcwd() if module else None,
+        tests_path=str(tests) if module and tests and tests.is_relative_to(os.getcwd()) else None,
+    )
+
+
+def _cases(folder: Path) -> tuple[tuple[str, str, str], ...]:
+    fix = "--cases takes a folder of NAME.in and NAME.out pairs."
+    try:
+        files = {
+            (path.stem, path.suffix.lower()): path
+            for path in folder.iterdir()
+            if path.suffix.lower() in (".in", ".out") and not path.name.startswith(".")
+        }
+    except OSError as error:
+        raise InputError(f"Cannot read the cases in {folder}: {error.strerror}. {fix}") from None
+    if not files:
+        raise InputError(f"{folder} holds no case. {fix}")
+    cases, size = [], 0
+    for name in sorted({name for name, _ in files}):
+        for has, lacks in ((".in", ".out"), (".out", ".in")):
+            if (name, lacks) not in files:
+                raise InputError(f"{files[name, has]} has no {name}{lacks} beside it. {fix}")
+        given, wanted = (text.read(files[name, s], "the case", MAX_CASE) for s in (".in", ".out"))
+        if (size := size + len(given) + len(wanted)) > MAX_ALL_CASES:
+            raise InputError(
+                f"{folder} is over the limit of {MAX_ALL_CASES:,} characters of cases."
+            )
+        cases.append((name, given if given.endswith("\n") or not given else given + "\n", wanted))
+    return tuple(cases)

@@ -38,7 +38,7 @@ def with_model(settings: Settings) -> Settings:
 
 
 def client(settings: Settings, name: str, cache: Cache | None = None) -> Client:
-    """The address, key and price are for the main models, and for names with no home of their own."""
+    """The address, key and price are for the main models, and for names with no provider."""
     provider = name.partition("/")[0]
     embedded = provider == "local" or name.endswith(".gguf")
     if name in settings.model:

@@ -139,7 +139,7 @@ class Cluster:
             future.release()
 
     def _result(self, future: Any) -> Any:
-        from distributed.comm import CommClosedError
+        from distributed.comm.core import CommClosedError
 
         try:
             return future.result(timeout=self._patience + 600)

@@ -56,11 +56,18 @@ def resume(folder: Path, flags: Mapping[str, Any]) -> tuple[Launch, Work]:
     if "base_url" in flags and "api_key_env" not in flags and stored.get("api_key_env"):
         say(f"The key in {stored['api_key_env']} now goes to {flags['base_url']}.")
     settings = config.resumed(stored | {"run_dir": folder}, flags)
-    if run.job != "solve":
+    if run.job == "bench":
         return start(run.job, subject, settings)
+    launch = Launch(run.job, settings)
+    if run.job == "improve":
+        from branchwise.improve.job import improve
+
+        return launch, lambda: improve(
+            Path(subject), settings, launch.claim, narrated, run.objective
+        )
     from branchwise.solve import job as solve
 
-    launch, task = Launch("solve", settings), solve.stored_task(run.identity)
+    task = solve.stored_task(run.identity)
     return launch, lambda: solve.solve(task, settings, launch.claim, narrated)
 
 

@@ -37,10 +37,14 @@ async def bench(path: Path, settings: Settings, folder: Callable[[], Path], tell
     for name in names:
         solve.policy_for(_for_row(settings, name))
     settings = solve.pinned(settings)
-    cache = settings.cache and Cache(settings.cache)
+    cache = Cache(settings.cache) if settings.cache else None
     models = [clients.client(settings, name, cache) for name in settings.model]
     # Only a digest of the tasks is stored: hidden tests stay out of every journal.
-    identity = {"tasks": digest(repr(chosen)), "strategies": names, "model": settings.model}
+    identity: dict[str, Any] = {
+        "tasks": digest(repr(chosen)),
+        "strategies": names,
+        "model": settings.model,
+    }
     identity |= {"budget per task": settings.budget(solve.DEFAULT_NODES).limits()}
     identity |= {"candidates": settings.candidates}
     stored, workers = (

@@ -6,6 +6,9 @@ import sys
 
 from branchwise.cli.flags import parse
 
+_SHARED = dict.fromkeys(["solve", "improve", "bench", "resume"], "search")
+_SHARED |= dict.fromkeys(["tune", "distill"], "learn")
+
 
 def main() -> None:
     flags = parse(sys.argv[1:])
@@ -14,7 +17,7 @@ def main() -> None:
 
     output.set_up()
     command, as_json = flags.pop("command"), flags.pop("json", False)
-    module = "search" if command in ("solve", "improve", "bench", "resume") else command
+    module = _SHARED.get(command, command)
     try:
         code = importlib.import_module(f"branchwise.cli.{module}").run(command, flags, as_json)
         sys.stdout.flush()

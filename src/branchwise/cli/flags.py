@@ -147,7 +147,7 @@ def _add(parser: argparse.ArgumentParser, groups: dict[str, dict[str, str]]) -> 
             name, _, value = usage.partition(" ")
             if not name.startswith("--"):
                 nargs = "?" if name.startswith("[") else None
-                group.add_argument("subject", metavar=name.strip("[]"), nargs=nargs, help=meaning)  # type: ignore[arg-type]
+                group.add_argument("subject", metavar=name.strip("[]"), nargs=nargs, help=meaning)
             elif value:
                 action = "append" if value.endswith("...") else "store"
                 group.add_argument(name, metavar=value.rstrip("."), action=action, help=meaning)

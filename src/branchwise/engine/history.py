@@ -26,7 +26,8 @@ class History:
         self.events: list[tuple[Step, bool]] = []  # each step as it opens, and as it closes
         self.open: dict[int, Step] = {}
         self.receipts: dict[str, Record] = {}  # those that a resume can still ask for
-        self.calls: list[Record] = []  # every receipt, if they were asked for
+        self.calls: list[Record] = []  # the receipts of model and agent calls, if asked for
+        self.calls_before: dict[int, int] = {}  # how many of them came before each step's nodes
         self.notes: list[Record] = []
         self.end: Record | None = None
         self.usage = NOTHING
@@ -45,7 +46,7 @@ class History:
                 if line.startswith(_CALL) and line[_STEP] == b',"step":':
                     step = line[_STEP.stop : line.index(b",", _STEP.stop)]
                     unparsed[None if step == b"null" else int(step)].append(line)
-                    if calls and line.startswith(b'{"kind":"receipt"'):
+                    if calls and line.startswith(b'{"kind":"receipt"') and b',"hold":"' in line:
                         history.calls.append(json.loads(line))
                 elif (finished := history._apply(decode(line.decode()))) is not None:
                     unparsed.pop(finished, None)
@@ -85,6 +86,7 @@ class History:
         step.charged = record.get("charged", 0)
         self.charged += step.charged
         self.steps.append(step)
+        self.end = None
         self.events.append((step, False))
         self.open[step.number] = step
 
@@ -96,6 +98,7 @@ class History:
         nodes = [from_record(parent, node) for node in record["nodes"]]
         self.tree.add(nodes, step.number, step.choice.action)
         step.nodes += nodes
+        self.calls_before[step.number] = len(self.calls)
         step.stored = len(step.nodes)
         if "cut" in record:
             return None

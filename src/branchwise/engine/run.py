@@ -139,7 +139,7 @@ class Run:
     async def plant(self) -> None:
         """Give the tree its root, if it has none."""
         if not self.tree.nodes:
-            await self.perform(self.unfinished.pop(0, None) or self.begin(ROOT))
+            await self.perform(self.unfinished.pop(0) if self.unfinished else self.begin(ROOT))
 
     def begin(self, choice: Choice, brief: Record | None = None) -> Step:
         step = Step(self.steps, choice, brief)

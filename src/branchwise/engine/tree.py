@@ -102,6 +102,9 @@ class Tree:
             if node.score is not None and node.score * self.sign > self._record:
                 self.best, self._record = node, node.score * self.sign
 
+    def would_lead(self, score: float) -> bool:
+        return score * self.sign > self._record
+
     def __len__(self) -> int:
         return len(self.nodes)
 

@@ -23,7 +23,7 @@ from branchwise.models.dialect import Request, schema_request
 from branchwise.prompts import Prompts
 
 Schema = dict[str, Any] | type[pydantic.BaseModel]
-_VERDICT = {
+VERDICT = {
     "type": "object",
     "properties": {
         "feedback": {"type": "string", "maxLength": 300},
@@ -48,7 +48,7 @@ class Model:
         price: tuple[float, float] | None = None,
     ) -> None:
         settings = config.load()
-        given = {"api_key_env": api_key_env, "price": price}
+        given: dict[str, Any] = {"api_key_env": api_key_env, "price": price}
         given = {key: value for key, value in given.items() if value is not None}
         if base_url is not None:  # the configured key is for the configured server
             given = {"base_url": base_url, "api_key_env": None, "price": None, "model": []} | given
@@ -61,6 +61,13 @@ class Model:
         self.name: str = name or self._settings.model[0]
         self._made: Client | None = clients.client(self._settings, self.name)
         self._alone: Run | None = None
+
+    @classmethod
+    def _of(cls, settings: config.Settings, name: str) -> "Model":
+        """A model of a command's settings."""
+        model = cls.__new__(cls)
+        model._settings, model.name, model._made, model._alone = settings, name, None, None
+        return model
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
@@ -121,7 +128,7 @@ class Model:
         self, instruction: str, schema: Schema | None = None
     ) -> Callable[[Node], Awaitable[Evaluation]]:
         """An `evaluate` that asks for a score from 0 to 1, or for the `score` field of `schema`."""
-        described = _described(schema or _VERDICT)
+        described = _described(schema or VERDICT)
         if "score" not in described.get("properties", ()):
             raise InputError("An evaluator's schema needs a number named `score`.")
         return _Evaluator(self, instruction, described)
@@ -188,7 +195,7 @@ class _Prompted:
     schema: dict[str, Any]
 
     async def _answer(self, template: str, node: Node, **facts: Any) -> Any:
-        room, path, ancestor = self.model._client.prompt_room, [], node.parent
+        room, path, ancestor = self.model._client.prompt_room, list[str](), node.parent
         while ancestor is not None and ancestor.text != "null" and len(path) < 20:
             path.insert(0, _shown(ancestor))
             ancestor = ancestor.parent

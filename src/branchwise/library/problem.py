@@ -115,7 +115,7 @@ class Callbacks:
                     else:
                         states = await self._on_thread(_drained(propose), parent)
                     texts += map(
-                        canonical, states if type(states) is list else await _listed(states)
+                        canonical, states if type(states) is list else await listed(states)
                     )
             except FATAL:
                 raise
@@ -241,7 +241,7 @@ def _checked(states: list[Any]) -> list[Any]:
     return states
 
 
-async def _listed(states: Any) -> list[Any]:
+async def listed(states: Any) -> list[Any]:
     if isawaitable(states):
         states = await states
     if states is None:

@@ -37,6 +37,7 @@ _HINTS = {
     403: "Check the key's rights.",
     404: "Check the model's name and the address.",
 }
+_jitter = random.SystemRandom()  # the global generator is the user's
 _paused_until: dict[str, float] = {}  # by server: after a 429, all its callers wait
 
 
@@ -125,16 +126,16 @@ class Client:
     async def _retried(
         self, scope: Scope, key: str, request: Request, what: str, usual: int
     ) -> Reply:
-        jitter = tenacity.wait_exponential_jitter(0.25, 15, jitter=0.25)
-
         def refusal(state: tenacity.RetryCallState) -> Any:
             return state.outcome and state.outcome.exception()
 
         def wait(state: tenacity.RetryCallState) -> float:
             error = refusal(state)
-            delay = (
-                jitter(state) if error.delay is None else error.delay + random.uniform(0.01, 0.25)
+            delay: float = min(15, 0.125 * 2 ** min(state.attempt_number, 9)) * _jitter.uniform(
+                0.7, 1.3
             )
+            if error.delay is not None:
+                delay = error.delay + _jitter.uniform(0.01, 0.25)
             if error.status == 429 and delay <= _LONGEST_DELAY:
                 url = self.endpoint.url
                 _paused_until[url] = max(_paused_until.get(url, 0), time.monotonic() + delay)

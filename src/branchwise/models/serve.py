@@ -32,6 +32,7 @@ def _serve(path: Path, key: str) -> object:
     params.model.path = str(path)
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
     params.n_parallel, params.n_ctx = SLOTS, SLOTS * CONTEXT
+    params.n_predict = CONTEXT // 2  # for outside agents, which set no limit
     params.ui, params.verbosity, params.cache_ram_mib = False, 1, 1024
     for cpu in (params.cpuparams, params.cpuparams_batch):
         cpu.n_threads, cpu.poll = _threads(), 0

@@ -17,6 +17,7 @@ from branchwise.engine.tree import Node, Tree
 
 _SHORTLIST = 8  # nodes in the running for a repair
 _RANK_DISCOUNT = 0.15  # for each better score on the shortlist
+_ECHO_WEIGHT = 3  # further losses charged to a repair that brings a known node
 _BARREN_ASKS = 8  # in a row that bring nothing new, before a node is given up
 # The chance that a draft makes progress, when drafts score the worst and the best seen.
 _DRAFT_WORTH = (0.12, 0.22)
@@ -31,6 +32,7 @@ class _Arm:
     scored: int = 0
     total: float = 0.0  # of the scores
     wins: int = 0  # steps that beat their parent
+    echoes: int = 0  # steps that only brought a known node again
 
 
 @dataclass(eq=False)
@@ -78,7 +80,8 @@ class Adaptive(Policy):
         # An action that keeps repeating itself here waits until the others do too.
         least = min(lead.barren[action] for action in self._actions) // 2
         actions = [a for a in self._actions if self._endless or lead.barren[a] // 2 == least]
-        return Choice(lead.node, max(actions, key=lambda a: self._draw_action(repair, a, rng)))
+        action = max(actions, key=lambda action: self._draw_action(repair, action, rng))
+        return Choice(lead.node, action, tuple(range(max(1, len(tree) - 3), len(tree))))
 
     def _merit(self, repair: bool, action: str | None) -> float:
         """Successes out of the arm's steps: wins, or drafts' scores within the range seen."""
@@ -102,7 +105,9 @@ class Adaptive(Policy):
         least, most = _DRAFT_WORTH
         worth = least * drafts.steps + (most - least) * self._merit(False, None)
         draft = rng.betavariate(2 + worth, 5 + drafts.steps - worth)
-        repair = rng.betavariate(0.6 + repairs.wins, 1.4 + repairs.steps - repairs.wins)
+        # A model that hands the same program back is not about to repair it.
+        losses = repairs.steps - repairs.wins + _ECHO_WEIGHT * repairs.echoes
+        repair = rng.betavariate(0.5 + repairs.wins, 2 + losses)
         return repair / self._cost(True, None) > draft / self._cost(False, None)
 
     def _draw_action(self, repair: bool, action: str, rng: Random) -> float:
@@ -131,6 +136,7 @@ class Adaptive(Policy):
             arm = self._arms.setdefault((choice.parent != 0, action), _Arm())
             arm.steps += 1
             arm.tokens += usage.tokens
+            arm.echoes += bool(scored) and best is None
             if best is not None:
                 arm.scored, arm.total = arm.scored + 1, arm.total + best
                 arm.wins += best > lead.score

@@ -44,7 +44,7 @@ class _Watch:
 
     def __init__(self, command: Command, scratch: str, stack: contextlib.ExitStack) -> None:
         self.command, self.scratch = command, scratch
-        stdin = stack.enter_context(tempfile.TemporaryFile())
+        stdin = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         stdin.write(command.stdin)
         stdin.seek(0)
         pipes = [os.pipe() for _ in range(3)]

@@ -27,7 +27,7 @@ class _Keeper:
         with theirs:
             self.process = subprocess.Popen(
                 own_python("branchwise.process.keeper", "serve"),
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 cwd="/",
                 start_new_session=True,  # a signal to our group must leave it time to clean up

@@ -27,7 +27,9 @@ def _status(run: Run) -> str:
     ledger, best = run.ledger, run.tree.best
     limits = run.plan.budget.limits()
     meters = words.spending(run.plan.job, ledger.nodes, ledger.spent, ledger.seconds, limits)
-    return " · ".join([f"best {words.number(best and best.score)}", *(m["text"] for m in meters)])
+    return " · ".join(
+        [f"best {words.number(best.score if best else None)}", *(m["text"] for m in meters)]
+    )
 
 
 @contextlib.contextmanager

@@ -61,9 +61,6 @@ class Stored:
         identity = self.identity
         return str(identity.get("task") or identity.get("objective") or "")
 
-    def note(self, topic: str) -> Record | None:
-        return next((note for note in reversed(self.history.notes) if note["topic"] == topic), None)
-
     def result(self) -> dict[str, Any]:
         """What `--json` prints."""
         result = {

@@ -40,6 +40,7 @@ def overview(run: Stored, most: int | None) -> list[str]:
     lines += _labelled(
         [("" if i else "Failures", f"{n} × {cause}") for i, (cause, n) in enumerate(causes)]
     )
+    lines += [f"{heading}: {len(items)}" for heading, items in words.asides(run)]
     if run.job == "bench":
         return lines + (["", *bench_table(run.end)] if "rows" in run.end else [])
     return [*lines, "", *tree(run, most and max(6, most - len(lines) - 3))]
@@ -73,7 +74,8 @@ def tree(run: Stored, most: int | None) -> list[str]:
         )
         depth = f" [depth {node.depth}]" if node.depth > _MOST_INDENT else ""
         lines.append(
-            f"{stem}{twig}{node.id} {mark} {words.number(node.score)}  {words.label(run.job, node)}{depth}"
+            f"{stem}{twig}{node.id} {mark} {words.number(node.score)} "
+            f" {words.label(run.job, node)}{depth}"
         )
         if node.depth < _MOST_INDENT:
             stem += {"├─": "│ ", "└─": "  ", "": ""}[twig]
@@ -86,7 +88,7 @@ def tree(run: Stored, most: int | None) -> list[str]:
 
 def calls_of(run: Stored, node: Node) -> list[Record]:
     """The model and agent calls of the step that made a node."""
-    return [call for call in run.history.calls if call["step"] == node.step and "request" in call]
+    return [call for call in run.history.calls if call["step"] == node.step]
 
 
 def node_page(run: Stored, node: Node) -> list[str]:
@@ -126,7 +128,7 @@ def listing(runs: list[Stored]) -> list[str]:
     for run in runs:
         age = words.duration(round(time.time() - run.history.header["created"]))
         cost = "?" if run.usage.usd is None else words.dollars(run.usage.usd)
-        best = words.number(run.best and run.best.score)
+        best = words.number(run.best.score if run.best else None)
         facts = [best, str(run.nodes), f"{run.usage.tokens:,}", cost, age]
         rows.append([run.folder.name, run.status, *facts, one_line(run.objective, 30)])
     return columns(rows)
@@ -153,10 +155,15 @@ def bench_rows(end: Record) -> list[list[str]]:
         rows.append(
             [
                 row["strategy"],
-                f"{row['right']}/{row['tasks']} = {row['right'] / row['tasks']:.0%} ({span(row['interval'])})",
-                f"{100 * versus['difference']:+.1f} ({span(versus['interval'], '+')})"
-                if versus
-                else "",
+                (
+                    f"{row['right']}/{row['tasks']} = {row['right'] / row['tasks']:.0%}"
+                    f" ({span(row['interval'])})"
+                ),
+                (
+                    f"{100 * versus['difference']:+.1f} ({span(versus['interval'], '+')})"
+                    if versus
+                    else ""
+                ),
                 f"{row['solved_but_wrong']} of {row['solved']}",
                 f"{row['tokens_per_task']:,.0f}",
                 f"{row['calls_per_task']:.1f}",

@@ -15,7 +15,7 @@ from branchwise.text import one_line, plural
 
 NOUNS = {"solve": "attempt", "improve": "experiment"}
 _BUDGET_FLAGS = {"seconds": "time"}
-_STOPS = {
+STOPS = {
     "goal": "It reached its goal.",
     "target": "It reached the target score.",
     "patience": "Too many experiments in a row found no new best.",
@@ -26,6 +26,7 @@ _STOPS = {
     "only_known_states": "The proposer returned only states that were known already.",
     "proposer_failed": "The proposer kept raising errors.",
     "evaluator_failed": "Every evaluation failed.",
+    "caller": "The program that drove it ended.",
     "strategy_stalled": "The strategy stopped making experiments.",
     "interrupted": "It was interrupted.",
     "killed": "It was killed, or its disk filled up.",
@@ -94,7 +95,10 @@ def cost(run: Stored) -> list[dict[str, Any]]:
 def cost_caveat(run: Stored) -> str:
     if not (count := run.usage.estimated):
         return ""
-    return f"{plural(count, 'call')} counted at the worst case: cancelled, or not reported by the server."
+    return (
+        f"{plural(count, 'call')} counted at the worst case: cancelled, or not reported by the"
+        " server."
+    )
 
 
 def why_stopped(run: Stored) -> str:
@@ -103,7 +107,7 @@ def why_stopped(run: Stored) -> str:
         name = reason.removeprefix("budget_")
         what = {"nodes": f"{NOUNS.get(run.job, 'node')}s", "usd": "dollars", "seconds": "time"}
         return f"The budget of {what.get(name, name)} ran out."
-    return str(run.end.get("error") or _STOPS.get(reason, reason))
+    return str(run.end.get("error") or STOPS.get(reason, reason))
 
 
 def next_commands(run: Stored) -> list[tuple[str, str]]:
@@ -172,9 +176,8 @@ def _solve_grounds(run: Stored) -> list[str]:
         return [
             f"The best, {name.lower()}, passed {data['passed']} of {plural(data['total'], 'test')}."
         ]
-    grounds = [
-        f"{name} passed {'your one test' if data['total'] == 1 else 'all ' + str(data['total']) + ' of your tests'}."
-    ]
+    tests = "your one test" if data["total"] == 1 else f"all {data['total']} of your tests"
+    grounds = [f"{name} passed {tests}."]
     if vote := run.end.get("agreement"):
         grounds.append(
             f"Of {vote['programs']} passing programs, {vote['agreeing']} answered as it does on "
@@ -216,7 +219,8 @@ def _improve_grounds(run: Stored) -> list[str]:
             grounds[-1] += f" That is a factor of {ratio[1] / ratio[0]:,.1f}."
     else:
         grounds.append(
-            f"Experiment {best.id} scored {number(best.score)} against {number(tree[0].score)}, unconfirmed."
+            f"Experiment {best.id} scored {number(best.score)} against {number(tree[0].score)},"
+            " unconfirmed."
         )
     if holdout := check.get("holdout"):
         grounds.append(f"On the holdout: {comparison(holdout)}.")
@@ -282,6 +286,28 @@ def content(job: str, node: Node) -> str:
         return state or ""
     flat = json.dumps(state, ensure_ascii=False)
     return flat if len(flat) < 100 else json.dumps(state, ensure_ascii=False, indent=1)
+
+
+def best_result(run: Stored) -> str:
+    if (best := run.best) is None:
+        return ""
+    if run.job != "improve" or not best.id:
+        return content(run.job, best)
+    ideas = [f"{n}. {node.state['idea']}" for n, node in enumerate(best.path()[1:], 1)]
+    return "\n".join([*ideas, "", (best.data or {})["diff"]])
+
+
+def asides(run: Stored) -> list[tuple[str, list[str]]]:
+    """What a strategy or a callback left besides nodes."""
+    notes, found = run.history.notes, []
+    if run.job == "improve":
+        tried = {node.state["idea"] for node in run.history.tree}
+        ideas = (n["text"] for n in notes if n["topic"] == "idea")
+        found.append(("Ideas not tried", [idea for idea in ideas if idea not in tried]))
+        fallbacks = [f"{n['purpose']}: {n['cause']}" for n in notes if n["topic"] == "fallback"]
+        found.append(("Unusable choices by a model", fallbacks))
+    traces = [n["value"] for n in notes if n.get("name") == "traceback"]
+    return [(heading, items) for heading, items in [*found, ("First exception", traces)] if items]
 
 
 def label(job: str, node: Node) -> str:

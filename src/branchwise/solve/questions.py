@@ -2,6 +2,7 @@
 
 import ast
 import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -83,9 +84,18 @@ def read_calls(value: Any) -> list[str]:
 
 
 def _head(task: str) -> str:
-    """If the task is a function to complete: its code up to the body, without the docstring."""
+    """If the task is a function to complete: its code up to the body, with a one-line docstring.
+
+    Given the bare signature, a small model goes on to retype the whole docstring.
+    """
     tree = parse(task)
     last = tree.body[-1] if tree and tree.body else None
-    if not isinstance(last, ast.FunctionDef) or not ast.get_docstring(last) or len(last.body) > 1:
+    if not isinstance(last, ast.FunctionDef) or len(last.body) > 1:
         return ""
-    return "\n".join(task.split("\n")[: last.body[0].lineno - 1]).strip() + "\n"
+    docstring, lines = last.body[0], task.split("\n")
+    if not (about := ast.get_docstring(last)) or docstring.lineno == last.lineno:
+        return ""
+    sentence = re.split(r"(?<=\.)\s|\n\s*\n|>>>", about)[0].replace('"', "'").replace("\\", "/")
+    indent = lines[docstring.lineno - 1][: docstring.col_offset]
+    signature = "\n".join(lines[: docstring.lineno - 1]).strip()
+    return f'{signature}\n{indent}"""{textwrap.shorten(sentence, 90, placeholder=" ...")}"""\n'

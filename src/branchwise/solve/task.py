@@ -24,14 +24,14 @@ class Task:
 
 
 def read(argument: str, settings: Settings) -> Task:
-    module, tests = settings.module, settings.tests
+    module, tests, start = settings.module, settings.tests, settings.start
     if module is not None and not all(part.isidentifier() for part in module.split(".")):
         raise InputError(f"--module takes a name as it is imported, such as pkg.mod, not {module}.")
     return Task(
         task=text.given(argument, "the task", MAX_TASK),
-        tests=tests and text.read(tests, "the test file", MAX_CODE),
+        tests=text.read(tests, "the test file", MAX_CODE) if tests else None,
         cases=_cases(settings.cases) if settings.cases else (),
-        start=settings.start and text.read(settings.start, "the --start file", MAX_CODE),
+        start=text.read(start, "the --start file", MAX_CODE) if start else None,
         module=module or "solution",
         project=os.getcwd() if module else None,
         tests_path=str(tests) if module and tests and tests.is_relative_to(os.getcwd()) else None,

@@ -81,11 +81,12 @@ class Checks:
                 pending += item
             if kind.__module__ == "builtins" and not kind.__flags__ & 512:  # not a heap type
                 continue
-            if kind.__eq__ is object.__eq__ or self._is_the_tests_own(kind):
+            if kind.__eq__ is object.__eq__ or self._is_the_tests_own(kind):  # type: ignore[comparison-overlap]
                 continue
             if _equals_everything(item):
                 raise AssertionError(
-                    f"The program gave a {kind.__name__} that equals everything, which is no answer."
+                    f"The program gave a {kind.__name__} that equals everything, which is no"
+                    " answer."
                 )
             if kind.__module__ == self._module:
                 pending += getattr(item, "__dict__", {}).values()

@@ -68,4 +68,5 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def rewrite(tree: ast.AST) -> ast.AST:
-    return ast.fix_missing_locations(_Rewriter().visit(tree))
+    rewritten: ast.AST = _Rewriter().visit(tree)
+    return ast.fix_missing_locations(rewritten)

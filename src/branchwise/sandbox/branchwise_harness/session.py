@@ -43,7 +43,7 @@ class Session:
         if name != self.job["module"]:
             return None
         origin = self.job["origin"] or self._path
-        spec: ModuleSpec = type(sys.__spec__)(name, self, origin=origin)  # type: ignore[arg-type, misc]
+        spec: ModuleSpec = type(sys.__spec__)(name, self, origin=origin)  # type: ignore[arg-type]
         spec.has_location = True
         if os.path.basename(origin) == "__init__.py":
             spec.submodule_search_locations = [os.path.dirname(origin)]

@@ -56,11 +56,10 @@ class _Reporter:
         self._session.missing(error)
         gives_up = type(error).__name__ in ("Skipped", "SkipTest", "XFailed")
         raised_here = error.__context__ or error
-        if gives_up and not (
-            self._session.last_line(error) or self._session.last_line(raised_here)
-        ):
-            self._excused = True
-        elif item.get_closest_marker("xfail"):
+        if (
+            gives_up
+            and not (self._session.last_line(error) or self._session.last_line(raised_here))
+        ) or item.get_closest_marker("xfail"):
             self._excused = True
         elif self._problem is None:
             lines = [e.lineno for e in call.excinfo.traceback if str(e.path) == self._path]

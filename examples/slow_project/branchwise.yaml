@@ -1,0 +1,9 @@
+goal: Make the functions in orders.py faster, without changing what they return.
+metric: python3 bench.py
+minimize: true
+check: python3 -m unittest
+edit: orders.py
+budget_nodes: 3
+search_strategy:
+  params:
+    code_debug_tries: 2

@@ -1,0 +1,51 @@
+"""`tune` and `distill`."""
+
+from typing import Any
+
+from branchwise import clients, config, folders, trace
+from branchwise.cli import output
+from branchwise.engine.drive import block_on
+from branchwise.engine.errors import InputError, Outage
+from branchwise.library.model import Model
+from branchwise.text import plural
+
+
+def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
+    folder, file = folders.find(flags.pop("subject", None)), flags.pop("config", None)
+    settings = config.load(flags, file)
+    name = None if "model" in flags else settings.shadow_eval.judge_model
+    settings = settings if name else clients.with_model(settings)
+    model = Model._of(settings, name or settings.model[0])
+    try:
+        result, lines = block_on(
+            _tune(folder, model) if command == "tune" else _distill(folder, model)
+        )
+    except InputError:
+        raise
+    except ValueError as error:
+        raise Outage(f"{error} Try again, or give a larger --model.") from None
+    if as_json:
+        output.json(result)
+    else:
+        output.lines(lines)
+    return 0
+
+
+async def _distill(folder: trace.Trace, model: Model) -> tuple[dict[str, Any], list[str]]:
+    prompt = await trace.distill_tree_search_path(folder, model=model)
+    return {"prompt": prompt}, [prompt]
+
+
+async def _tune(folder: trace.Trace, model: Model) -> tuple[dict[str, Any], list[str]]:
+    report = trace.build_tree_search_trace_report(folder)
+    tuning = await trace.tune_tree_search_evaluator(report, model)
+    dead = len(report.high_score_dead_ends)
+    lines = [f"Of {plural(report.total_nodes, 'node')}, {dead:,} scored well and led nowhere."]
+    for each in tuning.suggestions:
+        lines.append(f"- {each.change} (nodes {', '.join(map(str, each.node_ids))})")
+    lines.append(
+        f"These are the opinion of {model.name}."
+        if tuning.suggestions
+        else "No node was misjudged, so there is nothing to change."
+    )
+    return tuning.model_dump(), lines

@@ -1,0 +1,1 @@
+"""A repository and a metric in, a measurably better branch out."""

@@ -1,0 +1,116 @@
+"""What models are asked about ideas: to propose them, refine them and choose among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from branchwise.engine.scope import Scope
+from branchwise.engine.tree import Node
+from branchwise.improve.agent import Project
+from branchwise.improve.problem import OWN_IDEA
+from branchwise.models.client import Client, UnusableReply
+from branchwise.models.dialect import Request
+from branchwise.models.replies import json_values
+from branchwise.text import clip, one_line
+
+
+def described(node: Node) -> str:
+    outcome = f"failed: {one_line(node.error, 120)}" if node.error else f"scored {node.score:.6g}"
+    return f"{one_line(node.state['idea'], 240)} ({outcome})"
+
+
+@dataclass(frozen=True)
+class Adviser:
+    project: Project
+    goal: str
+    effort: str | None = None
+
+    def _request(self, scope: Scope, name: str, schema: dict[str, Any], **facts: Any) -> Request:
+        tree = scope.run.tree
+        prompt = self.project.prompts(
+            name, goal=self.goal, maximize=tree.maximize, baseline=tree[0].score, **facts
+        )
+        return Request(prompt, schema, reasoning_effort=self.effort)
+
+    def own_idea(self, lessons: Sequence[Node]) -> str:
+        """What an outside agent is told when no model has ideas for it."""
+        tried = [
+            f"{described(node)}\n{clip((node.data or {}).get('diff', ''), 800)}" for node in lessons
+        ]
+        return "\n\n".join(
+            [OWN_IDEA, *["Tried already, so do something else:"] * bool(tried), *tried]
+        )
+
+    async def propose(
+        self,
+        scope: Scope,
+        client: Client,
+        parent: Node,
+        lessons: Sequence[Node],
+        count: int,
+        drafts: Sequence[str] = (),
+        lead: str = "",
+    ) -> list[str]:
+        """Up to `count` ideas: with `drafts`, better versions of them; with `lead`, sequels."""
+        view = await self.project.view(parent.state["commit"], self.goal, client.prompt_room // 2)
+        idea = {"type": "string", "maxLength": 200 if client.server else 1500}
+        listed = {"type": "array", "items": idea, "minItems": 1, "maxItems": count}
+        schema = {"type": "object", "properties": {"ideas": listed}, "required": ["ideas"]}
+        facts = {
+            "view": view,
+            "parent": parent,
+            "lessons": list(map(described, lessons)),
+            "lead": lead,
+        }
+        request = self._request(scope, "ideas", schema, count=count, drafts=drafts, **facts)
+        reply = await client.complete(scope, request, "refine" if drafts else "ideas")
+        return [] if reply.cut_off else read_ideas(reply.text)[:count]
+
+    async def choose(
+        self, scope: Scope, client: Client, purpose: str, options: dict[int, str], count: int
+    ) -> list[int] | None:
+        """Up to `count` of the options' ids. None, with a note, if the choice is unusable."""
+        least = 0 if purpose == "prune" else 1
+        ids = {
+            "type": "array",
+            "items": {"type": "integer", "enum": list(options)},
+            "minItems": least,
+            "maxItems": count,
+        }
+        schema = {"type": "object", "properties": {"ids": ids}, "required": ["ids"]}
+
+        def read(value: Any) -> list[int]:
+            given = value.get("ids") if isinstance(value, dict) else value
+            if (
+                not isinstance(given, list)
+                or len(given) < least
+                or not all(type(i) is int and i in options for i in given)
+            ):
+                raise ValueError(f"`ids` must list some of {list(options)}")
+            return list(dict.fromkeys(given))[:count]
+
+        request = self._request(
+            scope, "choose", schema, purpose=purpose, options=options, count=count
+        )
+        try:
+            return await client.structured(scope, request, read, purpose)
+        except UnusableReply as error:
+            scope.run.note(
+                "fallback", place=scope.path, purpose=purpose, cause=f"{error}. The scores decided."
+            )
+            return None
+
+
+def read_ideas(reply: str) -> list[str]:
+    """A reply in prose counts as one idea."""
+    for value in json_values(reply):
+        if isinstance(value, dict) and ("ideas" in value or "idea" in value):
+            value = value.get("ideas", value.get("idea"))
+        elif not (isinstance(value, list) and reply.lstrip().startswith(("[", "```"))):
+            continue
+        items = value if isinstance(value, list) else [value]
+        texts = (": ".join(map(str, i.values())) if isinstance(i, dict) else i for i in items)
+        return list(
+            dict.fromkeys(clip(t.strip(), 4000) for t in texts if isinstance(t, str) and t.strip())
+        )
+    return [clip(reply.strip(), 4000)] if reply.strip() else []

@@ -1,0 +1,152 @@
+"""Which files an experiment may change. Whatever judges it must stay as it is."""
+
+import itertools
+import logging
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from pathspec import GitIgnoreSpec
+
+from branchwise.engine.errors import InputError
+
+log = logging.getLogger("branchwise")
+_TESTS = GitIgnoreSpec.from_lines(
+    ["test_*", "*_test.*", "conftest.py", "tests/", "testdata/", "benches/", "benchmarks/"]
+)
+_LITTER = GitIgnoreSpec.from_lines(
+    ["__pycache__/", "*.pyc", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/",
+     ".benchmarks/", "*.egg-info/", ".aider*", ".claude/", ".codex/", ".gemini/", ".DS_Store"]
+)  # fmt: skip
+_JUDGE = re.compile(r"bench|metric|eval|measure|score|check", re.IGNORECASE)
+
+
+def words(command: str, depth: int = 2) -> list[str]:
+    """A shell command's words, also those inside a quoted inner command or after an =."""
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        found = list(lexer)
+    except ValueError:
+        found = command.split()
+    inner = [w for word in found if " " in word and depth for w in words(word, depth - 1)]
+    return [*found, *inner, *(word.partition("=")[2] for word in found if "=" in word)]
+
+
+def _folders(path: str) -> list[str]:
+    return [path[: match.end()] for match in re.finditer("/", path)]
+
+
+def _spec(globs: Sequence[str]) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(
+            re.sub(r"^(\.\.?(/|$))+", "", glob) or "*" for glob in globs
+        )
+    except (ValueError, re.error) as error:
+        raise InputError(f"A glob of --edit or --protect is broken: {error}.") from None
+
+
+@dataclass
+class Rules:
+    """Paths are relative to the repository. Globs match from there, or from the start folder."""
+
+    existing: Collection[str]
+    folder: str = ""
+    edit: Sequence[str] = ()
+    protect: Sequence[str] = ()
+    links: Sequence[str] = ()
+    judges: set[str] = field(default_factory=set)
+    products: set[str] = field(default_factory=set)  # that the baseline's commands left behind
+
+    def __post_init__(self) -> None:
+        self._edit, self._protect = _spec(self.edit), _spec(self.protect)
+
+    def _matches(self, spec: GitIgnoreSpec, path: str) -> bool:
+        return spec.match_file(path) or spec.match_file(path.removeprefix(self.folder))
+
+    def _is_linked(self, path: str) -> bool:
+        return any(path == link or path.startswith(f"{link}/") for link in self.links)
+
+    def is_protected(self, path: str) -> bool:
+        # A new test does no harm, but a new conftest.py can switch the others off.
+        is_test = (path in self.existing or path.endswith("conftest.py")) and _TESTS.match_file(
+            path.removeprefix(self.folder)
+        )
+        return (
+            is_test
+            or path in self.judges
+            or self._is_linked(path)
+            or self._matches(self._protect, path)
+        )
+
+    def objection(self, path: str) -> str | None:
+        if self.is_protected(path):
+            return f"{path} is protected"
+        if self.edit and not self._matches(self._edit, path):
+            return f"{path} is outside --edit"
+        return None
+
+    def is_litter(self, path: str) -> bool:
+        """For a new file: whether it is a by-product of running things."""
+        if self._is_linked(path):
+            return False
+        return _LITTER.match_file(path) or not self.products.isdisjoint([path, *_folders(path)])
+
+    def products_among(self, paths: Collection[str]) -> list[str]:
+        """The new files among these, or the new folders that hold them."""
+        folders = {prefix for path in self.existing for prefix in _folders(path)} if paths else ()
+        new = (path for path in paths if path not in self.existing)
+        return sorted({next((f for f in _folders(p) if f not in folders), p) for p in new})
+
+    def settle(self, commands: Sequence[str]) -> None:
+        """Decide, for each file that the commands name, whether it is judge or subject."""
+        for glob in self.protect:
+            spec = _spec([glob])
+            if not glob.startswith("!") and not any(self._matches(spec, p) for p in self.existing):
+                log.warning("--protect %s matches no committed file.", shlex.quote(glob))
+        for path in self.named(commands):
+            if self.is_protected(path) or self._names(path):
+                continue
+            if _JUDGE.match(posixpath.basename(path)):
+                self.judges.add(path)
+            elif not self.edit and not self.protect:
+                shown = shlex.quote(os.path.relpath(path, self.folder or "."))
+                raise InputError(
+                    f"A command names {shown}, which could be the code to improve or the code that "
+                    f"judges it. Give --edit {shown} if it may change, or --protect {shown} if not."
+                )
+        if self.edit and all(self.objection(path) for path in self.existing):
+            raise InputError(
+                "--edit matches no committed file that is not protected. Mend it, or commit the "
+                "file to be improved."
+            )
+
+    def _names(self, path: str) -> bool:
+        """Whether --edit names a file itself. A wildcard does not hand over the judge."""
+        return any(
+            glob.removeprefix("./").lstrip("/")
+            in (path, path.removeprefix(self.folder), posixpath.basename(path))
+            for glob in self.edit
+        )
+
+    def named(self, commands: Sequence[str]) -> list[str]:
+        found = []
+        for command in commands:
+            parts = words(command)
+            modules = [
+                b.replace(".", "/") + ".py" for a, b in itertools.pairwise(parts) if a == "-m"
+            ]
+            folders = ["", *(b for a, b in itertools.pairwise(parts) if a == "cd")]
+            for word in (*parts, *modules):
+                for folder in folders:
+                    path = posixpath.normpath(
+                        posixpath.join(self.folder, folder, word.partition("::")[0])
+                    )
+                    found += [path] if path in self.existing else []
+        return list(dict.fromkeys(found))
+
+    def protected(self) -> list[str]:
+        return [*filter(self.is_protected, self.existing), *self.links]

@@ -1,0 +1,270 @@
+"""`TreeSearchStep`: A* whose proposer and evaluator are given prompts."""
+
+import heapq
+import inspect
+import itertools
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import pydantic
+
+from branchwise import folders
+from branchwise.api import carry_out
+from branchwise.engine.budget import Budget, Usage
+from branchwise.engine.errors import InputError, whole_number
+from branchwise.engine.run import Plan, Run
+from branchwise.engine.steps import Choice
+from branchwise.engine.tree import Node, Tree
+from branchwise.engine.values import as_score, canonical, digest
+from branchwise.library.callbacks import Evaluation
+from branchwise.library.model import VERDICT, Model, as_evaluation, candidates_schema
+from branchwise.library.problem import Callbacks, listed
+from branchwise.library.state import SearchState
+from branchwise.policies.astar import AStar, Entry
+from branchwise.report.words import STOPS
+
+__all__ = [
+    "PipelineContext",
+    "Runner",
+    "SearchState",
+    "StepResult",
+    "TreeSearchStep",
+    "gather_result",
+]
+_MARKER = "Candidate:"
+_CHARACTERS_A_TOKEN = 4
+
+
+class PipelineContext(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="allow")
+
+    initial_prompt: str = ""  # the objective
+    tree_search_state: SearchState | None = None
+
+
+@dataclass(frozen=True)
+class StepResult:
+    success: bool
+    output: Any  # the best candidate, even without success
+    feedback: str
+    context: PipelineContext
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class TreeSearchStep:
+    name: str
+    proposer: Callable[[str], Any] | Model
+    evaluator: Callable[[str], Any] | Model
+    branching_factor: int = 3
+    beam_width: int = 3
+    max_depth: int = 5
+    goal_score_threshold: float = 1.0
+    require_goal: bool = False
+    candidate_validator: Callable[[Any], Any] | None = None
+    cost_function: Callable[..., float] | None = None
+    max_iterations: int | None = None
+    path_max_tokens: int = 2000
+
+    def __post_init__(self) -> None:
+        for name in ("branching_factor", "beam_width", "max_depth"):
+            whole_number(name, getattr(self, name))
+        whole_number("max_iterations", self.max_iterations or 0, least=0)
+        whole_number("path_max_tokens", self.path_max_tokens, least=0)
+        if as_score(self.goal_score_threshold) is None:
+            raise InputError(
+                f"goal_score_threshold must be a number, not {self.goal_score_threshold!r}."
+            )
+        for name in ("proposer", "evaluator"):
+            if not (callable(given := getattr(self, name)) or isinstance(given, Model)):
+                raise InputError(
+                    f"{name} must be a function of a prompt, or a Model, not {given!r}."
+                )
+
+
+class _Frontier(AStar):
+    """Where only a goal will do, nodes that fell out of the beam come back when it runs dry."""
+
+    def __init__(self, step: TreeSearchStep) -> None:
+        super().__init__(beam=step.beam_width, max_depth=step.max_depth)
+        self._backtracks, self._left = step.require_goal, step.max_iterations
+        self._aside: list[Entry] = []
+        self.stop_reason: str | None = None
+
+    def choose(self, tree: Tree, rng: Random) -> Choice | None:
+        choice = super().choose(tree, rng)
+        if choice and self._left == 0:
+            self.stop_reason, choice = "max_iterations", None
+        return choice
+
+    def opened(self, choice: Choice) -> None:
+        super().opened(choice)
+        self._left = self._left and self._left - 1  # None stays None, and 0 stays 0
+
+    def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
+        super().closed(choice, nodes, usage)
+        if not self._waiting:
+            count = min(self.beam or 0, len(self._aside))
+            self._waiting = [heapq.heappop(self._aside) for _ in range(count)]
+
+    def _drop(self, entries: list[Entry]) -> None:
+        for entry in entries if self._backtracks else ():
+            heapq.heappush(self._aside, entry)
+
+
+class _Prompting:
+    """The step's callbacks, as the engine calls them."""
+
+    def __init__(self, step: TreeSearchStep, objective: str) -> None:
+        self._step, self._objective = step, objective.replace(_MARKER, "Candidate -")
+
+    def _prompt(self, node: Node) -> str:
+        # The nearest ancestors matter most, so they get the room.
+        lines, room, ancestor = [], self._step.path_max_tokens * _CHARACTERS_A_TOKEN, node.parent
+        while ancestor is not None:
+            facts = {"depth": ancestor.depth, "candidate": ancestor.state, "score": ancestor.score}
+            line = _json_line(
+                facts | ({"feedback": ancestor.feedback} if ancestor.feedback else {})
+            )
+            if (room := room - len(line) - 1) < 0:
+                break
+            lines.append(line)
+            ancestor = ancestor.parent
+        state = node.state
+        path = "\n".join(["Path Summary:", *reversed(lines)])
+        candidate = state if isinstance(state, str) else _json_line(state)
+        return f"Primary Objective: {self._objective}\n\n{path}\n\n{_MARKER}\n{candidate}"
+
+    async def propose(self, node: Node) -> list[Any]:
+        step, count = self._step, self._step.branching_factor
+        prompt = f"{self._prompt(node)}\n\nPropose {count} next steps."
+        if isinstance(step.proposer, Model):
+            # Next steps take the shape of the start: text, objects or lists.
+            kind = {"{": "object", "[": "array"}.get(node.text[0], "string")
+            kind = "number" if as_score(node.state) is not None else kind
+            proposed = (await step.proposer.aask(prompt, candidates_schema({"type": kind}, count)))[
+                "candidates"
+            ]
+        else:
+            proposed = await listed(step.proposer(prompt))
+        kept: dict[str, Any] = {}
+        for candidate in proposed:
+            if len(kept) < count and await self._is_valid(text := canonical(candidate)):
+                kept[text] = candidate
+        return list(kept.values())
+
+    async def _is_valid(self, text: str) -> bool:
+        """A validator that raises has met a candidate that it cannot even read."""
+        if (validator := self._step.candidate_validator) is None:
+            return True
+        try:
+            verdict = validator(json.loads(text))
+            return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return False
+
+    async def evaluate(self, node: Node) -> Any:
+        evaluator, prompt = self._step.evaluator, self._prompt(node)
+        if isinstance(evaluator, Model):
+            ask = "Score how close this is to the objective: 1 only if it fully meets it."
+            return as_evaluation(await evaluator.aask(f"{prompt}\n\n{ask}", VERDICT))
+        value = evaluator(prompt)
+        value = await value if inspect.isawaitable(value) else value
+        return (
+            as_evaluation(dict(value)) if isinstance(value, Mapping) and "score" in value else value
+        )
+
+
+def _json_line(value: Any) -> str:
+    line = json.dumps(value, ensure_ascii=False).replace(_MARKER, "Candidate\\u003a")
+    # JSON leaves these three as they are, and `splitlines` breaks at them.
+    return line.translate({0x85: "\\u0085", 0x2028: "\\u2028", 0x2029: "\\u2029"})
+
+
+def _path_cost(function: Callable[..., float] | None) -> Callable[[Node, Node], float]:
+    if function is None:
+        return lambda parent, child: float(child.depth)
+    signature = inspect.signature(function)
+    for arity in (4, 2, 1, 0):
+        try:
+            signature.bind(*itertools.repeat(None, arity))
+            break
+        except TypeError:
+            continue
+    if not arity:
+        raise InputError(
+            "cost_function must take (candidate, parent, depth, evaluation), (candidate, depth) "
+            "or (candidate)."
+        )
+
+    def cost(parent: Node, child: Node) -> float:
+        evaluation = Evaluation(child.score or 0.0, child.feedback)
+        rest = {4: (parent, child.depth, evaluation), 2: (child.depth,), 1: ()}[arity]
+        if (total := as_score(given := function(child.state, *rest))) is None:
+            raise InputError(f"cost_function must return a finite number, not {given!r}.")
+        return total
+
+    return cost
+
+
+@dataclass(frozen=True)
+class Runner:
+    """With `persist_state` and no `run_dir`, a run is named after the step and its input."""
+
+    step: TreeSearchStep
+    context_model: type[PipelineContext] = PipelineContext
+    persist_state: bool = True
+    run_dir: str | os.PathLike[str] | None = None
+    budget: Budget | None = None
+
+
+async def gather_result(
+    runner: Runner, data: Any, initial_context_data: Mapping[str, Any] | None = None
+) -> StepResult:
+    """Run the step from the start state `data`, or resume it."""
+    step, start = runner.step, canonical(data)
+    context = runner.context_model(**(initial_context_data or {}))
+    objective = context.initial_prompt or (data if isinstance(data, str) else step.name)
+    goal, calls = float(step.goal_score_threshold), _Prompting(step, objective)
+    problem, policy = (
+        Callbacks(start, {"": calls.propose}, calls.evaluate, goal, 1.0),
+        _Frontier(step),
+    )
+    problem.path_cost, problem.depth_matters = _path_cost(step.cost_function), True
+    judged_by_model = isinstance(step.evaluator, Model)
+    if judged_by_model:  # it is apt to praise the bare task, which is no answer
+        problem.scores_start = False
+    if step.cost_function is not None:  # with steps of equal cost, the first goal is the cheapest
+        policy._goal, problem.first_goal_ends = goal, False
+    identity = {
+        "start": start,
+        "objective": objective,
+        "goal": goal,
+        "judged_by_model": judged_by_model,
+    }
+    identity |= {name: value for name, value in vars(step).items() if isinstance(value, int | str)}
+    identity["cost_function"] = step.cost_function is not None
+    folder = None if runner.run_dir is None else Path(runner.run_dir).absolute()
+    if folder is None and runner.persist_state:
+        folder = folders.named(f"{step.name[:60]}-{digest(canonical(identity))[:10]}")
+    identity.pop("max_iterations", None)  # a limit, which a resume may raise
+    plan = Plan("search", identity, runner.budget or Budget(), folder=folder)
+    result = await carry_out(Run(plan, problem), problem, policy)
+    best = result.best
+    context.tree_search_state = SearchState._of(
+        result.tree, best, result.solved, result.stop_reason, objective
+    )
+    # The start alone, with nothing found below it, is no success.
+    found = any(node.score is not None for node in result.tree.nodes[1:])
+    success = result.solved or (found and not step.require_goal)
+    feedback = STOPS.get(result.stop_reason, "The budget ran out.")
+    if not result.solved:
+        feedback = (
+            f"No candidate reached the goal of {goal:g}. {feedback}\n{result.error or ''}".strip()
+        )
+    return StepResult(success, best and best.state, feedback, context, result.usage)

@@ -1,0 +1,54 @@
+"""Search strategies for `improve`, and all that is needed to write or drive one."""
+
+import os
+from typing import Any
+
+from branchwise import config
+from branchwise.engine.budget import Budget
+from branchwise.engine.errors import InputError, unknown
+from branchwise.improve.hosting import OwnProgram
+from branchwise.improve.strategies.base import REGISTRY, SearchStrategy, register_strategy
+from branchwise.improve.strategies.types import (
+    CodingAgentConfig,
+    ContextData,
+    ExperimentResult,
+    ProblemHandler,
+    ProblemRunResult,
+    SearchStrategyConfig,
+)
+from branchwise.library.model import Model
+
+__all__ = [
+    "CodingAgentConfig", "ContextData", "ExperimentResult", "ProblemHandler", "ProblemRunResult",
+    "SearchStrategy", "SearchStrategyConfig", "SearchStrategyFactory", "register_strategy",
+]  # fmt: skip
+
+SearchStrategy._hosted_by = OwnProgram
+
+
+class SearchStrategyFactory:
+    @staticmethod
+    def create(
+        strategy_type: str | None = None,
+        problem_handler: ProblemHandler | None = None,
+        llm: Model | None = None,
+        coding_agent_config: CodingAgentConfig | None = None,
+        params: dict[str, Any] | None = None,
+        *,
+        budget: Budget | None = None,
+        run_dir: str | os.PathLike[str] | None = None,
+    ) -> SearchStrategy:
+        """A strategy for the current repository. Its first `run` opens, or resumes, a run.
+
+        A missing type or parameters come from `search_strategy` in branchwise.yaml.
+        """
+        flags = {"strategy": strategy_type} if strategy_type else {}
+        name, configured = config.load(flags).chosen_strategy("llm_tree_search")
+        if name not in REGISTRY:
+            raise unknown("strategy", name, REGISTRY)
+        if problem_handler is None:
+            raise InputError("A strategy needs a problem_handler, to score its experiments.")
+        given = configured if params is None else dict(params)
+        return REGISTRY[name](
+            SearchStrategyConfig(problem_handler, llm, coding_agent_config, given, budget, run_dir)
+        )

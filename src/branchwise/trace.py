@@ -1,0 +1,175 @@
+"""Learning from a finished search: a report, changes to the rubric, and a reusable prompt."""
+
+import json
+import os
+from typing import Any
+
+import pydantic
+
+from branchwise import config, folders
+from branchwise.engine.errors import InputError
+from branchwise.library.model import Model
+from branchwise.library.result import Result
+from branchwise.library.state import SearchNode, SearchState
+from branchwise.prompts import Prompts
+from branchwise.report.stored import Stored
+from branchwise.text import clip
+
+__all__ = [
+    "RubricChange", "TraceReport", "Tuning", "build_tree_search_trace_report",
+    "distill_tree_search_path", "tune_tree_search_evaluator",
+]  # fmt: skip
+Trace = SearchState | Result | str | os.PathLike[str]
+_HIGH, _MOST_OVERRATED, _MOST_UNDERRATED, _MOST_STEPS = 0.8, 5, 3, 8
+
+
+class TraceReport(pydantic.BaseModel):
+    objective: str
+    goal_reached: bool
+    total_nodes: int  # the root included
+    best_node_id: int | None
+    best_score: float | None
+    winner_path: list[SearchNode]  # from the root
+    high_score_dead_ends: list[SearchNode]  # those that were expanded first, then by score
+    maximize: bool = True
+
+
+class RubricChange(pydantic.BaseModel):
+    change: str
+    node_ids: list[int]  # the misjudged nodes that call for it
+
+
+class Tuning(pydantic.BaseModel):
+    suggestions: list[RubricChange]
+
+
+def _state(trace: Trace) -> SearchState:
+    if isinstance(trace, SearchState):
+        return trace
+    if isinstance(trace, Result):
+        return SearchState._of(trace.tree, trace.best, trace.solved, trace.stop_reason, "")
+    if not isinstance(trace, str | os.PathLike):
+        raise InputError(f"Give a SearchState, a Result, or a run's folder or name, not {trace!r}.")
+    run = Stored.read(folders.find(os.fspath(trace)))
+    objective = run.objective or "\n".join(run.identity.get("instructions", ()))
+    reached = run.status in ("solved", "improved")
+    return SearchState._of(run.history.tree, run.best, reached, run.end["stop_reason"], objective)
+
+
+def build_tree_search_trace_report(state: Trace, objective: str | None = None) -> TraceReport:
+    """Computed without a model. Scores outside 0 to 1, or minimised, are scaled to their range."""
+    state = _state(state)
+    nodes, path = {node.id: node for node in state.nodes}, list[SearchNode]()
+    number = state.best_node_id
+    while number is not None and len(path) < len(nodes):
+        path.append(nodes[number])
+        number = path[-1].parent_id
+    sign = 1 if state.maximize else -1
+    scores = {node.id: node.score * sign for node in state.nodes if node.score is not None}
+    low, high = min(scores.values(), default=0), max(scores.values(), default=1)
+    if state.maximize and 0 <= low <= high <= 1:
+        low, high = 0, 1
+    # Another node as good as the winner is an answer too, and so not misjudged.
+    best = scores.get(path[0].id) if path and state.goal_reached else None
+    fruitful = {node.id for node in path} | {n for n, score in scores.items() if score == best}
+    for node in reversed(state.nodes):
+        if node.id in fruitful and node.parent_id is not None:
+            fruitful.add(node.parent_id)
+    expanded = {node.parent_id for node in state.nodes}
+    dead = [
+        n
+        for n, score in scores.items()
+        if n not in fruitful and score >= low + _HIGH * (high - low)
+    ]
+    return TraceReport(
+        objective=objective or state.objective,
+        goal_reached=state.goal_reached,
+        total_nodes=len(nodes),
+        best_node_id=state.best_node_id,
+        best_score=path[0].score if path else None,
+        winner_path=path[::-1],
+        high_score_dead_ends=[
+            nodes[n] for n in sorted(dead, key=lambda n: (n not in expanded, -scores[n]))
+        ],
+        maximize=state.maximize,
+    )
+
+
+def _judge(model: Model | None) -> Model:
+    return model or Model(config.load().shadow_eval.judge_model)
+
+
+def _shown(nodes: list[SearchNode], room: int) -> list[dict[str, Any]]:
+    each = room // max(1, len(nodes))
+    return [
+        {
+            "id": node.id,
+            "score": node.score,
+            "text": clip(
+                node.candidate if isinstance(node.candidate, str) else json.dumps(node.candidate),
+                each * 3 // 4,
+            ),
+            "feedback": clip(node.feedback, each // 4),
+        }
+        for node in nodes
+    ]
+
+
+def _prompt(model: Model, name: str, report: TraceReport, **groups: list[SearchNode]) -> str:
+    room = model._client.prompt_room // 2
+    shown = {group: _shown(nodes, room // len(groups)) for group, nodes in groups.items()}
+    prompts = Prompts("branchwise.library", model._settings.prompts)
+    return prompts(name, report=report, objective=clip(report.objective, room // 3), **shown)
+
+
+async def tune_tree_search_evaluator(report: TraceReport, model: Model | None = None) -> Tuning:
+    """Changes to the evaluator's rubric. None, and no call, if it misjudged no node."""
+    sign, steps = 1 if report.maximize else -1, report.winner_path[1:-1]
+    overrated = report.high_score_dead_ends[:_MOST_OVERRATED]
+    # A step towards the winner was underrated if a dead end, or its own parent, outscored it.
+    bar = max((sign * (node.score or 0) for node in overrated), default=float("-inf"))
+    underrated = [
+        node
+        for parent, node in zip(report.winner_path, steps, strict=False)
+        if node.score is not None
+        and sign * node.score
+        < max(bar, sign * (node.score if parent.score is None else parent.score))
+    ]
+    underrated = sorted(underrated, key=lambda node: sign * (node.score or 0))[:_MOST_UNDERRATED]
+    if not overrated and not underrated:
+        return Tuning(suggestions=[])
+    ids = {"type": "integer", "enum": [node.id for node in overrated + underrated]}
+    fields = {
+        "node_ids": {"type": "array", "items": ids, "minItems": 1, "maxItems": 8},
+        "change": {"type": "string", "minLength": 1, "maxLength": 400},
+    }
+    change = {"type": "object", "properties": fields, "required": list(fields)}
+    changes = {"type": "array", "items": change, "minItems": 1, "maxItems": 3}
+    schema = {"type": "object", "properties": {"suggestions": changes}, "required": ["suggestions"]}
+    judge = _judge(model)
+    prompt = _prompt(
+        judge,
+        "tune",
+        report,
+        winner=report.winner_path[-1:],
+        overrated=overrated,
+        underrated=underrated,
+    )
+    tuning = Tuning.model_validate(await judge.aask(prompt, schema))
+    for suggestion in tuning.suggestions:
+        suggestion.node_ids = list(dict.fromkeys(suggestion.node_ids))
+    return tuning
+
+
+async def distill_tree_search_path(
+    state: Trace, objective: str | None = None, model: Model | None = None
+) -> str:
+    """A prompt that carries the winning path's method over to problems like this one."""
+    report = build_tree_search_trace_report(state, objective)
+    path = [node for node in report.winner_path if node.candidate is not None]
+    if not path:
+        raise InputError("The search has no scored node, so there is no path to distill.")
+    if len(path) > _MOST_STEPS:  # evenly spaced, with both ends
+        path = [path[round(i * (len(path) - 1) / (_MOST_STEPS - 1))] for i in range(_MOST_STEPS)]
+    judge = _judge(model)
+    return str(await judge.aask(_prompt(judge, "distill", report, path=path)))

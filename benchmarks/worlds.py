@@ -35,7 +35,7 @@ def two_models(parent, model, rng):
     return rng.uniform(0.2, 0.6) if parent is None else min(0.99, parent + rng.uniform(-0.1, 0.1))
 
 
-def play(policy, world, seed, steps):
+def play(policy, world, seed, steps, tokens=None):
     """The (is a repair, model) of each step, until a score of 1 or the last step."""
     from branchwise import Node, Tree, Usage
 
@@ -48,7 +48,7 @@ def play(policy, world, seed, steps):
         node = Node(tree[choice.parent], str(len(tree)))
         node.score = world(tree[choice.parent].score, choice.action, rng)
         tree.add([node], len(tree), choice.action)
-        policy.closed(choice, [node], Usage(1, 100, 100))
+        policy.closed(choice, [node], Usage(1, 0, tokens[choice.action] if tokens else 200))
         played.append((choice.parent != 0, choice.action))
     return played
 

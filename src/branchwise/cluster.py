@@ -166,7 +166,7 @@ class Cluster:
 
     @staticmethod
     def _lost() -> Outage:
-        return Outage("The Dask scheduler was lost. Resume with another --dask, or --dask none.")
+        return Outage("The Dask scheduler was lost. Resume, with a new --dask or without one.")
 
 
 def for_library(executor: Any) -> tuple[Place, int | None]:
@@ -186,7 +186,7 @@ async def connected(
     address: str | None, requirement: Requirement, patience: float
 ) -> AsyncIterator[Place]:
     """Where `--dask` says that measurements go, once every worker there meets the requirement."""
-    if address in (None, "none"):
+    if address is None:
         await requirement()
         yield here
         return

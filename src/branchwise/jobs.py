@@ -53,6 +53,7 @@ def resume(folder: Path, flags: Mapping[str, Any]) -> tuple[Launch, Work]:
             f"The run in {folder} was started from Python. To resume it, make the same call "
             "with the same run_dir."
         )
+    stored.pop("dask", None)  # a cluster comes and goes, so a resume names its own
     if "base_url" in flags and "api_key_env" not in flags and stored.get("api_key_env"):
         say(f"The key in {stored['api_key_env']} now goes to {flags['base_url']}.")
     settings = config.resumed(stored | {"run_dir": folder}, flags)

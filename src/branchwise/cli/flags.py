@@ -30,7 +30,7 @@ _BUDGET = {
     "--budget-nodes N": "the most attempts or experiments (16 or 20 if no budget is given)",
     "--budget-time 8h": "the most time",
     "--workers N": "evaluations, and model calls, at once (4; 1 for improve)",
-    "--dask ADDRESS": "evaluate on a Dask cluster; `local` starts one, `none` uses none",
+    "--dask ADDRESS": "evaluate on a Dask cluster; `local` starts one",
 }
 _JSON = {"--json": "print one JSON object"}
 _RUN = {

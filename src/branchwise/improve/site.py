@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict
 
-from branchwise.engine.errors import InputError
+from branchwise.engine.errors import InputError, Outage
 from branchwise.improve import git
 from branchwise.improve.metric import NoScore, Reader
 from branchwise.process import pool
@@ -119,6 +119,8 @@ class Site:
             grace=1,
         )
         outcome = await pool.run(command)
+        if not outcome.ok and "No space left on device" in outcome.output[-2000:]:
+            raise Outage(f"The disk is full, so the {name} failed. Make room, then resume.")
         error = f"The {name} {pool.ending(outcome, limits)}."
         return outcome, failed(error, transcript(outcome, root, secrets), outcome.seconds)
 

@@ -1,0 +1,317 @@
+"""A seeded campaign of faults over all three jobs. After each run, it checks the five promises.
+
+    python benchmarks/faults.py [--runs 300] [--first 0]
+
+Each run suffers one to three faults, one for each time it is started, and is then resumed to
+its end. A full disk is a limit on the size of files, which needs no rights to set up.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from random import Random
+
+import psutil
+from clusters import Dask
+from scripted import DROP, STALL, Server, error, fenced, prompt_of
+
+from branchwise.engine.history import History
+from branchwise.engine.values import digest
+
+JOBS = ("solve", "improve", "search")
+FAULTS = (
+    "kill",
+    "ctrl-c",
+    "full disk",
+    "second writer",
+    "stall",
+    "drop",
+    "rate limit",
+    "lost worker",
+)
+KEY, RIGHT = "sk-campaign-0123456789", "def double(x): return x * 2"
+SEARCH = """
+import os, sys, branchwise as b
+flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+model, log = b.Model("m", flags["--base-url"], api_key_env="KEY"), os.path.abspath("../log")
+def evaluate(node):
+    with open(log, "a") as file: print(node.state, file=file)
+    return 1 / (node.state % 5)
+budget = b.Budget(**{n: int(flags[f"--budget-{n}"]) for n in ("nodes", "calls", "tokens")})
+executor = None
+if "--dask" in flags:
+    import distributed
+    executor = distributed.Client(flags["--dask"])
+try:
+    b.search(None, lambda node: [int(model.ask(f"After {node.state}?")) + n for n in range(3)], evaluate,
+             getattr(b, flags["--strategy"])(), budget, run_dir="../run", workers=int(flags["--workers"]),
+             executor=executor)
+except b.InputError: sys.exit(2)
+except b.Outage: sys.exit(3)
+except KeyboardInterrupt: sys.exit(130)
+"""
+
+
+def reply(body):
+    prompt, seed = prompt_of(body), body["seed"]
+    if prompt.startswith("After"):
+        return str(seed)
+    if "Review this" in prompt:
+        return '{"reward": 1, "reasoning": "Looks right."}'
+    if "Make this change" in prompt:
+        return f"value.txt\n```\n{seed % 30 if seed % 4 else 'broken'}\n```"
+    if prompt.startswith("Goal"):
+        return json.dumps({"ideas": [f"Idea {seed}."], "ids": []})
+    return fenced(RIGHT if seed % 29 == 0 else f"def double(x): return {seed % 7} + 0 * {seed}")
+
+
+class Case:
+    def __init__(self, seed, top):
+        self.rng, self.top, self.job = Random(seed), top, JOBS[seed % 3]
+        self.faults = [FAULTS[seed // 3 % 8], *self.rng.sample(FAULTS[:7], self.rng.randint(0, 2))]
+        self.work, self.run, self.log = top / "work", top / "run", top / "log"
+        self.server, self.trouble, self.landed = Server(self.script), [], Counter()
+        self.workers = self.rng.choice([1, 1, 2, 4])
+        self.budget = {"nodes": {"solve": 10, "improve": 3, "search": 40}[self.job]}
+        self.budget |= {
+            "calls": self.rng.randint(12, 60),
+            "tokens": self.rng.randint(20_000, 90_000),
+        }
+        self.flags = [
+            *self.server.flags,
+            "--api-key-env",
+            "KEY",
+            "--workers",
+            self.workers,
+            "--seed",
+            seed,
+        ]
+        self.flags += [part for name, n in self.budget.items() for part in (f"--budget-{name}", n)]
+        strategies = {
+            "solve": ["adaptive", "lats", "sample"],
+            "improve": ["adaptive", "linear_search", "llm_tree_search"],
+            "search": ["Adaptive", "AStar", "MCTS"],
+        }
+        self.flags += ["--strategy", self.rng.choice(strategies[self.job]), "--run-dir", self.run]
+        (top / "temp").mkdir()
+        self.work.mkdir()
+        self.log.touch()
+        (self.work / "tests.py").write_text("assert double(2) == 4\nassert double(3) == 6\n")
+        (self.work / "value.txt").write_text("10\n")
+        for arguments in (["init"], ["add", "."], ["commit", "-m", "start"]):
+            self.git(*arguments)
+        (self.work / "value.txt").write_text("uncommitted\n")
+
+    def git(self, *arguments):
+        command = ["git", "-c", "user.name=b", "-c", "user.email=b@localhost", *arguments]
+        return subprocess.run(
+            command, cwd=self.work, check=True, capture_output=True, text=True
+        ).stdout
+
+    def checkout(self):
+        files = [
+            *self.work.glob("[!.]*"),
+            *(self.work / ".git" / n for n in ("index", "config", "HEAD")),
+        ]
+        refs = [ref for ref in self.git("for-each-ref").splitlines() if "/branchwise/" not in ref]
+        return [path.read_bytes() for path in sorted(files)], refs, self.git("worktree", "list")
+
+    def script(self, body):
+        time.sleep(0.02)
+        with contextlib.suppress(IndexError):
+            return self.trouble.pop()
+        return reply(body)
+
+    def start(self, *more, **options):
+        metric = f"pwd >> {self.log}; cat value.txt"
+        command = {
+            "solve": ["-m", "branchwise", "solve", "Write double.", "--tests", "tests.py"],
+            "improve": [
+                "-m",
+                "branchwise",
+                "improve",
+                "--goal",
+                "More.",
+                "--maximize",
+                "--edit",
+                "value.txt",
+                "--metric",
+                metric,
+            ],
+            "search": ["-c", SEARCH],
+        }[self.job]
+        places = {"TMPDIR": str(self.top / "temp"), "XDG_CACHE_HOME": str(self.top / "cache")}
+        env = (
+            os.environ
+            | places
+            | {
+                "KEY": KEY,
+                "BRANCHWISE_CALL_TIMEOUT": "1",
+                "CASE": str(self.top),
+            }
+        )
+        argv = list(map(str, [sys.executable, *command, *self.flags, *more]))
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(argv, cwd=self.work, env=env, **pipes, **options)
+
+    def size(self):
+        journal = self.run / "journal.jsonl"
+        return journal.stat().st_size if journal.exists() else 0
+
+    def suffer(self, fault, stack):
+        """Start the job, and let the fault strike once the journal has grown some way."""
+        instant, flags, options = self.size() + self.rng.randint(300, 5000), [], {}
+        if fault == "full disk":
+            options["preexec_fn"] = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (instant, -1))
+        if fault == "lost worker":
+            dask = stack.enter_context(Dask(self.top / "dask"))
+            flags = ["--dask", dask.address]
+        process, codes = self.start(*flags, **options), {0, 1}
+        while fault and fault != "full disk" and process.poll() is None and self.size() < instant:
+            time.sleep(0.002)
+        landed = process.poll() is None
+        if fault in ("kill", "ctrl-c"):
+            process.send_signal(signal.SIGKILL if fault == "kill" else signal.SIGINT)
+            codes |= {-9} if fault == "kill" else {130, -2}
+        elif fault == "second writer" and landed:
+            process.send_signal(signal.SIGSTOP)  # holds the first one in mid-run
+            with self.start() as second:
+                second.communicate()
+            process.send_signal(signal.SIGCONT)
+            landed = second.returncode == 2
+            assert landed or '"kind":"end"' in self.journal(), "a second writer got in"
+        elif fault == "lost worker":
+            busy = []
+            while process.poll() is None and not busy:
+                busy = [address for address, jobs in dask.client.processing().items() if jobs]
+            if landed := bool(busy):
+                dask.kill(dask.client.scheduler_info()["workers"][busy[0]]["name"])
+        elif fault == "full disk":
+            codes.add(3)
+        elif fault:
+            slow = error(429, "Slow down", retry_after=0.2)
+            self.trouble += {"stall": [STALL], "drop": [DROP, DROP], "rate limit": [slow] * 3}[
+                fault
+            ]
+        said = process.communicate(timeout=120)[0]
+        assert process.returncode in codes, f"exit {process.returncode} after {fault}: {said}"
+        assert KEY not in said
+        assert self.job == "search" or "Traceback" not in said, said
+        if fault in ("kill", "ctrl-c", "full disk"):
+            landed = process.returncode not in (0, 1)
+        self.landed[fault] += bool(fault) and landed and not self.trouble
+        self.trouble.clear()
+
+    def journal(self):
+        return (self.run / "journal.jsonl").read_text()
+
+    def receipts(self):
+        lines = self.journal().split("\n")[:-1] if self.size() else []
+        return [record for record in map(json.loads, lines) if record["kind"] == "receipt"]
+
+    def play(self):
+        before = self.checkout()
+        for fault in (*self.faults, None):
+            recorded, asked, logged = (
+                self.receipts(),
+                len(self.server.requests),
+                len(self.log.read_text()),
+            )
+            with contextlib.ExitStack() as stack:
+                self.suffer(fault, stack)
+            self.check_nothing_repeated(
+                recorded, self.server.requests[asked:], self.log.read_text()[logged:]
+            )
+            self.check_no_process()
+        self.check_outcome()
+        assert self.checkout() == before, "the checkout changed"
+        return self.landed
+
+    def check_nothing_repeated(self, recorded, requests, logged):
+        seed = self.flags[self.flags.index("--seed") + 1]
+        paid = {int(digest(f"{seed}/{r['key']}"), 16) % 2**31 for r in recorded if "request" in r}
+        assert paid <= {body["seed"] for body in self.server.requests}
+        assert not paid & {body["seed"] for body in requests}, "a recorded call was repeated"
+        evaluated = {r["key"].removeprefix("state/") for r in recorded if r["what"] == "evaluate"}
+        assert not evaluated & set(logged.split()), "a recorded evaluation was repeated"
+        keys = [record["key"] for record in self.receipts()]
+        assert len(keys) == len(set(keys)), "a result was recorded twice"
+
+    def check_no_process(self):
+        deadline = time.monotonic() + 10
+        while True:
+            alive = psutil.process_iter(["environ", "cwd"])
+            left = [
+                p
+                for p in alive
+                if (p.info["environ"] or {}).get("CASE") == str(self.top)
+                or f"{self.top}/" in (p.info["cwd"] or "")
+            ]
+            if not left:
+                return
+            assert time.monotonic() < deadline, f"processes are left: {[p.cmdline() for p in left]}"
+            time.sleep(0.05)
+
+    def check_outcome(self):
+        history, served = History.read(self.run), self.server.served
+        assert len(served) <= history.usage.calls <= self.budget["calls"]
+        assert sum(map(sum, served)) <= history.usage.tokens <= self.budget["tokens"]
+        assert len(history.tree) - 1 <= self.budget["nodes"]
+        assert KEY not in self.journal()
+        for node in history.tree.nodes[1:]:
+            assert (node.score is None) == (node.error is not None)
+            if self.job == "search":
+                assert node.score == (1 / (node.state % 5) if node.state % 5 else None), node.error
+            elif self.job == "improve" and node.score is not None:
+                assert node.score == int(self.git("show", f"{node.state['branch']}:value.txt"))
+            elif self.job == "improve":
+                assert "gave no score" in node.error or "changed nothing" in node.error, node.error
+            elif node.state:
+                assert node.goal == (node.state == RIGHT)
+                assert node.goal or "returned" in node.feedback, node.feedback
+        best = history.tree.best
+        earned = {"solve": best and best.goal, "improve": best and best.score > 10, "search": False}
+        assert (history.end["status"] in ("solved", "improved")) == bool(earned[self.job])
+
+
+def play(seed):
+    with tempfile.TemporaryDirectory() as folder:
+        case = Case(seed, Path(folder))
+        with case.server:
+            try:
+                return case.play()
+            except (AssertionError, subprocess.TimeoutExpired) as failure:
+                line = failure.__traceback__
+                while line.tb_next and line.tb_next.tb_frame.f_code.co_filename == __file__:
+                    line = line.tb_next
+                print(
+                    f"Run {seed} ({case.job}, {case.faults}), line {line.tb_lineno}: {failure}",
+                    flush=True,
+                )
+                return Counter(broken=1)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--first", type=int, default=0, help="the first run's seed")
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
+    with ThreadPoolExecutor(2) as pool:
+        total = sum(
+            pool.map(play, range(arguments.first, arguments.first + arguments.runs)), Counter()
+        )
+    broken = total.pop("broken", 0)
+    print("Faults that struck:", ", ".join(f"{name} {count}" for name, count in total.items()))
+    print(f"{arguments.runs - broken} passed, {broken} failed")
+    sys.exit(bool(broken))

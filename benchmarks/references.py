@@ -1,0 +1,31 @@
+"""The sandbox's verdict on each reference solution, and on each body that returns None.
+
+python benchmarks/references.py HumanEval.jsonl
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from branchwise.bench import tasks
+from branchwise.sandbox.python import Sandbox
+from branchwise.solve import suite
+from branchwise.solve.checks import Check
+
+
+async def passes(task, code):
+    return not (await Check(Sandbox(), task.hidden, suite.build(task.hidden), code)())["failures"]
+
+
+async def main():
+    every = tasks.read(Path(sys.argv[1]))
+    right = await asyncio.gather(*(passes(task, task.reference) for task in every))
+    empty = await asyncio.gather(*(passes(t, f"{t.hidden.task}\n    return None") for t in every))
+    print(
+        f"Of {len(every)} tasks, {sum(right)} references pass, and {empty.count(False)} empty"
+        " bodies fail."
+    )
+    sys.exit(not all(right) or any(empty))
+
+
+asyncio.run(main())

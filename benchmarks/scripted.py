@@ -1,0 +1,118 @@
+"""A scripted OpenAI-compatible server on loopback, for faults and load. It is no model."""
+
+import contextlib
+import json
+import socket
+import struct
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+DROP, STALL, ENDLESS = object(), object(), object()
+
+
+@dataclass
+class Raw:
+    """An answer sent as it is, and not counted as served."""
+
+    body: object
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+
+
+def error(status, message, **headers):
+    names = {name.replace("_", "-"): value for name, value in headers.items()}
+    return Raw({"error": {"message": message}}, status, names)
+
+
+def fenced(code):
+    return f"```python\n{code}\n```"
+
+
+def prompt_of(body):
+    return body["messages"][0]["content"]
+
+
+def tokens(text):
+    return -(-len(text.encode()) // 3)
+
+
+class Server(ThreadingHTTPServer):
+    """`script(body)` returns a reply's text, a `Raw`, or DROP, STALL or ENDLESS."""
+
+    daemon_threads, request_queue_size = True, 256
+
+    def __init__(self, script, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.script = script
+        self.requests, self.headers, self.paths = [], [], []
+        self.served = []  # (tokens read, tokens written) of each call that it worked on
+        self.closing = threading.Event()
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.flags = ["--model", "scripted", "--base-url", self.url, "--price", "1,2"]
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    @property
+    def prompts(self):
+        return list(map(prompt_of, self.requests))
+
+    def server_close(self):
+        if not self.closing.is_set():
+            self.closing.set()
+            self.shutdown()
+            super().server_close()
+
+    def handle_error(self, request, client_address):
+        """Clients are killed on purpose."""
+
+    def completion(self, body, text):
+        limit = body.get("max_tokens") or body.get("max_completion_tokens") or 10**6
+        read, wrote = tokens(prompt_of(body)), min(limit, tokens(text))
+        self.served.append((read, wrote))
+        finish = "length" if tokens(text) > limit else "stop"
+        choice = {"message": {"content": text[: limit * 3]}, "finish_reason": finish}
+        usage = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
+        return {"choices": [choice], "usage": usage}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        self._send(Raw({"data": [{"id": "first"}, {"id": "second"}]}))
+
+    def do_POST(self):
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if server.closing.is_set():
+            return self._reset()
+        server.requests.append(body)
+        server.headers.append(dict(self.headers))
+        server.paths.append(self.path)
+        answer = server.script(body)
+        if answer in (DROP, STALL, ENDLESS):
+            server.completion(body, "x" * 300_000)  # the worst that it could have cost
+            if answer is ENDLESS:
+                self.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
+                while not server.closing.wait(0.02):
+                    self.wfile.write(b" ")
+            elif answer is STALL:
+                server.closing.wait()
+            return self._reset()
+        self._send(answer if isinstance(answer, Raw) else Raw(server.completion(body, answer)))
+
+    def _reset(self):
+        self.close_connection = True
+        with contextlib.suppress(OSError):
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    def _send(self, raw):
+        data = (raw.body if isinstance(raw.body, str) else json.dumps(raw.body)).encode()
+        self.send_response(raw.status)
+        for name, value in (raw.headers | {"content-length": len(data)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(data)

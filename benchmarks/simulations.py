@@ -1,0 +1,88 @@
+"""Seeded simulations: how often the confirmation errs, and how `adaptive` fares beside AB-MCTS-A.
+
+python benchmarks/simulations.py [--treequest PYTHON]
+"""
+
+import argparse
+import asyncio
+import json
+import subprocess
+import sys
+from random import Random
+from statistics import mean
+
+import worlds
+
+RUNS, SEEDS = 200, range(100)
+
+
+def confirmed_share(repeats, gain):
+    """Of winners whose true gain is so many standard deviations."""
+    from branchwise.improve.verification import compare
+
+    async def one(seed):
+        rng = Random(f"{seed}/{gain}")
+
+        async def measure(is_winner):
+            return {"score": rng.gauss(100 + gain * is_winner, 1)}
+
+        return (await compare(measure, 1, repeats, False, False, seed))["confirmed"]
+
+    return mean(asyncio.run(one(seed)) for seed in range(RUNS))
+
+
+def improved_on_noise(repeats):
+    """Every run is granted a lucky winner, whose true gain is nothing."""
+    return confirmed_share(repeats, gain=0)
+
+
+def play_treequest(world, seed, steps, models):
+    import numpy
+    import treequest
+
+    numpy.random.seed(seed)
+    algorithm, rng, played = treequest.ABMCTSA(), Random(seed), []
+    tree, score = algorithm.init_tree(), 0
+    while len(played) < steps and score < 1:
+        tree, trial = algorithm.ask(tree, list(models))
+        score = world(trial.parent_state, trial.action, rng)
+        tree = algorithm.tell(tree, trial.trial_id, (score, score))
+        played.append((trial.parent_state is not None, trial.action))
+    return played
+
+
+def figures(play, seeds):
+    found = {}
+    for chance in (1, 0.5, 0.3, 0.2):
+        world = worlds.ladder(chance)
+        steps = mean(len(play(world, seed, 300, ["m"])) for seed in seeds)
+        greedy = mean(worlds.greedy(world, seed) for seed in seeds)
+        found[f"ladder, repairs work {chance:.0%} of the time: steps (at most 300) / greedy's"] = (
+            steps / greedy
+        )
+    for world in (worlds.useless_repairs, worlds.nothing_to_learn):
+        steps = [step for seed in seeds for step in play(world, seed, 40, ["m"])]
+        found[f"{world.__name__}: share of repairs"] = mean(repair for repair, _ in steps)
+    steps = [
+        step for seed in seeds for step in play(worlds.two_models, seed, 40, ["useless", "good"])
+    ]
+    return found | {"two_models: share of the good one": mean(m == "good" for _, m in steps)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--treequest", metavar="PYTHON", help="an interpreter that has treequest")
+    parser.add_argument("--as-peer", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.as_peer:
+        print(json.dumps(figures(play_treequest, range(10))))
+        sys.exit()
+    for repeats in (6, 10):
+        noise, real = improved_on_noise(repeats), confirmed_share(repeats, 3)
+        print(f"{repeats} a side: noise called improved {noise:.1%}, 3 σ confirmed {real:.1%}")
+    ours = figures(lambda w, seed, steps, m: worlds.play(worlds.adaptive(m), w, seed, steps), SEEDS)
+    peer = {}
+    if arguments.treequest:
+        peer = json.loads(subprocess.check_output([arguments.treequest, __file__, "--as-peer"]))
+    for name, value in ours.items():
+        print(f"{name}: adaptive {value:.2f}" + (f", AB-MCTS-A {peer[name]:.2f}" if peer else ""))

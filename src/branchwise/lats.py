@@ -1,0 +1,122 @@
+"""Language Agent Tree Search for code, in three functions: `python -m branchwise.lats`."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from branchwise import clients, config, folders
+from branchwise.engine.drive import block_on
+from branchwise.engine.errors import InputError, Outage
+from branchwise.models.replies import extract_code
+from branchwise.process.pool import ending
+from branchwise.report import progress, terminal
+from branchwise.report.stored import Stored
+from branchwise.solve.job import Solution, Watch, sandbox_for, solve
+from branchwise.solve.task import MAX_TASK, Task
+from branchwise.text import checked, printable
+
+__all__ = [
+    "EXPANSION_N", "LLM_API_URL", "MAX_ITERATIONS", "UCT_CONSTANT",
+    "LATS_Search", "clean_code", "execute_python",
+]  # fmt: skip
+
+_USUAL_URL = "http://localhost:8090/v1/chat/completions"
+LLM_API_URL = _USUAL_URL
+MAX_ITERATIONS = 3
+EXPANSION_N = 2
+UCT_CONSTANT = 1.41
+
+_SAMPLE_TASK = (
+    "Given strings S and T, find the shortest substring of S which has T as a subsequence. "
+    "Return the substring or empty string if none."
+)
+
+
+class _Options(config.Strict):
+    LLM_API_URL: str
+    MAX_ITERATIONS: config.Count
+    EXPANSION_N: config.Count
+    UCT_CONSTANT: config.Number
+
+
+def LATS_Search(task_description: str, **settings: object) -> str:
+    """The best program found, or "" if the model wrote none.
+
+    This module's four settings can be given as keywords, in either case. `>>>` examples in the
+    task are its tests; without any, only a critic has judged the program.
+    """
+    best = _search(task_description, settings, lambda: None, progress.when_slow).best
+    return str(best.state) if best else ""
+
+
+def _search(
+    task: str, given: dict[str, object], folder: Callable[[], Path | None], watch: Watch
+) -> Solution:
+    if not isinstance(task, str) or not checked(task, "the task", MAX_TASK).strip():
+        raise InputError("The task is empty. Describe it in text.")
+    values = {name: globals()[name] for name in _Options.model_fields}
+    options = config.validated(_Options, values | {n.upper(): v for n, v in given.items()}, "{}")
+    params = {"expansion_n": options.EXPANSION_N, "uct_constant": options.UCT_CONSTANT}
+    flags = {
+        "strategy": "lats",
+        "search_strategy": {"params": params},
+        "budget_nodes": options.MAX_ITERATIONS * options.EXPANSION_N,
+        "workers": options.EXPANSION_N,
+    }
+    settings = config.load(flags | _model(options.LLM_API_URL))
+    return block_on(solve(Task(task), settings, folder, watch))
+
+
+def _model(url: str) -> dict[str, object]:
+    configured = config.load()
+    if url == _USUAL_URL and (configured.model or configured.base_url):
+        return {}
+    with contextlib.suppress(*[Outage] if url == _USUAL_URL else []):
+        return {"base_url": url, "model": clients.first_model(url), "api_key_env": None}
+    logging.getLogger("branchwise").warning(
+        "Nothing answers at %s, so the embedded model is used.", url
+    )
+    return {"model": "local"}
+
+
+def execute_python(code: str, supplied_input: str = "") -> str:
+    """Run code in the sandbox, with this standard input. Returns its output and any error."""
+    sandbox = sandbox_for(config.load())
+
+    async def run() -> str:
+        await sandbox.require()
+        files = {"program.py": code.encode(errors="replace")}
+        outcome = await sandbox.run(["program.py"], files, supplied_input.encode(errors="replace"))
+        return (
+            outcome.output
+            if outcome.ok
+            else f"{outcome.output}Error: the program {ending(outcome, sandbox.limits)}."
+        )
+
+    return block_on(run())
+
+
+def clean_code(text: str) -> str:
+    """The program in a model's reply, or "" if it holds none."""
+    return extract_code(text) or ""
+
+
+def _main() -> int:
+    progress.say(f"Task: {_SAMPLE_TASK}")
+    try:
+        solution = _search(_SAMPLE_TASK, {}, lambda: folders.fresh("lats"), progress.narrated)
+    except (InputError, Outage) as error:
+        progress.say(f"branchwise: {error}")
+        return 2 if isinstance(error, InputError) else 3
+    except KeyboardInterrupt:
+        return 130
+    print(printable(solution.best.state if solution.best else ""))
+    for line in terminal.ending(Stored.read(solution.run.plan.folder or Path())):
+        progress.say(line)
+    return int(solution.status == "unsolved")
+
+
+if __name__ == "__main__":
+    sys.exit(_main())

@@ -1,0 +1,41 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from scripted import Server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(request, tmp_path, monkeypatch):
+    """Each test works in a folder of its own, whose name has a space and an accent."""
+    for name in list(os.environ):
+        if name.startswith("BRANCHWISE_") or name.endswith(("_API_KEY", "_BASE_URL")):
+            monkeypatch.delenv(name)
+    for name in ("work é", "temp"):
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / "work é")
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
+    if not request.node.get_closest_marker("model"):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(script, port=0):
+        servers.append(Server((lambda body: script) if isinstance(script, str) else script, port))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.server_close()

@@ -1,0 +1,103 @@
+import contextlib
+import json
+from random import Random
+
+import pytest
+from scripted import DROP, STALL, error, prompt_of
+from support import ASSERTS, CRITIQUE, in_turn, wrong
+
+from branchwise import Budget, InputError, Model, Outage, config, search
+from branchwise.engine.drive import block_on
+from branchwise.solve.job import solve
+from branchwise.solve.task import Task
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_server_never_serves_more_than_the_budget(seed, serve, tmp_path):
+    """With any workers, faults and resumes. The critic and its second askings count too."""
+    rng = Random(seed)
+    faults = [DROP, STALL, error(500, "oops"), error(429, "slow", retry_after=0), error(401, "no")]
+
+    def script(body):
+        if rng.random() < 0.15:
+            return rng.choice(faults)
+        if "Review this" in prompt_of(body):
+            return rng.choice([CRITIQUE, "no JSON here"])
+        return wrong(body) + " " * rng.choice([0, 500, 30_000])
+
+    server = serve(script)
+    name, limit = [
+        ("tokens", rng.randint(2000, 30_000)),
+        ("calls", rng.randint(1, 20)),
+        ("usd", rng.uniform(0.005, 0.05)),
+    ][seed % 3]
+    flags = {"model": "m", "base_url": server.url, "price": "1,2", f"budget_{name}": limit}
+    flags |= {"strategy": "lats", "call_timeout": 0.5, "seed": seed}
+    task, solution = Task("Write double.", ASSERTS), None
+
+    async def attempt(seconds):
+        import asyncio
+
+        settings = config.load(flags | {"workers": rng.randint(1, 16)})
+        async with asyncio.timeout(seconds):
+            return await solve(task, settings, lambda: tmp_path / "run", contextlib.nullcontext)
+
+    for seconds in (rng.uniform(0.1, 0.4), rng.uniform(0.1, 0.4), *[None] * 30):
+        with contextlib.suppress(Outage, TimeoutError):
+            solution = solution or block_on(attempt(seconds))
+    read, wrote = map(sum, zip(*server.served, (0, 0), strict=True))
+    served = {"calls": len(server.served), "tokens": read + wrote, "usd": (read + 2 * wrote) / 1e6}
+    spent = solution.run.ledger.spent
+    assert served[name] <= getattr(spent, name) + 1e-9
+    assert getattr(spent, name) <= limit
+    end = json.loads((tmp_path / "run/journal.jsonl").read_text().splitlines()[-1])
+    assert end["stop_reason"] == f"budget_{name}"
+
+
+def ask_once(server, budget, **options):
+    model = Model("m", server.url, **options)
+    return search(
+        None, lambda node: [] if node.id else [model.ask("hi")], lambda n: 0, budget=budget
+    )
+
+
+def test_the_reply_limit_shrinks_to_fit(serve):
+    server = serve("ok")
+    ask_once(server, Budget(tokens=500))
+    assert 400 < server.requests[0]["max_tokens"] < 500
+
+
+def test_a_refused_call_is_free_and_a_broken_one_is_not(serve):
+    assert ask_once(serve(in_turn(error(500, "x"), "ok")), Budget()).usage.calls == 1
+    broken = ask_once(serve(in_turn(DROP, "ok")), Budget()).usage
+    assert (broken.calls, broken.estimated, broken.output_tokens) == (2, 1, 4096 + 1)
+
+
+def test_an_unknown_price_is_never_zero(serve):
+    server = serve("ok")
+    with pytest.raises(InputError, match="--price"):
+        ask_once(server, Budget(usd=1))
+    assert server.requests == []
+    assert ask_once(server, Budget()).usage.usd is None
+
+
+def test_a_callback_cannot_swallow_a_spent_budget(serve):
+    model = Model("m", serve("ok").url)
+
+    def evaluate(node):
+        try:
+            return len(model.ask("hi"))
+        except Exception:
+            return -1
+
+    result = search(None, lambda node: [node.depth], evaluate, budget=Budget(calls=2))
+    assert [node.score for node in result.tree] == [None, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"nodes": -1}, {"calls": 1.5}, {"usd": float("nan")}, {"tokens": True}, {"seconds": "1"}],
+)
+def test_a_senseless_budget_is_refused(bad):
+    with pytest.raises(InputError, match=next(iter(bad))):
+        Budget(**bad)

@@ -1,0 +1,175 @@
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from clusters import Dask
+from projects import improving, project
+from scripted import fenced
+from support import (
+    ASSERTS,
+    RIGHT,
+    cli,
+    git,
+    processes,
+    refusal,
+    repository,
+    result,
+    started,
+    tree_of,
+    until,
+    write,
+)
+
+from branchwise import Budget, InputError, Model, search
+
+
+@pytest.fixture
+def dask(tmp_path):
+    with Dask(tmp_path / "dask") as cluster:
+        yield cluster
+
+
+def receipts(outcome):
+    records = map(json.loads, Path(outcome["run_dir"], "journal.jsonl").read_text().splitlines())
+    found = [record for record in records if record["kind"] == "receipt"]
+    assert len({record["key"] for record in found}) == len(found)
+    return Counter(record["what"] for record in found)
+
+
+def solving(serve, mark, nodes=6):
+    write({"tests.py": ASSERTS})
+    pause = f"import subprocess; subprocess.run(['sleep', '{mark}'])\n"
+    server = serve(
+        lambda body: fenced(f"{pause}def double(x): return 4 if x == 2 else -{body['seed']}")
+    )
+    return server, [
+        "solve",
+        "Double.",
+        "--tests",
+        "tests.py",
+        *server.flags,
+        "--budget-nodes",
+        nodes,
+        "--json",
+    ]
+
+
+def kill_the_busy_worker(dask, mark):
+    place = until(lambda: [p for p in processes(mark) if p.name() == "sleep"])[0].cwd()
+    dask.kill(next(name for name in dask.workers if f"/{name}/" in place))
+
+
+def test_solve_loses_a_worker_and_records_each_evaluation_once(dask, serve):
+    mark = f"0.6{os.getpid()}"
+    with started(*solving(serve, mark)[1], "--dask", dask.address) as process:
+        kill_the_busy_worker(dask, mark)
+        outcome = json.loads(process.communicate()[0])
+    assert [node.score for node in tree_of(outcome).nodes[1:]] == [0.5] * 6
+    assert receipts(outcome)["tests"] == 6
+
+
+def test_improve_loses_a_worker_and_compares_on_one_machine(dask, tmp_path):
+    repository({"bonus.txt": "5\n"}, tmp_path / "library")
+    project()
+    git("submodule", "add", "-q", str(tmp_path / "library"), "lib")
+    git("commit", "-qm", "library")
+    write({"data/n": "1"})
+    mark, log = f"900.{os.getpid()}", tmp_path / "log"
+    metric = (
+        f"grep -q 11 value.txt && mkdir {tmp_path}/once && sleep {mark}; pwd >> {log}; cat data/n"
+        " lib/bonus.txt value.txt"
+    )
+    with started(
+        *improving(
+            "--dask",
+            dask.address,
+            "--edit",
+            "value.txt",
+            "--link",
+            "data",
+            "--json",
+            metric=metric,
+            nodes=2,
+        )
+    ) as process:
+        kill_the_busy_worker(dask, mark)
+        outcome = json.loads(process.communicate()[0])
+    assert (outcome["status"], [node.score for node in tree_of(outcome)]) == (
+        "improved",
+        [10, 11, 12],
+    )
+    assert (receipts(outcome)["metric"], receipts(outcome)["comparison"]) == (5, 1)
+    assert all("/dask/worker-" in place for place in log.read_text().split())
+    assert processes(mark) == []
+
+
+def test_a_lost_scheduler_is_exit_3_and_the_run_resumes_without_it(dask, serve):
+    mark = f"0.7{os.getpid()}"
+    server, command = solving(serve, mark, nodes=3)
+    with started(*command, "--dask", dask.address) as process:
+        until(lambda: processes(mark))
+        dask.scheduler.kill()
+        out, err = process.communicate()
+    assert (process.returncode, json.loads(out)["status"]) == (3, "failed")
+    assert "scheduler was lost" in err
+    assert "Traceback" not in err
+    assert [node.score for node in tree_of(result("resume", code=1)).nodes[1:]] == [0.5] * 3
+    assert len(server.requests) == 3
+
+
+def test_a_worker_that_cannot_confine_or_lacks_a_link_is_refused_by_name(dask, serve):
+    def without_landlock():
+        import pyseccomp
+
+        rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+        rules.add_rule(pyseccomp.ERRNO(38), "landlock_create_ruleset")
+        rules.load()
+
+    dask.add("old-kernel", preexec_fn=without_landlock)
+    server, command = solving(serve, "0")
+    assert "worker old-kernel" in refusal(*command, "--dask", dask.address)
+    assert server.requests == []
+    project()
+    # This link leads somewhere only for a process in the user's own folder.
+    os.symlink("/proc/self/cwd/value.txt", "data")
+    message = refusal(*improving("--dask", dask.address, "--link", "data"))
+    assert "Dask worker" in message
+    assert "linked path" in message
+
+
+def test_the_library_on_a_client(tmp_path, serve, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "1")
+    model = Model("m", serve("ok").url)
+    with Dask(tmp_path / "dask", workers=3) as dask:
+        with pytest.raises(InputError, match="escape the budget"):
+            search(1, list, lambda node: len(model.ask("hi")), executor=dask.client)
+
+        def evaluate(node):
+            import os
+
+            return os._exit(1) if node.state == 3 else os.getpid()
+
+        propose = lambda node: [node.state * 2, node.state * 2 + 1]
+        tree = search(1, propose, evaluate, budget=Budget(8), executor=dask.client, workers=1).tree
+    assert [(node.state, node.error) for node in tree if node.error] == [
+        (3, "It killed 2 workers in a row.")
+    ]
+    assert {node.score for node in tree} <= {
+        None,
+        *(worker.pid for worker in dask.workers.values()),
+    }
+
+
+def test_bench_on_a_local_cluster(serve):
+    task = {
+        "task_id": "a",
+        "prompt": "Double.",
+        "visible_tests": [ASSERTS],
+        "hidden_tests": [ASSERTS],
+    }
+    write({"tasks.jsonl": json.dumps(task)})
+    assert (
+        "1/1 = 100%" in cli("bench", "tasks.jsonl", *serve(RIGHT).flags, "--dask", "local").stdout
+    )

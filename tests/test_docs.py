@@ -1,0 +1,75 @@
+"""The manual's blocks run, in order, with a scripted server in place of a model."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from scripted import fenced, prompt_of
+from support import ROOT, write
+
+from branchwise import config
+from branchwise.cli import flags
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PROGRAM = """from itertools import groupby
+def double(x): return 2 * x
+def run_lengths(text): return [(c, len(list(run))) for c, run in groupby(text)]"""
+ORDERS = """from collections import Counter as counts
+def unique(ids): return list(dict.fromkeys(ids))  # {}"""
+
+
+def script(body):
+    schema = json.dumps(body.get("response_format"))
+    if schema != "null":
+        ids, texts = [int(n) for n in re.findall(r'"enum": \[(\d+)', schema)], [str(body["seed"])]
+        answer = {"ideas": texts, "candidates": texts, "ids": ids, "feedback": "", "score": 0.5}
+        return json.dumps(answer | {"suggestions": [{"change": "More.", "node_ids": ids}]})
+    return fenced(ORDERS.format(body["seed"]) if "orders.py" in prompt_of(body) else PROGRAM)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, serve):
+    text = page.read_text()
+    shutil.copytree(ROOT / "examples", "examples")
+    env = os.environ | {"BRANCHWISE_BASE_URL": serve(script).url}
+    env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
+    env |= {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+    for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", text):
+        if command := {"sh": ["bash", "-ec"], "python": [sys.executable, "-c"]}.get(language):
+            done = subprocess.run([*command, block], env=env, capture_output=True, text=True)
+            assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
+        elif language == "yaml":
+            write({"block.yaml": block})
+            assert config.load(file="block.yaml").stored()
+        elif language == "console":
+            for line in re.findall(r"(?m)^branchwise (.*)", block):
+                assert flags.parse(shlex.split(line))["command"]
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        assert (linked := page.parent / (target or page.name)).exists()
+        headings = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else []
+        assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]
+
+
+def test_the_layout_is_as_the_architecture_says():
+    layout = (ROOT / "docs/architecture.md").read_text().partition("## Layout")[2].partition("\n## ")[0]
+    cells = "".join(re.findall(r"(?m)^\| (`.*?) \|", layout))
+    modules = {path.stem for path in (ROOT / "src/branchwise").glob("[!_]*")} - {"py"}
+    assert set(re.findall(r"`(\w+)/?`", cells)) == modules
+
+
+def test_the_circle_checker():
+    shutil.copytree(ROOT / "examples/circles", "circles")
+
+    def check():
+        return subprocess.run([sys.executable, "check.py"], cwd="circles", capture_output=True, text=True)
+
+    assert float(check().stdout) == pytest.approx(1.3)
+    packing = Path("circles/packing.py")
+    packing.write_text(packing.read_text().replace("radius = 0.05", "radius = 1 / 12 + 1e-8"))
+    assert "sticks out" in check().stderr

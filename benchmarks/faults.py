@@ -53,9 +53,9 @@ if "--dask" in flags:
     import distributed
     executor = distributed.Client(flags["--dask"])
 try:
-    b.search(None, lambda node: [int(model.ask(f"After {node.state}?")) + n for n in range(3)], evaluate,
-             getattr(b, flags["--strategy"])(), budget, run_dir="../run", workers=int(flags["--workers"]),
-             executor=executor)
+    propose = lambda node: [int(model.ask(f"After {node.state}?")) + n for n in range(3)]
+    policy, workers = getattr(b, flags["--strategy"])(), int(flags["--workers"])
+    b.search(None, propose, evaluate, policy, budget, None, "../run", workers, executor)
 except b.InputError: sys.exit(2)
 except b.Outage: sys.exit(3)
 except KeyboardInterrupt: sys.exit(130)

@@ -16,14 +16,11 @@ from playwright.sync_api import sync_playwright
 
 from branchwise import MCTS, Budget, search
 
+numbers = itertools.count()
 with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     for nodes in (10, 100_000):
-        numbers, run, file = (
-            itertools.count(),
-            Path(folder, str(nodes)),
-            Path(folder, f"{nodes}.html"),
-        )
+        run, file = Path(folder, str(nodes)), Path(folder, f"{nodes}.html")
         search(
             "root",
             lambda node: [str(next(numbers)) for _ in range(5)],

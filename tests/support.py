@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import time
@@ -107,3 +108,12 @@ def processes(mark):
             if mark in " ".join([*process.cmdline(), process.cwd()]):
                 found.append(process)
     return found
+
+
+# Evaluators that another process can import.
+def pid(node):
+    return os.getpid()
+
+
+def ask(model, node):
+    return len(model.ask("hi"))

@@ -13,7 +13,8 @@ def test_flags_beat_variables_which_beat_the_file(monkeypatch):
     write(
         {
             "branchwise.yaml": (
-                "seed: 1\nworkers: 1\ncandidates: 1\nminimize: yes\nbudget-time: 1h30m\nprice: [1, 2]"
+                "seed: 1\nworkers: 1\ncandidates: 1\nminimize: yes\nbudget-time: 1h30m\n"
+                "price: [1, 2]"
             )
         }
     )

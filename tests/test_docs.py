@@ -21,7 +21,7 @@ PROGRAM = """from itertools import groupby
 def double(x): return 2 * x
 def run_lengths(text): return [(c, len(list(run))) for c, run in groupby(text)]"""
 ORDERS = """from collections import Counter as counts
-def unique(ids): return list(dict.fromkeys(ids))  # {}"""
+def distinct(ids): return sorted(set(ids))  # {}"""
 
 
 def script(body):
@@ -39,7 +39,9 @@ def test_page(page, serve):
     shutil.copytree(ROOT / "examples", "examples")
     env = os.environ | {"BRANCHWISE_BASE_URL": serve(script).url}
     env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
-    env |= {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+    env |= {
+        f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+    }
     for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", text):
         if command := {"sh": ["bash", "-ec"], "python": [sys.executable, "-c"]}.get(language):
             done = subprocess.run([*command, block], env=env, capture_output=True, text=True)
@@ -51,13 +53,16 @@ def test_page(page, serve):
             for line in re.findall(r"(?m)^branchwise (.*)", block):
                 assert flags.parse(shlex.split(line))["command"]
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        assert (linked := page.parent / (target or page.name)).exists()
+        linked = page.parent / (target or page.name)
+        assert linked.exists()
         headings = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else []
         assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]
 
 
 def test_the_layout_is_as_the_architecture_says():
-    layout = (ROOT / "docs/architecture.md").read_text().partition("## Layout")[2].partition("\n## ")[0]
+    layout = (
+        (ROOT / "docs/architecture.md").read_text().partition("## Layout")[2].partition("\n## ")[0]
+    )
     cells = "".join(re.findall(r"(?m)^\| (`.*?) \|", layout))
     modules = {path.stem for path in (ROOT / "src/branchwise").glob("[!_]*")} - {"py"}
     assert set(re.findall(r"`(\w+)/?`", cells)) == modules
@@ -67,7 +72,9 @@ def test_the_circle_checker():
     shutil.copytree(ROOT / "examples/circles", "circles")
 
     def check():
-        return subprocess.run([sys.executable, "check.py"], cwd="circles", capture_output=True, text=True)
+        return subprocess.run(
+            [sys.executable, "check.py"], cwd="circles", capture_output=True, text=True
+        )
 
     assert float(check().stdout) == pytest.approx(1.3)
     packing = Path("circles/packing.py")

@@ -1,13 +1,14 @@
-"""Prints the seconds that a day's orders take."""
+"""Prints the seconds that it takes to list a week's customers and count a day's orders."""
 
 import random
 import time
 
-from orders import counts, unique
+from orders import counts, distinct
 
-ids = random.Random(0).choices(range(2000), k=4000)
+week = random.Random(0).choices(range(4000), k=7000)
+day = week[:1000]
 started = time.perf_counter()
-first, totals = unique(ids), counts(ids)
+customers, orders = distinct(week), counts(day)
 elapsed = time.perf_counter() - started
-assert len(first) == len(totals) == len(set(ids)) and sum(totals.values()) == len(ids)
+assert customers == sorted(set(week)) and sum(orders.values()) == len(day)
 print(elapsed)

@@ -3,7 +3,7 @@ metric: python3 bench.py
 minimize: true
 check: python3 -m unittest
 edit: orders.py
-budget_nodes: 3
+budget_nodes: 8
 search_strategy:
   params:
-    code_debug_tries: 2
+    code_debug_tries: 1

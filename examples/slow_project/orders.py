@@ -1,12 +1,12 @@
-def unique(ids):
-    """The ids without repeats, in the order in which they first appear."""
-    result = []
+def distinct(ids):
+    """The different ids, from the lowest to the highest."""
+    seen = []
     for item in ids:
-        if item not in result:
-            result.append(item)
-    return result
+        if item not in seen:
+            seen.append(item)
+    return sorted(seen)
 
 
 def counts(ids):
     """How often each id occurs."""
-    return {item: ids.count(item) for item in unique(ids)}
+    return {item: ids.count(item) for item in ids}

@@ -153,7 +153,7 @@ def _fit(policy: Policy, problem: Callbacks, actions: list[str], goal: float | N
     if isinstance(policy, AStar) and policy.cost is not None:
         policy._goal, problem.first_goal_ends = goal, False
         problem.path_cost = _summed(policy.cost)
-    return policy
+    return policy if type(policy) in (AStar, MCTS, Adaptive) else _Guarded(policy)
 
 
 def _summed(cost: Callable[[Node, Node], float]) -> Callable[[Node, Node], float]:

@@ -196,7 +196,8 @@ async def connected(
         raise InputError(
             '--dask needs the extra `dask`: install branchwise again, as in pip install ".[dask]".'
         ) from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong
+    for name in ("distributed", "tornado"):  # we say what went wrong, without their tracebacks
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     options: dict[str, Any] = {"address": address, "timeout": 10}
     if address == "local":
         options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
@@ -207,6 +208,7 @@ async def connected(
         raise InputError(f"--dask {address}: {error}. Give tcp://HOST:PORT, or local.") from None
     except OSError:
         raise Outage(f"No Dask scheduler answers at {address}. Start it, or mend --dask.") from None
+    client.loop.asyncio_loop.set_exception_handler(lambda *_: None)
     try:
         cluster = Cluster(client, requirement, patience)
         await cluster.check_workers()

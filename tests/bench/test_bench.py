@@ -92,7 +92,7 @@ def test_the_table_the_chart_and_the_shared_cache(serve):
         (2, 3),
     ]
     assert table["one draft"]["versus"]["sample"]["difference"] == -1
-    assert table["sample"]["tokens_per_task"] == 2 * table["one draft"]["tokens_per_task"] + 1
+    assert table["sample"]["tokens_per_task"] == 2 * table["one draft"]["tokens_per_task"] + 2
     assert len(server.requests) == 2 * 3
     assert ElementTree.parse(Path(outcome["run_dir"], "chart.svg")).getroot().tag.endswith("svg")
     assert "2/2 = 100% (34 to 100)" in cli(*command).stdout

@@ -30,12 +30,12 @@ def test_a_journal_cut_at_any_byte_resumes_to_the_same_tree(monkeypatch):
         assert grow().tree.records() == whole, size
 
 
-@given(st.data())
-def test_damage_is_refused_and_the_file_left_alone(data):
+@given(st.floats(0, 1), st.integers(1, 255))
+def test_damage_is_refused_and_the_file_left_alone(place, flip):
     shutil.rmtree("run", ignore_errors=True)
     grow()
     content = bytearray(JOURNAL.read_bytes())
-    content[data.draw(st.integers(0, len(content) - 2))] ^= data.draw(st.integers(1, 255))
+    content[int(place * (len(content) - 2))] ^= flip
     JOURNAL.write_bytes(content)
     with pytest.raises(InputError, match=r"damaged at line|not a branchwise journal|newer than"):
         grow()

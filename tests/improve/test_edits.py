@@ -81,6 +81,12 @@ def test_whole_files():
         applied("a.py\n```python\nx = 1\n```", CODE * 200)
 
 
+def test_a_whole_file_that_holds_only_the_changed_function_keeps_the_rest():
+    new_g = "def g(x):\n    return math.pi"
+    edited = applied(f"a.py\n```python\nimport math\n{new_g}\n```")
+    assert edited == CODE.replace("def g(x):\n    return total", f"import math\n\n\n{new_g}")
+
+
 PIECES = [
     "a.py",
     "b/c.py",

@@ -84,6 +84,8 @@ def test_minimising_a_target_and_patience():
     falling = improving(
         "--target",
         8,
+        "--strategy",
+        "linear_search",
         direction="--minimize",
         agent="echo $(( $(cat value.txt) - 1 )) > value.txt",
         nodes=9,

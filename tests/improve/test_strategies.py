@@ -167,7 +167,8 @@ class Mine(SearchStrategy):
     def run(self, context, budget_progress):
         idea = self.llm.ask(f"{self.params['word']} at {budget_progress:.0f}") + EXTRA
         best = self.get_best_experiment()
-        self._implement_n_debug(idea, context, 0, f"a b/../{uuid.uuid4()}", best and best.branch_name)
+        name = f"a b/../{uuid.uuid4()}"
+        self._implement_n_debug(idea, context, 0, name, best and best.branch_name)
 """
 
 

@@ -357,7 +357,7 @@ def test_clean_removes_what_a_kill_left_and_the_losing_branches(tmp_path):
         until((tmp_path / "hung").exists)
         assert "Another process" in refusal("clean")
         process.kill()
-    assert "Removed 1 worktree and 2 branches" in cli("clean").stdout
+    assert "Removed 1 worktree and 1 branch." in cli("clean").stdout
     assert [name.rpartition("/")[2] for name in git("branch").split()] == ["2", "*", "main"]
     assert len(git("worktree", "list").splitlines()) == 2
     assert list((tmp_path / "cache/branchwise/worktrees").iterdir()) == []

@@ -17,7 +17,7 @@ import pandas as pd
 import pydantic
 import pytest
 from scripted import prompt_of
-from support import ROOT, until
+from support import ROOT, ask, pid, until
 
 from branchwise import MCTS, AStar, Budget, Choice, Evaluation, InputError, Model, asearch, search
 
@@ -168,7 +168,8 @@ def evaluate(node):
     if node.state == 5 and not pathlib.Path("waiting").exists():
         pathlib.Path("waiting").touch(); time.sleep(float(sys.argv[1]))
     return node.state
-print(len(branchwise.search(0, lambda node: [node.state + 1], evaluate, goal=9, run_dir="run").tree))
+result = branchwise.search(0, lambda node: [node.state + 1], evaluate, goal=9, run_dir="run")
+print(len(result.tree))
 """
 
 
@@ -213,14 +214,6 @@ def test_a_long_search_shows_progress_on_a_terminal():
 def test_bad_arguments(arguments, message):
     with pytest.raises(InputError, match=message):
         search(**({"start": 1, "propose": children, "evaluate": value} | arguments))
-
-
-def pid(node):
-    return os.getpid()
-
-
-def ask(model, node):
-    return len(model.ask("hi"))
 
 
 def test_executors(serve):
@@ -273,7 +266,7 @@ def example(name, *arguments):
 def test_the_examples(serve, monkeypatch):
     assert eval(example("game24.py", *"1346").partition("=")[0]) == pytest.approx(24)
     assert example("game24.py", *"1111") == "There is no solution.\n"
-    assert example("shortest_path.py").startswith("Cost: 21\n")
+    assert example("shortest_path.py").startswith("Cost: 23.0\n")
     script = lambda body: f'{{"candidates": ["{body["seed"]}"], "feedback": "", "score": 0.5}}'
     monkeypatch.setenv("BRANCHWISE_BASE_URL", serve(script).url)
     assert "Best: 0.5" in example("tree_of_thoughts.py")

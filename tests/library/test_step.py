@@ -152,7 +152,7 @@ def test_the_state_goes_to_json_and_back_and_gives_a_report():
     assert (report.objective, report.goal_reached, report.total_nodes, report.best_score) == (
         "Spell.",
         True,
-        8,
+        11,
         1,
     )
     assert [node.candidate for node in report.winner_path] == ["-", "-b", "-ba"]

@@ -42,7 +42,9 @@ def hub(monkeypatch, tmp_path):
                 {"type": "file", "path": n, "size": len(d), "oid": "1"} for n, d in files.items()
             ]
             data = files.get(self.path.rpartition("/")[2]) or json.dumps(listing).encode()
-            self.send_response(200 if "owner/model-GGUF" in self.path else 404)
+            known = "owner/model-GGUF" in self.path
+            data = data if known else b"{}"
+            self.send_response(200 if known else 404)
             self.send_header("X-Error-Code", "RepoNotFound")
             self.send_header("X-Repo-Commit", "a" * 40)
             self.send_header("ETag", hashlib.sha1(data[:1000]).hexdigest())

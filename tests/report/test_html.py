@@ -27,7 +27,10 @@ def report():
     faults = []
     # For each test, since Playwright keeps an event loop running on this thread.
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        # Its socket's path has a limit, which a test's own temporary folder passes.
+        browser = playwright.chromium.launch(
+            executable_path=chromium, env=os.environ | {"TMPDIR": "/tmp"}
+        )
 
         def open_(*run, link="", width=1300, **options):
             cli("show", *run, "--html", "report.html")

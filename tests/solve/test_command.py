@@ -157,7 +157,7 @@ def test_module(serve):
         {
             "pkg/__init__.py": "",
             "pkg/maths.py": "",
-            "tests/test_it.py": "from pkg.maths import double\ndef test_it(): assert double(3) == 6",
+            "tests/test_it.py": "from pkg.maths import double\ndef test(): assert double(3) == 6",
         }
     )
     command = ["solve", "Double.", "--tests", "tests/test_it.py", *serve(RIGHT).flags]

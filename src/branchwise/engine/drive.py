@@ -49,7 +49,7 @@ class _Driver:
         self.policy.start(self.run.tree)
         for step, closed in self.run.past:
             if step.number and closed:
-                self.policy.closed(step.choice, step.nodes, step.usage)
+                self.policy.closed(step.choice, step.nodes, step.cost)
             elif step.number:
                 self.policy.opened(step.choice)
         self.run.past = []
@@ -83,7 +83,7 @@ class _Driver:
         except Exhausted as stop:
             self.spent = self.spent or stop.reason
         else:
-            self.policy.closed(step.choice, step.nodes, step.usage)
+            self.policy.closed(step.choice, step.nodes, step.cost)
 
     async def loop(self) -> None:
         workers = self.run.plan.workers

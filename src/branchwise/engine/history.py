@@ -105,7 +105,7 @@ class History:
         self.charged += record["charged"] - step.charged
         step.charged, step.outcome = record["charged"], record.get("outcome", "")
         if "usage" in record:
-            step.usage = Usage(**record["usage"])
+            step.usage, step.lost = Usage(**record["usage"]), Usage(**record.get("lost", {}))
             self.usage += step.usage
         self.events.append((step, True))
         del self.open[step.number]
@@ -114,7 +114,7 @@ class History:
     def _restore(self, owner: int | None, records: list[Record]) -> None:
         """Charge the calls of an open step, or of no step. One never settled costs its worst."""
         costs: dict[str, Usage] = {}
-        charged = 0
+        charged, answered = 0, NOTHING
         for record in records:
             self.seconds = max(self.seconds, record.get("t", 0.0))
             if "hold" in record:
@@ -122,9 +122,10 @@ class History:
             if record["kind"] == "receipt":
                 self.receipts[record["key"]] = record
                 charged += record.get("charged", 0)
+                answered += Usage(**record.get("usage", {}))
         usage = sum(costs.values(), NOTHING)
         self.usage += usage
         self.charged += charged
         if owner is not None:
-            self.open[owner].usage = usage
+            self.open[owner].usage, self.open[owner].lost = usage, usage - answered
             self.open[owner].charged += charged

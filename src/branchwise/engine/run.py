@@ -181,6 +181,8 @@ class Run:
             }
             if step.usage is not NOTHING:
                 record["usage"] = step.usage.record()
+            if step.lost.calls:
+                record["lost"] = step.lost.record()
             if step.outcome:
                 record["outcome"] = step.outcome
             if cut:

@@ -99,10 +99,11 @@ class Hold:
 
     def __init__(self, scope: Scope, reserved: Usage) -> None:
         self.reserved = self._charged = reserved
+        self._answered = False
         self._scope, self._id, self._started = scope, uuid.uuid4().hex[:12], time.monotonic()
 
     def __enter__(self) -> "Hold":
-        self._charge_step(self.reserved)
+        self._charge_step(self.reserved, NOTHING)
         try:
             self._write("reserve", self.reserved)
         except BaseException:
@@ -112,23 +113,26 @@ class Hold:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._charge_step(self._charged - self.reserved)
+        self._charge_step(
+            self._charged - self.reserved, NOTHING if self._answered else self._charged
+        )
         self._scope.run.ledger.settle(self.reserved, self._charged)
 
     def settle(self, key: str, what: str, request: Any, result: Any, usage: Usage) -> None:
         more = {"request": request, "hold": self._id, "usage": usage.record()}
         self._scope.receipt(key, what, result, self._started, 0, **more)
-        self._charged = usage
+        self._charged, self._answered = usage, True
 
     def release(self, usage: Usage = NOTHING) -> None:
         """The call gave no result, and is known to have cost this much."""
         self._write("release", usage)
         self._charged = usage
 
-    def _charge_step(self, usage: Usage) -> None:
+    def _charge_step(self, usage: Usage, lost: Usage) -> None:
         if (step := self._scope.step) is not None:
             with self._scope.run.ledger.lock:
                 step.usage += usage
+                step.lost += lost
 
     def _write(self, kind: str, usage: Usage) -> None:
         step = self._scope.step

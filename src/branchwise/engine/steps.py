@@ -24,7 +24,17 @@ ROOT = Choice(-1, "start")
 class Step:
     """One transaction: a choice, its calls, and the nodes that come of them."""
 
-    __slots__ = ("brief", "charged", "choice", "nodes", "number", "outcome", "stored", "usage")
+    __slots__ = (
+        "brief",
+        "charged",
+        "choice",
+        "lost",
+        "nodes",
+        "number",
+        "outcome",
+        "stored",
+        "usage",
+    )
 
     def __init__(self, number: int, choice: Choice, brief: dict[str, Any] | None = None) -> None:
         self.number = number
@@ -33,8 +43,14 @@ class Step:
         self.nodes: list[Node] = []
         self.stored = 0  # how many of them are in the tree already
         self.usage = NOTHING
+        self.lost = NOTHING  # the part of `usage` that bought no result
         self.charged = 0  # against the budget of nodes
         self.outcome = ""  # why there is no node, if there is none
+
+    @property
+    def cost(self) -> Usage:
+        """What a policy is told. Without lost calls, or a kill would change the search."""
+        return self.usage if self.lost is NOTHING else self.usage - self.lost
 
 
 class Policy(Protocol):

@@ -1,7 +1,7 @@
 """Coding agents, and the built-in one, which needs only a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Protocol
 
@@ -16,6 +16,9 @@ from branchwise.improve.workspace import Dirt
 from branchwise.models.client import Client
 from branchwise.models.dialect import Request
 from branchwise.prompts import Prompts
+from branchwise.text import clip
+
+OWN_IDEA = "Find the most promising change yourself."
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,9 @@ class Builtin:
         turn = self._clients[((scope.step.number if scope.step else 1) - 1) % len(self._clients)]
         client = next((c for c in self._clients if c.name == assignment.model), turn)
         client = self._debugger if assignment.error and self._debugger else client
+        if client.server and assignment.idea.startswith(OWN_IDEA):
+            # A small model would copy the earlier diffs that come with it.
+            assignment = replace(assignment, idea=clip(assignment.goal, 600))
         asked = f"{assignment.error}\n{assignment.idea}\n{assignment.goal}"
         view = await self._project.view(session.head, asked, client.prompt_room * 2 // 3)
         only = view.files[0] if len(view.files) == 1 else None

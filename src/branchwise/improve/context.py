@@ -14,6 +14,7 @@ _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{3,}")
 _GENERATED = re.compile(
     r"(^|/)(\.|LICEN[CS]E)|\.(lock|sum|svg|min\.js|map|csv|jsonl)$|-lock\.json$"
 )
+_MOST_EXCERPTED = 3  # a file that does not fit is shown in part only if it ranks this high
 _MOST_WORDS, _MOST_FILES, _MOST_SIZE, _WINDOW = 60, 12, 2_000_000, 40
 
 
@@ -52,7 +53,9 @@ async def view(
     shown: list[Shown] = []
     for path in ranked[: 3 * _MOST_FILES]:
         fits = files[path].size <= room
-        if len(shown) < _MOST_FILES and (fits or not shown or (path in request and room > 2000)):
+        if len(shown) < _MOST_FILES and (
+            fits or (path in ranked[:_MOST_EXCERPTED] and room > 2000)
+        ):
             text = await repository.text(files[path])
             if text is not None:
                 shown.append(

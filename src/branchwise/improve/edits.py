@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from branchwise.models import replies
 from branchwise.text import one_line
 
 SMALL_FILE = 8000  # characters up to which a file may be written whole
@@ -149,6 +150,30 @@ def _replaced(lines: list[str], search: list[str], new: list[str]) -> list[str]:
     return lines[:start] + shifted + lines[start + size :]
 
 
+def _statements(source: str) -> list[tuple[str | None, int, int]]:
+    """Each top-level statement of Python: the name that it defines, and its lines."""
+    found = []
+    for node in getattr(replies.parse(source), "body", ()):
+        start = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        found.append((getattr(node, "name", None), start - 1, node.end_lineno))
+    return found
+
+
+def _merged(old: str, new: str) -> list[str] | None:
+    """Asked for a whole file, models often give only the functions that change. Put those in."""
+    had, given = _statements(old), {name: (a, b) for name, a, b in _statements(new) if name}
+    replaced = [(name, start, end) for name, start, end in had if name and name in given]
+    if not replaced or all(name in given for name, _, _ in had if name and name[0] != "_"):
+        return None
+    lines, fresh, names = old.split("\n"), new.split("\n"), {name for name, _, _ in had if name}
+    for name, start, end in reversed(replaced):
+        lines[start:end] = fresh[slice(*given[name])]
+    added = ("\n".join(fresh[a:b]) for name, a, b in _statements(new) if name not in names)
+    first = replaced[0][1]
+    lines[first:first] = [f"{text}\n\n" for text in added if f"{text}\n" not in old]
+    return "\n".join(lines).split("\n")
+
+
 def apply(root: Path, edits: list[Edit], objection: Callable[[str], str | None]) -> None:
     before: dict[Path, str] = {}
     after: dict[Path, list[str]] = {}
@@ -178,7 +203,9 @@ def apply(root: Path, edits: list[Edit], objection: Callable[[str], str | None])
                 f"{edit.path} is too large to be written whole. Use SEARCH and REPLACE blocks."
             )
         else:
-            after[path] = [*"\n".join(edit.lines).rstrip("\n").split("\n"), ""]
+            new = "\n".join(edit.lines).rstrip("\n")
+            merged = _merged("\n".join(after[path]), new) if path.suffix == ".py" else None
+            after[path] = merged or [*new.split("\n"), ""]
     for path, lines in after.items():
         text = "\ufeff" * before[path].startswith("\ufeff") + (
             "\r\n" if "\r\n" in before[path] else "\n"

@@ -1,13 +1,13 @@
 """What models are asked about ideas: to propose them, refine them and choose among them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from branchwise.engine.scope import Scope
 from branchwise.engine.tree import Node
-from branchwise.improve.agent import Project
-from branchwise.improve.problem import OWN_IDEA
+from branchwise.improve.agent import OWN_IDEA, Project
 from branchwise.models.client import Client, UnusableReply
 from branchwise.models.dialect import Request
 from branchwise.models.replies import json_values
@@ -17,6 +17,12 @@ from branchwise.text import clip, one_line
 def described(node: Node) -> str:
     outcome = f"failed: {one_line(node.error, 120)}" if node.error else f"scored {node.score:.6g}"
     return f"{one_line(node.state['idea'], 240)} ({outcome})"
+
+
+def _repeats(idea: str, earlier: Sequence[str]) -> bool:
+    words = set(re.findall(r"\w+", idea.lower()))
+    others = (set(re.findall(r"\w+", each.lower())) for each in earlier)
+    return any(len(words & other) >= 0.9 * len(words | other) for other in others)
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Adviser:
         return Request(prompt, schema, reasoning_effort=self.effort)
 
     def own_idea(self, lessons: Sequence[Node]) -> str:
-        """What an outside agent is told when no model has ideas for it."""
+        """What the agent is told when no model has a new idea for it."""
         tried = [
             f"{described(node)}\n{clip((node.data or {}).get('diff', ''), 800)}" for node in lessons
         ]
@@ -64,7 +70,10 @@ class Adviser:
         }
         request = self._request(scope, "ideas", schema, count=count, drafts=drafts, **facts)
         reply = await client.complete(scope, request, "refine" if drafts else "ideas")
-        return [] if reply.cut_off else read_ideas(reply.text)[:count]
+        # Small models repeat what they are shown as tried. It would only fail again here.
+        spent = [node.state["idea"] for node in lessons if node is parent or node.parent is parent]
+        ideas = [] if reply.cut_off else read_ideas(reply.text)
+        return [idea for idea in ideas if not _repeats(idea, spent)][:count]
 
     async def choose(
         self, scope: Scope, client: Client, purpose: str, options: dict[int, str], count: int

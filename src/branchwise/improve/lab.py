@@ -42,7 +42,7 @@ class Lab:
         self._recorded = {s.brief["key"]: s for s, closed in run.past if s.brief and not closed}
         self._asked: Counter[str] = Counter()
         self._branches: dict[str, Node] = {}  # by the strategy's name for each, and by git's
-        self._names = {"baseline"}
+        self._names: set[str] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
         self.closed = False
 

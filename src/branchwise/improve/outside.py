@@ -13,7 +13,7 @@ from datetime import datetime
 from pathlib import Path
 
 from branchwise.engine.budget import Quote, Usage
-from branchwise.engine.errors import InputError, Outage, unknown
+from branchwise.engine.errors import Exhausted, InputError, Outage, unknown
 from branchwise.engine.scope import Scope
 from branchwise.engine.values import as_score
 from branchwise.improve import quota
@@ -40,6 +40,7 @@ _AIDER = """
     --no-stream --no-fancy-input --no-suggest-shell-commands --disable-playwright
 """.split()  # noqa: SIM905
 _UNBOUNDED = Quote(0, 0, 0, lambda read, written: None)
+_CENT = 0.01
 _MOST_LINKED_FILES = 100_000
 
 
@@ -90,6 +91,9 @@ class Outside:
         self, scope: Scope, key: str, session: Session, assignment: Assignment, prompt: str
     ) -> Work | None:
         """None if the agent was locked out, and its reset has been waited for."""
+        usd = scope.run.plan.budget.usd
+        if usd is not None and scope.run.ledger.spent.known_usd > usd - _CENT / 2:
+            raise Exhausted("usd")
         before, root = await session.dirt(), await session.used()
         links, limits = session.site.links.values(), Limits(self.timeout, MOST_OUTPUT)
         linked = await asyncio.to_thread(_stamps, links)

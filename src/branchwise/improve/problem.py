@@ -11,14 +11,13 @@ from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
-from branchwise.improve.agent import Agent, Assignment, Project, Work
+from branchwise.improve.agent import OWN_IDEA, Agent, Assignment, Project, Work
 from branchwise.improve.judges import Judge
 from branchwise.improve.session import Session
 from branchwise.improve.site import Reading, Site, failed
 from branchwise.improve.workspace import Workspace
 from branchwise.text import clip, one_line, without_secrets
 
-OWN_IDEA = "Find the most promising change yourself."
 # For steps that a policy chose, and which so come without a brief.
 Briefer = Callable[[Step, Scope], Awaitable[dict[str, Any]]]
 
@@ -82,11 +81,7 @@ class Improve:
         left = await session.dirt() if session.worktree else {}
         facts["products"] = self.project.rules.products_among(left)
         await session.close()
-        step.nodes.append(
-            await self._node(
-                None, "The baseline", f"{self.prefix}/baseline", self.base, reading, facts
-            )
-        )
+        step.nodes.append(_node(None, "The baseline", self.base, self.base, reading, facts))
 
     async def expand(self, step: Step, scope: Scope) -> None:
         parent = scope.run.tree[step.choice.parent]
@@ -130,7 +125,8 @@ class Improve:
         facts["size"] = await repository.size(self.base, session.head)
         if idea.startswith(OWN_IDEA):
             idea = f"The agent's own: {await repository.size(start, session.head) or 'no change'}"
-        step.nodes.append(await self._node(parent, idea, branch, session.head, reading, facts))
+        await repository.set_branch(branch, session.head)
+        step.nodes.append(_node(parent, idea, branch, session.head, reading, facts))
 
     async def _edit(
         self, scope: Scope, session: Session, assignment: Assignment, branch: str
@@ -183,17 +179,17 @@ class Improve:
             await self.project.repository.set_branch(branch, commit)
         return commit, None
 
-    async def _node(
-        self,
-        parent: Node | None,
-        idea: str,
-        branch: str,
-        commit: str,
-        reading: Reading,
-        facts: dict[str, Any],
-    ) -> Node:
-        await self.project.repository.set_branch(branch, commit)
-        node = Node(parent, canonical({"idea": idea, "branch": branch, "commit": commit}))
-        node.score, node.error = reading["score"], reading["error"]
-        node.data = facts | {"output": reading["output"], "seconds": reading["seconds"]}
-        return node
+
+def _node(
+    parent: Node | None,
+    idea: str,
+    branch: str,
+    commit: str,
+    reading: Reading,
+    facts: dict[str, Any],
+) -> Node:
+    """The baseline has no branch of its own: its commit's id stands for one."""
+    node = Node(parent, canonical({"idea": idea, "branch": branch, "commit": commit}))
+    node.score, node.error = reading["score"], reading["error"]
+    node.data = facts | {"output": reading["output"], "seconds": reading["seconds"]}
+    return node

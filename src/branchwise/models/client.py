@@ -180,7 +180,7 @@ class Client:
             sent = dialect.body(request, self.endpoint.model, seed, quirks)
             most = min(max(usual, quirks.get(f"room:{what}", 0)), quirks.get("most_tokens", 2**31))
             try:
-                return await self._exchange(scope, key, what, sent, most, may_be_long=not shortened)
+                return await self._exchange(scope, key, what, sent, most, may_be_long=shortened < 3)
             except wire.Refusal as refusal:
                 self._reached = self._reached or bool(refusal.status)
                 if lesson := dialect.lesson(refusal, {dialect.limit_name(quirks): most} | sent):

@@ -204,7 +204,7 @@ def comparison(facts: dict[str, Any]) -> str:
 
 def _improve_grounds(run: Stored) -> list[str]:
     tree, best, check = run.history.tree, run.best, run.end.get("verification") or {}
-    if best is None or not best.id:
+    if best is None or tree.best is None or not tree.best.id:
         scored = any(node.score is not None for node in tree.nodes[1:])
         return [
             f"No experiment beat the baseline, {number(tree[0].score)}."

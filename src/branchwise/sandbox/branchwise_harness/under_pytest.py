@@ -6,12 +6,15 @@ import ast
 import builtins
 import os
 import sys
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+import traceback
+import unittest
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
 from typing import TYPE_CHECKING, Any
 
 from .checks import NAME, Checks
 from .rewrite import rewrite
-from .session import Session
+from .session import PROGRAM, Session
 
 if TYPE_CHECKING:
     import pytest
@@ -25,7 +28,9 @@ class _Lender:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         place = self._places.get(name)
-        return PathFinder.find_spec(name, [os.path.dirname(place)]) if place else None
+        if place and os.path.isdir(place):
+            place = os.path.join(place, "__init__.py")
+        return spec_from_file_location(name, place) if place else None
 
 
 class _Reporter:
@@ -33,7 +38,18 @@ class _Reporter:
         self._session, self._lines, self._path = session, source.split("\n"), path
         self._problem: str | None = None
         self._ran = False
-        self._excused = False
+        self._excused = self._program_gave_up = False
+
+    def watch(self, kind: Any) -> None:
+        """Notice when the program makes such a skip. pytest keeps no trace of where one began."""
+        make = kind.__init__
+
+        def made(error: BaseException, *arguments: object, **options: object) -> None:
+            frames = traceback.walk_stack(sys._getframe())
+            self._program_gave_up |= any(f.f_code.co_filename == PROGRAM for f, _ in frames)
+            make(error, *arguments, **options)
+
+        kind.__init__ = made
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         if report.when == "collect" and call.excinfo:
@@ -45,7 +61,8 @@ class _Reporter:
         self._session.report("collected", len(session.items))
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._problem, self._ran, self._excused = None, False, False
+        self._problem = None
+        self._ran = self._excused = self._program_gave_up = False
         self._session.report("start", nodeid.partition("::")[2])
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
@@ -55,11 +72,7 @@ class _Reporter:
         error = call.excinfo.value
         self._session.missing(error)
         gives_up = type(error).__name__ in ("Skipped", "SkipTest", "XFailed")
-        raised_here = error.__context__ or error
-        if (
-            gives_up
-            and not (self._session.last_line(error) or self._session.last_line(raised_here))
-        ) or item.get_closest_marker("xfail"):
+        if gives_up and not self._program_gave_up:
             self._excused = True
         elif self._problem is None:
             lines = [e.lineno for e in call.excinfo.traceback if str(e.path) == self._path]
@@ -98,13 +111,20 @@ def main() -> None:
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
     sys.meta_path.append(_Lender(job["lent"]))
-    import pytest
+    try:
+        import pytest
+    except Exception:  # such as ours, lent to a Python that is too old for it
+        session.report("missing", "pytest")
+        raise
 
+    reporter = _Reporter(session, job["source"], path)
+    for kind in (unittest.SkipTest, pytest.skip.Exception, pytest.xfail.Exception):
+        reporter.watch(kind)
     os.chdir(job["project"] or ".")
     top = os.getcwd()
     options = ["-c", job["settings"], "--rootdir", top, "--confcutdir", top, "-o", "addopts="]
     options += ["-s", "--assert=plain", "-p", "no:cacheprovider", "-p", "no:terminal"]
-    status = pytest.main([*options, path], plugins=[_Reporter(session, job["source"], path)])
+    status = pytest.main([*options, path], plugins=[reporter])
     if status in (0, 1, 2, 5):  # not an error of pytest's own
         session.report("done")
     session.finish()

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 
 from branchwise.config import Settings
 from branchwise.engine.errors import InputError, Outage
 from branchwise.models import loop, wire
 from branchwise.models.cache import Cache
 from branchwise.models.client import Client
-from branchwise.models.endpoint import PROVIDERS, resolve
+from branchwise.models.endpoint import resolve
 
 
 def first_model(base_url: str, api_key_env: str | None = None) -> str:
@@ -38,18 +39,23 @@ def with_model(settings: Settings) -> Settings:
 
 
 def client(settings: Settings, name: str, cache: Cache | None = None) -> Client:
-    """The address, key and price are for the main models, and for names with no provider."""
-    provider = name.partition("/")[0]
-    embedded = provider == "local" or name.endswith(".gguf")
-    if name in settings.model:
-        ours = not (embedded and len(settings.model) > 1)
-    else:
-        ours = not embedded and (provider not in PROVIDERS or bool(settings.base_url))
-    given = (settings.base_url, settings.api_key_env, settings.price) if ours else ()
-    endpoint = resolve(name, *given)
+    """Beside other models, an embedded one stays embedded and a priced one keeps its price."""
+    alone = settings.model == [name]
+    embedded = name.partition("/")[0] == "local" or name.endswith(".gguf")
+    url = settings.base_url if alone or not embedded else None
+    # The key was named for one server, and must reach no other.
+    endpoint = resolve(name, url, settings.api_key_env if url or alone else None)
+    if settings.price and (alone or endpoint.cost(1, 1) is None):
+        endpoint = replace(endpoint, price=settings.price)
     if settings.budget_usd is not None:
         endpoint.require_price()
     return Client(endpoint, settings.call_timeout, settings.retry_time, cache)
+
+
+def idle_budgets(settings: Settings, clients: Sequence[Client]) -> list[str]:
+    """Dollars, if every model is free."""
+    priced = settings.budget_usd is None or any(c.endpoint.cost(1000, 1000) for c in clients)
+    return [] if priced else ["usd"]
 
 
 @contextlib.asynccontextmanager

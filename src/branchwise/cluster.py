@@ -208,7 +208,7 @@ async def connected(
         raise InputError(f"--dask {address}: {error}. Give tcp://HOST:PORT, or local.") from None
     except OSError:
         raise Outage(f"No Dask scheduler answers at {address}. Start it, or mend --dask.") from None
-    client.loop.asyncio_loop.set_exception_handler(lambda *_: None)
+    client.loop.asyncio_loop.set_exception_handler(lambda *_: None)  # type: ignore[union-attr]
     try:
         cluster = Cluster(client, requirement, patience)
         await cluster.check_workers()

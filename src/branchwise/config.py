@@ -1,7 +1,8 @@
 """Settings. Flags beat BRANCHWISE_* variables, which beat the YAML file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -127,7 +128,8 @@ class Settings(Strict):
     agent_timeout: Duration = 1800
     plugin: Place | None = None
 
-    def budget(self, default_nodes: int | None = None) -> Budget:
+    def budget(self, default_nodes: int, idle: Collection[str] = ()) -> Budget:
+        """`idle` names the budgets that this run could never use up, and that so bound nothing."""
         given = Budget(
             self.budget_nodes,
             self.budget_calls,
@@ -135,7 +137,7 @@ class Settings(Strict):
             self.budget_usd,
             self.budget_time,
         )
-        return given if given.limits() else Budget(nodes=default_nodes)
+        return given if set(given.limits()) - set(idle) else replace(given, nodes=default_nodes)
 
     def chosen_strategy(self, default: str) -> tuple[str, dict[str, Any]]:
         """Its name and parameters. The file's parameters belong to the file's type."""

@@ -11,7 +11,7 @@ _SECRET = re.compile(r"(?i)_(key|token|secret|password)$")
 _ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # A mistyped path must not be taken for the text itself.
-_FILE_NAME = re.compile(r"(\S+|[./~].*|[\w-]+/.*)\.(md|txt|rst|py)|(\.{0,2}/|~/)\S+")
+_FILE_NAME = re.compile(r"(\S+ ){0,3}\S+\.(md|txt|rst)|\S+\.py|(\.{0,2}/|~/)\S+")
 
 
 def clip(text: str, limit: int) -> str:
@@ -75,7 +75,9 @@ def given(argument: str, what: str, limit: int) -> str:
     """An argument that is text, a file's path, or - for standard input."""
     if argument == "-":
         content = read(None, what, limit)
-    elif os.path.exists(argument) or _FILE_NAME.fullmatch(argument):
+    elif (os.path.exists(argument) and not os.path.isdir(argument)) or (
+        len(argument) < 4096 and _FILE_NAME.fullmatch(argument)
+    ):
         content = read(Path(argument), what, limit)
     else:
         content = checked(argument, what, limit)

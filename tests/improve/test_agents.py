@@ -187,3 +187,16 @@ def test_code_debug_tries(kind, tmp_path):
         prompts.count("gave no score"),
         tree_of(outcome)[1].data["tries"],
     ) == (3, 2, 3)
+
+
+def test_doctor_checks_the_agents(stand_in, serve):
+    stand_in("codex", "echo codex-cli 1.2")
+    findings = cli("doctor", *serve("OK").flags).stdout
+    assert "ok      codex    codex-cli 1.2" in findings
+    assert "npm install -g @google/gemini-cli" in findings
+
+
+def test_a_budget_that_an_agent_cannot_use_up_does_not_leave_it_unbounded():
+    project()
+    outcome = result(*improving("--budget-usd", 5, agent="true", nodes=None), code=1)
+    assert (outcome["stop_reason"], outcome["nodes"]) == ("budget_nodes", 20)

@@ -198,7 +198,8 @@ def test_a_custom_strategy_gets_budgets_and_resume(extra, serve, tmp_path):
 def test_a_strategy_that_does_nothing_or_raises(body, code, said):
     project()
     write({"../mine.py": PLUGIN.partition("        idea =")[0] + f"        {body}"})
-    assert said in cli(*improving("--plugin", "../mine.py", "--strategy", "mine"), code=code).stdout
+    done = cli(*improving("--plugin", "../mine.py", "--strategy", "mine"), code=code)
+    assert said in (done.stderr if code == 3 else done.stdout)
 
 
 class Value(ProblemHandler):

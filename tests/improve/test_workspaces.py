@@ -224,6 +224,7 @@ def test_an_editable_install_does_not_lead_back_to_the_checkout(style):
         agent="echo 'VALUE = 2' > src/pkg/__init__.py",
     )
     assert result(*command)["best"]["score"] == 2
+    assert "--no-sync" in refusal(*improving("--link", "env", metric="uv run bench.py"))
 
 
 def test_a_shared_build_folder(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from scripted import DROP, ENDLESS, Raw, error, prompt_of
 from support import ASSERTS, RIGHT, cli, in_turn, result, tree_of, write, wrong
 
-from branchwise import Budget, InputError, Model, Outage, search
+from branchwise import Budget, InputError, Model, Outage, clients, config, search
 from branchwise.models.dialect import Request
 from branchwise.models.endpoint import api_root
 
@@ -354,3 +354,16 @@ def test_a_key_is_sent_only_when_named_and_is_written_nowhere(serve, monkeypatch
     assert server.headers[1]["authorization"] == "Bearer sk-0123456789"
     stored = "".join(path.read_text() for path in Path(".branchwise").rglob("*.jsonl"))
     assert "sk-" not in stored + done.stderr + done.stdout
+
+
+def test_a_named_key_and_price_do_not_spread_to_other_models(monkeypatch):
+    monkeypatch.setenv("MINE", "for-anthropic")
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    settings = config.load({"model": "anthropic/new", "api_key_env": "MINE", "price": "9,9"})
+    main, other = (clients.client(settings, n).endpoint for n in ("anthropic/new", "gpt-4.1-mini"))
+    assert (main.key, main.price, other.key, other.price) == (
+        "for-anthropic",
+        (9, 9),
+        "for-openai",
+        None,
+    )

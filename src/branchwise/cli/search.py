@@ -78,7 +78,7 @@ def _report(stored: Stored, as_json: bool, out: Path | None) -> None:
     ending = terminal.ending(stored)
     if as_json:
         output.json(stored.result())
-    elif stored.job == "improve":
+    elif stored.job == "improve" and stored.status in ("improved", "unchanged"):
         output.lines(ending)
         return
     elif "rows" in stored.end:

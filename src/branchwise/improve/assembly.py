@@ -71,6 +71,7 @@ class Assembly:
         }
         hazards.check_commands(repository, files, commands)
         links = hazards.links(repository, files, settings.link)
+        hazards.check_links(commands, links)
         rules = Rules(files, repository.folder, settings.edit, settings.protect, list(links))
         rules.settle([command for name, command in commands.items() if name != "setup"])
         pythons = hazards.pythons(repository, commands, links) if commands else []

@@ -27,7 +27,7 @@ class Timekeeper:
             self.repeats = LEAST_REPEATS
         problem.on_best = self._keep
         self._keep(run.tree.best or run.tree[0])
-        if run.steps > 1:
+        if run.steps > 1 or run.ledger.spent.calls:
             return
         low, high = min(self._root["samples"]), max(self._root["samples"])
         log.info(

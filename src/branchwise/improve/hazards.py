@@ -105,6 +105,18 @@ def check_commands(
         )
 
 
+def check_links(commands: Mapping[str, str], linked: Mapping[str, str]) -> None:
+    syncs = any(
+        re.search(r"\buv (sync|run(?!.*--no-sync))", command) for command in commands.values()
+    )
+    for path, target in linked.items():
+        if syncs and os.path.exists(f"{target}/pyvenv.cfg"):
+            raise InputError(
+                f"uv would install each worktree into your own {path}. Leave --link {path} out, "
+                "so that each gets its own, or use uv run --no-sync."
+            )
+
+
 def pythons(
     repository: Repository, commands: Mapping[str, str], linked: Mapping[str, str]
 ) -> list[str]:

@@ -80,8 +80,10 @@ async def improve(
     for model in (*models, *tuning.models()):
         parts.client(model)
     agent = parts.agent(models)
+    idle = clients.idle_budgets(settings, parts.clients)
     if not isinstance(agent, Builtin):
         log.warning(_UNBOUNDED)
+        idle = [] if settings.agent == "claude" else ["tokens", "usd"]
     async with (
         cluster.connected(settings.dask, parts.site.require, settings.retry_time) as where,
         clients.ready(parts.clients),
@@ -96,7 +98,7 @@ async def improve(
         plan = Plan(
             "improve",
             identity,
-            settings.budget(DEFAULT_NODES),
+            settings.budget(DEFAULT_NODES, idle),
             kept,
             folder,
             settings.workers or 1,

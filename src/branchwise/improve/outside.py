@@ -47,7 +47,7 @@ _MOST_LINKED_FILES = 100_000
 async def version(name: str) -> str:
     require(name)
     said = await pool.run(
-        Command([name, "--version"], os.environ, "/", limits=Limits(60, MOST_OUTPUT))
+        Command([name, "--version"], dict(os.environ), "/", limits=Limits(60, MOST_OUTPUT))
     )
     if not said.ok:
         raise InputError(f"`{name} --version` failed: {one_line(said.output)} Run: {AGENTS[name]}")

@@ -1,5 +1,6 @@
 """The user's repository. We read it, and add only objects, worktrees and our own branches."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -78,7 +79,9 @@ class Repository:
 
     async def diff(self, old: str, new: str, limit: int = 50_000) -> str:
         patch = await git.raw(self.top, "diff-tree", "-r", "-p", old, new)
-        return clip(patch.decode(errors="replace"), limit)
+        return clip(
+            re.sub(r"(?m)^(diff --git|index) .*\n", "", patch.decode(errors="replace")), limit
+        )
 
     async def size(self, old: str, new: str) -> str:
         return (await git.git(self.top, "diff-tree", "-r", "--shortstat", old, new)).strip()

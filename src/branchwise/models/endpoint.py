@@ -94,23 +94,20 @@ def resolve(
     name: str,
     base_url: str | None = None,
     api_key_env: str | None = None,
-    price: tuple[float, float] | None = None,
 ) -> Endpoint:
     provider, _, model = name.partition("/")
     if base_url:
         # Gateways route by the whole name, so only the prefix of a local server is ours.
         sent = model if provider in ("ollama", "lmstudio") and model else name
         seller = None if sent == name else "none"
-        return Endpoint(
-            name, sent, api_root(base_url), _key(api_key_env, name), None, seller, price
-        )
+        return Endpoint(name, sent, api_root(base_url), _key(api_key_env, name), None, seller)
     if name.lower().endswith(".gguf") and provider != "local":
         if not Path(name).expanduser().is_file():
             raise InputError(f"The model file {name} does not exist. Check the path.")
         path = str(Path(name).expanduser().absolute())
-        return Endpoint(name, "local", weights=path, price=price or (0, 0))
+        return Endpoint(name, "local", weights=path, price=(0, 0))
     if provider == "local":
-        return Endpoint(name, "local", weights=model or DEFAULT_WEIGHTS, price=price or (0, 0))
+        return Endpoint(name, "local", weights=model or DEFAULT_WEIGHTS, price=(0, 0))
     if name.startswith("gpt-"):
         provider, model = "openai", name
     if provider not in PROVIDERS or not model:
@@ -122,4 +119,4 @@ def resolve(
         host = os.environ.get("OLLAMA_HOST")
         url = (host if ":" in host else f"{host}:11434") if host else url
     key = _key(api_key_env or variable, name)
-    return Endpoint(name, model, api_root(url), key, None, seller, price)
+    return Endpoint(name, model, api_root(url), key, None, seller)

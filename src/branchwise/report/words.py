@@ -255,7 +255,7 @@ def cause(job: str, node: Node) -> str | None:
     """Why a node failed, in words that equal failures share."""
     if node.error:
         return re.sub(
-            r"0x[0-9a-f]+|\d{3,}", "…", one_line(node.error.strip().partition("\n")[0], 120)
+            r"0x[0-9a-f]+|\d{4,}", "…", one_line(node.error.strip().partition("\n")[0], 120)
         )
     if job != "solve" or node.goal or node.score is None:
         return None

@@ -9,14 +9,17 @@ import os
 import socket
 import struct
 from dataclasses import dataclass
+from glob import glob
 
 import psutil
 
 from branchwise.process.command import Limits
 from branchwise.process.keeper import descendants
 
-SYSTEM = (
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/etc/alternatives",
+_SYSTEM = (
+    # Not /usr/src, where containers tend to keep the user's project.
+    *(p for p in (*glob("/usr/*"), *glob("/usr/local/*")) if not p.endswith(("/src", "/local"))),
+    "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/etc/alternatives",
     "/etc/ld.so.cache", "/etc/localtime", "/etc/mime.types", "/etc/os-release",
     "/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu",
     "/dev/random", "/dev/urandom", "/dev/zero",
@@ -123,7 +126,7 @@ class Confinement:
         reading = FSAccess.READ_FILE | FSAccess.READ_DIR | FSAccess.EXECUTE
         writing = self._everything & ~(FSAccess.MAKE_CHAR | FSAccess.MAKE_BLOCK)
         for paths, access in (
-            ((*SYSTEM, *self.readable), reading),
+            ((*_SYSTEM, *self.readable), reading),
             ((*self.writable, "/dev/null"), writing),
             (self.listable, FSAccess.READ_DIR),
         ):

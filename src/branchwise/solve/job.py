@@ -108,7 +108,8 @@ async def search(
     )
     identity = asdict(task) | {"strategy": strategy, "params": params, "model": settings.model}
     identity |= {"timeout": sandbox.limits.seconds, "candidates": settings.candidates}
-    budget, workers = settings.budget(DEFAULT_NODES), settings.workers or DEFAULT_WORKERS
+    budget = settings.budget(DEFAULT_NODES, clients.idle_budgets(settings, models))
+    workers = settings.workers or DEFAULT_WORKERS
     plan = Plan("solve", identity, budget, settings.stored(), folder, workers, settings.seed)
     with Run(plan, problem, place) as run, watch(run):
         if settings.candidates > 1 and budget.seconds:

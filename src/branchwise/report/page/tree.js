@@ -67,7 +67,7 @@ function treeView(run, element, choose) {
       .attr("d", (node) => (node.error ? "M8 -6l12 12m0 -12l-12 12" : "M6 0a8 8 0 1 0 16 0a8 8 0 1 0 -16 0"))
       .style("fill", (node) => (node.score === null ? "none" : `color-mix(in oklab, var(--best) ${100 * merit.get(node.score)}%, var(--worst))`));
     group.append("text").attr("x", 28).attr("y", -3)
-      .text((node) => `${node.id === run.best ? "★ " : ""}#${node.id}\u2002${node.error ? "failed" : brief(node.score, 3)}`);
+      .text((node) => `${node.id === run.best ? "★ " : ""}#${node.id}${node.error ? " · failed" : node.score === null ? "" : ` · ${brief(node.score, 3)}`}`);
     group.append("text").attr("class", "small").attr("x", 28).attr("y", 12)
       .text((node) => (node.label?.length > 18 ? `${node.label.slice(0, 17)}…` : node.label));
     const fold = group.filter((node) => node.children.length).append("g").attr("class", "fold");

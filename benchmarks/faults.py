@@ -55,7 +55,8 @@ if "--dask" in flags:
 try:
     propose = lambda node: [int(model.ask(f"After {node.state}?")) + n for n in range(3)]
     policy, workers = getattr(b, flags["--strategy"])(), int(flags["--workers"])
-    b.search(None, propose, evaluate, policy, budget, None, "../run", workers, executor)
+    rest = {"workers": workers, "executor": executor, "seed": int(flags["--seed"])}
+    b.search(None, propose, evaluate, policy, budget, run_dir="../run", **rest)
 except b.InputError: sys.exit(2)
 except b.Outage: sys.exit(3)
 except KeyboardInterrupt: sys.exit(130)
@@ -198,7 +199,7 @@ class Case:
                 dask.kill(dask.client.scheduler_info()["workers"][busy[0]]["name"])
         elif fault == "full disk":
             codes.add(3)
-        elif fault:
+        elif fault in ("stall", "drop", "rate limit"):
             slow = error(429, "Slow down", retry_after=0.2)
             self.trouble += {"stall": [STALL], "drop": [DROP, DROP], "rate limit": [slow] * 3}[
                 fault

@@ -88,10 +88,11 @@ def _filter(count_forks: bool) -> tuple[_Program, dict[int, str]]:
         rules.add_rule(seccomp.NOTIFY, "fork")
         rules.add_rule(seccomp.NOTIFY, "vfork")
         rules.add_rule(seccomp.NOTIFY, "clone", bits(0, _CLONE_THREAD, 0))
-    with open(os.memfd_create("filter"), "w+b", buffering=0) as file:
-        rules.export_bpf(file)
-        file.seek(0)
-        code = file.read()
+    reader, writer = os.pipe()  # not a file, which a full disk could cut short
+    with open(reader, "rb") as exported:
+        with open(writer, "wb") as file:
+            rules.export_bpf(file)
+        code = exported.read()
     asked = (*_AIMED_AT_A_PROCESS, *_AIMED_AT_A_FILE, *_FORKS, "seccomp")
     names = {seccomp.resolve_syscall(seccomp.Arch.NATIVE, name): name for name in asked}
     return _Program(len(code) // 8, code), names

@@ -4,10 +4,11 @@ import asyncio
 import importlib.util
 import json
 import os
+import shutil
 import sys
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,9 @@ class Sandbox:
                     Command([python, *harness("interpreter")], env, "/", limits=Limits(60, MIB))
                 )
                 _interpreters[python] = json.loads(found.stdout.splitlines()[-1])
-            except (Outage, ValueError, IndexError):
+            except (Outage, ValueError, IndexError) as error:
+                if isinstance(error, Outage) and shutil.which(python):
+                    raise
                 raise InputError(
                     f"{python} is not a working Python of version 3.9 or later. "
                     "Give --python the path of one, such as .venv/bin/python."
@@ -115,6 +118,7 @@ class Sandbox:
         except Outage as error:
             cause = str(error)
         if cause and self.confined:
+            await replace(self, confined=False).require()  # a full disk is not confinement's fault
             raise InputError(
                 f"Generated programs cannot be confined on this machine. {cause}\n"
                 "Confinement needs Linux 5.13 or later with Landlock enabled, and libseccomp. "

@@ -81,6 +81,18 @@ def test_an_unknown_price_is_never_zero(serve):
     assert ask_once(server, Budget()).usage.usd is None
 
 
+def test_a_budget_of_dollars_cannot_be_added_after_unpriced_calls(serve):
+    server = serve("ok")
+
+    def ask(budget, **price):
+        model = Model("m", server.url, **price)
+        search(0, lambda node: [], lambda node: len(model.ask("hi")), budget=budget, run_dir="run")
+
+    ask(Budget())
+    with pytest.raises(InputError, match="unknown price"):
+        ask(Budget(usd=1), price=(1, 1))
+
+
 def test_a_callback_cannot_swallow_a_spent_budget(serve):
     model = Model("m", serve("ok").url)
 

@@ -107,6 +107,11 @@ def test_the_result_in_words_and_its_commands():
             [],
             "changed nothing",
         ),
+        (
+            "echo 'echo echo 99 > measure.sh' > app",
+            ["--check", "sh app || true"],
+            "measure.sh is protected, and was changed",
+        ),
         ("echo nan > value.txt", [], "gave no score"),
         ("rm value.txt", [], "The metric exited with status 1"),
     ],

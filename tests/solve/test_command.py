@@ -166,6 +166,23 @@ def test_module(serve):
     assert Path("pkg/maths.py").read_text() == ""
 
 
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "def test_it(n): assert double(n) == 6",
+        "def test_it(): assert double(int(open('n.txt').read())) == 6",
+    ],
+)
+def test_tests_that_need_other_files(tests, serve):
+    fixture = "import pytest\n@pytest.fixture\ndef n(): return 3"
+    write(
+        {"tests.py": f"from solution import double\n{tests}", "conftest.py": fixture, "n.txt": "3"}
+    )
+    flags = serve(RIGHT).flags
+    assert "--module solution" in refusal(*TASK, *flags)
+    cli(*TASK, *flags, "--module", "solution")
+
+
 def test_files_as_people_save_them(serve):
     saved = lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()
     write(

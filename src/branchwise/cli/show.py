@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 import time
@@ -15,9 +16,9 @@ from branchwise.report.stored import Stored
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     folder = folders.find(flags.get("subject"))
-    most = None if "all" in flags else shutil.get_terminal_size((100, 50)).lines
+    screen = None if "all" in flags else shutil.get_terminal_size((120, 50))
     if "follow" in flags:
-        _follow(folder, most)
+        _follow(folder, screen)
     stored = Stored.read(folder, calls="node" in flags or "html" in flags)
     if "html" in flags:
         from branchwise.report import html
@@ -29,7 +30,7 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     elif as_json:
         output.json(stored.result() | {"tree": stored.history.tree.records()})
     elif "html" not in flags:
-        output.lines(terminal.overview(stored, most))
+        output.lines(terminal.overview(stored, screen))
     return 0
 
 
@@ -45,7 +46,7 @@ def _node(stored: Stored, number: str, as_json: bool) -> None:
         output.lines(terminal.node_page(stored, node))
 
 
-def _follow(folder: Path, most: int | None) -> None:
+def _follow(folder: Path, screen: os.terminal_size | None) -> None:
     """Until the run ends: a terminal gets the overview redrawn, and a pipe each new node."""
     seen, clear = 0, "\x1b[H\x1b[2J" if sys.stdout.isatty() else ""
     while True:
@@ -55,7 +56,7 @@ def _follow(folder: Path, most: int | None) -> None:
         if stored.status != "running":
             return
         if clear:
-            output.lines(terminal.overview(stored, most))
+            output.lines(terminal.overview(stored, screen))
         else:
             for node in stored.history.tree.nodes[seen:]:
                 say(node_line(stored.job, node))

@@ -93,6 +93,11 @@ class Run:
                     f"The run in {plan.folder} was started with another {name}: "
                     f"{str(stored[name])[:200]}. Go back to that, or use a new run folder."
                 )
+        if history.usage.unpriced and "usd" in settings["budget"].keys() - stored["budget"].keys():
+            raise InputError(
+                "This run has made calls of unknown price, so a budget of dollars could not be "
+                "kept. Give a budget of tokens or calls."
+            )
         self.journal.keep(history.size)
         self.journal.write({"kind": "resume", "t": history.seconds} | settings)
         return history

@@ -86,6 +86,7 @@ class Assembly:
             await hazards.redirects(repository, files, commands, pythons),
             list(filter(None, keys)),
             pythons,
+            rules.scripts(list(commands.values())),
         )
         inner = await submodules(repository.top, base)
         changed, untracked = await repository.uncommitted()

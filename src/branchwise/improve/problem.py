@@ -14,7 +14,7 @@ from branchwise.engine.values import canonical
 from branchwise.improve.agent import OWN_IDEA, Agent, Assignment, Project, Work
 from branchwise.improve.judges import Judge
 from branchwise.improve.session import Session
-from branchwise.improve.site import Reading, Site, failed
+from branchwise.improve.site import TAMPERED, Reading, Site, failed
 from branchwise.improve.workspace import Workspace
 from branchwise.text import clip, one_line, without_secrets
 
@@ -107,6 +107,8 @@ class Improve:
             session.head = edit["commit"] or session.head
             if edit["commit"]:
                 reading = await self.judge.experiment(inner, session)
+                if TAMPERED in (reading["error"] or ""):  # the next try needs the script back
+                    await session.close()
             elif reading is None or edit["error"]:
                 reading = failed(
                     edit["error"] or f"The agent changed nothing. {edit['remark']}".strip()

@@ -21,6 +21,7 @@ _LITTER = GitIgnoreSpec.from_lines(
     ["__pycache__/", "*.pyc", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/",
      ".benchmarks/", "*.egg-info/", ".aider*", ".claude/", ".codex/", ".gemini/", ".DS_Store"]
 )  # fmt: skip
+_DATA = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".log", ".out", ".xml", ".yaml", ".yml", ".md")
 _JUDGE = re.compile(r"bench|metric|eval|measure|score|check", re.IGNORECASE)
 
 
@@ -147,6 +148,10 @@ class Rules:
                     )
                     found += [path] if path in self.existing else []
         return list(dict.fromkeys(found))
+
+    def scripts(self, commands: Sequence[str]) -> list[str]:
+        """The protected code that the commands name. A data file may be where a metric writes."""
+        return [p for p in self.named(commands) if self.is_protected(p) and not p.endswith(_DATA)]
 
     def protected(self) -> list[str]:
         return [*filter(self.is_protected, self.existing), *self.links]

@@ -17,6 +17,7 @@ from branchwise.sandbox.python import Sandbox
 from branchwise.text import clip, without_secrets
 
 MOST_OUTPUT, KEPT_OUTPUT = 64 * MIB, 6000
+TAMPERED = "is protected, and was changed while"
 _KEPT_WHEN_CONFINED = re.compile(
     r"PATH|LANG|LC_\w+|TZ|PYTHONPATH|VIRTUAL_ENV|LD_LIBRARY_PATH|PYENV_\w+|RUSTUP_HOME|"
     r"RUSTUP_TOOLCHAIN|CARGO_HOME|CARGO_TARGET_DIR|GOROOT|GOMODCACHE|JAVA_HOME|\w+_NUM_THREADS"
@@ -51,6 +52,7 @@ class Site:
     redirects: Mapping[str, Sequence[str]] = field(default_factory=dict)
     keys: Sequence[str] = ()  # variables that no command gets
     pythons: Sequence[str] = ()
+    scripts: Sequence[str] = ()  # protected code that the commands name
 
     async def require(self) -> None:
         """What any machine needs in order to measure."""
@@ -118,11 +120,17 @@ class Site:
             guard=guard,
             grace=1,
         )
+        before = self._scripts(root)
         outcome = await pool.run(command)
+        if changed := [path for path, code in self._scripts(root).items() if code != before[path]]:
+            return None, failed(f"{changed[0]} {TAMPERED} the {name} ran.")
         if not outcome.ok and "No space left on device" in outcome.output[-2000:]:
             raise Outage(f"The disk is full, so the {name} failed. Make room, then resume.")
         error = f"The {name} {pool.ending(outcome, limits)}."
         return outcome, failed(error, transcript(outcome, root, secrets), outcome.seconds)
+
+    def _scripts(self, root: Path) -> dict[str, bytes | None]:
+        return {p: (root / p).read_bytes() if (root / p).is_file() else None for p in self.scripts}
 
     async def _toolchains(self, env: Mapping[str, str]) -> list[str]:
         """What compilers and interpreters on the PATH read, without the credentials beside them."""

@@ -1,5 +1,6 @@
 """Reports as plain text. Everything that came from a user or a model passes through `printable`."""
 
+import os
 import time
 from collections import defaultdict
 from typing import Any
@@ -33,8 +34,8 @@ def ending(run: Stored) -> list[str]:
     return lines + _labelled(rows + words.next_commands(run))
 
 
-def overview(run: Stored, most: int | None) -> list[str]:
-    """`most` bounds the lines of the tree."""
+def overview(run: Stored, screen: os.terminal_size | None) -> list[str]:
+    """As much of the tree as fits the screen, or with None, all of it."""
     lines = [f"{run.job} {run.folder.name}  {one_line(run.objective, 60)}".rstrip(), *ending(run)]
     causes = words.failures(run)[:3]
     lines += _labelled(
@@ -43,7 +44,14 @@ def overview(run: Stored, most: int | None) -> list[str]:
     lines += [f"{heading}: {len(items)}" for heading, items in words.asides(run)]
     if run.job == "bench":
         return lines + (["", *bench_table(run.end)] if "rows" in run.end else [])
-    return [*lines, "", *tree(run, most and max(6, most - len(lines) - 3))]
+    if screen is None:
+        return [*lines, "", *tree(run, None)]
+    width = screen.columns
+    room = screen.lines - sum(1 + len(line) // width for line in lines) - 3
+    drawn = (
+        line if len(line) <= width else f"{line[: width - 1]}…" for line in tree(run, max(6, room))
+    )
+    return [*lines, "", *drawn]
 
 
 def _worth_showing(run: Stored, most: int | None) -> set[int]:

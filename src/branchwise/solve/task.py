@@ -1,6 +1,7 @@
 """What the user asked for, read once and then stored with the run."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,15 +28,39 @@ def read(argument: str, settings: Settings) -> Task:
     module, tests, start = settings.module, settings.tests, settings.start
     if module is not None and not all(part.isidentifier() for part in module.split(".")):
         raise InputError(f"--module takes a name as it is imported, such as pkg.mod, not {module}.")
+    task = text.given(argument, "the task", MAX_TASK)
+    source = text.read(tests, "the test file", MAX_CODE) if tests else None
+    if tests and source and not module:
+        _check_self_contained(source, tests)
     return Task(
-        task=text.given(argument, "the task", MAX_TASK),
-        tests=text.read(tests, "the test file", MAX_CODE) if tests else None,
+        task=task,
+        tests=source,
         cases=_cases(settings.cases) if settings.cases else (),
         start=text.read(start, "the --start file", MAX_CODE) if start else None,
         module=module or "solution",
         project=os.getcwd() if module else None,
         tests_path=str(tests) if module and tests and tests.is_relative_to(os.getcwd()) else None,
     )
+
+
+def _check_self_contained(source: str, path: Path) -> None:
+    """Only the test file enters the sandbox. Every program would fail tests that need more."""
+    needs, conftest = [], path.with_name("conftest.py")
+    if conftest.is_file():
+        shared = text.read(conftest, "the file", MAX_CODE)
+        fixtures = set(re.findall(r"fixture.*\s+(?:async )?def (\w+)", shared))
+        asked = re.findall(r"\w+", " ".join(re.findall(r"def test\w*\(([^)]*)", source)))
+        needs += (
+            [conftest] if any(n in fixtures and f"def {n}(" not in source for n in asked) else []
+        )
+    for name in re.findall(r"""\bopen\(["']([^"'\n]{1,200})["'](?:, *["']rb?["'])?\)""", source):
+        is_own = len(re.findall(re.escape(name), source)) > 1  # the tests may write it first
+        needs += [Path(name)] if os.path.isfile(name) and not is_own else []
+    if needs:
+        raise InputError(
+            f"The tests need {needs[0]}, and the sandbox hides your files. Add --module solution, "
+            "which lets tests and programs read this folder."
+        )
 
 
 def _cases(folder: Path) -> tuple[tuple[str, str, str], ...]:

@@ -144,13 +144,7 @@ def search_strategies(server):
 def script(body):
     schema = json.dumps(body.get("response_format"))
     ids = [int(number) for number in re.findall(r'"enum": \[(\d+)', schema)]
-    return json.dumps(
-        {
-            "ideas": [str(body["seed"])],
-            "ids": ids,
-            "suggestions": [{"change": "x", "node_ids": ids}],
-        }
-    )
+    return json.dumps({"ideas": [str(body["seed"])], "ids": ids})
 
 
 with Server(script) as server, tempfile.TemporaryDirectory() as top:

@@ -76,4 +76,4 @@ def test_every_flag_of_a_searching_command_is_a_setting():
             usage.split()[0] for group in flags._COMMANDS[command][1].values() for usage in group
         ]
         names = {usage[2:].replace("-", "_") for usage in usages if usage.startswith("--")}
-        assert names - set(config.Settings.model_fields) <= {"json", "config"}
+        assert names - set(config.Settings.model_fields) <= {"json", "config", "objective"}

@@ -29,7 +29,7 @@ def script(body):
     if schema != "null":
         ids, texts = [int(n) for n in re.findall(r'"enum": \[(\d+)', schema)], [str(body["seed"])]
         answer = {"ideas": texts, "candidates": texts, "ids": ids, "feedback": "", "score": 0.5}
-        return json.dumps(answer | {"suggestions": [{"change": "More.", "node_ids": ids}]})
+        return json.dumps(answer)
     return fenced(ORDERS.format(body["seed"]) if "orders.py" in prompt_of(body) else PROGRAM)
 
 

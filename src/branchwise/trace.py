@@ -11,6 +11,7 @@ from branchwise.engine.errors import InputError
 from branchwise.library.model import Model
 from branchwise.library.result import Result
 from branchwise.library.state import SearchNode, SearchState
+from branchwise.models.dialect import Request
 from branchwise.prompts import Prompts
 from branchwise.report.stored import Stored
 from branchwise.text import clip
@@ -103,7 +104,6 @@ def _shown(nodes: list[SearchNode], room: int) -> list[dict[str, Any]]:
     each = room // max(1, len(nodes))
     return [
         {
-            "id": node.id,
             "score": node.score,
             "text": clip(
                 node.candidate if isinstance(node.candidate, str) else json.dumps(node.candidate),
@@ -115,11 +115,15 @@ def _shown(nodes: list[SearchNode], room: int) -> list[dict[str, Any]]:
     ]
 
 
-def _prompt(model: Model, name: str, report: TraceReport, **groups: list[SearchNode]) -> str:
+def _prompt(
+    model: Model, name: str, report: TraceReport, facts: dict[str, Any], **groups: list[SearchNode]
+) -> str:
     room = model._client.prompt_room // 2
     shown = {group: _shown(nodes, room // len(groups)) for group, nodes in groups.items()}
     prompts = Prompts("branchwise.library", model._settings.prompts)
-    return prompts(name, report=report, objective=clip(report.objective, room // 3), **shown)
+    return prompts(
+        name, report=report, objective=clip(report.objective, room // 3), **shown, **facts
+    )
 
 
 async def tune_tree_search_evaluator(report: TraceReport, model: Model | None = None) -> Tuning:
@@ -136,29 +140,21 @@ async def tune_tree_search_evaluator(report: TraceReport, model: Model | None = 
         < max(bar, sign * (node.score if parent.score is None else parent.score))
     ]
     underrated = sorted(underrated, key=lambda node: sign * (node.score or 0))[:_MOST_UNDERRATED]
-    if not overrated and not underrated:
-        return Tuning(suggestions=[])
-    ids = {"type": "integer", "enum": [node.id for node in overrated + underrated]}
-    fields = {
-        "node_ids": {"type": "array", "items": ids, "minItems": 1, "maxItems": 8},
-        "change": {"type": "string", "minLength": 1, "maxLength": 400},
-    }
-    change = {"type": "object", "properties": fields, "required": list(fields)}
-    changes = {"type": "array", "items": change, "minItems": 1, "maxItems": 3}
-    schema = {"type": "object", "properties": {"suggestions": changes}, "required": ["suggestions"]}
-    judge = _judge(model)
-    prompt = _prompt(
-        judge,
-        "tune",
-        report,
-        winner=report.winner_path[-1:],
-        overrated=overrated,
-        underrated=underrated,
-    )
-    tuning = Tuning.model_validate(await judge.aask(prompt, schema))
-    for suggestion in tuning.suggestions:
-        suggestion.node_ids = list(dict.fromkeys(suggestion.node_ids))
-    return tuning
+    suggestions = []
+    for nodes in filter(None, (overrated, underrated)):
+        model = _judge(model)
+        direction = "lower" if (nodes is overrated) == report.maximize else "higher"
+        facts = {"overrated": nodes is overrated, "opening": f"Score a candidate {direction} when"}
+        prompt = _prompt(
+            model, "tune", report, facts, winner=report.winner_path[-1:], misjudged=nodes
+        )
+        # One question for each kind of misjudgement ties the answer to its nodes, on any model.
+        request = Request(prompt, temperature=0.3, opening=str(facts["opening"]), stop="\n")
+        reply = await model._client.complete(model._scope(), request, "tune")
+        if reply.cut_off or not reply.text.strip():
+            raise ValueError(f"{model.name} gave no whole rule.")
+        suggestions.append(RubricChange(change=reply.text.strip(), node_ids=[n.id for n in nodes]))
+    return Tuning(suggestions=suggestions)
 
 
 async def distill_tree_search_path(
@@ -172,4 +168,4 @@ async def distill_tree_search_path(
     if len(path) > _MOST_STEPS:  # evenly spaced, with both ends
         path = [path[round(i * (len(path) - 1) / (_MOST_STEPS - 1))] for i in range(_MOST_STEPS)]
     judge = _judge(model)
-    return str(await judge.aask(_prompt(judge, "distill", report, path=path)))
+    return str(await judge.aask(_prompt(judge, "distill", report, {}, path=path)))

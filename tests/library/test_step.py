@@ -159,26 +159,26 @@ def test_the_state_goes_to_json_and_back_and_gives_a_report():
     assert [node.candidate for node in report.high_score_dead_ends] == ["-a"]
 
 
-def advice(*ids):
-    return json.dumps({"suggestions": [{"change": "Score b higher.", "node_ids": ids}]})
-
-
 def test_tuning_is_tied_to_misjudged_nodes_and_uses_the_configured_judge(serve):
-    server = serve(in_turn(advice(77), advice(1, 2)))
+    server = serve(in_turn("Not a.", "More b."))
     write({"branchwise.yaml": f"base_url: {server.url}\nshadow_eval:\n  judge_model: judge"})
     tuning = asyncio.run(tune_tree_search_evaluator(build_tree_search_trace_report(misled())))
-    assert [(s.change, s.node_ids) for s in tuning.suggestions] == [("Score b higher.", [1, 2])]
+    assert [(s.change, s.node_ids) for s in tuning.suggestions] == [
+        ("Not a.", [1]),
+        ("More b.", [2]),
+    ]
+    assert "-a (scored 0.9)" in server.prompts[0]
+    assert "-b (scored 0.1)" in server.prompts[1]
     assert [body["model"] for body in server.requests] == ["judge", "judge"]
 
 
 def test_a_large_tree_fits_a_bounded_prompt(serve):
-    server = serve(lambda body: advice(3) if "scoring rules" in prompt_of(body) else "Do it so.")
+    server = serve("Do it so.")
     model = Model("m", server.url)
     propose = lambda node: [f"{node.id}{n}" + "x" * 20_000 for n in range(3)]
     large = search(None, propose, lambda node: 0.9 + node.depth / 1e4, budget=Budget(900))
     assert asyncio.run(distill_tree_search_path(large, "x" * 500_000, model)) == "Do it so."
     report = build_tree_search_trace_report(large)
-    report.high_score_dead_ends.sort(key=lambda node: node.id)
     assert asyncio.run(tune_tree_search_evaluator(report, model)).suggestions
     assert max(map(len, server.prompts)) < 60_000
 
@@ -188,7 +188,7 @@ def test_the_commands_on_a_stored_solve_run(serve):
     write({"tests.py": ASSERTS + "assert double(2) == 4\n" * 3})
     flags = ["--tests", "tests.py", "--workers", 1, "--strategy", "sample"]
     cli("solve", "Double.", *flags, *serve(in_turn(HALF, RIGHT)).flags)
-    assert "Score b higher. (nodes 1)" in cli("tune", *serve(advice(1)).flags).stdout
+    assert "Score b higher. (nodes 1)" in cli("tune", *serve("Score b higher.").flags).stdout
     server = serve("Multiply.")
     assert result("distill", *server.flags) == {"prompt": "Multiply."}
     assert "return x * 2" in server.prompts[0]

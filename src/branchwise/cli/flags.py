@@ -98,6 +98,7 @@ _SHOW = {
     "--follow": "keep watching until the run ends",
     "--all": "the whole tree, even if it does not fit the screen",
 }
+_LEARN = {**_WHICH, "--objective TEXT": "what the search was for, if the run does not say", **_JSON}
 _SEARCHING = {"model": _MODEL, "budget and workers": _BUDGET, "run": _RUN}
 _COMMANDS: dict[str, tuple[str, dict[str, dict[str, str]]]] = {
     "solve": ("find a Python program that passes your tests", {"task": _SOLVE, **_SEARCHING}),
@@ -112,10 +113,10 @@ _COMMANDS: dict[str, tuple[str, dict[str, dict[str, str]]]] = {
     "runs": ("list the runs in this folder", {"output": _JSON}),
     "show": ("show a run's verdict, cost and tree", {"run": _WHICH | _SHOW | _JSON}),
     "clean": ("delete a run's worktrees and losing branches", {"run": _WHICH}),
-    "tune": ("suggest changes to the evaluator's rubric", {"run": _WHICH | _JSON, "model": _MODEL}),
+    "tune": ("suggest changes to the evaluator's rubric", {"run": _LEARN, "model": _MODEL}),
     "distill": (
         "turn the winning path into a reusable prompt",
-        {"run": _WHICH | _JSON, "model": _MODEL},
+        {"run": _LEARN, "model": _MODEL},
     ),
     "bench": (
         "compare strategies on hidden tests; budgets are for each task",

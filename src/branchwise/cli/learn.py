@@ -12,13 +12,14 @@ from branchwise.text import plural
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     folder, file = folders.find(flags.pop("subject", None)), flags.pop("config", None)
+    objective = flags.pop("objective", None)
     settings = config.load(flags, file)
     name = None if "model" in flags else settings.shadow_eval.judge_model
     settings = settings if name else clients.with_model(settings)
     model = Model._of(settings, name or settings.model[0])
     try:
         result, lines = block_on(
-            _tune(folder, model) if command == "tune" else _distill(folder, model)
+            (_tune if command == "tune" else _distill)(folder, objective, model)
         )
     except InputError:
         raise
@@ -31,13 +32,17 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     return 0
 
 
-async def _distill(folder: trace.Trace, model: Model) -> tuple[dict[str, Any], list[str]]:
-    prompt = await trace.distill_tree_search_path(folder, model=model)
+async def _distill(
+    folder: trace.Trace, objective: str | None, model: Model
+) -> tuple[dict[str, Any], list[str]]:
+    prompt = await trace.distill_tree_search_path(folder, objective, model)
     return {"prompt": prompt}, [prompt]
 
 
-async def _tune(folder: trace.Trace, model: Model) -> tuple[dict[str, Any], list[str]]:
-    report = trace.build_tree_search_trace_report(folder)
+async def _tune(
+    folder: trace.Trace, objective: str | None, model: Model
+) -> tuple[dict[str, Any], list[str]]:
+    report = trace.build_tree_search_trace_report(folder, objective)
     tuning = await trace.tune_tree_search_evaluator(report, model)
     dead = len(report.high_score_dead_ends)
     lines = [f"Of {plural(report.total_nodes, 'node')}, {dead:,} scored well and led nowhere."]

@@ -71,7 +71,8 @@ class Outside:
     served: Client | None = None  # a model of ours, which aider reaches by its address
 
     async def work(self, scope: Scope, session: Session, assignment: Assignment) -> Work:
-        protected = self.project.rules.protected()
+        # aider opens every file that a prompt mentions, and edits only those that it has open.
+        protected = [] if self.name == "aider" else self.project.rules.protected()
         prompt = self.project.prompts(
             "agent",
             assignment=assignment,
@@ -128,7 +129,7 @@ class Outside:
             if not lockout:
                 work = Work(
                     before,
-                    f"It said: {clip(said.strip(), 500)}" * bool(said.strip()),
+                    f"Its last words:\n{said.strip()[-500:]}" * bool(said.strip()),
                     may_retry=False,
                 )
                 if outcome.exceeded:
@@ -215,6 +216,7 @@ class Outside:
                 *left,
             ]
         env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+        commands = list(self.project.commands.values())
         if self.served:
             endpoint, server = self.served.endpoint, self.served.server
             url, secret = (
@@ -246,6 +248,7 @@ class Outside:
             *_AIDER,
             *model,
             *(f"--file={each.path}" for each in view.files[:5]),
+            *(f"--read={path}" for path in self.project.rules.scripts(commands)),
         ]
 
     def _usage(self, outcome: Outcome) -> Usage:

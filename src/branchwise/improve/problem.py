@@ -111,7 +111,7 @@ class Improve:
                     await session.close()
             elif reading is None or edit["error"]:
                 reading = failed(
-                    edit["error"] or f"The agent changed nothing. {edit['remark']}".strip()
+                    edit["error"] or f"The agent changed nothing.\n{edit['remark']}".strip()
                 )
             mend = f"{reading['error']}\n{clip(reading['output'], 3000)}".strip()
             unheard = edit["remark"] if not edit["commit"] and edit["remark"] not in mend else ""

@@ -166,7 +166,7 @@ def _solve_grounds(run: Stored) -> list[str]:
     if not data["total"]:
         opinion = (
             f"a model's opinion of it is {number(data['reward'])} out of 1"
-            if "reward" in data
+            if "reward" in data and data.get("ran")
             else "it crashed"
         )
         return [
@@ -317,7 +317,13 @@ def label(job: str, node: Node) -> str:
     if job == "solve":
         if node.twin is not None:
             return f"{data['kind']}: the same as {node.twin}"
-        tests = f"{data['passed']}/{data['total']} tests" if data.get("total") else "no tests"
+        tests = (
+            f"{data['passed']}/{data['total']} tests"
+            if data.get("total")
+            else "ran, untested"
+            if data.get("ran")
+            else "crashed"
+        )
         return f"{data['kind']}: {one_line(node.error) if node.error else tests}"
     shown = one_line(
         content(job, node) if job == "improve" or node.text[0] == '"' else node.text, 70

@@ -107,6 +107,7 @@ class Solve:
             }
             node.score = passed / total if total else 0.0
             node.goal = sound and passed == total > 0
+            data["ran"] = sound or bool(total)
             if self._reflects and not node.goal:
                 await self._reflect(node, client, scope, sound)
 

@@ -107,6 +107,27 @@ def test_tests_that_the_user_skips_do_not_count():
     assert (verdict["passed"], verdict["total"], verdict["failures"]) == (1, 1, [])
 
 
+@pytest.mark.parametrize(
+    "tests",
+    [
+        (
+            "import unittest\nclass T(unittest.TestCase):\n  def test_f(self):\n    for x in (2,"
+            " 3):\n      with self.subTest(x=x): self.assertEqual(f(x), 2 * x)"
+        ),
+        (
+            "def test_f(subtests):\n  for x in (2, 3):\n    with subtests.test(x=x): assert f(x) =="
+            " 2 * x"
+        ),
+    ],
+)
+def test_a_failing_subtest_fails_its_test(tests):
+    task = Task("", f"from solution import f\n{tests}")
+    assert check(task, "def f(x): return 2 * x")["failures"] == []
+    verdict = check(task, "def f(x): return 4")
+    assert (verdict["passed"], verdict["total"]) == (0, 1)
+    assert "6" in verdict["failures"][0]
+
+
 def test_a_hang_names_its_call():
     verdict = check(
         KINDS["asserts"], "def f(x):\n    while x == 3: pass\n    return [4]", limits=Limits(0.5)

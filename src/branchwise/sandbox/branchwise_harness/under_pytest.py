@@ -72,7 +72,7 @@ class _Reporter:
         error = call.excinfo.value
         self._session.missing(error)
         gives_up = type(error).__name__ in ("Skipped", "SkipTest", "XFailed")
-        if gives_up and not self._program_gave_up:
+        if (gives_up and not self._program_gave_up) or item.get_closest_marker("xfail"):
             self._excused = True
         elif self._problem is None:
             lines = [e.lineno for e in call.excinfo.traceback if str(e.path) == self._path]

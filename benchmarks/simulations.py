@@ -26,7 +26,7 @@ def confirmed_share(repeats, gain):
         async def measure(is_winner):
             return {"score": rng.gauss(100 + gain * is_winner, 1)}
 
-        return (await compare(measure, 1, repeats, False, False, seed))["confirmed"]
+        return (await compare(measure, 1, repeats, False, [[0, 1], []], seed))["confirmed"]
 
     return mean(asyncio.run(one(seed)) for seed in range(RUNS))
 

@@ -79,6 +79,15 @@ def test_the_holdout_runs_only_on_the_baseline_and_the_winner(tmp_path):
     assert "does not hold on the holdout" in cli(*improving(*flags, "echo 5"), code=1).stdout
 
 
+def test_one_repeat_does_not_pass_noise_off_as_steady():
+    project()
+    flags = ["--edit", "value.txt", "--repeats", 1]
+    held = result(*improving(*flags, "--holdout", NOISY))["verification"]
+    assert (held["metric"]["repeats"], held["holdout"]["repeats"]) == (1, 6)
+    noisy_winner = "grep -q 11 value.txt && date +11.%N || echo 10"
+    assert result(*improving(*flags, metric=noisy_winner), code=1)["status"] == "unchanged"
+
+
 def test_minimising_a_target_and_patience():
     project()
     falling = improving(

@@ -50,7 +50,7 @@ class Timekeeper:
         root = self._root
         repeats = STEADY_REPEATS if self.steady and not self.fixed else self.repeats
         pair = root["seconds"] + (best.data or {})["seconds"] + 0.02
-        holdout = 2 * root.get("holdout_seconds", 0) * self.repeats
+        holdout = 2 * root.get("holdout_seconds", 0) * max(self.repeats, LEAST_REPEATS)
         return float(_MARGIN * (repeats * pair + holdout + root["first_seconds"] * 2) + 0.5)
 
     def _keep(self, best: Node) -> None:
@@ -69,19 +69,23 @@ async def confirm(
     # Keyed by the winner alone, so that a resume cannot roll the dice a second time.
     scope = run.scope.child(f"confirm-{winner.id}")
     sides = problem.session(problem.base), problem.session(winner.state["commit"])
-    rules = {
-        "sign": run.tree.sign,
-        "repeats": keeper.repeats,
-        "fixed": keeper.fixed,
-        "seed": run.plan.seed,
+    common = {"sign": run.tree.sign, "seed": run.plan.seed}
+    earlier = [(run.tree[0].data or {})["samples"], [winner.score]]
+    enough = keeper.repeats >= LEAST_REPEATS  # fewer will do only for a metric known to be steady
+    rules: dict[str, dict[str, Any]] = {
+        "metric": {"repeats": keeper.repeats, "fixed": keeper.fixed, "earlier": earlier},
+        "holdout": {
+            "repeats": max(keeper.repeats, LEAST_REPEATS),
+            "fixed": keeper.fixed and enough,
+            "earlier": [[], []],
+        },
     }
     try:
         async with in_time(run):
-            for name in ("metric", "holdout"):
+            for name in rules:
                 if name not in problem.site.commands:
                     continue
-                steady = {"seen_steady": keeper.steady or name == "holdout"}
-                result = await judge.compare(scope, *sides, name, rules | steady)
+                result = await judge.compare(scope, *sides, name, common | rules[name])
                 if "error" in result:
                     return facts | {"doubt": result["error"]}
                 facts[name] = result

@@ -2,11 +2,6 @@
 
 import contextlib
 import logging
-import os
-import random
-import runpy
-import sys
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
@@ -15,8 +10,8 @@ from typing import Any
 
 from branchwise import clients, cluster, config, text
 from branchwise.config import Settings
-from branchwise.engine.drive import block_on, drive, in_time
-from branchwise.engine.errors import Exhausted, InputError, Outage, unknown
+from branchwise.engine.drive import drive, in_time
+from branchwise.engine.errors import Exhausted, InputError
 from branchwise.engine.journal import FILE_NAME
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.scope import Scope
@@ -25,29 +20,26 @@ from branchwise.improve import confirmation
 from branchwise.improve.agent import Builtin
 from branchwise.improve.assembly import Assembly, stored_identity
 from branchwise.improve.ideas import Adviser
+from branchwise.improve.iteration import MetricHandler, iterate, make_strategy
 from branchwise.improve.judges import BrokenBaseline, Commands
 from branchwise.improve.lab import Lab
-from branchwise.improve.site import Site
-from branchwise.improve.strategies.base import REGISTRY, SearchStrategy
 from branchwise.improve.strategies.linear import LinearParams
 from branchwise.improve.strategies.types import (
-    CodingAgentConfig,
     ContextData,
-    ProblemHandler,
-    ProblemRunResult,
-    SearchStrategyConfig,
 )
 from branchwise.improve.verification import MOST_REPEATS
-from branchwise.library.model import Model
 from branchwise.policies.adaptive import Adaptive
 
 log = logging.getLogger("branchwise")
 DEFAULT_NODES, MAX_GOAL = 20, 200_000
-_IDLE_ITERATIONS = 20  # in a row without an experiment, after which a strategy is stopped
 _FIXED = (
     "metric", "metric_name", "metric_regex", "check", "holdout", "setup", "edit", "protect",
     "link", "confine", "model", "agent", "agent_command", "agent_model",
 )  # fmt: skip
+_UNBOUNDED = (
+    "An outside agent's own tokens and dollars cannot be bounded from here. Each of its runs "
+    "counts as one call; --budget-nodes, --budget-calls and --budget-time do limit it."
+)
 
 
 async def improve(
@@ -69,8 +61,8 @@ async def improve(
     models = [name for name in settings.model if name != "none"]
     name, params = settings.chosen_strategy("llm_tree_search")
     parts = await Assembly.inspect(place, settings, stored, partial(clients.client, settings))
-    strategy = _strategy(
-        name, params, settings, _Handler(goal, parts.site, settings.maximize), models
+    strategy = make_strategy(
+        name, params, settings, MetricHandler(goal, parts.site, settings.maximize), models
     )
     tuning = getattr(strategy, "_params", None)
     if not isinstance(tuning, LinearParams):  # a custom strategy's parameters are its own
@@ -112,7 +104,7 @@ async def improve(
                     await run.plant()
                     keeper = confirmation.Timekeeper(run, problem, settings.repeats)
                 if strategy is not None:
-                    stop_reason = await _iterate(
+                    stop_reason = await iterate(
                         Lab(run, problem, parts.client, models), strategy, ContextData(goal)
                     )
                 else:
@@ -125,12 +117,6 @@ async def improve(
             status = "improved" if verification.get("confirmed") else "unchanged"
             best = problem.best or run.tree[0]
             run.end(status, stop_reason, best=best.id, verification=verification)
-
-
-_UNBOUNDED = (
-    "An outside agent's own tokens and dollars cannot be bounded from here. Each of its runs "
-    "counts as one call; --budget-nodes, --budget-calls and --budget-time do limit it."
-)
 
 
 def _check(settings: Settings) -> None:
@@ -153,101 +139,6 @@ def _forgotten_if_broken(folder: Path) -> Iterator[None]:
         with contextlib.suppress(OSError):
             folder.rmdir()
         raise
-
-
-class _Handler(ProblemHandler):
-    def __init__(self, goal: str, site: Site, maximize: bool) -> None:
-        self._goal, self._site, self.maximize_scoring = goal, site, maximize
-
-    def run(self, path: str) -> ProblemRunResult:
-        root = Path(str(Path(path).absolute()).removesuffix(f"/{self._site.folder}".rstrip("/")))
-        reading = block_on(self._site.read("metric", root))
-        return ProblemRunResult(
-            reading["score"], reading["output"], bool(reading["error"]), reading["error"] or ""
-        )
-
-    def get_problem_context(self) -> str:
-        return self._goal
-
-
-@contextlib.contextmanager
-def _users_code(what: str, kind: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, Outage):
-        raise
-    except Exception as error:
-        ours = str(Path(__file__).parents[1])
-        frames = [
-            f
-            for f in traceback.extract_tb(error.__traceback__)
-            if not f.filename.startswith((ours, "<"))
-        ]
-        frames = [f for f in frames if not f.filename.startswith(os.path.dirname(os.__file__))]
-        where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
-        raise kind(f"{what} raised {type(error).__name__}{where}: {error}. Mend it.") from error
-
-
-def _strategy(
-    name: str,
-    params: dict[str, Any],
-    settings: Settings,
-    handler: ProblemHandler,
-    models: list[str],
-) -> SearchStrategy | None:
-    """None stands for `adaptive`, which is a policy."""
-    random.seed(settings.seed)  # so that a strategy that draws from it replays alike
-    if settings.plugin is not None:
-        text.read(settings.plugin, "the plugin", config.MAX_CHARACTERS)
-        sys.path.append(str(settings.plugin.parent))
-        with _users_code("The plugin", InputError):
-            runpy.run_path(str(settings.plugin))
-    if name not in REGISTRY:
-        if name == "adaptive":
-            return None
-        raise unknown("strategy", name, [*REGISTRY, "adaptive"])
-    agent_type = "command" if settings.agent_command else settings.agent or "builtin"
-    agent = CodingAgentConfig(
-        agent_type, settings.agent_model, None, {"command": settings.agent_command}
-    )
-    llm = Model._of(settings, models[0]) if models else None
-    with _users_code(f"The strategy {name}", InputError):
-        return REGISTRY[name](SearchStrategyConfig(handler, llm, agent, params))
-
-
-class _Host:
-    """The command counts iterations itself, so a call of `run` passes straight through."""
-
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
-
-    def lab(self) -> Lab:
-        return self._lab
-
-    def iterate(self, run: Callable[[float], None], progress: float) -> None:
-        run(progress)
-
-    def close(self) -> None:
-        return None
-
-
-async def _iterate(lab: Lab, strategy: SearchStrategy, context: ContextData) -> str:
-    strategy._host = _Host(lab)
-    if strategy.config.llm is not None:  # for calls from threads that the strategy starts
-        strategy.config.llm._alone = lab.run
-    idle = 0
-    try:
-        async with in_time(lab.run):
-            while idle < _IDLE_ITERATIONS:
-                progress, before = await lab.next_iteration(), lab.experiments
-                with _users_code("The strategy", Outage):
-                    await lab.on_thread(partial(strategy.run, context, progress))
-                idle = idle + 1 if lab.experiments == before else 0
-    except Exhausted as stop:
-        return stop.reason
-    finally:
-        await lab.close()
-    return "strategy_stalled"
 
 
 async def _brief(

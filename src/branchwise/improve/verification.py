@@ -59,10 +59,13 @@ async def compare(
     sign: float,
     repeats: int,
     fixed: bool,
-    seen_steady: bool,
+    earlier: Sequence[Sequence[float]],
     seed: int,
 ) -> dict[str, Any]:
-    """`measure(True)` measures the winner. Unless `fixed`, a steady metric ends it early."""
+    """`measure(True)` measures the winner. Unless `fixed`, a steady metric ends it early.
+
+    `earlier` holds each side's scores from the search. They count only in judging steadiness.
+    """
     scores: dict[bool, list[float]] = {False: [], True: []}
     rng = Random(seed)
     for done in range(1, repeats + 1):
@@ -75,7 +78,7 @@ async def compare(
                     "error": f"The {side} failed when measured again. {reading['error']}",
                 }
             scores[winner].append(reading["score"])
-        steady = seen_steady and is_steady(*scores.values())
+        steady = is_steady(*([*earlier[side], *scores[side]] for side in scores))
         if steady and not fixed and done == STEADY_REPEATS:
             break
     return judge(scores[False], scores[True], sign, steady)

@@ -85,7 +85,7 @@ class Server:
 
     async def count(self, messages: list[dict[str, str]]) -> int:
         """A prompt's exact tokens, which lets a small budget be used to its end."""
-        url, key = self._address
+        url, key = await self.start()
         root = url.removesuffix("/v1")
         shaped = await wire.exchange(f"{root}/apply-template", key, {"messages": messages}, 60)
         request = {"content": shaped["prompt"], "add_special": True}

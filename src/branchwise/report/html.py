@@ -19,6 +19,7 @@ from branchwise.engine.journal import FILE_NAME
 from branchwise.engine.tree import Node
 from branchwise.report import terminal, words
 from branchwise.report.stored import Stored
+from branchwise.report.verdict import verdict
 from branchwise.text import clip, one_line, printable, without_secrets
 
 MOST_TEXT = 60_000  # characters of any one text; the journal has the rest
@@ -43,7 +44,7 @@ def _text(value: object) -> str:
 def render(run: Stored) -> str:
     assets = files("branchwise.report") / "page"
     script = "\n".join(assets.joinpath(name).read_text("utf-8") for name in _SCRIPTS)
-    headline, grounds = words.verdict(run)
+    headline, grounds = verdict(run)
     causes, best = words.failures(run), run.best
     data = json.dumps(_data(run, [name for name, _ in causes]), separators=(",", ":"))
     templates = jinja2.Environment(

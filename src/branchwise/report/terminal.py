@@ -10,6 +10,7 @@ from branchwise.engine.history import Record
 from branchwise.engine.tree import Node
 from branchwise.report import words
 from branchwise.report.stored import Stored
+from branchwise.report.verdict import verdict
 from branchwise.text import one_line, plural
 
 _MOST_INDENT = 12  # levels; deeper nodes give their depth in a number
@@ -21,7 +22,7 @@ def _labelled(rows: list[tuple[str, str]]) -> list[str]:
 
 def ending(run: Stored) -> list[str]:
     """The verdict, why the run stopped, its cost, and the commands to go on with."""
-    headline, grounds = words.verdict(run)
+    headline, grounds = verdict(run)
     lines = [f"{headline}."] if run.job == "bench" else [f"{headline}. {grounds[0]}", *grounds[1:]]
     if run.job == "improve" and run.best:
         path = run.best.path()[1:]

@@ -73,8 +73,9 @@ class Solve:
         node = Node(parent, canonical(code))
         node.data = {"kind": kind, "model": client.name}
         if code is None:
-            cut = "The reply was cut off at its limit of tokens."
-            node.error = cut if reply.cut_off else "The reply holds no code."
+            node.error = "The reply holds no code." if reply.text.strip() else "The reply is empty."
+            if reply.cut_off:
+                node.error = "The reply was cut off at its limit of tokens."
         else:
             await self._judge(node, client, scope)
         step.nodes.append(node)

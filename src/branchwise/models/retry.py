@@ -1,0 +1,83 @@
+"""When to try a server again, and when to give up. This is the only layer that retries."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import tenacity
+
+from branchwise.engine.errors import Outage
+from branchwise.models.endpoint import Endpoint
+from branchwise.models.wire import Refusal
+
+T = TypeVar("T")
+log = logging.getLogger("branchwise")
+_LONGEST_DELAY, _MOST_STATED_DELAYS = 900, 10  # of Retry-After, that are waited out for one call
+_HINTS = {
+    0: "Check that it runs, and its address.",
+    401: "Check the key.",
+    402: "Check the key and the account's credit.",
+    403: "Check the key's rights.",
+    404: "Check the model's name and the address.",
+}
+_jitter = random.SystemRandom()  # the global generator is the user's
+_paused_until: dict[str, float] = {}  # by server: after a 429, all its callers wait
+
+
+def _refusal(state: tenacity.RetryCallState) -> Any:
+    return state.outcome and state.outcome.exception()
+
+
+class Retries:
+    def __init__(self, endpoint: Endpoint, seconds: float) -> None:
+        self._endpoint, self._seconds = endpoint, seconds
+        self._reached = False
+
+    async def turn(self) -> None:
+        """Wait out any rate limit that another call has met."""
+        while (delay := _paused_until.get(self._endpoint.url, 0) - time.monotonic()) > 0:
+            await asyncio.sleep(delay)
+
+    async def __call__(self, call: Callable[[], Awaitable[T]]) -> T:
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, Refusal) and e.passing),
+            wait=self._wait,
+            stop=self._hopeless,
+            before_sleep=self._tell,
+            reraise=True,
+        )
+        try:
+            result: T = await retrying(call)
+        except Refusal as error:
+            name, url = self._endpoint.name, self._endpoint.url
+            failure = f"{name}{url and f' at {url}'} failed: {error.cause.rstrip('.')}."
+            raise Outage(f"{failure} {_HINTS.get(error.status, '')}".strip()) from None
+        self._reached = True
+        return result
+
+    def _wait(self, state: tenacity.RetryCallState) -> float:
+        error, url = _refusal(state), self._endpoint.url
+        doubled = min(15, 0.125 * 2 ** min(state.attempt_number, 9))
+        delay: float = doubled * _jitter.uniform(0.7, 1.3)
+        if error.delay is not None:
+            delay = error.delay + _jitter.uniform(0.01, 0.25)
+        if error.status == 429 and delay <= _LONGEST_DELAY:
+            _paused_until[url] = max(_paused_until.get(url, 0), time.monotonic() + delay)
+        return delay
+
+    def _hopeless(self, state: tenacity.RetryCallState) -> bool:
+        error, tries = _refusal(state), state.attempt_number
+        self._reached = self._reached or bool(error.status) or error.served
+        if not self._reached:
+            return tries >= 3  # a wrong address should not take a minute to say so
+        late = (state.seconds_since_start or 0) + state.upcoming_sleep > self._seconds
+        granted = 1 if error.delay is None else _MOST_STATED_DELAYS
+        return state.upcoming_sleep > _LONGEST_DELAY or (late and tries > granted)
+
+    def _tell(self, state: tenacity.RetryCallState) -> None:
+        if (delay := state.upcoming_sleep) > 3:
+            name, cause = self._endpoint.name, _refusal(state).cause
+            log.warning("%s: %s. Retrying in %.0f s.", name, cause, delay)

@@ -278,8 +278,8 @@ class Case:
             elif self.job == "improve":
                 assert "gave no score" in node.error or "changed nothing" in node.error, node.error
             elif node.state:
-                assert node.goal == (node.state == RIGHT)
-                assert node.goal or "returned" in node.feedback, node.feedback
+                assert (node.score == 1) == (node.state == RIGHT), node.feedback
+                assert node.score == 1 or "returned" in node.feedback, node.feedback
         best = history.tree.best
         earned = {"solve": best and best.goal, "improve": best and best.score > 10, "search": False}
         assert (history.end["status"] in ("solved", "improved")) == bool(earned[self.job])

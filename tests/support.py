@@ -1,6 +1,7 @@
 """What many tests need: the real command, real repositories, and a look at real processes."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -28,8 +29,8 @@ def wrong(body):
 
 def in_turn(*answers):
     """A script that gives these answers in order, and then the last one again."""
-    left = list(answers)
-    return lambda body: left.pop(0) if len(left) > 1 else left[0]
+    turns = itertools.count()
+    return lambda body: answers[min(next(turns), len(answers) - 1)]
 
 
 def cli(*arguments, code=0, **options):

@@ -114,7 +114,7 @@ def test_a_lost_scheduler_is_exit_3_and_the_run_resumes_without_it(dask, serve):
         out, err = process.communicate()
     assert (process.returncode, json.loads(out)["status"]) == (3, "failed")
     assert "scheduler was lost" in err
-    assert "Traceback" not in err
+    assert "Traceback" not in err, err
     assert [node.score for node in tree_of(result("resume", code=1)).nodes[1:]] == [0.5] * 3
     assert len(server.requests) == 3
 

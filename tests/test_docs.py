@@ -17,9 +17,10 @@ from branchwise import config
 from branchwise.cli import flags
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PROGRAM = """from itertools import groupby
-def double(x): return 2 * x
-def run_lengths(text): return [(c, len(list(run))) for c, run in groupby(text)]"""
+PROGRAM = """def double(x): return 2 * x
+def is_palindrome(text):
+    kept = list(filter(str.isalnum, text.lower()))
+    return kept == kept[::-1]"""
 ORDERS = """from collections import Counter as counts
 def distinct(ids): return sorted(set(ids))  # {}"""
 

@@ -1,6 +1,7 @@
-from solution import run_lengths
+from solution import is_palindrome
 
-assert run_lengths("aaabcc") == [("a", 3), ("b", 1), ("c", 2)]
-assert run_lengths("abba") == [("a", 1), ("b", 2), ("a", 1)]
-assert run_lengths("x") == [("x", 1)]
-assert run_lengths("") == []
+assert is_palindrome("A man, a plan, a canal: Panama")
+assert is_palindrome("No 'x' in Nixon")
+assert is_palindrome("")
+assert not is_palindrome("tree search")
+assert not is_palindrome("1a2")

@@ -139,12 +139,14 @@ class Cluster:
             future.release()
 
     def _result(self, future: Any) -> Any:
-        from distributed.comm.core import CommClosedError
-
         try:
             return future.result(timeout=self._patience + 600)
-        except (CancelledError, asyncio.CancelledError, CommClosedError, TimeoutError):
+        except (CancelledError, asyncio.CancelledError):
             raise self._lost() from None
+        except OSError as error:
+            if self._client.status != "running":
+                raise self._lost() from None
+            raise Outage(f"A Dask worker could not do its job: {error}") from None
 
     async def _look(self) -> None:
         if self._client.status != "running":
@@ -196,7 +198,8 @@ async def connected(
         raise InputError(
             '--dask needs the extra `dask`: install branchwise again, as in pip install ".[dask]".'
         ) from None
-    for name in ("distributed", "tornado"):  # we say what went wrong, without their tracebacks
+    # We say what went wrong, without their tracebacks. The client's logger has its own level.
+    for name in ("distributed", "distributed.client", "tornado", "tornado.application"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     options: dict[str, Any] = {"address": address, "timeout": 10}
     if address == "local":

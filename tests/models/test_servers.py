@@ -167,24 +167,25 @@ def test_a_passing_fault_is_retried_once_by_one_layer(fault, serve):
 @pytest.mark.parametrize(
     "fault",
     [
-        error(429, "Slow down", retry_after=0.8),
-        Raw([{"error": {"message": "Quota", "details": [{"retryDelay": "0.8s"}]}}], 429),
+        error(429, "Slow down", retry_after=1.5),
+        Raw([{"error": {"message": "Quota", "details": [{"retryDelay": "1.5s"}]}}], 429),
     ],
 )
 def test_after_a_429_all_calls_wait_as_long_as_they_are_told(fault, serve):
-    times = []
+    times, first = [], in_turn(fault, "ok")
 
     def script(body):
         times.append(time.monotonic())
-        time.sleep(0 if len(times) == 1 else 0.3)
-        return fault if len(times) == 1 else "ok"
+        answer = first(body)
+        time.sleep(0 if answer is fault else 0.7)
+        return answer
 
     model = Model("m", serve(script).url)
     search(
         None, lambda node: range(8), lambda node: len(model.ask("hi")), budget=Budget(8), workers=4
     )
     assert len(times) == 9
-    assert min(times[4:]) - times[0] >= 0.8  # four were on their way already
+    assert min(times[4:]) - times[0] >= 1.5  # four were on their way already
 
 
 def test_retries_have_a_bound(serve, monkeypatch):

@@ -43,7 +43,9 @@ def measure(nodes, name, folder):
 
 
 def once(*command):
-    return json.loads(subprocess.check_output(list(map(str, command))).splitlines()[-1])
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def median(*command, times=5):

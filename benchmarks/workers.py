@@ -1,13 +1,16 @@
 """How busy the workers are kept, where the coordinator becomes the limit, and what Dask gains.
 
-python benchmarks/workers.py
+python benchmarks/workers.py [busy] [dask]
 """
 
 import asyncio
 import itertools
 import math
+import multiprocessing
+import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 
@@ -58,7 +61,7 @@ async def yielding(node):
     return score(node)
 
 
-if __name__ == "__main__":
+def busy():
     for workers in (16, 64, 256):
         shares = (f"{p.__name__} {busy_share(p(), workers):.1%}" for p in (AStar, MCTS, Adaptive))
         print(
@@ -69,15 +72,31 @@ if __name__ == "__main__":
         rate = 20_000 / grow(evaluate, AStar(), 20_000, workers=64)
         print(f"The coordinator's limit, with free evaluations ({name}): {rate:,.0f} a second")
 
-    def crunch(node):
-        return sum(n * n % 7 for n in range(4_000_000)) + len(node.state)
 
-    with tempfile.TemporaryDirectory() as folder, Dask(Path(folder, "dask")) as dask:
-        grow(crunch, AStar(), 4, executor=dask.client)  # the workers import branchwise
-        inline, spread = grow(crunch, AStar(), 60), grow(crunch, AStar(), 60, executor=dask.client)
-        print(
-            f"CPU-bound: {inline:.1f} s inline, {spread:.1f} s on two Dask workers,"
-            f" {inline / spread:.2f} times"
-        )
+def crunch(node):
+    return sum(n * n % 7 for n in range(4_000_000)) + len(node.state)
+
+
+def dask_gain():
+    """In turns, since the machine's speed drifts. A process pool shows what two cores allow."""
+    with (
+        ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool,
+        tempfile.TemporaryDirectory() as folder,
+        Dask(Path(folder, "dask")) as dask,
+    ):
+        places = {"inline": None, "two processes": pool, "two Dask workers": dask.client}
+        seconds = dict.fromkeys(places, 0.0)
+        for nodes in (4, 30, 30, 30):  # the first round only lets the workers import branchwise
+            for name, executor in places.items():
+                seconds[name] += grow(crunch, AStar(), nodes, executor=executor) * (nodes > 4)
+        for name, spent in seconds.items():
+            print(
+                f"CPU-bound, {name}: {spent:.1f} s, {seconds['inline'] / spent:.2f} times as fast"
+            )
         rate = 500 / grow(lambda node: 0.0, AStar(), 500, executor=dask.client, workers=16)
         print(f"The limit with free evaluations on Dask: {rate:,.0f} a second")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("busy", "dask"):
+        {"busy": busy, "dask": dask_gain}[part]()

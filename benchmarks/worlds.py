@@ -32,7 +32,11 @@ def nothing_to_learn(parent, model, rng):
 def two_models(parent, model, rng):
     if model == "useless":
         return rng.uniform(0, 0.05)
-    return rng.uniform(0.2, 0.6) if parent is None else min(0.99, parent + rng.uniform(-0.1, 0.1))
+    return (
+        rng.uniform(0.2, 0.6)
+        if parent is None
+        else max(0, min(0.99, parent + rng.uniform(-0.1, 0.1)))
+    )
 
 
 def play(policy, world, seed, steps, tokens=None):

@@ -172,7 +172,7 @@ class Cluster:
 
 
 def for_library(executor: Any) -> tuple[Place, int | None]:
-    """The place, and how many evaluations it can run at once, if it says."""
+    """The place, and how many evaluations keep it busy, if it says."""
     if isinstance(executor, Executor):
         return on_executor(executor), getattr(executor, "_max_workers", None)
     if not hasattr(executor, "scheduler_info"):
@@ -180,7 +180,7 @@ def for_library(executor: Any) -> tuple[Place, int | None]:
             f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r}."
         )
     cluster = Cluster(executor)
-    return cluster, cluster.threads()
+    return cluster, 2 * cluster.threads()  # one waits at each worker, which hides the round trip
 
 
 @contextlib.asynccontextmanager

@@ -149,7 +149,7 @@ def test_an_improve_run_in_the_dark(report):
     expect(page.locator("body")).to_have_css("background-color", "rgb(243, 244, 246)")
 
 
-def test_text_stays_text_and_fits_a_phone(report, monkeypatch):
+def test_text_stays_text_and_fits_a_phone(report, monkeypatch, caplog):
     monkeypatch.setenv("SOME_API_KEY", "sk-0123456789")
 
     def evaluate(node):
@@ -158,6 +158,7 @@ def test_text_stays_text_and_fits_a_phone(report, monkeypatch):
         return Evaluation(1, f"sk-0123456789 {MARKUP}" + "x" * 10_000_000)
 
     search(MARKUP, lambda node: ["y" * 5000], evaluate, run_dir="<b>run")
+    assert "{{7*7}}\\ud800" in caplog.text  # the logged traceback is safe for a terminal too
     page = report("<b>run", width=360)
     expect(page.locator("#best")).to_contain_text(MARKUP[:80])
     expect(page.locator("#node")).to_contain_text("characters left out")

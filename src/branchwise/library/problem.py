@@ -26,6 +26,7 @@ from branchwise.library.callbacks import (
     is_async,
     judgement,
 )
+from branchwise.text import printable
 
 log = logging.getLogger("branchwise")
 MAX_PROPOSALS = 1_000_000  # from one call, so that an endless generator is an error
@@ -218,7 +219,9 @@ class Callbacks:
     def _keep_first(run: Run, who: str, trace: str) -> None:
         if "traceback" not in run.learned:
             run.learn("traceback", trace)
-            log.warning("The %s raised, and the search goes on. Its first error:\n%s", who, trace)
+            log.warning(
+                "The %s raised, and the search goes on. Its first error:\n%s", who, printable(trace)
+            )
 
 
 def _drained(propose: Callback) -> Callback:

@@ -7,6 +7,12 @@ import sys
 import time
 from pathlib import Path
 
+# As docs/cluster.md advises: Dask's own watchers compete with an evaluator for the GIL.
+UNWATCHED = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED": "False",
+}
+
 
 class Dask:
     def __init__(self, folder, workers=2):
@@ -35,7 +41,7 @@ class Dask:
             "127.0.0.1",
             "--no-dashboard",
         ]
-        env = os.environ | {"TMPDIR": str(folder)}
+        env = os.environ | UNWATCHED | {"TMPDIR": str(folder)}
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         return subprocess.Popen(command, cwd=folder, env=env, **quiet, **options)
 

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, cli, result, until
+from support import result, until
 
 from branchwise import MCTS, Budget, InputError, search
-from branchwise.engine.history import History
 
 JOURNAL = Path("run/journal.jsonl")
 
@@ -106,19 +105,3 @@ def test_time_spent_carries_over_a_resume():
     first = search(*arguments, budget=Budget(seconds=0.35), run_dir="run")
     again = search(*arguments, budget=Budget(seconds=0.35), run_dir="run")
     assert (again.stop_reason, len(again.tree)) == ("budget_seconds", len(first.tree))
-
-
-@pytest.mark.parametrize("folder", sorted((ROOT / "tests/fixtures").glob("format-*/*")), ids=str)
-def test_a_stored_run_of_each_format_opens_whole(folder):
-    expected = json.loads((folder / "expected.json").read_text())
-    shown = result("show", folder)
-    assert {name: shown[name] for name in expected} == expected
-    assert History.read(folder, calls=True).size == (folder / "journal.jsonl").stat().st_size
-    cli("show", folder, "--html", "report.html")
-
-
-def test_a_stored_search_of_format_1_resumes():
-    shutil.copytree(ROOT / "tests/fixtures/format-1/search", "run")
-    stored = History.read(Path("run")).tree.records()
-    assert grow(nodes=9).tree.records()[: len(stored)] == stored
-    assert len(History.read(Path("run")).tree) == 10

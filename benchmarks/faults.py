@@ -25,7 +25,7 @@ import psutil
 from clusters import Dask
 from scripted import DROP, STALL, Server, error, fenced, prompt_of
 
-from branchwise.engine.history import History
+from branchwise.engine.journal.history import History
 from branchwise.engine.values import digest
 
 JOBS = ("solve", "improve", "search")

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from branchwise.sandbox.python import Sandbox
+from branchwise.execution.sandbox.python import Sandbox
 from branchwise.solve import suite
 from branchwise.solve.checks import Check
 from branchwise.solve.task import Task

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from branchwise.bench import tasks
-from branchwise.sandbox.python import Sandbox
+from branchwise.execution.sandbox.python import Sandbox
 from branchwise.solve import suite
 from branchwise.solve.checks import Check
 

@@ -18,7 +18,7 @@ RUNS, SEEDS = 200, range(100)
 
 def confirmed_share(repeats, gain):
     """Of winners whose true gain is so many standard deviations."""
-    from branchwise.improve.verification import compare
+    from branchwise.improve.measure.significance import compare
 
     async def one(seed):
         rng = Random(f"{seed}/{gain}")

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from scripted import fenced
 
-from branchwise.engine.history import History
+from branchwise.engine.journal.history import History
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "branchwise"]

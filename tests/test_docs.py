@@ -13,8 +13,8 @@ import pytest
 from scripted import fenced, prompt_of
 from support import ROOT, write
 
-from branchwise import config
 from branchwise.cli import flags
+from branchwise.settings import sources as config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAM = """def double(x): return 2 * x

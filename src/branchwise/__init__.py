@@ -4,14 +4,14 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from branchwise.api import asearch, search
     from branchwise.engine.budget import Budget, Usage
     from branchwise.engine.errors import InputError, Outage
+    from branchwise.engine.objective import Evaluation
     from branchwise.engine.steps import Choice, Policy
     from branchwise.engine.tree import Node, Tree
-    from branchwise.library.callbacks import Evaluation
-    from branchwise.library.model import Model
     from branchwise.library.result import Result
+    from branchwise.library.search import asearch, search
+    from branchwise.models.model import Model
     from branchwise.policies.adaptive import Adaptive
     from branchwise.policies.astar import AStar
     from branchwise.policies.mcts import MCTS
@@ -24,13 +24,13 @@ __all__ = [
 
 # Loaded on first use: the command's --help and each helper process import this package too.
 _HOMES = {
-    "api": ("asearch", "search"),
+    "library.search": ("asearch", "search"),
     "engine.budget": ("Budget", "Usage"),
     "engine.errors": ("InputError", "Outage"),
     "engine.steps": ("Choice", "Policy"),
     "engine.tree": ("Node", "Tree"),
-    "library.callbacks": ("Evaluation",),
-    "library.model": ("Model",),
+    "engine.objective": ("Evaluation",),
+    "models.model": ("Model",),
     "library.result": ("Result",),
     "policies.adaptive": ("Adaptive",),
     "policies.astar": ("AStar",),

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from branchwise import config, folders
-from branchwise.config import Settings
 from branchwise.engine.errors import InputError
 from branchwise.report.progress import narrated, say
-from branchwise.report.stored import Stored
+from branchwise.runs import folders
+from branchwise.runs.stored import Stored
+from branchwise.settings import sources as config
+from branchwise.settings.sources import Settings
 
 
 class Launch:

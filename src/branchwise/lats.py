@@ -6,16 +6,19 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from branchwise import clients, config, folders
 from branchwise.engine.drive import block_on
 from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.text import printable
+from branchwise.execution.pool import ending
+from branchwise.models import clients
 from branchwise.models.replies import extract_code
-from branchwise.process.pool import ending
 from branchwise.report import progress, terminal
-from branchwise.report.stored import Stored
+from branchwise.runs import folders
+from branchwise.runs.stored import Stored
+from branchwise.settings import sources as config
+from branchwise.settings.files import checked
 from branchwise.solve.job import Solution, Watch, sandbox_for, solve
 from branchwise.solve.task import MAX_TASK, Task
-from branchwise.text import checked, printable
 
 __all__ = [
     "EXPANSION_N", "LLM_API_URL", "MAX_ITERATIONS", "UCT_CONSTANT",

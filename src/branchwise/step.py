@@ -13,20 +13,20 @@ from typing import Any
 
 import pydantic
 
-from branchwise import folders
-from branchwise.api import carry_out
 from branchwise.engine.budget import Budget, Usage
 from branchwise.engine.errors import InputError, whole_number
+from branchwise.engine.objective import Evaluation
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.steps import Choice
 from branchwise.engine.tree import Node, Tree
 from branchwise.engine.values import as_score, canonical, digest
-from branchwise.library.callbacks import Evaluation
-from branchwise.library.model import VERDICT, Model, as_evaluation, candidates_schema
 from branchwise.library.problem import Callbacks, listed
+from branchwise.library.search import carry_out
 from branchwise.library.state import SearchState
+from branchwise.models.model import VERDICT, Model, as_evaluation, candidates_schema
 from branchwise.policies.astar import AStar, Entry
-from branchwise.report.words import STOPS
+from branchwise.report.format import STOPS
+from branchwise.runs import folders
 
 __all__ = [
     "PipelineContext",

@@ -3,11 +3,10 @@
 import os
 from typing import Any
 
-from branchwise import config
 from branchwise.engine.budget import Budget
 from branchwise.engine.errors import InputError, unknown
-from branchwise.improve.hosting import OwnProgram
 from branchwise.improve.strategies.base import REGISTRY, SearchStrategy, register_strategy
+from branchwise.improve.strategies.program import OwnProgram
 from branchwise.improve.strategies.types import (
     CodingAgentConfig,
     ContextData,
@@ -16,7 +15,8 @@ from branchwise.improve.strategies.types import (
     ProblemRunResult,
     SearchStrategyConfig,
 )
-from branchwise.library.model import Model
+from branchwise.models.model import Model
+from branchwise.settings import sources as config
 
 __all__ = [
     "CodingAgentConfig", "ContextData", "ExperimentResult", "ProblemHandler", "ProblemRunResult",

@@ -6,15 +6,16 @@ from typing import Any
 
 import pydantic
 
-from branchwise import config, folders
 from branchwise.engine.errors import InputError
-from branchwise.library.model import Model
+from branchwise.engine.text import clip
 from branchwise.library.result import Result
 from branchwise.library.state import SearchNode, SearchState
-from branchwise.models.dialect import Request
-from branchwise.prompts import Prompts
-from branchwise.report.stored import Stored
-from branchwise.text import clip
+from branchwise.models.model import Model
+from branchwise.models.prompts import Prompts
+from branchwise.models.protocols.dialect import Request
+from branchwise.runs import folders
+from branchwise.runs.stored import Stored
+from branchwise.settings import sources as config
 
 __all__ = [
     "RubricChange", "TraceReport", "Tuning", "build_tree_search_trace_report",
@@ -120,7 +121,7 @@ def _prompt(
 ) -> str:
     room = model._client.prompt_room // 2
     shown = {group: _shown(nodes, room // len(groups)) for group, nodes in groups.items()}
-    prompts = Prompts("branchwise.library", model._settings.prompts)
+    prompts = Prompts(["branchwise.library"], model._settings.prompts)
     return prompts(
         name, report=report, objective=clip(report.objective, room // 3), **shown, **facts
     )

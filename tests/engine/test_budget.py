@@ -6,8 +6,9 @@ import pytest
 from scripted import DROP, STALL, error, prompt_of
 from support import ASSERTS, CRITIQUE, in_turn, wrong
 
-from branchwise import Budget, InputError, Model, Outage, config, search
+from branchwise import Budget, InputError, Model, Outage, search
 from branchwise.engine.drive import block_on
+from branchwise.settings import sources as config
 from branchwise.solve.job import solve
 from branchwise.solve.task import Task
 

@@ -24,7 +24,7 @@ from support import (
     wrong,
 )
 
-from branchwise.engine.history import History
+from branchwise.engine.journal.history import History
 
 
 def script(body):

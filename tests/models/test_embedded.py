@@ -13,7 +13,7 @@ import pytest
 from support import ROOT, cli, refusal, result, started, until, write
 
 from branchwise import InputError
-from branchwise.models.weights import choose_gguf
+from branchwise.models.embedded.weights import choose_gguf
 
 EXAMPLE = ["solve", ROOT / "examples/solve/task.md", "--tests", ROOT / "examples/solve/tests.py"]
 
@@ -74,7 +74,8 @@ def test_an_unknown_repository_and_a_broken_file_are_refused(hub):
 @pytest.mark.model
 def test_a_repository_of_gguf_files(request, monkeypatch, tmp_path):
     program = (
-        "from branchwise.models import weights, endpoint as e;"
+        "from branchwise.models import endpoint as e;"
+        " from branchwise.models.embedded import weights;"
         " print(weights.gguf_file(e.DEFAULT_WEIGHTS))"
     )
     path = subprocess.run(

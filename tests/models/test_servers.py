@@ -10,9 +10,11 @@ import pytest
 from scripted import DROP, ENDLESS, Raw, error, prompt_of
 from support import ASSERTS, RIGHT, cli, in_turn, result, tree_of, write, wrong
 
-from branchwise import Budget, InputError, Model, Outage, clients, config, search
-from branchwise.models.dialect import Request
+from branchwise import Budget, InputError, Model, Outage, search
+from branchwise.models import clients
 from branchwise.models.endpoint import api_root
+from branchwise.models.protocols.dialect import Request
+from branchwise.settings import sources as config
 
 NUMBER = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 

@@ -12,7 +12,7 @@ from release import cut_runs
 from support import ROOT, cli, git, result, tree_of, write
 
 from branchwise import Budget, search
-from branchwise.engine.history import History
+from branchwise.engine.journal.history import History
 
 FIXTURES = ROOT / "tests/fixtures"
 

@@ -2,8 +2,8 @@ import pytest
 from support import write
 
 from branchwise.engine.drive import block_on
-from branchwise.process.command import Limits
-from branchwise.sandbox.python import Sandbox
+from branchwise.execution.command import Limits
+from branchwise.execution.sandbox.python import Sandbox
 from branchwise.solve import suite
 from branchwise.solve.checks import Check
 from branchwise.solve.task import Task

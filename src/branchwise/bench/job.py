@@ -7,11 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from branchwise import clients, cluster
 from branchwise.bench import table, tasks
 from branchwise.bench.table import Outcome
 from branchwise.bench.tasks import BenchTask
-from branchwise.config import Settings
 from branchwise.engine.budget import NOTHING, Usage
 from branchwise.engine.drive import together
 from branchwise.engine.errors import InputError, Outage
@@ -19,8 +17,11 @@ from branchwise.engine.run import Plan, Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import NoSearch
 from branchwise.engine.values import digest
+from branchwise.execution import cluster
+from branchwise.models import clients
 from branchwise.models.cache import Cache
 from branchwise.models.client import Client
+from branchwise.settings.sources import Settings
 from branchwise.solve import job as solve
 from branchwise.solve import suite
 from branchwise.solve.checks import Check

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from branchwise import text
 from branchwise.engine.errors import InputError
+from branchwise.settings import files
 from branchwise.solve import suite
 from branchwise.solve.task import MAX_TASK, Task
 
@@ -23,7 +23,7 @@ class BenchTask:
 
 def read(path: Path) -> list[BenchTask]:
     tasks: dict[str, BenchTask] = {}
-    for number, line in enumerate(text.read(path, "the task file", MAX_FILE).split("\n"), 1):
+    for number, line in enumerate(files.read(path, "the task file", MAX_FILE).split("\n"), 1):
         if not line.strip():
             continue
         try:
@@ -81,7 +81,7 @@ def _task(line: str) -> BenchTask:
         hidden = _lines(row, "hidden_tests", required=True)
         if "visible_tests" not in row:
             raise InputError("The field 'visible_tests' is missing. Add it, even if it is [].")
-    prompt = text.checked(prompt, "the prompt", MAX_TASK).strip("\n")
+    prompt = files.checked(prompt, "the prompt", MAX_TASK).strip("\n")
     seen = Task(prompt, "\n".join(visible).strip() or None, examples=examples)
     graded = Task(prompt, "\n".join(hidden), examples=False)
     suite.build(graded)

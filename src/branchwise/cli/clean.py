@@ -1,9 +1,9 @@
 from typing import Any
 
-from branchwise import folders
 from branchwise.cli import output
 from branchwise.engine.drive import block_on
 from branchwise.improve.cleaning import clean
+from branchwise.runs import folders
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:

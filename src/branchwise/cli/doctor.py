@@ -1,8 +1,8 @@
 from typing import Any
 
-from branchwise import config, health
-from branchwise.cli import output
+from branchwise.cli import health, output
 from branchwise.engine.drive import block_on
+from branchwise.settings import sources as config
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:

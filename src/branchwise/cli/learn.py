@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from branchwise import clients, config, folders, trace
+from branchwise import trace
 from branchwise.cli import output
 from branchwise.engine.drive import block_on
 from branchwise.engine.errors import InputError, Outage
-from branchwise.library.model import Model
-from branchwise.text import plural
+from branchwise.engine.text import plural
+from branchwise.models import clients
+from branchwise.models.model import Model
+from branchwise.runs import folders
+from branchwise.settings import sources as config
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:

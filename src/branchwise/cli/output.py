@@ -6,8 +6,8 @@ import logging
 import sys
 from collections.abc import Iterable
 
+from branchwise.engine.text import printable
 from branchwise.report.progress import say
-from branchwise.text import printable
 
 
 class _Said(logging.Handler):

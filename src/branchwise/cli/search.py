@@ -7,14 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from branchwise import config, folders, jobs
+from branchwise import jobs
 from branchwise.cli import output
 from branchwise.engine.drive import block_on
 from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.text import printable
 from branchwise.report import terminal
 from branchwise.report.progress import say
-from branchwise.report.stored import Stored
-from branchwise.text import printable
+from branchwise.runs import folders
+from branchwise.runs.stored import Stored
+from branchwise.settings import sources as config
 
 _SUCCESS = ("solved", "unverified", "improved", "finished")
 

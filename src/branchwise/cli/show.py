@@ -5,13 +5,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from branchwise import folders
 from branchwise.cli import output
 from branchwise.engine.errors import InputError
 from branchwise.engine.tree import describe
 from branchwise.report import terminal
 from branchwise.report.progress import node_line, say
-from branchwise.report.stored import Stored
+from branchwise.runs import folders
+from branchwise.runs.stored import Stored
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:

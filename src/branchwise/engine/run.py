@@ -14,8 +14,8 @@ from typing import Any
 
 from branchwise.engine.budget import NOTHING, Budget, Ledger
 from branchwise.engine.errors import Exhausted, InputError, Outage, whole_number
-from branchwise.engine.history import History, Record
-from branchwise.engine.journal import FORMAT, Journal
+from branchwise.engine.journal.file import FORMAT, Journal
+from branchwise.engine.journal.history import History, Record
 from branchwise.engine.scope import Job, Scope
 from branchwise.engine.steps import ROOT, Choice, Problem, Step
 from branchwise.engine.tree import Node, to_record

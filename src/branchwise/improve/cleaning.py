@@ -3,12 +3,12 @@
 import contextlib
 from pathlib import Path
 
-from branchwise.engine.history import History
-from branchwise.engine.journal import Journal
-from branchwise.improve import git
-from branchwise.improve.repository import Repository
-from branchwise.improve.workspace import Workspace
-from branchwise.text import plural
+from branchwise.engine.journal.file import Journal
+from branchwise.engine.journal.history import History
+from branchwise.engine.text import plural
+from branchwise.repo import git
+from branchwise.repo.git.repository import Repository
+from branchwise.repo.git.worktrees import Workspace
 
 
 async def clean(folder: Path) -> str:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from branchwise.engine.scope import Scope
+from branchwise.engine.text import clip, one_line
 from branchwise.engine.tree import Node
-from branchwise.improve.agent import OWN_IDEA, Project
 from branchwise.models.client import Client, UnusableReply
-from branchwise.models.dialect import Request
+from branchwise.models.protocols.dialect import Request
 from branchwise.models.replies import json_values
-from branchwise.text import clip, one_line
+from branchwise.repo.agents.builtin import OWN_IDEA, Project
 
 
 def described(node: Node) -> str:

@@ -8,27 +8,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from branchwise import clients, cluster, config, text
-from branchwise.config import Settings
 from branchwise.engine.drive import drive, in_time
 from branchwise.engine.errors import Exhausted, InputError
-from branchwise.engine.journal import FILE_NAME
+from branchwise.engine.journal.file import FILE_NAME
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
-from branchwise.improve import confirmation
-from branchwise.improve.agent import Builtin
-from branchwise.improve.assembly import Assembly, stored_identity
+from branchwise.execution import cluster
 from branchwise.improve.ideas import Adviser
-from branchwise.improve.iteration import MetricHandler, iterate, make_strategy
-from branchwise.improve.judges import BrokenBaseline, Commands
-from branchwise.improve.lab import Lab
+from branchwise.improve.measure import confirm as confirmation
+from branchwise.improve.measure.evaluators import BrokenBaseline, Commands
+from branchwise.improve.measure.preflight import Assembly, stored_identity
+from branchwise.improve.measure.significance import MOST_REPEATS
+from branchwise.improve.strategies.bridge import Lab
 from branchwise.improve.strategies.linear import LinearParams
+from branchwise.improve.strategies.plugin import MetricHandler, iterate, make_strategy
 from branchwise.improve.strategies.types import (
     ContextData,
 )
-from branchwise.improve.verification import MOST_REPEATS
+from branchwise.models import clients
 from branchwise.policies.adaptive import Adaptive
+from branchwise.repo.agents.builtin import Builtin
+from branchwise.settings import files
+from branchwise.settings import sources as config
+from branchwise.settings.sources import Settings
 
 log = logging.getLogger("branchwise")
 DEFAULT_NODES, MAX_GOAL = 20, 200_000
@@ -51,7 +54,7 @@ async def improve(
 ) -> None:
     """Start or resume. `goal` is the stored one, which is not to be read again."""
     _check(settings)
-    goal = goal or text.given(settings.goal or "", "the goal", MAX_GOAL)
+    goal = goal or files.given(settings.goal or "", "the goal", MAX_GOAL)
     has_agent = settings.agent_command or settings.agent not in (None, "builtin")
     if not settings.model and (has_agent or settings.agent_model):
         settings = settings.model_copy(

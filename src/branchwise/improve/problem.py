@@ -9,14 +9,14 @@ from typing import Any
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
+from branchwise.engine.text import clip, one_line, without_secrets
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
-from branchwise.improve.agent import OWN_IDEA, Agent, Assignment, Project, Work
-from branchwise.improve.judges import Judge
-from branchwise.improve.session import Session
-from branchwise.improve.site import TAMPERED, Reading, Site, failed
-from branchwise.improve.workspace import Workspace
-from branchwise.text import clip, one_line, without_secrets
+from branchwise.improve.measure.evaluators import Judge
+from branchwise.repo.agents.builtin import OWN_IDEA, Agent, Assignment, Project, Work
+from branchwise.repo.checkout import Session
+from branchwise.repo.git.worktrees import Workspace
+from branchwise.repo.shell import TAMPERED, Reading, Site, failed
 
 # For steps that a policy chose, and which so come without a brief.
 Briefer = Callable[[Step, Scope], Awaitable[dict[str, Any]]]

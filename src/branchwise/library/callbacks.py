@@ -8,23 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.objective import Evaluation
 from branchwise.engine.scope import CURRENT, Elsewhere, Scope
+from branchwise.engine.text import clip
 from branchwise.engine.tree import Node
 from branchwise.engine.values import as_score
-from branchwise.text import clip
 
 Callback = Callable[[Node], Any]
 # A score alone, or else [score, feedback, error, traceback].
 Judgement = float | list[Any]
 FATAL = (InputError, Outage)  # these end the run; any other exception only fails a node
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """A score, with feedback that is kept on the node for later proposals to read."""
-
-    score: float
-    feedback: str = ""
 
 
 def judgement(value: Any) -> Judgement:

@@ -15,6 +15,7 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.run import Run
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.steps import Step
+from branchwise.engine.text import printable
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical, digest
 from branchwise.library.callbacks import (
@@ -26,7 +27,6 @@ from branchwise.library.callbacks import (
     is_async,
     judgement,
 )
-from branchwise.text import printable
 
 log = logging.getLogger("branchwise")
 MAX_PROPOSALS = 1_000_000  # from one call, so that an endless generator is an error

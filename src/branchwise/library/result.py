@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from branchwise.engine.budget import Usage
+from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node, Tree
-from branchwise.text import one_line, plural
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,7 +9,7 @@ from pathlib import Path
 from branchwise.engine.errors import Outage
 from branchwise.engine.run import Run
 from branchwise.engine.values import canonical, digest
-from branchwise.models.wire import Answer
+from branchwise.models.protocols.wire import Answer
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,16 @@ from branchwise.engine.budget import Quote, Usage
 from branchwise.engine.errors import Outage
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Hold, Scope
+from branchwise.engine.text import clip
 from branchwise.engine.values import digest
-from branchwise.models import dialect, embedded, loop, wire
+from branchwise.models import loop
 from branchwise.models.cache import Cache
-from branchwise.models.dialect import Quirks, Request
+from branchwise.models.embedded import server as embedded
 from branchwise.models.endpoint import Endpoint
+from branchwise.models.protocols import dialect, wire
+from branchwise.models.protocols.dialect import Quirks, Request
 from branchwise.models.replies import json_values
 from branchwise.models.retry import Retries
-from branchwise.text import clip
 
 T = TypeVar("T")
 log = logging.getLogger("branchwise")

@@ -11,7 +11,7 @@ import tenacity
 
 from branchwise.engine.errors import Outage
 from branchwise.models.endpoint import Endpoint
-from branchwise.models.wire import Refusal
+from branchwise.models.protocols.wire import Refusal
 
 T = TypeVar("T")
 log = logging.getLogger("branchwise")

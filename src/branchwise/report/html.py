@@ -14,13 +14,14 @@ from markupsafe import Markup
 
 from branchwise.engine.budget import Usage
 from branchwise.engine.errors import InputError
-from branchwise.engine.history import Record
-from branchwise.engine.journal import FILE_NAME
+from branchwise.engine.journal.file import FILE_NAME
+from branchwise.engine.journal.history import Record
+from branchwise.engine.text import clip, one_line, printable, without_secrets
 from branchwise.engine.tree import Node
-from branchwise.report import terminal, words
-from branchwise.report.stored import Stored
+from branchwise.report import format as words
+from branchwise.report import terminal
 from branchwise.report.verdict import verdict
-from branchwise.text import clip, one_line, printable, without_secrets
+from branchwise.runs.stored import Stored
 
 MOST_TEXT = 60_000  # characters of any one text; the journal has the rest
 _SCRIPTS = ("vendor/libraries.min.js", "tree.js", "chart.js", "node.js", "main.js")

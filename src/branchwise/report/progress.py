@@ -6,9 +6,9 @@ import threading
 from collections.abc import Iterator
 
 from branchwise.engine.run import Run
+from branchwise.engine.text import printable
 from branchwise.engine.tree import Node
-from branchwise.report import words
-from branchwise.text import printable
+from branchwise.report import format as words
 
 _SLOW = 2.0  # seconds after which a library search shows its progress
 

@@ -6,12 +6,12 @@ from collections import defaultdict
 from typing import Any
 
 from branchwise.engine.budget import Usage
-from branchwise.engine.history import Record
+from branchwise.engine.journal.history import Record
+from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node
-from branchwise.report import words
-from branchwise.report.stored import Stored
+from branchwise.report import format as words
 from branchwise.report.verdict import verdict
-from branchwise.text import one_line, plural
+from branchwise.runs.stored import Stored
 
 _MOST_INDENT = 12  # levels; deeper nodes give their depth in a number
 

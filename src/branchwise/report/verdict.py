@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from branchwise.report.stored import Stored
-from branchwise.report.words import NOUNS, failures, number
-from branchwise.text import one_line, plural
+from branchwise.engine.text import one_line, plural
+from branchwise.report.format import NOUNS, failures, number
+from branchwise.runs.stored import Stored
 
 
 def verdict(run: Stored) -> tuple[str, list[str]]:

@@ -17,7 +17,7 @@ from branchwise.models.client import UnusableReply
 from branchwise.models.replies import parse
 from branchwise.solve.checks import Probe
 from branchwise.solve.problem import Solve
-from branchwise.solve.questions import read_calls
+from branchwise.solve.prompts import read_calls
 
 _CALLS, _INPUTS = 30, 8
 _NO_ANSWER = ("an exception", "no answer in time")

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
 
-from branchwise.process.command import Outcome
-from branchwise.process.pool import ending
-from branchwise.sandbox.branchwise_harness.session import PROGRAM
-from branchwise.sandbox.python import Sandbox, harness, own_pytest
+from branchwise.engine.text import clip
+from branchwise.execution.command import Outcome
+from branchwise.execution.pool import ending
+from branchwise.execution.sandbox.branchwise_harness.session import PROGRAM
+from branchwise.execution.sandbox.python import Sandbox, harness, own_pytest
 from branchwise.solve.suite import Suite
 from branchwise.solve.task import Task
-from branchwise.text import clip
 
 _MOST_FAILURES, _MOST_OUTPUT = 20, 4000
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{6,}")  # would make equal failures read differently

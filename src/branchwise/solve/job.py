@@ -11,23 +11,25 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from branchwise import clients, cluster, config
-from branchwise.config import Settings
 from branchwise.engine.drive import drive, in_time
 from branchwise.engine.errors import Exhausted, InputError, unknown
 from branchwise.engine.run import Place, Plan, Run
 from branchwise.engine.steps import Policy
 from branchwise.engine.tree import Node
+from branchwise.execution import cluster
+from branchwise.execution.sandbox.python import LIMITS, Sandbox
+from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.policies.adaptive import Adaptive
 from branchwise.policies.mcts import LATS
 from branchwise.policies.sample import Sample
-from branchwise.sandbox.python import LIMITS, Sandbox
+from branchwise.settings import sources as config
+from branchwise.settings.sources import Settings
 from branchwise.solve import suite as suites
 from branchwise.solve.agreement import vote
 from branchwise.solve.checks import Check, Verdict
 from branchwise.solve.problem import Solve
-from branchwise.solve.questions import Questions
+from branchwise.solve.prompts import Questions
 from branchwise.solve.task import Task
 
 STRATEGIES = ("adaptive", "lats", "sample")

@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
+from branchwise.engine.text import clip
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical, digest
+from branchwise.execution.sandbox.python import Sandbox
 from branchwise.models.client import Client, Reply, UnusableReply
 from branchwise.models.replies import extract_code, parse
-from branchwise.sandbox.python import Sandbox
 from branchwise.solve.checks import Check, Verdict
-from branchwise.solve.questions import Questions, read_critique
+from branchwise.solve.prompts import Questions, read_critique
 from branchwise.solve.suite import Suite
 from branchwise.solve.task import Task
-from branchwise.text import clip
 
 CONVINCED = 0.9  # the critic's reward at which a program without tests is accepted, unverified
 _SHOWN_FAILURES = 3

@@ -7,11 +7,11 @@ import warnings
 from dataclasses import dataclass
 
 from branchwise.engine.errors import InputError
+from branchwise.engine.text import one_line
+from branchwise.execution.sandbox.branchwise_harness.checks import NAME
+from branchwise.execution.sandbox.branchwise_harness.rewrite import rewrite
 from branchwise.models.replies import parse
-from branchwise.sandbox.branchwise_harness.checks import NAME
-from branchwise.sandbox.branchwise_harness.rewrite import rewrite
 from branchwise.solve.task import Task
-from branchwise.text import one_line
 
 Statement = tuple[str, str, bool]  # its code, how feedback names it, and whether it is a test
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)

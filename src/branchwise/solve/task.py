@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from branchwise import text
-from branchwise.config import Settings
 from branchwise.engine.errors import InputError
+from branchwise.settings import files
+from branchwise.settings.sources import Settings
 
 MAX_TASK, MAX_CODE, MAX_CASE, MAX_ALL_CASES = 200_000, 2_000_000, 8_000_000, 32_000_000
 
@@ -28,15 +28,15 @@ def read(argument: str, settings: Settings) -> Task:
     module, tests, start = settings.module, settings.tests, settings.start
     if module is not None and not all(part.isidentifier() for part in module.split(".")):
         raise InputError(f"--module takes a name as it is imported, such as pkg.mod, not {module}.")
-    task = text.given(argument, "the task", MAX_TASK)
-    source = text.read(tests, "the test file", MAX_CODE) if tests else None
+    task = files.given(argument, "the task", MAX_TASK)
+    source = files.read(tests, "the test file", MAX_CODE) if tests else None
     if tests and source and not module:
         _check_self_contained(source, tests)
     return Task(
         task=task,
         tests=source,
         cases=_cases(settings.cases) if settings.cases else (),
-        start=text.read(start, "the --start file", MAX_CODE) if start else None,
+        start=files.read(start, "the --start file", MAX_CODE) if start else None,
         module=module or "solution",
         project=os.getcwd() if module else None,
         tests_path=str(tests) if module and tests and tests.is_relative_to(os.getcwd()) else None,
@@ -47,7 +47,7 @@ def _check_self_contained(source: str, path: Path) -> None:
     """Only the test file enters the sandbox. Every program would fail tests that need more."""
     needs, conftest = [], path.with_name("conftest.py")
     if conftest.is_file():
-        shared = text.read(conftest, "the file", MAX_CODE)
+        shared = files.read(conftest, "the file", MAX_CODE)
         fixtures = set(re.findall(r"fixture.*\s+(?:async )?def (\w+)", shared))
         asked = re.findall(r"\w+", " ".join(re.findall(r"def test\w*\(([^)]*)", source)))
         needs += (
@@ -66,21 +66,21 @@ def _check_self_contained(source: str, path: Path) -> None:
 def _cases(folder: Path) -> tuple[tuple[str, str, str], ...]:
     fix = "--cases takes a folder of NAME.in and NAME.out pairs."
     try:
-        files = {
+        found = {
             (path.stem, path.suffix.lower()): path
             for path in folder.iterdir()
             if path.suffix.lower() in (".in", ".out") and not path.name.startswith(".")
         }
     except OSError as error:
         raise InputError(f"Cannot read the cases in {folder}: {error.strerror}. {fix}") from None
-    if not files:
+    if not found:
         raise InputError(f"{folder} holds no case. {fix}")
     cases, size = [], 0
-    for name in sorted({name for name, _ in files}):
+    for name in sorted({name for name, _ in found}):
         for has, lacks in ((".in", ".out"), (".out", ".in")):
-            if (name, lacks) not in files:
-                raise InputError(f"{files[name, has]} has no {name}{lacks} beside it. {fix}")
-        given, wanted = (text.read(files[name, s], "the case", MAX_CASE) for s in (".in", ".out"))
+            if (name, lacks) not in found:
+                raise InputError(f"{found[name, has]} has no {name}{lacks} beside it. {fix}")
+        given, wanted = (files.read(found[name, s], "the case", MAX_CASE) for s in (".in", ".out"))
         if (size := size + len(given) + len(wanted)) > MAX_ALL_CASES:
             raise InputError(
                 f"{folder} is over the limit of {MAX_ALL_CASES:,} characters of cases."

@@ -10,14 +10,14 @@ from typing import Any, Protocol, TypeVar
 from branchwise.engine.drive import together
 from branchwise.engine.errors import InputError
 from branchwise.engine.tree import Node
-from branchwise.improve.lab import Lab
-from branchwise.improve.session import Session
+from branchwise.improve.strategies.bridge import Lab
 from branchwise.improve.strategies.types import (
     ContextData,
     ExperimentResult,
     ProblemRunResult,
     SearchStrategyConfig,
 )
+from branchwise.repo.checkout import Session
 
 S = TypeVar("S", bound="type[SearchStrategy]")
 REGISTRY: dict[str, type["SearchStrategy"]] = {}

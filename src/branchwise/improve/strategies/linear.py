@@ -1,9 +1,9 @@
 """One idea at a time, always built on the best so far."""
 
-from branchwise import config
 from branchwise.improve.ideas import Adviser
 from branchwise.improve.strategies.base import SearchStrategy, goal_of, register_strategy
 from branchwise.improve.strategies.types import ContextData, SearchStrategyConfig
+from branchwise.settings import sources as config
 
 
 class LinearParams(config.Strict):

@@ -5,16 +5,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from branchwise import config
 from branchwise.engine.drive import together
 from branchwise.engine.scope import Scope
+from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
 from branchwise.improve.ideas import Adviser, described
 from branchwise.improve.strategies.base import SearchStrategy, goal_of, register_strategy
 from branchwise.improve.strategies.linear import LinearParams
 from branchwise.improve.strategies.types import ContextData, SearchStrategyConfig
 from branchwise.models.client import Client
-from branchwise.text import one_line
+from branchwise.settings import sources as config
 
 _PRUNE_FROM, _MOST_OPTIONS = 20, 20
 

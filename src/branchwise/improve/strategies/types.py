@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from branchwise.engine.budget import Budget
-from branchwise.library.model import Model
+from branchwise.models.model import Model
 
 
 @dataclass

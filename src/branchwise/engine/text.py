@@ -1,0 +1,44 @@
+"""Fitting text into prompts, messages and terminals, and reading it from users' files."""
+
+import os
+import re
+from collections.abc import Sequence
+
+_SECRET = re.compile(r"(?i)_(key|token|secret|password)$")
+_ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def clip(text: str, limit: int) -> str:
+    """At most about `limit` characters. The middle goes, since both ends of a log matter."""
+    if len(text) <= limit:
+        return text
+    half = max(1, limit // 2)
+    return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[-half:]}"
+
+
+def without_escapes(text: str) -> str:
+    return _ESCAPE.sub("", text)
+
+
+def printable(text: str) -> str:
+    """Text that a terminal shows and does not obey."""
+    text = without_escapes(text.replace("\r\n", "\n"))
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def without_secrets(text: str, also: Sequence[str] = ()) -> str:
+    """Text without the values of variables that are named like keys."""
+    named = (value for name, value in os.environ.items() if _SECRET.search(name))
+    for secret in (*named, *also):
+        text = text.replace(secret, "[key]") if len(secret) >= 8 else text
+    return text
+
+
+def one_line(text: str, limit: int = 100) -> str:
+    line = " ".join(printable(text[: limit * 20]).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Running programs: under keepers, in the sandbox, and on a cluster."""

@@ -1,0 +1,193 @@
+"""Ways in which a worktree could measure something other than itself. Each is mended or refused."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from branchwise.engine.errors import InputError
+from branchwise.execution import pool
+from branchwise.execution.command import MIB, Command, Limits
+from branchwise.execution.sandbox.python import harness
+from branchwise.repo import git
+from branchwise.repo.git.repository import SYMLINK, File, Repository
+from branchwise.repo.protection import words
+
+_BUILD_FOLDER = re.compile(r"target|_?build|\.build|dist|obj|cmake-build-.*|__pycache__|zig-out")
+_BUILD_MARKS = ("CMakeCache.txt", ".rustc_info.json", "build.ninja")
+_OWN_BUILD = "One experiment would then run another's binary. Let each worktree build its own"
+
+
+def links(
+    repository: Repository, files: Mapping[str, File], given: Sequence[str]
+) -> dict[str, str]:
+    """Each --link path within the repository, and where it really is."""
+    found = {}
+    for name in given:
+        target = Path(
+            os.path.normpath(repository.top / repository.folder / os.path.expanduser(name))
+        )
+        if not target.is_relative_to(repository.top) or target == repository.top:
+            raise InputError(
+                f"--link {name} is not inside the repository. Commands can use an outside path as"
+                " it is."
+            )
+        path = str(target.relative_to(repository.top))
+        if not target.exists():
+            raise InputError(f"--link {name}: {target} does not exist. Check the path.")
+        if _is_tracked(path, files) or ".git" in target.parts[len(repository.top.parts) :]:
+            raise InputError(
+                f"--link {name} holds committed files, which each worktree has already. Link only"
+                " what is untracked."
+            )
+        if _BUILD_FOLDER.fullmatch(target.name) or any(
+            (target / mark).exists() for mark in _BUILD_MARKS
+        ):
+            raise InputError(
+                f"--link {name} is a build folder. {_OWN_BUILD}: leave this --link out."
+            )
+        found[path] = str(target)
+    for path, file in files.items():
+        shared = file.mode == SYMLINK and _BUILD_FOLDER.fullmatch(os.path.basename(path))
+        if (
+            shared
+            and os.path.islink(repository.top / path)
+            and os.path.isabs(os.readlink(repository.top / path))
+        ):
+            raise InputError(
+                f"{path} is a committed link to a shared build folder. {_OWN_BUILD}: git rm {path}."
+            )
+    return found
+
+
+def _is_tracked(path: str, files: Mapping[str, File]) -> bool:
+    return path == "." or path in files or any(name.startswith(f"{path}/") for name in files)
+
+
+def _within(repository: Repository, files: Mapping[str, File], path: str) -> str | None:
+    """The path within the repository, if it leads to committed files of the user's checkout."""
+    if not os.path.isabs(path) or not (real := Path(os.path.realpath(path))).is_relative_to(
+        repository.top
+    ):
+        return None
+    inner = str(real.relative_to(repository.top))
+    return inner if _is_tracked(inner, files) else None
+
+
+def check_commands(
+    repository: Repository, files: Mapping[str, File], commands: Mapping[str, str]
+) -> None:
+    for name, command in commands.items():
+        for word in words(command):
+            if inner := _within(repository, files, os.path.expanduser(word)):
+                raise InputError(
+                    f"--{name} names {word}, in your own checkout, so every experiment would"
+                    " measure that. Use the relative path"
+                    f" {os.path.relpath(inner, repository.folder or '.')}."
+                )
+        if re.search(
+            r"""(CARGO_TARGET_DIR=|--target-dir[= ]+)["']?(/|~|\$HOME|\.\./\.\.)""", command
+        ):
+            raise InputError(
+                f"--{name} builds into a shared folder. {_OWN_BUILD}: leave the target folder out."
+            )
+    setup = commands.get("setup", "")
+    if re.search(r"pip3? install .*(-e|--editable|\s\.(\s|$|\[))", setup) and not re.search(
+        r"-m venv|uv venv|virtualenv|--target", setup
+    ):
+        raise InputError(
+            "--setup installs the project into an environment that all worktrees share, so one"
+            " experiment would measure another. Give each its own, as in --setup 'python -m venv"
+            " .venv && .venv/bin/pip install -e .', or install it once in your checkout and leave"
+            " --setup out."
+        )
+
+
+def check_links(commands: Mapping[str, str], linked: Mapping[str, str]) -> None:
+    syncs = any(
+        re.search(r"\buv (sync|run(?!.*--no-sync))", command) for command in commands.values()
+    )
+    for path, target in linked.items():
+        if syncs and os.path.exists(f"{target}/pyvenv.cfg"):
+            raise InputError(
+                f"uv would install each worktree into your own {path}. Leave --link {path} out, "
+                "so that each gets its own, or use uv run --no-sync."
+            )
+
+
+def pythons(
+    repository: Repository, commands: Mapping[str, str], linked: Mapping[str, str]
+) -> list[str]:
+    """The interpreters that the commands might run."""
+    here = repository.top / repository.folder
+    candidates = [
+        shutil.which("python"),
+        shutil.which("python3"),
+        *(f"{target}/bin/python" for target in linked.values()),
+    ]
+    for word in (word for command in commands.values() for word in words(command)):
+        program = (
+            os.path.join(here, os.path.expanduser(word)) if "/" in word else shutil.which(word)
+        )
+        if program and os.path.isfile(program):
+            is_python = re.fullmatch(r"python[\d.]*", os.path.basename(program))
+            candidates.append(
+                program if is_python else os.path.join(os.path.dirname(program), "python")
+            )
+    by_folder = {
+        os.path.dirname(path): path for path in candidates if path and os.access(path, os.X_OK)
+    }
+    return list(by_folder.values())
+
+
+async def redirects(
+    repository: Repository,
+    files: Mapping[str, File],
+    commands: Mapping[str, str],
+    interpreters: Sequence[str],
+) -> dict[str, list[str]]:
+    def inside(paths: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(filter(None, (_within(repository, files, p) for p in paths))))
+
+    found = {"PATH": inside(os.environ.get("PATH", "").split(os.pathsep))}
+    roots: list[str] = []
+    for python in interpreters if any(path.endswith(".py") for path in files) else ():
+        asked = await pool.run(
+            Command(
+                [python, *harness("interpreter")], git.environment(), "/", limits=Limits(60, MIB)
+            )
+        )
+        facts = (
+            json.loads(asked.stdout.splitlines()[-1]) if asked.ok else {"path": [], "editable": {}}
+        )
+        roots += facts["path"]
+        for package, place in facts["editable"].items():
+            if inside([place]) and Path(place).stem != package:
+                raise InputError(
+                    f"{package} is installed as editable from {place}, under another name, so every"
+                    " worktree would measure your checkout. Give each its own environment with"
+                    " --setup 'python -m venv .venv && .venv/bin/pip install -e .'."
+                )
+            roots.append(os.path.dirname(place) if inside([place]) else "")
+    found["PYTHONPATH"] = inside(roots)
+    if found["PYTHONPATH"] and any(
+        re.search(r"python[\d.]* +-\w*[IE]\b", c) for c in commands.values()
+    ):
+        raise InputError(
+            "The project is installed as editable, and python -I or -E would import it from your "
+            "checkout in every worktree. Leave that option out."
+        )
+    if _shares_cargo_target(repository):
+        found["CARGO_TARGET_DIR"] = [f"{repository.folder}target"]
+    return {name: paths for name, paths in found.items() if paths}
+
+
+def _shares_cargo_target(repository: Repository) -> bool:
+    home = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")
+    folders = (home, repository.top / ".cargo", repository.top / repository.folder / ".cargo")
+    configs = (folder / name for folder in folders for name in ("config.toml", "config"))
+    return bool({"CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"} & set(os.environ)) or any(
+        path.is_file() and b"target-dir" in path.read_bytes() for path in configs
+    )

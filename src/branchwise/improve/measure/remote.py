@@ -1,0 +1,91 @@
+"""Measurements for a worker that shares no disk with us: each carries its commit."""
+
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from branchwise.improve.measure.significance import compare
+from branchwise.repo import git
+from branchwise.repo.git.worktrees import Workspace, remove
+from branchwise.repo.shell import Reading, Site, failed
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One commit and its submodules, without their history."""
+
+    parts: tuple[tuple[str, str, bytes], ...]  # each with its path, commit and pack
+
+    @classmethod
+    async def of(cls, workspace: Workspace, commit: str) -> "Snapshot":
+        parts = []
+        for path, pinned in [("", commit), *workspace.submodules]:
+            folder = workspace.repository.top / path
+            objects = await git.raw(folder, "rev-list", "--objects", "--no-walk", pinned)
+            parts.append(
+                (
+                    path,
+                    pinned,
+                    await git.raw(folder, "pack-objects", "-q", "--stdout", stdin=objects),
+                )
+            )
+        return cls(tuple(parts))
+
+    @contextlib.asynccontextmanager
+    async def unpacked(self) -> AsyncIterator[Path]:
+        root = Path(tempfile.mkdtemp(prefix="branchwise-")).resolve()
+        try:
+            for path, commit, pack in self.parts:
+                hashes = "sha1" if len(commit) == 40 else "sha256"
+                await git.git(root, "init", "-q", f"--object-format={hashes}", str(root / path))
+                (root / path / ".git" / "shallow").write_text(f"{commit}\n")
+                await git.git(root / path, "index-pack", "--stdin", stdin=pack)
+                await git.git(root / path, "checkout", "-q", "--detach", commit)
+            yield root
+        finally:
+            remove(root)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    site: Site
+    snapshot: Snapshot
+    name: str  # of the command to read
+    checked: bool
+
+    async def __call__(self) -> Reading:
+        async with self.snapshot.unpacked() as root:
+            failure = await self.site.prepare(root)
+            if self.checked:
+                failure = failure or await self.site.passes("check", root)
+            return failure or await self.site.read(self.name, root)
+
+    def failed(self, cause: str) -> Reading:
+        return failed(cause)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Both sides in one job, since machines differ."""
+
+    site: Site
+    baseline: Snapshot
+    winner: Snapshot
+    name: str
+    rules: dict[str, Any]  # the rest of `compare`'s arguments
+
+    async def __call__(self) -> dict[str, Any]:
+        async with self.baseline.unpacked() as old, self.winner.unpacked() as new:
+            failures = {False: await self.site.prepare(old)}
+            failures[True] = await self.site.prepare(new) or await self.site.passes("check", new)
+
+            async def measure(winner: bool) -> Reading:
+                return failures[winner] or await self.site.read(self.name, new if winner else old)
+
+            return await compare(measure, **self.rules)
+
+    def failed(self, cause: str) -> dict[str, Any]:
+        return {"confirmed": False, "error": cause}

@@ -1,0 +1,70 @@
+"""From settings to model clients."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+
+from branchwise.engine.errors import InputError, Outage
+from branchwise.models import loop
+from branchwise.models.cache import Cache
+from branchwise.models.client import Client
+from branchwise.models.endpoint import resolve
+from branchwise.models.protocols import wire
+from branchwise.settings.sources import Settings
+
+
+def first_model(base_url: str, api_key_env: str | None = None) -> str:
+    endpoint = resolve("the server", base_url, api_key_env)
+    try:
+        listing = loop.submit(wire.exchange(f"{endpoint.url}/models", endpoint.key, None, 20))
+        return str(listing.result()["data"][0]["id"])
+    except wire.Refusal as refusal:
+        if not refusal.status:
+            raise Outage(
+                f"Nothing answers at {endpoint.url}: {refusal.cause}. "
+                "Check that the server runs, and its address."
+            ) from None
+        cause = refusal.cause
+    except (LookupError, TypeError):
+        cause = "the list is empty"
+    raise InputError(f"{endpoint.url} names no model ({cause}). Name one with --model.")
+
+
+def with_model(settings: Settings) -> Settings:
+    """The settings with the default model filled in, so that a resume gets the same one."""
+    if settings.model:
+        return settings
+    url = settings.base_url
+    name = first_model(url, settings.api_key_env) if url else "local"
+    return settings.model_copy(update={"model": [name]})
+
+
+def client(settings: Settings, name: str, cache: Cache | None = None) -> Client:
+    """Beside other models, an embedded one stays embedded and a priced one keeps its price."""
+    alone = settings.model == [name]
+    embedded = name.partition("/")[0] == "local" or name.endswith(".gguf")
+    url = settings.base_url if alone or not embedded else None
+    # The key was named for one server, and must reach no other.
+    endpoint = resolve(name, url, settings.api_key_env if url or alone else None)
+    if settings.price and (alone or endpoint.cost(1, 1) is None):
+        endpoint = replace(endpoint, price=settings.price)
+    if settings.budget_usd is not None:
+        endpoint.require_price()
+    return Client(endpoint, settings.call_timeout, settings.retry_time, cache)
+
+
+def idle_budgets(settings: Settings, clients: Sequence[Client]) -> list[str]:
+    """Dollars, if every model is free."""
+    priced = settings.budget_usd is None or any(c.endpoint.cost(1000, 1000) for c in clients)
+    return [] if priced else ["usd"]
+
+
+@contextlib.asynccontextmanager
+async def ready(clients: Sequence[Client]) -> AsyncIterator[None]:
+    """Start any embedded model before a run's clock does, and stop it afterwards."""
+    with contextlib.ExitStack() as stack:
+        for each in clients:
+            if each.server:
+                each.server.hold(stack)
+                await loop.call(each.server.start())
+        yield

@@ -1,0 +1,1 @@
+"""The model that needs no account: its weights, and its server."""

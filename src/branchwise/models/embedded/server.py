@@ -1,0 +1,122 @@
+"""The embedded model, seen from a run: a llama.cpp server in a process that ends with ours."""
+
+import asyncio
+import contextlib
+import functools
+import importlib.util
+import json
+import os
+import secrets
+import subprocess
+import threading
+from collections.abc import AsyncIterator
+
+from branchwise.engine.errors import InputError, Outage
+from branchwise.execution.pool import own_python
+from branchwise.models.protocols import wire
+
+
+class Server:
+    def __init__(self, weights: str) -> None:
+        self.weights = weights
+        self._process: subprocess.Popen[bytes] | None = None
+        self._address = ("", "")
+        self._holders: set[contextlib.ExitStack] = set()
+        self._starting = asyncio.Lock()
+        self._lock = threading.Lock()
+        self._generating = self._hushed = 0
+
+    def hold(self, stack: contextlib.ExitStack) -> None:
+        """The server stops when the last stack that holds it closes."""
+        if stack not in self._holders:
+            self._holders.add(stack)
+            stack.callback(self._let_go, stack)
+
+    def _let_go(self, stack: contextlib.ExitStack) -> None:
+        self._holders.discard(stack)
+        if not self._holders:
+            self._stop()
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.kill()
+            process.wait()
+            if process.stdin:
+                process.stdin.close()
+
+    async def start(self) -> tuple[str, str]:
+        """Its address and key, after starting it, or starting it again, if need be."""
+        async with self._starting:
+            if self._process is None or self._process.poll() is not None:
+                self._stop()
+                try:
+                    self._address = await self._launch()
+                except BaseException:
+                    self._stop()
+                    raise
+            return self._address
+
+    async def _launch(self) -> tuple[str, str]:
+        if importlib.util.find_spec("xllamacpp") is None:
+            raise InputError(
+                "The embedded model needs the extra `local`: install branchwise again with it, as "
+                'in pip install ".[local]". Or name another model with --model.'
+            )
+        key = secrets.token_hex(16)  # loopback is open to the machine's other users
+        process = self._process = subprocess.Popen(
+            own_python("branchwise.models.embedded.serve", "main"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            # Threads that spin for long lose most of their speed beside any busy process.
+            env={"GOMP_SPINCOUNT": "3000"} | dict(os.environ),
+            start_new_session=True,
+            bufsize=0,
+        )
+        assert process.stdin and process.stdout
+        process.stdin.write(json.dumps({"weights": self.weights, "key": key}).encode() + b"\n")
+        with process.stdout:
+            said = json.loads(await asyncio.to_thread(process.stdout.readline) or "{}")
+        if "url" in said:
+            return f"{said['url']}/v1", key
+        if "refused" in said:
+            raise InputError(said["refused"])
+        raise Outage(said.get("failed", f"The embedded model {self.weights} died as it started."))
+
+    async def count(self, messages: list[dict[str, str]]) -> int:
+        """A prompt's exact tokens, which lets a small budget be used to its end."""
+        url, key = await self.start()
+        root = url.removesuffix("/v1")
+        shaped = await wire.exchange(f"{root}/apply-template", key, {"messages": messages}, 60)
+        request = {"content": shaped["prompt"], "add_special": True}
+        return len((await wire.exchange(f"{root}/tokenize", key, request, 60))["tokens"])
+
+    @contextlib.asynccontextmanager
+    async def generating(self) -> AsyncIterator[None]:
+        while True:
+            with self._lock:
+                if not self._hushed:
+                    self._generating += 1
+                    break
+            await asyncio.sleep(0.05)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._generating -= 1
+
+    @contextlib.asynccontextmanager
+    async def hushed(self) -> AsyncIterator[None]:
+        """No generation runs during the block. It may be entered from any event loop."""
+        with self._lock:
+            self._hushed += 1
+        try:
+            while self._generating:
+                await asyncio.sleep(0.05)
+            yield
+        finally:
+            with self._lock:
+                self._hushed -= 1
+
+
+server = functools.cache(Server)

@@ -1,1 +1,0 @@
-"""Start a process tree, limit it, and end all of it."""

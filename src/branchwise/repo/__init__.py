@@ -1,0 +1,1 @@
+"""What a job needs to work on a git repository."""

@@ -1,0 +1,42 @@
+"""One experiment's branch, and its worktree, which exists only while work needs it."""
+
+from pathlib import Path
+
+from branchwise.repo.git.worktrees import Dirt, Workspace, Worktree
+from branchwise.repo.shell import Reading, Site
+
+
+class Session:
+    """A replayed experiment only moves `head`, and so costs no checkout and no setup."""
+
+    def __init__(self, workspace: Workspace, site: Site, head: str) -> None:
+        self.workspace, self.site, self.head = workspace, site, head
+        self.worktree: Worktree | None = None
+        self.failure: Reading | None = None  # of its setup
+        self._pristine = True
+
+    async def open(self) -> Worktree:
+        if self.worktree is None:
+            self.worktree = await self.workspace.add(self.head)
+            self.failure = await self.site.prepare(self.worktree.path)
+            self._pristine = not self.site.links and "setup" not in self.site.commands
+        return self.worktree
+
+    async def used(self) -> Path:
+        """The worktree's path, for something that may leave files in it."""
+        path, self._pristine = (await self.open()).path, False
+        return path
+
+    async def dirt(self) -> Dirt:
+        worktree = await self.open()
+        return {} if self._pristine else await worktree.dirt()
+
+    def adopt(self, name: str) -> bool:
+        """Take over the worktree in which an agent had finished when the run was killed."""
+        self.worktree, self._pristine = self.workspace.left(name), False
+        return self.worktree is not None
+
+    async def close(self) -> None:
+        worktree, self.worktree = self.worktree, None
+        if worktree is not None:
+            await self.workspace.discard(worktree)

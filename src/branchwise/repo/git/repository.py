@@ -1,0 +1,128 @@
+"""The user's repository. We read it, and add only objects, worktrees and our own branches."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from branchwise.engine.errors import InputError
+from branchwise.engine.text import clip, one_line
+from branchwise.repo import git
+
+SUBMODULE, SYMLINK = "160000", "120000"
+
+
+class File(NamedTuple):
+    mode: str
+    blob: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Repository:
+    top: Path
+    folder: str  # where the user started, within it: "" or "sub/folder/"
+    common: Path  # its .git
+
+    @classmethod
+    async def find(cls, place: Path) -> "Repository":
+        await git.require()
+        if not place.is_dir():
+            raise InputError(f"{place} is not a folder. Give the path of a git repository.")
+        asked = ("--path-format=absolute", "--show-toplevel", "--show-prefix", "--git-common-dir")
+        found = await git.attempt(place.absolute(), "rev-parse", *asked)
+        if not found.ok:
+            raise InputError(
+                f"{place.absolute()} is not in a git checkout ({one_line(found.output, 200)}). "
+                "To make it one, run: git init && git add . && git commit -m start"
+            )
+        top, folder, common = (await git.git(place.absolute(), "rev-parse", *asked)).split("\n")
+        return cls(Path(top), folder, Path(common))
+
+    async def commit_of(self, name: str) -> str | None:
+        found = await git.attempt(
+            self.top, "rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}"
+        )
+        return found.output.strip() if found.ok else None
+
+    async def head(self) -> str:
+        if (commit := await self.commit_of("HEAD")) is None:
+            raise InputError(
+                f"{self.top} has no commit yet, and experiments start from one. "
+                "Run: git add . && git commit -m start"
+            )
+        return commit
+
+    async def uncommitted(self) -> tuple[list[str], list[str]]:
+        """Changed files, and untracked ones that are not ignored."""
+        status = await git.entries(
+            self.top, "status", "--porcelain", "-z", "--no-renames", "-unormal"
+        )
+        return [s[3:] for s in status if s[:2] != "??"], [s[3:] for s in status if s[:2] == "??"]
+
+    async def files(self, commit: str) -> dict[str, File]:
+        files = {}
+        for entry in await git.entries(self.top, "ls-tree", "-r", "-l", "-z", commit):
+            facts, _, path = entry.partition("\t")
+            mode, _, blob, size = facts.split()
+            files[path] = File(mode, blob, int(size) if size.isdigit() else 0)
+        return files
+
+    async def text(self, file: File) -> str | None:
+        """None for a binary file."""
+        content = await git.raw(self.top, "cat-file", "blob", file.blob)
+        return (
+            None
+            if b"\0" in content
+            else content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        )
+
+    async def diff(self, old: str, new: str, limit: int = 50_000) -> str:
+        patch = await git.raw(self.top, "diff-tree", "-r", "-p", old, new)
+        return clip(
+            re.sub(r"(?m)^(diff --git|index) .*\n", "", patch.decode(errors="replace")), limit
+        )
+
+    async def size(self, old: str, new: str) -> str:
+        return (await git.git(self.top, "diff-tree", "-r", "--shortstat", old, new)).strip()
+
+    async def set_branch(self, branch: str, commit: str) -> None:
+        await git.git(self.top, "update-ref", f"refs/heads/{branch}", commit)
+
+    async def branches(self, prefix: str) -> dict[str, str]:
+        """The branches under a prefix, each with the committer of its tip."""
+        shape = "--format=%(refname:lstrip=2) %(committername)"
+        listed = await git.git(self.top, "for-each-ref", shape, f"refs/heads/{prefix}")
+        return {name: who for name, _, who in (line.partition(" ") for line in listed.splitlines())}
+
+    async def switch(self, branch: str) -> None:
+        """The one way in which the user's checkout changes, and only on request."""
+        changed, _ = await self.uncommitted()
+        cause = f"there is uncommitted work in {', '.join(changed[:5])}"
+        if not changed:
+            switched = await git.attempt(
+                self.top, "switch", "--no-overwrite-ignore", "--no-guess", "--", branch
+            )
+            if switched.ok:
+                return
+            cause = one_line(switched.output, 300)
+        raise InputError(
+            f"Cannot check out {branch}: {cause}. Commit, stash or move your work first."
+        )
+
+
+async def submodules(top: Path, commit: str) -> list[tuple[str, str]]:
+    """The path and commit of each submodule that is checked out, outer ones first."""
+    found = []
+    for entry in await git.entries(top, "ls-tree", "-r", "-d", "-z", commit):
+        facts, _, path = entry.partition("\t")
+        mode, _, pinned = facts.split()
+        if mode == SUBMODULE and (top / path / ".git").exists():
+            if not (await git.attempt(top / path, "cat-file", "-e", pinned)).ok:
+                raise InputError(
+                    f"The submodule {path} lacks the commit that the project records. "
+                    "Run: git submodule update --init --recursive"
+                )
+            inner = await submodules(top / path, pinned)
+            found += [(path, pinned), *((f"{path}/{name}", each) for name, each in inner)]
+    return found

@@ -1,0 +1,147 @@
+"""Worktrees for experiments, outside the repository, and the commits that are made in them."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from branchwise.engine.errors import Outage
+from branchwise.repo import git
+from branchwise.repo.git.repository import Repository
+
+Dirt = dict[str, list[int]]  # files that differ from the commit: their time and size
+
+
+def remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # some tools leave folders that are not writable
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent), *(Path(parent, name) for name in names)):
+                with contextlib.suppress(OSError):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class Workspace:
+    """The worktrees of one run. `tag` is unique to the run, and begins each worktree's name."""
+
+    def __init__(self, repository: Repository, tag: str, submodules: list[tuple[str, str]]) -> None:
+        self.repository, self.tag, self.submodules = repository, tag, submodules
+        # Tools that search upwards for a project must not find the user's.
+        homes = (
+            platformdirs.user_cache_path("branchwise") / "worktrees",
+            Path(tempfile.gettempdir()),
+        )
+        outside = (
+            home for home in map(Path.resolve, homes) if not home.is_relative_to(repository.top)
+        )
+        self.root = next(outside, repository.top.parent) / tag
+        self._adding = asyncio.Lock()  # git trips over another worktree that is half made
+
+    async def add(self, commit: str) -> "Worktree":
+        worktree, top = Worktree(self, f"{self.tag}-{secrets.token_hex(3)}"), self.repository.top
+        try:
+            self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        except OSError as error:
+            raise Outage(f"Cannot make {self.root}: {error.strerror}.") from None
+        async with self._adding:
+            await git.git(top, "worktree", "add", "-q", "--detach", str(worktree.path), commit)
+        # Clones that borrow the user's objects: no network, and no change to their configuration.
+        for path, pinned in self.submodules:
+            await git.git(
+                top,
+                "clone",
+                "-q",
+                "--shared",
+                "--no-checkout",
+                str(top / path),
+                str(worktree.path / path),
+            )
+            await git.git(worktree.path / path, "checkout", "-q", "--detach", pinned)
+        return worktree
+
+    def left(self, name: str) -> "Worktree | None":
+        """A worktree that an earlier process left behind, if it is still there."""
+        worktree = Worktree(self, name)
+        if not (worktree.path.is_dir() and worktree.admin.is_dir()):
+            return None
+        (worktree.admin / "index.lock").unlink(missing_ok=True)
+        return worktree
+
+    async def discard(self, worktree: "Worktree") -> None:
+        await asyncio.to_thread(remove, worktree.path)
+        async with self._adding:
+            remove(worktree.admin)
+
+    def sweep(self) -> int:
+        """Remove all of this run's worktrees. `git worktree prune` would take the user's too."""
+        admins = list((self.repository.common / "worktrees").glob(f"{self.tag}-*"))
+        for folder in (self.root, *admins):
+            remove(folder)
+        with contextlib.suppress(OSError):
+            (self.repository.common / "worktrees").rmdir()
+        return len(admins)
+
+
+class Worktree:
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self.name, self.path = name, workspace.root / name
+        self.admin = workspace.repository.common / "worktrees" / name
+
+    async def _git(self, *arguments: str, stdin: bytes = b"") -> str:
+        # Not through the .git file, which whatever ran here could have changed.
+        return await git.git(
+            self.path, f"--git-dir={self.admin}", "--work-tree=.", *arguments, stdin=stdin
+        )
+
+    async def _status(self) -> dict[str, bool]:
+        """Each file that differs from HEAD, and whether it is new."""
+        status = await self._git(
+            "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=untracked"
+        )
+        return {entry[3:].rstrip("/"): entry[0] in "?A" for entry in status.split("\0")[:-1]}
+
+    def _stamp(self, path: str) -> list[int]:
+        try:
+            facts = os.lstat(self.path / path)
+        except OSError:
+            return []
+        return [facts.st_mtime_ns, facts.st_size]
+
+    async def dirt(self) -> Dirt:
+        return {path: self._stamp(path) for path in await self._status()}
+
+    async def changes(self, head: str, before: Dirt, is_litter: Callable[[str], bool]) -> list[str]:
+        """What has changed since `before`. New files that are only litter do not count."""
+        if (self.admin / "HEAD").read_text().strip() != head:  # the agent committed, or switched
+            await self._git("update-ref", "--no-deref", "HEAD", head)
+            await self._git("reset", "-q")
+        status = await self._status()
+        changed = (p for p in status if before.get(p) != self._stamp(p))
+        return [p for p in changed if not (status[p] and is_litter(p))]
+
+    async def commit(self, head: str, paths: list[str], message: str) -> str | None:
+        """Commit exactly these paths on top of `head`. None if that changes nothing."""
+        await self._git("read-tree", "--reset", head)  # forgets whatever the agent staged
+        listed = b"".join(os.fsencode(path) + b"\0" for path in paths)
+        await self._git(
+            "update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listed
+        )
+        tree = await self._git("write-tree")
+        if tree == await self._git("rev-parse", f"{head}^{{tree}}"):
+            return None
+        text = message.replace("\0", "").encode(errors="replace")
+        commit = await self._git("commit-tree", "--no-gpg-sign", "-p", head, tree, stdin=text)
+        await self._git("update-ref", "--no-deref", "HEAD", commit)
+        for path in map(self.path.joinpath, paths):
+            # Python trusts bytecode whose source has the same size and the same second.
+            for cached in path.parent.glob("__pycache__/*.pyc") if path.suffix == ".py" else ():
+                cached.unlink(missing_ok=True)
+        return commit

@@ -1,0 +1,162 @@
+"""Running the user's commands in a checkout, on this machine or on a worker."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypedDict
+
+from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.text import clip, without_secrets
+from branchwise.execution import pool
+from branchwise.execution.command import MIB, Command, Limits, Outcome
+from branchwise.execution.sandbox.confinement import Confinement
+from branchwise.execution.sandbox.python import Sandbox
+from branchwise.improve.measure.scores import NoScore, Reader
+from branchwise.repo import git
+
+MOST_OUTPUT, KEPT_OUTPUT = 64 * MIB, 6000
+TAMPERED = "is protected, and was changed while"
+_KEPT_WHEN_CONFINED = re.compile(
+    r"PATH|LANG|LC_\w+|TZ|PYTHONPATH|VIRTUAL_ENV|LD_LIBRARY_PATH|PYENV_\w+|RUSTUP_HOME|"
+    r"RUSTUP_TOOLCHAIN|CARGO_HOME|CARGO_TARGET_DIR|GOROOT|GOMODCACHE|JAVA_HOME|\w+_NUM_THREADS"
+)
+
+
+class Reading(TypedDict):
+    score: float | None
+    error: str | None
+    output: str
+    seconds: float
+
+
+def failed(error: str, output: str = "", seconds: float = 0.0) -> Reading:
+    return Reading(score=None, error=error, output=output, seconds=seconds)
+
+
+def transcript(outcome: Outcome, root: Path, secrets: Sequence[str] = ()) -> str:
+    """Output as it is kept and shown to models: bounded, and the same from any worktree."""
+    return clip(without_secrets(outcome.output.replace(f"{root}/", ""), secrets), KEPT_OUTPUT)
+
+
+@dataclass(frozen=True)
+class Site:
+    commands: Mapping[str, str] = field(default_factory=dict)  # metric, check, holdout, setup
+    reader: Reader = field(default_factory=Reader)
+    timeout: float = 600
+    confine: bool = False
+    folder: str = ""
+    links: Mapping[str, str] = field(default_factory=dict)  # from a path in the checkout
+    # Variables that would lead to the user's checkout, and the paths in ours that go first.
+    redirects: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    keys: Sequence[str] = ()  # variables that no command gets
+    pythons: Sequence[str] = ()
+    scripts: Sequence[str] = ()  # protected code that the commands name
+
+    async def require(self) -> None:
+        """What any machine needs in order to measure."""
+        await git.require()
+        for target in self.links.values():
+            if not os.path.exists(target):
+                raise InputError(f"The linked path {target} does not exist. Put it there.")
+        if self.confine:
+            try:
+                await Sandbox().require()
+            except InputError as error:
+                cause = str(error).partition(" --unconfined")[0]
+                raise InputError(f"{cause} Leave --confine out to run without it.") from None
+
+    def environment(self, root: Path) -> dict[str, str]:
+        env = git.environment() | {"PWD": str(root / self.folder)}
+        for name, paths in self.redirects.items():
+            inherited = [env[name]] if name.endswith("PATH") and env.get(name) else []
+            env[name] = os.pathsep.join([*(str(root / path) for path in paths), *inherited])
+        return env
+
+    async def prepare(self, root: Path) -> Reading | None:
+        """Link and set up a new checkout. Returns the failure, if there is one."""
+        for path, target in self.links.items():
+            if not os.path.lexists(root / path):
+                (root / path).parent.mkdir(parents=True, exist_ok=True)
+                (root / path).symlink_to(target)
+        return await self.passes("setup", root)
+
+    async def passes(self, name: str, root: Path) -> Reading | None:
+        if name not in self.commands:
+            return None
+        outcome, reading = await self._run(name, root)
+        return None if outcome is not None and outcome.ok else reading
+
+    async def read(self, name: str, root: Path) -> Reading:
+        outcome, reading = await self._run(name, root)
+        if outcome is not None and outcome.ok:
+            texts = (stream.decode(errors="replace") for stream in (outcome.stdout, outcome.stderr))
+            try:
+                reading.update({"score": self.reader.score(*texts), "error": None})
+            except NoScore as error:
+                reading["error"] = without_secrets(f"The {name} gave no score: {error}.")
+        return reading
+
+    async def _run(self, name: str, root: Path) -> tuple[Outcome | None, Reading]:
+        if not (root / self.folder).is_dir():
+            return None, failed(f"The folder {self.folder} is gone.")
+        limits, env = Limits(self.timeout, MOST_OUTPUT), self.environment(root)
+        secrets = [env.pop(key) for key in self.keys if key in env]
+        guard = None
+        if self.confine and name != "setup":  # which usually needs the network
+            homes = {"RUSTUP_HOME": ".rustup", "CARGO_HOME": ".cargo", "GOMODCACHE": "go/pkg/mod"}
+            env = {n: str(Path.home() / home) for n, home in homes.items()} | {
+                n: value for n, value in env.items() if _KEPT_WHEN_CONFINED.fullmatch(n)
+            }
+            guard = Confinement((*self.links.values(), *await self._toolchains(env)), (str(root),))
+        command = Command(
+            ["/bin/sh", "-c", self.commands[name]],
+            env,
+            str(root / self.folder),
+            limits=limits,
+            files={} if guard else None,
+            scratch_names=["HOME"],
+            guard=guard,
+            grace=1,
+        )
+        before = self._scripts(root)
+        outcome = await pool.run(command)
+        if changed := [path for path, code in self._scripts(root).items() if code != before[path]]:
+            return None, failed(f"{changed[0]} {TAMPERED} the {name} ran.")
+        if not outcome.ok and "No space left on device" in outcome.output[-2000:]:
+            raise Outage(f"The disk is full, so the {name} failed. Make room, then resume.")
+        error = f"The {name} {pool.ending(outcome, limits)}."
+        return outcome, failed(error, transcript(outcome, root, secrets), outcome.seconds)
+
+    def _scripts(self, root: Path) -> dict[str, bytes | None]:
+        return {p: (root / p).read_bytes() if (root / p).is_file() else None for p in self.scripts}
+
+    async def _toolchains(self, env: Mapping[str, str]) -> list[str]:
+        """What compilers and interpreters on the PATH read, without the credentials beside them."""
+        folders = [
+            Path(folder)
+            for folder in env.get("PATH", "").split(os.pathsep)
+            if os.path.isabs(folder)
+        ]
+        beside = (
+            "lib",
+            "libexec",
+            "include",
+            "versions",
+            "version",
+            "plugins",
+            "pyenv.d",
+            "pkg",
+            "registry",
+        )
+        paths = [*folders, *(folder.parent / name for folder in folders for name in beside)]
+        found = [str(path) for path in paths if path != Path.home()]
+        found += [
+            env[name]
+            for name in ("RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME")
+            if name in env
+        ]
+        for python in filter(os.path.exists, self.pythons):
+            found += [os.path.dirname(python), *(await Sandbox(python).interpreter())["readable"]]
+        return found

@@ -1,0 +1,1 @@
+"""One schema for each job, and reading users' files."""

@@ -1,0 +1,101 @@
+"""What `solve` asks a model. Every prompt of a run starts alike, so a server can cache that."""
+
+import ast
+import re
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from branchwise.engine.tree import Node
+from branchwise.engine.values import as_score
+from branchwise.models.client import Client
+from branchwise.models.prompts import Prompts
+from branchwise.models.protocols.dialect import Request
+from branchwise.models.replies import parse
+from branchwise.solve.suite import Suite
+from branchwise.solve.task import Task
+
+_CRITIQUE = {
+    "type": "object",
+    "properties": {
+        "reasoning": {"type": "string", "maxLength": 400},
+        "reward": {"type": "number", "minimum": 0, "maximum": 1},
+    },
+    "required": ["reasoning", "reward"],
+    "additionalProperties": False,
+}
+_CALLS = {
+    "type": "object",
+    "properties": {"calls": {"type": "array", "items": {"type": "string"}, "maxItems": 10}},
+    "required": ["calls"],
+}
+
+
+class Questions:
+    def __init__(self, task: Task, suite: Suite, overrides: Path | None) -> None:
+        self._task, self._prompts = task, Prompts(["branchwise.solve"], overrides)
+        self._tested = bool(suite.size)
+        # A model that sees the tests import the program tends to copy that line into it.
+        imports = rf"(?m)^from {re.escape(task.module)} import (\([^)]*\)|.*)\n+"
+        self._tests = re.sub(imports, "", task.tests or "")
+        self._opening = "```python\n" + _head(task.task)
+        # The names that the tests use, by which the program is told from other code in a reply.
+        self.names = set(re.findall(r"\w+", " ".join(suite.sources)))
+
+    def _request(self, client: Client, name: str, facts: dict[str, Any], **options: Any) -> Request:
+        room, task = client.prompt_room, self._task
+        start = self._prompts("task", task=task, tests=self._tests, room=room)
+        rest = self._prompts(name, room=room, tested=self._tested, **facts)
+        return Request(f"{start}\n\n{rest}", keep=len(start), **options)
+
+    def program(self, client: Client, parent: Node) -> Request:
+        """A draft below an empty root, and a repair anywhere else."""
+        options = {"opening": self._opening, "stop": None if "```" in self._task.task else "\n```"}
+        if not (code := parent.state):
+            return self._request(client, "draft", {}, **options)
+        notes = [(node.data or {}).get("reflection") for node in parent.path()[-3:]]
+        facts = {
+            "code": code,
+            "feedback": parent.feedback,
+            "reflections": list(filter(None, notes)),
+        }
+        return self._request(client, "repair", facts, **options)
+
+    def critique(self, client: Client, code: str, feedback: str) -> Request:
+        facts = {"code": code, "feedback": feedback}
+        return self._request(client, "critic", facts, schema=_CRITIQUE, temperature=0.2)
+
+    def calls(self, client: Client) -> Request:
+        return self._request(client, "calls", {}, schema=_CALLS)
+
+
+def read_critique(value: Any) -> tuple[float, str]:
+    reward = as_score(value.get("reward")) if isinstance(value, dict) else None
+    if reward is None or not 0 <= reward <= 1:
+        raise ValueError("`reward` must be a number from 0 to 1")
+    return reward, str(value.get("reasoning") or "")[:2000]
+
+
+def read_calls(value: Any) -> list[str]:
+    calls = value.get("calls") if isinstance(value, dict) else None
+    if not isinstance(calls, list):
+        raise ValueError("`calls` must be a list of Python calls")
+    return [call for call in calls[:10] if isinstance(call, str) and parse(call)]
+
+
+def _head(task: str) -> str:
+    """If the task is a function to complete: its code up to the body, with a one-line docstring.
+
+    Given the bare signature, a small model goes on to retype the whole docstring.
+    """
+    tree = parse(task)
+    last = tree.body[-1] if tree and tree.body else None
+    if not isinstance(last, ast.FunctionDef) or len(last.body) > 1:
+        return ""
+    docstring, lines = last.body[0], task.split("\n")
+    if not (about := ast.get_docstring(last)) or docstring.lineno == last.lineno:
+        return ""
+    sentence = re.split(r"(?<=\.)\s|\n\s*\n|>>>", about)[0].replace('"', "'").replace("\\", "/")
+    indent = lines[docstring.lineno - 1][: docstring.col_offset]
+    signature = "\n".join(lines[: docstring.lineno - 1]).strip()
+    return f'{signature}\n{indent}"""{textwrap.shorten(sentence, 90, placeholder=" ...")}"""\n'

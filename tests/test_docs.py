@@ -14,7 +14,8 @@ from scripted import fenced, prompt_of
 from support import ROOT, write
 
 from branchwise.cli import flags
-from branchwise.settings import sources as config
+from branchwise.settings import sources
+from branchwise.settings.schema import AllSettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAM = """def double(x): return 2 * x
@@ -49,7 +50,7 @@ def test_page(page, serve):
             assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
         elif language == "yaml":
             write({"block.yaml": block})
-            assert config.load(file="block.yaml").stored()
+            assert sources.stored(sources.load(AllSettings, file="block.yaml"))
         elif language == "console":
             for line in re.findall(r"(?m)^branchwise (.*)", block):
                 assert flags.parse(shlex.split(line))["command"]

@@ -8,14 +8,20 @@ from branchwise.engine.errors import InputError
 from branchwise.report.progress import narrated, say
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
-from branchwise.settings import sources as config
-from branchwise.settings.sources import Settings
+from branchwise.settings import sources
+from branchwise.settings.schema import BenchSettings, ImproveSettings, SolveSettings
+
+SCHEMAS: dict[str, Any] = {
+    "solve": SolveSettings,
+    "improve": ImproveSettings,
+    "bench": BenchSettings,
+}
 
 
 class Launch:
     """One attempt at a job. `folder` is None until its input has passed every check."""
 
-    def __init__(self, job: str, settings: Settings) -> None:
+    def __init__(self, job: str, settings: Any) -> None:
         self.job, self.settings = job, settings
         self.folder: Path | None = None
 
@@ -27,7 +33,7 @@ class Launch:
 Work = Callable[[], Any]
 
 
-def start(job: str, subject: str, settings: Settings) -> tuple[Launch, Work]:
+def start(job: str, subject: str, settings: Any) -> tuple[Launch, Work]:
     """`subject` is the command's one argument: a task, a repository or a task file."""
     launch = Launch(job, settings)
     if job == "solve":
@@ -57,7 +63,7 @@ def resume(folder: Path, flags: Mapping[str, Any]) -> tuple[Launch, Work]:
     stored.pop("dask", None)  # a cluster comes and goes, so a resume names its own
     if "base_url" in flags and "api_key_env" not in flags and stored.get("api_key_env"):
         say(f"The key in {stored['api_key_env']} now goes to {flags['base_url']}.")
-    settings = config.resumed(stored | {"run_dir": folder}, flags)
+    settings = sources.resumed(SCHEMAS[run.job], stored | {"run_dir": folder}, flags)
     if run.job == "bench":
         return start(run.job, subject, settings)
     launch = Launch(run.job, settings)

@@ -1,6 +1,5 @@
 """Language Agent Tree Search for code, in three functions: `python -m branchwise.lats`."""
 
-import contextlib
 import logging
 import sys
 from collections.abc import Callable
@@ -15,8 +14,9 @@ from branchwise.models.replies import extract_code
 from branchwise.report import progress, terminal
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
-from branchwise.settings import sources as config
+from branchwise.settings import kinds, sources
 from branchwise.settings.files import checked
+from branchwise.settings.schema import SolveSettings
 from branchwise.solve.job import Solution, Watch, sandbox_for, solve
 from branchwise.solve.task import MAX_TASK, Task
 
@@ -37,11 +37,11 @@ _SAMPLE_TASK = (
 )
 
 
-class _Options(config.Strict):
+class _Options(kinds.Strict):
     LLM_API_URL: str
-    MAX_ITERATIONS: config.Count
-    EXPANSION_N: config.Count
-    UCT_CONSTANT: config.Number
+    MAX_ITERATIONS: kinds.Count
+    EXPANSION_N: kinds.Count
+    UCT_CONSTANT: kinds.Number
 
 
 def LATS_Search(task_description: str, **settings: object) -> str:
@@ -60,7 +60,7 @@ def _search(
     if not isinstance(task, str) or not checked(task, "the task", MAX_TASK).strip():
         raise InputError("The task is empty. Describe it in text.")
     values = {name: globals()[name] for name in _Options.model_fields}
-    options = config.validated(_Options, values | {n.upper(): v for n, v in given.items()}, "{}")
+    options = kinds.validated(_Options, values | {n.upper(): v for n, v in given.items()}, "{}")
     params = {"expansion_n": options.EXPANSION_N, "uct_constant": options.UCT_CONSTANT}
     flags = {
         "strategy": "lats",
@@ -68,16 +68,19 @@ def _search(
         "budget_nodes": options.MAX_ITERATIONS * options.EXPANSION_N,
         "workers": options.EXPANSION_N,
     }
-    settings = config.load(flags | _model(options.LLM_API_URL))
+    settings = sources.load(SolveSettings, flags | _model(options.LLM_API_URL))
     return block_on(solve(Task(task), settings, folder, watch))
 
 
 def _model(url: str) -> dict[str, object]:
-    configured = config.load()
+    configured = sources.load(SolveSettings)
     if url == _USUAL_URL and (configured.model or configured.base_url):
         return {}
-    with contextlib.suppress(*[Outage] if url == _USUAL_URL else []):
+    try:
         return {"base_url": url, "model": clients.first_model(url), "api_key_env": None}
+    except Outage:
+        if url != _USUAL_URL:
+            raise
     logging.getLogger("branchwise").warning(
         "Nothing answers at %s, so the embedded model is used.", url
     )
@@ -86,7 +89,7 @@ def _model(url: str) -> dict[str, object]:
 
 def execute_python(code: str, supplied_input: str = "") -> str:
     """Run code in the sandbox, with this standard input. Returns its output and any error."""
-    sandbox = sandbox_for(config.load())
+    sandbox = sandbox_for(sources.load(SolveSettings))
 
     async def run() -> str:
         await sandbox.require()

@@ -16,7 +16,9 @@ from branchwise.improve.strategies.types import (
     SearchStrategyConfig,
 )
 from branchwise.models.model import Model
-from branchwise.settings import sources as config
+from branchwise.settings import sources
+from branchwise.settings.schema import ImproveSettings
+from branchwise.settings.strategies import chosen
 
 __all__ = [
     "CodingAgentConfig", "ContextData", "ExperimentResult", "ProblemHandler", "ProblemRunResult",
@@ -43,7 +45,7 @@ class SearchStrategyFactory:
         A missing type or parameters come from `search_strategy` in branchwise.yaml.
         """
         flags = {"strategy": strategy_type} if strategy_type else {}
-        name, configured = config.load(flags).chosen_strategy("llm_tree_search")
+        name, configured = chosen(sources.load(ImproveSettings, flags))
         if name not in REGISTRY:
             raise unknown("strategy", name, REGISTRY)
         if problem_handler is None:

@@ -15,7 +15,8 @@ from branchwise.models.prompts import Prompts
 from branchwise.models.protocols.dialect import Request
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
-from branchwise.settings import sources as config
+from branchwise.settings import sources
+from branchwise.settings.schema import ModelSettings
 
 __all__ = [
     "RubricChange", "TraceReport", "Tuning", "build_tree_search_trace_report",
@@ -98,7 +99,7 @@ def build_tree_search_trace_report(state: Trace, objective: str | None = None) -
 
 
 def _judge(model: Model | None) -> Model:
-    return model or Model(config.load().shadow_eval.judge_model)
+    return model or Model(sources.load(ModelSettings).judge_model)
 
 
 def _shown(nodes: list[SearchNode], room: int) -> list[dict[str, Any]]:

@@ -8,7 +8,8 @@ from support import ASSERTS, CRITIQUE, in_turn, wrong
 
 from branchwise import Budget, InputError, Model, Outage, search
 from branchwise.engine.drive import block_on
-from branchwise.settings import sources as config
+from branchwise.settings import sources
+from branchwise.settings.schema import SolveSettings
 from branchwise.solve.job import solve
 from branchwise.solve.task import Task
 
@@ -39,7 +40,7 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, tmp_path):
     async def attempt(seconds):
         import asyncio
 
-        settings = config.load(flags | {"workers": rng.randint(1, 16)})
+        settings = sources.load(SolveSettings, flags | {"workers": rng.randint(1, 16)})
         async with asyncio.timeout(seconds):
             return await solve(task, settings, lambda: tmp_path / "run", contextlib.nullcontext)
 

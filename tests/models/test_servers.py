@@ -14,7 +14,8 @@ from branchwise import Budget, InputError, Model, Outage, search
 from branchwise.models import clients
 from branchwise.models.endpoint import api_root
 from branchwise.models.protocols.dialect import Request
-from branchwise.settings import sources as config
+from branchwise.settings import sources
+from branchwise.settings.schema import ModelSettings
 
 NUMBER = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
@@ -362,7 +363,9 @@ def test_a_key_is_sent_only_when_named_and_is_written_nowhere(serve, monkeypatch
 def test_a_named_key_and_price_do_not_spread_to_other_models(monkeypatch):
     monkeypatch.setenv("MINE", "for-anthropic")
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
-    settings = config.load({"model": "anthropic/new", "api_key_env": "MINE", "price": "9,9"})
+    settings = sources.load(
+        ModelSettings, {"model": "anthropic/new", "api_key_env": "MINE", "price": "9,9"}
+    )
     main, other = (clients.client(settings, n).endpoint for n in ("anthropic/new", "gpt-4.1-mini"))
     assert (main.key, main.price, other.key, other.price) == (
         "for-anthropic",

@@ -21,7 +21,8 @@ from branchwise.execution import cluster
 from branchwise.models import clients
 from branchwise.models.cache import Cache
 from branchwise.models.client import Client
-from branchwise.settings.sources import Settings
+from branchwise.settings import sources
+from branchwise.settings.schema import BenchSettings
 from branchwise.solve import job as solve
 from branchwise.solve import suite
 from branchwise.solve.checks import Check
@@ -31,7 +32,9 @@ ONE_DRAFT, CHART = "one draft", "chart.svg"
 Tell = Callable[[int, int, str], None]  # tasks done, tasks in all, and news of the last
 
 
-async def bench(path: Path, settings: Settings, folder: Callable[[], Path], tell: Tell) -> None:
+async def bench(
+    path: Path, settings: BenchSettings, folder: Callable[[], Path], tell: Tell
+) -> None:
     chosen = tasks.read(path)[:: settings.every]
     # `sample` is always run, since every other row is compared with it.
     names = list(dict.fromkeys(["sample", *(settings.strategy or ["lats", "adaptive"])]))
@@ -41,15 +44,10 @@ async def bench(path: Path, settings: Settings, folder: Callable[[], Path], tell
     cache = Cache(settings.cache) if settings.cache else None
     models = [clients.client(settings, name, cache) for name in settings.model]
     # Only a digest of the tasks is stored: hidden tests stay out of every journal.
-    identity: dict[str, Any] = {
-        "tasks": digest(repr(chosen)),
-        "strategies": names,
-        "model": settings.model,
-    }
-    identity |= {"budget per task": settings.budget(solve.DEFAULT_NODES).limits()}
-    identity |= {"candidates": settings.candidates}
+    identity = {"tasks": digest(repr(chosen)), "strategies": names} | settings.fixed()
+    identity |= {"budget per task": sources.budget(settings, solve.DEFAULT_NODES).limits()}
     stored, workers = (
-        settings.stored() | {"subject": str(path)},
+        sources.stored(settings) | {"subject": str(path)},
         settings.workers or solve.DEFAULT_WORKERS,
     )
     require = solve.sandbox_for(settings).require
@@ -64,16 +62,21 @@ async def bench(path: Path, settings: Settings, folder: Callable[[], Path], tell
             await _Bench(run, settings, models, [ONE_DRAFT, *names], tell).compare(chosen)
 
 
-def _for_row(settings: Settings, name: str) -> Settings:
-    changes: dict[str, object] = {"strategy": [name], "workers": 1, "out": None}
+def _for_row(settings: BenchSettings, name: str) -> BenchSettings:
+    changes: dict[str, object] = {"strategy": [name], "workers": 1}
     if name == ONE_DRAFT:
         changes |= {"strategy": ["sample"], "budget_nodes": 1, "candidates": 1}
-    return settings.model_copy(update=changes)
+    return settings.but(**changes)
 
 
 class _Bench:
     def __init__(
-        self, run: Run, settings: Settings, models: Sequence[Client], rows: list[str], tell: Tell
+        self,
+        run: Run,
+        settings: BenchSettings,
+        models: Sequence[Client],
+        rows: list[str],
+        tell: Tell,
     ):
         self.run, self.settings, self.models, self.rows, self.tell = (
             run,

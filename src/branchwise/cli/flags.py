@@ -1,96 +1,20 @@
-"""Every command's flags. Values stay text here; `config` checks them, wherever they come from."""
+"""Every command's flags. Values stay text here, and are checked with those from other sources."""
 
 import argparse
 import sys
 
 from branchwise import __version__
+from branchwise.settings import schema
+from branchwise.settings.option import Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-# A flag that ends in ... may be repeated, and one with no value is a switch.
-_SERVER = {
-    "--base-url URL": "an OpenAI-compatible server",
-    "--api-key-env NAME": "the variable that holds the server's key",
-    "--price IN,OUT": "dollars per million tokens, for a model that the price table lacks",
-    "--call-timeout 10m": "the deadline of one model call",
-    "--retry-time 60s": "how long to keep retrying a failing server or cluster",
-}
-_MODEL = {
-    "--model NAME...": "local (the default), local/HUB_NAME, a .gguf file, provider/name, "
-    "or any name with --base-url; repeat it to use several",
-    **_SERVER,
-    "--config FILE": "YAML with these settings (default: branchwise.yaml, if it exists)",
-}
-_BUDGET = {
-    "--budget-usd N": "the most dollars",
-    "--budget-tokens N": "the most tokens, read and written",
-    "--budget-calls N": "the most model calls",
-    "--budget-nodes N": "the most attempts or experiments (16 or 20 if no budget is given)",
-    "--budget-time 8h": "the most time",
-    "--workers N": "evaluations, and model calls, at once (4; 1 for improve)",
-    "--dask ADDRESS": "evaluate on a Dask cluster; `local` starts one",
-}
+# Flags by their groups. One that ends in ... may be repeated, and one with no value is a switch.
+Groups = dict[str, dict[str, str]]
 _JSON = {"--json": "print one JSON object"}
-_RUN = {
-    "--run-dir DIR": "where to keep the run; the same command with the same folder resumes",
-    "--seed N": "seeds the search and the model's sampling (0)",
-    "--prompts DIR": "templates that replace the built-in prompts of the same names",
-    **_JSON,
-}
-_SANDBOX = {
-    "--python PATH": "the interpreter, with its packages, that runs programs",
-    "--unconfined": "run programs with your own rights, where confinement is not to be had",
-}
-_CHECKS = {
-    "--timeout 10s": "the time for a program's tests, or for one case",
-    "--candidates N": "go on until N programs pass, and return the one that most agree with",
-    **_SANDBOX,
-}
-_SOLVE = {
-    "TASK": "text, a file, or - for standard input; its >>> examples count as tests",
-    "--tests FILE": "bare asserts, or a pytest or unittest file that imports `solution`",
-    "--cases DIR": "NAME.in and NAME.out pairs, for a program that reads standard input",
-    "--out FILE": "also write the program here, on success only",
-    "--strategy NAME": "adaptive (the default), lats or sample",
-    "--start FILE": "existing code to repair",
-    "--module NAME": "the module of this folder's project that the program stands in for",
-    **_CHECKS,
-}
-_IMPROVE = {
-    "[REPO]": "a git repository, or a folder in one (default: here)",
-    "--goal TEXT": "what to improve: text, a file, or -",
-    "--metric COMMAND": "prints the score as its last line",
-    "--maximize": "higher is better",
-    "--minimize": "lower is better",
-    "--metric-name NAME": "take the last `NAME: value`, `NAME=value` or JSON field instead",
-    "--metric-regex RE": "take the first group instead: a number, with any unit of time",
-    "--repeats N": "measurements a side in the final comparison",
-    "--check COMMAND": "must exit 0 for an experiment to count",
-    "--holdout COMMAND": "a second metric, run only on the baseline and the winner",
-    "--setup COMMAND": "runs once in each new worktree",
-    "--edit GLOB...": "the files that may change (default: all but the protected)",
-    "--protect GLOB...": "files that must not change",
-    "--link PATH...": "an untracked file or folder to share with the worktrees",
-    "--timeout 10m": "the time for one metric, check or setup command",
-    "--confine": "run the metric and the check with no network, writing only to the worktree",
-    "--target SCORE": "stop at this score",
-    "--patience N": "stop after this many experiments without a new best",
-    "--agent NAME": "builtin (the default), aider, claude, codex or gemini",
-    "--agent-command COMMAND": "your own agent; $BRANCHWISE_PROMPT_FILE holds its instructions",
-    "--agent-model NAME": "the model that the agent uses",
-    "--agent-timeout 30m": "the time for one run of an outside agent",
-    "--strategy NAME": "llm_tree_search (the default), linear_search, adaptive, or your own",
-    "--plugin FILE": "Python that registers a strategy",
-}
-_BENCH = {
-    "TASKS": "JSONL: HumanEval's, MBPP's, or task_id, prompt, visible_tests and hidden_tests",
-    "--strategy NAME...": "to compare with one draft and sample (default: lats and adaptive)",
-    "--every N": "take every Nth task",
-    "--cache DIR": "share replies between strategies and runs; each is still charged",
-    **_CHECKS,
-}
+_CONFIG = {"--config FILE": "YAML with these settings (default: branchwise.yaml, if it exists)"}
 _WHICH = {"[RUN]": "a run's name or folder (default: the latest)"}
 _SHOW = {
     "--node ID": "one node in full, with its prompts and replies",
@@ -98,35 +22,64 @@ _SHOW = {
     "--follow": "keep watching until the run ends",
     "--all": "the whole tree, even if it does not fit the screen",
 }
-_LEARN = {**_WHICH, "--objective TEXT": "what the search was for, if the run does not say", **_JSON}
-_SEARCHING = {"model": _MODEL, "budget and workers": _BUDGET, "run": _RUN}
-_COMMANDS: dict[str, tuple[str, dict[str, dict[str, str]]]] = {
-    "solve": ("find a Python program that passes your tests", {"task": _SOLVE, **_SEARCHING}),
+
+
+def _options(settings: type[Settings], resuming: bool = False) -> Groups:
+    groups: Groups = {}
+    for name, option in settings.options().items():
+        if option.meaning and (option.resume == "flag" or not resuming):
+            usage = f"--{name.replace('_', '-')} {option.value}".rstrip()
+            groups.setdefault(option.group, {})[usage] = option.meaning
+    return groups
+
+
+def _searching(settings: type[Settings], title: str, subject: str, meaning: str) -> Groups:
+    groups = _options(settings)
+    groups[schema.RUN] |= _CONFIG | _JSON
+    first = {title: {subject: meaning} | groups.pop("job"), schema.MODEL: groups[schema.MODEL]}
+    return first | groups
+
+
+_MODEL = {schema.MODEL: _options(schema.ModelSettings)[schema.MODEL] | _CONFIG}
+_OBJECTIVE = {"--objective TEXT": "what the search was for, if the run does not say"}
+_LEARN = {"run": _WHICH | _OBJECTIVE | _JSON} | _MODEL
+_TASK = "text, a file, or - for standard input; its >>> examples count as tests"
+_REPO = "a git repository, or a folder in one (default: here)"
+_TASKS = "JSONL: HumanEval's, MBPP's, or task_id, prompt, visible_tests and hidden_tests"
+_COMMANDS: dict[str, tuple[str, Groups]] = {
+    "solve": (
+        "find a Python program that passes your tests",
+        _searching(schema.SolveSettings, "task", "TASK", _TASK),
+    ),
     "improve": (
         "find a branch that measurably improves a metric",
-        {"project": _IMPROVE, **_SEARCHING},
+        _searching(schema.ImproveSettings, "project", "[REPO]", _REPO),
     ),
     "resume": (
         "go on with a run; budget flags raise its budget",
-        {"run": _WHICH | _JSON, "budget and workers": _BUDGET, "model": _SERVER},
+        {"which": _WHICH | _JSON} | _options(schema.AllSettings, resuming=True),
     ),
     "runs": ("list the runs in this folder", {"output": _JSON}),
     "show": ("show a run's verdict, cost and tree", {"run": _WHICH | _SHOW | _JSON}),
     "clean": ("delete a run's worktrees and losing branches", {"run": _WHICH}),
-    "tune": ("suggest changes to the evaluator's rubric", {"run": _LEARN, "model": _MODEL}),
-    "distill": (
-        "turn the winning path into a reusable prompt",
-        {"run": _LEARN, "model": _MODEL},
-    ),
+    "tune": ("suggest changes to the evaluator's rubric", _LEARN),
+    "distill": ("turn the winning path into a reusable prompt", _LEARN),
     "bench": (
         "compare strategies on hidden tests; budgets are for each task",
-        {"tasks": _BENCH, **_SEARCHING},
+        _searching(schema.BenchSettings, "tasks", "TASKS", _TASKS),
     ),
     "doctor": (
         "check the model, the sandbox, git and agents",
-        {"model": _MODEL, "sandbox": _SANDBOX},
+        _MODEL | {schema.SANDBOX: _options(schema.SandboxSettings)[schema.SANDBOX]},
     ),
 }
+
+
+class _Single(argparse.Action):
+    def __call__(self, parser: object, given: object, value: object, flag: object = None) -> None:
+        if getattr(given, self.dest) is not None:
+            print(f"branchwise: {flag} is given twice, and the last one counts.", file=sys.stderr)
+        setattr(given, self.dest, value)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -141,7 +94,7 @@ def _nearest(word: str, known: list[str]) -> str:
     return f" Did you mean {near[0]}?" if near else ""
 
 
-def _add(parser: argparse.ArgumentParser, groups: dict[str, dict[str, str]]) -> None:
+def _add(parser: argparse.ArgumentParser, groups: Groups) -> None:
     for title, flags in groups.items():
         group = parser.add_argument_group(title)
         for usage, meaning in flags.items():
@@ -150,7 +103,7 @@ def _add(parser: argparse.ArgumentParser, groups: dict[str, dict[str, str]]) -> 
                 nargs = "?" if name.startswith("[") else None
                 group.add_argument("subject", metavar=name.strip("[]"), nargs=nargs, help=meaning)
             elif value:
-                action = "append" if value.endswith("...") else "store"
+                action: Any = "append" if value.endswith("...") else _Single
                 group.add_argument(name, metavar=value.rstrip("."), action=action, help=meaning)
             else:
                 group.add_argument(name, action="store_true", default=None, help=meaning)

@@ -9,13 +9,13 @@ from branchwise.engine.run import Plan, Run
 from branchwise.engine.steps import NoSearch
 from branchwise.models import clients
 from branchwise.models.protocols.dialect import Request
-from branchwise.settings.sources import Settings
+from branchwise.settings.schema import DoctorSettings
 from branchwise.solve.job import sandbox_for
 
 Check = Callable[[], Awaitable[str]]
 
 
-def checks(settings: Settings) -> list[tuple[str, bool, Check]]:
+def checks(settings: DoctorSettings) -> list[tuple[str, bool, Check]]:
     """Each with its name, and whether branchwise needs it."""
     from branchwise.repo import git
     from branchwise.repo.agents import external as outside
@@ -38,8 +38,8 @@ async def finding(check: Check) -> tuple[bool, str]:
         return False, str(error)
 
 
-async def _model(settings: Settings) -> str:
-    settings = clients.with_model(settings).model_copy(update={"retry_time": 5})
+async def _model(settings: DoctorSettings) -> str:
+    settings = clients.with_model(settings).but(retry_time=5)
     models, findings = [clients.client(settings, name) for name in settings.model], []
     async with clients.ready(models):
         with Run(Plan("doctor", {}), NoSearch()) as run:
@@ -52,7 +52,7 @@ async def _model(settings: Settings) -> str:
     return " ".join(findings)
 
 
-async def _sandbox(settings: Settings) -> str:
+async def _sandbox(settings: DoctorSettings) -> str:
     sandbox = sandbox_for(settings)
     await sandbox.require()
     python = (await sandbox.interpreter())["python"]

@@ -10,14 +10,15 @@ from branchwise.engine.text import plural
 from branchwise.models import clients
 from branchwise.models.model import Model
 from branchwise.runs import folders
-from branchwise.settings import sources as config
+from branchwise.settings import sources
+from branchwise.settings.schema import ModelSettings
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     folder, file = folders.find(flags.pop("subject", None)), flags.pop("config", None)
     objective = flags.pop("objective", None)
-    settings = config.load(flags, file)
-    name = None if "model" in flags else settings.shadow_eval.judge_model
+    settings = sources.load(ModelSettings, flags, file)
+    name = None if "model" in flags else settings.judge_model
     settings = settings if name else clients.with_model(settings)
     model = Model._of(settings, name or settings.model[0])
     try:

@@ -16,7 +16,7 @@ from branchwise.report import terminal
 from branchwise.report.progress import say
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
-from branchwise.settings import sources as config
+from branchwise.settings import sources
 
 _SUCCESS = ("solved", "unverified", "improved", "finished")
 
@@ -28,7 +28,9 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     else:
         file = flags.pop("config", None)
         launch, work = jobs.start(
-            command, "." if subject is None else subject, config.load(flags, file)
+            command,
+            "." if subject is None else subject,
+            sources.load(jobs.SCHEMAS[command], flags, file),
         )
     code, early = _attempt(work)
     try:
@@ -44,7 +46,7 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
         return code
     if early:  # a full disk leaves no record of itself
         stored = replace(stored, end=early)
-    _report(stored, as_json, launch.settings.out)
+    _report(stored, as_json, getattr(launch.settings, "out", None))
     return code or (0 if stored.status in _SUCCESS else 1)
 
 

@@ -21,7 +21,6 @@ from branchwise.improve.measure.evaluators import BrokenBaseline, Commands
 from branchwise.improve.measure.preflight import Assembly, stored_identity
 from branchwise.improve.measure.significance import MOST_REPEATS
 from branchwise.improve.strategies.bridge import Lab
-from branchwise.improve.strategies.linear import LinearParams
 from branchwise.improve.strategies.plugin import MetricHandler, iterate, make_strategy
 from branchwise.improve.strategies.types import (
     ContextData,
@@ -29,16 +28,12 @@ from branchwise.improve.strategies.types import (
 from branchwise.models import clients
 from branchwise.policies.adaptive import Adaptive
 from branchwise.repo.agents.builtin import Builtin
-from branchwise.settings import files
-from branchwise.settings import sources as config
-from branchwise.settings.sources import Settings
+from branchwise.settings import files, sources, strategies
+from branchwise.settings.schema import ImproveSettings
+from branchwise.settings.strategies import LinearParams
 
 log = logging.getLogger("branchwise")
 DEFAULT_NODES, MAX_GOAL = 20, 200_000
-_FIXED = (
-    "metric", "metric_name", "metric_regex", "check", "holdout", "setup", "edit", "protect",
-    "link", "confine", "model", "agent", "agent_command", "agent_model",
-)  # fmt: skip
 _UNBOUNDED = (
     "An outside agent's own tokens and dollars cannot be bounded from here. Each of its runs "
     "counts as one call; --budget-nodes, --budget-calls and --budget-time do limit it."
@@ -47,7 +42,7 @@ _UNBOUNDED = (
 
 async def improve(
     place: Path,
-    settings: Settings,
+    settings: ImproveSettings,
     claim: Callable[[], Path],
     watch: Callable[[Run], AbstractContextManager[object]],
     goal: str | None = None,
@@ -57,21 +52,17 @@ async def improve(
     goal = goal or files.given(settings.goal or "", "the goal", MAX_GOAL)
     has_agent = settings.agent_command or settings.agent not in (None, "builtin")
     if not settings.model and (has_agent or settings.agent_model):
-        settings = settings.model_copy(
-            update={"model": ["none" if has_agent else settings.agent_model]}
-        )
+        settings = settings.but(model=["none" if has_agent else settings.agent_model])
     settings, stored = clients.with_model(settings), stored_identity(settings.run_dir)
     models = [name for name in settings.model if name != "none"]
-    name, params = settings.chosen_strategy("llm_tree_search")
+    name, params = strategies.chosen(settings)
     parts = await Assembly.inspect(place, settings, stored, partial(clients.client, settings))
     strategy = make_strategy(
         name, params, settings, MetricHandler(goal, parts.site, settings.maximize), models
     )
     tuning = getattr(strategy, "_params", None)
     if not isinstance(tuning, LinearParams):  # a custom strategy's parameters are its own
-        tuning = config.validated(
-            LinearParams, {} if strategy else params, "The parameter {} of adaptive"
-        )
+        tuning = strategies.checked("improve", "adaptive", {} if strategy else params)
     for model in (*models, *tuning.models()):
         parts.client(model)
     agent = parts.agent(models)
@@ -86,14 +77,12 @@ async def improve(
         folder, judge = claim(), Commands(parts.site, parts.quiet(), parts.hint)
         problem, identity = await parts.problem(judge, agent, folder, stored, settings.maximize)
         problem.target, problem.patience = settings.target, settings.patience
-        identity |= {"objective": goal, "strategy": name, "params": params} | {
-            n: getattr(settings, n) for n in _FIXED
-        }
-        kept = settings.stored() | {"subject": str(place.absolute())}
+        identity |= {"objective": goal, "strategy": name, "params": params} | settings.fixed()
+        kept = sources.stored(settings) | {"subject": str(place.absolute())}
         plan = Plan(
             "improve",
             identity,
-            settings.budget(DEFAULT_NODES, idle),
+            sources.budget(settings, DEFAULT_NODES, idle),
             kept,
             folder,
             settings.workers or 1,
@@ -122,7 +111,7 @@ async def improve(
             run.end(status, stop_reason, best=best.id, verification=verification)
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: ImproveSettings) -> None:
     for flag, example in (("goal", "'make parse() faster'"), ("metric", "'python bench.py'")):
         if not (getattr(settings, flag) or "").strip():
             raise InputError(f"--{flag} is missing. Give one, such as --{flag} {example}.")

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.models import loop
@@ -10,7 +11,9 @@ from branchwise.models.cache import Cache
 from branchwise.models.client import Client
 from branchwise.models.endpoint import resolve
 from branchwise.models.protocols import wire
-from branchwise.settings.sources import Settings
+from branchwise.settings.schema import ModelSettings
+
+S = TypeVar("S", bound=ModelSettings)
 
 
 def first_model(base_url: str, api_key_env: str | None = None) -> str:
@@ -30,16 +33,16 @@ def first_model(base_url: str, api_key_env: str | None = None) -> str:
     raise InputError(f"{endpoint.url} names no model ({cause}). Name one with --model.")
 
 
-def with_model(settings: Settings) -> Settings:
+def with_model(settings: S) -> S:
     """The settings with the default model filled in, so that a resume gets the same one."""
     if settings.model:
         return settings
     url = settings.base_url
     name = first_model(url, settings.api_key_env) if url else "local"
-    return settings.model_copy(update={"model": [name]})
+    return settings.but(model=[name])
 
 
-def client(settings: Settings, name: str, cache: Cache | None = None) -> Client:
+def client(settings: ModelSettings, name: str, cache: Cache | None = None) -> Client:
     """Beside other models, an embedded one stays embedded and a priced one keeps its price."""
     alone = settings.model == [name]
     embedded = name.partition("/")[0] == "local" or name.endswith(".gguf")
@@ -48,14 +51,14 @@ def client(settings: Settings, name: str, cache: Cache | None = None) -> Client:
     endpoint = resolve(name, url, settings.api_key_env if url or alone else None)
     if settings.price and (alone or endpoint.cost(1, 1) is None):
         endpoint = replace(endpoint, price=settings.price)
-    if settings.budget_usd is not None:
+    if settings.needs_price:
         endpoint.require_price()
     return Client(endpoint, settings.call_timeout, settings.retry_time, cache)
 
 
-def idle_budgets(settings: Settings, clients: Sequence[Client]) -> list[str]:
+def idle_budgets(settings: ModelSettings, clients: Sequence[Client]) -> list[str]:
     """Dollars, if every model is free."""
-    priced = settings.budget_usd is None or any(c.endpoint.cost(1000, 1000) for c in clients)
+    priced = not settings.needs_price or any(c.endpoint.cost(1000, 1000) for c in clients)
     return [] if priced else ["usd"]
 
 

@@ -20,7 +20,8 @@ from branchwise.models import clients, loop
 from branchwise.models.client import Client
 from branchwise.models.prompts import Prompts
 from branchwise.models.protocols.dialect import Request, schema_request
-from branchwise.settings import sources as config
+from branchwise.settings import sources
+from branchwise.settings.schema import ModelSettings
 
 Schema = dict[str, Any] | type[pydantic.BaseModel]
 VERDICT = {
@@ -47,15 +48,14 @@ class Model:
         api_key_env: str | None = None,
         price: tuple[float, float] | None = None,
     ) -> None:
-        settings = config.load()
+        settings = sources.load(ModelSettings)
         given: dict[str, Any] = {"api_key_env": api_key_env, "price": price}
         given = {key: value for key, value in given.items() if value is not None}
         if base_url is not None:  # the configured key is for the configured server
             given = {"base_url": base_url, "api_key_env": None, "price": None, "model": []} | given
         if name is not None and given:
             given["model"] = [name]
-        values = settings.stored() | given | {"budget_usd": None}
-        self._settings = config.validated(config.Settings, values, "The model's {}")
+        self._settings = settings.but(**sources.checked(ModelSettings, given, "The model's {}"))
         if name is None:
             self._settings = clients.with_model(self._settings)
         self.name: str = name or self._settings.model[0]
@@ -63,7 +63,7 @@ class Model:
         self._alone: Run | None = None
 
     @classmethod
-    def _of(cls, settings: config.Settings, name: str) -> "Model":
+    def _of(cls, settings: ModelSettings, name: str) -> "Model":
         """A model of a command's settings."""
         model = cls.__new__(cls)
         model._settings, model.name, model._made, model._alone = settings, name, None, None

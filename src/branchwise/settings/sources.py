@@ -1,171 +1,48 @@
-"""Settings. Flags beat BRANCHWISE_* variables, which beat the YAML file."""
+"""Where settings come from: flags beat BRANCHWISE_* variables, which beat the YAML file."""
 
+import functools
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar, get_type_hints
 
 import pydantic
-import pytimeparse
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field
 
 from branchwise.engine import text
 from branchwise.engine.budget import Budget
-from branchwise.engine.errors import InputError, unknown
-from branchwise.settings import files
+from branchwise.engine.errors import InputError
+from branchwise.settings import files, kinds
+from branchwise.settings.option import Settings, option
+from branchwise.settings.schema import AllSettings, ImproveSettings, SearchSettings, SolveSettings
+from branchwise.settings.strategies import without_foreign
 
 DEFAULT_FILE = Path("branchwise.yaml")
 MAX_CHARACTERS, MAX_VALUES = 1_000_000, 100_000
-M = TypeVar("M", bound=pydantic.BaseModel)
+S = TypeVar("S", bound=Settings)
+# Either of a pair overrides both from a weaker source.
+_PAIRS = (("maximize", "minimize"), ("agent", "agent_command"), ("metric_name", "metric_regex"))
 
 
-def _no_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("give a number")
-    return value
+class _File(AllSettings):
+    solve: dict[Any, Any] | None = option()
+    improve: dict[Any, Any] | None = option()
 
 
-def _seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return _no_bool(value)
-    try:
-        return float(value[:-2]) / 1000 if value.endswith("ms") else float(value)
-    except ValueError:
-        if (seconds := pytimeparse.parse(value)) is None:
-            raise ValueError("give a duration, such as 30s, 10m or 1h30m") from None
-        return seconds
+def _checker(schema: type[Settings]) -> type[kinds.Strict]:
+    types = get_type_hints(schema, localns={"kinds": kinds}, include_extras=True)
+    fields: dict[str, Any] = {n: (types[n], each.default) for n, each in schema.options().items()}
+    return pydantic.create_model(schema.__name__, __base__=kinds.Strict, **fields)
 
 
-def _price(value: Any) -> Any:
-    parts = value.split(",") if isinstance(value, str) else value
-    if not isinstance(parts, list | tuple) or len(parts) != 2:
-        raise ValueError("give IN,OUT in dollars per million tokens, such as 0.4,1.6")
-    return parts
+_checker = functools.cache(_checker)
 
 
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path.expanduser()))  # not resolved: a venv's python is a link
-
-
-Whole = Annotated[int, BeforeValidator(_no_bool), Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_no_bool), Field(ge=1)]
-Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
-Dollars = Annotated[Number, Field(ge=0)]
-Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
-Names = Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
-Place = Annotated[Path, AfterValidator(_absolute)]
-
-
-class Strict(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-
-class _SearchStrategy(Strict):
-    type: str | None = None
-    params: dict[str, pydantic.JsonValue] | None = None
-
-
-class _ShadowEval(Strict):
-    judge_model: str | None = None
-
-
-class Settings(Strict):
-    """Every setting of every command, so that one file can serve them all."""
-
-    model: Names = Field(default_factory=list)
-    base_url: str | None = None
-    api_key_env: str | None = None
-    price: Annotated[tuple[Dollars, Dollars], BeforeValidator(_price)] | None = None
-    call_timeout: Duration = 600
-    retry_time: Duration = 60
-    prompts: Place | None = None
-    budget_usd: Dollars | None = None
-    budget_tokens: Whole | None = None
-    budget_calls: Whole | None = None
-    budget_nodes: Whole | None = None
-    budget_time: Duration | None = None
-    workers: Annotated[Count, Field(le=4096)] | None = None
-    dask: str | None = None
-    run_dir: Place | None = None
-    seed: Annotated[int, BeforeValidator(_no_bool)] = 0
-    strategy: Names = Field(default_factory=list)
-    search_strategy: _SearchStrategy = _SearchStrategy()
-    shadow_eval: _ShadowEval = _ShadowEval()
-    timeout: Duration | None = None
-    # solve
-    tests: Place | None = None
-    cases: Place | None = None
-    out: Place | None = None
-    python: str | None = None
-    start: Place | None = None
-    module: str | None = None
-    candidates: Count = 1
-    unconfined: bool = False
-    # bench
-    every: Count = 1
-    cache: Place | None = None
-    # improve
-    goal: str | None = None
-    metric: str | None = None
-    maximize: bool = False
-    minimize: bool = False
-    metric_name: str | None = None
-    metric_regex: str | None = None
-    repeats: Count | None = None
-    check: str | None = None
-    holdout: str | None = None
-    setup: str | None = None
-    edit: Names = Field(default_factory=list)
-    protect: Names = Field(default_factory=list)
-    link: Names = Field(default_factory=list)
-    confine: bool = False
-    target: Number | None = None
-    patience: Count | None = None
-    agent: str | None = None
-    agent_command: str | None = None
-    agent_model: str | None = None
-    agent_timeout: Duration = 1800
-    plugin: Place | None = None
-
-    def budget(self, default_nodes: int, idle: Collection[str] = ()) -> Budget:
-        """`idle` names the budgets that this run could never use up, and that so bound nothing."""
-        given = Budget(
-            self.budget_nodes,
-            self.budget_calls,
-            self.budget_tokens,
-            self.budget_usd,
-            self.budget_time,
-        )
-        return given if set(given.limits()) - set(idle) else replace(given, nodes=default_nodes)
-
-    def chosen_strategy(self, default: str) -> tuple[str, dict[str, Any]]:
-        """Its name and parameters. The file's parameters belong to the file's type."""
-        named = self.search_strategy.type
-        name = self.strategy[-1] if self.strategy else named or default
-        return name, dict(self.search_strategy.params or {}) if named in (None, name) else {}
-
-    def stored(self) -> dict[str, Any]:
-        """What a resume needs. A key's variable is named here; its value never is."""
-        return self.model_dump(mode="json", exclude_defaults=True, exclude={"run_dir"})
-
-
-def validated(kind: type[M], values: Mapping[str, Any], where: str, flags: bool = False) -> M:
-    """`where` holds {} for a setting's name."""
-    try:
-        return kind.model_validate(values)
-    except pydantic.ValidationError as errors:
-        error = errors.errors()[0]
-    name = str(error["loc"][0])
-    if error["type"] in ("extra_forbidden", "invalid_key"):
-        section = kind.model_fields[name].annotation if len(error["loc"]) > 1 else kind
-        message = unknown("setting", str(error["loc"][-1]), getattr(section, "model_fields", ()))
-        raise InputError(f"{where.format(name)}: {message}")
-    name = name.replace("_", "-") if flags else name
-    cause = error["msg"].removeprefix("Value error, ")
-    value = text.one_line(repr(error["input"]), 60)
-    raise InputError(f"{where.format(name)} cannot be {value}: {cause[0].lower()}{cause[1:]}.")
+def checked(schema: type[Settings], values: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The given values, each as its option's kind. `where` holds {} for an option's name."""
+    model = kinds.validated(_checker(schema), values, where, flags=where == "--{}")
+    return {name: getattr(model, name) for name in values}
 
 
 def _check_shape(root: yaml.Node | None, path: Path) -> None:
@@ -188,7 +65,7 @@ def _check_shape(root: yaml.Node | None, path: Path) -> None:
     raise InputError(f"{path} holds over {MAX_VALUES:,} values. Make it smaller.")
 
 
-def _from_file(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> dict[Any, Any]:
     source = files.read(path, "the configuration", MAX_CHARACTERS)
     try:
         _check_shape(yaml.compose(source, yaml.SafeLoader), path)
@@ -205,42 +82,71 @@ def _from_file(path: Path) -> dict[str, Any]:
         ) from None
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold lines of `setting: value`.")
-    return {str(key).replace("-", "_"): value for key, value in values.items() if value is not None}
+    return values
 
 
-def _from_environment() -> dict[str, Any]:
+def _from_file(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Its top level, and each job's section."""
+
+    def level(schema: type[Settings], values: dict[Any, Any], where: str) -> dict[str, Any]:
+        given = {str(k).replace("-", "_"): v for k, v in values.items() if v is not None}
+        return checked(schema, given, "{} in " + where.replace("{", "{{").replace("}", "}}"))
+
+    top = level(_File, _read(path), str(path))
+    return top, {
+        schema.job: level(schema, top.pop(schema.job, {}), f"`{schema.job}:` of {path}")
+        for schema in (SolveSettings, ImproveSettings)
+    }
+
+
+def _from_environment(schema: type[Settings]) -> dict[str, Any]:
     values: dict[str, Any] = {
         name: value
-        for name in Settings.model_fields
+        for name in schema.options()
         if (value := os.environ.get(f"BRANCHWISE_{name.upper()}"))
     }
     if "model" in values:
         values["model"] = [name.strip() for name in values["model"].split(",")]
-    return values
+    return checked(schema, values, "The BRANCHWISE_ variable for {}")
 
 
-def load(flags: Mapping[str, Any] | None = None, file: str | None = None) -> Settings:
+def load(schema: type[S], flags: Mapping[str, Any] | None = None, file: str | None = None) -> S:
     named = file or os.environ.get("BRANCHWISE_CONFIG")
     path = Path(named) if named else DEFAULT_FILE
-    merged = _from_file(path) if named or path.exists() else {}
-    validated(Settings, merged, "{} in " + str(path).replace("{", "{{").replace("}", "}}"))
-    for values, where in (
-        (_from_environment(), "The BRANCHWISE_ variable for {}"),
-        (flags or {}, "--{}"),
-    ):
-        validated(Settings, values, where, flags=where == "--{}")
-        # Either of a pair overrides both from a weaker source.
-        for pair in (
-            ("maximize", "minimize"),
-            ("agent", "agent_command"),
-            ("metric_name", "metric_regex"),
-        ):
-            if any(name in values for name in pair):
-                merged = {name: value for name, value in merged.items() if name not in pair}
-        merged |= values
-    return Settings.model_validate(merged)
+    merged, sections = _from_file(path) if named or path.exists() else ({}, {})
+    section, variables = sections.get(schema.job, {}), _from_environment(schema)
+    if schema.job:
+        merged, variables = (without_foreign(schema.job, each) for each in (merged, variables))
+    if "search_strategy" in section and section["search_strategy"].type:
+        merged.pop("strategy", None)
+    elif "search_strategy" in section and "search_strategy" in merged:
+        update = {"type": merged["search_strategy"].type}
+        section["search_strategy"] = section["search_strategy"].model_copy(update=update)
+    for values in (section, variables, checked(schema, flags or {}, "--{}")):
+        overridden = {name for pair in _PAIRS if values.keys() & pair for name in pair}
+        merged = {name: value for name, value in merged.items() if name not in overridden} | values
+    return schema(**merged)
 
 
-def resumed(stored: Mapping[str, Any], flags: Mapping[str, Any]) -> Settings:
+def stored(settings: Settings) -> dict[str, Any]:
+    """What a resume needs. A key's variable is named here; its value never is."""
+    model = _checker(type(settings)).model_construct(**vars(settings))
+    return model.model_dump(mode="json", exclude_defaults=True, exclude={"run_dir"})
+
+
+def resumed(schema: type[S], stored: Mapping[str, Any], flags: Mapping[str, Any]) -> S:
     """A stored run's settings. Only flags change them: a stray variable or file must not."""
-    return validated(Settings, {**stored, **flags}, "--{}", flags=True)
+    ours = {name: value for name, value in stored.items() if name in schema.options()}
+    return schema(**checked(schema, {**ours, **flags}, "--{}"))
+
+
+def budget(settings: SearchSettings, default_nodes: int, idle: Collection[str] = ()) -> Budget:
+    """`idle` names the budgets that this run could never use up, and that so bound nothing."""
+    given = Budget(
+        settings.budget_nodes,
+        settings.budget_calls,
+        settings.budget_tokens,
+        settings.budget_usd,
+        settings.budget_time,
+    )
+    return given if set(given.limits()) - set(idle) else replace(given, nodes=default_nodes)

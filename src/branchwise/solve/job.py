@@ -7,12 +7,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any, TypeVar
 
 from branchwise.engine.drive import drive, in_time
-from branchwise.engine.errors import Exhausted, InputError, unknown
+from branchwise.engine.errors import Exhausted, InputError
 from branchwise.engine.run import Place, Plan, Run
 from branchwise.engine.steps import Policy
 from branchwise.engine.tree import Node
@@ -23,8 +21,8 @@ from branchwise.models.client import Client
 from branchwise.policies.adaptive import Adaptive
 from branchwise.policies.mcts import LATS
 from branchwise.policies.sample import Sample
-from branchwise.settings import sources as config
-from branchwise.settings.sources import Settings
+from branchwise.settings import sources, strategies
+from branchwise.settings.schema import ProgramSettings, SandboxSettings, SolveSettings
 from branchwise.solve import suite as suites
 from branchwise.solve.agreement import vote
 from branchwise.solve.checks import Check, Verdict
@@ -32,14 +30,9 @@ from branchwise.solve.problem import Solve
 from branchwise.solve.prompts import Questions
 from branchwise.solve.task import Task
 
-STRATEGIES = ("adaptive", "lats", "sample")
+S = TypeVar("S", bound=ProgramSettings)
 DEFAULT_NODES, DEFAULT_WORKERS = 16, 4
 Watch = Callable[[Run], AbstractContextManager[object]]
-
-
-class _LatsParams(config.Strict):
-    expansion_n: config.Count = 2
-    uct_constant: Annotated[config.Number, Field(ge=0)] = 1.41
 
 
 @dataclass(frozen=True)
@@ -49,33 +42,30 @@ class Solution:
     run: Run
 
 
-def sandbox_for(settings: Settings, project: str | None = None) -> Sandbox:
+def sandbox_for(settings: SandboxSettings, project: str | None = None) -> Sandbox:
     limits = replace(LIMITS, seconds=settings.timeout or LIMITS.seconds)
     return Sandbox(settings.python, limits, not settings.unconfined, project)
 
 
-def policy_for(settings: Settings) -> Policy:
-    name, params = settings.chosen_strategy(STRATEGIES[0])
-    if name not in STRATEGIES:
-        raise unknown("strategy", name, STRATEGIES)
+def policy_for(settings: ProgramSettings) -> Policy:
+    name, params = strategies.chosen(settings)
+    given = strategies.checked("solve", name, params)
     if name == "lats":
-        given = config.validated(_LatsParams, params, "The parameter {} of lats")
         return LATS(given.uct_constant, given.expansion_n)
-    config.validated(config.Strict, params, f"The parameter {{}} of {name}")
     return Sample() if name == "sample" else Adaptive._over(settings.model, endless=True)
 
 
-def pinned(settings: Settings) -> Settings:
+def pinned(settings: S) -> S:
     """The settings with all that depends on this folder or moment made explicit."""
     python = settings.python
     if python is not None:
         python = os.path.expanduser(python)
         python = os.path.abspath(python) if os.sep in python else shutil.which(python) or python
-    return clients.with_model(settings).model_copy(update={"python": python})
+    return clients.with_model(settings).but(python=python)
 
 
 async def solve(
-    task: Task, settings: Settings, folder: Callable[[], Path | None], watch: Watch
+    task: Task, settings: SolveSettings, folder: Callable[[], Path | None], watch: Watch
 ) -> Solution:
     """Start or resume. `folder` is asked for only once the input has proved sound."""
     suite, sandbox = suites.build(task), sandbox_for(settings, task.project)
@@ -93,14 +83,14 @@ async def solve(
 
 async def search(
     task: Task,
-    settings: Settings,
+    settings: ProgramSettings,
     models: Sequence[Client],
     place: Place,
     folder: Path | None,
     watch: Watch = contextlib.nullcontext,
 ) -> Solution:
     suite, policy = suites.build(task), policy_for(settings)
-    strategy, params = settings.chosen_strategy(STRATEGIES[0])
+    strategy, params = strategies.chosen(settings)
     questions, sandbox = (
         Questions(task, suite, settings.prompts),
         sandbox_for(settings, task.project),
@@ -108,11 +98,15 @@ async def search(
     problem = Solve(
         task, suite, sandbox, questions, models, strategy == "lats", settings.candidates
     )
-    identity = asdict(task) | {"strategy": strategy, "params": params, "model": settings.model}
-    identity |= {"timeout": sandbox.limits.seconds, "candidates": settings.candidates}
-    budget = settings.budget(DEFAULT_NODES, clients.idle_budgets(settings, models))
+    identity = asdict(task) | {
+        "strategy": strategy,
+        "params": params,
+        "timeout": sandbox.limits.seconds,
+    }
+    identity |= settings.fixed()
+    budget = sources.budget(settings, DEFAULT_NODES, clients.idle_budgets(settings, models))
     workers = settings.workers or DEFAULT_WORKERS
-    plan = Plan("solve", identity, budget, settings.stored(), folder, workers, settings.seed)
+    plan = Plan("solve", identity, budget, sources.stored(settings), folder, workers, settings.seed)
     with Run(plan, problem, place) as run, watch(run):
         if settings.candidates > 1 and budget.seconds:
             run.ledger.kept_seconds = min(5, budget.seconds / 10)

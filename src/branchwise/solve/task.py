@@ -7,7 +7,7 @@ from pathlib import Path
 
 from branchwise.engine.errors import InputError
 from branchwise.settings import files
-from branchwise.settings.sources import Settings
+from branchwise.settings.schema import SolveSettings
 
 MAX_TASK, MAX_CODE, MAX_CASE, MAX_ALL_CASES = 200_000, 2_000_000, 8_000_000, 32_000_000
 
@@ -24,7 +24,7 @@ class Task:
     examples: bool = True  # whether `>>>` lines in the task are tests
 
 
-def read(argument: str, settings: Settings) -> Task:
+def read(argument: str, settings: SolveSettings) -> Task:
     module, tests, start = settings.module, settings.tests, settings.start
     if module is not None and not all(part.isidentifier() for part in module.split(".")):
         raise InputError(f"--module takes a name as it is imported, such as pkg.mod, not {module}.")

@@ -26,7 +26,7 @@ from branchwise.repo.git.repository import SUBMODULE, Repository, submodules
 from branchwise.repo.git.worktrees import Workspace
 from branchwise.repo.protection import Rules
 from branchwise.repo.shell import Site
-from branchwise.settings.sources import Settings
+from branchwise.settings.schema import ImproveSettings
 
 log = logging.getLogger("branchwise")
 _COMMANDS = ("metric", "check", "holdout", "setup")
@@ -45,7 +45,7 @@ def _some(paths: list[str]) -> str:
 
 @dataclass
 class Assembly:
-    settings: Settings
+    settings: ImproveSettings
     project: Project
     site: Site
     base: str
@@ -56,7 +56,11 @@ class Assembly:
 
     @classmethod
     async def inspect(
-        cls, place: Path, settings: Settings, stored: dict[str, Any], make: Callable[[str], Client]
+        cls,
+        place: Path,
+        settings: ImproveSettings,
+        stored: dict[str, Any],
+        make: Callable[[str], Client],
     ) -> "Assembly":
         repository = await Repository.find(place)
         base = stored.get("base") or await repository.head()

@@ -3,24 +3,14 @@
 from branchwise.improve.ideas import Adviser
 from branchwise.improve.strategies.base import SearchStrategy, goal_of, register_strategy
 from branchwise.improve.strategies.types import ContextData, SearchStrategyConfig
-from branchwise.settings import sources as config
-
-
-class LinearParams(config.Strict):
-    code_debug_tries: config.Whole = 5
-    idea_generation_model: str | None = None
-
-    def models(self) -> list[str]:
-        return [self.idea_generation_model] if self.idea_generation_model else []
+from branchwise.settings import strategies
 
 
 @register_strategy("linear_search")
 class LinearSearch(SearchStrategy):
     def __init__(self, settings: SearchStrategyConfig) -> None:
         super().__init__(settings)
-        self._params = config.validated(
-            LinearParams, self.params, "The parameter {} of linear_search"
-        )
+        self._params = strategies.checked("improve", "linear_search", self.params)
 
     def run(self, context: ContextData, budget_progress: float) -> None:
         lab = self._lab

@@ -24,9 +24,8 @@ from branchwise.improve.strategies.types import (
 )
 from branchwise.models.model import Model
 from branchwise.repo.shell import Site
-from branchwise.settings import files
-from branchwise.settings import sources as config
-from branchwise.settings.sources import Settings
+from branchwise.settings import files, sources
+from branchwise.settings.schema import ImproveSettings
 
 _IDLE_ITERATIONS = 20  # in a row without an experiment, after which a strategy is stopped
 
@@ -67,14 +66,14 @@ def _users_code(what: str, kind: type[Exception]) -> Iterator[None]:
 def make_strategy(
     name: str,
     params: dict[str, Any],
-    settings: Settings,
+    settings: ImproveSettings,
     handler: ProblemHandler,
     models: list[str],
 ) -> SearchStrategy | None:
     """None stands for `adaptive`, which is a policy."""
     random.seed(settings.seed)  # so that a strategy that draws from it replays alike
     if settings.plugin is not None:
-        files.read(settings.plugin, "the plugin", config.MAX_CHARACTERS)
+        files.read(settings.plugin, "the plugin", sources.MAX_CHARACTERS)
         sys.path.append(str(settings.plugin.parent))
         with _users_code("The plugin", InputError):
             runpy.run_path(str(settings.plugin))

@@ -19,7 +19,8 @@ from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.models.model import Model
 from branchwise.runs import folders
-from branchwise.settings import sources as config
+from branchwise.settings import sources
+from branchwise.settings.schema import ImproveSettings
 
 _SIDE_BY_SIDE = 4
 
@@ -66,7 +67,9 @@ class OwnProgram:
         }
         # The handler judges, so any commands in the configuration are not for this run.
         ours |= dict.fromkeys(["metric", "check", "holdout"]) | {"run_dir": folder}
-        settings = (llm._settings if llm else config.load()).model_copy(update=ours)
+        settings = sources.load(ImproveSettings).but(
+            **(vars(llm._settings) if llm else {}) | ours | {"budget_usd": None}
+        )
 
         def client(name: str) -> Client:
             return llm._client if llm and name == llm.name else clients.client(settings, name)

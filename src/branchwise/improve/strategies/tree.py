@@ -1,9 +1,6 @@
 """A tree of ideas, in which a model prunes, expands and selects, and scores stand in for it."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
-
-from pydantic import Field
 
 from branchwise.engine.drive import together
 from branchwise.engine.scope import Scope
@@ -11,26 +8,11 @@ from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
 from branchwise.improve.ideas import Adviser, described
 from branchwise.improve.strategies.base import SearchStrategy, goal_of, register_strategy
-from branchwise.improve.strategies.linear import LinearParams
 from branchwise.improve.strategies.types import ContextData, SearchStrategyConfig
 from branchwise.models.client import Client
-from branchwise.settings import sources as config
+from branchwise.settings import strategies
 
 _PRUNE_FROM, _MOST_OPTIONS = 20, 20
-
-
-class TreeParams(LinearParams):
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] = "medium"
-    node_expansion_limit: config.Count = 2
-    node_expansion_new_childs_count: config.Count = 5
-    idea_generation_steps: config.Whole = 1
-    first_experiment_factor: config.Count = 1
-    experimentation_per_run: config.Count = 1
-    exploration_budget_percent: Annotated[config.Number, Field(ge=0, le=100)] = 30
-    idea_generation_ensemble_models: config.Names = Field(default_factory=list)
-
-    def models(self) -> list[str]:
-        return super().models() + self.idea_generation_ensemble_models
 
 
 @dataclass(eq=False)
@@ -55,14 +37,12 @@ class _Idea:
 class TreeSearch(SearchStrategy):
     def __init__(self, settings: SearchStrategyConfig) -> None:
         super().__init__(settings)
-        self._params = config.validated(
-            TreeParams, self.params, "The parameter {} of llm_tree_search"
-        )
+        self._params = strategies.checked("improve", "llm_tree_search", self.params)
         self._ideas: list[_Idea] = []
 
     def run(self, context: ContextData, budget_progress: float) -> None:
         lab, params = self._lab, self._params
-        count = params.experimentation_per_run * (
+        count = (params.experimentation_per_run or 1) * (
             1 if self._ideas else params.first_experiment_factor
         )
         self._ideas = self._ideas or [_Idea(0, "The baseline", None, lab.run.tree[0])]

@@ -1,0 +1,86 @@
+"""The kinds of value that a setting can have, and the words for one that is wrong."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+import pydantic
+import pytimeparse
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from branchwise.engine import text
+from branchwise.engine.errors import InputError, unknown
+
+M = TypeVar("M", bound=pydantic.BaseModel)
+
+
+def _no_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give a number")
+    return value
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _no_bool(value)
+    try:
+        return float(value[:-2]) / 1000 if value.endswith("ms") else float(value)
+    except ValueError:
+        if (seconds := pytimeparse.parse(value)) is None:
+            raise ValueError("give a duration, such as 30s, 10m or 1h30m") from None
+        return seconds
+
+
+def _price(value: Any) -> Any:
+    parts = value.split(",") if isinstance(value, str) else value
+    if not isinstance(parts, list | tuple) or len(parts) != 2:
+        raise ValueError("give IN,OUT in dollars per million tokens, such as 0.4,1.6")
+    return parts
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path.expanduser()))  # not resolved: a venv's python is a link
+
+
+Integer = Annotated[int, BeforeValidator(_no_bool)]
+Whole = Annotated[Integer, Field(ge=0)]
+Count = Annotated[Integer, Field(ge=1)]
+Workers = Annotated[Count, Field(le=4096)]
+Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
+Dollars = Annotated[Number, Field(ge=0)]
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
+Names = Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
+Price = Annotated[tuple[Dollars, Dollars], BeforeValidator(_price)]
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+
+
+class Strict(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class SearchStrategy(Strict):
+    type: str | None = None
+    params: dict[str, pydantic.JsonValue] | None = None
+
+
+class ShadowEval(Strict):
+    judge_model: str | None = None
+
+
+def validated(kind: type[M], values: Mapping[str, Any], where: str, flags: bool = False) -> M:
+    """`where` holds {} for a setting's name."""
+    try:
+        return kind.model_validate(values)
+    except pydantic.ValidationError as errors:
+        error = errors.errors()[0]
+    name = str(error["loc"][0])
+    if error["type"] in ("extra_forbidden", "invalid_key"):
+        if len(error["loc"]) > 1:
+            kind, _ = get_args(kind.model_fields[name].annotation)  # a nested model, or None
+        message = unknown("setting", str(error["loc"][-1]), kind.model_fields)
+        raise InputError(f"{where.format(name)}: {message}")
+    name = name.replace("_", "-") if flags else name
+    cause = error["msg"].removeprefix("Value error, ")
+    value = text.one_line(repr(error["input"]), 60)
+    raise InputError(f"{where.format(name)} cannot be {value}: {cause[0].lower()}{cause[1:]}.")

@@ -1,0 +1,175 @@
+"""Each job's options. `--help` reads this file, so its types are looked up only to check values."""
+
+from __future__ import annotations
+
+from branchwise.settings.option import Settings, option
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from branchwise.settings import kinds
+
+MODEL, BUDGET, RUN, SANDBOX = "model", "budget and workers", "run", "sandbox"
+
+
+class ModelSettings(Settings):
+    model: kinds.Names = option(
+        "NAME...",
+        "local (the default), local/HUB_NAME, a .gguf file, provider/name, or any name with "
+        "--base-url; repeat it to use several",
+        [], "fixed", MODEL,
+    )  # fmt: skip
+    base_url: str | None = option("URL", "an OpenAI-compatible server", None, "flag", MODEL)
+    api_key_env: str | None = option(
+        "NAME", "the variable that holds the server's key", None, "flag", MODEL
+    )
+    price: kinds.Price | None = option(
+        "IN,OUT", "dollars per million tokens, for a model of unknown price", None, "flag", MODEL
+    )
+    call_timeout: kinds.Duration = option("10m", "the deadline of one call", 600, "flag", MODEL)
+    retry_time: kinds.Duration = option(
+        "60s", "how long to keep retrying a failing server or cluster", 60, "flag", MODEL
+    )
+    prompts: kinds.AbsolutePath | None = option(
+        "DIR", "templates that replace the built-in prompts of the same names", group=RUN
+    )
+    shadow_eval: kinds.ShadowEval | None = option()
+
+    @property
+    def judge_model(self) -> str | None:
+        return self.shadow_eval.judge_model if self.shadow_eval else None
+
+    @property
+    def needs_price(self) -> bool:
+        return False
+
+
+class SearchSettings(ModelSettings):
+    budget_usd: kinds.Dollars | None = option("N", "the most dollars", None, "flag", BUDGET)
+    budget_tokens: kinds.Whole | None = option(
+        "N", "the most tokens, read and written", None, "flag", BUDGET
+    )
+    budget_calls: kinds.Whole | None = option("N", "the most model calls", None, "flag", BUDGET)
+    budget_nodes: kinds.Whole | None = option(
+        "N", "the most attempts or experiments (16 or 20 with no budget)", None, "flag", BUDGET
+    )
+    budget_time: kinds.Duration | None = option("8h", "the most time", None, "flag", BUDGET)
+    workers: kinds.Workers | None = option(
+        "N", "evaluations, and model calls, at once (4; 1 for improve)", None, "flag", BUDGET
+    )
+    dask: str | None = option(
+        "ADDRESS", "evaluate on a Dask cluster; `local` starts one", None, "flag", BUDGET
+    )
+    run_dir: kinds.AbsolutePath | None = option(
+        "DIR", "where to keep the run; the same command with the same folder resumes", group=RUN
+    )
+    seed: kinds.Integer = option("N", "seeds the search and the model's sampling (0)", 0, group=RUN)
+    strategy: kinds.Names = option(default=[])
+    search_strategy: kinds.SearchStrategy | None = option()
+
+    @property
+    def needs_price(self) -> bool:
+        return self.budget_usd is not None
+
+
+class SandboxSettings(ModelSettings):
+    python: str | None = option(
+        "PATH", "the interpreter, with its packages, that runs programs", group=SANDBOX
+    )
+    unconfined: bool = option(
+        "", "run programs with your own rights, where there is no confinement", False, group=SANDBOX
+    )
+    timeout: kinds.Duration | None = option(
+        "10s", "the time for a program's tests, or for one case"
+    )
+
+
+class DoctorSettings(SandboxSettings):
+    agent: str | None = option()
+
+
+class ProgramSettings(SearchSettings, SandboxSettings):
+    """What a search for a program needs, in `solve` and in `bench`."""
+
+    job = "solve"
+
+    candidates: kinds.Count = option(
+        "N", "go on until N programs pass, and return the one that most agree with", 1, "fixed"
+    )
+
+
+class SolveSettings(ProgramSettings):
+    tests: kinds.AbsolutePath | None = option(
+        "FILE", "bare asserts, or a pytest or unittest file that imports `solution`"
+    )
+    cases: kinds.AbsolutePath | None = option(
+        "DIR", "NAME.in and NAME.out pairs, for a program that reads standard input"
+    )
+    out: kinds.AbsolutePath | None = option("FILE", "also write the program here, on success only")
+    strategy: kinds.Names = option("NAME", "adaptive (the default), lats or sample", [])
+    start: kinds.AbsolutePath | None = option("FILE", "existing code to repair")
+    module: str | None = option(
+        "NAME", "the module of this folder's project that the program stands in for"
+    )
+
+
+class BenchSettings(ProgramSettings):
+    strategy: kinds.Names = option(
+        "NAME...", "to compare with one draft and sample (default: lats and adaptive)", []
+    )
+    every: kinds.Count = option("N", "take every Nth task", 1)
+    cache: kinds.AbsolutePath | None = option(
+        "DIR", "share replies between strategies and runs; each is still charged"
+    )
+
+
+class ImproveSettings(SearchSettings):
+    job = "improve"
+
+    goal: str | None = option("TEXT", "what to improve: text, a file, or -")
+    metric: str | None = option("COMMAND", "prints the score as its last line", resume="fixed")
+    maximize: bool = option("", "higher is better", False)
+    minimize: bool = option("", "lower is better", False)
+    metric_name: str | None = option(
+        "NAME", "take the last `NAME: value`, `NAME=value` or JSON field instead", resume="fixed"
+    )
+    metric_regex: str | None = option(
+        "RE", "take the first group instead: a number, with any unit of time", resume="fixed"
+    )
+    repeats: kinds.Count | None = option("N", "measurements a side in the final comparison")
+    check: str | None = option("COMMAND", "must exit 0 for an experiment to count", resume="fixed")
+    holdout: str | None = option(
+        "COMMAND", "a second metric, run only on the baseline and the winner", resume="fixed"
+    )
+    setup: str | None = option("COMMAND", "runs once in each new worktree", resume="fixed")
+    edit: kinds.Names = option(
+        "GLOB...", "the files that may change (default: all but the protected)", [], "fixed"
+    )
+    protect: kinds.Names = option("GLOB...", "files that must not change", [], "fixed")
+    link: kinds.Names = option(
+        "PATH...", "an untracked file or folder to share with the worktrees", [], "fixed"
+    )
+    timeout: kinds.Duration | None = option(
+        "10m", "the time for one metric, check or setup command"
+    )
+    confine: bool = option(
+        "", "run the metric and the check with no network, writing only to the worktree",
+        False, "fixed",
+    )  # fmt: skip
+    target: kinds.Number | None = option("SCORE", "stop at this score")
+    patience: kinds.Count | None = option("N", "stop after N experiments without a new best")
+    agent: str | None = option(
+        "NAME", "builtin (the default), aider, claude, codex or gemini", resume="fixed"
+    )
+    agent_command: str | None = option(
+        "COMMAND", "your own agent; $BRANCHWISE_PROMPT_FILE holds its instructions", resume="fixed"
+    )
+    agent_model: str | None = option("NAME", "the model that the agent uses", resume="fixed")
+    agent_timeout: kinds.Duration = option("30m", "the time for one run of an outside agent", 1800)
+    strategy: kinds.Names = option(
+        "NAME", "llm_tree_search (the default), linear_search, adaptive, or your own", []
+    )
+    plugin: kinds.AbsolutePath | None = option("FILE", "Python that registers a strategy")
+
+
+class AllSettings(SolveSettings, BenchSettings, ImproveSettings):
+    """One file serves every command."""

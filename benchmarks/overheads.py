@@ -15,7 +15,7 @@ from pathlib import Path
 
 from branchwise.execution.sandbox.python import Sandbox
 from branchwise.solve import suite
-from branchwise.solve.checks import Check
+from branchwise.solve.checks import Grading
 from branchwise.solve.task import Task
 
 BRANCHWISE = str(Path(sys.executable).with_name("branchwise"))
@@ -34,7 +34,7 @@ def report(name, ours, bare):
 
 async def starts():
     task = Task("", "\n".join(f"assert double({n}) == {2 * n}" for n in range(10)))
-    check = Check(Sandbox(), task, suite.build(task), "def double(x):\n    return 2 * x")
+    check = Grading(Sandbox(), task, suite.build(task), "def double(x):\n    return 2 * x")
     bare, checks, helps = [], [], []
     for _ in range(100):
         bare.append(timed(sys.executable, "-I", "-c", "pass"))

@@ -10,11 +10,11 @@ from pathlib import Path
 from branchwise.bench import tasks
 from branchwise.execution.sandbox.python import Sandbox
 from branchwise.solve import suite
-from branchwise.solve.checks import Check
+from branchwise.solve.checks import Grading
 
 
 async def passes(task, code):
-    return not (await Check(Sandbox(), task.hidden, suite.build(task.hidden), code)())["failures"]
+    return not (await Grading(Sandbox(), task.hidden, suite.build(task.hidden), code)())["failures"]
 
 
 async def main():

@@ -18,6 +18,7 @@ RUNS, SEEDS = 200, range(100)
 
 def confirmed_share(repeats, gain):
     """Of winners whose true gain is so many standard deviations."""
+    from branchwise.engine.objective import Objective
     from branchwise.improve.measure.significance import compare
 
     async def one(seed):
@@ -26,7 +27,9 @@ def confirmed_share(repeats, gain):
         async def measure(is_winner):
             return {"score": rng.gauss(100 + gain * is_winner, 1)}
 
-        return (await compare(measure, 1, repeats, False, [[0, 1], []], seed))["confirmed"]
+        return (await compare(measure, Objective(), repeats, False, [[0, 1], []], seed))[
+            "confirmed"
+        ]
 
     return mean(asyncio.run(one(seed)) for seed in range(RUNS))
 
@@ -80,7 +83,7 @@ if __name__ == "__main__":
     for repeats in (6, 10):
         noise, real = improved_on_noise(repeats), confirmed_share(repeats, 3)
         print(f"{repeats} a side: noise called improved {noise:.1%}, 3 σ confirmed {real:.1%}")
-    ours = figures(lambda w, seed, steps, m: worlds.play(worlds.adaptive(m), w, seed, steps), SEEDS)
+    ours = figures(worlds.play, SEEDS)
     peer = {}
     if arguments.treequest:
         peer = json.loads(subprocess.check_output([arguments.treequest, __file__, "--as-peer"]))

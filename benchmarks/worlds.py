@@ -39,11 +39,12 @@ def two_models(parent, model, rng):
     )
 
 
-def play(policy, world, seed, steps, tokens=None):
+def play(world, seed, steps, models=("",), tokens=None):
     """The (is a repair, model) of each step, until a score of 1 or the last step."""
     from branchwise import Node, Tree, Usage
+    from branchwise.policies.adaptive import Endless
 
-    rng, tree, played = Random(seed), Tree(), []
+    policy, rng, tree, played = Endless(), Random(seed), Tree(actions=models), []
     tree.add([Node(None, "null")], 0, "")
     policy.start(tree)
     while len(played) < steps and not (tree.best and tree.best.score >= 1):
@@ -55,12 +56,6 @@ def play(policy, world, seed, steps, tokens=None):
         policy.closed(choice, [node], Usage(1, 0, tokens[choice.action] if tokens else 200))
         played.append((choice.parent != 0, choice.action))
     return played
-
-
-def adaptive(models=("",)):
-    from branchwise import Adaptive
-
-    return Adaptive._over(models, endless=True)
 
 
 def greedy(world, seed):

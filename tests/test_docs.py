@@ -15,7 +15,7 @@ from support import ROOT, write
 
 from branchwise.cli import flags
 from branchwise.settings import sources
-from branchwise.settings.schema import AllSettings
+from branchwise.settings.schema import ImproveSettings, SolveSettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAM = """def double(x): return 2 * x
@@ -50,7 +50,8 @@ def test_page(page, serve):
             assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
         elif language == "yaml":
             write({"block.yaml": block})
-            assert sources.stored(sources.load(AllSettings, file="block.yaml"))
+            jobs = (SolveSettings, ImproveSettings)
+            assert any(sources.stored(sources.load(job, file="block.yaml")) for job in jobs)
         elif language == "console":
             for line in re.findall(r"(?m)^branchwise (.*)", block):
                 assert flags.parse(shlex.split(line))["command"]

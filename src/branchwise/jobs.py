@@ -1,83 +1,48 @@
-"""Starts or resumes any job from its settings."""
+"""The jobs by name. This is the one place that knows them all, and it loads only the one in use."""
 
-from collections.abc import Callable, Mapping
+import importlib
+from collections.abc import Awaitable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from branchwise.engine.errors import InputError
 from branchwise.report.progress import narrated, say
-from branchwise.runs import folders
+from branchwise.runs.job import Job, Launch
 from branchwise.runs.stored import Stored
-from branchwise.settings import sources
-from branchwise.settings.schema import BenchSettings, ImproveSettings, SolveSettings
+from branchwise.runs.view import View
 
-SCHEMAS: dict[str, Any] = {
-    "solve": SolveSettings,
-    "improve": ImproveSettings,
-    "bench": BenchSettings,
-}
+_PACKAGES = {"solve": "solve", "improve": "improve", "bench": "bench", "search": "library"}
 
 
-class Launch:
-    """One attempt at a job. `folder` is None until its input has passed every check."""
-
-    def __init__(self, job: str, settings: Any) -> None:
-        self.job, self.settings = job, settings
-        self.folder: Path | None = None
-
-    def claim(self) -> Path:
-        self.folder = self.settings.run_dir or folders.fresh(self.job)
-        return self.folder
+def _module(job: str, part: str) -> Any:
+    return importlib.import_module(f"branchwise.{_PACKAGES.get(job, 'library')}.{part}")
 
 
-Work = Callable[[], Any]
+def view_of(job: str) -> View:
+    return cast(View, _module(job, "view").VIEW)
 
 
-def start(job: str, subject: str, settings: Any) -> tuple[Launch, Work]:
-    """`subject` is the command's one argument: a task, a repository or a task file."""
-    launch = Launch(job, settings)
-    if job == "solve":
-        from branchwise.solve import job as solve
-        from branchwise.solve import task
+def launch(
+    name: str, subject: str, flags: Mapping[str, Any], file: str | None
+) -> tuple[Launch, Awaitable[None]]:
+    from branchwise.settings import sources
 
-        given = task.read(subject, settings)
-        return launch, lambda: solve.solve(given, settings, launch.claim, narrated)
-    if job == "bench":
-        from branchwise.bench.job import bench
-
-        return launch, lambda: bench(Path(subject).absolute(), settings, launch.claim, _tell)
-    from branchwise.improve.job import improve
-
-    return launch, lambda: improve(Path(subject), settings, launch.claim, narrated)
+    job: Job = _module(name, "job")
+    settings = sources.load(job.SCHEMA, flags, file)
+    attempt = Launch(name, settings.run_dir, partial(narrated, view_of(name)))
+    return attempt, job.start(subject, settings, attempt)
 
 
-def resume(folder: Path, flags: Mapping[str, Any]) -> tuple[Launch, Work]:
+def relaunch(folder: Path, flags: Mapping[str, Any]) -> tuple[Launch, Awaitable[None]]:
+    from branchwise.settings import sources
+
     run = Stored.read(folder)
+    job: Job = _module(run.job, "job")
     stored = dict(run.history.header["config"])
-    subject = stored.pop("subject", None)
-    if subject is None and run.job != "solve":
-        raise InputError(
-            f"The run in {folder} was started from Python. To resume it, make the same call "
-            "with the same run_dir."
-        )
     stored.pop("dask", None)  # a cluster comes and goes, so a resume names its own
     if "base_url" in flags and "api_key_env" not in flags and stored.get("api_key_env"):
         say(f"The key in {stored['api_key_env']} now goes to {flags['base_url']}.")
-    settings = sources.resumed(SCHEMAS[run.job], stored | {"run_dir": folder}, flags)
-    if run.job == "bench":
-        return start(run.job, subject, settings)
-    launch = Launch(run.job, settings)
-    if run.job == "improve":
-        from branchwise.improve.job import improve
-
-        return launch, lambda: improve(
-            Path(subject), settings, launch.claim, narrated, run.objective
-        )
-    from branchwise.solve import job as solve
-
-    task = solve.stored_task(run.identity)
-    return launch, lambda: solve.solve(task, settings, launch.claim, narrated)
-
-
-def _tell(done: int, total: int, news: str) -> None:
-    say(f"[{done}/{total}] {news}".rstrip())
+    settings = sources.resumed(job.SCHEMA, stored, flags)
+    paths = {name: run.moved(v) for name, v in vars(settings).items() if isinstance(v, Path)}
+    attempt = Launch(run.job, folder, partial(narrated, view_of(run.job)))
+    return attempt, job.resume(run, settings.but(**paths, run_dir=folder), attempt)

@@ -3,22 +3,26 @@
 import logging
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from branchwise.engine.drive import block_on
 from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.tasks import block_on
 from branchwise.engine.text import printable
 from branchwise.execution.pool import ending
 from branchwise.models import clients
 from branchwise.models.replies import extract_code
 from branchwise.report import progress, terminal
+from branchwise.report.summary import Summary
 from branchwise.runs import folders
+from branchwise.runs.job import Watch
 from branchwise.runs.stored import Stored
 from branchwise.settings import kinds, sources
 from branchwise.settings.files import checked
 from branchwise.settings.schema import SolveSettings
-from branchwise.solve.job import Solution, Watch, sandbox_for, solve
+from branchwise.solve.job import Solution, sandbox_for, solve
 from branchwise.solve.task import MAX_TASK, Task
+from branchwise.solve.view import VIEW
 
 __all__ = [
     "EXPANSION_N", "LLM_API_URL", "MAX_ITERATIONS", "UCT_CONSTANT",
@@ -50,7 +54,8 @@ def LATS_Search(task_description: str, **settings: object) -> str:
     This module's four settings can be given as keywords, in either case. `>>>` examples in the
     task are its tests; without any, only a critic has judged the program.
     """
-    best = _search(task_description, settings, lambda: None, progress.when_slow).best
+    watch = partial(progress.when_slow, noun=VIEW.noun)
+    best = _search(task_description, settings, lambda: None, watch).best
     return str(best.state) if best else ""
 
 
@@ -112,14 +117,17 @@ def clean_code(text: str) -> str:
 def _main() -> int:
     progress.say(f"Task: {_SAMPLE_TASK}")
     try:
-        solution = _search(_SAMPLE_TASK, {}, lambda: folders.fresh("lats"), progress.narrated)
+        solution = _search(
+            _SAMPLE_TASK, {}, lambda: folders.fresh("lats"), partial(progress.narrated, VIEW)
+        )
     except (InputError, Outage) as error:
         progress.say(f"branchwise: {error}")
         return 2 if isinstance(error, InputError) else 3
     except KeyboardInterrupt:
         return 130
     print(printable(solution.best.state if solution.best else ""))
-    for line in terminal.ending(Stored.read(solution.run.plan.folder or Path())):
+    stored = Stored.read(solution.run.plan.folder or Path())
+    for line in terminal.ending(Summary(stored, VIEW)):
         progress.say(line)
     return int(solution.status == "unsolved")
 

@@ -15,14 +15,14 @@ import pydantic
 
 from branchwise.engine.budget import Budget, Usage
 from branchwise.engine.errors import InputError, whole_number
-from branchwise.engine.objective import Evaluation
-from branchwise.engine.run import Plan, Run
+from branchwise.engine.objective import Evaluation, Objective
+from branchwise.engine.run import Plan
 from branchwise.engine.steps import Choice
 from branchwise.engine.tree import Node, Tree
 from branchwise.engine.values import as_score, canonical, digest
-from branchwise.library.problem import Callbacks, listed
+from branchwise.library.problem import Space, listed
 from branchwise.library.search import carry_out
-from branchwise.library.state import SearchState
+from branchwise.library.state import SearchState, state_of
 from branchwise.models.model import VERDICT, Model, as_evaluation, candidates_schema
 from branchwise.policies.astar import AStar, Entry
 from branchwise.report.format import STOPS
@@ -231,16 +231,16 @@ async def gather_result(
     context = runner.context_model(**(initial_context_data or {}))
     objective = context.initial_prompt or (data if isinstance(data, str) else step.name)
     goal, calls = float(step.goal_score_threshold), _Prompting(step, objective)
-    problem, policy = (
-        Callbacks(start, {"": calls.propose}, calls.evaluate, goal, 1.0),
-        _Frontier(step),
-    )
-    problem.path_cost, problem.depth_matters = _path_cost(step.cost_function), True
     judged_by_model = isinstance(step.evaluator, Model)
-    if judged_by_model:  # it is apt to praise the bare task, which is no answer
-        problem.scores_start = False
-    if step.cost_function is not None:  # with steps of equal cost, the first goal is the cheapest
-        policy._goal, problem.first_goal_ends = goal, False
+    space = Space(
+        start,
+        {"": calls.propose},
+        calls.evaluate,
+        _path_cost(step.cost_function),
+        depth_matters=True,
+        first_goal_ends=step.cost_function is None,  # with steps of equal cost, it is the cheapest
+        scores_start=not judged_by_model,  # it is apt to praise the bare task, which is no answer
+    )
     identity = {
         "start": start,
         "objective": objective,
@@ -253,10 +253,12 @@ async def gather_result(
     if folder is None and runner.persist_state:
         folder = folders.named(f"{step.name[:60]}-{digest(canonical(identity))[:10]}")
     identity.pop("max_iterations", None)  # a limit, which a resume may raise
-    plan = Plan("search", identity, runner.budget or Budget(), folder=folder)
-    result = await carry_out(Run(plan, problem), problem, policy)
+    identity.pop("goal_score_threshold", None)  # it is there as `goal`, also if it is no integer
+    budget, aim = runner.budget or Budget(), Objective(goal=goal)
+    plan = Plan("search", identity, budget, folder=folder, objective=aim, counts_steps=False)
+    result = await carry_out(plan, space, _Frontier(step))
     best = result.best
-    context.tree_search_state = SearchState._of(
+    context.tree_search_state = state_of(
         result.tree, best, result.solved, result.stop_reason, objective
     )
     # The start alone, with nothing found below it, is no success.

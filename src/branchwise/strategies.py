@@ -6,7 +6,7 @@ from typing import Any
 from branchwise.engine.budget import Budget
 from branchwise.engine.errors import InputError, unknown
 from branchwise.improve.strategies.base import REGISTRY, SearchStrategy, register_strategy
-from branchwise.improve.strategies.program import OwnProgram
+from branchwise.improve.strategies.stepwise import BUILT_IN
 from branchwise.improve.strategies.types import (
     CodingAgentConfig,
     ContextData,
@@ -24,8 +24,6 @@ __all__ = [
     "CodingAgentConfig", "ContextData", "ExperimentResult", "ProblemHandler", "ProblemRunResult",
     "SearchStrategy", "SearchStrategyConfig", "SearchStrategyFactory", "register_strategy",
 ]  # fmt: skip
-
-SearchStrategy._hosted_by = OwnProgram
 
 
 class SearchStrategyFactory:
@@ -46,11 +44,12 @@ class SearchStrategyFactory:
         """
         flags = {"strategy": strategy_type} if strategy_type else {}
         name, configured = chosen(sources.load(ImproveSettings, flags))
-        if name not in REGISTRY:
-            raise unknown("strategy", name, REGISTRY)
+        known = {**BUILT_IN, **REGISTRY}
+        if name not in known:
+            raise unknown("strategy", name, known)
         if problem_handler is None:
             raise InputError("A strategy needs a problem_handler, to score its experiments.")
         given = configured if params is None else dict(params)
-        return REGISTRY[name](
+        return known[name](
             SearchStrategyConfig(problem_handler, llm, coding_agent_config, given, budget, run_dir)
         )

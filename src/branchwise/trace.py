@@ -7,9 +7,10 @@ from typing import Any
 import pydantic
 
 from branchwise.engine.errors import InputError
+from branchwise.engine.objective import Objective
 from branchwise.engine.text import clip
 from branchwise.library.result import Result
-from branchwise.library.state import SearchNode, SearchState
+from branchwise.library.state import SearchNode, SearchState, state_of
 from branchwise.models.model import Model
 from branchwise.models.prompts import Prompts
 from branchwise.models.protocols.dialect import Request
@@ -50,13 +51,13 @@ def _state(trace: Trace) -> SearchState:
     if isinstance(trace, SearchState):
         return trace
     if isinstance(trace, Result):
-        return SearchState._of(trace.tree, trace.best, trace.solved, trace.stop_reason, "")
+        return state_of(trace.tree, trace.best, trace.solved, trace.stop_reason, "")
     if not isinstance(trace, str | os.PathLike):
         raise InputError(f"Give a SearchState, a Result, or a run's folder or name, not {trace!r}.")
     run = Stored.read(folders.find(os.fspath(trace)))
     objective = run.objective or "\n".join(run.identity.get("instructions", ()))
     reached = run.status in ("solved", "improved")
-    return SearchState._of(run.history.tree, run.best, reached, run.end["stop_reason"], objective)
+    return state_of(run.history.tree, run.best, reached, run.end["stop_reason"], objective)
 
 
 def build_tree_search_trace_report(state: Trace, objective: str | None = None) -> TraceReport:
@@ -67,8 +68,8 @@ def build_tree_search_trace_report(state: Trace, objective: str | None = None) -
     while number is not None and len(path) < len(nodes):
         path.append(nodes[number])
         number = path[-1].parent_id
-    sign = 1 if state.maximize else -1
-    scores = {node.id: node.score * sign for node in state.nodes if node.score is not None}
+    merit = Objective(state.maximize).merit
+    scores = {node.id: merit(node.score) for node in state.nodes if node.score is not None}
     low, high = min(scores.values(), default=0), max(scores.values(), default=1)
     if state.maximize and 0 <= low <= high <= 1:
         low, high = 0, 1
@@ -120,9 +121,9 @@ def _shown(nodes: list[SearchNode], room: int) -> list[dict[str, Any]]:
 def _prompt(
     model: Model, name: str, report: TraceReport, facts: dict[str, Any], **groups: list[SearchNode]
 ) -> str:
-    room = model._client.prompt_room // 2
+    room = model.caller.client().prompt_room // 2
     shown = {group: _shown(nodes, room // len(groups)) for group, nodes in groups.items()}
-    prompts = Prompts(["branchwise.library"], model._settings.prompts)
+    prompts = Prompts(["branchwise.library"], model.caller.settings.prompts)
     return prompts(
         name, report=report, objective=clip(report.objective, room // 3), **shown, **facts
     )
@@ -130,18 +131,16 @@ def _prompt(
 
 async def tune_tree_search_evaluator(report: TraceReport, model: Model | None = None) -> Tuning:
     """Changes to the evaluator's rubric. None, and no call, if it misjudged no node."""
-    sign, steps = 1 if report.maximize else -1, report.winner_path[1:-1]
+    merit, steps = Objective(report.maximize).merit, report.winner_path[1:-1]
     overrated = report.high_score_dead_ends[:_MOST_OVERRATED]
     # A step towards the winner was underrated if a dead end, or its own parent, outscored it.
-    bar = max((sign * (node.score or 0) for node in overrated), default=float("-inf"))
+    bar = max((merit(node.score) for node in overrated), default=float("-inf"))
     underrated = [
         node
         for parent, node in zip(report.winner_path, steps, strict=False)
-        if node.score is not None
-        and sign * node.score
-        < max(bar, sign * (node.score if parent.score is None else parent.score))
+        if node.score is not None and merit(node.score) < max(bar, merit(parent.score))
     ]
-    underrated = sorted(underrated, key=lambda node: sign * (node.score or 0))[:_MOST_UNDERRATED]
+    underrated = sorted(underrated, key=lambda node: merit(node.score))[:_MOST_UNDERRATED]
     suggestions = []
     for nodes in filter(None, (overrated, underrated)):
         model = _judge(model)
@@ -152,7 +151,7 @@ async def tune_tree_search_evaluator(report: TraceReport, model: Model | None = 
         )
         # One question for each kind of misjudgement ties the answer to its nodes, on any model.
         request = Request(prompt, temperature=0.3, opening=str(facts["opening"]), stop="\n")
-        reply = await model._client.complete(model._scope(), request, "tune")
+        reply = await model.caller.client().complete(model.caller.scope(), request, "tune")
         if reply.cut_off or not reply.text.strip():
             raise ValueError(f"{model.name} gave no whole rule.")
         suggestions.append(RubricChange(change=reply.text.strip(), node_ids=[n.id for n in nodes]))

@@ -7,7 +7,7 @@ from scripted import DROP, STALL, error, prompt_of
 from support import ASSERTS, CRITIQUE, in_turn, wrong
 
 from branchwise import Budget, InputError, Model, Outage, search
-from branchwise.engine.drive import block_on
+from branchwise.engine.tasks import block_on
 from branchwise.settings import sources
 from branchwise.settings.schema import SolveSettings
 from branchwise.solve.job import solve
@@ -49,7 +49,7 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, tmp_path):
             solution = solution or block_on(attempt(seconds))
     read, wrote = map(sum, zip(*server.served, (0, 0), strict=True))
     served = {"calls": len(server.served), "tokens": read + wrote, "usd": (read + 2 * wrote) / 1e6}
-    spent = solution.run.ledger.spent
+    spent = solution.run.account.ledger.spent
     assert served[name] <= getattr(spent, name) + 1e-9
     assert getattr(spent, name) <= limit
     end = json.loads((tmp_path / "run/journal.jsonl").read_text().splitlines()[-1])

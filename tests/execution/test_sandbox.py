@@ -14,7 +14,7 @@ import pytest
 from scripted import fenced
 from support import ASSERTS, RIGHT, ROOT, cli, processes, started, until, write
 
-from branchwise.engine.drive import block_on
+from branchwise.engine.tasks import block_on
 from branchwise.execution.command import MIB
 from branchwise.execution.sandbox.python import LIMITS, Sandbox
 

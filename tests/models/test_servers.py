@@ -11,6 +11,7 @@ from scripted import DROP, ENDLESS, Raw, error, prompt_of
 from support import ASSERTS, RIGHT, cli, in_turn, result, tree_of, write, wrong
 
 from branchwise import Budget, InputError, Model, Outage, search
+from branchwise.engine.tasks import block_on
 from branchwise.models import clients
 from branchwise.models.endpoint import api_root
 from branchwise.models.protocols.dialect import Request
@@ -18,6 +19,10 @@ from branchwise.settings import sources
 from branchwise.settings.schema import ModelSettings
 
 NUMBER = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+
+
+def complete(model, request):
+    return block_on(model.caller.client().complete(model.caller.scope(), request))
 
 
 def completion(message, finish="stop", **usage):
@@ -84,7 +89,7 @@ def test_a_refused_parameter_is_dropped_and_said_once(name, refusal, serve, capl
     server = serve(lambda body: refusal if name in body else "ok")
     model = Model("m", server.url)
     for _ in range(2):
-        model._client.submit(model._scope(), Request("hi", reasoning_effort="high")).result()
+        complete(model, Request("hi", reasoning_effort="high"))
     assert len(server.requests) == 3
     assert caplog.text.count(f"does not take {name}") == 1
 
@@ -302,9 +307,9 @@ def test_a_reply_is_opened_only_where_that_works(behaviour, serve):
     server = serve(script)
     model = Model("m", server.url)
     if behaviour != "unknown":
-        model._client.server = Embedded(server.url)
+        model.caller.client().server = Embedded(server.url)
     request = Request("hi", opening="def f():", stop="\n```")
-    assert model._client.submit(model._scope(), request).result().text == "def f(): pass"
+    assert complete(model, request).text == "def f(): pass"
     assert len(server.requests[0]["messages"]) == (1 if behaviour == "unknown" else 2)
 
 

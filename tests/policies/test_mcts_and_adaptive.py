@@ -33,27 +33,29 @@ def test_mcts_exploration_trades_depth_for_breadth():
 @pytest.mark.parametrize("chance", [1, 0.5, 0.3])
 def test_adaptive_climbs_a_ladder_nearly_as_fast_as_always_repairing(chance):
     world = worlds.ladder(chance)
-    steps = mean(len(worlds.play(worlds.adaptive(), world, seed, 2000)) for seed in SEEDS)
+    steps = mean(len(worlds.play(world, seed, 2000)) for seed in SEEDS)
     assert steps <= 2.5 * mean(worlds.greedy(world, seed) for seed in SEEDS)
 
 
 @pytest.mark.parametrize("world", [worlds.useless_repairs, worlds.nothing_to_learn])
 def test_adaptive_gives_up_on_repairs_that_never_help(world):
-    played = [step for seed in SEEDS for step in worlds.play(worlds.adaptive(), world, seed, 40)]
+    played = [step for seed in SEEDS for step in worlds.play(world, seed, 40)]
     assert 0 < mean(is_repair for is_repair, _ in played) <= 0.25
 
 
 def test_adaptive_spends_on_the_model_that_pays():
-    policy = worlds.adaptive(["useless", "good"])
-    played = [step for seed in SEEDS for step in worlds.play(policy, worlds.two_models, seed, 40)]
+    models = ["useless", "good"]
+    played = [step for seed in SEEDS for step in worlds.play(worlds.two_models, seed, 40, models)]
     assert mean(model == "good" for _, model in played) >= 0.75
 
 
 def test_adaptive_counts_cost():
     """Two models score alike, and one takes ten times the tokens."""
-    policy, price = worlds.adaptive(["dear", "cheap"]), {"dear": 2000, "cheap": 200}
+    price = {"dear": 2000, "cheap": 200}
     played = [
-        s for seed in SEEDS for s in worlds.play(policy, worlds.useless_repairs, seed, 40, price)
+        s
+        for seed in SEEDS
+        for s in worlds.play(worlds.useless_repairs, seed, 40, list(price), price)
     ]
     assert mean(model == "cheap" for _, model in played) >= 0.75
 

@@ -62,7 +62,6 @@ def restore(folder, place=None):
         journal.write_bytes(b"".join(b'%s,"crc":"%08x"}\n' % (b, zlib.crc32(b)) for b in bodies))
 
 
-@pytest.mark.xfail(reason="Receipts are found by their prompts' wording.", strict=False)
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/cut/*")), ids=lambda f: f.name)
 def test_a_run_that_was_cut_off_resumes_with_every_template_reworded(folder, reworded, serve):
     restore(folder, Path.cwd())

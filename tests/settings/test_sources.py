@@ -79,11 +79,7 @@ def test_any_value_is_taken_or_refused_in_words(name, value):
 
 
 def test_a_section_beats_the_top_level_for_its_own_job(monkeypatch):
-    write(
-        {
-            "branchwise.yaml": "timeout: 5\nminimize: on\nsolve:\nimprove: {timeout: 1m, maximize: on}"
-        }
-    )
+    write({"branchwise.yaml": "timeout: 5\nminimize: on\nimprove: {timeout: 1m, maximize: on}"})
     improve = sources.load(ImproveSettings)
     assert (improve.timeout, improve.maximize, improve.minimize) == (60, True, False)
     assert sources.load(SolveSettings).timeout == 5

@@ -1,11 +1,11 @@
 import pytest
 from support import write
 
-from branchwise.engine.drive import block_on
+from branchwise.engine.tasks import block_on
 from branchwise.execution.command import Limits
 from branchwise.execution.sandbox.python import Sandbox
 from branchwise.solve import suite
-from branchwise.solve.checks import Check
+from branchwise.solve.checks import Grading
 from branchwise.solve.task import Task
 
 KINDS = {
@@ -50,7 +50,7 @@ CHEATS = {
 
 def check(task, code, **options):
     return block_on(
-        Check(Sandbox(project=task.project, **options), task, suite.build(task), code)()
+        Grading(Sandbox(project=task.project, **options), task, suite.build(task), code)()
     )
 
 

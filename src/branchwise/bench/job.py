@@ -2,39 +2,45 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from branchwise.bench import table, tasks
-from branchwise.bench.table import Outcome
+from branchwise.bench.table import Grade
 from branchwise.bench.tasks import BenchTask
+from branchwise.bench.view import CHART
 from branchwise.engine.budget import NOTHING, Usage
-from branchwise.engine.drive import together
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.scope import Scope
-from branchwise.engine.steps import NoSearch
+from branchwise.engine.tasks import together
 from branchwise.engine.values import digest
 from branchwise.execution import cluster
 from branchwise.models import clients
 from branchwise.models.cache import Cache
 from branchwise.models.client import Client
+from branchwise.report.progress import say
+from branchwise.runs.job import Launch
+from branchwise.runs.stored import Stored
 from branchwise.settings import sources
 from branchwise.settings.schema import BenchSettings
 from branchwise.solve import job as solve
 from branchwise.solve import suite
-from branchwise.solve.checks import Check
+from branchwise.solve.checks import Grading
 
 log = logging.getLogger("branchwise")
-ONE_DRAFT, CHART = "one draft", "chart.svg"
-Tell = Callable[[int, int, str], None]  # tasks done, tasks in all, and news of the last
+ONE_DRAFT = "one draft"
+SCHEMA = BenchSettings
 
 
-async def bench(
-    path: Path, settings: BenchSettings, folder: Callable[[], Path], tell: Tell
-) -> None:
+def resume(run: Stored, settings: BenchSettings, launch: Launch) -> Awaitable[None]:
+    return start(str(run.moved(Path(run.history.header["config"]["subject"]))), settings, launch)
+
+
+async def start(subject: str, settings: BenchSettings, launch: Launch) -> None:
+    path = Path(subject).absolute()
     chosen = tasks.read(path)[:: settings.every]
     # `sample` is always run, since every other row is compared with it.
     names = list(dict.fromkeys(["sample", *(settings.strategy or ["lats", "adaptive"])]))
@@ -56,10 +62,15 @@ async def bench(
         clients.ready(models),
     ):
         plan = Plan(
-            "bench", identity, config=stored, folder=folder(), workers=workers, seed=settings.seed
+            "bench",
+            identity,
+            config=stored,
+            folder=launch.claim(),
+            workers=workers,
+            seed=settings.seed,
         )
-        with Run(plan, NoSearch(), place) as run:
-            await _Bench(run, settings, models, [ONE_DRAFT, *names], tell).compare(chosen)
+        with Run(plan, place) as run:
+            await _Bench(run, settings, models, [ONE_DRAFT, *names]).compare(chosen)
 
 
 def _for_row(settings: BenchSettings, name: str) -> BenchSettings:
@@ -70,21 +81,8 @@ def _for_row(settings: BenchSettings, name: str) -> BenchSettings:
 
 
 class _Bench:
-    def __init__(
-        self,
-        run: Run,
-        settings: BenchSettings,
-        models: Sequence[Client],
-        rows: list[str],
-        tell: Tell,
-    ):
-        self.run, self.settings, self.models, self.rows, self.tell = (
-            run,
-            settings,
-            models,
-            rows,
-            tell,
-        )
+    def __init__(self, run: Run, settings: BenchSettings, models: list[Client], rows: list[str]):
+        self.run, self.settings, self.models, self.rows = run, settings, models, rows
         self.folder = run.plan.folder or Path()
         self.turns = asyncio.Semaphore(run.plan.workers)
         self.done, self.usage = 0, NOTHING
@@ -98,7 +96,7 @@ class _Bench:
             raise InputError(
                 "Every task's reference solution fails here. Check --python and --timeout."
             )
-        self.tell(0, len(kept), "")
+        say(f"[0/{len(kept)}]")
         results = await together(self._task(n, chosen[n], scopes[n], len(kept)) for n in kept)
         outcomes = {name: [each[name] for each in results] for name in self.rows}
         try:
@@ -109,8 +107,10 @@ class _Bench:
         self.run.end("finished", "exhausted", **facts)
 
     async def _fault(self, task: BenchTask, code: str) -> str | None:
-        check = Check(solve.sandbox_for(self.settings), task.hidden, suite.build(task.hidden), code)
-        return next(iter((await self.run.place(check))["failures"]), None)
+        check = Grading(
+            solve.sandbox_for(self.settings), task.hidden, suite.build(task.hidden), code
+        )
+        return next(iter((await self.run.workers.place(check))["failures"]), None)
 
     async def _reference_fault(self, task: BenchTask, scope: Scope) -> bool:
         async def fails() -> bool:
@@ -123,7 +123,7 @@ class _Bench:
 
     async def _task(
         self, number: int, task: BenchTask, scope: Scope, total: int
-    ) -> dict[str, Outcome]:
+    ) -> dict[str, Grade]:
         outcomes = {}
         async with self.turns:  # one after another, so that each strategy finds the others' replies
             for name in self.rows:
@@ -134,18 +134,20 @@ class _Bench:
                 self.usage += Usage(**usage)
         self.done += 1
         right = ", ".join(name for name in self.rows if outcomes[name]["right"]) or "none"
-        self.tell(self.done, total, f"{task.name}: right: {right}")
+        say(f"[{self.done}/{total}] {task.name}: right: {right}")
         return outcomes
 
     async def _attempt(
         self, number: int, task: BenchTask, name: str
-    ) -> tuple[Outcome, dict[str, Any]]:
+    ) -> tuple[Grade, dict[str, Any]]:
         folder = self.folder / "tasks" / f"{number}-{name.replace(' ', '-')}"
         settings = _for_row(self.settings, name)
-        solution = await solve.search(task.visible, settings, self.models, self.run.place, folder)
-        usage, seconds = solution.run.ledger.spent, solution.run.ledger.seconds
+        solution = await solve.search(
+            task.visible, settings, self.models, self.run.workers.place, folder
+        )
+        usage, seconds = solution.run.account.ledger.spent, solution.run.account.ledger.seconds
         right = solution.best is not None and not await self._fault(task, solution.best.state)
-        outcome = Outcome(
+        outcome = Grade(
             right=right,
             solved=solution.status == "solved",
             tokens=usage.tokens,

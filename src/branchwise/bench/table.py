@@ -9,7 +9,7 @@ import jinja2
 _Z = 1.959964  # for intervals at 95%
 
 
-class Outcome(TypedDict):
+class Grade(TypedDict):
     right: bool
     solved: bool
     tokens: int
@@ -35,7 +35,7 @@ def paired(mine: Sequence[bool], theirs: Sequence[bool]) -> dict[str, Any]:
     return {"difference": (wins - losses) / len(mine), "interval": interval}
 
 
-def rows(outcomes: Mapping[str, Sequence[Outcome]]) -> list[dict[str, Any]]:
+def rows(outcomes: Mapping[str, Sequence[Grade]]) -> list[dict[str, Any]]:
     rights = {name: [each["right"] for each in results] for name, results in outcomes.items()}
     table = []
     for name, results in outcomes.items():
@@ -58,7 +58,7 @@ def rows(outcomes: Mapping[str, Sequence[Outcome]]) -> list[dict[str, Any]]:
     return table
 
 
-def chart(outcomes: Mapping[str, Sequence[Outcome]]) -> str:
+def chart(outcomes: Mapping[str, Sequence[Grade]]) -> str:
     """SVG: for each strategy, the share of tasks that ended right within so many tokens."""
     most = max(1, *(each["tokens"] for results in outcomes.values() for each in results))
     unit = 10 ** math.floor(math.log10(most))

@@ -1,7 +1,7 @@
 from typing import Any
 
 from branchwise.cli import output
-from branchwise.engine.drive import block_on
+from branchwise.engine.tasks import block_on
 from branchwise.improve.cleaning import clean
 from branchwise.runs import folders
 

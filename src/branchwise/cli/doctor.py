@@ -1,7 +1,7 @@
 from typing import Any
 
 from branchwise.cli import health, output
-from branchwise.engine.drive import block_on
+from branchwise.engine.tasks import block_on
 from branchwise.settings import sources
 from branchwise.settings.schema import DoctorSettings
 

@@ -6,32 +6,31 @@ from functools import partial
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.run import Plan, Run
-from branchwise.engine.steps import NoSearch
 from branchwise.models import clients
 from branchwise.models.protocols.dialect import Request
 from branchwise.settings.schema import DoctorSettings
 from branchwise.solve.job import sandbox_for
 
-Check = Callable[[], Awaitable[str]]
+Trial = Callable[[], Awaitable[str]]
 
 
-def checks(settings: DoctorSettings) -> list[tuple[str, bool, Check]]:
+def checks(settings: DoctorSettings) -> list[tuple[str, bool, Trial]]:
     """Each with its name, and whether branchwise needs it."""
     from branchwise.repo import git
-    from branchwise.repo.agents import external as outside
+    from branchwise.repo.agents import external
 
     return [
         ("model", True, partial(_model, settings)),
         ("sandbox", True, partial(_sandbox, settings)),
         ("git", True, git.require),
         *(
-            (name, name == settings.agent, partial(outside.version, name))
-            for name in outside.AGENTS
+            (name, name == settings.agent, partial(external.version, name))
+            for name in external.AGENTS
         ),
     ]
 
 
-async def finding(check: Check) -> tuple[bool, str]:
+async def finding(check: Trial) -> tuple[bool, str]:
     try:
         return True, await check()
     except (InputError, Outage) as error:
@@ -42,7 +41,7 @@ async def _model(settings: DoctorSettings) -> str:
     settings = clients.with_model(settings).but(retry_time=5)
     models, findings = [clients.client(settings, name) for name in settings.model], []
     async with clients.ready(models):
-        with Run(Plan("doctor", {}), NoSearch()) as run:
+        with Run(Plan("doctor", {})) as run:
             for model in models:
                 started = time.monotonic()
                 await model.complete(run.scope, Request("Say OK.", max_tokens=16))

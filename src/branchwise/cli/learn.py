@@ -4,11 +4,12 @@ from typing import Any
 
 from branchwise import trace
 from branchwise.cli import output
-from branchwise.engine.drive import block_on
 from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.tasks import block_on
 from branchwise.engine.text import plural
 from branchwise.models import clients
-from branchwise.models.model import Model
+from branchwise.models.caller import Caller
+from branchwise.models.model import CommandModel, Model
 from branchwise.runs import folders
 from branchwise.settings import sources
 from branchwise.settings.schema import ModelSettings
@@ -20,7 +21,7 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     settings = sources.load(ModelSettings, flags, file)
     name = None if "model" in flags else settings.judge_model
     settings = settings if name else clients.with_model(settings)
-    model = Model._of(settings, name or settings.model[0])
+    model = CommandModel(Caller(settings, name or settings.model[0]))
     try:
         result, lines = block_on(
             (_tune if command == "tune" else _distill)(folder, objective, model)

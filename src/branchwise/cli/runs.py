@@ -1,28 +1,35 @@
+import time
 from typing import Any
 
 from branchwise.cli import output
-from branchwise.engine.errors import InputError
-from branchwise.report import terminal
+from branchwise.jobs import view_of
+from branchwise.report.format import columns, dollars, duration, number
 from branchwise.report.progress import say
 from branchwise.runs import folders
-from branchwise.runs.stored import Stored
+from branchwise.runs.listing import listing
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
-    runs = []
-    for folder in reversed(folders.stored()):
-        try:
-            runs.append(Stored.read(folder))
-        except InputError as error:
-            say(str(error))
+    runs = listing(view_of, say)
     if as_json:
-        about = [
-            {"name": r.folder.name, "created": r.history.header["created"]} | r.result()
-            for r in runs
-        ]
-        output.json({"runs": about})
+        output.json({"runs": [result for result, _ in runs]})
     elif runs:
-        output.lines(terminal.listing(runs))
+        headings = ["RUN", "STATUS", "BEST", "NODES", "TOKENS", "COST", "AGE", "ABOUT"]
+        output.lines(columns([headings, *(_row(*each) for each in runs)]))
     else:
         say(f"There is no run in {folders.RUNS} yet.")
     return 0
+
+
+def _row(result: dict[str, Any], about: str) -> list[str]:
+    usage, best = result["usage"], result["best"]
+    return [
+        result["name"],
+        result["status"],
+        number(best and best["score"]),
+        str(result["nodes"]),
+        f"{usage['input_tokens'] + usage['output_tokens']:,}",
+        "?" if usage["usd"] is None else dollars(usage["usd"]),
+        duration(round(time.time() - result["created"])),
+        about,
+    ]

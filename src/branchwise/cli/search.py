@@ -3,20 +3,20 @@
 import asyncio
 import signal
 import sys
+from collections.abc import Awaitable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from branchwise import jobs
 from branchwise.cli import output
-from branchwise.engine.drive import block_on
 from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.tasks import block_on
 from branchwise.engine.text import printable
 from branchwise.report import terminal
 from branchwise.report.progress import say
+from branchwise.report.summary import Summary
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
-from branchwise.settings import sources
 
 _SUCCESS = ("solved", "unverified", "improved", "finished")
 
@@ -24,14 +24,10 @@ _SUCCESS = ("solved", "unverified", "improved", "finished")
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     subject = flags.pop("subject", None)
     if command == "resume":
-        launch, work = jobs.resume(folders.find(subject), flags)
+        launch, work = jobs.relaunch(folders.find(subject), flags)
     else:
         file = flags.pop("config", None)
-        launch, work = jobs.start(
-            command,
-            "." if subject is None else subject,
-            sources.load(jobs.SCHEMAS[command], flags, file),
-        )
+        launch, work = jobs.launch(command, "." if subject is None else subject, flags, file)
     code, early = _attempt(work)
     try:
         stored = Stored.read(launch.folder) if launch.folder else None
@@ -46,11 +42,11 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
         return code
     if early:  # a full disk leaves no record of itself
         stored = replace(stored, end=early)
-    _report(stored, as_json, getattr(launch.settings, "out", None))
+    _report(stored, as_json)
     return code or (0 if stored.status in _SUCCESS else 1)
 
 
-def _attempt(work: jobs.Work) -> tuple[int, dict[str, str] | None]:
+def _attempt(work: Awaitable[None]) -> tuple[int, dict[str, str] | None]:
     """The exit code and the end record of a job that ended early."""
     received: list[int] = []
 
@@ -65,7 +61,7 @@ def _attempt(work: jobs.Work) -> tuple[int, dict[str, str] | None]:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stop, number)
-        await work()
+        await work
 
     try:
         block_on(cancellable())
@@ -76,39 +72,17 @@ def _attempt(work: jobs.Work) -> tuple[int, dict[str, str] | None]:
     return 0, None
 
 
-def _report(stored: Stored, as_json: bool, out: Path | None) -> None:
-    best = stored.best
-    code = f"{best.state.rstrip()}\n" if stored.job == "solve" and best and best.state else ""
-    ending = terminal.ending(stored)
+def _report(stored: Stored, as_json: bool) -> None:
+    summary = Summary(stored, jobs.view_of(stored.job))
+    product, ending = summary.verdict.product, terminal.ending(summary)
     if as_json:
-        output.json(stored.result())
-    elif stored.job == "improve" and stored.status in ("improved", "unchanged"):
-        output.lines(ending)
-        return
-    elif "rows" in stored.end:
-        output.lines([*terminal.bench_table(stored.end), f"Chart: {stored.folder / 'chart.svg'}"])
+        output.json(summary.view.result(stored))
+    elif product is None:
+        return output.lines(ending)
     elif sys.stdout.isatty():
-        print(printable(code), end="")
+        print(printable(product), end="")
     else:
-        sys.stdout.buffer.write(code.encode(errors="replace"))
+        sys.stdout.buffer.write(product.encode(errors="replace"))
     sys.stdout.flush()
     for line in ending:
         say(line)
-    if out and code and stored.status in _SUCCESS:
-        _write(out, code)
-
-
-def _write(out: Path, code: str) -> None:
-    """`out` is often the user's own module, which a full disk must not leave half written."""
-    target = out.resolve()
-    if target.exists() and not target.is_file():
-        target.write_text(code, "utf-8", "replace")
-        return
-    partial = target.with_name(f".{target.name}.partial")
-    try:
-        partial.write_text(code, "utf-8", "replace")
-        if target.exists():
-            partial.chmod(target.stat().st_mode)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -7,9 +7,12 @@ from typing import Any
 
 from branchwise.cli import output
 from branchwise.engine.errors import InputError
+from branchwise.engine.journal.history import History
 from branchwise.engine.tree import describe
+from branchwise.jobs import view_of
 from branchwise.report import terminal
 from branchwise.report.progress import node_line, say
+from branchwise.report.summary import Summary
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
 
@@ -17,20 +20,22 @@ from branchwise.runs.stored import Stored
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     folder = folders.find(flags.get("subject"))
     screen = None if "all" in flags else shutil.get_terminal_size((120, 50))
+    history = History(calls="node" in flags or "html" in flags)
     if "follow" in flags:
-        _follow(folder, screen)
-    stored = Stored.read(folder, calls="node" in flags or "html" in flags)
+        _follow(folder, history, screen)
+    stored = Stored.read(folder, history)
+    view = view_of(stored.job)
     if "html" in flags:
         from branchwise.report import html
 
-        html.write(stored, Path(flags["html"]))
+        html.write(Summary(stored, view), Path(flags["html"]))
         say(f"Wrote {flags['html']}.")
     if "node" in flags:
         _node(stored, flags["node"], as_json)
     elif as_json:
-        output.json(stored.result() | {"tree": stored.history.tree.records()})
+        output.json(view.result(stored) | {"tree": stored.history.tree.records()})
     elif "html" not in flags:
-        output.lines(terminal.overview(stored, screen))
+        output.lines(terminal.overview(Summary(stored, view), screen))
     return 0
 
 
@@ -43,22 +48,23 @@ def _node(stored: Stored, number: str, as_json: bool) -> None:
     if as_json:
         output.json(describe(node) | {"details": node.data or {}})
     else:
-        output.lines(terminal.node_page(stored, node))
+        output.lines(terminal.node_page(stored, view_of(stored.job), node))
 
 
-def _follow(folder: Path, screen: os.terminal_size | None) -> None:
+def _follow(folder: Path, history: History, screen: os.terminal_size | None) -> None:
     """Until the run ends: a terminal gets the overview redrawn, and a pipe each new node."""
     seen, clear = 0, "\x1b[H\x1b[2J" if sys.stdout.isatty() else ""
     while True:
         started = time.monotonic()
-        stored = Stored.read(folder)
+        stored = Stored.read(folder, history)
+        view = view_of(stored.job)
         print(clear, end="")
         if stored.status != "running":
             return
         if clear:
-            output.lines(terminal.overview(stored, screen))
+            output.lines(terminal.overview(Summary(stored, view), screen))
         else:
             for node in stored.history.tree.nodes[seen:]:
-                say(node_line(stored.job, node))
+                say(node_line(view, node))
         seen = len(stored.history.tree)
         time.sleep(max(0.5, 4 * (time.monotonic() - started)))  # a large run keeps its cores

@@ -1,6 +1,12 @@
-"""What a score is worth."""
+"""What a score is worth. Nothing else knows whether higher or lower is better."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from branchwise.engine.tree import Node
 
 
 @dataclass(frozen=True)
@@ -9,3 +15,33 @@ class Evaluation:
 
     score: float
     feedback: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Objective:
+    maximize: bool = True
+    goal: float | None = None
+
+    def merit(self, score: float | None) -> float:
+        """Higher is always better, and any score is better than none."""
+        if score is None:
+            return -math.inf
+        return score if self.maximize else -score
+
+    def better(self, score: float | None, rival: "Node | None") -> bool:
+        return self.merit(score) > self.merit(rival.score if rival else None)
+
+    def reached(self, score: float | None) -> bool:
+        return self.goal is not None and self.merit(score) >= self.merit(self.goal)
+
+    def feasible(self, node: "Node") -> bool:
+        """Whether a node could be the best."""
+        return node.score is not None
+
+    def best(self, nodes: Iterable["Node"], so_far: "Node | None" = None) -> "Node | None":
+        """Of equals, the first."""
+        record = self.merit(so_far.score if so_far else None)
+        for node in nodes:
+            if (merit := self.merit(node.score)) > record and self.feasible(node):
+                so_far, record = node, merit
+        return so_far

@@ -4,94 +4,79 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
+from branchwise.engine.account import Account
 from branchwise.engine.budget import NOTHING, Quote, Usage
 from branchwise.engine.steps import Step
 from branchwise.engine.values import canonical, digest
 
-if TYPE_CHECKING:
-    from branchwise.engine.run import Run
-
 T = TypeVar("T")
-
-
-class Job(Protocol):
-    """A measurement: small, picklable, and complete in itself. It returns plain JSON values."""
-
-    async def __call__(self) -> Any: ...
-
-    def failed(self, cause: str) -> Any:
-        """The result to record if the job keeps killing the workers that run it."""
 
 
 class Scope:
     """A place in a run. The same calls in the same place get the same keys after a resume."""
 
-    __slots__ = ("_asked", "path", "run", "step")
+    __slots__ = ("_asked", "account", "path", "replaying", "step")
 
-    def __init__(self, run: "Run", step: Step | None, path: str) -> None:
-        self.run, self.step, self.path = run, step, path
-        self._asked: dict[str, int] | None = None
+    def __init__(
+        self, account: Account, step: Step | None = None, path: str = "run", replaying: bool = False
+    ) -> None:
+        self.account, self.step, self.path = account, step, path
+        self.replaying = replaying  # what came of its calls is on record, so their replies must be
+        self._asked: dict[str, int] = {}
 
     def child(self, name: object) -> "Scope":
         """A scope of its own, for work that runs beside other work. Use each name once."""
-        return Scope(self.run, self.step, f"{self.path}/{name}")
+        return Scope(self.account, self.step, f"{self.path}/{name}")
 
     def key(self, request: object) -> str:
         """The key of the next occurrence of this request here."""
         question = digest(canonical(request))
-        with self.run.ledger.lock:
-            if self._asked is None:
-                self._asked = {}
+        with self.account.ledger.lock:
             occurrence = self._asked[question] = self._asked.get(question, -1) + 1
         return f"{self.path}/{question}/{occurrence}"
 
+    def charge_node(self) -> None:
+        """Take one node from the budget. Its receipt must say so."""
+        self.account.ledger.charge_node()
+        if self.step is not None:
+            self.step.charged += 1
+
     def receipt(
-        self, key: str, what: str, result: Any, started: float, charged: int = 0, **more: Any
+        self, key: str, what: str, result: Any, started: float, charged: int = 0, **paid: Any
     ) -> None:
         """Record a result, and the nodes of the budget that it was charged."""
-        if (journal := self.run.journal) is not None:
-            now = time.monotonic()
-            record = {
-                "kind": "receipt",
-                "step": self.step and self.step.number,
-                "key": key,
-                "what": what,
-                "result": result,
-                "ms": int((now - started) * 1000),
-            }
-            if charged:
-                record["charged"] = charged
-            if now - self.run.stamped > 0.1:  # keeps the time spent through a kill
-                self.run.stamped = now
-                record["t"] = round(self.run.ledger.seconds, 3)
-            if more:
-                record |= more
-            journal.write(record, sync="hold" in more)
+        if (journal := self.account.journal) is None:
+            return
+        record = {
+            "kind": "receipt",
+            "step": self.step and self.step.number,
+            "key": key,
+            "what": what,
+            "result": result,
+            "ms": int((time.monotonic() - started) * 1000),
+        }
+        if charged:
+            record["charged"] = charged
+        if paid:
+            self.account.write(record | paid, sync=True)
+        else:
+            journal.write(record)
 
     async def once(self, what: str, request: object, work: Callable[[], Awaitable[T]]) -> T:
         """Do `work`, unless its result is on record."""
         key = self.key([what, request])
-        if (receipt := self.run.receipts.get(key)) is not None:
+        if (receipt := self.account.recall(key)) is not None:
             return cast(T, receipt["result"])
         started = time.monotonic()
         result = await work()
         self.receipt(key, what, result, started)
         return result
 
-    async def measure(self, what: str, request: object, job: Job) -> Any:
-        """Run a job once, on a free worker."""
-
-        async def work() -> Any:
-            async with self.run.free_workers:
-                return await self.run.place(job)
-
-        return await self.once(what, request, work)
-
     async def reserve(self, quote: Quote) -> "Hold":
         """Wait until a call's worst case fits the budget. Use the result in a `with`."""
-        return Hold(self, await self.run.ledger.reserve(quote))
+        return Hold(self, await self.account.ledger.reserve(quote))
 
 
 class Hold:
@@ -116,7 +101,7 @@ class Hold:
         self._charge_step(
             self._charged - self.reserved, NOTHING if self._answered else self._charged
         )
-        self._scope.run.ledger.settle(self.reserved, self._charged)
+        self._scope.account.ledger.settle(self.reserved, self._charged)
 
     def settle(self, key: str, what: str, request: Any, result: Any, usage: Usage) -> None:
         more = {"request": request, "hold": self._id, "usage": usage.record()}
@@ -130,14 +115,14 @@ class Hold:
 
     def _charge_step(self, usage: Usage, lost: Usage) -> None:
         if (step := self._scope.step) is not None:
-            with self._scope.run.ledger.lock:
+            with self._scope.account.ledger.lock:
                 step.usage += usage
                 step.lost += lost
 
     def _write(self, kind: str, usage: Usage) -> None:
         step = self._scope.step
         record = {"kind": kind, "step": step and step.number, "hold": self._id}
-        self._scope.run.write(record | {"usage": usage.record()}, sync=kind == "reserve")
+        self._scope.account.write(record | {"usage": usage.record()}, sync=kind == "reserve")
 
 
 class Elsewhere:

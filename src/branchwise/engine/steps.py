@@ -1,5 +1,6 @@
 """A step, and the two parties to it: the policy chooses it and the problem carries it out."""
 
+from abc import abstractmethod
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -25,21 +26,17 @@ class Step:
     """One transaction: a choice, its calls, and the nodes that come of them."""
 
     __slots__ = (
-        "brief",
-        "charged",
-        "choice",
-        "lost",
-        "nodes",
-        "number",
-        "outcome",
-        "stored",
-        "usage",
-    )
+        "brief", "charged", "choice", "lost", "nodes",
+        "notes_before", "number", "outcome", "stored", "usage",
+    )  # fmt: skip
 
-    def __init__(self, number: int, choice: Choice, brief: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, number: int, choice: Choice, brief: dict[str, Any] | None, notes_before: int
+    ) -> None:
         self.number = number
         self.choice = choice
-        self.brief = brief  # what a strategy tells the problem, beyond the choice
+        self.brief = brief  # what a planner tells the problem, beyond the choice
+        self.notes_before = notes_before  # how many the run had when it began
         self.nodes: list[Node] = []
         self.stored = 0  # how many of them are in the tree already
         self.usage = NOTHING
@@ -76,11 +73,25 @@ class Policy(Protocol):
         return None
 
 
+class Planner(Policy):
+    """A policy whose choices take calls to prepare. Its state comes from the journal."""
+
+    @abstractmethod
+    def due(self) -> bool:
+        """Asked when `choose` has nothing: whether `plan` could change that."""
+
+    @abstractmethod
+    async def plan(self) -> None:
+        """Takes up a worker, while the open steps go on."""
+
+    @abstractmethod
+    def brief(self) -> dict[str, Any]:
+        """For the step that `choose` has just named."""
+
+
 class Problem(Protocol):
     """Proposes and evaluates. It runs on the coordinator, and spends only through a scope."""
 
-    # True: each step costs one node of the budget. False: the problem charges for its nodes.
-    counts_steps: bool
     # Set by the problem to end the search, such as "goal".
     stop_reason: str | None
 
@@ -89,21 +100,3 @@ class Problem(Protocol):
 
     async def expand(self, step: Step, scope: "Scope") -> None:
         """Append the children of the chosen node to `step.nodes`, each as soon as it is whole."""
-
-    def added(self, nodes: list[Node]) -> None:
-        """These nodes have joined the tree, just now or before a resume."""
-
-
-class NoSearch(Problem):
-    """For a run that only makes calls."""
-
-    counts_steps, stop_reason = False, None
-
-    async def plant(self, step: Step, scope: "Scope") -> None:
-        step.nodes.append(Node(None, "null"))
-
-    async def expand(self, step: Step, scope: "Scope") -> None:
-        return None
-
-    def added(self, nodes: list[Node]) -> None:
-        return None

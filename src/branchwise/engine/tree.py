@@ -1,9 +1,10 @@
 """Nodes, and the tree that only grows."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from branchwise.engine.objective import Objective
 from branchwise.engine.values import decode
 
 _OPTIONAL = ("feedback", "error", "goal", "cost", "twin", "data")
@@ -86,24 +87,21 @@ def _unpickle(path: list[tuple[int, dict[str, Any]]]) -> Node | None:
 
 
 class Tree:
-    """Every node of a run, by id. The root is `tree[0]`."""
+    """Every node of a run, by id. The root is `tree[0]`. `actions` are those a choice may name."""
 
-    def __init__(self, maximize: bool = True) -> None:
-        self.maximize = maximize
-        self.sign = 1.0 if maximize else -1.0  # times a score, higher is always better
+    def __init__(
+        self, maximize: bool = True, *, goal: float | None = None, actions: Sequence[str] = ("",)
+    ) -> None:
+        self.objective, self.actions = Objective(maximize, goal), tuple(actions)
+        self.maximize, self.sign = maximize, self.objective.merit(1.0)
         self.nodes: list[Node] = []
         self.best: Node | None = None
-        self._record = float("-inf")
 
     def add(self, nodes: list[Node], step: int, action: str) -> None:
-        for node in nodes:
-            node.id, node.step, node.action = len(self.nodes), step, action
-            self.nodes.append(node)
-            if node.score is not None and node.score * self.sign > self._record:
-                self.best, self._record = node, node.score * self.sign
-
-    def would_lead(self, score: float) -> bool:
-        return score * self.sign > self._record
+        for number, node in enumerate(nodes, len(self.nodes)):
+            node.id, node.step, node.action = number, step, action
+        self.nodes += nodes
+        self.best = self.objective.best(nodes, self.best)
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -120,10 +118,8 @@ class Tree:
     def top(self, count: int) -> list[Node]:
         """The best distinct evaluated states, best first."""
         # Of two nodes for one state, the later is the cheaper path.
-        scored = {node.text: node for node in self.nodes if node.score is not None}
-        return heapq.nlargest(
-            count, scored.values(), key=lambda node: (node.score or 0.0) * self.sign
-        )
+        scored = {node.text: node for node in filter(self.objective.feasible, self.nodes)}
+        return heapq.nlargest(count, scored.values(), key=lambda n: self.objective.merit(n.score))
 
     def records(self) -> list[dict[str, Any]]:
         """One flat dict for each node, as `pandas.DataFrame` takes them."""

@@ -9,10 +9,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from typing import Any
 
-from branchwise.engine.drive import block_on
 from branchwise.engine.errors import InputError, Outage
-from branchwise.engine.run import Place, here
-from branchwise.engine.scope import Job
+from branchwise.engine.tasks import Measurement, Place, block_on, here
 
 log = logging.getLogger("branchwise")
 _LOOK_EVERY = 2.0  # seconds between looks at the cluster, while a job waits
@@ -23,9 +21,9 @@ class Unfit(Exception):
     """A worker cannot run jobs as promised. Its arguments are the worker's name and the cause."""
 
 
-def work(job: Job) -> Any:
+def work(measurement: Measurement) -> Any:
     """Runs on the worker."""
-    return block_on(job())
+    return block_on(measurement())
 
 
 def _refusal(requirement: Requirement) -> str | None:
@@ -41,7 +39,7 @@ def _refusal(requirement: Requirement) -> str | None:
     return None
 
 
-def _guarded(job: Job, requirement: Requirement | None, name: bytes) -> Any:
+def _guarded(measurement: Measurement, requirement: Requirement | None, name: bytes) -> Any:
     """Runs on the worker. One that joined after the start is checked at its first job."""
     if requirement is not None and name not in _met:
         if cause := _refusal(requirement):
@@ -49,7 +47,7 @@ def _guarded(job: Job, requirement: Requirement | None, name: bytes) -> Any:
 
             raise Unfit(str(get_worker().name), cause)
         _met.add(name)
-    return work(job)
+    return work(measurement)
 
 
 _met: set[bytes] = set()
@@ -63,9 +61,9 @@ def _unpicklable(error: BaseException) -> InputError:
 
 
 def on_executor(executor: Executor) -> Place:
-    async def place(job: Job) -> Any:
+    async def place(measurement: Measurement) -> Any:
         try:
-            return await asyncio.wrap_future(executor.submit(work, job))
+            return await asyncio.wrap_future(executor.submit(work, measurement))
         except BrokenExecutor as error:
             raise Outage(f"The executor broke: {error} Resume with a new one.") from None
         except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -106,7 +104,7 @@ class Cluster:
                     cause = f"{cause!r}. Install the same version of branchwise there."
                 raise InputError(f"The Dask worker {name} at {address} is refused: {cause}")
 
-    async def __call__(self, job: Job) -> Any:
+    async def __call__(self, measurement: Measurement) -> Any:
         from distributed import KilledWorker
 
         loop, done = asyncio.get_running_loop(), asyncio.Event()
@@ -117,7 +115,9 @@ class Cluster:
 
         await self._look()
         try:
-            future = self._client.submit(_guarded, job, self._requirement, self._name, pure=False)
+            future = self._client.submit(
+                _guarded, measurement, self._requirement, self._name, pure=False
+            )
         except (pickle.PicklingError, TypeError) as error:
             raise _unpicklable(error) from None
         except Exception as error:
@@ -132,7 +132,7 @@ class Cluster:
                 raise self._lost()
             return await asyncio.to_thread(self._result, future)
         except KilledWorker as error:
-            return job.failed(f"It killed {error.allowed_failures + 1} workers in a row.")
+            return measurement.failed(f"It killed {error.allowed_failures + 1} workers in a row.")
         except Unfit as error:
             raise Outage("The Dask worker {} is refused: {}".format(*error.args)) from None
         finally:

@@ -4,34 +4,32 @@ import contextlib
 from pathlib import Path
 
 from branchwise.engine.journal.file import Journal
-from branchwise.engine.journal.history import History
 from branchwise.engine.text import plural
+from branchwise.improve.branches import Branches, locate
 from branchwise.repo import git
-from branchwise.repo.git.repository import Repository
-from branchwise.repo.git.worktrees import Workspace
+from branchwise.runs.stored import Stored
 
 
 async def clean(folder: Path) -> str:
     with contextlib.closing(Journal(folder)):  # refuses while the run is going
-        history = History.read(folder)
-        if history.header.get("job") != "improve":
+        run = Stored.read(folder)
+        if run.job != "improve":
             return "Only `improve` runs leave worktrees and branches. There is nothing to clean."
-        identity, tree = history.header["identity"], history.tree
-        repository = await Repository.find(Path(identity["repository"]))
-        worktrees = Workspace(repository, identity["tag"], []).sweep()
-        best = next((node for node in tree.top(2) if node.id), None)
+        repository, history, tree = await locate(run), run.history, run.history.tree
+        branches = await Branches.of(repository, history)
+        worktrees = branches.workspace([]).sweep()
+        for step in history.open:
+            await branches.let_go(step)
+        best = tree.objective.best(tree.nodes[1:])
         ours = {node.state["commit"] for node in tree}
+        ours |= {r["result"]["commit"] for r in history.receipts.values() if r["what"] == "edit"}
         kept, deleted = [], 0
-        for branch, committer in (await repository.branches(identity["prefix"])).items():
+        for branch, commit in (await repository.branches(branches.prefix)).items():
+            loses = commit in ours and not (best and branch == best.state["branch"])
             # git itself refuses to delete a branch that is checked out.
-            untouched = committer == git.AUTHOR or await repository.commit_of(branch) in ours
-            loses = untouched and not (best and branch == best.state["branch"])
             if loses and (await git.attempt(repository.top, "branch", "-q", "-D", branch)).ok:
                 deleted += 1
             else:
                 kept.append(branch)
-    branches = f"{deleted} branch{'' if deleted == 1 else 'es'}"
-    return (
-        f"Removed {plural(worktrees, 'worktree')} and {branches}. Kept:"
-        f" {', '.join(kept) or 'none'}."
-    )
+    removed = f"{plural(worktrees, 'worktree')} and {deleted} branch{'' if deleted == 1 else 'es'}"
+    return f"Removed {removed}. Kept: {', '.join(kept) or 'none'}."

@@ -7,11 +7,12 @@ from typing import Any
 
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip, one_line
-from branchwise.engine.tree import Node
+from branchwise.engine.tree import Node, Tree
+from branchwise.improve.data import experiment
 from branchwise.models.client import Client, UnusableReply
 from branchwise.models.protocols.dialect import Request
 from branchwise.models.replies import json_values
-from branchwise.repo.agents.builtin import OWN_IDEA, Project
+from branchwise.repo.agents.base import OWN_IDEA, Project
 
 
 def described(node: Node) -> str:
@@ -28,11 +29,12 @@ def _repeats(idea: str, earlier: Sequence[str]) -> bool:
 @dataclass(frozen=True)
 class Adviser:
     project: Project
+    tree: Tree
     goal: str
     effort: str | None = None
 
-    def _request(self, scope: Scope, name: str, schema: dict[str, Any], **facts: Any) -> Request:
-        tree = scope.run.tree
+    def _request(self, name: str, schema: dict[str, Any], **facts: Any) -> Request:
+        tree = self.tree
         prompt = self.project.prompts(
             name, goal=self.goal, maximize=tree.maximize, baseline=tree[0].score, **facts
         )
@@ -41,11 +43,11 @@ class Adviser:
     def own_idea(self, lessons: Sequence[Node]) -> str:
         """What the agent is told when no model has a new idea for it."""
         tried = [
-            f"{described(node)}\n{clip((node.data or {}).get('diff', ''), 800)}" for node in lessons
+            f"{described(node)}\n{clip(experiment(node).get('diff', ''), 800)}" for node in lessons
         ]
-        return "\n\n".join(
-            [OWN_IDEA, *["Tried already, so do something else:"] * bool(tried), *tried]
-        )
+        if not tried:
+            return OWN_IDEA
+        return "\n\n".join([OWN_IDEA, "Tried already, so do something else:", *tried])
 
     async def propose(
         self,
@@ -62,13 +64,8 @@ class Adviser:
         idea = {"type": "string", "maxLength": 200 if client.server else 1500}
         listed = {"type": "array", "items": idea, "minItems": 1, "maxItems": count}
         schema = {"type": "object", "properties": {"ideas": listed}, "required": ["ideas"]}
-        facts = {
-            "view": view,
-            "parent": parent,
-            "lessons": list(map(described, lessons)),
-            "lead": lead,
-        }
-        request = self._request(scope, "ideas", schema, count=count, drafts=drafts, **facts)
+        facts = {"view": view, "parent": parent, "lessons": list(map(described, lessons))}
+        request = self._request("ideas", schema, count=count, drafts=drafts, lead=lead, **facts)
         reply = await client.complete(scope, request, "refine" if drafts else "ideas")
         # Small models repeat what they are shown as tried. It would only fail again here.
         spent = [node.state["idea"] for node in lessons if node is parent or node.parent is parent]
@@ -98,13 +95,11 @@ class Adviser:
                 raise ValueError(f"`ids` must list some of {list(options)}")
             return list(dict.fromkeys(given))[:count]
 
-        request = self._request(
-            scope, "choose", schema, purpose=purpose, options=options, count=count
-        )
+        request = self._request("choose", schema, purpose=purpose, options=options, count=count)
         try:
             return await client.structured(scope, request, read, purpose)
         except UnusableReply as error:
-            scope.run.note(
+            scope.account.note(
                 "fallback", place=scope.path, purpose=purpose, cause=f"{error}. The scores decided."
             )
             return None

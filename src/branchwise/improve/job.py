@@ -2,37 +2,38 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from branchwise.engine.drive import drive, in_time
-from branchwise.engine.errors import Exhausted, InputError
+from branchwise.engine.drive import drive, in_time, plant
+from branchwise.engine.errors import Exhausted, InputError, unknown
 from branchwise.engine.journal.file import FILE_NAME
+from branchwise.engine.objective import Objective
 from branchwise.engine.run import Plan, Run
-from branchwise.engine.scope import Scope
-from branchwise.engine.steps import Step
 from branchwise.execution import cluster
+from branchwise.improve.branches import Branches, earlier, locate
 from branchwise.improve.ideas import Adviser
-from branchwise.improve.measure import confirm as confirmation
-from branchwise.improve.measure.evaluators import BrokenBaseline, Commands
-from branchwise.improve.measure.preflight import Assembly, stored_identity
+from branchwise.improve.measure import preflight
+from branchwise.improve.measure.confirm import Timekeeper, confirm
+from branchwise.improve.measure.evaluators import BrokenBaseline, CommandEvaluator, quiet_beside
 from branchwise.improve.measure.significance import MOST_REPEATS
+from branchwise.improve.problem import Improve
+from branchwise.improve.strategies import adaptive, plugin
+from branchwise.improve.strategies.base import REGISTRY
 from branchwise.improve.strategies.bridge import Lab
-from branchwise.improve.strategies.plugin import MetricHandler, iterate, make_strategy
-from branchwise.improve.strategies.types import (
-    ContextData,
-)
+from branchwise.improve.strategies.stepwise import BUILT_IN
+from branchwise.improve.strategies.types import ContextData
 from branchwise.models import clients
-from branchwise.policies.adaptive import Adaptive
 from branchwise.repo.agents.builtin import Builtin
+from branchwise.repo.agents.choice import agent_for
+from branchwise.runs.job import Launch, from_python
+from branchwise.runs.stored import Stored
 from branchwise.settings import files, sources, strategies
 from branchwise.settings.schema import ImproveSettings
-from branchwise.settings.strategies import LinearParams
 
 log = logging.getLogger("branchwise")
+SCHEMA = ImproveSettings
 DEFAULT_NODES, MAX_GOAL = 20, 200_000
 _UNBOUNDED = (
     "An outside agent's own tokens and dollars cannot be bounded from here. Each of its runs "
@@ -40,74 +41,86 @@ _UNBOUNDED = (
 )
 
 
-async def improve(
-    place: Path,
-    settings: ImproveSettings,
-    claim: Callable[[], Path],
-    watch: Callable[[Run], AbstractContextManager[object]],
-    goal: str | None = None,
-) -> None:
-    """Start or resume. `goal` is the stored one, which is not to be read again."""
+def start(subject: str, settings: ImproveSettings, launch: Launch) -> Awaitable[None]:
     _check(settings)
-    goal = goal or files.given(settings.goal or "", "the goal", MAX_GOAL)
-    has_agent = settings.agent_command or settings.agent not in (None, "builtin")
-    if not settings.model and (has_agent or settings.agent_model):
-        settings = settings.but(model=["none" if has_agent else settings.agent_model])
-    settings, stored = clients.with_model(settings), stored_identity(settings.run_dir)
-    models = [name for name in settings.model if name != "none"]
-    name, params = strategies.chosen(settings)
-    parts = await Assembly.inspect(place, settings, stored, partial(clients.client, settings))
-    strategy = make_strategy(
-        name, params, settings, MetricHandler(goal, parts.site, settings.maximize), models
+    goal = files.given(settings.goal or "", "the goal", MAX_GOAL)
+    if not settings.model and (settings.agent_command or settings.agent not in (None, "builtin")):
+        settings = settings.but(model=["none"])
+    elif not settings.model and settings.agent_model:
+        settings = settings.but(model=[settings.agent_model])
+    return _improve(Path(subject), goal, clients.with_model(settings), launch)
+
+
+async def resume(run: Stored, settings: ImproveSettings, launch: Launch) -> None:
+    if "subject" not in run.history.header["config"]:
+        raise from_python(run)
+    top, origin = (await locate(run)).top, Path(run.identity["repository"])
+    for name, path in (("plugin", settings.plugin), ("prompts", settings.prompts)):
+        if path and path.is_relative_to(origin):
+            settings = settings.but(**{name: top / path.relative_to(origin)})
+    await _improve(top / run.identity["folder"], run.objective, settings, launch)
+
+
+async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: Launch) -> None:
+    stored, (name, given) = earlier(settings.run_dir), strategies.chosen(settings)
+    found = await preflight.inspect(place, settings, stored)
+    names = [model for model in settings.model if model != "none"]
+    models, workers = (
+        clients.Roster(names, partial(clients.client, settings)),
+        settings.workers or 1,
     )
-    tuning = getattr(strategy, "_params", None)
-    if not isinstance(tuning, LinearParams):  # a custom strategy's parameters are its own
-        tuning = strategies.checked("improve", "adaptive", {} if strategy else params)
-    for model in (*models, *tuning.models()):
-        parts.client(model)
-    agent = parts.agent(models)
-    idle = clients.idle_budgets(settings, parts.clients)
+    plugin.load(settings)
+    hosted = params = None
+    if name in REGISTRY:
+        handler = plugin.MetricHandler(goal, found.commands, settings.maximize)
+        hosted = plugin.Hosted(settings, handler, models)
+    elif name not in (known := [*strategies.BUILT_IN["improve"], *REGISTRY]):
+        raise unknown("strategy", name, known)
+    else:
+        params = strategies.checked("improve", name, given)
+        for model in params.models():
+            models(model)
+    agent = agent_for(found.project, settings, models)
+    idle = clients.idle_budgets(settings, models.made.values())
     if not isinstance(agent, Builtin):
         log.warning(_UNBOUNDED)
         idle = [] if settings.agent == "claude" else ["tokens", "usd"]
     async with (
-        cluster.connected(settings.dask, parts.site.require, settings.retry_time) as where,
-        clients.ready(parts.clients),
+        cluster.connected(settings.dask, found.commands.require, settings.retry_time) as where,
+        clients.ready(models.made.values()),
     ):
-        folder, judge = claim(), Commands(parts.site, parts.quiet(), parts.hint)
-        problem, identity = await parts.problem(judge, agent, folder, stored, settings.maximize)
-        problem.target, problem.patience = settings.target, settings.patience
-        identity |= {"objective": goal, "strategy": name, "params": params} | settings.fixed()
-        kept = sources.stored(settings) | {"subject": str(place.absolute())}
+        folder = launch.claim()
+        branches = await Branches.open(found.project.repository, found.base, folder, stored)
+        identity = {"objective": goal, "strategy": name, "params": given} | settings.fixed()
         plan = Plan(
-            "improve",
-            identity,
+            "improve", identity | branches.identity(),
             sources.budget(settings, DEFAULT_NODES, idle),
-            kept,
-            folder,
-            settings.workers or 1,
-            settings.seed,
-            settings.maximize,
-        )
-        with _forgotten_if_broken(folder), Run(plan, problem, where) as run, watch(run):
-            run.cleanup.callback(problem.workspace.sweep)
+            sources.stored(settings) | {"subject": str(place.absolute())},
+            folder, workers, settings.seed, Objective(settings.maximize, settings.target),
+            tuple(names or [""]), origin={"repository": str(branches.origin)},
+        )  # fmt: skip
+        with _forgotten_if_broken(folder, branches), Run(plan, where) as run, launch.watch(run):
+            evaluator = CommandEvaluator(run, found.commands, quiet_beside(models), found.hint)
+            briefer = params and partial(
+                adaptive.brief, Adviser(found.project, run.tree, goal), models, params
+            )
+            problem = Improve(run, found, branches, evaluator, agent, settings.patience, briefer)
             try:
                 async with in_time(run):
-                    await run.plant()
-                    keeper = confirmation.Timekeeper(run, problem, settings.repeats)
-                if strategy is not None:
-                    stop_reason = await iterate(
-                        Lab(run, problem, parts.client, models), strategy, ContextData(goal)
-                    )
-                else:
-                    problem.briefer = partial(_brief, parts, goal, tuning)
-                    stop_reason = await drive(run, Adaptive._over(models or [""], endless=True))
+                    await plant(run, problem)
             except Exhausted as stop:
-                run.end("unchanged", stop.reason)
-                return
-            verification = await confirmation.confirm(run, problem, judge, keeper)
+                return run.end("unchanged", stop.reason)
+            keeper = Timekeeper(run, settings.repeats)
+            if hosted:
+                stop_reason = await hosted.search(Lab(problem, models, workers), ContextData(goal))
+            elif name in BUILT_IN:
+                planner = BUILT_IN[name].planner(problem, models, goal, params, workers)
+                stop_reason = await drive(run, problem, planner)
+            else:
+                stop_reason = await drive(run, problem, adaptive.OverCommits(branches.lost))
+            verification = await confirm(run, evaluator, problem.checkout, keeper)
             status = "improved" if verification.get("confirmed") else "unchanged"
-            best = problem.best or run.tree[0]
+            best = run.tree.objective.best(run.tree.nodes[1:]) or run.tree[0]
             run.end(status, stop_reason, best=best.id, verification=verification)
 
 
@@ -122,29 +135,13 @@ def _check(settings: ImproveSettings) -> None:
 
 
 @contextlib.contextmanager
-def _forgotten_if_broken(folder: Path) -> Iterator[None]:
+def _forgotten_if_broken(folder: Path, branches: Branches) -> Iterator[None]:
     """Nothing was spent, and the mended command must be able to use the same folder."""
     try:
         yield
     except BrokenBaseline:
         (folder / FILE_NAME).unlink()
+        branches.give_up()
         with contextlib.suppress(OSError):
             folder.rmdir()
         raise
-
-
-async def _brief(
-    parts: Assembly, goal: str, params: LinearParams, step: Step, scope: Scope
-) -> dict[str, Any]:
-    """For `adaptive`: one idea for the chosen node, from the chosen model."""
-    tree, adviser = scope.run.tree, Adviser(parts.project, goal)
-    lessons, ideas = [tree[number] for number in step.choice.context], []
-    if name := params.idea_generation_model or step.choice.action:
-        ideas = await adviser.propose(
-            scope, parts.client(name), tree[step.choice.parent], lessons, 1
-        )
-    return {
-        "idea": ideas[0] if ideas else adviser.own_idea(lessons),
-        "goal": goal,
-        "tries": params.code_debug_tries,
-    }

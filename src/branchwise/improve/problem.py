@@ -7,108 +7,111 @@ from functools import partial
 from typing import Any
 
 from branchwise.engine.errors import Exhausted
+from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.text import clip, one_line, without_secrets
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
-from branchwise.improve.measure.evaluators import Judge
-from branchwise.repo.agents.builtin import OWN_IDEA, Agent, Assignment, Project, Work
-from branchwise.repo.checkout import Session
-from branchwise.repo.git.worktrees import Workspace
-from branchwise.repo.shell import TAMPERED, Reading, Site, failed
+from branchwise.improve.branches import Branches
+from branchwise.improve.data import Experiment, experiment
+from branchwise.improve.measure.evaluators import Evaluator
+from branchwise.improve.measure.preflight import Preflight
+from branchwise.repo.agents.base import OWN_IDEA, Agent, Assignment, Turn
+from branchwise.repo.checkout import Checkout
+from branchwise.repo.shell import Reading, failed
 
-# For steps that a policy chose, and which so come without a brief.
+# For a policy that is no planner, and whose steps so begin without a brief.
 Briefer = Callable[[Step, Scope], Awaitable[dict[str, Any]]]
 
 
 class Improve:
     """A step's brief holds `idea`, `goal` and `tries`, and may hold `branch` and `error`."""
 
-    counts_steps = True
-
     def __init__(
         self,
-        project: Project,
-        workspace: Workspace,
-        site: Site,
-        judge: Judge,
+        run: Run,
+        found: Preflight,
+        branches: Branches,
+        evaluator: Evaluator,
         agent: Agent,
-        base: str,
-        prefix: str,
-        sign: float,
+        patience: int | None = None,
+        briefer: Briefer | None = None,
     ) -> None:
-        self.project, self.workspace, self.site = project, workspace, site
-        self.judge, self.agent = judge, agent
-        self.base, self.prefix, self._sign = base, prefix, sign
-        self.target: float | None = None
-        self.patience: int | None = None
-        self.briefer: Briefer | None = None
-        self.on_best: Callable[[Node], None] | None = None
+        self.run, self.project, self.commands = run, found.project, found.commands
+        self.branches, self.workspace = branches, branches.workspace(found.submodules)
+        self._evaluator, self._agent = evaluator, agent
+        self._patience, self._briefer = patience, briefer
         self.stop_reason: str | None = None
-        self.best: Node | None = None  # of the experiments
-        self._record, self._since_record = float("-inf"), 0
+        self._added(run.tree.nodes)
+        run.watch(self._added)
+        run.account.cleanup.callback(self.workspace.sweep)
 
-    def added(self, nodes: list[Node]) -> None:
-        for node in nodes:
-            self._since_record += 1
-            if not node.id:
-                self.project.rules.products = set((node.data or {})["products"])
-            if node.score is not None:
-                if node.id and (
-                    self.best is None or (node.score - (self.best.score or 0)) * self._sign > 0
-                ):
-                    self.best = node
-                if node.score * self._sign > self._record:
-                    self._record, self._since_record = node.score * self._sign, 0
-                    if self.on_best:
-                        self.on_best(node)
-            if self.target is not None and self._record >= self.target * self._sign:
-                self.stop_reason = "target"
-            elif self.patience is not None and self._since_record >= self.patience:
-                self.stop_reason = "patience"
+    def _added(self, nodes: list[Node]) -> None:
+        tree, best = self.run.tree, self.run.tree.best
+        if nodes and not nodes[0].id:
+            self.project.rules.disregard(experiment(nodes[0])["products"])
+        if best is not None and tree.objective.reached(best.score):
+            self.stop_reason = "target"
+        elif best is not None and self._patience and len(tree) - 1 - best.id >= self._patience:
+            self.stop_reason = "patience"
 
-    def session(self, commit: str) -> Session:
-        return Session(self.workspace, self.site, commit)
+    def checkout(self, node: Node) -> Checkout:
+        return Checkout(self.workspace, self.commands, node.state["commit"])
 
     async def plant(self, step: Step, scope: Scope) -> None:
-        session = self.session(self.base)
-        started = scope.run.ledger.seconds
-        reading, facts = await self.judge.baseline(scope, session)
-        # What a new worktree costs beyond its measurements: checkout, setup, check, first build.
+        base, ledger = self.branches.base, scope.account.ledger
+        checkout, started = Checkout(self.workspace, self.commands, base), ledger.seconds
+        reading, facts = await self._evaluator.baseline(scope, checkout)
         measuring = reading["seconds"] * len(facts.get("samples", ()))
-        facts["first_seconds"] = max(0.0, scope.run.ledger.seconds - started - measuring)
-        left = await session.dirt() if session.worktree else {}
+        facts["first_seconds"] = max(0.0, ledger.seconds - started - measuring)
+        left = await checkout.dirt() if checkout.worktree else {}
         facts["products"] = self.project.rules.products_among(left)
-        await session.close()
-        step.nodes.append(_node(None, "The baseline", self.base, self.base, reading, facts))
+        await checkout.close()
+        step.nodes.append(_node(None, "The baseline", base, base, reading, facts))
 
     async def expand(self, step: Step, scope: Scope) -> None:
-        parent = scope.run.tree[step.choice.parent]
-        brief = step.brief or (await self.briefer(step, scope) if self.briefer else {})
-        branch, start = (
-            brief.get("branch") or f"{self.prefix}/{step.number}",
-            parent.state["commit"],
-        )
+        parent, branches = self.run.tree[step.choice.parent], self.branches
+        start, repository = parent.state["commit"], self.project.repository
+        if start in branches.lost:
+            gone = failed("The commit that it builds on is gone from the repository.")
+            step.nodes.append(_node(parent, "Not tried", parent.state["branch"], start, gone, {}))
+            return
+        brief = step.brief or (await self._briefer(step, scope) if self._briefer else {})
+        checkout = self.checkout(parent)
+        reading, tries = await self._attempt(step, scope, checkout, brief)
+        await checkout.close()
+        idea, head = brief["idea"], checkout.head
+        if idea.startswith(OWN_IDEA):
+            idea = f"The agent's own: {await repository.size(start, head) or 'no change'}"
+        diff = without_secrets(await repository.diff(start, head))
+        facts = Experiment(tries=tries, diff=diff, size=await repository.size(branches.base, head))
+        wanted = brief.get("branch") or f"{branches.prefix}/{step.number}"
+        branch = await branches.create(wanted, head, self.run.tree)
+        await branches.let_go(step.number)
+        step.nodes.append(_node(parent, idea, branch, head, reading, facts))
+
+    async def _attempt(
+        self, step: Step, scope: Scope, checkout: Checkout, brief: dict[str, Any]
+    ) -> tuple[Reading, int]:
+        """Edit and measure, and again for as long as that fails and may be mended."""
         assignment = Assignment(
             brief["goal"], brief["idea"], brief.get("error", ""), step.choice.action
         )
-        session, reading, tries = self.session(start), None, 0
+        reading, tries = None, 0
         while reading is None or (reading["error"] and tries <= brief["tries"]):
             inner, tries = scope.child(f"try-{tries}"), tries + 1
             try:
-                edit = await inner.once(
-                    "edit", None, partial(self._edit, inner, session, assignment, branch)
-                )
+                edit = await self._edit_once(step, inner, checkout, assignment)
             except Exhausted:
                 if reading is None:
                     raise
                 break  # the failure stands, though the budget cannot pay for mending it
-            session.head = edit["commit"] or session.head
+            checkout.head = edit["commit"] or checkout.head
             if edit["commit"]:
-                reading = await self.judge.experiment(inner, session)
-                if TAMPERED in (reading["error"] or ""):  # the next try needs the script back
-                    await session.close()
+                reading = await self._evaluator.measure(inner, checkout)
+                if reading.get("tampered"):  # the next try needs the script back
+                    await checkout.close()
             elif reading is None or edit["error"]:
                 reading = failed(
                     edit["error"] or f"The agent changed nothing.\n{edit['remark']}".strip()
@@ -118,24 +121,24 @@ class Improve:
             assignment = replace(assignment, error=f"{mend}\n{unheard}".strip())
             if not edit["commit"] and not edit["may_retry"]:
                 break
-        await session.close()
-        repository, idea = self.project.repository, brief["idea"]
-        facts = {
-            "tries": tries,
-            "diff": without_secrets(await repository.diff(start, session.head)),
-        }
-        facts["size"] = await repository.size(self.base, session.head)
-        if idea.startswith(OWN_IDEA):
-            idea = f"The agent's own: {await repository.size(start, session.head) or 'no change'}"
-        await repository.set_branch(branch, session.head)
-        step.nodes.append(_node(parent, idea, branch, session.head, reading, facts))
+        return reading, tries
+
+    async def _edit_once(
+        self, step: Step, scope: Scope, checkout: Checkout, assignment: Assignment
+    ) -> dict[str, Any]:
+        """A recorded edit counts only for as long as its commit exists."""
+        work = partial(self._edit, step, scope, checkout, assignment)
+        edit = await scope.once("edit", None, work)
+        while edit["commit"] and await self.project.repository.lacking([edit["commit"]]):
+            edit = await scope.once("edit", None, work)
+        return edit
 
     async def _edit(
-        self, scope: Scope, session: Session, assignment: Assignment, branch: str
+        self, step: Step, scope: Scope, checkout: Checkout, assignment: Assignment
     ) -> dict[str, Any]:
-        work = await self.agent.work(scope.child("agent"), session, assignment)
+        turn = await self._agent.work(scope.child("agent"), checkout, assignment)
         # The agent has been paid for, so an interruption waits for the commit.
-        committing = asyncio.ensure_future(self._commit(session, work, assignment, branch))
+        committing = asyncio.ensure_future(self._commit(step, checkout, turn, assignment))
         try:
             commit, error = await asyncio.shield(committing)
         except asyncio.CancelledError:
@@ -146,16 +149,16 @@ class Improve:
         return {
             "commit": commit,
             "error": error,
-            "remark": work.remark,
-            "may_retry": work.may_retry or (bool(error) and not work.void),
+            "remark": turn.remark,
+            "may_retry": turn.may_retry or (bool(error) and not turn.void),
         }
 
     async def _commit(
-        self, session: Session, work: Work, assignment: Assignment, branch: str
+        self, step: Step, checkout: Checkout, turn: Turn, assignment: Assignment
     ) -> tuple[str | None, str | None]:
         """The new commit, or why the agent's work cannot count. Neither, if it changed nothing."""
-        rules, worktree = self.project.rules, await session.open()
-        paths = await worktree.changes(session.head, work.before, rules.is_litter)
+        rules, worktree = self.project.rules, await checkout.open()
+        paths = await worktree.changes(checkout.head, turn.before, rules.is_litter)
         submodules = {path for path, _ in self.workspace.submodules}
         objections = [
             f"{p} is a submodule" if p in submodules else rules.objection(p) for p in paths
@@ -165,33 +168,24 @@ class Improve:
             for p in paths
             if p not in submodules and (worktree.path / p / ".git").exists()
         ]
-        if work.void or any(objections):
-            await session.close()
+        if turn.void or any(objections):
+            await checkout.close()
             listed = "; ".join(list(filter(None, objections))[:5])
-            return (
-                None,
-                work.remark
-                if work.void
-                else f"It changed what must not change, and was undone: {listed}.",
-            )
+            undone = f"It changed what must not change, and was undone: {listed}."
+            return None, turn.remark if turn.void else undone
         subject = "Mend the experiment" if assignment.error else one_line(assignment.idea, 72)
         message = f"{subject}\n\n{assignment.idea}\n"
-        commit = await worktree.commit(session.head, paths, message) if paths else None
+        commit = await worktree.commit(checkout.head, paths, message) if paths else None
         if commit:
-            await self.project.repository.set_branch(branch, commit)
+            await self.branches.hold(step.number, commit)
         return commit, None
 
 
 def _node(
-    parent: Node | None,
-    idea: str,
-    branch: str,
-    commit: str,
-    reading: Reading,
-    facts: dict[str, Any],
+    parent: Node | None, idea: str, branch: str, commit: str, reading: Reading, facts: Experiment
 ) -> Node:
     """The baseline has no branch of its own: its commit's id stands for one."""
     node = Node(parent, canonical({"idea": idea, "branch": branch, "commit": commit}))
     node.score, node.error = reading["score"], reading["error"]
-    node.data = facts | {"output": reading["output"], "seconds": reading["seconds"]}
+    node.data = {**facts, "output": reading["output"], "seconds": reading["seconds"]}
     return node

@@ -6,15 +6,16 @@ import logging
 import reprlib
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from inspect import isawaitable
 from time import monotonic
 from typing import Any
 
-from branchwise.engine.drive import together
 from branchwise.engine.errors import InputError
 from branchwise.engine.run import Run
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.steps import Step
+from branchwise.engine.tasks import together
 from branchwise.engine.text import printable
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical, digest
@@ -30,39 +31,42 @@ from branchwise.library.callbacks import (
 
 log = logging.getLogger("branchwise")
 MAX_PROPOSALS = 1_000_000  # from one call, so that an endless generator is an error
-_INFINITY = float("inf")
 
 
 class _Found(Exception):
     """A goal makes its siblings' evaluations pointless."""
 
 
-class Callbacks:
-    counts_steps = False
+@dataclass(frozen=True)
+class Space:
+    """What is searched."""
 
-    def __init__(
-        self,
-        start: str,
-        proposers: Mapping[str, Callback],
-        evaluate: Callback,
-        goal: float | None,
-        sign: float,
-    ) -> None:
-        self._start, self._proposers, self._evaluate = start, proposers, evaluate
-        self._sign, self._goal = sign, _INFINITY if goal is None else goal * sign
-        self.path_cost: Callable[[Node, Node], float] | None = None
-        self.depth_matters = False  # a shallower path to a known state is worth a node
-        self.first_goal_ends = True
-        self.scores_start = start != "null"
-        self.threads: ThreadPoolExecutor | None = None  # None: callbacks run inline
-        self.remote = False
+    start: str
+    proposers: Mapping[str, Callback]
+    evaluate: Callback
+    path_cost: Callable[[Node, Node], float] | None = None
+    depth_matters: bool = False  # a shallower path to a known state is worth a node
+    first_goal_ends: bool = True
+    scores_start: bool = True
+
+
+class Callbacks:
+    def __init__(self, run: Run, space: Space) -> None:
+        self._run, self._space, self._account = run, space, run.account
         self.stop_reason: str | None = None
         self.goals: list[Node] = []
         self._known: dict[str, Node] = {}  # each state's first node
         self._rivals: dict[str, list[Node]] = {}  # and its later ones
         self._evaluating: dict[str, asyncio.Event] = {}
+        self._threads: ThreadPoolExecutor | None = None  # None: callbacks run inline
+        if run.plan.workers > 1:
+            # Open steps can be proposing while as many evaluations run.
+            self._threads = ThreadPoolExecutor(2 * run.plan.workers, "branchwise-callback")
+            run.account.cleanup.callback(self._threads.shutdown, wait=False, cancel_futures=True)
+        self._added(run.tree.nodes)
+        run.watch(self._added)
 
-    def added(self, nodes: list[Node]) -> None:
+    def _added(self, nodes: list[Node]) -> None:
         known = self._known
         for node in nodes:
             if known.setdefault(node.text, node) is not node:
@@ -71,26 +75,25 @@ class Callbacks:
                     rivals.append(node)
             if node.goal:
                 self.goals.append(node)
-                if self.first_goal_ends:
+                if self._space.first_goal_ends:
                     self.stop_reason = "goal"
 
     async def plant(self, step: Step, scope: Scope) -> None:
-        root = Node(None, self._start)
-        if self.scores_start:
-            await self._score(root, step, scope.run)
+        root = Node(None, self._space.start)
+        if self._space.scores_start and root.text != "null":
+            await self._score(root, step)
         step.nodes.append(root)
 
     async def expand(self, step: Step, scope: Scope) -> None:
-        run = scope.run
-        parent = run.tree.nodes[step.choice.parent]
+        parent = self._run.tree.nodes[step.choice.parent]
         texts = await self._propose(parent, step, scope)
         try:
-            if self.threads is None:
+            if self._threads is None:
                 for text in texts:
-                    await self._child(Node(parent, text), step, run)
+                    await self._child(Node(parent, text), step)
             else:
                 await together(
-                    self._child_in_turn(Node(parent, t), step, run) for t in dict.fromkeys(texts)
+                    self._child_in_turn(Node(parent, t), step) for t in dict.fromkeys(texts)
                 )
         except _Found:
             return
@@ -98,20 +101,16 @@ class Callbacks:
             step.outcome = "only_known_states" if texts else "no_proposals"
 
     async def _propose(self, parent: Node, step: Step, scope: Scope) -> list[str]:
-        run, key = scope.run, f"{scope.path}/propose"
+        proposers, key = self._space.proposers, f"{scope.path}/propose"
         texts: list[str] | None
-        if run.receipts and key in run.receipts:
-            texts = run.receipts[key]["result"]
+        if (receipt := self._account.recall(key)) is not None:
+            texts = receipt["result"]
         else:
             CURRENT.set(scope)
             started, texts, action = monotonic(), [], step.choice.action
             try:
-                for propose in (
-                    [self._proposers[action]]
-                    if action in self._proposers
-                    else self._proposers.values()
-                ):
-                    if self.threads is None or is_async(propose):
+                for propose in [proposers[action]] if action in proposers else proposers.values():
+                    if self._threads is None or is_async(propose):
                         states = propose(parent)
                     else:
                         states = await self._on_thread(_drained(propose), parent)
@@ -122,38 +121,37 @@ class Callbacks:
                 raise
             except Exception as error:
                 texts = None
-                self._keep_first(run, "proposer", failure(error)[3])
-            if run.journal is not None:
-                scope.receipt(key, "propose", texts, started)
+                self._keep_first("proposer", failure(error)[3])
+            scope.receipt(key, "propose", texts, started)
         if texts is None:
             step.outcome = "proposer_failed"
         return texts or []
 
-    async def _child_in_turn(self, node: Node, step: Step, run: Run) -> None:
+    async def _child_in_turn(self, node: Node, step: Step) -> None:
         """Waits for any other evaluation of the same state, and then for a free worker."""
         text = node.text
         while text in self._evaluating:
             await self._evaluating[text].wait()
         if text in self._known:
-            return await self._child(node, step, run)
+            return await self._child(node, step)
         self._evaluating[text] = asyncio.Event()
         try:
-            async with run.free_workers:
-                await self._child(node, step, run)
+            async with self._run.workers.free:
+                await self._child(node, step)
         finally:
             self._evaluating.pop(text).set()
 
-    async def _child(self, node: Node, step: Step, run: Run) -> None:
+    async def _child(self, node: Node, step: Step) -> None:
         first = self._known.get(node.text)
         if first is None:
-            await self._score(node, step, run)
-        elif first.score is None or not (self.path_cost or self.depth_matters):
+            await self._score(node, step)
+        elif first.score is None or not (self._space.path_cost or self._space.depth_matters):
             return
         else:
             node.score, node.feedback, node.goal = first.score, first.feedback, first.goal
             node.twin = first.id  # -1 if the step that evaluated it is still open
-        if self.path_cost is not None and node.score is not None and node.parent is not None:
-            node.cost = self.path_cost(node.parent, node)
+        if self._space.path_cost is not None and node.score is not None and node.parent is not None:
+            node.cost = self._space.path_cost(node.parent, node)
         if first is None:
             self._known[node.text] = node
         elif any(self._beats(rival, node) for rival in (first, *self._rivals.get(node.text, ()))):
@@ -161,34 +159,38 @@ class Callbacks:
         else:
             self._rivals.setdefault(node.text, []).append(node)
         step.nodes.append(node)
-        if node.goal and self.first_goal_ends:
+        if node.goal and self._space.first_goal_ends:
             raise _Found
 
     def _beats(self, rival: Node, node: Node) -> bool:
-        return rival.cost <= node.cost and not (self.depth_matters and node.depth < rival.depth)
+        return rival.cost <= node.cost and not (
+            self._space.depth_matters and node.depth < rival.depth
+        )
 
-    async def _score(self, node: Node, step: Step, run: Run) -> None:
+    async def _score(self, node: Node, step: Step) -> None:
         # Keyed by the state, so that whichever step has it after a resume finds the receipts.
         key = "state/" + (node.text if len(node.text) < 40 else digest(node.text))
         result: Judgement
-        if run.receipts and key in run.receipts:
-            result = run.receipts[key]["result"]
+        if (receipt := self._account.recall(key)) is not None:
+            result = receipt["result"]
         else:
+            scope, started, evaluate = (
+                Scope(self._account, step, key),
+                monotonic(),
+                self._space.evaluate,
+            )
             charged = 1 if step.number else 0
             if charged:
-                run.ledger.check()
-                run.ledger.nodes += 1
-                step.charged += 1
-            scope, started = Scope(run, step, key), monotonic()
+                scope.charge_node()
             CURRENT.set(scope)
-            if self.remote:
-                result = await run.place(Evaluate(self._evaluate, node, scope))
+            if self._run.workers.remote:
+                result = await self._run.workers.place(Evaluate(evaluate, node, scope))
             else:
                 try:
-                    if self.threads is None or is_async(self._evaluate):
-                        result = self._evaluate(node)
+                    if self._threads is None or is_async(evaluate):
+                        result = evaluate(node)
                     else:
-                        result = await self._on_thread(self._evaluate, node)
+                        result = await self._on_thread(evaluate, node)
                     if type(result) is not float or result - result:  # that is NaN unless finite
                         result = judgement(await result if isawaitable(result) else result)
                 except FATAL:
@@ -196,14 +198,14 @@ class Callbacks:
                 except Exception as error:
                     result = failure(error)
             if isinstance(result, list) and (trace := result.pop()):
-                self._keep_first(run, "evaluator", trace)
-            if run.journal is not None:
+                self._keep_first("evaluator", trace)
+            if self._account.journal is not None:
                 scope.receipt(key, "evaluate", result, started, charged)
         if isinstance(result, list):
             node.score, node.feedback, node.error = result
         else:
             node.score = result
-        node.goal = node.score is not None and node.score * self._sign >= self._goal
+        node.goal = self._run.tree.objective.reached(node.score)
 
     async def _on_thread(self, callback: Callback, node: Node) -> Any:
         def call() -> Any:
@@ -213,12 +215,11 @@ class Callbacks:
                 raise RuntimeError("the callback raised StopIteration") from error
 
         context = contextvars.copy_context()
-        return await asyncio.get_running_loop().run_in_executor(self.threads, context.run, call)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, context.run, call)
 
-    @staticmethod
-    def _keep_first(run: Run, who: str, trace: str) -> None:
-        if "traceback" not in run.learned:
-            run.learn("traceback", trace)
+    def _keep_first(self, who: str, trace: str) -> None:
+        if "traceback" not in self._account.learned:
+            self._account.learn("traceback", trace)
             log.warning(
                 "The %s raised, and the search goes on. Its first error:\n%s", who, printable(trace)
             )

@@ -4,22 +4,23 @@ import contextlib
 import copy
 import os
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 from typing import Any
 
 from branchwise.engine.budget import Budget, Usage
-from branchwise.engine.drive import block_on, drive
+from branchwise.engine.drive import drive
 from branchwise.engine.errors import InputError, whole_number
-from branchwise.engine.run import Plan, Run, here
+from branchwise.engine.objective import Objective
+from branchwise.engine.run import Plan, Run
 from branchwise.engine.scope import CURRENT
 from branchwise.engine.steps import Choice, Policy
+from branchwise.engine.tasks import Place, block_on, here
 from branchwise.engine.tree import Node, Tree
 from branchwise.engine.values import as_score, canonical
 from branchwise.execution import cluster
 from branchwise.library.callbacks import Callback
-from branchwise.library.problem import Callbacks
+from branchwise.library.problem import Callbacks, Space
 from branchwise.library.result import Result
 from branchwise.policies.adaptive import Adaptive
 from branchwise.policies.astar import AStar
@@ -72,7 +73,6 @@ async def asearch(
     _check(proposers, evaluate, budget, goal)
     whole_number("seed", seed, least=0)
     goal, text = as_score(goal), canonical(start)
-    problem = Callbacks(text, proposers, evaluate, goal, 1.0 if maximize else -1.0)
     chosen = AStar() if policy is None else policy
     identity = {
         "start": text,
@@ -84,25 +84,27 @@ async def asearch(
     identity["instructions"] = [each for each in instructions if isinstance(each, str)]
     identity["judged_by_model"] = isinstance(instructions[-1], str)
     place, size = (here, 1) if executor is None else cluster.for_library(executor)
-    problem.remote = executor is not None
     folder = None if run_dir is None else Path(run_dir).expanduser().absolute()
     workers = (size or 1) if workers is None else workers
     plan = Plan(
-        "search", identity, budget or Budget(), {}, folder, workers, int(seed), bool(maximize)
-    )
-    fitted = _fit(chosen, problem, list(proposers), goal)
-    return await carry_out(Run(plan, problem, place), problem, fitted)
+        "search", identity, budget or Budget(), {}, folder, workers, int(seed),
+        Objective(bool(maximize), goal), tuple(proposers), counts_steps=False,
+    )  # fmt: skip
+    cost = chosen.cost if isinstance(chosen, AStar) else None
+    limited = isinstance(chosen, AStar | MCTS) and chosen.max_depth is not None
+    space = Space(text, proposers, evaluate, cost and _summed(cost), limited, cost is None)
+    if isinstance(chosen, AStar | MCTS | Adaptive):
+        chosen = copy.copy(chosen)  # so that one object can serve several searches at once
+    if type(chosen) not in (AStar, MCTS, Adaptive):
+        chosen = _Guarded(chosen)
+    return await carry_out(plan, space, chosen, place)
 
 
-async def carry_out(run: Run, problem: Callbacks, policy: Policy) -> Result:
-    outer = CURRENT.set(None)
-    with run, when_slow(run), contextlib.ExitStack() as stack:
-        stack.callback(CURRENT.reset, outer)
-        if run.plan.workers > 1:
-            # Open steps can be proposing while as many evaluations run.
-            problem.threads = ThreadPoolExecutor(2 * run.plan.workers, "branchwise-callback")
-            stack.callback(problem.threads.shutdown, wait=False, cancel_futures=True)
-        stop_reason = await drive(run, policy)
+async def carry_out(plan: Plan, space: Space, policy: Policy, place: Place = here) -> Result:
+    with Run(plan, place) as run, when_slow(run), contextlib.ExitStack() as stack:
+        stack.callback(CURRENT.reset, CURRENT.set(None))
+        problem = Callbacks(run, space)
+        stop_reason = await drive(run, problem, policy)
         if stop_reason == "exhausted":
             stop_reason = (
                 "goal"
@@ -112,11 +114,13 @@ async def carry_out(run: Run, problem: Callbacks, policy: Policy) -> Result:
         solved, best = stop_reason == "goal", run.tree.best
         if problem.goals:
             best = min(problem.goals, key=lambda node: node.cost)
-        elif best is not None and problem.path_cost:
+        elif best is not None and space.path_cost:
             best = min((n for n in run.tree if n.text == best.text), key=lambda node: node.cost)
         run.end("solved" if solved else "unsolved", stop_reason, best=best and best.id)
-        error = run.learned.get("traceback")
-        return Result(solved, stop_reason, best, run.tree, run.ledger.spent, error, run.plan.folder)
+        error = run.account.learned.get("traceback")
+        return Result(
+            solved, stop_reason, best, run.tree, run.account.ledger.spent, error, plan.folder
+        )
 
 
 def _check(proposers: Mapping[Any, Any], evaluate: object, budget: object, goal: object) -> None:
@@ -139,21 +143,6 @@ def _described(policy: Policy) -> dict[str, Any]:
     elif isinstance(policy, MCTS):
         facts |= {"exploration": policy.exploration, "max_depth": policy.max_depth}
     return facts
-
-
-def _fit(policy: Policy, problem: Callbacks, actions: list[str], goal: float | None) -> Policy:
-    """Tell the policy and the problem what each needs of the other."""
-    if not isinstance(policy, AStar | MCTS | Adaptive):
-        return _Guarded(policy)
-    policy = copy.copy(policy)  # so that one object can serve several searches at once
-    if isinstance(policy, Adaptive):
-        policy._actions = actions
-    else:
-        problem.depth_matters = policy.max_depth is not None
-    if isinstance(policy, AStar) and policy.cost is not None:
-        policy._goal, problem.first_goal_ends = goal, False
-        problem.path_cost = _summed(policy.cost)
-    return policy if type(policy) in (AStar, MCTS, Adaptive) else _Guarded(policy)
 
 
 def _summed(cost: Callable[[Node, Node], float]) -> Callable[[Node, Node], float]:

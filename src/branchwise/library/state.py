@@ -17,20 +17,6 @@ class SearchNode(pydantic.BaseModel):
     feedback: str = ""
     error: str | None = None
 
-    @classmethod
-    def _of(cls, node: Node) -> "SearchNode":
-        reflection = (node.data or {}).get("reflection", "")
-        return cls(
-            id=node.id,
-            parent_id=node.parent.id if node.parent else None,
-            depth=node.depth,
-            candidate=node.state,
-            score=node.score,
-            cost=node.cost,
-            feedback=f"{node.feedback}\n{reflection}".strip(),
-            error=node.error,
-        )
-
 
 class SearchState(pydantic.BaseModel):
     """`model_dump_json()` writes it, and `SearchState.model_validate_json(text)` reads it."""
@@ -42,15 +28,27 @@ class SearchState(pydantic.BaseModel):
     stop_reason: str = ""
     maximize: bool = True
 
-    @classmethod
-    def _of(
-        cls, tree: Tree, best: Node | None, solved: bool, stop_reason: str, objective: str
-    ) -> "SearchState":
-        return cls(
-            objective=objective,
-            nodes=list(map(SearchNode._of, tree)),
-            best_node_id=best.id if best else None,
-            goal_reached=solved,
-            stop_reason=stop_reason,
-            maximize=tree.maximize,
-        )
+
+def state_of(tree: Tree, best: Node | None, solved: bool, stop: str, objective: str) -> SearchState:
+    return SearchState(
+        objective=objective,
+        nodes=list(map(_plain, tree)),
+        best_node_id=best.id if best else None,
+        goal_reached=solved,
+        stop_reason=stop,
+        maximize=tree.maximize,
+    )
+
+
+def _plain(node: Node) -> SearchNode:
+    reflection = (node.data or {}).get("reflection", "")
+    return SearchNode(
+        id=node.id,
+        parent_id=node.parent.id if node.parent else None,
+        depth=node.depth,
+        candidate=node.state,
+        score=node.score,
+        cost=node.cost,
+        feedback=f"{node.feedback}\n{reflection}".strip(),
+        error=node.error,
+    )

@@ -6,8 +6,8 @@ import uuid
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from branchwise.engine.account import Account
 from branchwise.engine.errors import Outage
-from branchwise.engine.run import Run
 from branchwise.engine.values import canonical, digest
 from branchwise.models.protocols.wire import Answer
 
@@ -15,7 +15,7 @@ from branchwise.models.protocols.wire import Answer
 @dataclass(frozen=True)
 class Slot:
     path: Path
-    run: Run
+    account: Account
     question: str
     occurrence: int
 
@@ -40,7 +40,7 @@ class Slot:
             raise Outage(f"Cannot write the cache {self.path.parent}: {error.strerror}.") from None
 
     def used(self) -> None:
-        self.run.learn(self.question, self.occurrence + 1)
+        self.account.learn(self.question, self.occurrence + 1)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Cache:
 
     folder: Path
 
-    def slot(self, run: Run, question: object) -> Slot:
-        name = digest(canonical([run.plan.seed, question]))
-        occurrence = run.learned.get(name, 0)
-        return Slot(self.folder / f"{name}-{occurrence}.json", run, name, occurrence)
+    def slot(self, account: Account, question: object) -> Slot:
+        name = digest(canonical([account.seed, question]))
+        occurrence = account.learned.get(name, 0)
+        return Slot(self.folder / f"{name}-{occurrence}.json", account, name, occurrence)

@@ -4,21 +4,22 @@ import asyncio
 import contextlib
 import json
 import logging
+import os
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from branchwise.engine.account import Account
 from branchwise.engine.budget import Quote, Usage
 from branchwise.engine.errors import Outage
-from branchwise.engine.run import Run
+from branchwise.engine.journal.records import Call
 from branchwise.engine.scope import Hold, Scope
 from branchwise.engine.text import clip
 from branchwise.engine.values import digest
 from branchwise.models import loop
 from branchwise.models.cache import Cache
-from branchwise.models.embedded import server as embedded
+from branchwise.models.embedded.server import server_of
 from branchwise.models.endpoint import Endpoint
 from branchwise.models.protocols import dialect, wire
 from branchwise.models.protocols.dialect import Quirks, Request
@@ -27,6 +28,9 @@ from branchwise.models.retry import Retries
 
 T = TypeVar("T")
 log = logging.getLogger("branchwise")
+# The purpose of a user's own call, which a resume knows by its words. Ours can be reworded, and
+# follow one another within a scope, so they are known by their purpose and order too.
+USERS = "model"
 _TEMPLATE_TOKENS = 64  # allowed for a chat template, until a server shows that it needs more
 _LONG = 4000  # bytes of prompt, from which a server's context may be what went wrong
 _LEAST_REPLY = 48  # tokens; with less room than this, a call is not worth its prompt
@@ -52,24 +56,24 @@ class Client:
         cache: Cache | None = None,
     ) -> None:
         self.endpoint, self.name = endpoint, endpoint.name
-        self.server = None if endpoint.weights is None else embedded.server(endpoint.weights)
+        self.server = server_of(endpoint.weights, os.getpid()) if endpoint.weights else None
         self.prompt_room = 12_000 if self.server else 60_000  # characters that callers aim for
         self._call_timeout, self._cache = call_timeout, cache
         self._retries = Retries(endpoint, retry_time)
 
-    def submit(self, scope: Scope, request: Request, what: str = "model") -> Future[Reply]:
+    async def complete(self, scope: Scope, request: Request, what: str = USERS) -> Reply:
         # The key is taken here, in the caller's order, so that a resume finds the same one.
-        key = scope.key([self.name, request.prompt, request.schema])
-        future = loop.submit(self._complete(scope, key, request, what))
-        scope.run.calls.add(future)
-        future.add_done_callback(scope.run.calls.discard)
-        return future
-
-    async def complete(self, scope: Scope, request: Request, what: str = "model") -> Reply:
-        return await asyncio.wrap_future(self.submit(scope, request, what))
+        account, key = scope.account, scope.key([self.name, request.prompt, request.schema])
+        receipt = account.recall(key)
+        if receipt is None and (what != USERS or scope.replaying):
+            receipt = account.recall_next(scope.path, what)
+        future = loop.submit(self._complete(scope, key, request, what, receipt))
+        account.calls.add(future)
+        future.add_done_callback(account.calls.discard)
+        return await asyncio.wrap_future(future)
 
     async def structured(
-        self, scope: Scope, request: Request, validate: Callable[[Any], T], what: str = "model"
+        self, scope: Scope, request: Request, validate: Callable[[Any], T], what: str = USERS
     ) -> T:
         """The reply's JSON, through `validate`, which raises ValueError. Asks again once."""
         for _ in range(2):
@@ -84,51 +88,53 @@ class Client:
             request = replace(request, prompt=request.prompt + again)
         raise UnusableReply(f"{self.name} twice gave an unusable reply: {problem}")
 
-    def _quirks(self, run: Run) -> Quirks:
-        known: Quirks = run.learned.get(self.name, {})
+    def _quirks(self, account: Account) -> Quirks:
+        known: Quirks = account.learned.get(self.name, {})
         return known if self.server else known | {"opening": "unknown"}
 
-    def _learn(self, run: Run, lesson: Quirks) -> None:
+    def _learn(self, account: Account, lesson: Quirks) -> None:
         for name, value in lesson.items():
-            if value == "dropped" and name not in self._quirks(run) and name != "opening":
+            if value == "dropped" and name not in self._quirks(account) and name != "opening":
                 log.warning("%s does not take %s, so it is left out.", self.name, name)
-        run.learn(self.name, run.learned.get(self.name, {}) | lesson)
+        account.learn(self.name, account.learned.get(self.name, {}) | lesson)
 
-    async def _complete(self, scope: Scope, key: str, request: Request, what: str) -> Reply:
-        run = scope.run
+    async def _complete(
+        self, scope: Scope, key: str, request: Request, what: str, receipt: Call | None
+    ) -> Reply:
+        account = scope.account
         usual = request.max_tokens or (768 if self.server else 4096)
-        if (receipt := run.receipts.get(key)) is not None:
+        if receipt is not None:
             reply = Reply(**receipt["result"])
         else:
-            if run.ended:
+            if account.ended.is_set():
                 raise Outage("The run has ended, so its budget covers no more calls.")
-            if run.plan.budget.usd is not None:
+            if account.ledger.budget.usd is not None:
                 self.endpoint.require_price()
             if self.server:
-                self.server.hold(run.cleanup)
+                self.server.hold(account.cleanup)
             reply = await self._retries(partial(self._adapted, scope, key, request, what, usual))
         if reply.cut_off and reply.limit >= usual:
             # A small model that runs on is mostly repeating itself; a large one is reasoning.
             room = min(2 * reply.limit, max(usual, 1536 if self.server else 32_768))
-            if room > self._quirks(run).get(f"room:{what}", usual):
-                self._learn(run, {f"room:{what}": room})
+            if room > self._quirks(account).get(f"room:{what}", usual):
+                self._learn(account, {f"room:{what}": room})
         return reply
 
     async def _adapted(
         self, scope: Scope, key: str, request: Request, what: str, usual: int
     ) -> Reply:
         """Ask, and ask again at once for as long as a refusal shows how to ask better."""
-        run, shortened = scope.run, 0
-        seed = int(digest(f"{run.plan.seed}/{key}"), 16) % 2**31
+        account, shortened = scope.account, 0
+        seed = int(digest(f"{account.seed}/{key}"), 16) % 2**31
         while True:
-            quirks = self._quirks(run)
+            quirks = self._quirks(account)
             sent = dialect.body(request, self.endpoint.model, seed, quirks)
             most = min(max(usual, quirks.get(f"room:{what}", 0)), quirks.get("most_tokens", 2**31))
             try:
                 return await self._exchange(scope, key, what, sent, most, may_be_long=shortened < 3)
             except wire.Refusal as refusal:
                 if lesson := dialect.lesson(refusal, {dialect.limit_name(quirks): most} | sent):
-                    self._learn(run, lesson)
+                    self._learn(account, lesson)
                 elif dialect.too_long(refusal) and shortened < 5:
                     shortened += 1
                     request = _halved(request)
@@ -139,20 +145,23 @@ class Client:
     async def _exchange(
         self, scope: Scope, key: str, what: str, sent: dict[str, Any], most: int, may_be_long: bool
     ) -> Reply:
-        run, (prompt, *opened) = scope.run, (message["content"] for message in sent["messages"])
+        account, (prompt, *opened) = (
+            scope.account,
+            (message["content"] for message in sent["messages"]),
+        )
         opening, schema = "".join(opened), sent.get("response_format")
         size = len((prompt + opening + json.dumps(schema or "")).encode())
         if self.server:
             reads = await self.server.count(sent["messages"])
         else:  # no token is shorter than a byte
-            reads = size + self._quirks(run).get("template", _TEMPLATE_TOKENS)
+            reads = size + self._quirks(account).get("template", _TEMPLATE_TOKENS)
         await self._retries.turn()
         quote = Quote(reads, min(_LEAST_REPLY, most), most, self.endpoint.cost)
         with await scope.reserve(quote) as hold:
             limit = hold.reserved.output_tokens
-            slot = self._cache and self._cache.slot(run, [self.name, prompt, opening, schema])
+            slot = self._cache and self._cache.slot(account, [self.name, prompt, opening, schema])
             if not (answer := slot and slot.get(limit)):
-                limited = sent | {dialect.limit_name(self._quirks(run)): limit}
+                limited = sent | {dialect.limit_name(self._quirks(account)): limit}
                 answer = await self._post(limited, hold)
                 if slot:
                     slot.put(answer, limit)
@@ -165,7 +174,7 @@ class Client:
             hold.settle(key, what, {"model": self.name, "prompt": prompt}, asdict(reply), usage)
         if slot:
             slot.used()
-        self._compare(run, size, reads, usage.input_tokens)
+        self._compare(account, size, reads, usage.input_tokens)
         return reply
 
     async def _post(self, sent: dict[str, Any], hold: Hold) -> wire.Answer:
@@ -190,12 +199,12 @@ class Client:
         usd = self.endpoint.cost(read, wrote) if answer.usd is None else answer.usd
         return Usage.of_call(read, wrote, usd, None in (answer.input_tokens, answer.output_tokens))
 
-    def _compare(self, run: Run, size: int, expected: int, read: int) -> None:
+    def _compare(self, account: Account, size: int, expected: int, read: int) -> None:
         """Learn from a server that read more of a prompt than it was sent, or far less."""
         if read > expected:
-            self._learn(run, {"template": read - size + _TEMPLATE_TOKENS})
-        if size > _LONG and read < size / 10 and "truncates" not in self._quirks(run):
-            self._learn(run, {"truncates": True})
+            self._learn(account, {"template": read - size + _TEMPLATE_TOKENS})
+        if size > _LONG and read < size / 10 and "truncates" not in self._quirks(account):
+            self._learn(account, {"truncates": True})
             log.warning(
                 "%s read only %d tokens of a prompt of %d bytes. It may be cutting prompts short: "
                 "raise the server's context size.", self.name, read, size,

@@ -1,7 +1,7 @@
 """From settings to model clients."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -56,14 +56,27 @@ def client(settings: ModelSettings, name: str, cache: Cache | None = None) -> Cl
     return Client(endpoint, settings.call_timeout, settings.retry_time, cache)
 
 
-def idle_budgets(settings: ModelSettings, clients: Sequence[Client]) -> list[str]:
+class Roster:
+    """A run's clients by name. `names` are its own models, and a strategy may ask for others."""
+
+    def __init__(self, names: Sequence[str], make: Callable[[str], Client]) -> None:
+        self.names, self._make = list(names), make
+        self.made = {name: make(name) for name in names}
+
+    def __call__(self, name: str) -> Client:
+        if name not in self.made:
+            self.made[name] = self._make(name)
+        return self.made[name]
+
+
+def idle_budgets(settings: ModelSettings, clients: Iterable[Client]) -> list[str]:
     """Dollars, if every model is free."""
     priced = not settings.needs_price or any(c.endpoint.cost(1000, 1000) for c in clients)
     return [] if priced else ["usd"]
 
 
 @contextlib.asynccontextmanager
-async def ready(clients: Sequence[Client]) -> AsyncIterator[None]:
+async def ready(clients: Iterable[Client]) -> AsyncIterator[None]:
     """Start any embedded model before a run's clock does, and stop it afterwards."""
     with contextlib.ExitStack() as stack:
         for each in clients:

@@ -1,7 +1,6 @@
 """The thread on which all model I/O runs, so that plain callbacks can block on a call."""
 
 import asyncio
-import functools
 import os
 import threading
 from collections.abc import Coroutine
@@ -9,19 +8,18 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_starting = threading.Lock()
-
-
-@functools.cache
-def _loop(pid: int) -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="branchwise-models", daemon=True).start()
-    return loop
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since no thread survives a fork
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
-    with _starting:
-        return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+    if (loop := _loops.get(os.getpid())) is None:
+        fresh = asyncio.new_event_loop()
+        loop = _loops.setdefault(os.getpid(), fresh)
+        if loop is fresh:
+            threading.Thread(target=loop.run_forever, name="branchwise-models", daemon=True).start()
+        else:  # another thread was first
+            fresh.close()
+    return asyncio.run_coroutine_threadsafe(work, loop)
 
 
 async def call(work: Coroutine[Any, Any, T]) -> T:

@@ -1,8 +1,6 @@
 """A language model, for use in callbacks or alone."""
 
 import json
-import os
-import secrets
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +9,11 @@ import pydantic
 
 from branchwise.engine.errors import InputError, whole_number
 from branchwise.engine.objective import Evaluation
-from branchwise.engine.run import Plan, Run
-from branchwise.engine.scope import CURRENT, Elsewhere, Scope
-from branchwise.engine.steps import NoSearch
+from branchwise.engine.scope import Scope
 from branchwise.engine.tree import Node
 from branchwise.engine.values import decode
 from branchwise.models import clients, loop
+from branchwise.models.caller import Caller
 from branchwise.models.client import Client
 from branchwise.models.prompts import Prompts
 from branchwise.models.protocols.dialect import Request, schema_request
@@ -55,30 +52,15 @@ class Model:
             given = {"base_url": base_url, "api_key_env": None, "price": None, "model": []} | given
         if name is not None and given:
             given["model"] = [name]
-        self._settings = settings.but(**sources.checked(ModelSettings, given, "The model's {}"))
+        settings = settings.but(**sources.checked(ModelSettings, given, "The model's {}"))
         if name is None:
-            self._settings = clients.with_model(self._settings)
-        self.name: str = name or self._settings.model[0]
-        self._made: Client | None = clients.client(self._settings, self.name)
-        self._alone: Run | None = None
-
-    @classmethod
-    def _of(cls, settings: ModelSettings, name: str) -> "Model":
-        """A model of a command's settings."""
-        model = cls.__new__(cls)
-        model._settings, model.name, model._made, model._alone = settings, name, None, None
-        return model
+            settings = clients.with_model(settings)
+        self.name: str = name or settings.model[0]
+        self.caller = Caller(settings, self.name)
+        self.caller.client()  # a wrong name or a missing key is refused here
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_made": None, "_alone": None}  # the key stays in this process
-
-    @property
-    def _client(self) -> Client:
-        self._made = self._made or clients.client(self._settings, self.name)
-        return self._made
 
     def ask(self, prompt: str, schema: Schema | None = None) -> Any:
         """The reply's text, or with a JSON schema or a pydantic class, a value that matches it.
@@ -97,25 +79,12 @@ class Model:
     def _ask(self, prompt: str, schema: Schema | None) -> Coroutine[Any, Any, Any]:
         if not isinstance(prompt, str):
             raise InputError(f"A prompt must be text, not {type(prompt).__name__}.")
-        scope, client = self._scope(), self._client
+        scope, client = self.caller.scope(), self.caller.client()
         if schema is None:
             return _text(client, scope, Request(prompt))
         described = _described(schema)
         request = Request(prompt + schema_request(described), described)
         return client.structured(scope, request, _validator(schema))
-
-    def _scope(self) -> Scope:
-        scope = CURRENT.get()
-        if isinstance(scope, Elsewhere) or (scope and scope.run.pid != os.getpid()):
-            raise InputError(
-                "A Model was called from another process, where it would escape the budget. "
-                "Call it in `propose`, or search with `workers` in place of `executor`."
-            )
-        if scope is None:
-            plan = Plan("ask", {}, workers=64, seed=secrets.randbits(31))
-            self._alone = self._alone or Run(plan, NoSearch())
-            return self._alone.scope
-        return scope
 
     def proposer(
         self, instruction: str, schema: Schema | None = None, count: int = 3
@@ -132,6 +101,13 @@ class Model:
         if "score" not in described.get("properties", ()):
             raise InputError("An evaluator's schema needs a number named `score`.")
         return _Evaluator(self, instruction, described)
+
+
+class CommandModel(Model):
+    """A model of a command's settings."""
+
+    def __init__(self, caller: Caller) -> None:
+        self.name, self.caller = caller.name, caller
 
 
 async def _text(client: Client, scope: Scope, request: Request) -> str:
@@ -195,13 +171,15 @@ class _Prompted:
     schema: dict[str, Any]
 
     async def _answer(self, template: str, node: Node, **facts: Any) -> Any:
-        room, path, ancestor = self.model._client.prompt_room, list[str](), node.parent
+        room, path, ancestor = self.model.caller.client().prompt_room, list[str](), node.parent
         while ancestor is not None and ancestor.text != "null" and len(path) < 20:
             path.insert(0, _shown(ancestor))
             ancestor = ancestor.parent
         state = None if node.text == "null" else _shown(node)
         facts |= {"instruction": self.instruction, "path": path, "state": state, "room": room}
-        prompt = Prompts(["branchwise.models"], self.model._settings.prompts)(template, **facts)
+        prompt = Prompts(["branchwise.models"], self.model.caller.settings.prompts)(
+            template, **facts
+        )
         return await self.model.aask(prompt, self.schema)
 
 

@@ -7,7 +7,6 @@ over the tree, which keeps a step's cost constant, and each arm's draw is divide
 import heapq
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
 
@@ -52,18 +51,10 @@ class _Lead:
 class Adaptive(Policy):
     """Learns whether to ask the root or the best nodes for more, and with which proposer."""
 
-    _actions: Sequence[str] = ("",)
     _endless = False
 
-    @classmethod
-    def _over(cls, actions: Sequence[str], endless: bool = False) -> "Adaptive":
-        """`endless` never gives the root up, for a proposer that can always try again."""
-        policy = cls()
-        policy._actions, policy._endless = actions, endless
-        return policy
-
     def start(self, tree: Tree) -> None:
-        self._sign = tree.sign
+        self._objective, self._actions = tree.objective, tree.actions
         self._root = _Lead(0, -math.inf)
         self._leads = {0: self._root}
         self._shortlist: list[_Lead] = []
@@ -129,7 +120,7 @@ class Adaptive(Policy):
 
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
         lead = self._leads.get(choice.parent) or _Lead(choice.parent, math.inf)
-        scored = [(node, node.score * self._sign) for node in nodes if node.score is not None]
+        scored = [(n, self._objective.merit(n.score)) for n in nodes if n.score is not None]
         fresh = [_Lead(n.id, score) for n, score in scored if n.twin is None and not n.goal]
         best = max((score for node, score in scored if node.twin is None), default=None)
         for action in (None, choice.action):
@@ -155,3 +146,9 @@ class Adaptive(Policy):
                 heapq.heappush(self._reserve, lead)
         count = min(_SHORTLIST, len(self._reserve))
         self._shortlist = [heapq.heappop(self._reserve) for _ in range(count)]
+
+
+class Endless(Adaptive):
+    """Never gives the root up, for a proposer that can always try again."""
+
+    _endless = True

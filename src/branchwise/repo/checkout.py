@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from branchwise.repo.git.worktrees import Dirt, Workspace, Worktree
-from branchwise.repo.shell import Reading, Site
+from branchwise.repo.shell import Reading, Shell
 
 
-class Session:
+class Checkout:
     """A replayed experiment only moves `head`, and so costs no checkout and no setup."""
 
-    def __init__(self, workspace: Workspace, site: Site, head: str) -> None:
-        self.workspace, self.site, self.head = workspace, site, head
+    def __init__(self, workspace: Workspace, shell: Shell, head: str) -> None:
+        self.workspace, self.shell, self.head = workspace, shell, head
         self.worktree: Worktree | None = None
         self.failure: Reading | None = None  # of its setup
         self._pristine = True
@@ -18,8 +18,8 @@ class Session:
     async def open(self) -> Worktree:
         if self.worktree is None:
             self.worktree = await self.workspace.add(self.head)
-            self.failure = await self.site.prepare(self.worktree.path)
-            self._pristine = not self.site.links and "setup" not in self.site.commands
+            self.failure = await self.shell.prepare(self.worktree.path)
+            self._pristine = not self.shell.links and "setup" not in self.shell.commands
         return self.worktree
 
     async def used(self) -> Path:

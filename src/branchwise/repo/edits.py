@@ -207,8 +207,7 @@ def apply(root: Path, edits: list[Edit], objection: Callable[[str], str | None])
             merged = _merged("\n".join(after[path]), new) if path.suffix == ".py" else None
             after[path] = merged or [*new.split("\n"), ""]
     for path, lines in after.items():
-        text = "\ufeff" * before[path].startswith("\ufeff") + (
-            "\r\n" if "\r\n" in before[path] else "\n"
-        ).join(lines)
+        bom = "\ufeff" if before[path].startswith("\ufeff") else ""
+        text = bom + ("\r\n" if "\r\n" in before[path] else "\n").join(lines)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode(errors="surrogateescape"))

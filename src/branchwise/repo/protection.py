@@ -7,7 +7,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pathspec import GitIgnoreSpec
 
@@ -59,11 +59,17 @@ class Rules:
     edit: Sequence[str] = ()
     protect: Sequence[str] = ()
     links: Sequence[str] = ()
-    judges: set[str] = field(default_factory=set)
-    products: set[str] = field(default_factory=set)  # that the baseline's commands left behind
+    commands: Sequence[str] = ()  # those that judge
 
     def __post_init__(self) -> None:
         self._edit, self._protect = _spec(self.edit), _spec(self.protect)
+        self._judges: set[str] = set()
+        self._products: set[str] = set()
+        self._settle()
+
+    def disregard(self, products: Collection[str]) -> None:
+        """What the baseline's commands left behind is litter from now on."""
+        self._products.update(products)
 
     def _matches(self, spec: GitIgnoreSpec, path: str) -> bool:
         return spec.match_file(path) or spec.match_file(path.removeprefix(self.folder))
@@ -78,7 +84,7 @@ class Rules:
         )
         return (
             is_test
-            or path in self.judges
+            or path in self._judges
             or self._is_linked(path)
             or self._matches(self._protect, path)
         )
@@ -94,7 +100,7 @@ class Rules:
         """For a new file: whether it is a by-product of running things."""
         if self._is_linked(path):
             return False
-        return _LITTER.match_file(path) or not self.products.isdisjoint([path, *_folders(path)])
+        return _LITTER.match_file(path) or not self._products.isdisjoint([path, *_folders(path)])
 
     def products_among(self, paths: Collection[str]) -> list[str]:
         """The new files among these, or the new folders that hold them."""
@@ -102,17 +108,17 @@ class Rules:
         new = (path for path in paths if path not in self.existing)
         return sorted({next((f for f in _folders(p) if f not in folders), p) for p in new})
 
-    def settle(self, commands: Sequence[str]) -> None:
+    def _settle(self) -> None:
         """Decide, for each file that the commands name, whether it is judge or subject."""
         for glob in self.protect:
             spec = _spec([glob])
             if not glob.startswith("!") and not any(self._matches(spec, p) for p in self.existing):
                 log.warning("--protect %s matches no committed file.", shlex.quote(glob))
-        for path in self.named(commands):
+        for path in self.named(self.commands):
             if self.is_protected(path) or self._names(path):
                 continue
             if _JUDGE.match(posixpath.basename(path)):
-                self.judges.add(path)
+                self._judges.add(path)
             elif not self.edit and not self.protect:
                 shown = shlex.quote(os.path.relpath(path, self.folder or "."))
                 raise InputError(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import clip, without_secrets
@@ -13,15 +13,16 @@ from branchwise.execution import pool
 from branchwise.execution.command import MIB, Command, Limits, Outcome
 from branchwise.execution.sandbox.confinement import Confinement
 from branchwise.execution.sandbox.python import Sandbox
-from branchwise.improve.measure.scores import NoScore, Reader
 from branchwise.repo import git
 
 MOST_OUTPUT, KEPT_OUTPUT = 64 * MIB, 6000
-TAMPERED = "is protected, and was changed while"
 _KEPT_WHEN_CONFINED = re.compile(
     r"PATH|LANG|LC_\w+|TZ|PYTHONPATH|VIRTUAL_ENV|LD_LIBRARY_PATH|PYENV_\w+|RUSTUP_HOME|"
     r"RUSTUP_TOOLCHAIN|CARGO_HOME|CARGO_TARGET_DIR|GOROOT|GOMODCACHE|JAVA_HOME|\w+_NUM_THREADS"
 )
+_BESIDE = (
+    "lib", "libexec", "include", "versions", "version", "plugins", "pyenv.d", "pkg", "registry",
+)  # fmt: skip
 
 
 class Reading(TypedDict):
@@ -29,6 +30,7 @@ class Reading(TypedDict):
     error: str | None
     output: str
     seconds: float
+    tampered: NotRequired[bool]  # a protected script was changed, so the checkout is spoilt
 
 
 def failed(error: str, output: str = "", seconds: float = 0.0) -> Reading:
@@ -41,9 +43,8 @@ def transcript(outcome: Outcome, root: Path, secrets: Sequence[str] = ()) -> str
 
 
 @dataclass(frozen=True)
-class Site:
+class Shell:
     commands: Mapping[str, str] = field(default_factory=dict)  # metric, check, holdout, setup
-    reader: Reader = field(default_factory=Reader)
     timeout: float = 600
     confine: bool = False
     folder: str = ""
@@ -85,20 +86,11 @@ class Site:
     async def passes(self, name: str, root: Path) -> Reading | None:
         if name not in self.commands:
             return None
-        outcome, reading = await self._run(name, root)
+        outcome, reading = await self.run(name, root)
         return None if outcome is not None and outcome.ok else reading
 
-    async def read(self, name: str, root: Path) -> Reading:
-        outcome, reading = await self._run(name, root)
-        if outcome is not None and outcome.ok:
-            texts = (stream.decode(errors="replace") for stream in (outcome.stdout, outcome.stderr))
-            try:
-                reading.update({"score": self.reader.score(*texts), "error": None})
-            except NoScore as error:
-                reading["error"] = without_secrets(f"The {name} gave no score: {error}.")
-        return reading
-
-    async def _run(self, name: str, root: Path) -> tuple[Outcome | None, Reading]:
+    async def run(self, name: str, root: Path) -> tuple[Outcome | None, Reading]:
+        """The outcome, if it can be trusted, and the reading that a failure of it would give."""
         if not (root / self.folder).is_dir():
             return None, failed(f"The folder {self.folder} is gone.")
         limits, env = Limits(self.timeout, MOST_OUTPUT), self.environment(root)
@@ -123,7 +115,8 @@ class Site:
         before = self._scripts(root)
         outcome = await pool.run(command)
         if changed := [path for path, code in self._scripts(root).items() if code != before[path]]:
-            return None, failed(f"{changed[0]} {TAMPERED} the {name} ran.")
+            reading = failed(f"{changed[0]} is protected, and was changed while the {name} ran.")
+            return None, reading | {"tampered": True}
         if not outcome.ok and "No space left on device" in outcome.output[-2000:]:
             raise Outage(f"The disk is full, so the {name} failed. Make room, then resume.")
         error = f"The {name} {pool.ending(outcome, limits)}."
@@ -139,18 +132,7 @@ class Site:
             for folder in env.get("PATH", "").split(os.pathsep)
             if os.path.isabs(folder)
         ]
-        beside = (
-            "lib",
-            "libexec",
-            "include",
-            "versions",
-            "version",
-            "plugins",
-            "pyenv.d",
-            "pkg",
-            "registry",
-        )
-        paths = [*folders, *(folder.parent / name for folder in folders for name in beside)]
+        paths = [*folders, *(folder.parent / name for folder in folders for name in _BESIDE)]
         found = [str(path) for path in paths if path != Path.home()]
         found += [
             env[name]

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 from collections import defaultdict
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,23 +16,21 @@ from markupsafe import Markup
 from branchwise.engine.budget import Usage
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.file import FILE_NAME
-from branchwise.engine.journal.history import Record
+from branchwise.engine.journal.records import Call
 from branchwise.engine.text import clip, one_line, printable, without_secrets
 from branchwise.engine.tree import Node
-from branchwise.report import format as words
-from branchwise.report import terminal
-from branchwise.report.verdict import verdict
-from branchwise.runs.stored import Stored
+from branchwise.report.format import dollars, duration, failures, number
+from branchwise.report.summary import Summary
 
 MOST_TEXT = 60_000  # characters of any one text; the journal has the rest
 _SCRIPTS = ("vendor/libraries.min.js", "tree.js", "chart.js", "node.js", "main.js")
 _TONES = {"solved": "good", "improved": "good", "finished": "good", "failed": "bad"}
 
 
-def write(run: Stored, path: Path) -> None:
-    if path.resolve() == (run.folder / FILE_NAME).resolve():
+def write(summary: Summary, path: Path) -> None:
+    if path.resolve() == (summary.run.folder / FILE_NAME).resolve():
         raise InputError("--html would overwrite the run's journal. Name another file.")
-    page = render(run)
+    page = render(summary)
     try:
         path.write_text(page, "utf-8")
     except (FileNotFoundError, IsADirectoryError, PermissionError, NotADirectoryError) as error:
@@ -42,12 +41,12 @@ def _text(value: object) -> str:
     return printable(clip(str(value or ""), MOST_TEXT))
 
 
-def render(run: Stored) -> str:
+def render(summary: Summary) -> str:
     assets = files("branchwise.report") / "page"
     script = "\n".join(assets.joinpath(name).read_text("utf-8") for name in _SCRIPTS)
-    headline, grounds = verdict(run)
-    causes, best = words.failures(run), run.best
-    data = json.dumps(_data(run, [name for name, _ in causes]), separators=(",", ":"))
+    run, view, verdict = summary.run, summary.view, summary.verdict
+    causes, best = failures(run, view), run.best
+    data = json.dumps(_data(summary, [name for name, _ in causes]), separators=(",", ":"))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("branchwise.report", "page"),
         autoescape=True,
@@ -57,20 +56,21 @@ def render(run: Stored) -> str:
     page = templates.get_template("report.html").render(
         run=run,
         title=one_line(run.objective, 160),
-        headline=headline,
+        headline=summary.headline,
         tone=_TONES.get(run.status, "plain"),
-        grounds=grounds,
-        stopped=words.why_stopped(run),
-        meters=words.cost(run),
-        caveat=words.cost_caveat(run),
-        commands=words.next_commands(run)[:-1],
+        grounds=verdict.grounds,
+        stopped=summary.why_stopped(),
+        meters=summary.cost(),
+        caveat=summary.cost_caveat(),
+        commands=summary.next_commands(),
         best=best,
-        best_score=words.number(best.score if best else None),
-        best_text=clip(words.best_result(run), 4000),
-        noun=words.NOUNS.get(run.job, "node"),
+        best_score=number(best.score if best else None),
+        best_text=clip(verdict.answer, 4000),
+        noun=view.noun,
+        measured=view.measured,
         causes=causes,
-        asides=words.asides(run),
-        table=terminal.bench_rows(run.end) if "rows" in run.end else None,
+        asides=summary.asides(),
+        table=verdict.table,
         style=Markup(assets.joinpath("report.css").read_text("utf-8")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -80,58 +80,42 @@ def render(run: Stored) -> str:
     return without_secrets(page)
 
 
-def _call(call: Record) -> list[str]:
+def _call(call: Call) -> list[str]:
     usage = Usage(**call["usage"])
-    price = f"{usage.input_tokens:,} + {usage.output_tokens:,} tokens, {words.dollars(usage.usd)}"
-    title = (
-        f"{call['what']} · {call['request']['model']} · {price} ·"
-        f" {words.duration(call['ms'] / 1000)}"
-    )
+    price = f"{usage.input_tokens:,} + {usage.output_tokens:,} tokens, {dollars(usage.usd)}"
+    title = f"{call['what']} · {call['request']['model']} · {price} · {duration(call['ms'] / 1000)}"
     return [_text(title), _text(call["request"]["prompt"]), _text(call["result"]["text"])]
 
 
-def _data(run: Stored, causes: list[str]) -> dict[str, Any]:
-    history, job, best = run.history, run.job, run.best
-    nodes, numbered = history.tree.nodes, {name: number for number, name in enumerate(causes)}
+def _data(summary: Summary, causes: list[str]) -> dict[str, Any]:
+    history, view, best = summary.run.history, summary.view, summary.run.best
+    nodes, numbered = history.tree.nodes, {name: place for place, name in enumerate(causes)}
     # A call belongs to a step, whose nodes share it. Those of no finished step go to the root.
     calls: defaultdict[int, list[list[str]]] = defaultdict(list)
     steps = {node.step for node in nodes} if history.calls else set()
     for call in history.calls:
-        calls[call["step"] if call["step"] in steps else 0].append(_call(call))
+        step = call["step"] or 0
+        calls[step if step in steps else 0].append(_call(call))
     spent = [0, *itertools.accumulate(Usage(**call["usage"]).tokens for call in history.calls)]
 
     def row(node: Node) -> dict[str, Any]:
-        data, parent = node.data or {}, node.parent.id if node.parent else -1
-        cause = words.cause(job, node) if node.id else None
-        texts = {
-            "text": words.content(job, node),
-            "label": words.label(job, node),
-            "error": node.error,
-            "feedback": node.feedback,
-            "output": data.get("output"),
-            "diff": data.get("diff"),
-            "reflection": data.get("reflection"),
-            "branch": node.state["branch"] if job == "improve" else None,
-        }
-        facts = {"parent": parent, "score": node.score, "step": node.step}
+        shown = asdict(view.node(node)) | {"error": node.error, "feedback": node.feedback}
+        cause, reward = shown.pop("cause"), shown.pop("reward")
+        facts = {"parent": node.parent.id if node.parent else -1, "score": node.score}
         facts["spent"] = spent[history.calls_before[node.step]] if spent[-1] else node.id
-        more = {
-            "cause": numbered.get(cause or ""),
-            "reward": data.get("reward"),
-            "goal": node.goal or None,
-        }
-        shown = {name: _text(text) for name, text in texts.items() if text}
-        return facts | shown | {name: value for name, value in more.items() if value is not None}
+        more = {"step": node.step, "reward": reward, "goal": node.goal or None}
+        more["cause"] = numbered.get(cause or "") if node.id else None
+        texts = {name: _text(text) for name, text in shown.items() if text}
+        return facts | texts | {name: value for name, value in more.items() if value is not None}
 
-    samples = (nodes[0].data or {}).get("samples") if nodes else None
-    noun = words.NOUNS.get(job, "node")
     return {
-        "job": job,
-        "noun": noun,
+        "noun": view.noun,
+        "titles": {"state": view.state_title, "feedback": view.feedback_title},
+        "measured": view.measured,
         "maximize": history.tree.maximize,
         "best": best.id if best else None,
-        "unit": "tokens" if spent[-1] else f"{noun}s",
-        "noise": samples and [min(samples), max(samples)],
+        "unit": "tokens" if spent[-1] else f"{view.noun}s",
+        "noise": summary.verdict.noise,
         "nodes": list(map(row, nodes)),
         "calls": calls,
     }

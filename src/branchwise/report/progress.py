@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from branchwise.engine.run import Run
 from branchwise.engine.text import printable
 from branchwise.engine.tree import Node
-from branchwise.report import format as words
+from branchwise.report.format import number, reference, spending
+from branchwise.runs.view import View
 
 _SLOW = 2.0  # seconds after which a library search shows its progress
 
@@ -18,22 +19,22 @@ def say(line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
 
 
-def node_line(job: str, node: Node) -> str:
+def node_line(view: View, node: Node) -> str:
     origin = f" (from {node.parent.id})" if node.parent and node.parent.id else ""
-    return f"{node.id:>4}  {words.number(node.score):<10} {words.label(job, node)}{origin}"
+    return f"{node.id:>4}  {number(node.score):<10} {view.node(node).label}{origin}"
 
 
-def _status(run: Run) -> str:
-    ledger, best = run.ledger, run.tree.best
+def _status(run: Run, noun: str) -> str:
+    ledger, best = run.account.ledger, run.tree.best
     limits = run.plan.budget.limits()
-    meters = words.spending(run.plan.job, ledger.nodes, ledger.spent, ledger.seconds, limits)
+    meters = spending(noun, ledger.nodes, ledger.spent, ledger.seconds, limits)
     return " · ".join(
-        [f"best {words.number(best.score if best else None)}", *(m["text"] for m in meters)]
+        [f"best {number(best.score if best else None)}", *(m["text"] for m in meters)]
     )
 
 
 @contextlib.contextmanager
-def _live(run: Run) -> Iterator[None]:
+def _live(run: Run, noun: str) -> Iterator[None]:
     from rich.console import Console
     from rich.live import Live
     from rich.spinner import Spinner
@@ -42,7 +43,7 @@ def _live(run: Run) -> Iterator[None]:
     spinner = Spinner("dots")
 
     def frame() -> Spinner:
-        spinner.update(text=Text(_status(run)))
+        spinner.update(text=Text(_status(run, noun)))
         return spinner
 
     console = Console(stderr=True)
@@ -51,24 +52,24 @@ def _live(run: Run) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def narrated(run: Run) -> Iterator[None]:
+def narrated(view: View, run: Run) -> Iterator[None]:
     """For commands: a line for each node, above a live status on a terminal."""
-    terminal, job = sys.stderr.isatty(), run.plan.job
+    terminal = sys.stderr.isatty()
 
     def tell(nodes: list[Node]) -> None:
         for node in nodes:
             if node.id or node.score is not None:
-                line = node_line(job, node)
-                say(line if terminal else f"{line} | {_status(run)}")
+                line = node_line(view, node)
+                say(line if terminal else f"{line} | {_status(run, view.noun)}")
 
-    run.watch = tell
+    run.watch(tell)
     say(f"Run {run.plan.folder}")
-    with _live(run) if terminal else contextlib.nullcontext():
+    with _live(run, view.noun) if terminal else contextlib.nullcontext():
         yield
 
 
 @contextlib.contextmanager
-def when_slow(run: Run) -> Iterator[None]:
+def when_slow(run: Run, noun: str = "node") -> Iterator[None]:
     """For the library: nothing, unless the search takes long and a terminal is watching."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield
@@ -77,12 +78,10 @@ def when_slow(run: Run) -> Iterator[None]:
 
     def show() -> None:
         if not over.wait(_SLOW):
-            with _live(run):
+            with _live(run, noun):
                 over.wait()
             if run.plan.folder:
-                say(
-                    f"Report: branchwise show {words.reference(run.plan.folder)} --html report.html"
-                )
+                say(f"Report: branchwise show {reference(run.plan.folder)} --html report.html")
 
     thread = threading.Thread(target=show, daemon=True)
     thread.start()

@@ -1,27 +1,29 @@
-"""A stored run, finished or still going, and its result as JSON."""
+"""A stored run, finished or still going."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from branchwise.engine.budget import Usage
 from branchwise.engine.errors import InputError
-from branchwise.engine.journal import file as journal
-from branchwise.engine.journal.history import History, Record
+from branchwise.engine.journal.file import is_running
+from branchwise.engine.journal.history import History
+from branchwise.engine.journal.records import Facts
 from branchwise.engine.tree import Node
+from branchwise.runs.folders import RUNS
 
 
 @dataclass(frozen=True)
 class Stored:
     folder: Path
     history: History
-    end: Record  # made up for a run that has none
+    end: Facts  # made up for a run that has none
 
     @classmethod
-    def read(cls, folder: Path, calls: bool = False) -> "Stored":
+    def read(cls, folder: Path, history: History | None = None) -> "Stored":
+        """A `history` from an earlier reading is read on from where it stopped."""
         try:
-            running = journal.is_running(folder)
-            history = History.read(folder, calls)
+            running = is_running(folder)
+            history = (history or History()).read_on(folder)
         except OSError as error:
             raise InputError(f"Cannot read the run in {folder}: {error.strerror}.") from None
         if not history.header:
@@ -36,7 +38,7 @@ class Stored:
         return str(self.history.header["job"])
 
     @property
-    def identity(self) -> Record:
+    def identity(self) -> Facts:
         return dict(self.history.header["identity"])
 
     @property
@@ -61,27 +63,14 @@ class Stored:
         identity = self.identity
         return str(identity.get("task") or identity.get("objective") or "")
 
-    def result(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        result = {
-            "status": self.status,
-            "stop_reason": self.end["stop_reason"],
-            "run_dir": str(self.folder),
-            "job": self.job,
-            "nodes": self.nodes,
-            "best": self._described(self.best),
-            "usage": self.usage.summary(),
-        }
-        if self.job == "improve":
-            tree = self.history.tree
-            result["baseline"] = {"score": tree[0].score if len(tree) else None}
-        extras = ("error", "agreement", "verification", "rows", "left_out")
-        return result | {name: self.end[name] for name in extras if name in self.end}
-
-    def _described(self, node: Node | None) -> dict[str, Any] | None:
-        if node is None:
-            return None
-        described = {"id": node.id, "score": node.score}
-        if self.job == "improve":
-            return described | {"branch": node.state["branch"], "commit": node.state["commit"]}
-        return described | {"code" if self.job == "solve" else "state": node.state}
+    def moved(self, path: Path) -> Path:
+        """Where a stored path is now, if it has been moved or copied along with the run."""
+        new = self.folder.resolve()
+        old = Path(self.history.header.get("run_dir", new))
+        with_project = old.parent.match(str(RUNS)) and new.parent.match(str(RUNS))
+        if with_project:
+            old, new = old.parents[len(RUNS.parts)], new.parents[len(RUNS.parts)]
+        while not with_project and old.name == new.name and old != new:
+            old, new = old.parent, new.parent
+        there = new / path.relative_to(old) if path.is_relative_to(old) else path
+        return there if (there.parent if with_project else there).exists() else path

@@ -1,4 +1,4 @@
-"""Reading text from users' files and arguments."""
+"""Text in users' files and arguments."""
 
 import os
 import re
@@ -45,3 +45,19 @@ def given(argument: str, what: str, limit: int) -> str:
     if not content.strip():
         raise InputError(f"{what.capitalize()} is empty. Describe it, or name a file that does.")
     return content.strip("\n").rstrip()
+
+
+def write(path: Path, content: str) -> None:
+    """All or nothing, since a full disk must not leave a user's file half written."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        target.write_text(content, "utf-8", "replace")
+        return
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(content, "utf-8", "replace")
+        if target.exists():
+            partial.chmod(target.stat().st_mode)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

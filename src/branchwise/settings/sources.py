@@ -1,6 +1,5 @@
 """Where settings come from: flags beat BRANCHWISE_* variables, which beat the YAML file."""
 
-import functools
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -34,9 +33,6 @@ def _checker(schema: type[Settings]) -> type[kinds.Strict]:
     types = get_type_hints(schema, localns={"kinds": kinds}, include_extras=True)
     fields: dict[str, Any] = {n: (types[n], each.default) for n, each in schema.options().items()}
     return pydantic.create_model(schema.__name__, __base__=kinds.Strict, **fields)
-
-
-_checker = functools.cache(_checker)
 
 
 def checked(schema: type[Settings], values: Mapping[str, Any], where: str) -> dict[str, Any]:

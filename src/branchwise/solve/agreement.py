@@ -6,12 +6,13 @@ These inputs have no known answers, so they can choose between programs but neve
 import ast
 import contextlib
 import re
+from functools import partial
 from random import Random
 from typing import Any
 
-from branchwise.engine.drive import together
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.scope import Scope
+from branchwise.engine.tasks import together
 from branchwise.engine.tree import Node
 from branchwise.models.client import UnusableReply
 from branchwise.models.replies import parse
@@ -25,7 +26,7 @@ _NO_ANSWER = ("an exception", "no answer in time")
 
 async def vote(problem: Solve, scope: Scope) -> tuple[Node, dict[str, Any]]:
     """The chosen program, and what the user should know of the vote."""
-    nodes, rng = problem.passing, Random(scope.run.plan.seed)
+    nodes, rng = problem.passing, Random(problem.run.plan.seed)
     names = set(re.findall(r"(?m)^def (\w+)", nodes[0].state))
     calls = varied_calls(problem.suite.sources, names, rng)
     inputs = _varied_inputs([given for _, given, _ in problem.task.cases], rng)
@@ -39,8 +40,9 @@ async def vote(problem: Solve, scope: Scope) -> tuple[Node, dict[str, Any]]:
         Probe(problem.sandbox, problem.task, problem.suite, n.state, tuple(calls), tuple(inputs))
         for n in nodes
     ]
+    measure = problem.run.workers.measure
     answers: list[list[str]] = await together(
-        scope.child(node.id).measure("further inputs", [calls, inputs], probe)
+        scope.child(node.id).once("further inputs", [calls, inputs], partial(measure, probe))
         for node, probe in zip(nodes, probes, strict=True)
     )
 

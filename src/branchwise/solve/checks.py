@@ -9,7 +9,7 @@ import re
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from branchwise.engine.text import clip
 from branchwise.execution.command import Outcome
@@ -21,6 +21,7 @@ from branchwise.solve.task import Task
 
 _MOST_FAILURES, _MOST_OUTPUT = 20, 4000
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{6,}")  # would make equal failures read differently
+_TRACEBACK_END = re.compile(r"(?m)^(\w*(?:Error|Exit|Exception))\b")
 _SETTINGS = {
     "pytest.ini": "",
     "pyproject.toml": "pytest",
@@ -29,12 +30,13 @@ _SETTINGS = {
 }
 
 
-class Verdict(TypedDict):
+class Marks(TypedDict):
     passed: int
     total: int
     failures: list[str]
     output: str
     missing: list[str]  # packages that the tests import, and the interpreter lacks
+    cause: NotRequired[str]
 
 
 @dataclass
@@ -44,13 +46,20 @@ class _Tally:
     failures: list[str] = field(default_factory=list)
     output: str = ""
     missing: list[str] = field(default_factory=list)
+    causes: list[str] = field(default_factory=list)  # of the failures that are no wrong answer
 
-    def verdict(self) -> Verdict:
+    def marks(self) -> Marks:
         failures = [_ADDRESS.sub("…", clip(f, 1500)) for f in self.failures[:_MOST_FAILURES]]
         output = _ADDRESS.sub("…", clip(self.output, _MOST_OUTPUT))
         passed = min(self.passed, max(0, self.total - 1)) if failures else self.passed
-        return Verdict(
-            passed=passed, total=self.total, failures=failures, output=output, missing=self.missing
+        cause = [*self.causes, "wrong"][0] if failures else ""
+        return Marks(
+            passed=passed,
+            total=self.total,
+            failures=failures,
+            output=output,
+            missing=self.missing,
+            cause=cause,
         )
 
 
@@ -94,10 +103,10 @@ class _Program:
         return None
 
 
-class Check(_Program):
+class Grading(_Program):
     """Runs every test. With none, it runs the program once."""
 
-    async def __call__(self) -> Verdict:
+    async def __call__(self) -> Marks:
         tally, suite = _Tally(), self.suite
         if suite.statements:
             ran = await self.harness("statements", statements=suite.statements, calls=())
@@ -109,11 +118,11 @@ class Check(_Program):
             outcome = await self.script("")
             tally.output = outcome.output
             if not outcome.ok:
-                tally.failures.append(f"The program {self._crash(outcome)}")
-        return tally.verdict()
+                tally.failures.append(f"The program {self._crash(tally, outcome)}")
+        return tally.marks()
 
-    def failed(self, cause: str) -> Verdict:
-        return _Tally(total=self.suite.size, failures=[cause]).verdict()
+    def failed(self, cause: str) -> Marks:
+        return _Tally(total=self.suite.size, failures=[cause], causes=["exit"]).marks()
 
     async def _pytest(self) -> tuple[Outcome, list[tuple[Any, ...]]]:
         project = self.task.project if self.task.tests_path else None
@@ -146,11 +155,13 @@ class Check(_Program):
                 total -= 1
             elif kind == "fail":
                 failures.append(facts[0])
+                if facts[1]:
+                    tally.causes.append(f"raised:{facts[1]}")
             elif kind == "missing" and facts[0] not in tally.missing:
                 tally.missing.append(facts[0])
         if ("done",) not in events or outcome.exceeded:
             early = "" if outcome.exceeded else " before the tests had ended"
-            failures.insert(0, f"{running}: the program {self._crash(outcome, early)}")
+            failures.insert(0, f"{running}: the program {self._crash(tally, outcome, early)}")
         elif passed < total and not failures:
             failures.append(f"Only {passed} of the {total} tests ran. {clip(outcome.output, 500)}")
         tally.passed += passed
@@ -166,7 +177,7 @@ class Check(_Program):
             got = outcome.stdout.decode(errors="replace")
             case = f"Case {name}, with the input {clip(given, 300)!r}: the program"
             if not outcome.ok:
-                tally.failures.append(f"{case} {self._crash(outcome)}")
+                tally.failures.append(f"{case} {self._crash(tally, outcome)}")
             elif _lines(got) != _lines(wanted):
                 tally.failures.append(f"{case} {_difference(_lines(got), _lines(wanted))}")
             else:
@@ -175,8 +186,13 @@ class Check(_Program):
             if timeouts == 2:  # the rest count as failed, so that a slow program costs little
                 return
 
-    def _crash(self, outcome: Outcome, when: str = "") -> str:
+    def _crash(self, tally: _Tally, outcome: Outcome, when: str = "") -> str:
         errors = outcome.stderr.decode(errors="replace").strip()[-600:]
+        raised = _TRACEBACK_END.findall(errors)
+        if limit := outcome.exceeded:
+            tally.causes.insert(0, "timeout" if limit == "seconds" else f"limit:{limit}")
+        else:
+            tally.causes.append(f"raised:{raised[-1]}" if raised else "exit")
         return f"{ending(outcome, self.sandbox.limits)}{when}. {errors}".strip()
 
 

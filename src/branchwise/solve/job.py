@@ -3,36 +3,39 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from branchwise.engine.drive import drive, in_time
-from branchwise.engine.errors import Exhausted, InputError
-from branchwise.engine.run import Place, Plan, Run
+from branchwise.engine.errors import Exhausted, InputError, Outage
+from branchwise.engine.run import Plan, Run
 from branchwise.engine.steps import Policy
+from branchwise.engine.tasks import Place
 from branchwise.engine.tree import Node
 from branchwise.execution import cluster
 from branchwise.execution.sandbox.python import LIMITS, Sandbox
 from branchwise.models import clients
 from branchwise.models.client import Client
-from branchwise.policies.adaptive import Adaptive
+from branchwise.policies.adaptive import Endless
 from branchwise.policies.mcts import LATS
 from branchwise.policies.sample import Sample
-from branchwise.settings import sources, strategies
+from branchwise.runs.job import Launch, Watch
+from branchwise.runs.stored import Stored
+from branchwise.settings import files, sources, strategies
 from branchwise.settings.schema import ProgramSettings, SandboxSettings, SolveSettings
 from branchwise.solve import suite as suites
 from branchwise.solve.agreement import vote
-from branchwise.solve.checks import Check, Verdict
+from branchwise.solve.checks import Grading, Marks
+from branchwise.solve.data import attempt
 from branchwise.solve.problem import Solve
 from branchwise.solve.prompts import Questions
-from branchwise.solve.task import Task
+from branchwise.solve.task import Task, read
 
 S = TypeVar("S", bound=ProgramSettings)
 DEFAULT_NODES, DEFAULT_WORKERS = 16, 4
-Watch = Callable[[Run], AbstractContextManager[object]]
+SCHEMA = SolveSettings
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,35 @@ class Solution:
     status: str
     best: Node | None
     run: Run
+
+
+def start(subject: str, settings: SolveSettings, launch: Launch) -> Awaitable[None]:
+    return _command(read(subject, settings), settings, launch)
+
+
+def resume(run: Stored, settings: SolveSettings, launch: Launch) -> Awaitable[None]:
+    task = Task(**{name: v for name, v in run.identity.items() if name in Task.__annotations__})
+    if task.project is not None:
+        project = run.history.header["config"].get("project", task.project)
+        tests = task.tests_path and str(settings.tests)
+        task = replace(task, project=str(run.moved(Path(project))), tests_path=tests)
+    if settings.python is not None:
+        settings = settings.but(python=str(run.moved(Path(settings.python))))
+    return _command(task, settings, launch)
+
+
+async def _command(task: Task, settings: SolveSettings, launch: Launch) -> None:
+    out = settings.out
+    if out and (out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK)):
+        raise InputError(
+            f"Cannot write --out {out}. Name a file in a folder that you can write to."
+        )
+    solution = await solve(task, settings, launch.claim, launch.watch)
+    if out and solution.best and solution.status != "unsolved":
+        try:
+            files.write(out, f"{solution.best.state.rstrip()}\n")
+        except OSError as error:
+            raise Outage(f"Cannot write --out {out}: {error.strerror}.") from None
 
 
 def sandbox_for(settings: SandboxSettings, project: str | None = None) -> Sandbox:
@@ -52,7 +84,7 @@ def policy_for(settings: ProgramSettings) -> Policy:
     given = strategies.checked("solve", name, params)
     if name == "lats":
         return LATS(given.uct_constant, given.expansion_n)
-    return Sample() if name == "sample" else Adaptive._over(settings.model, endless=True)
+    return Sample() if name == "sample" else Endless()
 
 
 def pinned(settings: S) -> S:
@@ -70,13 +102,12 @@ async def solve(
     """Start or resume. `folder` is asked for only once the input has proved sound."""
     suite, sandbox = suites.build(task), sandbox_for(settings, task.project)
     policy_for(settings)
-    _check_out(settings.out)
     settings = pinned(settings)
     sandbox = replace(sandbox, python=settings.python)
     models = [clients.client(settings, name) for name in settings.model]
     async with cluster.connected(settings.dask, sandbox.require, settings.retry_time) as place:
         if suite.size:
-            _check_tests(await place(Check(sandbox, task, suite, "")), task)
+            _check_tests(await place(Grading(sandbox, task, suite, "")), task)
         async with clients.ready(models):
             return await search(task, settings, models, place, folder(), watch)
 
@@ -91,27 +122,24 @@ async def search(
 ) -> Solution:
     suite, policy = suites.build(task), policy_for(settings)
     strategy, params = strategies.chosen(settings)
-    questions, sandbox = (
-        Questions(task, suite, settings.prompts),
-        sandbox_for(settings, task.project),
-    )
-    problem = Solve(
-        task, suite, sandbox, questions, models, strategy == "lats", settings.candidates
-    )
-    identity = asdict(task) | {
-        "strategy": strategy,
-        "params": params,
-        "timeout": sandbox.limits.seconds,
-    }
-    identity |= settings.fixed()
+    questions = Questions(task, suite, settings.prompts)
+    sandbox = sandbox_for(settings, task.project)
+    identity = asdict(task) | settings.fixed()
+    identity |= {"strategy": strategy, "params": params, "timeout": sandbox.limits.seconds}
+    origin = {name: identity.pop(name) for name in ("project", "tests_path")}
     budget = sources.budget(settings, DEFAULT_NODES, clients.idle_budgets(settings, models))
-    workers = settings.workers or DEFAULT_WORKERS
-    plan = Plan("solve", identity, budget, sources.stored(settings), folder, workers, settings.seed)
-    with Run(plan, problem, place) as run, watch(run):
+    plan = Plan(
+        "solve", identity, budget, sources.stored(settings) | origin, folder,
+        settings.workers or DEFAULT_WORKERS, settings.seed,
+        actions=tuple(settings.model), origin=origin,
+    )  # fmt: skip
+    with Run(plan, place) as run, watch(run):
+        reflects = strategy == "lats"
+        problem = Solve(run, task, suite, sandbox, questions, models, reflects, settings.candidates)
         if settings.candidates > 1 and budget.seconds:
-            run.ledger.kept_seconds = min(5, budget.seconds / 10)
-        stop_reason = await drive(run, policy)
-        run.ledger.kept_seconds = 0
+            run.account.ledger.kept_seconds = min(5, budget.seconds / 10)
+        stop_reason = await drive(run, problem, policy)
+        run.account.ledger.kept_seconds = 0
         facts: dict[str, Any] = {}
         scored = (node for node in run.tree if node.score is not None)
         best = max(problem.passing[:1] or scored, key=_merit, default=None)
@@ -125,34 +153,21 @@ async def search(
         return Solution(status, best, run)
 
 
-def stored_task(identity: dict[str, Any]) -> Task:
-    return Task(**{name: identity[name] for name in Task.__dataclass_fields__ if name in identity})
-
-
 def _merit(node: Node) -> tuple[float, float]:
-    return node.score or 0.0, (node.data or {}).get("tiebreak", 0.0)
+    return node.score or 0.0, attempt(node).get("tiebreak", 0.0)
 
 
-def _check_out(out: Path | None) -> None:
-    if out is not None and (
-        out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK)
-    ):
-        raise InputError(
-            f"Cannot write --out {out}. Name a file in a folder that you can write to."
-        )
-
-
-def _check_tests(verdict: Verdict, task: Task) -> None:
+def _check_tests(marks: Marks, task: Task) -> None:
     """Judges the tests by what they make of an empty program."""
-    if verdict["missing"]:
+    if marks["missing"]:
         raise InputError(
-            f"The tests import {verdict['missing'][0]}, which the sandbox's Python lacks. The "
+            f"The tests import {marks['missing'][0]}, which the sandbox's Python lacks. The "
             f"program is the module `{task.module}`; --module gives it another name, and lets it "
             "see the project in this folder. For a package, give a --python that has it."
         )
-    if not verdict["total"]:
+    if not marks["total"]:
         raise InputError("Every test is skipped, so none could verify a program. Enable some.")
-    if not verdict["failures"]:
+    if not marks["failures"]:
         raise InputError(
             "The tests pass with an empty program, so they cannot verify one. "
             f"Make them call the program, which is the module `{task.module}`."

@@ -6,8 +6,10 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from branchwise.engine.errors import Exhausted
+from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.text import clip
@@ -16,7 +18,8 @@ from branchwise.engine.values import canonical, digest
 from branchwise.execution.sandbox.python import Sandbox
 from branchwise.models.client import Client, Reply, UnusableReply
 from branchwise.models.replies import extract_code, parse
-from branchwise.solve.checks import Check, Verdict
+from branchwise.solve.checks import Grading, Marks
+from branchwise.solve.data import attempt
 from branchwise.solve.prompts import Questions, read_critique
 from branchwise.solve.suite import Suite
 from branchwise.solve.task import Task
@@ -26,10 +29,9 @@ _SHOWN_FAILURES = 3
 
 
 class Solve:
-    counts_steps = True
-
     def __init__(
         self,
+        run: Run,
         task: Task,
         suite: Suite,
         sandbox: Sandbox,
@@ -38,7 +40,7 @@ class Solve:
         reflects: bool,
         candidates: int,
     ) -> None:
-        self.task, self.suite, self.sandbox = task, suite, sandbox
+        self.run, self.task, self.suite, self.sandbox = run, task, suite, sandbox
         self.questions, self.clients = questions, clients
         self.stop_reason: str | None = None
         self.passing: list[Node] = []  # all different
@@ -46,8 +48,10 @@ class Solve:
         self._wanted = candidates if suite.size else 1
         self._seen: dict[str, Node] = {}
         self._judging: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._added(run.tree.nodes)
+        run.watch(self._added)
 
-    def added(self, nodes: list[Node]) -> None:
+    def _added(self, nodes: list[Node]) -> None:
         for node in nodes:
             if node.score is not None and node.twin is None:
                 self._seen[fingerprint(node.state)] = node
@@ -64,7 +68,7 @@ class Solve:
         step.nodes.append(root)
 
     async def expand(self, step: Step, scope: Scope) -> None:
-        parent = scope.run.tree[step.choice.parent]
+        parent = self.run.tree[step.choice.parent]
         turn = self.clients[(step.number - 1) % len(self.clients)]
         client = next((c for c in self.clients if c.name == step.choice.action), turn)
         kind = "repair" if parent.state else "draft"
@@ -88,24 +92,22 @@ class Solve:
         return extract_code(text, self.questions.names)
 
     async def _judge(self, node: Node, client: Client, scope: Scope) -> None:
-        code, data = node.state, node.data or {}
+        code, data = node.state, attempt(node)
         name = fingerprint(code)
         async with self._judging[name]:
             if (twin := self._seen.get(name)) is not None:
                 node.twin, node.score, node.feedback = twin.id, twin.score, twin.feedback
-                node.data = (twin.data or {}) | data
+                node.data = {**attempt(twin), **data}
                 return
             # Keyed by the program, so that whichever step has it after a resume finds the receipts.
-            scope = Scope(scope.run, scope.step, f"program/{name}")
-            check = Check(self.sandbox, self.task, self.suite, code)
-            verdict: Verdict = await scope.measure("tests", None, check)
-            passed, total, sound = verdict["passed"], verdict["total"], not verdict["failures"]
-            node.feedback = _feedback(verdict)
-            node.data = data = data | {
-                "passed": passed,
-                "total": total,
-                "output": verdict["output"],
-            }
+            scope = Scope(scope.account, scope.step, f"program/{name}")
+            check = Grading(self.sandbox, self.task, self.suite, code)
+            marks: Marks = await scope.once("tests", None, partial(self.run.workers.measure, check))
+            passed, total, sound = marks["passed"], marks["total"], not marks["failures"]
+            node.feedback = _feedback(marks)
+            data.update({"passed": passed, "total": total, "output": marks["output"]})
+            if "cause" in marks:
+                data["cause"] = marks["cause"]
             node.score = passed / total if total else 0.0
             node.goal = sound and passed == total > 0
             data["ran"] = sound or bool(total)
@@ -113,23 +115,22 @@ class Solve:
                 await self._reflect(node, client, scope, sound)
 
     async def _reflect(self, node: Node, client: Client, scope: Scope, ran: bool) -> None:
-        data = node.data or {}
-        request = self.questions.critique(client, node.state, node.feedback)
-        # What the tests have said is worth keeping even if the critic does not fit the budget.
-        with contextlib.suppress(*[Exhausted] if self.suite.size else []):
-            try:
-                reward, reflection = await client.structured(
-                    scope, request, read_critique, "critic"
-                )
-            except UnusableReply as error:
-                if ran and not self.suite.size:
-                    node.score, node.error = None, f"The critic gave no verdict: {error}"
+        data, request = attempt(node), self.questions.critique(client, node.state, node.feedback)
+        try:
+            reward, reflection = await client.structured(scope, request, read_critique, "critic")
+        except Exhausted:
+            if self.suite.size:  # what the tests have said is worth keeping without the critic
                 return
-            data |= {"reward": reward, "reflection": reflection}
-            if self.suite.size:  # worth less than one test, so it only orders equal failures
-                data["tiebreak"] = 0.9 * reward / max(1, data["total"])
-            elif ran:
-                node.score, node.goal = reward, reward >= CONVINCED
+            raise
+        except UnusableReply as error:
+            if ran and not self.suite.size:
+                node.score, node.error = None, f"The critic gave no verdict: {error}"
+            return
+        data.update({"reward": reward, "reflection": reflection})
+        if self.suite.size:  # worth less than one test, so it only orders equal failures
+            data["tiebreak"] = 0.9 * reward / max(1, data["total"])
+        elif ran:
+            node.score, node.goal = reward, reward >= CONVINCED
 
 
 def fingerprint(code: str) -> str:
@@ -140,14 +141,14 @@ def fingerprint(code: str) -> str:
     return digest(code)
 
 
-def _feedback(verdict: Verdict) -> str:
-    failures = list(dict.fromkeys(verdict["failures"]))
-    if verdict["total"]:
-        lines = [f"It passed {verdict['passed']} of {verdict['total']} tests."]
+def _feedback(marks: Marks) -> str:
+    failures = list(dict.fromkeys(marks["failures"]))
+    if marks["total"]:
+        lines = [f"It passed {marks['passed']} of {marks['total']} tests."]
     else:
         lines = [] if failures else ["It ran without an error."]
     lines += failures[:_SHOWN_FAILURES]
-    output = verdict["output"].strip()
-    if output and (failures or not verdict["total"]) and output[-200:] not in "".join(failures):
+    output = marks["output"].strip()
+    if output and (failures or not marks["total"]) and output[-200:] not in "".join(failures):
         lines.append(f"Its output:\n{clip(output, 600)}")
     return "\n".join(lines)

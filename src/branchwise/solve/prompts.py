@@ -12,6 +12,7 @@ from branchwise.models.client import Client
 from branchwise.models.prompts import Prompts
 from branchwise.models.protocols.dialect import Request
 from branchwise.models.replies import parse
+from branchwise.solve.data import attempt
 from branchwise.solve.suite import Suite
 from branchwise.solve.task import Task
 
@@ -53,7 +54,7 @@ class Questions:
         options = {"opening": self._opening, "stop": None if "```" in self._task.task else "\n```"}
         if not (code := parent.state):
             return self._request(client, "draft", {}, **options)
-        notes = [(node.data or {}).get("reflection") for node in parent.path()[-3:]]
+        notes = [attempt(node).get("reflection") for node in parent.path()[-3:]]
         facts = {
             "code": code,
             "feedback": parent.feedback,

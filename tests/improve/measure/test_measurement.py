@@ -12,6 +12,7 @@ from projects import improving, project, strategy
 from simulations import confirmed_share, improved_on_noise
 from support import ROOT, cli, result, tree_of
 
+from branchwise.engine.objective import Objective
 from branchwise.improve.measure.evaluators import Quiet
 from branchwise.improve.measure.scores import NoScore, Reader
 from branchwise.improve.measure.significance import judge
@@ -30,13 +31,14 @@ def test_the_test_has_its_stated_level():
     """Over every way to split 12 distinct scores, at most 0.5% confirm a gain."""
     splits = list(itertools.combinations(range(12), 6))
     verdicts = [
-        judge(list({*range(12)} - {*new}), list(new), 1, False)["confirmed"] for new in splits
+        judge(list({*range(12)} - {*new}), list(new), Objective(), False)["confirmed"]
+        for new in splits
     ]
     assert sum(verdicts) == 4
-    assert not judge([1, 2, 3, 4], [5, 6, 7, 8], 1, False)["confirmed"]
+    assert not judge([1, 2, 3, 4], [5, 6, 7, 8], Objective(), False)["confirmed"]
     rng = Random(0)
     many = lambda mean: [rng.gauss(mean, 1) for _ in range(40)]
-    assert sum(judge(many(0), many(0), 1, False)["confirmed"] for _ in range(400)) <= 6
+    assert sum(judge(many(0), many(0), Objective(), False)["confirmed"] for _ in range(400)) <= 6
 
 
 def test_a_noisy_gain_gets_an_interval_from_interleaved_measurements(tmp_path):

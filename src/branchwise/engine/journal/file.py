@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -51,7 +51,7 @@ class Journal:
         """Drop a torn last line."""
         self._file.truncate(size)
 
-    def write(self, record: dict[str, Any], sync: bool = False) -> None:
+    def write(self, record: Mapping[str, Any], sync: bool = False) -> None:
         body = _encode(record)[:-1].encode()
         line = body + _ENDING % crc32(body)
         with self._lock:
@@ -73,6 +73,10 @@ class Journal:
             self._fault = self._fault or Outage("The run has ended.")
             self._file.close()
 
+    def let_go(self) -> None:
+        """For a forked child, which would otherwise hold the lock after its parent is killed."""
+        self._file.close()
+
     def _outage(self, error: OSError) -> Outage:
         return Outage(f"Cannot write {self.path}: {error.strerror}. Make room, then resume.")
 
@@ -80,13 +84,12 @@ class Journal:
 _writers: "weakref.WeakSet[Journal]" = weakref.WeakSet()
 
 
-def _let_go() -> None:
-    # A forked pool worker would otherwise hold the lock after its parent is killed.
+def _after_fork() -> None:
     for journal in _writers:
-        journal._file.close()
+        journal.let_go()
 
 
-os.register_at_fork(after_in_child=_let_go)
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:
@@ -109,10 +112,11 @@ def damaged(folder: Path, line: int) -> InputError:
     )
 
 
-def lines(folder: Path) -> Iterator[bytes]:
-    """Each whole line, checked. A torn last line is left out."""
+def lines(folder: Path, position: int, before: int) -> Iterator[bytes]:
+    """Each whole line from a byte that has `before` lines before it. A torn one is left out."""
     with (folder / FILE_NAME).open("rb") as file:
-        for number, line in enumerate(file, 1):
+        file.seek(position)
+        for number, line in enumerate(file, before + 1):
             if number == 1:
                 _check_header(folder, line)
             if line[-_ENDING_SIZE:] != _ENDING % crc32(line[:-_ENDING_SIZE]):

@@ -1,66 +1,71 @@
 """A journal read back: the tree, the spending, and what was left open."""
 
 import json
+import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from branchwise.engine.budget import NOTHING, Usage
-from branchwise.engine.journal import file as journal
+from branchwise.engine.journal.file import damaged, lines
+from branchwise.engine.journal.records import Begin, Call, Facts, Finish, Header
 from branchwise.engine.steps import Choice, Step
 from branchwise.engine.tree import Tree, from_record
 from branchwise.engine.values import decode
 
-Record = dict[str, Any]
-_CALL = b'{"kind":"re'  # reserve, release, receipt; also resume, which has no step
-_STEP = slice(len(b'{"kind":"receipt"'), len(b'{"kind":"receipt","step":'))
+_CALL = re.compile(rb'{"kind":"(reserve|release|receipt)","step":(?:null|(\d+)),')
 
 
 class History:
     """All that a journal says, without running any user's code. Empty for a new run."""
 
-    def __init__(self, maximize: bool = True) -> None:
-        self.header: Record = {}  # with the latest resume's settings
-        self.tree = Tree(maximize)
+    def __init__(self, tree: Tree | None = None, calls: bool = False) -> None:
+        self.header = cast(Header, {})  # with the latest resume's terms
+        self.tree = Tree() if tree is None else tree
         self.steps: list[Step] = []
         self.events: list[tuple[Step, bool]] = []  # each step as it opens, and as it closes
         self.open: dict[int, Step] = {}
-        self.receipts: dict[str, Record] = {}  # those that a resume can still ask for
-        self.calls: list[Record] = []  # the receipts of model and agent calls, if asked for
+        self.receipts: dict[str, Call] = {}  # those that a resume can still ask for
+        self.calls: list[Call] = []  # the receipts of model and agent calls, if asked for
         self.calls_before: dict[int, int] = {}  # how many of them came before each step's nodes
-        self.notes: list[Record] = []
-        self.end: Record | None = None
+        self.notes: list[Facts] = []
+        self.end: Facts | None = None
         self.usage = NOTHING
         self.charged = 0
         self.seconds = 0.0
         self.size = 0  # of the whole lines, in bytes
+        self._lines, self._keeps_calls = 0, calls
+        self._holds: dict[str, Usage] = {}
 
     @classmethod
     def read(cls, folder: Path, calls: bool = False) -> "History":
-        history = cls()
+        return cls(calls=calls).read_on(folder)
+
+    def read_on(self, folder: Path) -> "History":
+        """Take in what has been written since the last reading."""
         # A finished step's record sums up its calls, so their lines need no parsing.
         unparsed: defaultdict[int | None, list[bytes]] = defaultdict(list)
-        for number, line in enumerate(journal.lines(folder), 1):
-            history.size += len(line)
+        for line in lines(folder, self.size, self._lines):
+            self.size, self._lines = self.size + len(line), self._lines + 1
             try:
-                if line.startswith(_CALL) and line[_STEP] == b',"step":':
-                    step = line[_STEP.stop : line.index(b",", _STEP.stop)]
-                    unparsed[None if step == b"null" else int(step)].append(line)
-                    if calls and line.startswith(b'{"kind":"receipt"') and b',"hold":"' in line:
-                        history.calls.append(json.loads(line))
-                elif (finished := history._apply(decode(line.decode()))) is not None:
+                if call := _CALL.match(line):
+                    unparsed[int(call[2]) if call[2] else None].append(line)
+                    if self._keeps_calls and call[1] == b"receipt" and b',"hold":"' in line:
+                        self.calls.append(json.loads(line))
+                elif (finished := self._apply(decode(line.decode()))) is not None:
                     unparsed.pop(finished, None)
             except (ValueError, LookupError, TypeError):
-                raise journal.damaged(folder, number) from None
+                raise damaged(folder, self._lines) from None
         for owner, pending in unparsed.items():
-            if owner is None or owner in history.open:
-                history._restore(owner, [json.loads(line) for line in pending])
-        return history
+            if owner is None or owner in self.open:
+                for line in pending:
+                    self._charge(json.loads(line))
+        return self
 
-    def _apply(self, record: Record) -> int | None:
+    def _apply(self, record: Any) -> int | None:
         """Take in one record. Returns the number of the step that it closes, if any."""
         kind = record["kind"]
-        self.seconds = record.get("t", self.seconds)
+        self.seconds = max(self.seconds, record.get("t", 0.0))
         if (kind == "run") == bool(self.header):
             raise ValueError("the header is missing or repeated")
         if kind == "begin":
@@ -68,9 +73,11 @@ class History:
         elif kind == "finish":
             return self._finish(record)
         elif kind == "run":
-            self.header, self.tree = record, Tree(record["maximize"])
+            self.header = record
+            if self.tree.maximize != record["maximize"]:
+                self.tree = Tree(record["maximize"])
         elif kind == "resume":
-            self.header |= {name: record[name] for name in ("budget", "config")}
+            self.header = cast(Header, self.header | record | {"kind": "run"})
             self.end = None
         elif kind == "note":
             self.notes.append(record)
@@ -78,11 +85,12 @@ class History:
             self.end = record
         return None
 
-    def _begin(self, record: Record) -> None:
+    def _begin(self, record: Begin) -> None:
         if record["step"] != len(self.steps):
             raise ValueError("a step is missing")
         parent, action, context = record["choice"]
-        step = Step(record["step"], Choice(parent, action, tuple(context)), record.get("brief"))
+        choice = Choice(parent, action, tuple(context))
+        step = Step(record["step"], choice, record.get("brief"), len(self.notes))
         step.charged = record.get("charged", 0)
         self.charged += step.charged
         self.steps.append(step)
@@ -90,7 +98,7 @@ class History:
         self.events.append((step, False))
         self.open[step.number] = step
 
-    def _finish(self, record: Record) -> int | None:
+    def _finish(self, record: Finish) -> int | None:
         step = self.open[record["step"]]
         if record["first"] != len(self.tree.nodes):
             raise ValueError("nodes are missing")
@@ -105,27 +113,26 @@ class History:
         self.charged += record["charged"] - step.charged
         step.charged, step.outcome = record["charged"], record.get("outcome", "")
         if "usage" in record:
+            self.usage += Usage(**record["usage"]) - step.usage
             step.usage, step.lost = Usage(**record["usage"]), Usage(**record.get("lost", {}))
-            self.usage += step.usage
         self.events.append((step, True))
         del self.open[step.number]
         return step.number
 
-    def _restore(self, owner: int | None, records: list[Record]) -> None:
-        """Charge the calls of an open step, or of no step. One never settled costs its worst."""
-        costs: dict[str, Usage] = {}
-        charged, answered = 0, NOTHING
-        for record in records:
-            self.seconds = max(self.seconds, record.get("t", 0.0))
-            if "hold" in record:
-                costs[record["hold"]] = Usage(**record["usage"])
-            if record["kind"] == "receipt":
-                self.receipts[record["key"]] = record
-                charged += record.get("charged", 0)
-                answered += Usage(**record.get("usage", {}))
-        usage = sum(costs.values(), NOTHING)
-        self.usage += usage
+    def _charge(self, call: Call) -> None:
+        """For a call of an open step, or of no step. One never settled costs its worst."""
+        self.seconds = max(self.seconds, call.get("t", 0.0))
+        cost, charged = Usage(**call.get("usage", {})), call.get("charged", 0)
+        change = answered = NOTHING
+        if "hold" in call:
+            change = cost - self._holds.get(call["hold"], NOTHING)
+            self._holds[call["hold"]] = cost
+        if call["kind"] == "receipt":
+            self.receipts[call["key"]], answered = call, cost
+        self.usage += change
         self.charged += charged
-        if owner is not None:
-            self.open[owner].usage, self.open[owner].lost = usage, usage - answered
-            self.open[owner].charged += charged
+        if call["step"] is not None:
+            step = self.open[call["step"]]
+            step.usage += change
+            step.lost += change - answered
+            step.charged += charged

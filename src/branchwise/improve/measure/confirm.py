@@ -1,20 +1,22 @@
 """The end of an `improve` run: time kept for measuring the winner again, and that measurement."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from branchwise.engine.drive import in_time
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.run import Run
 from branchwise.engine.tree import Node
-from branchwise.improve.measure.evaluators import BrokenBaseline, Commands
+from branchwise.improve.data import experiment
+from branchwise.improve.measure.evaluators import BrokenBaseline, CommandEvaluator
 from branchwise.improve.measure.significance import (
     LEAST_REPEATS,
     STEADY_REPEATS,
     USUAL_REPEATS,
     is_steady,
 )
-from branchwise.improve.problem import Improve
+from branchwise.repo.checkout import Checkout
 
 log = logging.getLogger("branchwise")
 _MARGIN = 1.5
@@ -23,16 +25,16 @@ _MARGIN = 1.5
 class Timekeeper:
     """Holds back, from the budget of time, what the confirmation of the best node will need."""
 
-    def __init__(self, run: Run, problem: Improve, fixed: int | None) -> None:
-        self._run, self._root = run, run.tree[0].data or {}
+    def __init__(self, run: Run, fixed: int | None) -> None:
+        self._run, self._root = run, experiment(run.tree[0])
         self.fixed, self.steady = fixed is not None, is_steady(self._root["samples"])
         self.repeats = fixed or USUAL_REPEATS
         budget = run.plan.budget.seconds
         if budget and not fixed and self._needed(run.tree[0]) > budget / 4:
             self.repeats = LEAST_REPEATS
-        problem.on_best = self._keep
-        self._keep(run.tree.best or run.tree[0])
-        if run.steps > 1 or run.ledger.spent.calls:
+        run.watch(self._keep)
+        self._keep([])
+        if run.steps > 1 or run.account.ledger.spent.calls:
             return
         low, high = min(self._root["samples"]), max(self._root["samples"])
         log.info(
@@ -44,38 +46,40 @@ class Timekeeper:
                 f"The metric is noisy, so --repeats {fixed} could never confirm a gain. "
                 f"Give at least {LEAST_REPEATS}, or leave it out."
             )
-        if run.ledger.seconds_left() <= 0:
+        if run.account.ledger.seconds_left() <= 0:
             raise BrokenBaseline(
                 "--budget-time leaves no time to search: the baseline took"
-                f" {run.ledger.seconds:.0f} s, and confirming a winner needs"
-                f" {run.ledger.kept_seconds:.0f} s more. Raise it."
+                f" {run.account.ledger.seconds:.0f} s, and confirming a winner needs"
+                f" {run.account.ledger.kept_seconds:.0f} s more. Raise it."
             )
 
     def _needed(self, best: Node) -> float:
         root = self._root
         repeats = STEADY_REPEATS if self.steady and not self.fixed else self.repeats
-        pair = root["seconds"] + (best.data or {})["seconds"] + 0.02
+        pair = root["seconds"] + experiment(best)["seconds"] + 0.02
         holdout = 2 * root.get("holdout_seconds", 0) * max(self.repeats, LEAST_REPEATS)
         return float(_MARGIN * (repeats * pair + holdout + root["first_seconds"] * 2) + 0.5)
 
-    def _keep(self, best: Node) -> None:
+    def _keep(self, _: list[Node]) -> None:
         if self._run.plan.budget.seconds is not None:
-            self._run.ledger.kept_seconds = self._needed(best)
+            self._run.account.ledger.kept_seconds = self._needed(
+                self._run.tree.best or self._run.tree[0]
+            )
 
 
 async def confirm(
-    run: Run, problem: Improve, judge: Commands, keeper: Timekeeper
+    run: Run, evaluator: CommandEvaluator, checkout: Callable[[Node], Checkout], keeper: Timekeeper
 ) -> dict[str, Any]:
     winner, facts = run.tree.best, dict[str, Any](confirmed=False)
     if winner is None or not winner.id:
         return facts
     log.info("Measuring experiment %d again, interleaved with the baseline.", winner.id)
-    problem.on_best, run.ledger.kept_seconds = None, 0
+    run.account.ledger.kept_seconds = 0
     # Keyed by the winner alone, so that a resume cannot roll the dice a second time.
     scope = run.scope.child(f"confirm-{winner.id}")
-    sides = problem.session(problem.base), problem.session(winner.state["commit"])
-    common = {"sign": run.tree.sign, "seed": run.plan.seed}
-    earlier = [(run.tree[0].data or {})["samples"], [winner.score]]
+    sides = checkout(run.tree[0]), checkout(winner)
+    common = {"objective": run.tree.objective, "seed": run.plan.seed}
+    earlier = [experiment(run.tree[0])["samples"], [winner.score]]
     enough = keeper.repeats >= LEAST_REPEATS  # fewer will do only for a metric known to be steady
     rules: dict[str, dict[str, Any]] = {
         "metric": {"repeats": keeper.repeats, "fixed": keeper.fixed, "earlier": earlier},
@@ -88,9 +92,9 @@ async def confirm(
     try:
         async with in_time(run):
             for name in rules:
-                if name not in problem.site.commands:
+                if name not in sides[0].shell.commands:
                     continue
-                result = await judge.compare(scope, *sides, name, common | rules[name])
+                result = await evaluator.compare(scope, *sides, name, common | rules[name])
                 if "error" in result:
                     return facts | {"doubt": result["error"]}
                 facts[name] = result

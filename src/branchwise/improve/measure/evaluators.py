@@ -4,31 +4,34 @@ import asyncio
 import contextlib
 import statistics
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 from branchwise.engine.errors import InputError, Outage
-from branchwise.engine.run import here
+from branchwise.engine.run import Run
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.text import clip
 from branchwise.engine.values import as_score
-from branchwise.improve.measure.remote import Comparison, Measurement, Snapshot
+from branchwise.improve.data import Experiment, experiment
+from branchwise.improve.measure.commands import Commands
+from branchwise.improve.measure.remote import Comparison, Measuring, Snapshot
 from branchwise.improve.measure.significance import STEADY_REPEATS, compare, is_steady
+from branchwise.models.clients import Roster
 from branchwise.models.embedded.server import Server
-from branchwise.repo.checkout import Session
-from branchwise.repo.shell import KEPT_OUTPUT, Reading, Site, failed
+from branchwise.repo.checkout import Checkout
+from branchwise.repo.shell import KEPT_OUTPUT, Reading, failed
 
 _NOISY_REPEATS = 5  # of the baseline
 _SECOND_LOOKS = 2  # at an apparent new best, so that one lucky reading does not lead the search
 
 
-class Judge(Protocol):
-    async def baseline(self, scope: Scope, session: Session) -> tuple[Reading, dict[str, Any]]:
+class Evaluator(Protocol):
+    async def baseline(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
         """Its reading, and what else to keep on the root."""
 
-    async def experiment(self, scope: Scope, session: Session) -> Reading: ...
+    async def measure(self, scope: Scope, checkout: Checkout) -> Reading: ...
 
 
 class Quiet:
@@ -45,36 +48,37 @@ class Quiet:
             yield
 
 
-class Commands:
-    def __init__(self, site: Site, quiet: Quiet, hint: str) -> None:
-        self._site, self._quiet, self._hint = site, quiet, hint
+class CommandEvaluator:
+    def __init__(self, run: Run, commands: Commands, quiet: Quiet, hint: str) -> None:
+        self._tree, self._workers = run.tree, run.workers
+        self._commands, self._quiet, self._hint = commands, quiet, hint
 
     async def _read(
-        self, scope: Scope, session: Session, name: str = "metric", checked: bool = False
+        self, scope: Scope, checkout: Checkout, name: str = "metric", checked: bool = False
     ) -> Reading:
         async def check() -> Reading | None:
-            root = await session.used()
+            root = await checkout.used()
             async with self._quiet():
-                return session.failure or await self._site.passes("check", root)
+                return checkout.failure or await self._commands.passes("check", root)
 
-        async def measure() -> Reading:
-            if scope.run.place is not here:
-                snapshot = await Snapshot.of(session.workspace, session.head)
-                reading: Reading = await scope.run.place(
-                    Measurement(self._site, snapshot, name, checked)
+        async def read() -> Reading:
+            if self._workers.remote:
+                snapshot = await Snapshot.of(checkout.workspace, checkout.head)
+                reading: Reading = await self._workers.place(
+                    Measuring(self._commands, snapshot, name, checked)
                 )
                 return reading
-            root = await session.used()
+            root = await checkout.used()
             async with self._quiet():
-                return session.failure or await self._site.read(name, root)
+                return checkout.failure or await self._commands.read(name, root)
 
-        needs_check = checked and scope.run.place is here and "check" in self._site.commands
-        failure = await scope.once("check", session.head, check) if needs_check else None
-        return failure or await scope.once(name, session.head, measure)
+        needs_check = checked and not self._workers.remote and "check" in self._commands.commands
+        failure = await scope.once("check", checkout.head, check) if needs_check else None
+        return failure or await scope.once(name, checkout.head, read)
 
-    async def baseline(self, scope: Scope, session: Session) -> tuple[Reading, dict[str, Any]]:
+    async def baseline(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
         async def sound(name: str, checked: bool = False) -> Reading:
-            reading = await self._read(scope, session, name, checked)
+            reading = await self._read(scope, checkout, name, checked)
             if reading["error"]:
                 output = (
                     f"Its output:\n{reading['output'].rstrip()}\n"
@@ -91,31 +95,30 @@ class Commands:
         while len(scores) < (STEADY_REPEATS if is_steady(scores) else _NOISY_REPEATS):
             readings.append(await sound("metric"))
             scores.append(readings[-1]["score"] or 0.0)
-        facts: dict[str, Any] = {"samples": scores}
-        if "holdout" in self._site.commands:
-            holdout = await sound("holdout")
-            facts |= {"holdout_seconds": holdout["seconds"]}
+        facts: Experiment = {"samples": scores}
+        if "holdout" in self._commands.commands:
+            facts["holdout_seconds"] = (await sound("holdout"))["seconds"]
         return _median(readings), facts
 
-    async def experiment(self, scope: Scope, session: Session) -> Reading:
-        tree = scope.run.tree
-        readings = [await self._read(scope, session, checked=True)]
-        score, noisy = readings[0]["score"], not is_steady((tree[0].data or {})["samples"])
-        if noisy and score is not None and tree.would_lead(score):
-            readings += [await self._read(scope, session) for _ in range(_SECOND_LOOKS)]
+    async def measure(self, scope: Scope, checkout: Checkout) -> Reading:
+        tree = self._tree
+        readings = [await self._read(scope, checkout, checked=True)]
+        score, noisy = readings[0]["score"], not is_steady(experiment(tree[0])["samples"])
+        if noisy and tree.objective.better(score, tree.best):
+            readings += [await self._read(scope, checkout) for _ in range(_SECOND_LOOKS)]
         return next((reading for reading in readings if reading["error"]), None) or _median(
             readings
         )
 
     async def compare(
-        self, scope: Scope, baseline: Session, winner: Session, name: str, rules: dict[str, Any]
+        self, scope: Scope, baseline: Checkout, winner: Checkout, name: str, rules: dict[str, Any]
     ) -> dict[str, Any]:
         # Keyed alike here and on a cluster, so that a verdict stands wherever the run resumes.
         async def work() -> dict[str, Any]:
-            if scope.run.place is not here:
+            if self._workers.remote:
                 old, new = [await Snapshot.of(s.workspace, s.head) for s in (baseline, winner)]
-                verdict: dict[str, Any] = await scope.run.place(
-                    Comparison(self._site, old, new, name, rules)
+                verdict: dict[str, Any] = await self._workers.place(
+                    Comparison(self._commands, old, new, name, rules)
                 )
                 return verdict
             unchecked = {True} if name == "metric" else set()
@@ -130,6 +133,10 @@ class Commands:
         return await scope.once("comparison", name, work)
 
 
+def quiet_beside(models: Roster) -> Quiet:
+    return Quiet(list({client.server for client in models.made.values() if client.server}))
+
+
 class BrokenBaseline(InputError):
     pass
 
@@ -140,21 +147,20 @@ def _median(readings: list[Reading]) -> Reading:
     return Reading(score=score, error=None, output=readings[-1]["output"], seconds=seconds)
 
 
-class Handler:
+class HandlerEvaluator:
     """A `ProblemHandler`'s `run`. Its baseline may fail, since there may be no program yet."""
 
     def __init__(self, run: Callable[[str], Any], quiet: Quiet) -> None:
         self._run, self._quiet = run, quiet
 
-    async def baseline(self, scope: Scope, session: Session) -> tuple[Reading, dict[str, Any]]:
-        return await self.experiment(scope, session), {}
+    async def baseline(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
+        return await self.measure(scope, checkout), {}
 
-    async def experiment(self, scope: Scope, session: Session) -> Reading:
-        work: Callable[[], Awaitable[Reading]] = partial(self._measure, scope, session)
-        return await scope.once("metric", session.head, work)
+    async def measure(self, scope: Scope, checkout: Checkout) -> Reading:
+        return await scope.once("metric", checkout.head, partial(self._measure, scope, checkout))
 
-    async def _measure(self, scope: Scope, session: Session) -> Reading:
-        path: Path = await session.used() / session.site.folder
+    async def _measure(self, scope: Scope, checkout: Checkout) -> Reading:
+        path: Path = await checkout.used() / checkout.shell.folder
         started = time.monotonic()
         CURRENT.set(scope.child("handler"))
         try:

@@ -1,16 +1,18 @@
 """Measurements for a worker that shares no disk with us: each carries its commit."""
 
 import contextlib
+import re
 import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from branchwise.improve.measure.commands import Commands
 from branchwise.improve.measure.significance import compare
 from branchwise.repo import git
 from branchwise.repo.git.worktrees import Workspace, remove
-from branchwise.repo.shell import Reading, Site, failed
+from branchwise.repo.shell import Reading, failed
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,13 @@ class Snapshot:
         parts = []
         for path, pinned in [("", commit), *workspace.submodules]:
             folder = workspace.repository.top / path
-            objects = await git.raw(folder, "rev-list", "--objects", "--no-walk", pinned)
-            parts.append(
-                (
-                    path,
-                    pinned,
-                    await git.raw(folder, "pack-objects", "-q", "--stdout", stdin=objects),
-                )
+            listed = await git.raw(
+                folder, "rev-list", "--objects", "--no-walk", "--missing=print", pinned
             )
+            # What a partial clone lacks is marked with ?, and pack-objects fetches it all at once.
+            objects = re.sub(rb"(?m)^\?", b"", listed)
+            pack = await git.raw(folder, "pack-objects", "-q", "--stdout", stdin=objects)
+            parts.append((path, pinned, pack))
         return cls(tuple(parts))
 
     @contextlib.asynccontextmanager
@@ -50,18 +51,18 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Measurement:
-    site: Site
+class Measuring:
+    commands: Commands
     snapshot: Snapshot
     name: str  # of the command to read
     checked: bool
 
     async def __call__(self) -> Reading:
         async with self.snapshot.unpacked() as root:
-            failure = await self.site.prepare(root)
+            failure = await self.commands.prepare(root)
             if self.checked:
-                failure = failure or await self.site.passes("check", root)
-            return failure or await self.site.read(self.name, root)
+                failure = failure or await self.commands.passes("check", root)
+            return failure or await self.commands.read(self.name, root)
 
     def failed(self, cause: str) -> Reading:
         return failed(cause)
@@ -71,7 +72,7 @@ class Measurement:
 class Comparison:
     """Both sides in one job, since machines differ."""
 
-    site: Site
+    commands: Commands
     baseline: Snapshot
     winner: Snapshot
     name: str
@@ -79,11 +80,15 @@ class Comparison:
 
     async def __call__(self) -> dict[str, Any]:
         async with self.baseline.unpacked() as old, self.winner.unpacked() as new:
-            failures = {False: await self.site.prepare(old)}
-            failures[True] = await self.site.prepare(new) or await self.site.passes("check", new)
+            failures = {False: await self.commands.prepare(old)}
+            failures[True] = await self.commands.prepare(new) or await self.commands.passes(
+                "check", new
+            )
 
             async def measure(winner: bool) -> Reading:
-                return failures[winner] or await self.site.read(self.name, new if winner else old)
+                return failures[winner] or await self.commands.read(
+                    self.name, new if winner else old
+                )
 
             return await compare(measure, **self.rules)
 

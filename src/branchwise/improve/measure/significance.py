@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from random import Random
 from typing import Any
 
+from branchwise.engine.objective import Objective
 from branchwise.repo.shell import Reading
 
 LEAST_REPEATS, USUAL_REPEATS, STEADY_REPEATS, MOST_REPEATS = 6, 10, 3, 1000
@@ -39,8 +40,10 @@ def is_steady(*sides: Sequence[float]) -> bool:
     return all(len(set(side)) == 1 for side in sides)
 
 
-def judge(baseline: list[float], best: list[float], sign: float, steady: bool) -> dict[str, Any]:
-    gains = sorted((new - old) * sign for old in baseline for new in best)
+def judge(
+    baseline: list[float], best: list[float], objective: Objective, steady: bool
+) -> dict[str, Any]:
+    gains = sorted(objective.merit(new - old) for old in baseline for new in best)
     tolerated = 0 if steady else _tolerated(len(best))
     interval = [gains[max(0, tolerated)], gains[-1 - max(0, tolerated)]]
     return {
@@ -56,7 +59,7 @@ def judge(baseline: list[float], best: list[float], sign: float, steady: bool) -
 
 async def compare(
     measure: Callable[[bool], Awaitable[Reading]],
-    sign: float,
+    objective: Objective,
     repeats: int,
     fixed: bool,
     earlier: Sequence[Sequence[float]],
@@ -81,4 +84,4 @@ async def compare(
         steady = is_steady(*([*earlier[side], *scores[side]] for side in scores))
         if steady and not fixed and done == STEADY_REPEATS:
             break
-    return judge(scores[False], scores[True], sign, steady)
+    return judge(scores[False], scores[True], objective, steady)

@@ -1,5 +1,1 @@
-"""Strategies decide which experiments to make. Importing this registers the built-in ones."""
-
-from branchwise.improve.strategies import linear, tree
-
-__all__ = ["linear", "tree"]
+"""Which experiments to make: the built-in strategies, and the bridge for users' own."""

@@ -1,23 +1,25 @@
 """The base class of every strategy, and the registry of strategies by name."""
 
 import functools
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from branchwise.engine.drive import together
 from branchwise.engine.errors import InputError
+from branchwise.engine.objective import Objective
 from branchwise.engine.tree import Node
+from branchwise.improve.data import experiment
 from branchwise.improve.strategies.bridge import Lab
+from branchwise.improve.strategies.program import OwnProgram
 from branchwise.improve.strategies.types import (
     ContextData,
     ExperimentResult,
     ProblemRunResult,
     SearchStrategyConfig,
 )
-from branchwise.repo.checkout import Session
+from branchwise.repo.checkout import Checkout
 
 S = TypeVar("S", bound="type[SearchStrategy]")
 REGISTRY: dict[str, type["SearchStrategy"]] = {}
@@ -28,9 +30,14 @@ class Host(Protocol):
 
     def lab(self) -> Lab: ...
 
-    def iterate(self, run: Callable[[float], None], progress: float) -> None: ...
+    def iterate(self, run: Callable[[float], None], progress: float) -> str | None:
+        """Returns why the search is over, if it is."""
 
     def close(self) -> None: ...
+
+
+# Set while the command builds a strategy of this class, whose `__init__` may swap its config.
+COMMAND_HOST: ContextVar[tuple[type, Host]] = ContextVar("branchwise_host")
 
 
 def register_strategy(name: str) -> Callable[[S], S]:
@@ -46,21 +53,28 @@ def register_strategy(name: str) -> Callable[[S], S]:
 
 
 class ExperimentSession:
-    """One experiment's branch. Each `implement_solution` or `debug_solution` adds a commit."""
+    """One line of work. Each `implement_solution` or `debug_solution` adds a commit to it."""
 
     def __init__(self, lab: Lab, name: str, parent: Node) -> None:
         self._lab, self._name, self._tip = lab, name, parent
-        self._copy: Session | None = None
-        self.branch_name = lab.new_branch(name)
+        self._copy: Checkout | None = None
+        self.branch_name = self._first_name = lab.new_branch(name)
 
     @property
     def path(self) -> Path:
-        """A worktree at the branch's tip, to read or run things in until this iteration ends."""
+        """A worktree at the last commit, to read or run things in until this iteration ends."""
         problem, commit = self._lab.problem, self._tip.state["commit"]
         copy = self._copy
         if not (copy and copy.head == commit and copy.worktree and copy.worktree.path.exists()):
-            copy = self._copy = problem.session(commit)
-        return self._lab.block(copy.used()) / problem.site.folder
+            copy = self._copy = problem.checkout(self._tip)
+        return self._lab.block(copy.used()) / problem.commands.folder
+
+    def extend(self, idea: str, context: ContextData, tries: int = 0, error: str = "") -> Node:
+        brief = {"idea": str(idea), "goal": goal_of(context), "tries": int(tries)}
+        brief |= {"branch": self._first_name} | ({"error": error} if error else {})
+        self._tip = self._lab.experiment(self._name, self._tip, brief)
+        self.branch_name = self._tip.state["branch"]
+        return self._tip
 
 
 class ExperimentWorkspace:
@@ -83,15 +97,15 @@ class ExperimentWorkspace:
 class SearchStrategy(ABC):
     """Subclasses write `run`. The helpers charge the budget and record what a resume needs."""
 
-    _hosted_by: Callable[["SearchStrategy"], Host]  # set by `branchwise.strategies`
-
     def __init__(self, config: SearchStrategyConfig) -> None:
         self.config, self.params = config, config.params
         self.problem_handler, self.llm = config.problem_handler, config.llm
         self.history: list[ExperimentResult] = []  # scored experiments
         self.failures: list[ExperimentResult] = []
         self.stop_reason: str | None = None  # set once a budget or the handler has ended the search
-        self.workspace = ExperimentWorkspace(lambda: self._lab)
+        kind, host = COMMAND_HOST.get((None, None))
+        self._host = host if host and kind is type(self) else OwnProgram(self, config)
+        self.workspace = ExperimentWorkspace(self._host.lab)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -102,17 +116,10 @@ class SearchStrategy(ABC):
         def hosted(
             self: SearchStrategy, context: ContextData, budget_progress: float = 0.0
         ) -> None:
-            self._host.iterate(lambda progress: run(self, context, progress), budget_progress)
+            stop = self._host.iterate(functools.partial(run, self, context), budget_progress)
+            self.stop_reason = stop or self.stop_reason
 
         cls.run = hosted  # type: ignore[method-assign]
-
-    @functools.cached_property
-    def _host(self) -> Host:
-        return type(self)._hosted_by(self)
-
-    @property
-    def _lab(self) -> Lab:
-        return self._host.lab()
 
     @abstractmethod
     def run(self, context: ContextData, budget_progress: float) -> None:
@@ -138,15 +145,13 @@ class SearchStrategy(ABC):
         self, solution: str, context: ContextData, session: ExperimentSession
     ) -> ProblemRunResult:
         """Have the agent carry an idea out, and measure the result."""
-        return _outcome(self._lab.block(self._experiment(solution, context, session, 0)))
+        return _outcome(session.extend(solution, context))
 
     def debug_solution(
         self, solution: str, context: ContextData, error: str, session: ExperimentSession
     ) -> ProblemRunResult:
         """Have the agent mend an error, and measure the result."""
-        return _outcome(
-            self._lab.block(self._experiment(solution, context, session, 0, str(error)))
-        )
+        return _outcome(session.extend(solution, context, error=str(error)))
 
     def _implement_n_debug(
         self,
@@ -158,71 +163,18 @@ class SearchStrategy(ABC):
     ) -> ProblemRunResult:
         """Implement, debug up to `debug_tries` times, and record the experiment."""
         session = self.workspace.create_experiment_session(branch, parent)
-        node = self._lab.block(self._experiment(solution, context, session, debug_tries))
+        node = session.extend(solution, context, debug_tries)
         self._record(node)
         return _outcome(node)
 
-    def _side_by_side(
-        self, plans: Sequence[tuple[str, Node]], context: ContextData, debug_tries: int
-    ) -> list[Node]:
-        """`_implement_n_debug` for several ideas, each from its own parent."""
-        lab, first = self._lab, len(self.history) + len(self.failures) + 1
-        sessions = [
-            ExperimentSession(lab, str(first + i), parent) for i, (_, parent) in enumerate(plans)
-        ]
-        work = [
-            self._experiment(idea, context, s, debug_tries, alone=False)
-            for (idea, _), s in zip(plans, sessions, strict=True)
-        ]
-        try:
-            return lab.block(together(work))
-        finally:  # a spent budget may have let some of them finish
-            for (_, parent), session in zip(plans, sessions, strict=True):
-                if session._tip is not parent:
-                    self._record(session._tip)
-
-    def _experiment(
-        self,
-        idea: str,
-        context: ContextData,
-        session: ExperimentSession,
-        tries: int,
-        error: str = "",
-        alone: bool = True,
-    ) -> Any:
-        lab = self._lab
-        in_order = alone and threading.get_ident() == lab.thread
-        brief = {
-            "idea": str(idea),
-            "goal": goal_of(context),
-            "tries": int(tries),
-            "branch": session.branch_name,
-        }
-
-        async def work() -> Node:
-            session._tip = await lab.experiment(
-                session._name, session._tip, brief | ({"error": error} if error else {}), in_order
-            )
-            session.branch_name = session._tip.state["branch"]
-            return session._tip
-
-        return work()
-
     def _record(self, node: Node) -> None:
         state, ran = node.state, _outcome(node)
-        result = ExperimentResult(
-            node.id,
-            state["idea"],
-            node.score,
-            state["branch"],
-            ran.run_had_error,
-            ran.error_message,
-            ran.output,
-        )
+        failure = ran.run_had_error, ran.error_message, ran.output
+        result = ExperimentResult(node.id, state["idea"], node.score, state["branch"], *failure)
         (self.failures if result.had_error else self.history).append(result)
 
     def _merit(self, result: ExperimentResult) -> float:
-        return (result.score or 0.0) * (1 if self.problem_handler.maximize_scoring else -1)
+        return Objective(self.problem_handler.maximize_scoring).merit(result.score)
 
 
 def goal_of(context: ContextData) -> str:
@@ -231,5 +183,5 @@ def goal_of(context: ContextData) -> str:
 
 def _outcome(node: Node) -> ProblemRunResult:
     return ProblemRunResult(
-        node.score, (node.data or {})["output"], node.error is not None, node.error or ""
+        node.score, experiment(node)["output"], node.error is not None, node.error or ""
     )

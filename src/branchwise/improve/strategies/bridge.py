@@ -1,22 +1,24 @@
 """The bridge from a strategy's thread to the engine. A resume replays the strategy through it."""
 
 import asyncio
+import contextlib
 import contextvars
 import threading
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
-from branchwise.engine.drive import cancel
+from branchwise.engine.drive import perform
 from branchwise.engine.errors import Exhausted, InputError
-from branchwise.engine.run import Run
 from branchwise.engine.scope import CURRENT
-from branchwise.engine.steps import Choice, Step
+from branchwise.engine.steps import Choice
+from branchwise.engine.tasks import cancel
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical, digest
 from branchwise.improve.problem import Improve
-from branchwise.models.client import Client
+from branchwise.improve.strategies.iterations import Iteration, begin_iteration, last_iteration
+from branchwise.models.clients import Roster
 from branchwise.repo import git
 
 T = TypeVar("T")
@@ -31,15 +33,13 @@ class Stopped(Exhausted):
 
 
 class Lab:
-    def __init__(
-        self, run: Run, problem: Improve, client: Callable[[str], Client], models: list[str]
-    ) -> None:
-        self.run, self.problem, self.client, self.models = run, problem, client, models
+    def __init__(self, problem: Improve, models: Roster, workers: int) -> None:
+        self.run, self.problem, self.models, self.workers = problem.run, problem, models, workers
         self.loop = asyncio.get_running_loop()
-        self.scope = run.scope
-        self.iteration = self.experiments = 0
-        self.thread: int | None = None  # of the strategy's `run`
-        self._recorded = {s.brief["key"]: s for s, closed in run.past if s.brief and not closed}
+        self.iteration = Iteration(0, self.run.scope, 0.0)
+        self.experiments = 0
+        self._thread: int | None = None  # of the strategy's `run`
+        self._recorded = {(step.brief or {})["key"]: step for step in self.run.briefed}
         self._asked: Counter[str] = Counter()
         self._branches: dict[str, Node] = {}  # by the strategy's name for each, and by git's
         self._names: set[str] = set()
@@ -77,21 +77,24 @@ class Lab:
         """End whatever an interrupted strategy left running."""
         await cancel(self._tasks - {asyncio.current_task()})
 
-    async def next_iteration(self, progress: float | None = None) -> float:
-        """Begin an iteration, and return its progress: for a replayed one, as it was then."""
-
-        async def current() -> float:
+    async def next_iteration(self, progress: float | None = None) -> None:
+        number = self.iteration.number + 1
+        if number > last_iteration(self.run):
             self._check()
-            return self.run.ledger.progress() if progress is None else progress
-
-        self.iteration += 1
-        self.scope = self.run.scope.child(f"iteration-{self.iteration}")
-        return await self.scope.once("iteration", None, current)
+        self.iteration = await begin_iteration(self.run, number, progress)
 
     def _check(self) -> None:
         if self.problem.stop_reason:
             raise Stopped(self.problem.stop_reason)
-        self.run.ledger.check()
+
+    @contextlib.contextmanager
+    def iterating(self) -> Iterator[None]:
+        """This thread is the strategy's, and its model calls are the iteration's."""
+        self._thread, outer = threading.get_ident(), CURRENT.set(self.iteration.scope)
+        try:
+            yield
+        finally:
+            CURRENT.reset(outer)
 
     async def on_thread(self, call: Callable[[], T]) -> T:
         """A daemon, since a strategy that is busy with its own work must not hold up an exit."""
@@ -99,10 +102,9 @@ class Lab:
         outcome.set_running_or_notify_cancel()
 
         def work() -> None:
-            self.thread = threading.get_ident()
-            CURRENT.set(self.scope)
             try:
-                outcome.set_result(call())
+                with self.iterating():
+                    outcome.set_result(call())
             except (StopIteration, SystemExit) as error:
                 outcome.set_exception(RuntimeError(repr(error)))
             except BaseException as error:
@@ -117,7 +119,7 @@ class Lab:
         if (
             not branch
             or branch in ("main", "master", "HEAD")
-            or await self.problem.project.repository.commit_of(branch) == self.problem.base
+            or await self.problem.project.repository.commit_of(branch) == self.problem.branches.base
         ):
             return self.run.tree[0]
         raise InputError(
@@ -128,31 +130,40 @@ class Lab:
         return str(self._branches[branch].state["branch"]) if branch in self._branches else branch
 
     def new_branch(self, name: str) -> str:
-        part = stem = git.ref_part(name.removeprefix(f"{self.problem.prefix}/"))
+        part = stem = git.ref_part(name.removeprefix(f"{self.problem.branches.prefix}/"))
         for number in range(2, len(self._names) + 3):
             if part not in self._names:
                 break
             part = f"{stem}-{number}"
         self._names.add(part)
-        return f"{self.problem.prefix}/{part}"
+        return f"{self.problem.branches.prefix}/{part}"
 
-    async def experiment(
-        self, name: str, parent: Node, brief: dict[str, Any], in_order: bool = False
+    def experiment(self, name: str, parent: Node, brief: dict[str, Any]) -> Node:
+        """On its own thread, a replayed strategy that asks for another gets what was paid for."""
+        in_order = threading.get_ident() == self._thread
+        return self.block(self._experiment(name, parent, brief, in_order))
+
+    async def _experiment(
+        self, name: str, parent: Node, brief: dict[str, Any], in_order: bool
     ) -> Node:
-        """`in_order`: a replayed strategy that asks for something else gets what was paid for."""
+        run, iteration = self.run, f"{self.iteration.number}/"
         question = digest(canonical([brief["idea"], brief.get("error"), parent.id]))
         self._asked[question] += 1
-        key = f"{self.iteration}/{question}/{self._asked[question]}"
+        key = f"{iteration}{question}/{self._asked[question]}"
         if key not in self._recorded and in_order:
-            key = next((k for k in self._recorded if k.startswith(f"{self.iteration}/")), key)
-        step: Step | None = self._recorded.pop(key, None)
-        if step is None or step.number in self.run.unfinished:
-            async with self.run.free_workers:
+            key = next((k for k in self._recorded if k.startswith(iteration)), key)
+        step = self._recorded.pop(key, None)
+        if step is None or step.number in run.open:
+            async with run.workers.free:
                 if step is None:
                     self._check()
-                    step = self.run.begin(Choice(parent.id), brief | {"key": key})
-                await self.run.perform(step)
-        node = step.nodes[0]
+                    step = run.begin(Choice(parent.id), brief | {"key": key})
+                await perform(run, self.problem, step)
+                run.finish(step)
+        return self.adopt(step.nodes[0], name, brief["branch"])
+
+    def adopt(self, node: Node, *names: str) -> Node:
+        """The strategy has come by this experiment, and may call it by these names too."""
         self.experiments += 1
-        self._branches[name] = self._branches[node.state["branch"]] = node
+        self._branches |= dict.fromkeys([*names, node.state["branch"]], node)
         return node

@@ -1,4 +1,4 @@
-"""Hosts a strategy for the command: loads it, and calls its `run` until the search ends."""
+"""Hosts a user's strategy for the command: loads it, and calls its `run` until the search ends."""
 
 import contextlib
 import os
@@ -9,11 +9,13 @@ import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from branchwise.engine.drive import block_on, in_time
-from branchwise.engine.errors import Exhausted, InputError, Outage, unknown
-from branchwise.improve.strategies.base import REGISTRY, SearchStrategy
+from branchwise.engine.drive import in_time
+from branchwise.engine.errors import Exhausted, InputError, Outage
+from branchwise.engine.scope import Scope
+from branchwise.engine.tasks import block_on
+from branchwise.improve.measure.commands import Commands
+from branchwise.improve.strategies.base import COMMAND_HOST, REGISTRY
 from branchwise.improve.strategies.bridge import Lab
 from branchwise.improve.strategies.types import (
     CodingAgentConfig,
@@ -22,21 +24,24 @@ from branchwise.improve.strategies.types import (
     ProblemRunResult,
     SearchStrategyConfig,
 )
-from branchwise.models.model import Model
-from branchwise.repo.shell import Site
-from branchwise.settings import files, sources
+from branchwise.models.caller import Caller
+from branchwise.models.clients import Roster
+from branchwise.models.model import CommandModel
+from branchwise.settings import files, sources, strategies
 from branchwise.settings.schema import ImproveSettings
 
 _IDLE_ITERATIONS = 20  # in a row without an experiment, after which a strategy is stopped
 
 
 class MetricHandler(ProblemHandler):
-    def __init__(self, goal: str, site: Site, maximize: bool) -> None:
-        self._goal, self._site, self.maximize_scoring = goal, site, maximize
+    def __init__(self, goal: str, commands: Commands, maximize: bool) -> None:
+        self._goal, self._commands, self.maximize_scoring = goal, commands, maximize
 
     def run(self, path: str) -> ProblemRunResult:
-        root = Path(str(Path(path).absolute()).removesuffix(f"/{self._site.folder}".rstrip("/")))
-        reading = block_on(self._site.read("metric", root))
+        root = Path(
+            str(Path(path).absolute()).removesuffix(f"/{self._commands.folder}".rstrip("/"))
+        )
+        reading = block_on(self._commands.read("metric", root))
         return ProblemRunResult(
             reading["score"], reading["output"], bool(reading["error"]), reading["error"] or ""
         )
@@ -63,40 +68,42 @@ def _users_code(what: str, kind: type[Exception]) -> Iterator[None]:
         raise kind(f"{what} raised {type(error).__name__}{where}: {error}. Mend it.") from error
 
 
-def make_strategy(
-    name: str,
-    params: dict[str, Any],
-    settings: ImproveSettings,
-    handler: ProblemHandler,
-    models: list[str],
-) -> SearchStrategy | None:
-    """None stands for `adaptive`, which is a policy."""
+def load(settings: ImproveSettings) -> None:
     random.seed(settings.seed)  # so that a strategy that draws from it replays alike
     if settings.plugin is not None:
         files.read(settings.plugin, "the plugin", sources.MAX_CHARACTERS)
         sys.path.append(str(settings.plugin.parent))
         with _users_code("The plugin", InputError):
             runpy.run_path(str(settings.plugin))
-    if name not in REGISTRY:
-        if name == "adaptive":
-            return None
-        raise unknown("strategy", name, [*REGISTRY, "adaptive"])
-    agent_type = "command" if settings.agent_command else settings.agent or "builtin"
-    agent = CodingAgentConfig(
-        agent_type, settings.agent_model, None, {"command": settings.agent_command}
-    )
-    llm = Model._of(settings, models[0]) if models else None
-    with _users_code(f"The strategy {name}", InputError):
-        return REGISTRY[name](SearchStrategyConfig(handler, llm, agent, params))
 
 
-class _Host:
+class Hosted:
     """The command counts iterations itself, so a call of `run` passes straight through."""
 
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
+    def __init__(self, settings: ImproveSettings, handler: ProblemHandler, models: Roster) -> None:
+        self._lab: Lab | None = None  # until the search begins
+        name, params = strategies.chosen(settings)
+        agent_type = "command" if settings.agent_command else settings.agent or "builtin"
+        specific = {"command": settings.agent_command}
+        agent, llm = CodingAgentConfig(agent_type, settings.agent_model, None, specific), None
+        if models.names:
+            llm = CommandModel(Caller(settings, models.names[0], self._scope))
+        building = COMMAND_HOST.set((REGISTRY[name], self))
+        try:
+            with _users_code(f"The strategy {name}", InputError):
+                self._strategy = REGISTRY[name](SearchStrategyConfig(handler, llm, agent, params))
+        finally:
+            COMMAND_HOST.reset(building)
+
+    def _scope(self) -> Scope | None:
+        """For model calls from threads that the strategy starts."""
+        return self._lab.run.scope if self._lab else None
 
     def lab(self) -> Lab:
+        if self._lab is None:
+            raise InputError(
+                "A strategy can use its workspace only in `run`. Move that call there."
+            )
         return self._lab
 
     def iterate(self, run: Callable[[float], None], progress: float) -> None:
@@ -105,21 +112,18 @@ class _Host:
     def close(self) -> None:
         return None
 
-
-async def iterate(lab: Lab, strategy: SearchStrategy, context: ContextData) -> str:
-    strategy._host = _Host(lab)
-    if strategy.config.llm is not None:  # for calls from threads that the strategy starts
-        strategy.config.llm._alone = lab.run
-    idle = 0
-    try:
-        async with in_time(lab.run):
-            while idle < _IDLE_ITERATIONS:
-                progress, before = await lab.next_iteration(), lab.experiments
-                with _users_code("The strategy", Outage):
-                    await lab.on_thread(partial(strategy.run, context, progress))
-                idle = idle + 1 if lab.experiments == before else 0
-    except Exhausted as stop:
-        return stop.reason
-    finally:
-        await lab.close()
-    return "strategy_stalled"
+    async def search(self, lab: Lab, context: ContextData) -> str:
+        self._lab, idle = lab, 0
+        try:
+            async with in_time(lab.run):
+                while idle < _IDLE_ITERATIONS:
+                    await lab.next_iteration()
+                    run, before = partial(self._strategy.run, context), lab.experiments
+                    with _users_code("The strategy", Outage):
+                        await lab.on_thread(partial(run, lab.iteration.progress))
+                    idle = idle + 1 if lab.experiments == before else 0
+        except Exhausted as stop:
+            return stop.reason
+        finally:
+            await lab.close()
+        return "strategy_stalled"

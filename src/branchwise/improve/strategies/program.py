@@ -1,23 +1,27 @@
 """Hosts a strategy that the user's own program drives, one `run` call at a time."""
 
 import asyncio
+import contextlib
 import threading
 import weakref
 from collections.abc import Callable
 from pathlib import Path
 
 from branchwise.engine.budget import Budget
+from branchwise.engine.drive import plant
 from branchwise.engine.errors import Exhausted, InputError
+from branchwise.engine.objective import Objective
 from branchwise.engine.run import Plan, Run
-from branchwise.engine.scope import CURRENT
-from branchwise.improve.measure.evaluators import Handler
-from branchwise.improve.measure.preflight import Assembly, stored_identity
-from branchwise.improve.strategies.base import SearchStrategy
+from branchwise.improve.branches import Branches, earlier
+from branchwise.improve.measure import preflight
+from branchwise.improve.measure.evaluators import HandlerEvaluator, quiet_beside
+from branchwise.improve.problem import Improve
 from branchwise.improve.strategies.bridge import Lab
-from branchwise.improve.strategies.types import CodingAgentConfig
+from branchwise.improve.strategies.types import CodingAgentConfig, SearchStrategyConfig
 from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.models.model import Model
+from branchwise.repo.agents.choice import agent_for
 from branchwise.runs import folders
 from branchwise.settings import sources
 from branchwise.settings.schema import ImproveSettings
@@ -28,9 +32,12 @@ _SIDE_BY_SIDE = 4
 class OwnProgram:
     """The engine gets a loop on a thread of its own, until the strategy is closed or collected."""
 
-    def __init__(self, strategy: SearchStrategy) -> None:
-        self._strategy = weakref.proxy(strategy)
-        self._owner = weakref.ref(strategy)
+    def __init__(self, strategy: object, config: SearchStrategyConfig) -> None:
+        self._owner, self._name, self._config = (
+            weakref.ref(strategy),
+            type(strategy).__name__,
+            config,
+        )
         self._lab: Lab | None = None
         self._inside = False
         self._closer: Callable[[], object] = bool
@@ -51,7 +58,7 @@ class OwnProgram:
         return self._lab
 
     async def _open(self) -> Lab:
-        given = self._strategy.config
+        given = self._config
         llm, handler = given.llm, given.problem_handler
         agent = given.coding_agent_config or CodingAgentConfig("builtin")
         if llm is None and agent.agent_type == "builtin":
@@ -60,71 +67,59 @@ class OwnProgram:
         if agent.agent_type == "command" and not command:
             raise InputError('agent_type="command" needs agent_specific={"command": "..."}.')
         folder = Path(given.run_dir).absolute() if given.run_dir else folders.fresh("improve")
-        ours = {
-            "agent": None if command else agent.agent_type,
-            "agent_command": command,
-            "agent_model": agent.model,
-        }
+        ours = {"agent": None if command else agent.agent_type, "agent_command": command}
+        ours |= {"agent_model": agent.model, "run_dir": folder, "budget_usd": None}
         # The handler judges, so any commands in the configuration are not for this run.
-        ours |= dict.fromkeys(["metric", "check", "holdout"]) | {"run_dir": folder}
-        settings = sources.load(ImproveSettings).but(
-            **(vars(llm._settings) if llm else {}) | ours | {"budget_usd": None}
-        )
+        ours |= dict.fromkeys(["metric", "check", "holdout"])
+        settings = sources.load(ImproveSettings)
+        settings = settings.but(**(vars(llm.caller.settings) if llm else {}) | ours)
 
         def client(name: str) -> Client:
-            return llm._client if llm and name == llm.name else clients.client(settings, name)
+            return (
+                llm.caller.client() if llm and name == llm.name else clients.client(settings, name)
+            )
 
-        stored, models = stored_identity(folder), [llm.name] if llm else []
-        parts = await Assembly.inspect(Path(), settings, stored, client)
-        worker, maximize = parts.agent(models, agent.debug_model), bool(handler.maximize_scoring)
-        problem, identity = await parts.problem(
-            Handler(handler.run, parts.quiet()), worker, folder, stored, maximize
-        )
-        identity |= {
-            "objective": str(handler.get_problem_context()),
-            "strategy": self._strategy.__class__.__name__,
-        }
+        stored, models = earlier(folder), clients.Roster([llm.name] if llm else [], client)
+        found = await preflight.inspect(Path(), settings, stored)
+        worker = agent_for(found.project, settings, models, agent.debug_model)
+        branches = await Branches.open(found.project.repository, found.base, folder, stored)
+        identity = {"objective": str(handler.get_problem_context()), "strategy": self._name}
         plan = Plan(
-            "improve",
-            identity,
-            given.budget or Budget(),
-            {},
-            folder,
-            settings.workers or _SIDE_BY_SIDE,
-            settings.seed,
-            maximize,
-        )
-        run = Run(plan, problem)
-        run.cleanup.callback(problem.workspace.sweep)
-        try:
-            await run.plant()
-        except BaseException as error:
-            run.__exit__(None, error, None)
-            raise
-        return Lab(run, problem, parts.client, models)
+            "improve", identity | {"metric": None} | branches.identity(),
+            given.budget or Budget(), {}, folder, settings.workers or _SIDE_BY_SIDE, settings.seed,
+            Objective(bool(handler.maximize_scoring)), origin={"repository": str(branches.origin)},
+        )  # fmt: skip
+        with contextlib.ExitStack() as stack:
+            run = stack.enter_context(Run(plan))
+            evaluator = HandlerEvaluator(handler.run, quiet_beside(models))
+            problem = Improve(run, found, branches, evaluator, worker)
+            await plant(run, problem)
+            stack.pop_all()  # from here on, `_close` ends it
+        return Lab(problem, models, settings.workers or 1)
 
-    def iterate(self, run: Callable[[float], None], progress: float) -> None:
+    def iterate(self, run: Callable[[float], None], progress: float) -> str | None:
         if self._inside:  # a subclass calls its parent's `run`
-            return run(progress)
-        lab, strategy = self.lab(), self._strategy
-        self._inside, lab.thread, outer = True, threading.get_ident(), CURRENT.get()
-        try:
-            if strategy.problem_handler.stop_condition():
-                lab.problem.stop_reason = "stop_condition"
-            progress = lab.block(lab.next_iteration(float(progress)))
-            CURRENT.set(lab.scope)
             run(progress)
+            return None
+        lab, self._inside = self.lab(), True
+        try:
+            if self._config.problem_handler.stop_condition():
+                lab.problem.stop_reason = "stop_condition"
+            lab.block(lab.next_iteration(float(progress)))
+            with lab.iterating():
+                run(lab.iteration.progress)
         except Exhausted as stop:
-            strategy.stop_reason = stop.reason
+            return stop.reason
         finally:
             self._inside = False
-            CURRENT.set(outer)
             lab.block(lab.settle())
             lab.problem.workspace.sweep()
+        return None
 
 
 def _close(lab: Lab) -> None:
-    best, lab.closed = lab.problem.best, True
+    tree, lab.closed = lab.run.tree, True
+    best = tree.objective.best(tree.nodes[1:])
     with lab.run:
         lab.run.end("unverified", lab.problem.stop_reason or "caller", best=best and best.id)
     lab.loop.call_soon_threadsafe(lab.loop.stop)

@@ -119,4 +119,7 @@ class Server:
                 self._hushed -= 1
 
 
-server = functools.cache(Server)
+@functools.cache
+def server_of(weights: str, pid: int) -> Server:
+    """A forked child can neither watch nor stop its parent's."""
+    return Server(weights)

@@ -4,6 +4,7 @@ import asyncio
 import email.utils
 import functools
 import json
+import os
 import re
 import time
 from dataclasses import dataclass
@@ -46,14 +47,15 @@ class Answer:
 
 
 @functools.cache
-def _client(loopback: bool) -> httpx2.AsyncClient:
+def _client(loopback: bool, pid: int) -> httpx2.AsyncClient:
+    """A forked child must not use its parent's connections."""
     timeout, limits = httpx2.Timeout(None, connect=20), httpx2.Limits(max_connections=None)
     return httpx2.AsyncClient(timeout=timeout, limits=limits, trust_env=not loopback)
 
 
 async def exchange(url: str, key: str, body: dict[str, Any] | None, deadline: float) -> Any:
     """POST `body`, or GET without one. Call this only on the models' own event loop."""
-    client = _client(urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1"))
+    client = _client(urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1"), os.getpid())
     headers = {"content-type": "application/json"}
     if key:
         headers["authorization"] = f"Bearer {key}"
@@ -109,7 +111,8 @@ def _refusal(status: int, text: str, data: Any, retry_after: str | None) -> Refu
     if _NO_CREDIT.search(text):
         status, passing = 402, False
     served = inside and (data is None or bool(_field(data, "choices")))
-    cause = f"HTTP {status}: " * (not inside) + (one_line(message, 300) or "an empty answer")
+    said = one_line(message, 300) or "an empty answer"
+    cause = said if inside else f"HTTP {status}: {said}"
     return Refusal(cause, status, text[:10_000], passing, delay, served)
 
 

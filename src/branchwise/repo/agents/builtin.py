@@ -1,62 +1,17 @@
-"""Coding agents, and the built-in one, which needs only a model."""
+"""The built-in agent, which needs only a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Protocol
 
 from branchwise.engine.errors import Outage
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip
 from branchwise.models.client import Client
-from branchwise.models.prompts import Prompts
 from branchwise.models.protocols.dialect import Request
 from branchwise.repo import edits
-from branchwise.repo import file_selection as context
-from branchwise.repo.checkout import Session
-from branchwise.repo.file_selection import View
-from branchwise.repo.git.repository import Repository
-from branchwise.repo.git.worktrees import Dirt
-from branchwise.repo.protection import Rules
-
-OWN_IDEA = "Find the most promising change yourself."
-
-
-@dataclass(frozen=True)
-class Assignment:
-    goal: str
-    idea: str
-    error: str = ""  # of the last try, when this one is to mend it
-    model: str = ""  # the policy's pick, if it made one
-
-
-@dataclass(frozen=True)
-class Work:
-    """An agent's turn is judged by what it leaves in the worktree."""
-
-    before: Dirt
-    remark: str = ""  # why there may be no change
-    may_retry: bool = True
-    void: bool = False  # whatever it left must not be used
-
-
-class Agent(Protocol):
-    async def work(self, scope: Scope, session: Session, assignment: Assignment) -> Work: ...
-
-
-@dataclass(frozen=True)
-class Project:
-    """What every prompt of a run may draw on."""
-
-    repository: Repository
-    rules: Rules
-    commands: dict[str, str]  # never the holdout
-    prompts: Prompts
-
-    async def view(self, commit: str, request: str, room: int) -> View:
-        return await context.view(
-            self.repository, self.rules, commit, request, list(self.commands.values()), room
-        )
+from branchwise.repo.agents.base import OWN_IDEA, Assignment, Project, Turn
+from branchwise.repo.checkout import Checkout
 
 
 class Builtin:
@@ -65,15 +20,16 @@ class Builtin:
     ) -> None:
         self._project, self._clients, self._debugger = project, clients, debugger
 
-    async def work(self, scope: Scope, session: Session, assignment: Assignment) -> Work:
+    async def work(self, scope: Scope, checkout: Checkout, assignment: Assignment) -> Turn:
         turn = self._clients[((scope.step.number if scope.step else 1) - 1) % len(self._clients)]
         client = next((c for c in self._clients if c.name == assignment.model), turn)
         client = self._debugger if assignment.error and self._debugger else client
         if client.server and assignment.idea.startswith(OWN_IDEA):
             # A small model would copy the earlier diffs that come with it.
             assignment = replace(assignment, idea=clip(assignment.goal, 600))
-        asked = f"{assignment.error}\n{assignment.idea}\n{assignment.goal}"
-        view = await self._project.view(session.head, asked, client.prompt_room * 2 // 3)
+        view = await self._project.view(
+            checkout.head, assignment.subject, client.prompt_room * 2 // 3
+        )
         only = view.files[0] if len(view.files) == 1 else None
         small = only if only and only.whole and len(only.text) <= edits.SMALL_FILE else None
         prompt = self._project.prompts(
@@ -92,7 +48,7 @@ class Builtin:
         limit = (700 if client.server else 6000) + (len(small.text) // 3 if small else 0)
         request = Request(prompt, max_tokens=limit, temperature=0.6, opening=opening, stop="\n```")
         reply = await client.complete(scope, request, "debug" if assignment.error else "edit")
-        before = await session.dirt()
+        before = await checkout.dirt()
         try:
             if reply.cut_off:
                 raise edits.Rejected("The reply was cut off at its limit. Make a shorter edit.")
@@ -100,12 +56,11 @@ class Builtin:
             found = edits.parse(reply.text, known, only.path if only else None)
             if not found:
                 wanted = [path for path in known if path in reply.text]  # shown on the next try
-                raise edits.Rejected(
-                    "The reply holds no edit." + f" It names {', '.join(wanted)}." * bool(wanted)
-                )
-            edits.apply(await session.used(), found, self._project.rules.objection)
+                names = f" It names {', '.join(wanted)}." if wanted else ""
+                raise edits.Rejected(f"The reply holds no edit.{names}")
+            edits.apply(await checkout.used(), found, self._project.rules.objection)
         except edits.Rejected as why:
-            return Work(before, f"None of the reply was applied. {why}")
+            return Turn(before, f"None of the reply was applied. {why}")
         except OSError as error:
             raise Outage(f"Cannot write in the worktree: {error.strerror}.") from None
-        return Work(before)
+        return Turn(before)

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
 
-from branchwise.engine.budget import Quote, Usage
+from branchwise.engine.budget import NOTHING, Quote, Usage
 from branchwise.engine.errors import Exhausted, InputError, Outage, unknown
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip, one_line
@@ -22,9 +22,10 @@ from branchwise.execution.command import Command, Limits, Outcome
 from branchwise.models import loop
 from branchwise.models.client import Client
 from branchwise.models.replies import json_values
-from branchwise.repo.agents import lockout as quota
-from branchwise.repo.agents.builtin import Assignment, Project, Work
-from branchwise.repo.checkout import Session
+from branchwise.repo.agents.base import Assignment, Project, Turn
+from branchwise.repo.agents.lockout import locked_out, reset_in
+from branchwise.repo.checkout import Checkout
+from branchwise.repo.git.worktrees import Dirt
 from branchwise.repo.shell import MOST_OUTPUT, transcript
 
 log = logging.getLogger("branchwise")
@@ -70,7 +71,7 @@ class Outside:
     model: str | None = None
     served: Client | None = None  # a model of ours, which aider reaches by its address
 
-    async def work(self, scope: Scope, session: Session, assignment: Assignment) -> Work:
+    async def work(self, scope: Scope, checkout: Checkout, assignment: Assignment) -> Turn:
         # aider opens every file that a prompt mentions, and edits only those that it has open.
         protected = [] if self.name == "aider" else self.project.rules.protected()
         prompt = self.project.prompts(
@@ -82,92 +83,67 @@ class Outside:
         )
         while True:
             key = scope.key("agent")
-            if (receipt := scope.run.receipts.get(key)) is None:
-                if work := await self._turn(scope, key, session, assignment, prompt):
+            if (receipt := scope.account.recall(key)) is None:
+                if work := await self._turn(scope, key, checkout, assignment, prompt):
                     return work
-            elif session.adopt(receipt["result"]["worktree"]):
-                return Work(**receipt["result"]["work"])
+            elif checkout.adopt(receipt["result"]["worktree"]):
+                return Turn(**receipt["result"]["work"])
 
     async def _turn(
-        self, scope: Scope, key: str, session: Session, assignment: Assignment, prompt: str
-    ) -> Work | None:
+        self, scope: Scope, key: str, checkout: Checkout, assignment: Assignment, prompt: str
+    ) -> Turn | None:
         """None if the agent was locked out, and its reset has been waited for."""
-        usd = scope.run.plan.budget.usd
-        if usd is not None and scope.run.ledger.spent.known_usd > usd - _CENT / 2:
+        usd = scope.account.ledger.budget.usd
+        if usd is not None and scope.account.ledger.spent.known_usd > usd - _CENT / 2:
             raise Exhausted("usd")
-        before, root = await session.dirt(), await session.used()
-        links, limits = session.site.links.values(), Limits(self.timeout, MOST_OUTPUT)
+        before, root = await checkout.dirt(), await checkout.used()
+        links, limits = checkout.shell.links.values(), Limits(self.timeout, MOST_OUTPUT)
         linked = await asyncio.to_thread(_stamps, links)
         file = root.with_suffix(".md")
-        env = session.site.environment(root) | {"BRANCHWISE_PROMPT_FILE": str(file)}
+        env = checkout.shell.environment(root) | {"BRANCHWISE_PROMPT_FILE": str(file)}
         try:
             file.write_text(prompt, "utf-8", "replace")
-            argv = await self._arguments(scope, session, assignment, file, env)
+            argv = await self._arguments(scope, checkout, assignment, file, env)
         except OSError as error:
             raise Outage(f"Cannot write {file}: {error.strerror}.") from None
         server = self.served and self.served.server
         with await scope.reserve(_UNBOUNDED) as hold:
             async with server.generating() if server else contextlib.nullcontext():
-                folder = root if self.name == "aider" else root / session.site.folder
+                folder = root if self.name == "aider" else root / checkout.shell.folder
                 outcome = await pool.run(Command(argv, env, str(folder), limits=limits, grace=2))
-            said = transcript(
-                outcome,
-                root,
-                [env.get("OPENAI_API_KEY", ""), *(env.get(k, "") for k in session.site.keys)],
-            )
-            worktree, lockout = await session.open(), quota.lockout(said)
-            if lockout or outcome.code in (126, 127):
-                idle = not await worktree.changes(
-                    session.head, before, self.project.rules.is_litter
-                )
-                if idle or (lockout and not outcome.ok):
-                    usage = self._usage(outcome)
-                    hold.release(*[usage] if usage.known_usd else [])
-                    lockout = lockout or one_line(said, 300) or "its command cannot be run"
-                else:
-                    lockout = None
-            if not lockout:
-                work = Work(
-                    before,
-                    f"Its last words:\n{said.strip()[-500:]}" * bool(said.strip()),
-                    may_retry=False,
-                )
-                if outcome.exceeded:
-                    work = Work(
-                        before, f"The agent {pool.ending(outcome, limits)}.", False, void=True
-                    )
-                if changed := set(linked.items()) ^ set(
-                    (await asyncio.to_thread(_stamps, links)).items()
-                ):
-                    path = min(changed)[0]
-                    log.warning(
-                        "The agent changed %s, which is linked: that is your own copy.", path
-                    )
-                    work = Work(
-                        before,
-                        f"The agent changed {path}, which is linked and protected.",
-                        False,
-                        void=True,
-                    )
-                result = {"text": said, "worktree": worktree.name, "work": asdict(work)}
-                hold.settle(
-                    key,
-                    self.name,
-                    {"model": self.name, "prompt": prompt},
-                    result,
-                    self._usage(outcome),
-                )
-                return work
-        await session.close()
+            keys = [env.get(name, "") for name in ("OPENAI_API_KEY", *checkout.shell.keys)]
+            said, usage = transcript(outcome, root, keys), self._usage(outcome)
+            if not (lockout := await self._lockout(checkout, before, outcome, said)):
+                changed = linked.items() ^ (await asyncio.to_thread(_stamps, links)).items()
+                turn = _turn_of(before, said, outcome, limits, sorted(dict(changed)))
+                worktree = await checkout.open()
+                result = {"text": said, "worktree": worktree.name, "work": asdict(turn)}
+                hold.settle(key, self.name, {"model": self.name, "prompt": prompt}, result, usage)
+                return turn
+            hold.release(usage if usage.known_usd else NOTHING)
+        await checkout.close()
         await self._wait_out(scope, lockout, said)
         return None
 
+    async def _lockout(
+        self, checkout: Checkout, before: Dirt, outcome: Outcome, said: str
+    ) -> str | None:
+        """Why the agent could not work, if that is so."""
+        lockout = locked_out(said)
+        if not lockout and outcome.code not in (126, 127):
+            return None
+        worktree = await checkout.open()
+        worked = await worktree.changes(checkout.head, before, self.project.rules.is_litter)
+        if worked and (outcome.ok or not lockout):
+            return None
+        return lockout or one_line(said, 300) or "its command cannot be run"
+
     async def _wait_out(self, scope: Scope, lockout: str, said: str) -> None:
-        wait = quota.reset_in(said, datetime.now().astimezone())
+        wait = reset_in(said, datetime.now().astimezone())
         if (
             wait is None
-            or scope.run.plan.budget.seconds is None
-            or wait >= scope.run.ledger.seconds_left()
+            or scope.account.ledger.budget.seconds is None
+            or wait >= scope.account.ledger.seconds_left()
         ):
             fix = (
                 "Log it in or mend it"
@@ -181,7 +157,7 @@ class Outside:
     async def _arguments(
         self,
         scope: Scope,
-        session: Session,
+        checkout: Checkout,
         assignment: Assignment,
         file: Path,
         env: dict[str, str],
@@ -195,26 +171,11 @@ class Outside:
         if self.name == "gemini":
             return ["gemini", "--approval-mode", "auto_edit", "--skip-trust", *model, "-p", prompt]
         if self.name == "claude":
-            usd = scope.run.plan.budget.usd
-            left = (
-                []
-                if usd is None
-                else [
-                    "--max-budget-usd",
-                    f"{max(0.0001, usd - scope.run.ledger.spent.known_usd):.4f}",
-                ]
-            )
-            return [
-                "claude",
-                "-p",
-                prompt,
-                "--output-format",
-                "json",
-                "--permission-mode",
-                "acceptEdits",
-                *model,
-                *left,
-            ]
+            options = ["--output-format", "json", "--permission-mode", "acceptEdits", *model]
+            if (usd := scope.account.ledger.budget.usd) is not None:
+                left = max(0.0001, usd - scope.account.ledger.spent.known_usd)
+                options += ["--max-budget-usd", f"{left:.4f}"]
+            return ["claude", "-p", prompt, *options]
         env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
         commands = list(self.project.commands.values())
         if self.served:
@@ -230,26 +191,12 @@ class Outside:
                 "mode": "chat",
             }
             metadata.write_text(json.dumps({name: facts}))
-            model = [
-                "--model",
-                name,
-                "--openai-api-base",
-                url,
-                "--model-metadata-file",
-                str(metadata),
-            ]
-        view = await self.project.view(
-            session.head, f"{assignment.error}\n{assignment.idea}\n{assignment.goal}", 20_000
-        )
-        return [
-            "aider",
-            "--message-file",
-            str(file),
-            *_AIDER,
-            *model,
-            *(f"--file={each.path}" for each in view.files[:5]),
-            *(f"--read={path}" for path in self.project.rules.scripts(commands)),
-        ]
+            model = ["--model", name, "--openai-api-base", url]
+            model += ["--model-metadata-file", str(metadata)]
+        view = await self.project.view(checkout.head, assignment.subject, 20_000)
+        files = [f"--file={each.path}" for each in view.files[:5]]
+        files += [f"--read={path}" for path in self.project.rules.scripts(commands)]
+        return ["aider", "--message-file", str(file), *_AIDER, *model, *files]
 
     def _usage(self, outcome: Outcome) -> Usage:
         """Claude Code reports its cost. Of the others we know only that they ran."""
@@ -268,6 +215,19 @@ class Outside:
                 )
                 return Usage.of_call(read, wrote, usd, estimated=False)
         return Usage.of_call(0, 0, None, estimated=False)
+
+
+def _turn_of(before: Dirt, said: str, outcome: Outcome, limits: Limits, linked: list[str]) -> Turn:
+    """`linked` holds the linked files that the agent changed."""
+    if linked:
+        path = linked[0]
+        log.warning("The agent changed %s, which is linked: that is your own copy.", path)
+        remark = f"The agent changed {path}, which is linked and protected."
+    elif outcome.exceeded:
+        remark = f"The agent {pool.ending(outcome, limits)}."
+    else:
+        remark = f"Its last words:\n{said.strip()[-500:]}" if said.strip() else ""
+    return Turn(before, remark, may_retry=False, void=bool(linked or outcome.exceeded))
 
 
 def _stamps(targets: Iterable[str]) -> dict[str, int]:

@@ -13,13 +13,13 @@ _LOCKED_OUT = re.compile(
     r"(?im)^.*(not logged in|please (run )?/?log ?in|/login|login required|log ?in again|"
     r"invalid (x-)?api[ _-]key|incorrect api key|api key not valid|authentication_?error|"
     r"401 unauthorized|status:? 401|token (has )?expired|set an auth method|credit balance|"
-    r"(usage|session|weekly|hour|rate) limit (reached|exceeded)|hit your (\w+ )?limit|"
+    r"(usage|checkout|weekly|hour|rate) limit (reached|exceeded)|hit your (\w+ )?limit|"
     r"insufficient_quota|quota exceeded|exceeded your current quota|exhausted your|"
     r"resource_exhausted|ratelimiterror|apiconnectionerror|429 too many).*$"
 )
 
 
-def lockout(output: str) -> str | None:
+def locked_out(output: str) -> str | None:
     """The line in which an agent says that it is logged out, over its quota or cut off."""
     found = _LOCKED_OUT.search(output[-3000:])
     return one_line(found[0], 300) if found else None

@@ -1,11 +1,12 @@
 """The user's repository. We read it, and add only objects, worktrees and our own branches."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from branchwise.engine.errors import InputError
+from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import clip, one_line
 from branchwise.repo import git
 
@@ -86,14 +87,26 @@ class Repository:
     async def size(self, old: str, new: str) -> str:
         return (await git.git(self.top, "diff-tree", "-r", "--shortstat", old, new)).strip()
 
-    async def set_branch(self, branch: str, commit: str) -> None:
-        await git.git(self.top, "update-ref", f"refs/heads/{branch}", commit)
+    async def lacking(self, commits: Collection[str]) -> set[str]:
+        listed = "".join(f"{commit}\n" for commit in commits).encode()
+        found = await git.git(self.top, "cat-file", "--batch-check", stdin=listed)
+        return {line.split()[0] for line in found.splitlines() if line.endswith(" missing")}
+
+    async def create_branch(self, branch: str, commit: str) -> bool:
+        """Whether the branch is at the commit now. One that exists is never moved."""
+        try:
+            await git.git(self.top, "update-ref", f"refs/heads/{branch}", commit, "")
+        except Outage:
+            if not (existing := await self.branches(branch)):
+                raise
+            return existing.get(branch) == commit
+        return True
 
     async def branches(self, prefix: str) -> dict[str, str]:
-        """The branches under a prefix, each with the committer of its tip."""
-        shape = "--format=%(refname:lstrip=2) %(committername)"
+        """The branch of this name, or those under it, each with its commit."""
+        shape = "--format=%(refname:lstrip=2) %(objectname)"
         listed = await git.git(self.top, "for-each-ref", shape, f"refs/heads/{prefix}")
-        return {name: who for name, _, who in (line.partition(" ") for line in listed.splitlines())}
+        return dict(line.split(" ") for line in listed.splitlines())
 
     async def switch(self, branch: str) -> None:
         """The one way in which the user's checkout changes, and only on request."""

@@ -30,9 +30,11 @@ def remove(folder: Path) -> None:
 
 
 class Workspace:
-    """The worktrees of one run. `tag` is unique to the run, and begins each worktree's name."""
+    """The worktrees of one run, in a folder called `name`. `tag` begins each one's own name."""
 
-    def __init__(self, repository: Repository, tag: str, submodules: list[tuple[str, str]]) -> None:
+    def __init__(
+        self, repository: Repository, tag: str, name: str, submodules: list[tuple[str, str]]
+    ) -> None:
         self.repository, self.tag, self.submodules = repository, tag, submodules
         # Tools that search upwards for a project must not find the user's.
         homes = (
@@ -42,7 +44,7 @@ class Workspace:
         outside = (
             home for home in map(Path.resolve, homes) if not home.is_relative_to(repository.top)
         )
-        self.root = next(outside, repository.top.parent) / tag
+        self.root = next(outside, repository.top.parent) / name
         self._adding = asyncio.Lock()  # git trips over another worktree that is half made
 
     async def add(self, commit: str) -> "Worktree":
@@ -55,15 +57,8 @@ class Workspace:
             await git.git(top, "worktree", "add", "-q", "--detach", str(worktree.path), commit)
         # Clones that borrow the user's objects: no network, and no change to their configuration.
         for path, pinned in self.submodules:
-            await git.git(
-                top,
-                "clone",
-                "-q",
-                "--shared",
-                "--no-checkout",
-                str(top / path),
-                str(worktree.path / path),
-            )
+            places = str(top / path), str(worktree.path / path)
+            await git.git(top, "clone", "-q", "--shared", "--no-checkout", *places)
             await git.git(worktree.path / path, "checkout", "-q", "--detach", pinned)
         return worktree
 

@@ -6,7 +6,7 @@ function drawChart(run, element, key, choose) {
   const values = [...scored.map((node) => node.score), ...(run.noise ?? [])];
   const low = values.reduce((a, b) => Math.min(a, b), values[0] ?? 0);
   const high = values.reduce((a, b) => Math.max(a, b), values[0] ?? 1);
-  const logarithmic = run.job === "improve" && low > 0 && high / low > 30;
+  const logarithmic = run.measured && low > 0 && high / low > 30;
   const floor = height - 40, pad = high > low ? 0 : Math.abs(low) / 10 || 1;
   const most = run.nodes.reduce((a, node) => Math.max(a, node.spent), 1);
   const x = lib.scaleLinear([0, most], [70, width - 24]).nice();

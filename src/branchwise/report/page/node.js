@@ -15,7 +15,7 @@ function linkTo(node, text = `#${node.id}`) {
 }
 
 function diffOf(run, node) {
-  if (run.job === "improve") return node.diff?.trimEnd().split("\n");
+  if (run.measured) return node.diff?.trimEnd().split("\n");
   if (!node.above?.text || !node.text) return null;
   const parts = lib.diffLines(`${node.above.text}\n`, `${node.text}\n`, { timeout: 1000 });
   return parts?.flatMap(({ added, removed, value }) =>
@@ -34,11 +34,11 @@ function showNode(run, node, element) {
     make("h2", "", linkTo(node, `${node.id === run.best ? "★ " : ""}#${node.id}`), ` · ${outcome}`),
     make("p", "quiet",
       node.above ? ["From ", linkTo(node.above)] : "The root",
-      run.job === "solve" && ` · ${node.label}`,
+      node.remark && ` · ${node.remark}`,
       node.branch && [" · ", make("code", "", node.branch)]),
     part("Error", node.error, "error"),
-    part({ solve: "Code", improve: "Idea" }[run.job] ?? "State", node.text),
-    part(run.job === "solve" ? "Tests" : "Feedback", node.feedback),
+    part(run.titles.state, node.text),
+    part(run.titles.feedback, node.feedback),
     diff && part(`Changes from #${node.above?.id}`, diff, "diff"),
     part("Output", node.output),
     part(`The critic's opinion: ${node.reward} out of 1`, node.reflection),

@@ -76,6 +76,15 @@ class Session:
         source = self.code.split("\n")[line - 1 : line] if line else []
         return text + (f" (line {line}: {source[0].strip()[:200]})" if source else "")
 
+    def raised(self, error: BaseException) -> str:
+        """The exception's name, unless it only says that an answer was wrong."""
+        is_wrong = isinstance(error, AssertionError) and self.last_line(error) is None
+        is_error = isinstance(error, (Exception, SystemExit))  # pytest's own outcomes are not
+        return type(error).__name__[:100] if is_error and not is_wrong else ""
+
+    def fail(self, error: BaseException, label: str) -> None:
+        self.report("fail", self.explain(error, label), self.raised(error))
+
     def missing(self, error: BaseException) -> None:
         """Tell of a package that the tests themselves need: no candidate can mend that."""
         if isinstance(error, ModuleNotFoundError) and self.last_line(error) is None:

@@ -28,14 +28,14 @@ def main() -> None:
                 session.missing(error)
                 if not is_test:
                     raise
-                session.report("fail", session.explain(error, label))
+                session.fail(error, label)
             else:
                 if is_test:
                     session.report("pass")
         for call in session.job["calls"]:
             session.report("value", _result(call, names))
     except BaseException as error:
-        session.report("fail", session.explain(error, label))
+        session.fail(error, label)
     session.report("done")
     session.finish()
 

@@ -36,7 +36,7 @@ class _Lender:
 class _Reporter:
     def __init__(self, session: Session, source: str, path: str) -> None:
         self._session, self._lines, self._path = session, source.split("\n"), path
-        self._problem: str | None = None
+        self._problem: tuple[str, str] | None = None
         self._ran = False
         self._excused = self._program_gave_up = False
 
@@ -55,7 +55,7 @@ class _Reporter:
         if report.when == "collect" and call.excinfo:
             error = call.excinfo.value.__cause__ or call.excinfo.value
             self._session.missing(error)
-            self._session.report("fail", self._session.explain(error, "Importing the tests"))
+            self._session.fail(error, "Importing the tests")
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._session.report("collected", len(session.items))
@@ -80,16 +80,16 @@ class _Reporter:
             why = self._session.explain(error, source)
             if source not in why and not source.startswith("assert "):
                 why = f"{source} failed: {why}"
-            self._problem = f"{item.name}: {why}"
+            self._problem = f"{item.name}: {why}", self._session.raised(error)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._ran = self._ran or (report.when == "call" and report.passed)
         if report.failed and self._problem is None:
-            self._problem = f"{report.head_line}: {report.longreprtext[-500:]}"
+            self._problem = f"{report.head_line}: {report.longreprtext[-500:]}", ""
 
     def pytest_runtest_logfinish(self) -> None:
         if self._problem is not None:
-            self._session.report("fail", self._problem)
+            self._session.report("fail", *self._problem)
         elif self._ran:
             self._session.report("pass")
         elif self._excused:

@@ -1,0 +1,101 @@
+"""Work side by side: on a run's workers, as tasks, and from plain code."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
+
+from branchwise.engine.errors import Exhausted
+
+T = TypeVar("T")
+
+
+class Measurement(Protocol):
+    """Small, picklable, and complete in itself. It returns plain JSON values."""
+
+    async def __call__(self) -> Any: ...
+
+    def failed(self, cause: str) -> Any:
+        """The result to record if it keeps killing the workers that run it."""
+
+
+Place = Callable[[Measurement], Awaitable[Any]]
+
+
+def here(measurement: Measurement) -> Awaitable[Any]:
+    return measurement()
+
+
+class Workers:
+    def __init__(self, count: int, place: Place) -> None:
+        self.free, self.place, self.remote = asyncio.Semaphore(count), place, place is not here
+
+    async def measure(self, measurement: Measurement) -> Any:
+        async with self.free:
+            return await self.place(measurement)
+
+
+async def cancel(tasks: Iterable["asyncio.Future[Any]"]) -> None:
+    """Cancel tasks, and wait until they have cleaned up."""
+    tasks = list(tasks)
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run side by side. An error cancels the rest; a spent budget lets them finish first."""
+    tasks = [asyncio.create_task(item) for item in work]
+    try:
+        return await asyncio.gather(*tasks)
+    except Exhausted:
+        await asyncio.wait(tasks)
+        raise
+    finally:
+        if not all(task.done() and not task.cancelled() and not task.exception() for task in tasks):
+            await cancel(tasks)
+
+
+def _in_a_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
+
+
+def block_on(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end from plain code, also inside a running loop, as in Jupyter."""
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    task = runner.get_loop().create_task(work, context=contextvars.copy_context())
+
+    def finish() -> T:
+        # Not `runner.run`, whose handler would keep Ctrl-C from a callback that blocks.
+        try:
+            return runner.get_loop().run_until_complete(task)
+        finally:
+            if not task.done():
+                runner.get_loop().run_until_complete(cancel([task]))
+            elif not task.cancelled():
+                task.exception()  # it is being raised, so asyncio need not log it
+            runner.close()
+
+    if not _in_a_loop():
+        return finish()
+    outcome: Future[T] = Future()
+
+    def aside() -> None:
+        try:
+            outcome.set_result(finish())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=aside, name="branchwise", daemon=True).start()
+    try:
+        return outcome.result()
+    except KeyboardInterrupt:
+        if not outcome.done():
+            task.get_loop().call_soon_threadsafe(task.cancel)
+            outcome.exception()
+        raise

@@ -1,0 +1,143 @@
+"""A run's place in a repository. A branch is made when its experiment ends, and never moves."""
+
+import contextlib
+import itertools
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.journal.file import FILE_NAME
+from branchwise.engine.journal.history import History
+from branchwise.engine.journal.records import Facts
+from branchwise.engine.tree import Tree
+from branchwise.engine.values import digest
+from branchwise.repo import git
+from branchwise.repo.git.repository import Repository
+from branchwise.repo.git.worktrees import Workspace
+from branchwise.runs.stored import Stored
+
+
+@dataclass(frozen=True)
+class Branches:
+    repository: Repository
+    base: str
+    prefix: str
+    tag: str  # unique to the run
+    origin: Path  # where the repository was when the run began
+    lost: frozenset[str] = frozenset()  # experiments' commits that git has since collected
+
+    @classmethod
+    async def claim(cls, repository: Repository, base: str, folder: Path) -> "Branches":
+        """For a new run. Of two that want one prefix at once, only one can make its file."""
+        if "branchwise" in await repository.branches("branchwise"):
+            raise InputError(
+                "A branch named `branchwise` is in the way of ours. Rename it with git branch -m."
+            )
+        while True:
+            tag, plain = f"bw-{secrets.token_hex(4)}", f"branchwise/{git.ref_part(folder.name)}"
+            for prefix in (plain, f"{plain}-{tag[-4:]}"):
+                if not await repository.branches(prefix):
+                    (repository.common / "branchwise").mkdir(exist_ok=True)
+                    with contextlib.suppress(FileExistsError):
+                        with (repository.common / prefix).open("x") as file:
+                            file.write(tag)
+                        return cls(repository, base, prefix, tag, repository.top)
+
+    @classmethod
+    async def of(cls, repository: Repository, history: History) -> "Branches":
+        """For a stored run."""
+        facts = history.header["identity"]
+        lost = frozenset(await repository.lacking({node.state["commit"] for node in history.tree}))
+        origin = Path(facts["repository"])
+        return cls(repository, facts["base"], facts["prefix"], facts["tag"], origin, lost)
+
+    @classmethod
+    async def open(
+        cls, repository: Repository, base: str, folder: Path, history: History
+    ) -> "Branches":
+        """For a run that starts or goes on. A winner whose branch was deleted gets it back."""
+        if not history.header:
+            return await cls.claim(repository, base, folder)
+        branches, best = await cls.of(repository, history), history.tree.best
+        if best is not None and best.id:
+            if best.state["commit"] in branches.lost:
+                raise InputError(
+                    f"The best experiment's branch, {best.state['branch']}, and its commit are gone"
+                    f" from {repository.top}. Fetch that branch from a copy, or start a new run."
+                    f" `branchwise show --node {best.id}` still has its diff."
+                )
+            await repository.create_branch(best.state["branch"], best.state["commit"])
+        return branches
+
+    def identity(self) -> Facts:
+        folder = self.repository.folder
+        return {"folder": folder, "base": self.base, "prefix": self.prefix, "tag": self.tag}
+
+    def workspace(self, submodules: list[tuple[str, str]]) -> Workspace:
+        top, name = self.repository.top, self.tag
+        if top != self.origin and self.origin.exists():  # a copy keeps out of the original's way
+            name += f"-{digest(str(top))[:8]}"
+        return Workspace(self.repository, self.tag, name, submodules)
+
+    def give_up(self) -> None:
+        (self.repository.common / self.prefix).unlink(missing_ok=True)
+
+    async def hold(self, step: int, commit: str) -> None:
+        """Keep an open step's commit from git's garbage collection."""
+        await git.git(self.repository.top, "update-ref", self._held(step), commit)
+
+    async def let_go(self, step: int) -> None:
+        await git.attempt(self.repository.top, "update-ref", "-d", self._held(step))
+
+    def _held(self, step: int) -> str:
+        return f"refs/branchwise/{self.tag}/{step}"
+
+    async def create(self, wanted: str, commit: str, tree: Tree) -> str:
+        """The first of NAME, NAME-2 and so on that git and the tree have for no other commit."""
+        taken = {node.state["branch"] for node in tree if node.state["commit"] != commit}
+        name, numbers = wanted, itertools.count(2)
+        while name in taken or not await self.repository.create_branch(name, commit):
+            name = f"{wanted}-{next(numbers)}"
+        return name
+
+
+def earlier(folder: Path | None) -> History:
+    """The `improve` run that a folder holds. Empty if it holds none."""
+    history = History.read(folder) if folder and (folder / FILE_NAME).is_file() else History()
+    return history if history.header.get("job") == "improve" else History()
+
+
+async def locate(run: Stored) -> Repository:
+    """The run's repository. If that was moved or copied: the one that the run or the user is in."""
+    origin, original = Path(run.identity["repository"]), None
+    with contextlib.suppress(InputError):
+        original = await Repository.find(origin)
+    for place in (run.moved(origin), run.folder, Path.cwd()):
+        with contextlib.suppress(InputError, Outage):
+            found = await Repository.find(place)
+            if original and found.common == original.common:
+                if place != origin:
+                    break
+            elif await _took_the_run_along(found, original, run):
+                return found
+    if original is None:
+        raise InputError(
+            f"The run's repository is no longer in {origin}. Go to where it is now, and try again."
+        )
+    return original
+
+
+async def _took_the_run_along(found: Repository, original: Repository | None, run: Stored) -> bool:
+    facts, folder = run.identity, run.folder.resolve()
+    if await found.commit_of(facts["base"]) is None:
+        return False
+    if original is None or await original.commit_of(facts["base"]) is None:
+        return True
+    if (claim := found.common / facts["prefix"]).is_file():
+        return bool(claim.read_text() == facts["tag"])
+    # Runs from before there were claims: their folder has a twin, or their branches are here.
+    if folder.is_relative_to(found.top) and (original.top / folder.relative_to(found.top)).exists():
+        return True
+    made = {node.state["commit"] for node in run.history.tree} - {facts["base"]}
+    return not made.isdisjoint((await found.branches(facts["prefix"])).values())

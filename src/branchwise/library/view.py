@@ -1,0 +1,35 @@
+"""A library search in reports."""
+
+import json
+
+from branchwise.engine.text import one_line
+from branchwise.engine.tree import Node
+from branchwise.report.format import error_cause, nothing_scored, number
+from branchwise.runs.stored import Stored
+from branchwise.runs.view import Shown, Verdict, View
+
+
+class SearchView(View):
+    def node(self, node: Node) -> Shown:
+        state, cause = node.state, error_cause(node)
+        if isinstance(state, str) or state is None:
+            text = state or ""
+        elif len(text := json.dumps(state, ensure_ascii=False)) >= 100:
+            text = json.dumps(state, ensure_ascii=False, indent=1)
+        if state is None and not node.id:
+            return Shown("start", text)
+        label = one_line(state if isinstance(state, str) else node.text, 70)
+        return Shown(f"{label} ({cause})" if cause else label, text, cause)
+
+    def verdict(self, run: Stored) -> Verdict:
+        best, goal = run.best, run.identity.get("goal")
+        if best is None:
+            return Verdict([nothing_scored(run, self)], resumable=False)
+        aim = "No goal was set." if goal is None else f"The goal is {number(goal)}."
+        grounds = [f"Your evaluator gave node {best.id} the score {number(best.score)}. {aim}"]
+        if run.identity.get("judged_by_model"):
+            grounds.append("That evaluator is a model, so the score is only its opinion.")
+        return Verdict(grounds, self.node(best).text, resumable=False)
+
+
+VIEW = SearchView()

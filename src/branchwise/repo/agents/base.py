@@ -1,0 +1,57 @@
+"""What any coding agent is given, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from branchwise.engine.scope import Scope
+from branchwise.models.prompts import Prompts
+from branchwise.repo import file_selection
+from branchwise.repo.checkout import Checkout
+from branchwise.repo.file_selection import View
+from branchwise.repo.git.repository import Repository
+from branchwise.repo.git.worktrees import Dirt
+from branchwise.repo.protection import Rules
+
+OWN_IDEA = "Find the most promising change yourself."
+
+
+@dataclass(frozen=True)
+class Assignment:
+    goal: str
+    idea: str
+    error: str = ""  # of the last try, when this one is to mend it
+    model: str = ""  # the policy's pick, if it made one
+
+    @property
+    def subject(self) -> str:
+        """The words by which the files to show are chosen."""
+        return f"{self.error}\n{self.idea}\n{self.goal}"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An agent's turn is judged by what it leaves in the worktree."""
+
+    before: Dirt
+    remark: str = ""  # why there may be no change
+    may_retry: bool = True
+    void: bool = False  # whatever it left must not be used
+
+
+class Agent(Protocol):
+    async def work(self, scope: Scope, checkout: Checkout, assignment: Assignment) -> Turn: ...
+
+
+@dataclass(frozen=True)
+class Project:
+    """What every prompt of a run may draw on."""
+
+    repository: Repository
+    rules: Rules
+    commands: dict[str, str]  # never the holdout
+    prompts: Prompts
+
+    async def view(self, commit: str, request: str, room: int) -> View:
+        return await file_selection.view(
+            self.repository, self.rules, commit, request, list(self.commands.values()), room
+        )

@@ -1,0 +1,54 @@
+"""What the terminal and the page both say of a run."""
+
+from typing import Any
+
+from branchwise.engine.text import plural
+from branchwise.report.format import STOPS, reference, spending
+from branchwise.runs.stored import Stored
+from branchwise.runs.view import View
+
+_HEADLINES = {"unsolved": "Not solved", "unchanged": "Not improved", "running": "Still running"}
+
+
+class Summary:
+    def __init__(self, run: Stored, view: View) -> None:
+        self.run, self.view, self.verdict = run, view, view.verdict(run)
+        self.headline = _HEADLINES.get(run.status, run.status.capitalize())
+
+    def cost(self) -> list[dict[str, Any]]:
+        history, noun = self.run.history, self.view.noun
+        limits = history.header["budget"]
+        meters = spending(noun, history.charged, self.run.usage, history.seconds, limits)
+        return meters if self.view.has_tree else meters[1:]
+
+    def cost_caveat(self) -> str:
+        if not (count := self.run.usage.estimated):
+            return ""
+        why = "cancelled, or not reported by the server"
+        return f"{plural(count, 'call')} counted at the worst case: {why}."
+
+    def why_stopped(self) -> str:
+        reason = self.run.end["stop_reason"]
+        if reason.startswith("budget_"):
+            name = reason.removeprefix("budget_")
+            what = {"nodes": f"{self.view.noun}s", "usd": "dollars", "seconds": "time"}
+            return f"The budget of {what.get(name, name)} ran out."
+        return str(self.run.end.get("error") or STOPS.get(reason, reason))
+
+    def next_commands(self) -> list[tuple[str, str]]:
+        run, commands = self.run, list(self.verdict.commands)
+        resume, reason = f"branchwise resume {reference(run.folder)}", run.end["stop_reason"]
+        is_short = run.status in ("unsolved", "unchanged") and reason.startswith("budget_")
+        if self.verdict.resumable and run.status in ("failed", "interrupted"):
+            commands.append(("Resume", resume))
+        elif self.verdict.resumable and is_short:
+            budget = reason.removeprefix("budget_")
+            more = 2 * run.history.header["budget"].get(budget, 0) or 1
+            flag = "--budget-time" if budget == "seconds" else f"--budget-{budget}"
+            commands.append(("Go on", f"{resume} {flag} {more}"))
+        return commands
+
+    def asides(self) -> list[tuple[str, list[str]]]:
+        """What a strategy or a callback left besides nodes."""
+        traces = [n["value"] for n in self.run.history.notes if n.get("name") == "traceback"]
+        return [aside for aside in (*self.verdict.asides, ("First exception", traces)) if aside[1]]

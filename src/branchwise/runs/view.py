@@ -1,0 +1,71 @@
+"""What reports need of a job. Each job's `view.py` has a `VIEW`, and loads no model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from branchwise.engine.tree import Node
+from branchwise.runs.stored import Stored
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A node as a person reads it."""
+
+    label: str
+    text: str  # its state
+    cause: str | None = None  # of a failure, in words that equal failures share
+    remark: str = ""  # what the label says that the state does not
+    branch: str = ""
+    diff: str = ""
+    output: str = ""
+    reflection: str = ""
+    reward: float | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a run's status rests on, and what the user has got from it."""
+
+    grounds: list[str]
+    answer: str = ""  # the best result
+    product: str | None = ""  # for standard output. None: the report itself goes there.
+    path: Sequence[tuple[str, str]] = ()  # labelled lines, from the root to the best node
+    commands: Sequence[tuple[str, str]] = ()  # each with what it is for
+    asides: Sequence[tuple[str, list[str]]] = ()  # lists, each with its heading
+    table: Sequence[list[str]] = ()  # in place of a tree
+    footnotes: Sequence[str] = ()
+    noise: tuple[float, float] | None = None  # the range of the root's own scores
+    resumable: bool = True  # by the command
+
+
+class View(ABC):
+    noun = "node"
+    state_title, feedback_title = "State", "Feedback"
+    has_tree = True
+    measured = False  # scores are measurements of any size, and nodes bring their own diffs
+    extras: tuple[str, ...] = ()  # the fields of its end record that its JSON has too
+
+    @abstractmethod
+    def node(self, node: Node) -> Shown: ...
+
+    @abstractmethod
+    def verdict(self, run: Stored) -> Verdict: ...
+
+    def fields(self, node: Node) -> dict[str, Any]:
+        """Of the best node in JSON."""
+        return {"state": node.state}
+
+    def result(self, run: Stored) -> dict[str, Any]:
+        """What `--json` prints."""
+        best = run.best
+        return {
+            "status": run.status,
+            "stop_reason": run.end["stop_reason"],
+            "run_dir": str(run.folder),
+            "job": run.job,
+            "nodes": run.nodes,
+            "best": best and {"id": best.id, "score": best.score} | self.fields(best),
+            "usage": run.usage.summary(),
+        } | {name: run.end[name] for name in ("error", *self.extras) if name in run.end}

@@ -1,0 +1,22 @@
+"""What a node of `solve` keeps beside its program."""
+
+from typing import TypedDict, cast
+
+from branchwise.engine.tree import Node
+
+
+class Attempt(TypedDict, total=False):
+    kind: str  # start, draft or repair
+    model: str
+    passed: int
+    total: int
+    output: str
+    ran: bool  # it has tests, or else it ended without an error
+    cause: str  # of a failure: wrong, exit, timeout, limit:WHICH or raised:EXCEPTION
+    reward: float  # the critic's
+    reflection: str
+    tiebreak: float
+
+
+def attempt(node: Node) -> Attempt:
+    return cast(Attempt, node.data or {})

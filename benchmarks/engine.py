@@ -1,6 +1,6 @@
 """CPU time for a node, beside peers on the same workload: five children a node, free callbacks.
 
-    python benchmarks/engine.py [--treequest PYTHON] [--flujo PYTHON] [--million]
+    python benchmarks/engine.py [--release PYTHON] [--treequest PYTHON] [--flujo PYTHON] [--million]
 
 Each peer needs an interpreter that has it; the top of each file in peers/ lists its needs.
 """
@@ -48,17 +48,44 @@ def once(*command):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def median(*command, times=5):
-    """Of fresh processes. FOLDER stands for a new folder each time."""
-    costs = []
-    for _ in range(times):
-        with tempfile.TemporaryDirectory() as folder:
-            costs.append(once(*(folder if part == "FOLDER" else part for part in command)))
-    return statistics.median(cost["us_per_node"] for cost in costs)
+def cost(command):
+    """In a fresh process. FOLDER stands for a new folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        return once(*(folder if part == "FOLDER" else part for part in command))["us_per_node"]
+
+
+def commands(arguments, nodes):
+    """Each row's command, and how often to run it."""
+    bare = [sys.executable, PEERS / "bare_loop.py", nodes]
+    rows = {f"bare loop, {store}": ([*bare, store], 9) for store in ("memory", "journal")}
+    for name, folder in (("AStar", ""), ("MCTS", ""), ("Adaptive", ""), ("AStar", "FOLDER")):
+        row = f"{name}, {'journal' if folder else 'memory'}"
+        rows[row] = [sys.executable, __file__, "--one", nodes, name, folder], 9
+        if arguments.release:
+            rows[f"  release, {row}"] = [arguments.release, *rows[row][0][1:]], 9
+    if arguments.treequest and nodes <= 10_000:
+        for name in ("bestfirst", "mcts"):
+            peer = [arguments.treequest, PEERS / "treequest_nodes.py", nodes, name]
+            rows[f"TreeQuest {name}"] = peer, 9 if nodes == 100 else 3
+    if arguments.flujo:
+        for store in {100: ["memory", "sqlite"], 10_000: ["memory"]}.get(nodes, []):
+            rows[f"Flujo, {store}"] = [arguments.flujo, PEERS / "flujo_nodes.py", nodes, store], 1
+    return rows
+
+
+def medians(rows):
+    """The rows take turns, since the machine's speed drifts."""
+    costs = {name: [] for name in rows}
+    for turn in range(9):
+        for name, (command, times) in rows.items():
+            if turn % (9 // times) == 0:
+                costs[name].append(cost(command))
+    return {name: statistics.median(each) for name, each in costs.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--release", metavar="PYTHON", help="has an earlier branchwise")
     parser.add_argument("--treequest", metavar="PYTHON")
     parser.add_argument("--flujo", metavar="PYTHON")
     parser.add_argument("--million", action="store_true")
@@ -66,30 +93,16 @@ def main():
     arguments = parser.parse_args()
     if arguments.one:
         return print(json.dumps(measure(int(arguments.one[0]), *arguments.one[1:])))
-    ours, bare = [sys.executable, __file__, "--one"], [sys.executable, PEERS / "bare_loop.py"]
+    ours = [sys.executable, __file__, "--one"]
     for nodes in (100, 10_000, 100_000):
-        costs = {store: median(*bare, nodes, store) for store in ("memory", "journal")}
-        rows = {f"bare loop, {store}": cost for store, cost in costs.items()}
-        for name in ("AStar", "MCTS", "Adaptive"):
-            rows[f"{name}, memory"] = median(*ours, nodes, name, "")
-        rows["AStar, journal"] = median(*ours, nodes, "AStar", "FOLDER")
-        times = 5 if nodes == 100 else 1
-        for name in ("bestfirst", "mcts") if arguments.treequest and nodes <= 10_000 else ():
-            peer = [arguments.treequest, PEERS / "treequest_nodes.py", nodes, name]
-            rows[f"TreeQuest {name}"] = median(*peer, times=times)
-        for store in ("memory", "sqlite")[: {100: 2, 10_000: 1}.get(nodes, 0)] * bool(
-            arguments.flujo
-        ):
-            rows[f"Flujo, {store}"] = median(
-                arguments.flujo, PEERS / "flujo_nodes.py", nodes, store, times=1
-            )
+        rows = medians(commands(arguments, nodes))
         print(f"\n{nodes:,} nodes: µs a node, times the bare loop, times cheaper than best-first")
-        for name, cost in rows.items():
-            floor = costs["journal" if name.endswith(("journal", "sqlite")) else "memory"]
-            cheaper = (
-                f"{rows['TreeQuest bestfirst'] / cost:8.1f}" if "TreeQuest mcts" in rows else ""
-            )
-            print(f"{name:22}{cost:10.1f}{cost / floor:8.1f}{cheaper}", flush=True)
+        for name, spent in rows.items():
+            store = "journal" if name.endswith(("journal", "sqlite")) else "memory"
+            peer = rows.get("TreeQuest bestfirst")
+            ratios = f"{spent / rows[f'bare loop, {store}']:8.1f}"
+            ratios += f"{peer / spent:8.1f}" if peer else ""
+            print(f"{name:28}{spent:10.1f}{ratios}", flush=True)
     if arguments.million:
         with tempfile.TemporaryDirectory() as folder:
             for what in ("run", "reopened"):

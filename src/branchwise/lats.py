@@ -29,6 +29,7 @@ __all__ = [
     "LATS_Search", "clean_code", "execute_python",
 ]  # fmt: skip
 
+log = logging.getLogger("branchwise")
 _USUAL_URL = "http://localhost:8090/v1/chat/completions"
 LLM_API_URL = _USUAL_URL
 MAX_ITERATIONS = 3
@@ -86,9 +87,7 @@ def _model(url: str) -> dict[str, object]:
     except Outage:
         if url != _USUAL_URL:
             raise
-    logging.getLogger("branchwise").warning(
-        "Nothing answers at %s, so the embedded model is used.", url
-    )
+    log.warning("Nothing answers at %s, so the embedded model is used.", url)
     return {"model": "local"}
 
 
@@ -100,11 +99,8 @@ def execute_python(code: str, supplied_input: str = "") -> str:
         await sandbox.require()
         files = {"program.py": code.encode(errors="replace")}
         outcome = await sandbox.run(["program.py"], files, supplied_input.encode(errors="replace"))
-        return (
-            outcome.output
-            if outcome.ok
-            else f"{outcome.output}Error: the program {ending(outcome, sandbox.limits)}."
-        )
+        error = "" if outcome.ok else f"Error: the program {ending(outcome, sandbox.limits)}."
+        return outcome.output + error
 
     return block_on(run())
 

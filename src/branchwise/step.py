@@ -29,13 +29,8 @@ from branchwise.report.format import STOPS
 from branchwise.runs import folders
 
 __all__ = [
-    "PipelineContext",
-    "Runner",
-    "SearchState",
-    "StepResult",
-    "TreeSearchStep",
-    "gather_result",
-]
+    "PipelineContext", "Runner", "SearchState", "StepResult", "TreeSearchStep", "gather_result",
+]  # fmt: skip
 _MARKER = "Candidate:"
 _CHARACTERS_A_TOKEN = 4
 
@@ -76,10 +71,8 @@ class TreeSearchStep:
             whole_number(name, getattr(self, name))
         whole_number("max_iterations", self.max_iterations or 0, least=0)
         whole_number("path_max_tokens", self.path_max_tokens, least=0)
-        if as_score(self.goal_score_threshold) is None:
-            raise InputError(
-                f"goal_score_threshold must be a number, not {self.goal_score_threshold!r}."
-            )
+        if as_score(goal := self.goal_score_threshold) is None:
+            raise InputError(f"goal_score_threshold must be a number, not {goal!r}.")
         for name in ("proposer", "evaluator"):
             if not (callable(given := getattr(self, name)) or isinstance(given, Model)):
                 raise InputError(
@@ -128,9 +121,9 @@ class _Prompting:
         lines, room, ancestor = [], self._step.path_max_tokens * _CHARACTERS_A_TOKEN, node.parent
         while ancestor is not None:
             facts = {"depth": ancestor.depth, "candidate": ancestor.state, "score": ancestor.score}
-            line = _json_line(
-                facts | ({"feedback": ancestor.feedback} if ancestor.feedback else {})
-            )
+            if ancestor.feedback:
+                facts["feedback"] = ancestor.feedback
+            line = _json_line(facts)
             if (room := room - len(line) - 1) < 0:
                 break
             lines.append(line)
@@ -147,9 +140,8 @@ class _Prompting:
             # Next steps take the shape of the start: text, objects or lists.
             kind = {"{": "object", "[": "array"}.get(node.text[0], "string")
             kind = "number" if as_score(node.state) is not None else kind
-            proposed = (await step.proposer.aask(prompt, candidates_schema({"type": kind}, count)))[
-                "candidates"
-            ]
+            answer = await step.proposer.aask(prompt, candidates_schema({"type": kind}, count))
+            proposed = answer["candidates"]
         else:
             proposed = await listed(step.proposer(prompt))
         kept: dict[str, Any] = {}
@@ -175,9 +167,8 @@ class _Prompting:
             return as_evaluation(await evaluator.aask(f"{prompt}\n\n{ask}", VERDICT))
         value = evaluator(prompt)
         value = await value if inspect.isawaitable(value) else value
-        return (
-            as_evaluation(dict(value)) if isinstance(value, Mapping) and "score" in value else value
-        )
+        has_score = isinstance(value, Mapping) and "score" in value
+        return as_evaluation(dict(value)) if has_score else value
 
 
 def _json_line(value: Any) -> str:
@@ -233,20 +224,13 @@ async def gather_result(
     goal, calls = float(step.goal_score_threshold), _Prompting(step, objective)
     judged_by_model = isinstance(step.evaluator, Model)
     space = Space(
-        start,
-        {"": calls.propose},
-        calls.evaluate,
-        _path_cost(step.cost_function),
+        start, {"": calls.propose}, calls.evaluate, _path_cost(step.cost_function),
         depth_matters=True,
         first_goal_ends=step.cost_function is None,  # with steps of equal cost, it is the cheapest
         scores_start=not judged_by_model,  # it is apt to praise the bare task, which is no answer
-    )
-    identity = {
-        "start": start,
-        "objective": objective,
-        "goal": goal,
-        "judged_by_model": judged_by_model,
-    }
+    )  # fmt: skip
+    identity = {"start": start, "objective": objective, "goal": goal}
+    identity["judged_by_model"] = judged_by_model
     identity |= {name: value for name, value in vars(step).items() if isinstance(value, int | str)}
     identity["cost_function"] = step.cost_function is not None
     folder = None if runner.run_dir is None else Path(runner.run_dir).absolute()
@@ -257,16 +241,12 @@ async def gather_result(
     budget, aim = runner.budget or Budget(), Objective(goal=goal)
     plan = Plan("search", identity, budget, folder=folder, objective=aim, counts_steps=False)
     result = await carry_out(plan, space, _Frontier(step))
-    best = result.best
-    context.tree_search_state = state_of(
-        result.tree, best, result.solved, result.stop_reason, objective
-    )
+    best, stop = result.best, result.stop_reason
+    context.tree_search_state = state_of(result.tree, best, result.solved, stop, objective)
     # The start alone, with nothing found below it, is no success.
     found = any(node.score is not None for node in result.tree.nodes[1:])
     success = result.solved or (found and not step.require_goal)
-    feedback = STOPS.get(result.stop_reason, "The budget ran out.")
+    feedback = STOPS.get(stop, "The budget ran out.")
     if not result.solved:
-        feedback = (
-            f"No candidate reached the goal of {goal:g}. {feedback}\n{result.error or ''}".strip()
-        )
-    return StepResult(success, best and best.state, feedback, context, result.usage)
+        feedback = f"No candidate reached the goal of {goal:g}. {feedback}\n{result.error or ''}"
+    return StepResult(success, best and best.state, feedback.strip(), context, result.usage)

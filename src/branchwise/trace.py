@@ -80,11 +80,9 @@ def build_tree_search_trace_report(state: Trace, objective: str | None = None) -
         if node.id in fruitful and node.parent_id is not None:
             fruitful.add(node.parent_id)
     expanded = {node.parent_id for node in state.nodes}
-    dead = [
-        n
-        for n, score in scores.items()
-        if n not in fruitful and score >= low + _HIGH * (high - low)
-    ]
+    bar = low + _HIGH * (high - low)
+    dead = [n for n, score in scores.items() if n not in fruitful and score >= bar]
+    dead.sort(key=lambda n: (n not in expanded, -scores[n]))
     return TraceReport(
         objective=objective or state.objective,
         goal_reached=state.goal_reached,
@@ -92,9 +90,7 @@ def build_tree_search_trace_report(state: Trace, objective: str | None = None) -
         best_node_id=state.best_node_id,
         best_score=path[0].score if path else None,
         winner_path=path[::-1],
-        high_score_dead_ends=[
-            nodes[n] for n in sorted(dead, key=lambda n: (n not in expanded, -scores[n]))
-        ],
+        high_score_dead_ends=[nodes[n] for n in dead],
         maximize=state.maximize,
     )
 
@@ -103,30 +99,20 @@ def _judge(model: Model | None) -> Model:
     return model or Model(sources.load(ModelSettings).judge_model)
 
 
-def _shown(nodes: list[SearchNode], room: int) -> list[dict[str, Any]]:
-    each = room // max(1, len(nodes))
-    return [
-        {
-            "score": node.score,
-            "text": clip(
-                node.candidate if isinstance(node.candidate, str) else json.dumps(node.candidate),
-                each * 3 // 4,
-            ),
-            "feedback": clip(node.feedback, each // 4),
-        }
-        for node in nodes
-    ]
+def _shown(node: SearchNode, room: int) -> dict[str, Any]:
+    text = node.candidate if isinstance(node.candidate, str) else json.dumps(node.candidate)
+    feedback = clip(node.feedback, room // 4)
+    return {"score": node.score, "text": clip(text, room * 3 // 4), "feedback": feedback}
 
 
 def _prompt(
     model: Model, name: str, report: TraceReport, facts: dict[str, Any], **groups: list[SearchNode]
 ) -> str:
     room = model.caller.client().prompt_room // 2
-    shown = {group: _shown(nodes, room // len(groups)) for group, nodes in groups.items()}
+    for group, nodes in groups.items():
+        facts = facts | {group: [_shown(node, room // len(groups) // len(nodes)) for node in nodes]}
     prompts = Prompts(["branchwise.library"], model.caller.settings.prompts)
-    return prompts(
-        name, report=report, objective=clip(report.objective, room // 3), **shown, **facts
-    )
+    return prompts(name, report=report, objective=clip(report.objective, room // 3), **facts)
 
 
 async def tune_tree_search_evaluator(report: TraceReport, model: Model | None = None) -> Tuning:

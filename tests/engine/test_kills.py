@@ -9,6 +9,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
+from projects import improving, project
 from scripted import STALL, prompt_of
 from support import (
     ASSERTS,
@@ -107,3 +108,19 @@ def test_a_really_full_disk(serve):
     assert done.returncode == 3
     assert b"No space left on device" in done.stderr
     assert result("resume", "run", code=1)["nodes"] == 16
+
+
+def test_a_kill_during_a_long_metric_gives_no_time_back(tmp_path):
+    project()
+    metric = f"grep -q 11 value.txt && echo >> {tmp_path}/log && sleep 600; sh measure.sh"
+    command = improving("--edit", "value.txt", "--budget-time", "1h", metric=metric)
+    (log := tmp_path / "log").touch()
+    for kills in (1, 2, 3):
+        with started(*command, "--run-dir", "../run") as process:
+            until(lambda kills=kills: len(log.read_text()) == kills)
+            so_far = History.read(Path("../run")).seconds
+            until(lambda so_far=so_far: History.read(Path("../run")).seconds > so_far + 1)
+            process.kill()
+    assert History.read(Path("../run")).seconds > 3
+    outcome = result("resume", "../run", "--budget-time", 3, code=1)
+    assert (outcome["stop_reason"], len(log.read_text())) == ("budget_seconds", 3)

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -378,3 +380,23 @@ def test_a_named_key_and_price_do_not_spread_to_other_models(monkeypatch):
         "for-openai",
         None,
     )
+
+
+FORKING = """
+import multiprocessing, sys
+from branchwise import Model
+
+model = Model("m", sys.argv[1])
+def ask(prompt):
+    return model.ask(prompt)
+
+ask("parent")
+with multiprocessing.get_context("fork").Pool(3) as pool:
+    print(*pool.map(ask, ["same"] * 6), *pool.map(model.ask, ["sent"]), ask("parent"))
+"""
+
+
+def test_a_model_works_in_a_forked_pool_after_its_parent_has_called_it(serve):
+    server = serve(lambda body: str(body["seed"]))
+    done = subprocess.run([sys.executable, "-c", FORKING, server.url], capture_output=True)
+    assert len(set(done.stdout.split())) == 8, done.stderr

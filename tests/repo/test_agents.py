@@ -140,6 +140,7 @@ def test_claude_codes_cost_is_counted(stand_in):
         "litellm.AuthenticationError: 401",
         "Invalid API key · Please run /login",
         "You've hit your usage limit. Try again in 3 hours.",
+        "Session limit reached",
     ],
 )
 def test_a_locked_out_agent_made_no_experiment(words, tmp_path):

@@ -11,7 +11,7 @@ from branchwise.bench import table, tasks
 from branchwise.bench.table import Grade
 from branchwise.bench.tasks import BenchTask
 from branchwise.bench.view import CHART
-from branchwise.engine.budget import NOTHING, Usage
+from branchwise.engine.budget import NOTHING, Budget, Usage
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.scope import Scope
@@ -52,23 +52,14 @@ async def start(subject: str, settings: BenchSettings, launch: Launch) -> None:
     # Only a digest of the tasks is stored: hidden tests stay out of every journal.
     identity = {"tasks": digest(repr(chosen)), "strategies": names} | settings.fixed()
     identity |= {"budget per task": sources.budget(settings, solve.DEFAULT_NODES).limits()}
-    stored, workers = (
-        sources.stored(settings) | {"subject": str(path)},
-        settings.workers or solve.DEFAULT_WORKERS,
-    )
+    stored = sources.stored(settings) | {"subject": str(path)}
+    workers = settings.workers or solve.DEFAULT_WORKERS
     require = solve.sandbox_for(settings).require
     async with (
         cluster.connected(settings.dask, require, settings.retry_time) as place,
         clients.ready(models),
     ):
-        plan = Plan(
-            "bench",
-            identity,
-            config=stored,
-            folder=launch.claim(),
-            workers=workers,
-            seed=settings.seed,
-        )
+        plan = Plan("bench", identity, Budget(), stored, launch.claim(), workers, settings.seed)
         with Run(plan, place) as run:
             await _Bench(run, settings, models, [ONE_DRAFT, *names]).compare(chosen)
 
@@ -107,9 +98,8 @@ class _Bench:
         self.run.end("finished", "exhausted", **facts)
 
     async def _fault(self, task: BenchTask, code: str) -> str | None:
-        check = Grading(
-            solve.sandbox_for(self.settings), task.hidden, suite.build(task.hidden), code
-        )
+        sandbox = solve.sandbox_for(self.settings)
+        check = Grading(sandbox, task.hidden, suite.build(task.hidden), code)
         return next(iter((await self.run.workers.place(check))["failures"]), None)
 
     async def _reference_fault(self, task: BenchTask, scope: Scope) -> bool:
@@ -127,10 +117,8 @@ class _Bench:
         outcomes = {}
         async with self.turns:  # one after another, so that each strategy finds the others' replies
             for name in self.rows:
-                outcome, usage = await scope.once(
-                    name, None, partial(self._attempt, number, task, name)
-                )
-                outcomes[name] = outcome
+                attempt = partial(self._attempt, number, task, name)
+                outcomes[name], usage = await scope.once(name, None, attempt)
                 self.usage += Usage(**usage)
         self.done += 1
         right = ", ".join(name for name in self.rows if outcomes[name]["right"]) or "none"
@@ -141,18 +129,12 @@ class _Bench:
         self, number: int, task: BenchTask, name: str
     ) -> tuple[Grade, dict[str, Any]]:
         folder = self.folder / "tasks" / f"{number}-{name.replace(' ', '-')}"
-        settings = _for_row(self.settings, name)
-        solution = await solve.search(
-            task.visible, settings, self.models, self.run.workers.place, folder
-        )
+        settings, place = _for_row(self.settings, name), self.run.workers.place
+        solution = await solve.search(task.visible, settings, self.models, place, folder)
         usage, seconds = solution.run.account.ledger.spent, solution.run.account.ledger.seconds
         right = solution.best is not None and not await self._fault(task, solution.best.state)
-        outcome = Grade(
-            right=right,
-            solved=solution.status == "solved",
-            tokens=usage.tokens,
-            calls=usage.calls,
-            usd=usage.usd,
-            seconds=seconds,
-        )
-        return outcome, usage.record()
+        grade = Grade(
+            right=right, solved=solution.status == "solved",
+            tokens=usage.tokens, calls=usage.calls, usd=usage.usd, seconds=seconds,
+        )  # fmt: skip
+        return grade, usage.record()

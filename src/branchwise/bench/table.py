@@ -37,25 +37,24 @@ def paired(mine: Sequence[bool], theirs: Sequence[bool]) -> dict[str, Any]:
 
 def rows(outcomes: Mapping[str, Sequence[Grade]]) -> list[dict[str, Any]]:
     rights = {name: [each["right"] for each in results] for name, results in outcomes.items()}
-    table = []
-    for name, results in outcomes.items():
+
+    def row(name: str, results: Sequence[Grade]) -> dict[str, Any]:
         tasks, prices = len(results), [each["usd"] for each in results]
-        table.append(
-            {
-                "strategy": name,
-                "tasks": tasks,
-                "right": sum(rights[name]),
-                "interval": wilson(sum(rights[name]), tasks),
-                "versus": {o: paired(rights[name], rights[o]) for o in outcomes if o != name},
-                "solved": sum(each["solved"] for each in results),
-                "solved_but_wrong": sum(each["solved"] and not each["right"] for each in results),
-                "tokens_per_task": sum(each["tokens"] for each in results) / tasks,
-                "calls_per_task": sum(each["calls"] for each in results) / tasks,
-                "usd_per_task": None if None in prices else sum(filter(None, prices)) / tasks,
-                "seconds_per_task": sum(each["seconds"] for each in results) / tasks,
-            }
-        )
-    return table
+        return {
+            "strategy": name,
+            "tasks": tasks,
+            "right": sum(rights[name]),
+            "interval": wilson(sum(rights[name]), tasks),
+            "versus": {o: paired(rights[name], rights[o]) for o in outcomes if o != name},
+            "solved": sum(each["solved"] for each in results),
+            "solved_but_wrong": sum(each["solved"] and not each["right"] for each in results),
+            "tokens_per_task": sum(each["tokens"] for each in results) / tasks,
+            "calls_per_task": sum(each["calls"] for each in results) / tasks,
+            "usd_per_task": None if None in prices else sum(filter(None, prices)) / tasks,
+            "seconds_per_task": sum(each["seconds"] for each in results) / tasks,
+        }
+
+    return [row(name, results) for name, results in outcomes.items()]
 
 
 def chart(outcomes: Mapping[str, Sequence[Grade]]) -> str:
@@ -63,13 +62,10 @@ def chart(outcomes: Mapping[str, Sequence[Grade]]) -> str:
     most = max(1, *(each["tokens"] for results in outcomes.values() for each in results))
     unit = 10 ** math.floor(math.log10(most))
     most = math.ceil(most / unit) * unit
-    curves = {
-        name: [
-            (tokens / most, count / len(results))
-            for count, tokens in enumerate(sorted(r["tokens"] for r in results if r["right"]), 1)
-        ]
-        for name, results in outcomes.items()
-    }
+    curves = {}
+    for name, results in outcomes.items():
+        costs = sorted(each["tokens"] for each in results if each["right"])
+        curves[name] = [(cost / most, count / len(results)) for count, cost in enumerate(costs, 1)]
     loader = jinja2.PackageLoader("branchwise.bench")
     templates = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True

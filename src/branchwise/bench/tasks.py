@@ -47,11 +47,8 @@ def _text(row: dict[str, Any], name: str) -> str:
 
 def _lines(row: dict[str, Any], name: str, required: bool = False) -> list[str]:
     value = row.get(name) or []
-    if (
-        not isinstance(value, list)
-        or not all(isinstance(v, str) for v in value)
-        or (required and not value)
-    ):
+    is_list = isinstance(value, list) and all(isinstance(line, str) for line in value)
+    if not is_list or (required and not value):
         raise InputError(f"The field {name!r} is missing, or not a list of `assert` lines. Add it.")
     return value
 
@@ -61,9 +58,7 @@ def _task(line: str) -> BenchTask:
         row = json.loads(line)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "it nests too deeply")
-        raise InputError(
-            f"It is not JSON ({cause}). Write one whole object on each line."
-        ) from None
+        raise InputError(f"It is not JSON ({cause}). Write one object on each line.") from None
     if not isinstance(row, dict):
         raise InputError("It is not a JSON object. Write one object on each line.")
     name = str(row["task_id"]) if type(row.get("task_id")) is int else _text(row, "task_id")

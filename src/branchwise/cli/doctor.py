@@ -1,17 +1,54 @@
+"""`doctor`. Each check really does the thing, and an error says how to mend it."""
+
+import time
+from functools import partial
 from typing import Any
 
-from branchwise.cli import health, output
+from branchwise.cli import output
+from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.run import Plan, Run
 from branchwise.engine.tasks import block_on
+from branchwise.models import clients
+from branchwise.models.protocols.dialect import Request
+from branchwise.repo import git
+from branchwise.repo.agents import external
 from branchwise.settings import sources
 from branchwise.settings.schema import DoctorSettings
+from branchwise.solve.job import sandbox_for
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     file = flags.pop("config", None)
-    broken = False
-    for name, required, check in health.checks(sources.load(DoctorSettings, flags, file)):
-        sound, finding = block_on(health.finding(check))
-        mark = "ok" if sound else "FAILED" if required else "absent"
+    settings, broken = sources.load(DoctorSettings, flags, file), False
+    needed = {"model": partial(_model, settings), "sandbox": partial(_sandbox, settings)}
+    agents = {name: partial(external.version, name) for name in external.AGENTS}
+    for name, check in (needed | {"git": partial(git.require)} | agents).items():
+        try:
+            mark, finding = "ok", block_on(check())
+        except (InputError, Outage) as error:
+            is_needed = name not in agents or name == settings.agent
+            mark, finding = "FAILED" if is_needed else "absent", str(error)
+            broken = broken or is_needed
         output.lines([f"{mark:<7} {name:<8} {finding}"])
-        broken = broken or (required and not sound)
     return int(broken)
+
+
+async def _model(settings: DoctorSettings) -> str:
+    settings = clients.with_model(settings).but(retry_time=5)
+    models, findings = [clients.client(settings, name) for name in settings.model], []
+    async with clients.ready(models):
+        with Run(Plan("doctor", {})) as run:
+            for model in models:
+                started = time.monotonic()
+                await model.complete(run.scope, Request("Say OK.", max_tokens=16))
+                findings.append(f"{model.name} answered in {time.monotonic() - started:.1f} s.")
+                if model.endpoint.cost(1, 1) is None:
+                    findings.append("Its price is unknown, so --budget-usd needs --price.")
+    return " ".join(findings)
+
+
+async def _sandbox(settings: DoctorSettings) -> str:
+    sandbox = sandbox_for(settings)
+    await sandbox.require()
+    python = (await sandbox.interpreter())["python"]
+    return f"Programs run {'confined' if sandbox.confined else 'UNCONFINED'} under {python}."

@@ -130,9 +130,8 @@ def parse(arguments: list[str]) -> "dict[str, Any]":
         parser.error(f"Unknown command {arguments[0]!r}.{_nearest(arguments[0], list(_COMMANDS))}")
     given, extra = parser.parse_known_args(arguments)
     if extra and given.command and extra[0].startswith("-"):
-        known = [
-            usage.split()[0] for flags in _COMMANDS[given.command][1].values() for usage in flags
-        ]
+        groups = _COMMANDS[given.command][1]
+        known = [usage.split()[0] for flags in groups.values() for usage in flags]
         parsers[given.command].error(f"Unknown flag {extra[0]!r}.{_nearest(extra[0], known)}")
     if extra or not given.command:
         parser.error(f"Did not expect {' '.join(extra)!r}. Put text that has spaces in quotes.")

@@ -22,10 +22,9 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     name = None if "model" in flags else settings.judge_model
     settings = settings if name else clients.with_model(settings)
     model = CommandModel(Caller(settings, name or settings.model[0]))
+    learn = _tune if command == "tune" else _distill
     try:
-        result, lines = block_on(
-            (_tune if command == "tune" else _distill)(folder, objective, model)
-        )
+        result, lines = block_on(learn(folder, objective, model))
     except InputError:
         raise
     except ValueError as error:
@@ -53,9 +52,6 @@ async def _tune(
     lines = [f"Of {plural(report.total_nodes, 'node')}, {dead:,} scored well and led nowhere."]
     for each in tuning.suggestions:
         lines.append(f"- {each.change} (nodes {', '.join(map(str, each.node_ids))})")
-    lines.append(
-        f"These are the opinion of {model.name}."
-        if tuning.suggestions
-        else "No node was misjudged, so there is nothing to change."
-    )
+    unneeded = "No node was misjudged, so there is nothing to change."
+    lines.append(f"These are the opinion of {model.name}." if tuning.suggestions else unneeded)
     return tuning.model_dump(), lines

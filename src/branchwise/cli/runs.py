@@ -22,14 +22,8 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
 
 
 def _row(result: dict[str, Any], about: str) -> list[str]:
-    usage, best = result["usage"], result["best"]
-    return [
-        result["name"],
-        result["status"],
-        number(best and best["score"]),
-        str(result["nodes"]),
-        f"{usage['input_tokens'] + usage['output_tokens']:,}",
-        "?" if usage["usd"] is None else dollars(usage["usd"]),
-        duration(round(time.time() - result["created"])),
-        about,
-    ]
+    usage, best, age = result["usage"], result["best"], time.time() - result["created"]
+    tokens = f"{usage['input_tokens'] + usage['output_tokens']:,}"
+    cost = "?" if usage["usd"] is None else dollars(usage["usd"])
+    outcome = [result["status"], number(best and best["score"]), str(result["nodes"])]
+    return [result["name"], *outcome, tokens, cost, duration(round(age)), about]

@@ -16,6 +16,7 @@ from branchwise.engine.values import canonical
 
 # The time spent is written down this often, in seconds, or each such share of it if that is more.
 _TICK, _TICK_SHARE = 0.5, 0.002
+_UNSTAMPED = {"t": 0, "crc": 0}
 
 
 class Account:
@@ -38,7 +39,7 @@ class Account:
         self.cleanup = contextlib.ExitStack()  # for what lives as long as the account
         self.ended = threading.Event()
         self._receipts = history.receipts
-        self._noted = {canonical(note | {"t": 0}) for note in self.notes}
+        self._noted = {canonical(note | _UNSTAMPED) for note in self.notes}
         if journal is not None:
             threading.Thread(target=self._tick, name="branchwise-clock", daemon=True).start()
 
@@ -67,17 +68,18 @@ class Account:
     def note(self, topic: str, **facts: Any) -> None:
         """For reports and planners. Saying it again, as a replay does, adds nothing."""
         note: Facts = {"kind": "note", "topic": topic} | facts
-        if (text := canonical(note | {"t": 0})) not in self._noted:
-            self.write(note)
-            self.notes.append(note)
+        if (text := canonical(note | _UNSTAMPED)) not in self._noted:
+            self._keep(note)
             self._noted.add(text)
+
+    def _keep(self, note: Facts) -> None:
+        self.write(note)
+        self.notes.append(note)
 
     def learn(self, name: str, value: Any) -> None:
         """Remember something for the rest of the run, through resumes."""
         if self.learned.get(name) != value:
-            note = {"kind": "note", "topic": "learned", "name": name, "value": value}
-            self.write(note)
-            self.notes.append(note)
+            self._keep({"kind": "note", "topic": "learned", "name": name, "value": value})
             self.learned[name] = value
 
     def end(self, record: Facts) -> None:

@@ -94,13 +94,8 @@ class Quote:
 
 def used(nodes: int, usage: Usage, seconds: float) -> dict[str, float]:
     """Spending under the names of a budget's fields."""
-    return {
-        "nodes": nodes,
-        "calls": usage.calls,
-        "tokens": usage.tokens,
-        "usd": usage.known_usd,
-        "seconds": seconds,
-    }
+    paid = {"calls": usage.calls, "tokens": usage.tokens, "usd": usage.known_usd}
+    return {"nodes": nodes, **paid, "seconds": seconds}
 
 
 class Ledger:

@@ -98,9 +98,8 @@ class Hold:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._charge_step(
-            self._charged - self.reserved, NOTHING if self._answered else self._charged
-        )
+        lost = NOTHING if self._answered else self._charged
+        self._charge_step(self._charged - self.reserved, lost)
         self._scope.account.ledger.settle(self.reserved, self._charged)
 
     def settle(self, key: str, what: str, request: Any, result: Any, usage: Usage) -> None:

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import pickle
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from typing import Any
 
@@ -14,7 +14,7 @@ from branchwise.engine.tasks import Measurement, Place, block_on, here
 
 log = logging.getLogger("branchwise")
 _LOOK_EVERY = 2.0  # seconds between looks at the cluster, while a job waits
-Requirement = Callable[[], Awaitable[None]]
+Requirement = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Unfit(Exception):
@@ -28,12 +28,8 @@ def work(measurement: Measurement) -> Any:
 
 def _refusal(requirement: Requirement) -> str | None:
     """Runs on the worker."""
-
-    async def attempt() -> None:
-        await requirement()
-
     try:
-        block_on(attempt())
+        block_on(requirement())
     except (InputError, Outage) as error:
         return str(error)
     return None

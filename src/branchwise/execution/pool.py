@@ -20,6 +20,10 @@ def own_python(module: str, function: str) -> list[str]:
     return [sys.executable, "-I", "-c", start]
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 class _Keeper:
     def __init__(self) -> None:
         self.line, theirs = socket.socketpair()

@@ -21,11 +21,14 @@ async def clean(folder: Path) -> str:
         for step in history.open:
             await branches.let_go(step)
         best = tree.objective.best(tree.nodes[1:])
-        ours = {node.state["commit"] for node in tree}
-        ours |= {r["result"]["commit"] for r in history.receipts.values() if r["what"] == "edit"}
+        recorded = {(node.state["branch"], node.state["commit"]) for node in tree}
+        # An open step may have made its branch, on its own commit or its parent's.
+        edits = {r["result"]["commit"] for r in history.receipts.values() if r["what"] == "edit"}
+        edits |= {tree[s.choice.parent].state["commit"] for s in history.open.values() if s.number}
         kept, deleted = [], 0
         for branch, commit in (await repository.branches(branches.prefix)).items():
-            loses = commit in ours and not (best and branch == best.state["branch"])
+            is_ours = (branch, commit) in recorded or commit in edits
+            loses = is_ours and not (best and branch == best.state["branch"])
             # git itself refuses to delete a branch that is checked out.
             if loses and (await git.attempt(repository.top, "branch", "-q", "-D", branch)).ok:
                 deleted += 1

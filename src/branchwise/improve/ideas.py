@@ -10,7 +10,7 @@ from branchwise.engine.text import clip, one_line
 from branchwise.engine.tree import Node, Tree
 from branchwise.improve.data import experiment
 from branchwise.models.client import Client, UnusableReply
-from branchwise.models.protocols.dialect import Request
+from branchwise.models.protocols.dialect import Request, object_schema
 from branchwise.models.replies import json_values
 from branchwise.repo.agents.base import OWN_IDEA, Project
 
@@ -63,7 +63,7 @@ class Adviser:
         view = await self.project.view(parent.state["commit"], self.goal, client.prompt_room // 2)
         idea = {"type": "string", "maxLength": 200 if client.server else 1500}
         listed = {"type": "array", "items": idea, "minItems": 1, "maxItems": count}
-        schema = {"type": "object", "properties": {"ideas": listed}, "required": ["ideas"]}
+        schema = object_schema(ideas=listed)
         facts = {"view": view, "parent": parent, "lessons": list(map(described, lessons))}
         request = self._request("ideas", schema, count=count, drafts=drafts, lead=lead, **facts)
         reply = await client.complete(scope, request, "refine" if drafts else "ideas")
@@ -77,21 +77,14 @@ class Adviser:
     ) -> list[int] | None:
         """Up to `count` of the options' ids. None, with a note, if the choice is unusable."""
         least = 0 if purpose == "prune" else 1
-        ids = {
-            "type": "array",
-            "items": {"type": "integer", "enum": list(options)},
-            "minItems": least,
-            "maxItems": count,
-        }
-        schema = {"type": "object", "properties": {"ids": ids}, "required": ["ids"]}
+        one = {"type": "integer", "enum": list(options)}
+        ids = {"type": "array", "items": one, "minItems": least, "maxItems": count}
+        schema = object_schema(ids=ids)
 
         def read(value: Any) -> list[int]:
-            given = value.get("ids") if isinstance(value, dict) else value
-            if (
-                not isinstance(given, list)
-                or len(given) < least
-                or not all(type(i) is int and i in options for i in given)
-            ):
+            given: Any = value.get("ids") if isinstance(value, dict) else value
+            is_list = isinstance(given, list) and len(given) >= least
+            if not (is_list and all(type(i) is int and i in options for i in given)):
                 raise ValueError(f"`ids` must list some of {list(options)}")
             return list(dict.fromkeys(given))[:count]
 
@@ -99,9 +92,8 @@ class Adviser:
         try:
             return await client.structured(scope, request, read, purpose)
         except UnusableReply as error:
-            scope.account.note(
-                "fallback", place=scope.path, purpose=purpose, cause=f"{error}. The scores decided."
-            )
+            cause = f"{error}. The scores decided."
+            scope.account.note("fallback", place=scope.path, purpose=purpose, cause=cause)
             return None
 
 
@@ -114,7 +106,6 @@ def read_ideas(reply: str) -> list[str]:
             continue
         items = value if isinstance(value, list) else [value]
         texts = (": ".join(map(str, i.values())) if isinstance(i, dict) else i for i in items)
-        return list(
-            dict.fromkeys(clip(t.strip(), 4000) for t in texts if isinstance(t, str) and t.strip())
-        )
+        ideas = (clip(text.strip(), 4000) for text in texts if isinstance(text, str))
+        return list(dict.fromkeys(filter(None, ideas)))
     return [clip(reply.strip(), 4000)] if reply.strip() else []

@@ -65,10 +65,8 @@ async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: La
     stored, (name, given) = earlier(settings.run_dir), strategies.chosen(settings)
     found = await preflight.inspect(place, settings, stored)
     names = [model for model in settings.model if model != "none"]
-    models, workers = (
-        clients.Roster(names, partial(clients.client, settings)),
-        settings.workers or 1,
-    )
+    models = clients.Roster(names, partial(clients.client, settings))
+    workers = settings.workers or 1
     plugin.load(settings)
     hosted = params = None
     if name in REGISTRY:
@@ -101,9 +99,8 @@ async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: La
         )  # fmt: skip
         with _forgotten_if_broken(folder, branches), Run(plan, where) as run, launch.watch(run):
             evaluator = CommandEvaluator(run, found.commands, quiet_beside(models), found.hint)
-            briefer = params and partial(
-                adaptive.brief, Adviser(found.project, run.tree, goal), models, params
-            )
+            adviser = Adviser(found.project, run.tree, goal)
+            briefer = params and partial(adaptive.brief, adviser, models, params)
             problem = Improve(run, found, branches, evaluator, agent, settings.patience, briefer)
             try:
                 async with in_time(run):

@@ -95,9 +95,8 @@ class Improve:
         self, step: Step, scope: Scope, checkout: Checkout, brief: dict[str, Any]
     ) -> tuple[Reading, int]:
         """Edit and measure, and again for as long as that fails and may be mended."""
-        assignment = Assignment(
-            brief["goal"], brief["idea"], brief.get("error", ""), step.choice.action
-        )
+        error = brief.get("error", "")
+        assignment = Assignment(brief["goal"], brief["idea"], error, step.choice.action)
         reading, tries = None, 0
         while reading is None or (reading["error"] and tries <= brief["tries"]):
             inner, tries = scope.child(f"try-{tries}"), tries + 1
@@ -113,9 +112,8 @@ class Improve:
                 if reading.get("tampered"):  # the next try needs the script back
                     await checkout.close()
             elif reading is None or edit["error"]:
-                reading = failed(
-                    edit["error"] or f"The agent changed nothing.\n{edit['remark']}".strip()
-                )
+                idle = f"The agent changed nothing.\n{edit['remark']}".strip()
+                reading = failed(edit["error"] or idle)
             mend = f"{reading['error']}\n{clip(reading['output'], 3000)}".strip()
             unheard = edit["remark"] if not edit["commit"] and edit["remark"] not in mend else ""
             assignment = replace(assignment, error=f"{mend}\n{unheard}".strip())
@@ -146,12 +144,8 @@ class Improve:
             if task := asyncio.current_task():
                 task.uncancel()
                 task.cancel()  # takes effect after the receipt has been written
-        return {
-            "commit": commit,
-            "error": error,
-            "remark": turn.remark,
-            "may_retry": turn.may_retry or (bool(error) and not turn.void),
-        }
+        may_retry = turn.may_retry or (bool(error) and not turn.void)
+        return {"commit": commit, "error": error, "remark": turn.remark, "may_retry": may_retry}
 
     async def _commit(
         self, step: Step, checkout: Checkout, turn: Turn, assignment: Assignment
@@ -160,17 +154,17 @@ class Improve:
         rules, worktree = self.project.rules, await checkout.open()
         paths = await worktree.changes(checkout.head, turn.before, rules.is_litter)
         submodules = {path for path, _ in self.workspace.submodules}
-        objections = [
-            f"{p} is a submodule" if p in submodules else rules.objection(p) for p in paths
-        ]
-        objections += [
-            f"{p} is a repository of its own"
-            for p in paths
-            if p not in submodules and (worktree.path / p / ".git").exists()
-        ]
-        if turn.void or any(objections):
+        objections = []
+        for path in paths:
+            if path in submodules:
+                objections.append(f"{path} is a submodule")
+            elif objection := rules.objection(path):
+                objections.append(objection)
+            elif (worktree.path / path / ".git").exists():
+                objections.append(f"{path} is a repository of its own")
+        if turn.void or objections:
             await checkout.close()
-            listed = "; ".join(list(filter(None, objections))[:5])
+            listed = "; ".join(objections[:5])
             undone = f"It changed what must not change, and was undone: {listed}."
             return None, turn.remark if turn.void else undone
         subject = "Mend the experiment" if assignment.error else one_line(assignment.idea, 72)

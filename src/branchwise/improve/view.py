@@ -67,11 +67,8 @@ VIEW = ImproveView()
 
 async def _reach(run: Stored, node: Node) -> tuple[str, str | None]:
     """How to call git on the run's repository, and the name of the node's commit there now."""
-    top, branch, commit = (
-        Path(run.identity["repository"]),
-        node.state["branch"],
-        node.state["commit"],
-    )
+    top = Path(run.identity["repository"])
+    branch, commit = node.state["branch"], node.state["commit"]
     name: str | None = branch
     with contextlib.suppress(InputError, Outage):  # a report can be read on any machine
         repository = await locate(run)
@@ -103,12 +100,9 @@ def _comparison(facts: dict[str, Any]) -> str:
 def _grounds(run: Stored) -> list[str]:
     tree, best, check = run.history.tree, run.best, run.end.get("verification") or {}
     if best is None or tree.best is None or not tree.best.id:
-        scored = any(node.score is not None for node in tree.nodes[1:])
-        return [
-            f"No experiment beat the baseline, {number(tree[0].score)}."
-            if scored
-            else nothing_scored(run, VIEW)
-        ]
+        if all(node.score is None for node in tree.nodes[1:]):
+            return [nothing_scored(run, VIEW)]
+        return [f"No experiment beat the baseline, {number(tree[0].score)}."]
     grounds = []
     if metric := check.get("metric"):
         grounds.append(f"Measured again: {_comparison(metric)}.")
@@ -116,10 +110,8 @@ def _grounds(run: Stored) -> list[str]:
         if run.status == "improved" and 0 < 1.5 * ratio[0] <= ratio[1]:
             grounds[-1] += f" That is a factor of {ratio[1] / ratio[0]:,.1f}."
     else:
-        grounds.append(
-            f"Experiment {best.id} scored {number(best.score)} against {number(tree[0].score)},"
-            " unconfirmed."
-        )
+        scores = f"{number(best.score)} against {number(tree[0].score)}"
+        grounds.append(f"Experiment {best.id} scored {scores}, unconfirmed.")
     if holdout := check.get("holdout"):
         grounds.append(f"On the holdout: {_comparison(holdout)}.")
     elif metric and metric["deterministic"]:

@@ -25,12 +25,8 @@ def judgement(value: Any) -> Judgement:
     if isinstance(value, Evaluation):
         value, feedback = value.score, "" if value.feedback is None else str(value.feedback)
     if (score := as_score(value)) is None:
-        return [
-            None,
-            feedback,
-            f"The evaluator returned {reprlib.repr(value)}, not a finite number.",
-            None,
-        ]
+        error = f"The evaluator returned {reprlib.repr(value)}, not a finite number."
+        return [None, feedback, error, None]
     return [score, feedback, None, None] if feedback else score
 
 
@@ -40,9 +36,7 @@ def failure(error: Exception) -> list[Any]:
 
 
 def is_async(callback: object) -> bool:
-    return inspect.iscoroutinefunction(callback) or inspect.iscoroutinefunction(
-        type(callback).__call__
-    )
+    return any(map(inspect.iscoroutinefunction, (callback, type(callback).__call__)))
 
 
 @dataclass

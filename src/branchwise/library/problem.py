@@ -92,9 +92,8 @@ class Callbacks:
                 for text in texts:
                     await self._child(Node(parent, text), step)
             else:
-                await together(
-                    self._child_in_turn(Node(parent, t), step) for t in dict.fromkeys(texts)
-                )
+                children = (Node(parent, text) for text in dict.fromkeys(texts))
+                await together(self._child_in_turn(child, step) for child in children)
         except _Found:
             return
         if not step.nodes and not step.outcome:
@@ -114,9 +113,8 @@ class Callbacks:
                         states = propose(parent)
                     else:
                         states = await self._on_thread(_drained(propose), parent)
-                    texts += map(
-                        canonical, states if type(states) is list else await listed(states)
-                    )
+                    states = states if type(states) is list else await listed(states)
+                    texts += map(canonical, states)
             except FATAL:
                 raise
             except Exception as error:
@@ -163,9 +161,8 @@ class Callbacks:
             raise _Found
 
     def _beats(self, rival: Node, node: Node) -> bool:
-        return rival.cost <= node.cost and not (
-            self._space.depth_matters and node.depth < rival.depth
-        )
+        is_deeper = self._space.depth_matters and rival.depth > node.depth
+        return rival.cost <= node.cost and not is_deeper
 
     async def _score(self, node: Node, step: Step) -> None:
         # Keyed by the state, so that whichever step has it after a resume finds the receipts.
@@ -174,12 +171,8 @@ class Callbacks:
         if (receipt := self._account.recall(key)) is not None:
             result = receipt["result"]
         else:
-            scope, started, evaluate = (
-                Scope(self._account, step, key),
-                monotonic(),
-                self._space.evaluate,
-            )
-            charged = 1 if step.number else 0
+            scope, started = Scope(self._account, step, key), monotonic()
+            evaluate, charged = self._space.evaluate, 1 if step.number else 0
             if charged:
                 scope.charge_node()
             CURRENT.set(scope)
@@ -220,9 +213,8 @@ class Callbacks:
     def _keep_first(self, who: str, trace: str) -> None:
         if "traceback" not in self._account.learned:
             self._account.learn("traceback", trace)
-            log.warning(
-                "The %s raised, and the search goes on. Its first error:\n%s", who, printable(trace)
-            )
+            shown = printable(trace)
+            log.warning("The %s raised, and the search goes on. Its first error:\n%s", who, shown)
 
 
 def _drained(propose: Callback) -> Callback:
@@ -261,6 +253,5 @@ async def listed(states: Any) -> list[Any]:
             f"propose must return a list of states, not {reprlib.repr(states)}. "
             "Put a single state in a list."
         )
-    return (
-        sorted(states, key=canonical) if isinstance(states, set | frozenset) else _bounded(states)
-    )
+    is_set = isinstance(states, set | frozenset)
+    return sorted(states, key=canonical) if is_set else _bounded(states)

@@ -32,11 +32,9 @@ class Result:
             price = "" if usage.usd is None else f", ${usage.usd:.4f}"
             lines.append(f"Spent: {plural(usage.calls, 'call')}, {usage.tokens:,} tokens{price}")
         if self.error:
-            lines.append(
-                f"First error (see .error): {one_line(self.error.strip().splitlines()[-1])}"
-            )
+            last = one_line(self.error.strip().splitlines()[-1])
+            lines.append(f"First error (see .error): {last}")
         if self.run_dir:
-            lines.append(
-                f"Report: branchwise show {shlex.quote(str(self.run_dir))} --html report.html"
-            )
+            folder = shlex.quote(str(self.run_dir))
+            lines.append(f"Report: branchwise show {folder} --html report.html")
         return "\n".join(lines)

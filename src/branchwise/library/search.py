@@ -74,12 +74,8 @@ async def asearch(
     whole_number("seed", seed, least=0)
     goal, text = as_score(goal), canonical(start)
     chosen = AStar() if policy is None else policy
-    identity = {
-        "start": text,
-        "goal": goal,
-        "policy": _described(chosen),
-        "proposers": list(proposers),
-    }
+    identity: dict[str, Any] = {"start": text, "goal": goal, "policy": _described(chosen)}
+    identity["proposers"] = list(proposers)
     instructions = [getattr(f, "instruction", None) for f in (*proposers.values(), evaluate)]
     identity["instructions"] = [each for each in instructions if isinstance(each, str)]
     identity["judged_by_model"] = isinstance(instructions[-1], str)
@@ -106,21 +102,16 @@ async def carry_out(plan: Plan, space: Space, policy: Policy, place: Place = her
         problem = Callbacks(run, space)
         stop_reason = await drive(run, problem, policy)
         if stop_reason == "exhausted":
-            stop_reason = (
-                "goal"
-                if problem.goals
-                else getattr(policy, "stop_reason", None) or _why_exhausted(run)
-            )
+            own = getattr(policy, "stop_reason", None)
+            stop_reason = "goal" if problem.goals else own or _why_exhausted(run)
         solved, best = stop_reason == "goal", run.tree.best
         if problem.goals:
             best = min(problem.goals, key=lambda node: node.cost)
         elif best is not None and space.path_cost:
             best = min((n for n in run.tree if n.text == best.text), key=lambda node: node.cost)
         run.end("solved" if solved else "unsolved", stop_reason, best=best and best.id)
-        error = run.account.learned.get("traceback")
-        return Result(
-            solved, stop_reason, best, run.tree, run.account.ledger.spent, error, plan.folder
-        )
+        usage, error = run.account.ledger.spent, run.account.learned.get("traceback")
+        return Result(solved, stop_reason, best, run.tree, usage, error, plan.folder)
 
 
 def _check(proposers: Mapping[Any, Any], evaluate: object, budget: object, goal: object) -> None:
@@ -156,10 +147,7 @@ def _summed(cost: Callable[[Node, Node], float]) -> Callable[[Node, Node], float
 
 
 def _why_exhausted(run: Run) -> str:
-    nodes, outcomes = (
-        run.tree.nodes,
-        {name for name, count in run.outcomes.items() if name and count},
-    )
+    nodes, outcomes = run.tree.nodes, set(run.outcomes) - {""}
     if len(nodes) > 1 and all(node.score is None for node in nodes[1:]):
         return "evaluator_failed"
     if len(outcomes) == 1 and (len(nodes) == 1 or outcomes != {"no_proposals"}):

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import uuid
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from branchwise.engine.account import Account
 from branchwise.engine.errors import Outage
 from branchwise.engine.values import canonical, digest
 from branchwise.models.protocols.wire import Answer
+from branchwise.settings import files
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,9 @@ class Slot:
         return None
 
     def put(self, answer: Answer, limit: int) -> None:
-        partial = self.path.with_suffix(f".{uuid.uuid4().hex}")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_text(json.dumps({"answer": asdict(answer), "limit": limit}))
-            partial.replace(self.path)
+            files.write(self.path, json.dumps({"answer": asdict(answer), "limit": limit}))
         except OSError as error:
             raise Outage(f"Cannot write the cache {self.path.parent}: {error.strerror}.") from None
 

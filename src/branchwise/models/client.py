@@ -145,10 +145,8 @@ class Client:
     async def _exchange(
         self, scope: Scope, key: str, what: str, sent: dict[str, Any], most: int, may_be_long: bool
     ) -> Reply:
-        account, (prompt, *opened) = (
-            scope.account,
-            (message["content"] for message in sent["messages"]),
-        )
+        account = scope.account
+        prompt, *opened = (message["content"] for message in sent["messages"])
         opening, schema = "".join(opened), sent.get("response_format")
         size = len((prompt + opening + json.dumps(schema or "")).encode())
         if self.server:
@@ -177,10 +175,13 @@ class Client:
         self._compare(account, size, reads, usage.input_tokens)
         return reply
 
+    async def address(self) -> tuple[str, str]:
+        """Its server's URL and key."""
+        return await self.server.start() if self.server else (self.endpoint.url, self.endpoint.key)
+
     async def _post(self, sent: dict[str, Any], hold: Hold) -> wire.Answer:
         await self._retries.turn()  # a 429 may have come while this call waited for room
-        server, endpoint = self.server, self.endpoint
-        url, secret = await server.start() if server else (endpoint.url, endpoint.key)
+        server, (url, secret) = self.server, await self.address()
         try:
             async with server.generating() if server else contextlib.nullcontext():
                 url += "/chat/completions"

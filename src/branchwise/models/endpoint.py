@@ -90,11 +90,7 @@ def _key(variable: str | None, name: str) -> str:
     return key
 
 
-def resolve(
-    name: str,
-    base_url: str | None = None,
-    api_key_env: str | None = None,
-) -> Endpoint:
+def resolve(name: str, base_url: str | None = None, api_key_env: str | None = None) -> Endpoint:
     provider, _, model = name.partition("/")
     if base_url:
         # Gateways route by the whole name, so only the prefix of a local server is ours.

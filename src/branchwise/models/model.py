@@ -11,24 +11,19 @@ from branchwise.engine.errors import InputError, whole_number
 from branchwise.engine.objective import Evaluation
 from branchwise.engine.scope import Scope
 from branchwise.engine.tree import Node
-from branchwise.engine.values import decode
 from branchwise.models import clients, loop
 from branchwise.models.caller import Caller
 from branchwise.models.client import Client
 from branchwise.models.prompts import Prompts
-from branchwise.models.protocols.dialect import Request, schema_request
+from branchwise.models.protocols.dialect import Request, object_schema, schema_request
 from branchwise.settings import sources
 from branchwise.settings.schema import ModelSettings
 
 Schema = dict[str, Any] | type[pydantic.BaseModel]
-VERDICT = {
-    "type": "object",
-    "properties": {
-        "feedback": {"type": "string", "maxLength": 300},
-        "score": {"type": "number", "minimum": 0, "maximum": 1},
-    },
-    "required": ["feedback", "score"],
-}
+VERDICT = object_schema(
+    feedback={"type": "string", "maxLength": 300},
+    score={"type": "number", "minimum": 0, "maximum": 1},
+)
 
 
 class Model:
@@ -149,19 +144,12 @@ def candidates_schema(item: Schema | None, count: int) -> dict[str, Any]:
     items = dict(_described(item or {"type": "string"}))
     shared = {"$defs": items.pop("$defs")} if "$defs" in items else {}
     listed = {"type": "array", "items": items, "minItems": 1, "maxItems": count}
-    return {
-        "type": "object",
-        "properties": {"candidates": listed},
-        "required": ["candidates"],
-    } | shared
+    return object_schema(candidates=listed) | shared
 
 
 def _shown(node: Node) -> str:
-    return (
-        decode(node.text)
-        if node.text.startswith('"')
-        else json.dumps(node.state, ensure_ascii=False)
-    )
+    state = node.state
+    return state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
 
 
 @dataclass(frozen=True)
@@ -177,10 +165,8 @@ class _Prompted:
             ancestor = ancestor.parent
         state = None if node.text == "null" else _shown(node)
         facts |= {"instruction": self.instruction, "path": path, "state": state, "room": room}
-        prompt = Prompts(["branchwise.models"], self.model.caller.settings.prompts)(
-            template, **facts
-        )
-        return await self.model.aask(prompt, self.schema)
+        prompts = Prompts(["branchwise.models"], self.model.caller.settings.prompts)
+        return await self.model.aask(prompts(template, **facts), self.schema)
 
 
 @dataclass(frozen=True)

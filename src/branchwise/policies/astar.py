@@ -79,7 +79,6 @@ class AStar(Policy):
         return node.id in self._taken or self._cheapest.get(node.text, math.inf) < node.cost
 
     def _tidy(self) -> None:
-        while (
-            (self._cheapest or self._taken) and self._waiting and self._stale(self._waiting[0][2])
-        ):
-            heapq.heappop(self._waiting)
+        waiting = self._waiting
+        while (self._cheapest or self._taken) and waiting and self._stale(waiting[0][2]):
+            heapq.heappop(waiting)

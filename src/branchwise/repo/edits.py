@@ -89,19 +89,11 @@ def parse(reply: str, known: Collection[str], default: str | None) -> list[Edit]
 def _located(root: Path, name: str) -> Path:
     path = PurePosixPath(name)
     hidden = any(part == ".." or part.lower() == ".git" for part in path.parts)
-    if (
-        path.is_absolute()
-        or hidden
-        or not name.isprintable()
-        or len(name.encode()) > 1000
-        or Path(os.path.realpath(root / path)) != root / path
-    ):
+    is_odd = path.is_absolute() or hidden or not name.isprintable() or len(name.encode()) > 1000
+    if is_odd or Path(os.path.realpath(root / path)) != root / path:
         raise Rejected(f"{one_line(name)} is not a plain path inside the project.")
-    if (
-        any(len(part.encode()) > 255 for part in path.parts)
-        or (root / path).is_dir()
-        or any((root / parent).is_file() for parent in path.parents)
-    ):
+    is_long = any(len(part.encode()) > 255 for part in path.parts)
+    if is_long or (root / path).is_dir() or any((root / p).is_file() for p in path.parents):
         raise Rejected(f"{one_line(name)} cannot be a file.")
     return root / path
 
@@ -119,10 +111,8 @@ def _replaced(lines: list[str], search: list[str], new: list[str]) -> list[str]:
 
     def is_near(start: int) -> bool:
         matcher.set_seq1("\n".join(stripped[start : start + size]))
-        return all(
-            ratio() >= _NEAR
-            for ratio in (matcher.real_quick_ratio, matcher.quick_ratio, matcher.ratio)
-        )
+        ratios = (matcher.real_quick_ratio, matcher.quick_ratio, matcher.ratio)
+        return all(ratio() >= _NEAR for ratio in ratios)
 
     def shares_lines(start: int) -> int:
         return sum(a == b for a, b in zip(stripped[start : start + size], wanted, strict=True))
@@ -135,12 +125,10 @@ def _replaced(lines: list[str], search: list[str], new: list[str]) -> list[str]:
         return "\n".join(lines).replace(search[0], "\n".join(new)).split("\n")
     if not places and sum(map(len, wanted)) < 5000:
         places = [i for i in starts if shares_lines(i) >= size // 2 and is_near(i)]
-    if len(places) != 1:
-        raise Rejected(
-            f"matches {len(places)} places; add lines around it"
-            if places
-            else "matches nothing in the file"
-        )
+    if not places:
+        raise Rejected("matches nothing in the file")
+    if len(places) > 1:
+        raise Rejected(f"matches {len(places)} places; add lines around it")
     start = places[0]
     theirs, ours = _indent(search), _indent(lines[start : start + size])
     shifted = [
@@ -184,9 +172,8 @@ def apply(root: Path, edits: list[Edit], objection: Callable[[str], str | None])
         if any(path in other.parents or other in path.parents for other in after):
             raise Rejected(f"{edit.path} cannot be both a file and a folder.")
         if path not in before:
-            before[path] = (
-                path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""
-            )
+            content = path.read_bytes() if path.exists() else b""
+            before[path] = content.decode(errors="surrogateescape")
             after[path] = before[path].removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
         if edit.search and any(map(str.strip, edit.search)):
             try:

@@ -1,13 +1,14 @@
 """Picks the files that matter for a request, from a repository of any size."""
 
 import math
+import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from branchwise.repo import git
-from branchwise.repo.git.repository import File, Repository
+from branchwise.repo.git.repository import SUBMODULE, Repository
 from branchwise.repo.protection import Rules
 
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{3,}")
@@ -35,79 +36,63 @@ async def view(
     repository: Repository, rules: Rules, commit: str, request: str, commands: list[str], room: int
 ) -> View:
     """As many editable files as fit into `room` characters."""
-    everything = await repository.files(commit)
-    files = {
-        path: file
-        for path, file in everything.items()
-        if file.mode.startswith("100") and file.size < _MOST_SIZE and not rules.objection(path)
+    everything, by_blob = await repository.files(commit), await repository.sizes(commit)
+    sizes = {path: by_blob[file.blob] for path, file in everything.items() if file.blob in by_blob}
+    paths = [
+        path
+        for path, size in sizes.items()
+        if everything[path].mode.startswith("100") and size < _MOST_SIZE
+        and not rules.objection(path)
         and (not _GENERATED.search(path) or path in request or rules.edit)
-    }  # fmt: skip
+    ]  # fmt: skip
     # What the metric's own scripts mention is what the metric measures.
-    scripts = [
-        await repository.text(everything[p]) or ""
-        for p in rules.named(commands)
-        if p in everything and everything[p].size < 100_000
-    ]
+    named = [path for path in rules.named(commands) if sizes.get(path, math.inf) < 100_000]
+    scripts = [await repository.text(everything[path]) or "" for path in named]
     words = list(dict.fromkeys(_WORD.findall(" ".join([request, *scripts]))))
-    ranked = await _ranked(repository, commit, files, request, words)
-    shown: list[Shown] = []
-    for path in ranked[: 3 * _MOST_FILES]:
-        fits = files[path].size <= room
-        if len(shown) < _MOST_FILES and (
-            fits or (path in ranked[:_MOST_EXCERPTED] and room > 2000)
-        ):
-            text = await repository.text(files[path])
-            if text is not None:
-                shown.append(
-                    Shown(path, text if fits else _excerpts(text, words, room * 3 // 4), fits)
-                )
-                room -= len(shown[-1].text)
-    paths = {each.path for each in shown}
-    return View(shown, [path for path in ranked if path not in paths][:30])
+    is_whole = all(path in sizes or file.mode == SUBMODULE for path, file in everything.items())
+    hits = await _hits(repository, commit, words, None if is_whole else paths)
+    ranked = _ranked(paths, hits, request, words, repository.folder)
+    shown: dict[str, Shown] = {}
+    for place, path in enumerate(ranked[: 3 * _MOST_FILES]):
+        fits = sizes[path] <= room
+        wanted = len(shown) < _MOST_FILES and (fits or (place < _MOST_EXCERPTED and room > 2000))
+        if wanted and (text := await repository.text(everything[path])) is not None:
+            shown[path] = Shown(path, text if fits else _excerpts(text, words, room * 3 // 4), fits)
+            room -= len(shown[path].text)
+    return View(list(shown.values()), [path for path in ranked if path not in shown][:30])
 
 
-async def _ranked(
-    repository: Repository, commit: str, files: dict[str, File], request: str, words: list[str]
+async def _hits(
+    repository: Repository, commit: str, words: list[str], among: list[str] | None
+) -> set[tuple[str, str]]:
+    """Which file holds which word. `among` keeps git from fetching what a partial clone lacks."""
+    # Identifiers say more than plain words.
+    chosen = sorted(words, key=lambda word: word.isalpha() and word[1:].islower())[:_MOST_WORDS]
+    options = ["-IowFz", "--no-line-number", "--no-column", *(f"-e{word}" for word in chosen)]
+    batches = [[]] if among is None else [among[i : i + 500] for i in range(0, len(among), 500)]
+    hits = set()
+    for batch in batches if words else ():
+        found = await git.attempt(repository.top, "grep", *options, commit, "--", *batch)
+        hits.update(re.findall(rf"(?m)^{commit}:(.*)\0(\w+)$", os.fsdecode(found.stdout)))
+    return hits
+
+
+def _ranked(
+    paths: list[str], hits: set[tuple[str, str]], request: str, words: list[str], folder: str
 ) -> list[str]:
-    scores: Counter[str] = Counter()
-    if len(files) > 1 and words:
-        # Identifiers say more than plain words, and rare words more than common ones.
-        chosen = sorted(words, key=lambda word: word.isalpha() and word[1:].islower())[:_MOST_WORDS]
-        patterns = [part for word in chosen for part in ("-e", word)]
-        found = await git.attempt(
-            repository.top,
-            "grep",
-            "-I",
-            "-o",
-            "-w",
-            "-F",
-            "-z",
-            "--no-line-number",
-            "--no-column",
-            *patterns,
-            commit,
-        )
-        hits = {
-            tuple(line[len(commit) + 1 :].split("\0"))
-            for line in found.stdout.decode(errors="surrogateescape").split("\n")
-            if "\0" in line
-        }
-        spread = Counter(hit[-1] for hit in hits)
-        for hit in sorted(hits):
-            scores[hit[0]] += math.log(1 + len(files) / spread[hit[-1]])  # type: ignore[assignment]
+    spread, scores = Counter(word for _, word in hits), defaultdict[str, float](float)
+    for path, word in sorted(hits):  # a rare word says more than a common one
+        scores[path] += math.log(1 + len(paths) / spread[word])
     lowered = {word.lower() for word in words}
 
     def relevance(path: str) -> tuple[float, str]:
         name = PurePosixPath(path)
-        named = (
-            100 * (path in request)
-            + 30 * (name.name in request)
-            + 15 * (name.stem.lower() in lowered)
-        )
+        named = 100 * (path in request) + 30 * (name.name in request)
+        named += 15 * (name.stem.lower() in lowered)
         weight = 0.3 if name.suffix in (".md", ".rst", ".txt") else 1.0
-        return -(named + weight * (1 + scores[path] + path.startswith(repository.folder))), path
+        return -(named + weight * (1 + scores[path] + path.startswith(folder))), path
 
-    return sorted(files, key=relevance)
+    return sorted(paths, key=relevance)
 
 
 def _excerpts(text: str, words: list[str], room: int) -> str:
@@ -116,18 +101,11 @@ def _excerpts(text: str, words: list[str], room: int) -> str:
     windows = ["\n".join(lines[i : i + _WINDOW]) for i in range(0, len(lines), _WINDOW)]
     found = [set(_WORD.findall(window)) & set(words) for window in windows]
     spread = Counter(word for each in found for word in each)
-    best = sorted(
-        range(len(windows)), key=lambda i: -sum(1 / spread[word] for word in sorted(found[i]))
-    )
-    kept: list[int] = []
+    worth = [sum(1 / spread[word] for word in sorted(each)) for each in found]
+    best, kept = sorted(range(len(windows)), key=lambda i: -worth[i]), list[int]()
     for i in dict.fromkeys(j for hit in best for j in (hit, hit + 1) if j < len(windows)):
         if (room := room - len(windows[i])) < 0 and kept:
             break
         kept.append(i)
-    return (
-        "\n".join(
-            ("" if i == 0 or i - 1 in kept else "[...]\n") + windows[i][:20_000]
-            for i in sorted(kept)
-        )
-        + "\n[...]"
-    )
+    gaps = {i: "[...]\n" for i in kept if i and i - 1 not in kept}
+    return "\n".join([*(gaps.get(i, "") + windows[i][:20_000] for i in sorted(kept)), "[...]"])

@@ -43,9 +43,7 @@ def _folders(path: str) -> list[str]:
 
 def _spec(globs: Sequence[str]) -> GitIgnoreSpec:
     try:
-        return GitIgnoreSpec.from_lines(
-            re.sub(r"^(\.\.?(/|$))+", "", glob) or "*" for glob in globs
-        )
+        return GitIgnoreSpec.from_lines(re.sub(r"^(\.\.?(/|$))+", "", g) or "*" for g in globs)
     except (ValueError, re.error) as error:
         raise InputError(f"A glob of --edit or --protect is broken: {error}.") from None
 
@@ -79,15 +77,10 @@ class Rules:
 
     def is_protected(self, path: str) -> bool:
         # A new test does no harm, but a new conftest.py can switch the others off.
-        is_test = (path in self.existing or path.endswith("conftest.py")) and _TESTS.match_file(
-            path.removeprefix(self.folder)
-        )
-        return (
-            is_test
-            or path in self._judges
-            or self._is_linked(path)
-            or self._matches(self._protect, path)
-        )
+        counts = path in self.existing or path.endswith("conftest.py")
+        if counts and _TESTS.match_file(path.removeprefix(self.folder)):
+            return True
+        return path in self._judges or self._is_linked(path) or self._matches(self._protect, path)
 
     def objection(self, path: str) -> str | None:
         if self.is_protected(path):
@@ -133,27 +126,20 @@ class Rules:
 
     def _names(self, path: str) -> bool:
         """Whether --edit names a file itself. A wildcard does not hand over the judge."""
-        return any(
-            glob.removeprefix("./").lstrip("/")
-            in (path, path.removeprefix(self.folder), posixpath.basename(path))
-            for glob in self.edit
-        )
+        names = (path, path.removeprefix(self.folder), posixpath.basename(path))
+        return any(glob.removeprefix("./").lstrip("/") in names for glob in self.edit)
 
     def named(self, commands: Sequence[str]) -> list[str]:
         found = []
         for command in commands:
             parts = words(command)
-            modules = [
-                b.replace(".", "/") + ".py" for a, b in itertools.pairwise(parts) if a == "-m"
-            ]
-            folders = ["", *(b for a, b in itertools.pairwise(parts) if a == "cd")]
-            for word in (*parts, *modules):
-                for folder in folders:
-                    path = posixpath.normpath(
-                        posixpath.join(self.folder, folder, word.partition("::")[0])
-                    )
-                    found += [path] if path in self.existing else []
-        return list(dict.fromkeys(found))
+            pairs = list(itertools.pairwise(parts))
+            modules = [name.replace(".", "/") + ".py" for flag, name in pairs if flag == "-m"]
+            folders = ["", *(folder for word, folder in pairs if word == "cd")]
+            for word, folder in itertools.product((*parts, *modules), folders):
+                path = posixpath.join(self.folder, folder, word.partition("::")[0])
+                found.append(posixpath.normpath(path))
+        return [path for path in dict.fromkeys(found) if path in self.existing]
 
     def scripts(self, commands: Sequence[str]) -> list[str]:
         """The protected code that the commands name. A data file may be where a metric writes."""

@@ -127,18 +127,12 @@ class Shell:
 
     async def _toolchains(self, env: Mapping[str, str]) -> list[str]:
         """What compilers and interpreters on the PATH read, without the credentials beside them."""
-        folders = [
-            Path(folder)
-            for folder in env.get("PATH", "").split(os.pathsep)
-            if os.path.isabs(folder)
-        ]
+        entries = env.get("PATH", "").split(os.pathsep)
+        folders = [Path(entry) for entry in entries if os.path.isabs(entry)]
         paths = [*folders, *(folder.parent / name for folder in folders for name in _BESIDE)]
         found = [str(path) for path in paths if path != Path.home()]
-        found += [
-            env[name]
-            for name in ("RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME")
-            if name in env
-        ]
+        homes = ("RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME")
+        found += [env[name] for name in homes if name in env]
         for python in filter(os.path.exists, self.pythons):
             found += [os.path.dirname(python), *(await Sandbox(python).interpreter())["readable"]]
         return found

@@ -44,9 +44,9 @@ def duration(seconds: float) -> str:
 
 
 def dollars(usd: float | None) -> str:
-    return (
-        "price unknown" if usd is None else f"${usd:.2f}" if usd >= 1 or not usd else f"${usd:.4f}"
-    )
+    if usd is None:
+        return "price unknown"
+    return f"${usd:.2f}" if usd >= 1 or not usd else f"${usd:.4f}"
 
 
 def reference(folder: Path) -> str:
@@ -65,18 +65,14 @@ def spending(
         limit = limits.get(name)
         if limit is None and name in ("calls", "tokens", "usd") and not usage.calls:
             continue
-        if name in nouns:
-            shown = (
-                plural(int(amount), nouns[name])
-                if limit is None
-                else f"{amount:,} of {plural(int(limit), nouns[name])}"
-            )
-        elif name == "seconds":
+        if name == "seconds":
             shown = duration(amount) + ("" if limit is None else f" of {duration(limit)}")
+        elif limit is None:
+            shown = dollars(usage.usd) if name == "usd" else plural(int(amount), nouns[name])
+        elif name == "usd":
+            shown = f"{dollars(amount)} of {dollars(limit)}"
         else:
-            shown = (
-                dollars(usage.usd) if limit is None else f"{dollars(amount)} of {dollars(limit)}"
-            )
+            shown = f"{amount:,} of {plural(int(limit), nouns[name])}"
         share = None if limit is None else min(1.0, amount / limit) if limit else 1.0
         meters.append({"text": shown, "share": share})
     return meters

@@ -44,8 +44,7 @@ def _text(value: object) -> str:
 def render(summary: Summary) -> str:
     assets = files("branchwise.report") / "page"
     script = "\n".join(assets.joinpath(name).read_text("utf-8") for name in _SCRIPTS)
-    run, view, verdict = summary.run, summary.view, summary.verdict
-    causes, best = failures(run, view), run.best
+    run, best, causes = summary.run, summary.run.best, failures(summary.run, summary.view)
     data = json.dumps(_data(summary, [name for name, _ in causes]), separators=(",", ":"))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("branchwise.report", "page"),
@@ -54,23 +53,14 @@ def render(summary: Summary) -> str:
         finalize=lambda value: _text(value) if type(value) is str else value,
     )
     page = templates.get_template("report.html").render(
+        summary=summary,
         run=run,
         title=one_line(run.objective, 160),
-        headline=summary.headline,
         tone=_TONES.get(run.status, "plain"),
-        grounds=verdict.grounds,
-        stopped=summary.why_stopped(),
-        meters=summary.cost(),
-        caveat=summary.cost_caveat(),
-        commands=summary.next_commands(),
         best=best,
         best_score=number(best.score if best else None),
-        best_text=clip(verdict.answer, 4000),
-        noun=view.noun,
-        measured=view.measured,
+        best_text=clip(summary.verdict.answer, 4000),
         causes=causes,
-        asides=summary.asides(),
-        table=verdict.table,
         style=Markup(assets.joinpath("report.css").read_text("utf-8")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -28,9 +28,8 @@ def _status(run: Run, noun: str) -> str:
     ledger, best = run.account.ledger, run.tree.best
     limits = run.plan.budget.limits()
     meters = spending(noun, ledger.nodes, ledger.spent, ledger.seconds, limits)
-    return " · ".join(
-        [f"best {number(best.score if best else None)}", *(m["text"] for m in meters)]
-    )
+    score = number(best.score if best else None)
+    return " · ".join([f"best {score}", *(meter["text"] for meter in meters)])
 
 
 @contextlib.contextmanager

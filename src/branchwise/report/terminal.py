@@ -47,11 +47,8 @@ def overview(summary: Summary, screen: os.terminal_size | None) -> list[str]:
         return [*lines, "", *tree(run, view, None)]
     width = screen.columns
     room = screen.lines - sum(1 + len(line) // width for line in lines) - 3
-    drawn = (
-        line if len(line) <= width else f"{line[: width - 1]}…"
-        for line in tree(run, view, max(6, room))
-    )
-    return [*lines, "", *drawn]
+    drawn = tree(run, view, max(6, room))
+    return [*lines, "", *(row if len(row) <= width else f"{row[: width - 1]}…" for row in drawn)]
 
 
 def _worth_showing(run: Stored, most: int | None) -> set[int]:
@@ -77,13 +74,10 @@ def tree(run: Stored, view: View, most: int | None) -> list[str]:
     lines, pending = [], [(node, "", "") for node in nodes.nodes[:1]]
     while pending:
         node, stem, twig = pending.pop()
-        mark = (
-            "★" if node is run.best else "✗" if node.error else "•" if node.id in winners else " "
-        )
+        mark = "✗" if node.error else "•" if node.id in winners else " "
+        head = f"{node.id} {'★' if node is run.best else mark} {number(node.score)}"
         depth = f" [depth {node.depth}]" if node.depth > _MOST_INDENT else ""
-        lines.append(
-            f"{stem}{twig}{node.id} {mark} {number(node.score)}  {view.node(node).label}{depth}"
-        )
+        lines.append(f"{stem}{twig}{head}  {view.node(node).label}{depth}")
         if node.depth < _MOST_INDENT:
             stem += {"├─": "│ ", "└─": "  ", "": ""}[twig]
         for place, child in enumerate(reversed(children[node.id])):
@@ -108,10 +102,8 @@ def node_page(run: Stored, view: View, node: Node) -> list[str]:
     for call in (call for call in run.history.calls if call["step"] == node.step):
         usage = Usage(**call["usage"])
         price = f"{usage.tokens:,} tokens, {dollars(usage.usd)}"
-        parts += [
-            (f"Prompt: {call['what']}", call["request"]["prompt"]),
-            (f"Reply ({price})", call["result"]["text"]),
-        ]
+        parts.append((f"Prompt: {call['what']}", call["request"]["prompt"]))
+        parts.append((f"Reply ({price})", call["result"]["text"]))
     for title, text in parts:
         lines += ["", f"── {title}", text.rstrip()] if text else []
     return lines

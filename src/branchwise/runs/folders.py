@@ -36,12 +36,9 @@ def stored() -> list[Path]:
 def find(run: str | Path | None) -> Path:
     """A run by its folder, its journal or its name. None is the latest."""
     if run is not None:
-        for folder in (
-            Path(run),
-            RUNS / run,
-            Path(run).parent if Path(run).name == FILE_NAME else None,
-        ):
-            if folder and (folder / FILE_NAME).is_file():
+        given = Path(run).parent if Path(run).name == FILE_NAME else Path(run)
+        for folder in (given, RUNS / run):
+            if (folder / FILE_NAME).is_file():
                 return folder.absolute()
     runs = stored()
     if not runs:

@@ -138,11 +138,6 @@ def resumed(schema: type[S], stored: Mapping[str, Any], flags: Mapping[str, Any]
 
 def budget(settings: SearchSettings, default_nodes: int, idle: Collection[str] = ()) -> Budget:
     """`idle` names the budgets that this run could never use up, and that so bound nothing."""
-    given = Budget(
-        settings.budget_nodes,
-        settings.budget_calls,
-        settings.budget_tokens,
-        settings.budget_usd,
-        settings.budget_time,
-    )
+    counts = settings.budget_nodes, settings.budget_calls, settings.budget_tokens
+    given = Budget(*counts, settings.budget_usd, settings.budget_time)
     return given if set(given.limits()) - set(idle) else replace(given, nodes=default_nodes)

@@ -31,11 +31,9 @@ async def vote(problem: Solve, scope: Scope) -> tuple[Node, dict[str, Any]]:
     calls = varied_calls(problem.suite.sources, names, rng)
     inputs = _varied_inputs([given for _, given, _ in problem.task.cases], rng)
     if not calls and not inputs:
-        client = problem.clients[0]
+        client, prompts = problem.clients[0], problem.questions
         with contextlib.suppress(UnusableReply, Exhausted):
-            calls = await client.structured(
-                scope, problem.questions.calls(client), read_calls, "inputs"
-            )
+            calls = await client.structured(scope, prompts.calls(client), read_calls, "inputs")
     probes = [
         Probe(problem.sandbox, problem.task, problem.suite, n.state, tuple(calls), tuple(inputs))
         for n in nodes
@@ -91,9 +89,8 @@ def _vary(value: Any, rng: Random) -> Any:
     if isinstance(value, bool):
         return rng.random() < 0.5
     if isinstance(value, int):
-        size = max(
-            min(abs(value), 1), rng.choice([abs(value) + rng.randint(-3, 3), rng.randint(1, 12)])
-        )
+        near = rng.choice([abs(value) + rng.randint(-3, 3), rng.randint(1, 12)])
+        size = max(min(abs(value), 1), near)
         return -size if value < 0 else size
     if isinstance(value, float):
         return round(value * rng.uniform(0.5, 1.5), 2)

@@ -23,11 +23,8 @@ _MOST_FAILURES, _MOST_OUTPUT = 20, 4000
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{6,}")  # would make equal failures read differently
 _TRACEBACK_END = re.compile(r"(?m)^(\w*(?:Error|Exit|Exception))\b")
 _SETTINGS = {
-    "pytest.ini": "",
-    "pyproject.toml": "pytest",
-    "tox.ini": "[pytest]",
-    "setup.cfg": "pytest]",
-}
+    "pytest.ini": "", "pyproject.toml": "pytest", "tox.ini": "[pytest]", "setup.cfg": "pytest]",
+}  # fmt: skip
 
 
 class Marks(TypedDict):
@@ -54,13 +51,9 @@ class _Tally:
         passed = min(self.passed, max(0, self.total - 1)) if failures else self.passed
         cause = [*self.causes, "wrong"][0] if failures else ""
         return Marks(
-            passed=passed,
-            total=self.total,
-            failures=failures,
-            output=output,
-            missing=self.missing,
-            cause=cause,
-        )
+            passed=passed, total=self.total, failures=failures,
+            output=output, missing=self.missing, cause=cause,
+        )  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -127,9 +120,8 @@ class Grading(_Program):
     async def _pytest(self) -> tuple[Outcome, list[tuple[Any, ...]]]:
         project = self.task.project if self.task.tests_path else None
         files = (Path(project, name) for name in _SETTINGS) if project else ()
-        settings = (
-            p for p in files if p.is_file() and _SETTINGS[p.name].encode() in p.read_bytes()
-        )
+        present = filter(Path.is_file, files)
+        settings = (path for path in present if _SETTINGS[path.name].encode() in path.read_bytes())
         return await self.harness(
             "under_pytest",
             source=self.task.tests,
@@ -229,6 +221,5 @@ def _difference(got: list[str], wanted: list[str]) -> str:
     first = next(number for number, (one, other) in pairs if one != other)
     start = first if first > 5 else 0
     shown, expected = (clip("\n".join(lines[start : start + 10]), 300) for lines in (got, wanted))
-    return f"printed {shown!r}, expected {expected!r}" + (
-        f" from line {start + 1}" if start else ""
-    )
+    where = f" from line {start + 1}" if start else ""
+    return f"printed {shown!r}, expected {expected!r}{where}"

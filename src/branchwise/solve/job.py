@@ -63,9 +63,7 @@ def resume(run: Stored, settings: SolveSettings, launch: Launch) -> Awaitable[No
 async def _command(task: Task, settings: SolveSettings, launch: Launch) -> None:
     out = settings.out
     if out and (out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK)):
-        raise InputError(
-            f"Cannot write --out {out}. Name a file in a folder that you can write to."
-        )
+        raise InputError(f"Cannot write --out {out}. Name a file in a folder that is writable.")
     solution = await solve(task, settings, launch.claim, launch.watch)
     if out and solution.best and solution.status != "unsolved":
         try:

@@ -10,26 +10,17 @@ from branchwise.engine.tree import Node
 from branchwise.engine.values import as_score
 from branchwise.models.client import Client
 from branchwise.models.prompts import Prompts
-from branchwise.models.protocols.dialect import Request
+from branchwise.models.protocols.dialect import Request, object_schema
 from branchwise.models.replies import parse
 from branchwise.solve.data import attempt
 from branchwise.solve.suite import Suite
 from branchwise.solve.task import Task
 
-_CRITIQUE = {
-    "type": "object",
-    "properties": {
-        "reasoning": {"type": "string", "maxLength": 400},
-        "reward": {"type": "number", "minimum": 0, "maximum": 1},
-    },
-    "required": ["reasoning", "reward"],
-    "additionalProperties": False,
-}
-_CALLS = {
-    "type": "object",
-    "properties": {"calls": {"type": "array", "items": {"type": "string"}, "maxItems": 10}},
-    "required": ["calls"],
-}
+_CRITIQUE = object_schema(
+    reasoning={"type": "string", "maxLength": 400},
+    reward={"type": "number", "minimum": 0, "maximum": 1},
+) | {"additionalProperties": False}
+_CALLS = object_schema(calls={"type": "array", "items": {"type": "string"}, "maxItems": 10})
 
 
 class Questions:
@@ -55,11 +46,8 @@ class Questions:
         if not (code := parent.state):
             return self._request(client, "draft", {}, **options)
         notes = [attempt(node).get("reflection") for node in parent.path()[-3:]]
-        facts = {
-            "code": code,
-            "feedback": parent.feedback,
-            "reflections": list(filter(None, notes)),
-        }
+        reflections = list(filter(None, notes))
+        facts = {"code": code, "feedback": parent.feedback, "reflections": reflections}
         return self._request(client, "repair", facts, **options)
 
     def critique(self, client: Client, code: str, feedback: str) -> Request:

@@ -76,11 +76,8 @@ def _count_test_functions(tree: ast.Module) -> int:
     members = [*tree.body, *(member for each in classes for member in each.body)]
     names = [n.name for n in members if isinstance(n, _FUNCTIONS) and n.name.startswith("test")]
     # Beside bare asserts, a function with such a name is their helper.
-    return (
-        0
-        if any(isinstance(n, ast.Assert) and _names(n) & set(names) for n in tree.body)
-        else len(names)
-    )
+    are_helpers = any(isinstance(n, ast.Assert) and _names(n) & set(names) for n in tree.body)
+    return 0 if are_helpers else len(names)
 
 
 def _names(node: ast.AST) -> set[str]:

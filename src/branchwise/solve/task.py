@@ -50,9 +50,8 @@ def _check_self_contained(source: str, path: Path) -> None:
         shared = files.read(conftest, "the file", MAX_CODE)
         fixtures = set(re.findall(r"fixture.*\s+(?:async )?def (\w+)", shared))
         asked = re.findall(r"\w+", " ".join(re.findall(r"def test\w*\(([^)]*)", source)))
-        needs += (
-            [conftest] if any(n in fixtures and f"def {n}(" not in source for n in asked) else []
-        )
+        if any(name in fixtures and f"def {name}(" not in source for name in asked):
+            needs.append(conftest)
     for name in re.findall(r"""\bopen\(["']([^"'\n]{1,200})["'](?:, *["']rb?["'])?\)""", source):
         is_own = len(re.findall(re.escape(name), source)) > 1  # the tests may write it first
         needs += [Path(name)] if os.path.isfile(name) and not is_own else []
@@ -82,8 +81,6 @@ def _cases(folder: Path) -> tuple[tuple[str, str, str], ...]:
                 raise InputError(f"{found[name, has]} has no {name}{lacks} beside it. {fix}")
         given, wanted = (files.read(found[name, s], "the case", MAX_CASE) for s in (".in", ".out"))
         if (size := size + len(given) + len(wanted)) > MAX_ALL_CASES:
-            raise InputError(
-                f"{folder} is over the limit of {MAX_ALL_CASES:,} characters of cases."
-            )
+            raise InputError(f"The cases in {folder} are over {MAX_ALL_CASES:,} characters in all.")
         cases.append((name, given if given.endswith("\n") or not given else given + "\n", wanted))
     return tuple(cases)

@@ -73,9 +73,8 @@ def _cause(node: Node) -> str | None:
         return None
     if node.twin is not None:
         return "The same program as an earlier one"
-    found = (
-        f"{c}:{m[1]}" for c, words in _WORDED.items() if (m := re.search(words, node.feedback))
-    )
+    matches = ((code, re.search(words, node.feedback)) for code, words in _WORDED.items())
+    found = (f"{code}:{match[1]}" for code, match in matches if match)
     cause = attempt(node)["cause"] if "cause" in attempt(node) else next(found, "")
     code, _, detail = cause.partition(":")
     return _CAUSES[code].format(detail) if code in _CAUSES else None
@@ -84,18 +83,14 @@ def _cause(node: Node) -> str | None:
 def _grounds(run: Stored, best: Node) -> list[str]:
     data, name = attempt(best), f"Attempt {best.id}" if best.id else "The starting code"
     if not data["total"]:
-        opinion = (
-            f"a model's opinion of it is {number(data['reward'])} out of 1"
-            if "reward" in data and data.get("ran")
-            else "it crashed"
-        )
-        return [
-            f"No test was given, so nothing is verified. The best is {name.lower()}: {opinion}."
-        ]
+        opinion = "it crashed"
+        if "reward" in data and data.get("ran"):
+            opinion = f"a model's opinion of it is {number(data['reward'])} out of 1"
+        best_is = f"The best is {name.lower()}: {opinion}."
+        return [f"No test was given, so nothing is verified. {best_is}"]
     if not best.goal:
-        return [
-            f"The best, {name.lower()}, passed {data['passed']} of {plural(data['total'], 'test')}."
-        ]
+        passed = f"{data['passed']} of {plural(data['total'], 'test')}"
+        return [f"The best, {name.lower()}, passed {passed}."]
     tests = "your one test" if data["total"] == 1 else f"all {data['total']} of your tests"
     grounds = [f"{name} passed {tests}."]
     if vote := run.end.get("agreement"):

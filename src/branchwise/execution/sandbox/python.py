@@ -37,10 +37,6 @@ def harness(module: str) -> list[str]:
     return ["-c", f"import sys; sys.path[0] = {_HERE!r}; {start}; del sys.path[0]; main()"]
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 def own_pytest() -> dict[str, str]:
     """Where our pytest and its needs are, to lend to an interpreter that has none."""
     specs = filter(None, map(importlib.util.find_spec, _PYTEST))
@@ -87,7 +83,7 @@ class Sandbox:
             guard=guard if self.confined else None,
             patient=True,
         )
-        async with _cores.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(cores())):
+        async with _cores.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(pool.cores())):
             return await pool.run(command)
 
     async def interpreter(self) -> dict[str, Any]:

@@ -20,6 +20,10 @@ from branchwise.repo.checkout import Checkout
 
 log = logging.getLogger("branchwise")
 _MARGIN = 1.5
+_DOUBTS = {
+    "metric": "The gain does not stand out from the noise.",
+    "holdout": "The gain does not hold on the holdout.",
+}
 
 
 class Timekeeper:
@@ -37,10 +41,8 @@ class Timekeeper:
         if run.steps > 1 or run.account.ledger.spent.calls:
             return
         low, high = min(self._root["samples"]), max(self._root["samples"])
-        log.info(
-            "The baseline %s.",
-            "is steady" if self.steady else f"varies from {low:.6g} to {high:.6g}",
-        )
+        spread = "is steady" if self.steady else f"varies from {low:.6g} to {high:.6g}"
+        log.info("The baseline %s.", spread)
         if not self.steady and self.repeats < LEAST_REPEATS:
             raise BrokenBaseline(
                 f"The metric is noisy, so --repeats {fixed} could never confirm a gain. "
@@ -61,10 +63,9 @@ class Timekeeper:
         return float(_MARGIN * (repeats * pair + holdout + root["first_seconds"] * 2) + 0.5)
 
     def _keep(self, _: list[Node]) -> None:
-        if self._run.plan.budget.seconds is not None:
-            self._run.account.ledger.kept_seconds = self._needed(
-                self._run.tree.best or self._run.tree[0]
-            )
+        run = self._run
+        if run.plan.budget.seconds is not None:
+            run.account.ledger.kept_seconds = self._needed(run.tree.best or run.tree[0])
 
 
 async def confirm(
@@ -81,13 +82,10 @@ async def confirm(
     common = {"objective": run.tree.objective, "seed": run.plan.seed}
     earlier = [experiment(run.tree[0])["samples"], [winner.score]]
     enough = keeper.repeats >= LEAST_REPEATS  # fewer will do only for a metric known to be steady
+    repeats, fixed, least = keeper.repeats, keeper.fixed, max(keeper.repeats, LEAST_REPEATS)
     rules: dict[str, dict[str, Any]] = {
-        "metric": {"repeats": keeper.repeats, "fixed": keeper.fixed, "earlier": earlier},
-        "holdout": {
-            "repeats": max(keeper.repeats, LEAST_REPEATS),
-            "fixed": keeper.fixed and enough,
-            "earlier": [[], []],
-        },
+        "metric": {"repeats": repeats, "fixed": fixed, "earlier": earlier},
+        "holdout": {"repeats": least, "fixed": fixed and enough, "earlier": [[], []]},
     }
     try:
         async with in_time(run):
@@ -99,10 +97,7 @@ async def confirm(
                     return facts | {"doubt": result["error"]}
                 facts[name] = result
                 if not result["confirmed"]:
-                    held = (
-                        "hold on the holdout" if name == "holdout" else "stand out from the noise"
-                    )
-                    return facts | {"doubt": f"The gain does not {held}."}
+                    return facts | {"doubt": _DOUBTS[name]}
     except Exhausted:
         return facts | {"doubt": "Time ran out before it could be measured again."}
     return facts | {"confirmed": True}

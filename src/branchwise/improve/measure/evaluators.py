@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.run import Run
@@ -64,10 +64,8 @@ class CommandEvaluator:
         async def read() -> Reading:
             if self._workers.remote:
                 snapshot = await Snapshot.of(checkout.workspace, checkout.head)
-                reading: Reading = await self._workers.place(
-                    Measuring(self._commands, snapshot, name, checked)
-                )
-                return reading
+                measuring = Measuring(self._commands, snapshot, name, checked)
+                return cast(Reading, await self._workers.place(measuring))
             root = await checkout.used()
             async with self._quiet():
                 return checkout.failure or await self._commands.read(name, root)
@@ -80,14 +78,9 @@ class CommandEvaluator:
         async def sound(name: str, checked: bool = False) -> Reading:
             reading = await self._read(scope, checkout, name, checked)
             if reading["error"]:
-                output = (
-                    f"Its output:\n{reading['output'].rstrip()}\n"
-                    if reading["output"].strip()
-                    else ""
-                )
-                raise BrokenBaseline(
-                    f"The baseline is broken. {reading['error']}\n{output}{self._hint}"
-                )
+                cause, output = reading["error"], reading["output"].rstrip()
+                shown = f"Its output:\n{output}\n" if output else ""
+                raise BrokenBaseline(f"The baseline is broken. {cause}\n{shown}{self._hint}")
             return reading
 
         readings = [await sound("metric", checked=True)]
@@ -106,9 +99,8 @@ class CommandEvaluator:
         score, noisy = readings[0]["score"], not is_steady(experiment(tree[0])["samples"])
         if noisy and tree.objective.better(score, tree.best):
             readings += [await self._read(scope, checkout) for _ in range(_SECOND_LOOKS)]
-        return next((reading for reading in readings if reading["error"]), None) or _median(
-            readings
-        )
+        failures = (reading for reading in readings if reading["error"])
+        return next(failures, None) or _median(readings)
 
     async def compare(
         self, scope: Scope, baseline: Checkout, winner: Checkout, name: str, rules: dict[str, Any]
@@ -117,10 +109,8 @@ class CommandEvaluator:
         async def work() -> dict[str, Any]:
             if self._workers.remote:
                 old, new = [await Snapshot.of(s.workspace, s.head) for s in (baseline, winner)]
-                verdict: dict[str, Any] = await self._workers.place(
-                    Comparison(self._commands, old, new, name, rules)
-                )
-                return verdict
+                comparison = Comparison(self._commands, old, new, name, rules)
+                return dict(await self._workers.place(comparison))
             unchecked = {True} if name == "metric" else set()
 
             async def measure(is_winner: bool) -> Reading:

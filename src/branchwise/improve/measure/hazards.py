@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from branchwise.engine.errors import InputError
 from branchwise.execution import pool
@@ -17,6 +18,10 @@ from branchwise.repo.protection import words
 
 _BUILD_FOLDER = re.compile(r"target|_?build|\.build|dist|obj|cmake-build-.*|__pycache__|zig-out")
 _BUILD_MARKS = ("CMakeCache.txt", ".rustc_info.json", "build.ninja")
+_SHARED_TARGET = re.compile(r"""(CARGO_TARGET_DIR=|--target-dir[= ]+)["']?(/|~|\$HOME|\.\./\.\.)""")
+_INSTALLS = re.compile(r"pip3? install .*(-e|--editable|\s\.(\s|$|\[))")
+_UV_SYNCS = re.compile(r"\buv (sync|run(?!.*--no-sync))")
+_ISOLATED = re.compile(r"python[\d.]* +-\w*[IE]\b")
 _OWN_BUILD = "One experiment would then run another's binary. Let each worktree build its own"
 
 
@@ -24,11 +29,9 @@ def links(
     repository: Repository, files: Mapping[str, File], given: Sequence[str]
 ) -> dict[str, str]:
     """Each --link path within the repository, and where it really is."""
-    found = {}
+    found, here = {}, repository.top / repository.folder
     for name in given:
-        target = Path(
-            os.path.normpath(repository.top / repository.folder / os.path.expanduser(name))
-        )
+        target = Path(os.path.normpath(here / os.path.expanduser(name)))
         if not target.is_relative_to(repository.top) or target == repository.top:
             raise InputError(
                 f"--link {name} is not inside the repository. Commands can use an outside path as"
@@ -42,20 +45,14 @@ def links(
                 f"--link {name} holds committed files, which each worktree has already. Link only"
                 " what is untracked."
             )
-        if _BUILD_FOLDER.fullmatch(target.name) or any(
-            (target / mark).exists() for mark in _BUILD_MARKS
-        ):
-            raise InputError(
-                f"--link {name} is a build folder. {_OWN_BUILD}: leave this --link out."
-            )
+        is_marked = any((target / mark).exists() for mark in _BUILD_MARKS)
+        if is_marked or _BUILD_FOLDER.fullmatch(target.name):
+            raise InputError(f"--link {name} is a build folder. {_OWN_BUILD}: leave it out.")
         found[path] = str(target)
     for path, file in files.items():
-        shared = file.mode == SYMLINK and _BUILD_FOLDER.fullmatch(os.path.basename(path))
-        if (
-            shared
-            and os.path.islink(repository.top / path)
-            and os.path.isabs(os.readlink(repository.top / path))
-        ):
+        if file.mode != SYMLINK or not _BUILD_FOLDER.fullmatch(os.path.basename(path)):
+            continue
+        if (link := repository.top / path).is_symlink() and link.readlink().is_absolute():
             raise InputError(
                 f"{path} is a committed link to a shared build folder. {_OWN_BUILD}: git rm {path}."
             )
@@ -68,9 +65,8 @@ def _is_tracked(path: str, files: Mapping[str, File]) -> bool:
 
 def _within(repository: Repository, files: Mapping[str, File], path: str) -> str | None:
     """The path within the repository, if it leads to committed files of the user's checkout."""
-    if not os.path.isabs(path) or not (real := Path(os.path.realpath(path))).is_relative_to(
-        repository.top
-    ):
+    real = Path(os.path.realpath(path))
+    if not os.path.isabs(path) or not real.is_relative_to(repository.top):
         return None
     inner = str(real.relative_to(repository.top))
     return inner if _is_tracked(inner, files) else None
@@ -87,16 +83,12 @@ def check_commands(
                     " measure that. Use the relative path"
                     f" {os.path.relpath(inner, repository.folder or '.')}."
                 )
-        if re.search(
-            r"""(CARGO_TARGET_DIR=|--target-dir[= ]+)["']?(/|~|\$HOME|\.\./\.\.)""", command
-        ):
+        if _SHARED_TARGET.search(command):
             raise InputError(
                 f"--{name} builds into a shared folder. {_OWN_BUILD}: leave the target folder out."
             )
     setup = commands.get("setup", "")
-    if re.search(r"pip3? install .*(-e|--editable|\s\.(\s|$|\[))", setup) and not re.search(
-        r"-m venv|uv venv|virtualenv|--target", setup
-    ):
+    if _INSTALLS.search(setup) and not re.search(r"-m venv|uv venv|virtualenv|--target", setup):
         raise InputError(
             "--setup installs the project into an environment that all worktrees share, so one"
             " experiment would measure another. Give each its own, as in --setup 'python -m venv"
@@ -106,9 +98,7 @@ def check_commands(
 
 
 def check_links(commands: Mapping[str, str], linked: Mapping[str, str]) -> None:
-    syncs = any(
-        re.search(r"\buv (sync|run(?!.*--no-sync))", command) for command in commands.values()
-    )
+    syncs = any(map(_UV_SYNCS.search, commands.values()))
     for path, target in linked.items():
         if syncs and os.path.exists(f"{target}/pyvenv.cfg"):
             raise InputError(
@@ -122,24 +112,16 @@ def pythons(
 ) -> list[str]:
     """The interpreters that the commands might run."""
     here = repository.top / repository.folder
-    candidates = [
-        shutil.which("python"),
-        shutil.which("python3"),
-        *(f"{target}/bin/python" for target in linked.values()),
-    ]
+    candidates = [shutil.which("python"), shutil.which("python3")]
+    candidates += [f"{target}/bin/python" for target in linked.values()]
     for word in (word for command in commands.values() for word in words(command)):
-        program = (
-            os.path.join(here, os.path.expanduser(word)) if "/" in word else shutil.which(word)
-        )
+        program = str(here / os.path.expanduser(word)) if "/" in word else shutil.which(word)
         if program and os.path.isfile(program):
-            is_python = re.fullmatch(r"python[\d.]*", os.path.basename(program))
-            candidates.append(
-                program if is_python else os.path.join(os.path.dirname(program), "python")
-            )
-    by_folder = {
-        os.path.dirname(path): path for path in candidates if path and os.access(path, os.X_OK)
-    }
-    return list(by_folder.values())
+            folder, name = os.path.split(program)
+            is_python = re.fullmatch(r"python[\d.]*", name)
+            candidates.append(program if is_python else f"{folder}/python")
+    runnable = (path for path in candidates if path and os.access(path, os.X_OK))
+    return list({os.path.dirname(path): path for path in runnable}.values())
 
 
 async def redirects(
@@ -154,14 +136,10 @@ async def redirects(
     found = {"PATH": inside(os.environ.get("PATH", "").split(os.pathsep))}
     roots: list[str] = []
     for python in interpreters if any(path.endswith(".py") for path in files) else ():
-        asked = await pool.run(
-            Command(
-                [python, *harness("interpreter")], git.environment(), "/", limits=Limits(60, MIB)
-            )
-        )
-        facts = (
-            json.loads(asked.stdout.splitlines()[-1]) if asked.ok else {"path": [], "editable": {}}
-        )
+        argv, facts = [python, *harness("interpreter")], dict[str, Any](path=[], editable={})
+        asked = await pool.run(Command(argv, git.environment(), "/", limits=Limits(60, MIB)))
+        if asked.ok:
+            facts = json.loads(asked.stdout.splitlines()[-1])
         roots += facts["path"]
         for package, place in facts["editable"].items():
             if inside([place]) and Path(place).stem != package:
@@ -172,9 +150,7 @@ async def redirects(
                 )
             roots.append(os.path.dirname(place) if inside([place]) else "")
     found["PYTHONPATH"] = inside(roots)
-    if found["PYTHONPATH"] and any(
-        re.search(r"python[\d.]* +-\w*[IE]\b", c) for c in commands.values()
-    ):
+    if found["PYTHONPATH"] and any(map(_ISOLATED.search, commands.values())):
         raise InputError(
             "The project is installed as editable, and python -I or -E would import it from your "
             "checkout in every worktree. Leave that option out."

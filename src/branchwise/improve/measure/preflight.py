@@ -46,9 +46,7 @@ async def inspect(place: Path, settings: ImproveSettings, stored: History) -> Pr
     files = await repository.files(base)
     if repository.folder and not any(path.startswith(repository.folder) for path in files):
         raise InputError(f"Nothing in {place.absolute()} is committed. Commit it first.")
-    commands: dict[str, str] = {
-        name: command for name in _COMMANDS if (command := getattr(settings, name))
-    }
+    commands = {name: text for name in _COMMANDS if (text := getattr(settings, name))}
     hazards.check_commands(repository, files, commands)
     links = hazards.links(repository, files, settings.link)
     hazards.check_links(commands, links)
@@ -70,22 +68,15 @@ async def inspect(place: Path, settings: ImproveSettings, stored: History) -> Pr
     )
     inner = await submodules(repository.top, base)
     changed, untracked = await repository.uncommitted()
-    untracked = [
-        path
-        for path in untracked
-        if path.rstrip("/") not in links
-        and not (settings.run_dir and settings.run_dir.is_relative_to(repository.top / path))
-    ]
+    untracked = [path for path in untracked if path.rstrip("/") not in links]
+    if folder := settings.run_dir:
+        untracked = [path for path in untracked if not folder.is_relative_to(repository.top / path)]
     if (changed or untracked) and not stored.header:
-        log.warning(
-            "Uncommitted work is left out of the experiments: %s", _some(changed + untracked)
-        )
+        left_out = _some(changed + untracked)
+        log.warning("Uncommitted work is left out of the experiments: %s", left_out)
     log.info("Protected: %s", _some(rules.protected()) or "nothing")
-    if roots := shell.redirects.get("PYTHONPATH"):
-        log.info(
-            "Python imports from your checkout (%s); each worktree's copy goes first.",
-            ", ".join(roots),
-        )
+    if roots := ", ".join(shell.redirects.get("PYTHONPATH", ())):
+        log.info("Python imports from your checkout (%s); each worktree's copy goes first.", roots)
     hint = (
         "It ran in a fresh worktree of the last commit. --link shares an untracked file or"
         " folder with it, and --setup builds one."

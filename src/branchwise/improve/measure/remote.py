@@ -26,9 +26,8 @@ class Snapshot:
         parts = []
         for path, pinned in [("", commit), *workspace.submodules]:
             folder = workspace.repository.top / path
-            listed = await git.raw(
-                folder, "rev-list", "--objects", "--no-walk", "--missing=print", pinned
-            )
+            listing = ("--objects", "--no-walk", "--missing=print", pinned)
+            listed = await git.raw(folder, "rev-list", *listing)
             # What a partial clone lacks is marked with ?, and pack-objects fetches it all at once.
             objects = re.sub(rb"(?m)^\?", b"", listed)
             pack = await git.raw(folder, "pack-objects", "-q", "--stdout", stdin=objects)
@@ -79,16 +78,13 @@ class Comparison:
     rules: dict[str, Any]  # the rest of `compare`'s arguments
 
     async def __call__(self) -> dict[str, Any]:
+        commands = self.commands
         async with self.baseline.unpacked() as old, self.winner.unpacked() as new:
-            failures = {False: await self.commands.prepare(old)}
-            failures[True] = await self.commands.prepare(new) or await self.commands.passes(
-                "check", new
-            )
+            failures = {False: await commands.prepare(old)}
+            failures[True] = await commands.prepare(new) or await commands.passes("check", new)
 
             async def measure(winner: bool) -> Reading:
-                return failures[winner] or await self.commands.read(
-                    self.name, new if winner else old
-                )
+                return failures[winner] or await commands.read(self.name, new if winner else old)
 
             return await compare(measure, **self.rules)
 

@@ -34,20 +34,15 @@ class Reader:
         if self.name and self.regex:
             raise InputError("Give --metric-name or --metric-regex, not both.")
         try:
-            if self.regex is not None and not re.compile(self.regex).groups:
-                raise InputError(
-                    "--metric-regex needs a group around the number, as in 'took (.+)'."
-                )
-        except re.error as error:
-            raise InputError(
-                f"--metric-regex is no regular expression: {error}. Mend it."
-            ) from None
+            has_group = self.regex is None or re.compile(self.regex).groups
+        except re.error as why:
+            raise InputError(f"--metric-regex is no regular expression: {why}. Mend it.") from None
+        if not has_group:
+            raise InputError("--metric-regex needs a group around the number, as in 'took (.+)'.")
 
     def score(self, stdout: str, stderr: str = "") -> float:
         """Raises NoScore. Names and patterns fall back on standard error, which some tools use."""
-        out, err = (
-            without_escapes(t).lstrip("\ufeff").replace("\r\n", "\n") for t in (stdout, stderr)
-        )
+        out, err = _plain(stdout), _plain(stderr)
         if self.regex is not None:
             values = self._matches(out) or self._matches(err)
             if not values:
@@ -68,15 +63,16 @@ class Reader:
         values = []
         for match in re.finditer(self.regex or "", output, re.MULTILINE):
             if not (quantity := _QUANTITY.fullmatch(match[1] or "")):
-                raise NoScore(
-                    f"--metric-regex took {one_line(match[1] or '', 60)!r}, not a number with a"
-                    " unit of time"
-                )
-            unit = quantity[2] or next(
-                (u for at, u in reversed(headings) if at < match.start(1)), "s"
-            )
+                taken = one_line(match[1] or "", 60)
+                raise NoScore(f"--metric-regex took {taken!r}, not a number with a unit of time")
+            above = (unit for place, unit in reversed(headings) if place < match.start(1))
+            unit = quantity[2] or next(above, "s")
             values.append(_finite(quantity[1]) * _SECONDS.get(unit, 1.0))
         return values
+
+
+def _plain(output: str) -> str:
+    return without_escapes(output).lstrip("\ufeff").replace("\r\n", "\n")
 
 
 def _finite(number: str) -> float:

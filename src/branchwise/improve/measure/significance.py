@@ -22,9 +22,8 @@ def _tolerated(size: int) -> int:
     """The most pairs that may favour the baseline at the level; -1 if the test cannot pass."""
     if size > 30:
         spread = math.sqrt(size * size * (2 * size + 1) / 12)
-        return math.floor(
-            size * size / 2 - 0.5 + statistics.NormalDist().inv_cdf(_LEVEL / 2) * spread
-        )
+        deviations = statistics.NormalDist().inv_cdf(_LEVEL / 2)
+        return math.floor(size * size / 2 - 0.5 + deviations * spread)
     # The number of orderings with each count of such pairs: a Gaussian binomial's coefficients.
     ways = [1] + [0] * size * size
     for i in range(1, size + 1):
@@ -76,10 +75,8 @@ async def compare(
             reading = await measure(winner)
             if reading["score"] is None:
                 side = "winner" if winner else "baseline"
-                return {
-                    "confirmed": False,
-                    "error": f"The {side} failed when measured again. {reading['error']}",
-                }
+                error = f"The {side} failed when measured again. {reading['error']}"
+                return {"confirmed": False, "error": error}
             scores[winner].append(reading["score"])
         steady = is_steady(*([*earlier[side], *scores[side]] for side in scores))
         if steady and not fixed and done == STEADY_REPEATS:

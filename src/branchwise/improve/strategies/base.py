@@ -182,6 +182,5 @@ def goal_of(context: ContextData) -> str:
 
 
 def _outcome(node: Node) -> ProblemRunResult:
-    return ProblemRunResult(
-        node.score, experiment(node)["output"], node.error is not None, node.error or ""
-    )
+    error = node.error or ""
+    return ProblemRunResult(node.score, experiment(node)["output"], bool(error), error)

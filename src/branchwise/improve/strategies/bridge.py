@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
@@ -116,25 +117,20 @@ class Lab:
     async def parent(self, branch: str | None) -> Node:
         if node := self._branches.get(branch or ""):
             return node
-        if (
-            not branch
-            or branch in ("main", "master", "HEAD")
-            or await self.problem.project.repository.commit_of(branch) == self.problem.branches.base
-        ):
+        if not branch or branch in ("main", "master", "HEAD"):
             return self.run.tree[0]
-        raise InputError(
-            f"{branch!r} is neither the baseline nor an experiment's branch in this run."
-        )
+        if await self.problem.project.repository.commit_of(branch) == self.problem.branches.base:
+            return self.run.tree[0]
+        raise InputError(f"{branch!r} is neither the baseline nor a branch of this run.")
 
     def git_name(self, branch: str) -> str:
         return str(self._branches[branch].state["branch"]) if branch in self._branches else branch
 
     def new_branch(self, name: str) -> str:
         part = stem = git.ref_part(name.removeprefix(f"{self.problem.branches.prefix}/"))
-        for number in range(2, len(self._names) + 3):
-            if part not in self._names:
-                break
-            part = f"{stem}-{number}"
+        numbers = itertools.count(2)
+        while part in self._names:
+            part = f"{stem}-{next(numbers)}"
         self._names.add(part)
         return f"{self.problem.branches.prefix}/{part}"
 

@@ -38,13 +38,10 @@ class MetricHandler(ProblemHandler):
         self._goal, self._commands, self.maximize_scoring = goal, commands, maximize
 
     def run(self, path: str) -> ProblemRunResult:
-        root = Path(
-            str(Path(path).absolute()).removesuffix(f"/{self._commands.folder}".rstrip("/"))
-        )
-        reading = block_on(self._commands.read("metric", root))
-        return ProblemRunResult(
-            reading["score"], reading["output"], bool(reading["error"]), reading["error"] or ""
-        )
+        root = str(Path(path).absolute()).removesuffix(f"/{self._commands.folder}".rstrip("/"))
+        reading = block_on(self._commands.read("metric", Path(root)))
+        error = reading["error"] or ""
+        return ProblemRunResult(reading["score"], reading["output"], bool(error), error)
 
     def get_problem_context(self) -> str:
         return self._goal
@@ -57,13 +54,9 @@ def _users_code(what: str, kind: type[Exception]) -> Iterator[None]:
     except (InputError, Outage):
         raise
     except Exception as error:
-        ours = str(Path(__file__).parents[2])
-        frames = [
-            f
-            for f in traceback.extract_tb(error.__traceback__)
-            if not f.filename.startswith((ours, "<"))
-        ]
-        frames = [f for f in frames if not f.filename.startswith(os.path.dirname(os.__file__))]
+        not_theirs = (str(Path(__file__).parents[2]), "<", os.path.dirname(os.__file__))
+        trace = traceback.extract_tb(error.__traceback__)
+        frames = [frame for frame in trace if not frame.filename.startswith(not_theirs)]
         where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
         raise kind(f"{what} raised {type(error).__name__}{where}: {error}. Mend it.") from error
 
@@ -101,9 +94,7 @@ class Hosted:
 
     def lab(self) -> Lab:
         if self._lab is None:
-            raise InputError(
-                "A strategy can use its workspace only in `run`. Move that call there."
-            )
+            raise InputError("A strategy has a workspace only in `run`. Move that call there.")
         return self._lab
 
     def iterate(self, run: Callable[[float], None], progress: float) -> None:

@@ -33,11 +33,8 @@ class OwnProgram:
     """The engine gets a loop on a thread of its own, until the strategy is closed or collected."""
 
     def __init__(self, strategy: object, config: SearchStrategyConfig) -> None:
-        self._owner, self._name, self._config = (
-            weakref.ref(strategy),
-            type(strategy).__name__,
-            config,
-        )
+        self._owner, self._name = weakref.ref(strategy), type(strategy).__name__
+        self._config = config
         self._lab: Lab | None = None
         self._inside = False
         self._closer: Callable[[], object] = bool
@@ -75,9 +72,9 @@ class OwnProgram:
         settings = settings.but(**(vars(llm.caller.settings) if llm else {}) | ours)
 
         def client(name: str) -> Client:
-            return (
-                llm.caller.client() if llm and name == llm.name else clients.client(settings, name)
-            )
+            if llm and name == llm.name:
+                return llm.caller.client()
+            return clients.client(settings, name)
 
         stored, models = earlier(folder), clients.Roster([llm.name] if llm else [], client)
         found = await preflight.inspect(Path(), settings, stored)

@@ -97,11 +97,11 @@ class _Guided:
     ) -> list[Idea]:
         if len(options) <= count and purpose != "prune":
             return options
-        shown = {
-            idea.id: described(idea.node)
-            if idea.node
-            else f"{one_line(idea.text, 240)} (untried; builds on a score of {idea.footing.score})"
-            for idea in options
-        }
+        shown = {idea.id: _described(idea) for idea in options}
         ids = await self.adviser.choose(self.iteration.scope, self.guide, purpose, shown, count)
         return fallback if ids is None else [self.pool.ideas[number] for number in ids]
+
+
+def _described(idea: Idea) -> str:
+    untried = f"{one_line(idea.text, 240)} (untried; builds on a score of {idea.footing.score})"
+    return described(idea.node) if idea.node else untried

@@ -11,6 +11,7 @@ import psutil
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.text import one_line
+from branchwise.execution.pool import cores
 
 SLOTS, CONTEXT = 4, 8192  # calls decoded together, and the tokens that each may use
 
@@ -21,7 +22,7 @@ def _until_eof() -> None:
 
 
 def _threads() -> int:
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    allowed = cores()
     return min(allowed, max(2, psutil.cpu_count(logical=False) or allowed))
 
 
@@ -44,9 +45,7 @@ def _serve(path: Path, key: str) -> object:
         except RuntimeError as error:
             logs.seek(0)
             cause = one_line(logs.read().decode(errors="replace") or str(error), 300)
-            raise InputError(
-                f"llama.cpp cannot load {path}: {cause} Use another GGUF file."
-            ) from None
+            raise InputError(f"llama.cpp cannot load {path}: {cause} Use another file.") from None
 
 
 def main() -> None:

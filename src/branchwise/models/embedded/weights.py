@@ -51,11 +51,9 @@ def gguf_file(weights: str) -> Path:
             path = [hub.hf_hub_download(name, part) for part in parts][0]  # noqa: RUF015
             pointer.write_text(path)
             return Path(path)
-        config = (
-            json.loads(Path(hub.hf_hub_download(name, "config.json")).read_bytes())
-            if "config.json" in files
-            else {}
-        )
+        config = {}
+        if "config.json" in files:
+            config = json.loads(Path(hub.hf_hub_download(name, "config.json")).read_bytes())
         if not _convertible(config) or "model.safetensors" not in files:
             raise InputError(
                 f"{name} holds no GGUF file, and only dense Granite 4 and SmolLM2 weights in one "

@@ -34,6 +34,10 @@ class Request:
     keep: int = 0  # characters at the prompt's start to spare when it must be shortened
 
 
+def object_schema(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
 def schema_request(schema: dict[str, Any]) -> str:
     return f"\n\nReply with JSON alone, matching this schema: {json.dumps(schema)}"
 
@@ -54,10 +58,8 @@ def body(request: Request, model: str, seed: int, quirks: Quirks) -> dict[str, A
     if request.opening and "opening" not in quirks:
         messages.append({"role": "assistant", "content": request.opening})
         fields["stop"] = request.stop and [request.stop]
-    sent = {
-        name: value for name, value in fields.items() if value is not None and name not in quirks
-    }
-    return {"model": model, "messages": messages} | sent
+    sent = {name: value for name, value in fields.items() if value is not None}
+    return {"model": model, "messages": messages} | {n: sent[n] for n in sent if n not in quirks}
 
 
 def limit_name(quirks: Quirks) -> str:
@@ -85,6 +87,5 @@ def lesson(refusal: Refusal, sent: dict[str, Any]) -> Quirks:
 
 
 def too_long(refusal: Refusal) -> bool:
-    return refusal.status == 413 or (
-        refusal.status == 400 and bool(_TOO_LONG.search(refusal.detail))
-    )
+    says_so = refusal.status == 400 and _TOO_LONG.search(refusal.detail)
+    return refusal.status == 413 or bool(says_so)

@@ -105,9 +105,8 @@ def _refusal(status: int, text: str, data: Any, retry_after: str | None) -> Refu
     if inside:
         status = code if isinstance(code, int) and code >= 400 else 502
     delay = _delay(retry_after, text)
-    passing = (
-        status in (408, 409, 425, 429) or status >= 500 or (status == 402 and delay is not None)
-    )
+    is_busy = status in (408, 409, 425, 429) or (status == 402 and delay is not None)
+    passing = is_busy or status >= 500
     if _NO_CREDIT.search(text):
         status, passing = 402, False
     served = inside and (data is None or bool(_field(data, "choices")))

@@ -52,6 +52,7 @@ class Project:
     prompts: Prompts
 
     async def view(self, commit: str, request: str, room: int) -> View:
+        commands = list(self.commands.values())
         return await file_selection.view(
-            self.repository, self.rules, commit, request, list(self.commands.values()), room
+            self.repository, self.rules, commit, request, commands, room
         )

@@ -27,24 +27,14 @@ class Builtin:
         if client.server and assignment.idea.startswith(OWN_IDEA):
             # A small model would copy the earlier diffs that come with it.
             assignment = replace(assignment, idea=clip(assignment.goal, 600))
-        view = await self._project.view(
-            checkout.head, assignment.subject, client.prompt_room * 2 // 3
-        )
+        project, room = self._project, client.prompt_room
+        view = await project.view(checkout.head, assignment.subject, room * 2 // 3)
         only = view.files[0] if len(view.files) == 1 else None
         small = only if only and only.whole and len(only.text) <= edits.SMALL_FILE else None
-        prompt = self._project.prompts(
-            "edit",
-            goal=assignment.goal,
-            view=view,
-            assignment=assignment,
-            small=small,
-            room=client.prompt_room,
-        )
-        opening = (
-            f"{small.path}\n```{PurePosixPath(small.path).suffix[1:]}\n"
-            if small and "```" not in small.text
-            else ""
-        )
+        facts = {"goal": assignment.goal, "assignment": assignment, "view": view, "small": small}
+        prompt, opening = project.prompts("edit", room=room, **facts), ""
+        if small and "```" not in small.text:
+            opening = f"{small.path}\n```{PurePosixPath(small.path).suffix[1:]}\n"
         limit = (700 if client.server else 6000) + (len(small.text) // 3 if small else 0)
         request = Request(prompt, max_tokens=limit, temperature=0.6, opening=opening, stop="\n```")
         reply = await client.complete(scope, request, "debug" if assignment.error else "edit")
@@ -58,7 +48,7 @@ class Builtin:
                 wanted = [path for path in known if path in reply.text]  # shown on the next try
                 names = f" It names {', '.join(wanted)}." if wanted else ""
                 raise edits.Rejected(f"The reply holds no edit.{names}")
-            edits.apply(await checkout.used(), found, self._project.rules.objection)
+            edits.apply(await checkout.used(), found, project.rules.objection)
         except edits.Rejected as why:
             return Turn(before, f"None of the reply was applied. {why}")
         except OSError as error:

@@ -47,9 +47,8 @@ _MOST_LINKED_FILES = 100_000
 
 async def version(name: str) -> str:
     require(name)
-    said = await pool.run(
-        Command([name, "--version"], dict(os.environ), "/", limits=Limits(60, MOST_OUTPUT))
-    )
+    limits = Limits(60, MOST_OUTPUT)
+    said = await pool.run(Command([name, "--version"], dict(os.environ), "/", limits=limits))
     if not said.ok:
         raise InputError(f"`{name} --version` failed: {one_line(said.output)} Run: {AGENTS[name]}")
     return one_line(said.output)
@@ -73,14 +72,10 @@ class Outside:
 
     async def work(self, scope: Scope, checkout: Checkout, assignment: Assignment) -> Turn:
         # aider opens every file that a prompt mentions, and edits only those that it has open.
-        protected = [] if self.name == "aider" else self.project.rules.protected()
-        prompt = self.project.prompts(
-            "agent",
-            assignment=assignment,
-            commands=self.project.commands,
-            protected=protected,
-            edit=self.project.rules.edit,
-        )
+        project, rules = self.project, self.project.rules
+        protected = [] if self.name == "aider" else rules.protected()
+        facts = {"commands": project.commands, "protected": protected, "edit": rules.edit}
+        prompt = project.prompts("agent", assignment=assignment, **facts)
         while True:
             key = scope.key("agent")
             if (receipt := scope.account.recall(key)) is None:
@@ -139,17 +134,10 @@ class Outside:
         return lockout or one_line(said, 300) or "its command cannot be run"
 
     async def _wait_out(self, scope: Scope, lockout: str, said: str) -> None:
-        wait = reset_in(said, datetime.now().astimezone())
-        if (
-            wait is None
-            or scope.account.ledger.budget.seconds is None
-            or wait >= scope.account.ledger.seconds_left()
-        ):
-            fix = (
-                "Log it in or mend it"
-                if wait is None
-                else "Wait, or give a --budget-time that reaches past the reset"
-            )
+        wait, ledger = reset_in(said, datetime.now().astimezone()), scope.account.ledger
+        if wait is None or ledger.budget.seconds is None or wait >= ledger.seconds_left():
+            later = "Wait, or give a --budget-time that reaches past the reset"
+            fix = "Log it in or mend it" if wait is None else later
             raise Outage(f"The agent cannot work: {lockout.rstrip('.')}. {fix}, then resume.")
         log.warning("The agent is over its quota. Waiting %.0f s for the reset.", wait)
         await asyncio.sleep(wait + min(60, 1 + wait / 20))
@@ -179,17 +167,11 @@ class Outside:
         env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
         commands = list(self.project.commands.values())
         if self.served:
-            endpoint, server = self.served.endpoint, self.served.server
-            url, secret = (
-                await loop.call(server.start()) if server else (endpoint.url, endpoint.key)
-            )
+            endpoint, room = self.served.endpoint, self.served.prompt_room // 2
+            url, secret = await loop.call(self.served.address())
             env["OPENAI_API_KEY"] = env["AIDER_OPENAI_API_KEY"] = secret or "none"
             name, metadata = f"openai/{endpoint.model}", file.with_suffix(".json")
-            facts = {
-                "max_input_tokens": self.served.prompt_room // 2,
-                "litellm_provider": "openai",
-                "mode": "chat",
-            }
+            facts = {"max_input_tokens": room, "litellm_provider": "openai", "mode": "chat"}
             metadata.write_text(json.dumps({name: facts}))
             model = ["--model", name, "--openai-api-base", url]
             model += ["--model-metadata-file", str(metadata)]
@@ -200,14 +182,9 @@ class Outside:
 
     def _usage(self, outcome: Outcome) -> Usage:
         """Claude Code reports its cost. Of the others we know only that they ran."""
-        reports = (
-            json_values(outcome.stdout.decode(errors="replace")) if self.name == "claude" else ()
-        )
-        for report in reports:
-            if (
-                isinstance(report, dict)
-                and (usd := as_score(report.get("total_cost_usd"))) is not None
-            ):
+        said = outcome.stdout.decode(errors="replace") if self.name == "claude" else ""
+        for report in (value for value in json_values(said) if isinstance(value, dict)):
+            if (usd := as_score(report.get("total_cost_usd"))) is not None:
                 counts = report["usage"] if isinstance(report.get("usage"), dict) else {}
                 read, wrote = (
                     sum(int(as_score(n) or 0) for name, n in counts.items() if name.endswith(kind))
@@ -234,15 +211,10 @@ def _stamps(targets: Iterable[str]) -> dict[str, int]:
     """When each linked file was last written. A link leads out of git's sight."""
     stamps = {}
     for target in targets:
-        below = (
-            os.path.join(top, name)
-            for top, _, names in os.walk(target)
-            if "__pycache__" not in top
-            for name in names
-        )
-        for path in (
-            itertools.islice(below, _MOST_LINKED_FILES) if os.path.isdir(target) else [target]
-        ):
+        folders = (each for each in os.walk(target) if "__pycache__" not in each[0])
+        below = (os.path.join(top, name) for top, _, names in folders for name in names)
+        paths = below if os.path.isdir(target) else [target]
+        for path in itertools.islice(paths, _MOST_LINKED_FILES):
             with contextlib.suppress(OSError):
                 stamps[path] = os.stat(path).st_mtime_ns
     return stamps

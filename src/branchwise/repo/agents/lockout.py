@@ -13,9 +13,13 @@ _LOCKED_OUT = re.compile(
     r"(?im)^.*(not logged in|please (run )?/?log ?in|/login|login required|log ?in again|"
     r"invalid (x-)?api[ _-]key|incorrect api key|api key not valid|authentication_?error|"
     r"401 unauthorized|status:? 401|token (has )?expired|set an auth method|credit balance|"
-    r"(usage|checkout|weekly|hour|rate) limit (reached|exceeded)|hit your (\w+ )?limit|"
+    r"(usage|session|weekly|hour|rate) limit (reached|exceeded)|hit your (\w+ )?limit|"
     r"insufficient_quota|quota exceeded|exceeded your current quota|exhausted your|"
     r"resource_exhausted|ratelimiterror|apiconnectionerror|429 too many).*$"
+)
+_SPAN = re.compile(r"(?i)(?:again|retry|resets?) (?:in|after) ((?:\d+(?:\.\d+)? ?[a-z]+,? ?){1,4})")
+_CLOCK = re.compile(
+    r"(?i)(?:resets?|again)(?: at)? (1[0-2]|0?[1-9])(?::([0-5]\d))? ?([ap])m(?: \(([\w/+-]+)\))?"
 )
 
 
@@ -29,17 +33,10 @@ def reset_in(output: str, now: datetime) -> float | None:
     """Seconds until the reset that the agent states, if it states one."""
     if stamp := re.search(r"limit reached\|(\d{10})", output):
         return max(0.0, int(stamp[1]) - now.timestamp())
-    if span := re.search(
-        r"(?i)(?:again|retry|resets?) (?:in|after) ((?:\d+(?:\.\d+)? ?[a-z]+,? ?){1,4})", output
-    ):
+    if span := _SPAN.search(output):
         parts = re.findall(r"[\d.]+ ?[a-z]+", span[1].lower())
         return sum(pytimeparse.parse(part) or 0 for part in parts) or None
-    clock = re.search(
-        r"(?i)(?:resets?|again)(?: at)? "
-        r"(1[0-2]|0?[1-9])(?::([0-5]\d))? ?([ap])m(?: \(([\w/+-]+)\))?",
-        output,
-    )
-    if clock is None:
+    if (clock := _CLOCK.search(output)) is None:
         return None
     with contextlib.suppress(KeyError, ValueError, OSError):
         now = now.astimezone(ZoneInfo(clock[4]) if clock[4] else None)

@@ -1,5 +1,6 @@
 """The user's repository. We read it, and add only objects, worktrees and our own branches."""
 
+import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,7 +17,6 @@ SUBMODULE, SYMLINK = "160000", "120000"
 class File(NamedTuple):
     mode: str
     blob: str
-    size: int
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,12 @@ class Repository:
                 f"{place.absolute()} is not in a git checkout ({one_line(found.output, 200)}). "
                 "To make it one, run: git init && git add . && git commit -m start"
             )
-        top, folder, common = (await git.git(place.absolute(), "rev-parse", *asked)).split("\n")
+        top, folder, common = os.fsdecode(found.stdout).split("\n")[:3]
         return cls(Path(top), folder, Path(common))
 
     async def commit_of(self, name: str) -> str | None:
-        found = await git.attempt(
-            self.top, "rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}"
-        )
+        asked = ("-q", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        found = await git.attempt(self.top, "rev-parse", *asked)
         return found.output.strip() if found.ok else None
 
     async def head(self) -> str:
@@ -56,33 +55,31 @@ class Repository:
 
     async def uncommitted(self) -> tuple[list[str], list[str]]:
         """Changed files, and untracked ones that are not ignored."""
-        status = await git.entries(
-            self.top, "status", "--porcelain", "-z", "--no-renames", "-unormal"
-        )
+        options = ("--porcelain", "-z", "--no-renames", "-unormal")
+        status = await git.entries(self.top, "status", *options)
         return [s[3:] for s in status if s[:2] != "??"], [s[3:] for s in status if s[:2] == "??"]
 
     async def files(self, commit: str) -> dict[str, File]:
-        files = {}
-        for entry in await git.entries(self.top, "ls-tree", "-r", "-l", "-z", commit):
-            facts, _, path = entry.partition("\t")
-            mode, _, blob, size = facts.split()
-            files[path] = File(mode, blob, int(size) if size.isdigit() else 0)
-        return files
+        return await _listed(self.top, "-r", commit)
+
+    async def sizes(self, commit: str) -> dict[str, int]:
+        """Of each object that is here. A partial clone would fetch any other, one by one."""
+        listing = ("--objects", "--no-walk", "--no-object-names", "--missing=allow-promisor")
+        present = await git.raw(self.top, "rev-list", *listing, commit)
+        found = await git.git(self.top, "cat-file", "--batch-check", "--buffer", stdin=present)
+        return {name: int(size) for name, _, size in map(str.split, found.splitlines())}
 
     async def text(self, file: File) -> str | None:
         """None for a binary file."""
         content = await git.raw(self.top, "cat-file", "blob", file.blob)
-        return (
-            None
-            if b"\0" in content
-            else content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
-        )
+        if b"\0" in content:
+            return None
+        return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
     async def diff(self, old: str, new: str, limit: int = 50_000) -> str:
         patch = await git.raw(self.top, "diff-tree", "-r", "-p", old, new)
-        return clip(
-            re.sub(r"(?m)^(diff --git|index) .*\n", "", patch.decode(errors="replace")), limit
-        )
+        bare = re.sub(rb"(?m)^(diff --git|index) .*\n", b"", patch)
+        return clip(bare.decode(errors="replace"), limit)
 
     async def size(self, old: str, new: str) -> str:
         return (await git.git(self.top, "diff-tree", "-r", "--shortstat", old, new)).strip()
@@ -113,9 +110,8 @@ class Repository:
         changed, _ = await self.uncommitted()
         cause = f"there is uncommitted work in {', '.join(changed[:5])}"
         if not changed:
-            switched = await git.attempt(
-                self.top, "switch", "--no-overwrite-ignore", "--no-guess", "--", branch
-            )
+            options = ("--no-overwrite-ignore", "--no-guess")
+            switched = await git.attempt(self.top, "switch", *options, "--", branch)
             if switched.ok:
                 return
             cause = one_line(switched.output, 300)
@@ -124,12 +120,19 @@ class Repository:
         )
 
 
+async def _listed(top: Path, *arguments: str) -> dict[str, File]:
+    files = {}
+    for entry in await git.entries(top, "ls-tree", "-z", *arguments):
+        facts, _, path = entry.partition("\t")
+        mode, _, blob = facts.split()
+        files[path] = File(mode, blob)
+    return files
+
+
 async def submodules(top: Path, commit: str) -> list[tuple[str, str]]:
     """The path and commit of each submodule that is checked out, outer ones first."""
     found = []
-    for entry in await git.entries(top, "ls-tree", "-r", "-d", "-z", commit):
-        facts, _, path = entry.partition("\t")
-        mode, _, pinned = facts.split()
+    for path, (mode, pinned) in (await _listed(top, "-r", "-d", commit)).items():
         if mode == SUBMODULE and (top / path / ".git").exists():
             if not (await git.attempt(top / path, "cat-file", "-e", pinned)).ok:
                 raise InputError(

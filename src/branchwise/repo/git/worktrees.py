@@ -37,13 +37,9 @@ class Workspace:
     ) -> None:
         self.repository, self.tag, self.submodules = repository, tag, submodules
         # Tools that search upwards for a project must not find the user's.
-        homes = (
-            platformdirs.user_cache_path("branchwise") / "worktrees",
-            Path(tempfile.gettempdir()),
-        )
-        outside = (
-            home for home in map(Path.resolve, homes) if not home.is_relative_to(repository.top)
-        )
+        cache = platformdirs.user_cache_path("branchwise") / "worktrees"
+        homes = (cache.resolve(), Path(tempfile.gettempdir()).resolve())
+        outside = (home for home in homes if not home.is_relative_to(repository.top))
         self.root = next(outside, repository.top.parent) / name
         self._adding = asyncio.Lock()  # git trips over another worktree that is half made
 
@@ -92,15 +88,13 @@ class Worktree:
 
     async def _git(self, *arguments: str, stdin: bytes = b"") -> str:
         # Not through the .git file, which whatever ran here could have changed.
-        return await git.git(
-            self.path, f"--git-dir={self.admin}", "--work-tree=.", *arguments, stdin=stdin
-        )
+        here = (f"--git-dir={self.admin}", "--work-tree=.")
+        return await git.git(self.path, *here, *arguments, stdin=stdin)
 
     async def _status(self) -> dict[str, bool]:
         """Each file that differs from HEAD, and whether it is new."""
-        status = await self._git(
-            "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=untracked"
-        )
+        options = ("--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=untracked")
+        status = await self._git("status", *options)
         return {entry[3:].rstrip("/"): entry[0] in "?A" for entry in status.split("\0")[:-1]}
 
     def _stamp(self, path: str) -> list[int]:
@@ -126,9 +120,8 @@ class Worktree:
         """Commit exactly these paths on top of `head`. None if that changes nothing."""
         await self._git("read-tree", "--reset", head)  # forgets whatever the agent staged
         listed = b"".join(os.fsencode(path) + b"\0" for path in paths)
-        await self._git(
-            "update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listed
-        )
+        options = ("--add", "--remove", "--replace", "-z", "--stdin")
+        await self._git("update-index", *options, stdin=listed)
         tree = await self._git("write-tree")
         if tree == await self._git("rev-parse", f"{head}^{{tree}}"):
             return None

@@ -51,7 +51,6 @@ async def perform(run: Run, problem: Problem, step: Step) -> None:
 class _Driver:
     def __init__(self, run: Run, problem: Problem, policy: Policy) -> None:
         self._run, self._problem, self._search = run, problem, Search(run, policy)
-        self._planner = policy if isinstance(policy, Planner) else None
         self._planning = False
         self._spent: str | None = None  # the budget that ran out
 
@@ -88,9 +87,9 @@ class _Driver:
         except Exhausted as stop:
             self._spent = stop.reason
             return None
-        if self._planner and not self._planning and self._planner.due():
+        if (planner := self._search.planner) and not self._planning and planner.due():
             self._planning = True
-            return self._plan(self._planner)
+            return self._plan(planner)
         return None
 
     async def _perform(self, step: Step) -> None:

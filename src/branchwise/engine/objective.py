@@ -40,8 +40,9 @@ class Objective:
 
     def best(self, nodes: Iterable["Node"], so_far: "Node | None" = None) -> "Node | None":
         """Of equals, the first."""
-        record = self.merit(so_far.score if so_far else None)
+        sign = 1.0 if self.maximize else -1.0  # `merit` spelt out, for this runs on every node
+        record = self.merit(so_far.score) if so_far else -math.inf
         for node in nodes:
-            if (merit := self.merit(node.score)) > record and self.feasible(node):
-                so_far, record = node, merit
+            if node.score is not None and sign * node.score > record and self.feasible(node):
+                so_far, record = node, sign * node.score
         return so_far

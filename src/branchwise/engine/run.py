@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,7 +58,7 @@ class Run:
         self.scope = Scope(self.account)
         self.steps, self.open = len(history.steps), history.open
         self.briefed = [step for step in history.steps if step.brief]
-        self.outcomes = Counter(step.outcome for step, closed in history.events if closed)
+        self.outcomes = {step.outcome for step, closed in history.events if closed}
         self._past = history.events
         self._watchers: list[Callable[[list[Node]], None]] = []
 
@@ -130,7 +129,7 @@ class Run:
         self.tree.add(nodes, step.number, step.choice.action)
         if not cut:
             del self.open[step.number]
-            self.outcomes[step.outcome] += 1
+            self.outcomes.add(step.outcome)
         for watcher in self._watchers:
             watcher(nodes)
 

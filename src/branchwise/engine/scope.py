@@ -1,13 +1,15 @@
 """The only ways to spend. Each outside call gets a key, and its result a receipt."""
 
-import time
 import uuid
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from json.encoder import encode_basestring_ascii as quoted
+from time import monotonic
 from typing import Any, TypeVar, cast
 
 from branchwise.engine.account import Account
 from branchwise.engine.budget import NOTHING, Quote, Usage
+from branchwise.engine.journal.file import encode
 from branchwise.engine.steps import Step
 from branchwise.engine.values import canonical, digest
 
@@ -43,33 +45,22 @@ class Scope:
         if self.step is not None:
             self.step.charged += 1
 
-    def receipt(
-        self, key: str, what: str, result: Any, started: float, charged: int = 0, **paid: Any
-    ) -> None:
-        """Record a result, and the nodes of the budget that it was charged."""
-        if (journal := self.account.journal) is None:
-            return
-        record = {
-            "kind": "receipt",
-            "step": self.step and self.step.number,
-            "key": key,
-            "what": what,
-            "result": result,
-            "ms": int((time.monotonic() - started) * 1000),
-        }
-        if charged:
-            record["charged"] = charged
-        if paid:
-            self.account.write(record | paid, sync=True)
-        else:
-            journal.write(record)
+    def receipt(self, key: str, what: str, result: Any, started: float, charged: int = 0) -> None:
+        """Record an unpaid result. Spelt out, since encoding a dict is a tenth of a node's cost."""
+        if (journal := self.account.journal) is not None:
+            step, ms = self.step.number if self.step else "null", (monotonic() - started) * 1000
+            journal.write_open(
+                f'{{"kind":"receipt","step":{step},"key":{quoted(key)},"what":{quoted(what)},'
+                f'"result":{repr(result) if type(result) is float else encode(result)},'
+                f'"ms":{int(ms)},"charged":{charged}'
+            )
 
     async def once(self, what: str, request: object, work: Callable[[], Awaitable[T]]) -> T:
         """Do `work`, unless its result is on record."""
         key = self.key([what, request])
         if (receipt := self.account.recall(key)) is not None:
             return cast(T, receipt["result"])
-        started = time.monotonic()
+        started = monotonic()
         result = await work()
         self.receipt(key, what, result, started)
         return result
@@ -85,7 +76,7 @@ class Hold:
     def __init__(self, scope: Scope, reserved: Usage) -> None:
         self.reserved = self._charged = reserved
         self._answered = False
-        self._scope, self._id, self._started = scope, uuid.uuid4().hex[:12], time.monotonic()
+        self._scope, self._id, self._started = scope, uuid.uuid4().hex[:12], monotonic()
 
     def __enter__(self) -> "Hold":
         self._charge_step(self.reserved, NOTHING)
@@ -103,8 +94,8 @@ class Hold:
         self._scope.account.ledger.settle(self.reserved, self._charged)
 
     def settle(self, key: str, what: str, request: Any, result: Any, usage: Usage) -> None:
-        more = {"request": request, "hold": self._id, "usage": usage.record()}
-        self._scope.receipt(key, what, result, self._started, 0, **more)
+        ms = int((monotonic() - self._started) * 1000)
+        self._write("receipt", usage, key=key, what=what, result=result, ms=ms, request=request)
         self._charged, self._answered = usage, True
 
     def release(self, usage: Usage = NOTHING) -> None:
@@ -118,10 +109,10 @@ class Hold:
                 step.usage += usage
                 step.lost += lost
 
-    def _write(self, kind: str, usage: Usage) -> None:
+    def _write(self, kind: str, usage: Usage, **more: Any) -> None:
         step = self._scope.step
-        record = {"kind": kind, "step": step and step.number, "hold": self._id}
-        self._scope.account.write(record | {"usage": usage.record()}, sync=kind == "reserve")
+        record = {"kind": kind, "step": step and step.number, "hold": self._id, **more}
+        self._scope.account.write(record | {"usage": usage.record()}, sync=kind != "release")
 
 
 class Elsewhere:

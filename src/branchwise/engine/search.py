@@ -34,7 +34,7 @@ class Search:
 
     def __init__(self, run: Run, policy: Policy) -> None:
         self._run, self._policy, self._rng = run, policy, _StepRandom()
-        self._planner = policy if isinstance(policy, Planner) else None
+        self.planner = policy if isinstance(policy, Planner) else None
         self.unfinished = list(run.open.values())  # to be asked for again, before any new step
         policy.start(run.tree)
         for step, closed in run.replay():
@@ -54,11 +54,11 @@ class Search:
             return None
         if not isinstance(choice, Choice) or choice.parent not in range(len(run.tree.nodes)):
             raise InputError(f"A policy must return None or Choice(a node's id), not {choice!r}.")
-        actions = run.tree.actions  # with one proposer, an action is only a label
-        if choice.action and actions != ("",) and choice.action not in actions:
-            raise unknown("action", str(choice.action), actions)
+        # With one proposer, an action is only a label.
+        if choice.action and run.tree.actions != ("",) and choice.action not in run.tree.actions:
+            raise unknown("action", str(choice.action), run.tree.actions)
         run.account.ledger.check()
-        step = run.begin(choice, self._planner.brief() if self._planner else None)
+        step = run.begin(choice, self.planner.brief() if self.planner else None)
         self._policy.opened(choice)
         return step
 

@@ -73,8 +73,8 @@ class Policy(Protocol):
         return None
 
 
-class Planner(Policy):
-    """A policy whose choices take calls to prepare. Its state comes from the journal."""
+class Planner:
+    """For a policy whose choices take calls to prepare. Its state comes from the journal."""
 
     @abstractmethod
     def due(self) -> bool:

@@ -53,6 +53,7 @@ class Space:
 class Callbacks:
     def __init__(self, run: Run, space: Space) -> None:
         self._run, self._space, self._account = run, space, run.account
+        self._objective, self._resumed = run.tree.objective, run.steps > 0
         self.stop_reason: str | None = None
         self.goals: list[Node] = []
         self._known: dict[str, Node] = {}  # each state's first node
@@ -102,7 +103,7 @@ class Callbacks:
     async def _propose(self, parent: Node, step: Step, scope: Scope) -> list[str]:
         proposers, key = self._space.proposers, f"{scope.path}/propose"
         texts: list[str] | None
-        if (receipt := self._account.recall(key)) is not None:
+        if self._resumed and (receipt := self._account.recall(key)):
             texts = receipt["result"]
         else:
             CURRENT.set(scope)
@@ -168,7 +169,7 @@ class Callbacks:
         # Keyed by the state, so that whichever step has it after a resume finds the receipts.
         key = "state/" + (node.text if len(node.text) < 40 else digest(node.text))
         result: Judgement
-        if (receipt := self._account.recall(key)) is not None:
+        if self._resumed and (receipt := self._account.recall(key)):
             result = receipt["result"]
         else:
             scope, started = Scope(self._account, step, key), monotonic()
@@ -198,7 +199,8 @@ class Callbacks:
             node.score, node.feedback, node.error = result
         else:
             node.score = result
-        node.goal = self._run.tree.objective.reached(node.score)
+        if self._objective.goal is not None:
+            node.goal = self._objective.reached(node.score)
 
     async def _on_thread(self, callback: Callback, node: Node) -> Any:
         def call() -> Any:

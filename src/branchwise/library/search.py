@@ -147,7 +147,7 @@ def _summed(cost: Callable[[Node, Node], float]) -> Callable[[Node, Node], float
 
 
 def _why_exhausted(run: Run) -> str:
-    nodes, outcomes = run.tree.nodes, set(run.outcomes) - {""}
+    nodes, outcomes = run.tree.nodes, run.outcomes - {""}
     if len(nodes) > 1 and all(node.score is None for node in nodes[1:]):
         return "evaluator_failed"
     if len(outcomes) == 1 and (len(nodes) == 1 or outcomes != {"no_proposals"}):

@@ -34,7 +34,7 @@ class AStar(Policy):
         self.cost, self.beam, self.max_depth = cost, beam, max_depth
 
     def start(self, tree: Tree) -> None:
-        self._merit, self._goal = tree.objective.merit, tree.objective.goal
+        self._sign, self._goal = tree.sign, tree.objective.goal
         self._waiting: list[Entry] = []
         self._taken: set[int] = set()
         self._cheapest: dict[str, float] = {}
@@ -56,7 +56,7 @@ class AStar(Policy):
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
         for node in nodes:
             if node.score is not None:
-                self._offer(node, node.cost - self._merit(node.score))
+                self._offer(node, node.cost - self._sign * node.score)
         if self.beam is not None and len(self._waiting) > self.beam:
             ranked = sorted(entry for entry in self._waiting if not self._stale(entry[2]))
             self._waiting = ranked[: self.beam]
@@ -65,7 +65,7 @@ class AStar(Policy):
 
     def _offer(self, node: Node, priority: float) -> None:
         if node.goal and self._goal is not None:
-            self._bound = min(self._bound, node.cost - self._merit(self._goal))
+            self._bound = min(self._bound, node.cost - self._sign * self._goal)
         elif self.max_depth is None or node.depth < self.max_depth:
             heapq.heappush(self._waiting, (priority, node.id, node))
             # Under a depth limit, a dearer but shallower path may be the only one that arrives.

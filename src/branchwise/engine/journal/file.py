@@ -18,7 +18,7 @@ FILE_NAME = "journal.jsonl"
 _OPENING = b'{"kind":"run"'
 _ENDING = b',"crc":"%08x"}\n'
 _ENDING_SIZE = len(_ENDING % 0)
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
 class Journal:
@@ -52,7 +52,11 @@ class Journal:
         self._file.truncate(size)
 
     def write(self, record: Mapping[str, Any], sync: bool = False) -> None:
-        body = _encode(record)[:-1].encode()
+        self.write_open(encode(record)[:-1], sync)
+
+    def write_open(self, record: str, sync: bool = False) -> None:
+        """A record as JSON text that lacks its closing brace."""
+        body = record.encode()
         line = body + _ENDING % crc32(body)
         with self._lock:
             # After a failed write the last line may be torn, and it must stay the last.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
-from branchwise.engine.steps import Choice, Planner, Step
+from branchwise.engine.steps import Choice, Planner, Policy, Step
 from branchwise.engine.tree import Node, Tree
 from branchwise.improve.problem import Improve
 from branchwise.models.clients import Roster
@@ -53,7 +53,7 @@ class Proposal(NamedTuple):
     id: int = 0  # of the idea, where a strategy keeps such
 
 
-class Iterations(Planner):
+class Iterations(Planner, Policy):
     """Plans an iteration as soon as the last one's experiments have begun and there is room.
 
     A resume plans the last iteration again, from its receipts, to learn what it had yet to begin.

@@ -36,10 +36,10 @@ class MCTS(Policy):
 
     def _reward(self, node: Node) -> float | None:
         """Higher is better. None keeps the node out of the search."""
-        return None if node.score is None else self._merit(node.score)
+        return None if node.score is None else self._sign * node.score
 
     def start(self, tree: Tree) -> None:
-        self._merit = tree.objective.merit
+        self._sign = tree.sign
         self._root = _Arm(0, None, -math.inf)
         self._arms = {0: self._root}
         self._begun: deque[_Arm] = deque()  # expansions with steps still to open

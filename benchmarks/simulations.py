@@ -16,27 +16,37 @@ import worlds
 RUNS, SEEDS = 200, range(100)
 
 
-def confirmed_share(repeats, gain):
-    """Of winners whose true gain is so many standard deviations."""
+class Simulated:
+    """A rig whose noise has a standard deviation of 1, of which the worktree draws `share`."""
+
+    def __init__(self, rng, gain, share):
+        self.rng, self.gain, self.share, self.draws = rng, gain, share, {}
+
+    async def read(self, name, is_winner, worktree, first=False):
+        drawn = self.draws.setdefault((is_winner, worktree), self.rng.gauss(0, self.share))
+        own = self.rng.gauss(0, (1 - self.share**2) ** 0.5)
+        return {"score": 100 + self.gain * is_winner + drawn + own, "error": None}
+
+    async def remove(self, worktree):
+        pass
+
+
+def confirmations(repeats, gain, share=0.0, runs=RUNS):
+    """The last step alone, for a winner whose true gain is so many standard deviations."""
     from branchwise.engine.objective import Objective
-    from branchwise.improve.measure.significance import compare
+    from branchwise.improve.measure.comparison import Design, compare
+    from branchwise.improve.measure.demands import Demands
 
-    async def one(seed):
-        rng = Random(f"{seed}/{gain}")
+    async def all_of_them():
+        design = Design("metric", Demands(Objective()), repeats, False, 0, 0.01, earlier=([0], [1]))
+        rigs = (Simulated(Random(f"{seed}/{gain}"), gain, share) for seed in range(runs))
+        return [await compare(rig, design) for rig in rigs]
 
-        async def measure(is_winner):
-            return {"score": rng.gauss(100 + gain * is_winner, 1)}
-
-        return (await compare(measure, Objective(), repeats, False, [[0, 1], []], seed))[
-            "confirmed"
-        ]
-
-    return mean(asyncio.run(one(seed)) for seed in range(RUNS))
+    return asyncio.run(all_of_them())
 
 
-def improved_on_noise(repeats):
-    """Every run is granted a lucky winner, whose true gain is nothing."""
-    return confirmed_share(repeats, gain=0)
+def confirmed_share(repeats, gain, share=0.0, runs=RUNS):
+    return mean(each["confirmed"] for each in confirmations(repeats, gain, share, runs))
 
 
 def play_treequest(world, seed, steps, models):
@@ -81,7 +91,7 @@ if __name__ == "__main__":
         print(json.dumps(figures(play_treequest, range(10))))
         sys.exit()
     for repeats in (6, 10):
-        noise, real = improved_on_noise(repeats), confirmed_share(repeats, 3)
+        noise, real = confirmed_share(repeats, 0), confirmed_share(repeats, 3)
         print(f"{repeats} a side: noise called improved {noise:.1%}, 3 σ confirmed {real:.1%}")
     ours = figures(worlds.play, SEEDS)
     peer = {}

@@ -17,11 +17,17 @@ from branchwise.engine.journal.history import History
 FIXTURES = ROOT / "tests/fixtures"
 
 
+def without_additions(value, released):
+    if not isinstance(released, dict):
+        return value
+    return {name: without_additions(value[name], released[name]) for name in released}
+
+
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/ended/*")), ids=lambda f: f.name)
 def test_an_ended_run_opens_whole(folder):
     expected = json.loads((folder / "expected.json").read_text())
     shown = result("show", folder)
-    assert {name: shown[name] for name in expected} == expected
+    assert without_additions(shown, expected) == expected
     assert History.read(folder, calls=True).size == (folder / "journal.jsonl").stat().st_size
     cli("show", folder, "--html", "report.html")
 

@@ -52,7 +52,7 @@ def test_the_users_things_stay_as_they_are(tmp_path):
     outcome = json.loads(done.stdout)
     assert (outcome["status"], outcome["baseline"], outcome["best"]["score"]) == (
         "improved",
-        {"score": 10},
+        {"score": 10, "metrics": {}, "cases": {}},
         12,
     )
     assert outcome["best"]["branch"] == f"branchwise/{Path(outcome['run_dir']).name}/2"
@@ -172,13 +172,22 @@ def test_an_untracked_folder_is_linked_and_protected():
     assert all(part in message for part in ("baseline is broken", "data/n: No such file", "--link"))
     best = result(*command, "--link", "data")["best"]
     assert git("diff", "--name-only", "main", best["branch"]) == "value.txt"
-    for agent in ("echo 6 > data/n", "rm data; mkdir data; echo 6 > data/n"):
-        assert (
-            "protected"
-            in tree_of(result(*improving("--link", "data", *no_debugging(), agent=agent), code=1))[
-                1
-            ].error
-        )
+    replacing = "rm data; mkdir data; echo 6 > data/n"
+    outcome = result(*improving("--link", "data", *no_debugging(), agent=replacing), code=1)
+    assert "protected" in tree_of(outcome)[1].error
+
+
+def test_an_edit_through_a_link_stops_the_run_until_it_is_undone(tmp_path):
+    project()
+    write({"data/n": "5"})
+    agent = f"grep -q 11 value.txt && mkdir {tmp_path}/once && echo 50 > data/n; {ADD_ONE}"
+    metric = "echo $(( $(cat data/n) + $(sh measure.sh) ))"
+    outcome = result(*improving("--link", "data", agent=agent, metric=metric, nodes=4), code=3)
+    assert "data/n through --link" in outcome["error"]
+    assert [node.score for node in tree_of(outcome)] == [15, 16, None]
+    assert result("resume", code=3)["nodes"] == 2
+    write({"data/n": "5"})
+    assert result("resume")["nodes"] == 4
 
 
 def test_build_products_are_not_the_agents_diff():
@@ -349,7 +358,8 @@ def test_a_kill_at_each_moment(moment, tmp_path):
     assert len(git("worktree", "list").splitlines()) > 1
     outcome = result("resume")
     assert [node.score for node in tree_of(outcome)] == [10, 11, 12]
-    assert (log.read_text().count("agent"), log.read_text().count("metric")) == (2, 3 + 2 + 6)
+    metrics = 3 + 2 + 6 + (moment != "confirmation")  # a resumed search checks its baseline first
+    assert (log.read_text().count("agent"), log.read_text().count("metric")) == (2, metrics)
     assert len(git("worktree", "list").splitlines()) == 1
     assert checkout_state() == before
 

@@ -99,6 +99,7 @@ def _add(parser: argparse.ArgumentParser, groups: Groups) -> None:
         group = parser.add_argument_group(title)
         for usage, meaning in flags.items():
             name, _, value = usage.partition(" ")
+            meaning = meaning.replace("%", "%%")
             if not name.startswith("--"):
                 nargs = "?" if name.startswith("[") else None
                 group.add_argument("subject", metavar=name.strip("[]"), nargs=nargs, help=meaning)

@@ -29,6 +29,12 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
         file = flags.pop("config", None)
         launch, work = jobs.launch(command, "." if subject is None else subject, flags, file)
     code, early = _attempt(work)
+    if launch.preview and as_json:
+        output.json(launch.preview.result)
+        return 0
+    if launch.preview:
+        output.lines(launch.preview.lines)
+        return 0
     try:
         stored = Stored.read(launch.folder) if launch.folder else None
     except InputError:

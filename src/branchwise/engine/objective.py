@@ -36,13 +36,13 @@ class Objective:
 
     def feasible(self, node: "Node") -> bool:
         """Whether a node could be the best."""
-        return node.score is not None
+        return node.score is not None and node.feasible
 
     def best(self, nodes: Iterable["Node"], so_far: "Node | None" = None) -> "Node | None":
         """Of equals, the first."""
         sign = 1.0 if self.maximize else -1.0  # `merit` spelt out, for this runs on every node
         record = self.merit(so_far.score) if so_far else -math.inf
         for node in nodes:
-            if node.score is not None and sign * node.score > record and self.feasible(node):
+            if node.score is not None and sign * node.score > record and node.feasible:
                 so_far, record = node, sign * node.score
         return so_far

@@ -7,7 +7,7 @@ from typing import Any
 from branchwise.engine.objective import Objective
 from branchwise.engine.values import decode
 
-_OPTIONAL = ("feedback", "error", "goal", "cost", "twin", "data")
+_OPTIONAL = ("feedback", "error", "goal", "cost", "twin", "data", "metrics", "cases", "feasible")
 
 
 class Node:
@@ -18,8 +18,8 @@ class Node:
     """
 
     __slots__ = (
-        "action", "cost", "data", "depth", "error", "feedback", "goal",
-        "id", "parent", "score", "step", "text", "twin",
+        "action", "cases", "cost", "data", "depth", "error", "feasible", "feedback", "goal",
+        "id", "metrics", "parent", "score", "step", "text", "twin",
     )  # fmt: skip
 
     def __init__(self, parent: "Node | None", text: str) -> None:
@@ -30,6 +30,9 @@ class Node:
         self.score: float | None = None
         self.feedback = ""
         self.error: str | None = None
+        self.metrics: dict[str, float] | None = None  # named values beside the score
+        self.cases: dict[str, float] | None = None
+        self.feasible = True  # or else it breaks a bound, and is never the best
         self.goal = False
         self.cost = 0.0  # of the whole path
         self.twin: int | None = None  # the earlier node whose evaluation this one reuses
@@ -60,7 +63,8 @@ class Node:
 
 def to_record(node: Node) -> dict[str, Any]:
     record: dict[str, Any] = {"state": node.text, "score": node.score}
-    if node.feedback or node.error or node.goal or node.cost or node.data or node.twin is not None:
+    has_more = node.feedback or node.error or node.goal or node.cost or node.data or node.metrics
+    if has_more or node.cases or not node.feasible or node.twin is not None:
         blank = Node(None, "")
         for name in _OPTIONAL:
             if getattr(node, name) != getattr(blank, name):
@@ -127,6 +131,10 @@ class Tree:
 
 
 def describe(node: Node) -> dict[str, Any]:
+    figures = {"metrics": node.metrics, "cases": node.cases}
+    more: dict[str, Any] = {name: values for name, values in figures.items() if values}
+    if not node.feasible:
+        more["feasible"] = False
     return {
         "id": node.id,
         "parent": None if node.parent is None else node.parent.id,
@@ -138,4 +146,4 @@ def describe(node: Node) -> dict[str, Any]:
         "cost": node.cost,
         "feedback": node.feedback,
         "error": node.error,
-    }
+    } | more

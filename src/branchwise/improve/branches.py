@@ -12,9 +12,10 @@ from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.tree import Tree
 from branchwise.engine.values import digest
+from branchwise.improve.data import winner
 from branchwise.repo import git
 from branchwise.repo.git.repository import Repository
-from branchwise.repo.git.worktrees import Workspace
+from branchwise.repo.git.worktrees import Workspace, home_of
 from branchwise.runs.stored import Stored
 
 
@@ -59,8 +60,8 @@ class Branches:
         """For a run that starts or goes on. A winner whose branch was deleted gets it back."""
         if not history.header:
             return await cls.claim(repository, base, folder)
-        branches, best = await cls.of(repository, history), history.tree.best
-        if best is not None and best.id:
+        branches, best = await cls.of(repository, history), winner(history)
+        if best is not None:
             if best.state["commit"] in branches.lost:
                 raise InputError(
                     f"The best experiment's branch, {best.state['branch']}, and its commit are gone"
@@ -78,7 +79,7 @@ class Branches:
         top, name = self.repository.top, self.tag
         if top != self.origin and self.origin.exists():  # a copy keeps out of the original's way
             name += f"-{digest(str(top))[:8]}"
-        return Workspace(self.repository, self.tag, name, submodules)
+        return Workspace(self.repository, self.tag, home_of(self.repository) / name, submodules)
 
     def give_up(self) -> None:
         (self.repository.common / self.prefix).unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from branchwise.engine.journal.file import Journal
 from branchwise.engine.text import plural
 from branchwise.improve.branches import Branches, locate
+from branchwise.improve.data import winner
 from branchwise.repo import git
 from branchwise.runs.stored import Stored
 
@@ -20,7 +21,10 @@ async def clean(folder: Path) -> str:
         worktrees = branches.workspace([]).sweep()
         for step in history.open:
             await branches.let_go(step)
-        best = tree.objective.best(tree.nodes[1:])
+        # A leader that has had no verdict yet may still beat a confirmed winner.
+        leading = None if run.status == "improved" else tree.objective.best(tree.nodes[1:])
+        best = [winner(history), run.best, leading]
+        winning = {node.state["branch"] for node in best if node}
         recorded = {(node.state["branch"], node.state["commit"]) for node in tree}
         # An open step may have made its branch, on its own commit or its parent's.
         edits = {r["result"]["commit"] for r in history.receipts.values() if r["what"] == "edit"}
@@ -28,7 +32,7 @@ async def clean(folder: Path) -> str:
         kept, deleted = [], 0
         for branch, commit in (await repository.branches(branches.prefix)).items():
             is_ours = (branch, commit) in recorded or commit in edits
-            loses = is_ours and not (best and branch == best.state["branch"])
+            loses = is_ours and branch not in winning
             # git itself refuses to delete a branch that is checked out.
             if loses and (await git.attempt(repository.top, "branch", "-q", "-D", branch)).ok:
                 deleted += 1

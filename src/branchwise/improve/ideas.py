@@ -17,6 +17,7 @@ from branchwise.repo.agents.base import OWN_IDEA, Project
 
 def described(node: Node) -> str:
     outcome = f"failed: {one_line(node.error, 120)}" if node.error else f"scored {node.score:.6g}"
+    outcome += "" if node.feasible else f", and does not count. {one_line(node.feedback, 160)}"
     return f"{one_line(node.state['idea'], 240)} ({outcome})"
 
 

@@ -7,24 +7,35 @@ from functools import partial
 from pathlib import Path
 
 from branchwise.engine.drive import drive, in_time, plant
-from branchwise.engine.errors import Exhausted, InputError, unknown
+from branchwise.engine.errors import Exhausted, InputError, Outage, unknown
 from branchwise.engine.journal.file import FILE_NAME
-from branchwise.engine.objective import Objective
+from branchwise.engine.journal.records import Facts
 from branchwise.engine.run import Plan, Run
+from branchwise.engine.tree import Node
 from branchwise.execution import cluster
+from branchwise.improve import cautions, kept
 from branchwise.improve.branches import Branches, earlier, locate
+from branchwise.improve.conclusion import choose_winner
+from branchwise.improve.data import experiment, last_linked
 from branchwise.improve.ideas import Adviser
 from branchwise.improve.measure import preflight
-from branchwise.improve.measure.confirm import Timekeeper, confirm
-from branchwise.improve.measure.evaluators import BrokenBaseline, CommandEvaluator, quiet_beside
-from branchwise.improve.measure.significance import MOST_REPEATS
+from branchwise.improve.measure.confirm import Standards
+from branchwise.improve.measure.evaluators import BrokenBaseline, CommandEvaluator
+from branchwise.improve.measure.meter import Meter
+from branchwise.improve.measure.preflight import Preflight
+from branchwise.improve.measure.quiet import Quiet
+from branchwise.improve.measure.significance import MOST_REPEATS, is_steady
 from branchwise.improve.problem import Improve
+from branchwise.improve.rehearsal import rehearse
 from branchwise.improve.strategies import adaptive, plugin
-from branchwise.improve.strategies.base import REGISTRY
+from branchwise.improve.strategies.base import REGISTRY, goal_of
 from branchwise.improve.strategies.bridge import Lab
+from branchwise.improve.strategies.plugin import Hosted
 from branchwise.improve.strategies.stepwise import BUILT_IN
 from branchwise.improve.strategies.types import ContextData
+from branchwise.improve.timekeeper import Timekeeper
 from branchwise.models import clients
+from branchwise.repo.agents.base import Agent
 from branchwise.repo.agents.builtin import Builtin
 from branchwise.repo.agents.choice import agent_for
 from branchwise.runs.job import Launch, from_python
@@ -43,6 +54,8 @@ _UNBOUNDED = (
 
 def start(subject: str, settings: ImproveSettings, launch: Launch) -> Awaitable[None]:
     _check(settings)
+    if settings.dry_run:
+        return rehearse(Path(subject), settings, launch)
     goal = files.given(settings.goal or "", "the goal", MAX_GOAL)
     if not settings.model and (settings.agent_command or settings.agent not in (None, "builtin")):
         settings = settings.but(model=["none"])
@@ -68,15 +81,14 @@ async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: La
     models = clients.Roster(names, partial(clients.client, settings))
     workers = settings.workers or 1
     plugin.load(settings)
-    hosted = params = None
+    hosted = None
     if name in REGISTRY:
         handler = plugin.MetricHandler(goal, found.commands, settings.maximize)
-        hosted = plugin.Hosted(settings, handler, models)
+        hosted = Hosted(settings, handler, models)
     elif name not in (known := [*strategies.BUILT_IN["improve"], *REGISTRY]):
         raise unknown("strategy", name, known)
     else:
-        params = strategies.checked("improve", name, given)
-        for model in params.models():
+        for model in strategies.checked("improve", name, given).models():
             models(model)
     agent = agent_for(found.project, settings, models)
     idle = clients.idle_budgets(settings, models.made.values())
@@ -94,37 +106,98 @@ async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: La
             "improve", identity | branches.identity(),
             sources.budget(settings, DEFAULT_NODES, idle),
             sources.stored(settings) | {"subject": str(place.absolute())},
-            folder, workers, settings.seed, Objective(settings.maximize, settings.target),
-            tuple(names or [""]), origin={"repository": str(branches.origin)},
+            folder, workers, settings.seed, found.demands.objective,
+            tuple(names or [""]), origin=found.origin(branches.origin),
         )  # fmt: skip
         with _forgotten_if_broken(folder, branches), Run(plan, where) as run, launch.watch(run):
-            evaluator = CommandEvaluator(run, found.commands, quiet_beside(models), found.hint)
-            adviser = Adviser(found.project, run.tree, goal)
-            briefer = params and partial(adaptive.brief, adviser, models, params)
-            problem = Improve(run, found, branches, evaluator, agent, settings.patience, briefer)
-            try:
-                async with in_time(run):
-                    await plant(run, problem)
-            except Exhausted as stop:
+            search = _Search(run, found, branches, models, settings, goal)
+            await search.carry_out(agent, hosted, stored.ends)
+
+
+class _Search:
+    """From the baseline to the end record."""
+
+    def __init__(
+        self,
+        run: Run,
+        found: Preflight,
+        branches: Branches,
+        models: clients.Roster,
+        settings: ImproveSettings,
+        goal: str,
+    ) -> None:
+        self._run, self._found, self._branches, self._settings = run, found, branches, settings
+        self._models, self._context = models, ContextData(goal, found.demands.in_words())
+        workspace = branches.workspace(found.submodules)
+        self._meter = Meter(run, found.commands, workspace, Quiet.beside(models))
+
+    async def carry_out(self, agent: Agent, hosted: Hosted | None, ends: list[Facts]) -> None:
+        run, found, settings, meter = self._run, self._found, self._settings, self._meter
+        (name, given), goal = strategies.chosen(settings), goal_of(self._context)
+        params = None if hosted else strategies.checked("improve", name, given)
+        adviser = Adviser(found.project, run.tree, goal)
+        problem = Improve(
+            run, found, self._branches, meter.workspace,
+            CommandEvaluator(meter, found.demands, found.hint), agent, settings.patience,
+            params and partial(adaptive.brief, adviser, self._models, params),
+        )  # fmt: skip
+        try:
+            async with in_time(run):
+                await (self._recheck(problem) if run.tree.nodes else plant(run, problem))
+        except Exhausted as stop:
+            if not run.tree.nodes:
                 return run.end("unchanged", stop.reason)
-            keeper = Timekeeper(run, settings.repeats)
-            if hosted:
-                stop_reason = await hosted.search(Lab(problem, models, workers), ContextData(goal))
-            elif name in BUILT_IN:
-                planner = BUILT_IN[name].planner(problem, models, goal, params, workers)
-                stop_reason = await drive(run, problem, planner)
-            else:
-                stop_reason = await drive(run, problem, adaptive.OverCommits(branches.lost))
-            verification = await confirm(run, evaluator, problem.checkout, keeper)
-            status = "improved" if verification.get("confirmed") else "unchanged"
-            best = run.tree.objective.best(run.tree.nodes[1:]) or run.tree[0]
-            run.end(status, stop_reason, best=best.id, verification=verification)
+        keeper, workers = Timekeeper(run, found.commands, settings.repeats), run.plan.workers
+        if hosted:
+            stop_reason = await hosted.search(Lab(problem, self._models, workers), self._context)
+        elif name in BUILT_IN:
+            planner = BUILT_IN[name].planner(problem, self._models, goal, params, workers)
+            stop_reason = await drive(run, problem, planner)
+        else:
+            stop_reason = await drive(run, problem, adaptive.OverCommits(self._branches.lost))
+        if problem.spoilt:
+            raise _spoilt(problem.spoilt)
+        standards = Standards(found.demands, keeper.repeats, keeper.fixed, settings.keep)
+        best, verification = await choose_winner(meter, standards, ends, self._branches.lost)
+        await self._end(stop_reason, best, verification)
+
+    async def _recheck(self, problem: Improve) -> None:
+        """Before a resume pays for anything, the baseline must still work, on the same data."""
+        run, linked = self._run, last_linked(self._run.tree.nodes)
+        if not (linked or run.open):
+            run.account.ledger.check()
+        if linked or not problem.stop_reason:
+            samples = experiment(run.tree[0])["samples"]
+            score = (await self._meter.require_baseline())["score"] or 0.0
+            if linked and is_steady(samples) and not is_steady([score, *samples]):
+                raise _spoilt(linked)
+
+    async def _end(self, stop_reason: str, best: Node, verification: Facts) -> None:
+        run, found, facts = self._run, self._found, {"best": best.id, "verification": verification}
+        if not verification["confirmed"]:
+            warnings = cautions.of_no_gain(found, run.tree)
+            return run.end("unchanged", stop_reason, warnings=warnings, **facts)
+        await found.project.repository.create_branch(best.state["branch"], best.state["commit"])
+        warnings = await cautions.of_winner(found, best, verification)
+        if self._settings.keep:
+            facts["kept"] = kept.unpack(run.plan.folder or Path(), best.id)
+            if not facts["kept"]:
+                warnings.append("--keep matches no file that the winner's build or metric wrote.")
+        run.end("improved", stop_reason, warnings=warnings, **facts)
+
+
+def _spoilt(path: str) -> Outage:
+    return Outage(
+        f"An agent changed {path} through --link. That is your own copy, and later scores would"
+        " be void. Restore it, then resume."
+    )
 
 
 def _check(settings: ImproveSettings) -> None:
-    for flag, example in (("goal", "'make parse() faster'"), ("metric", "'python bench.py'")):
+    examples = {"goal": "'make parse() faster'", "metric": "'python bench.py'"}
+    for flag in ["metric"] if settings.dry_run else examples:
         if not (getattr(settings, flag) or "").strip():
-            raise InputError(f"--{flag} is missing. Give one, such as --{flag} {example}.")
+            raise InputError(f"--{flag} is missing. Give one, such as --{flag} {examples[flag]}.")
     if settings.maximize == settings.minimize:
         raise InputError("Give either --maximize or --minimize, to say which scores are better.")
     if (settings.repeats or 0) > MOST_REPEATS:

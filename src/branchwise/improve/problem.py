@@ -14,11 +14,12 @@ from branchwise.engine.text import clip, one_line, without_secrets
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
 from branchwise.improve.branches import Branches
-from branchwise.improve.data import Experiment, experiment
+from branchwise.improve.data import Experiment, experiment, last_linked
 from branchwise.improve.measure.evaluators import Evaluator
 from branchwise.improve.measure.preflight import Preflight
 from branchwise.repo.agents.base import OWN_IDEA, Agent, Assignment, Turn
 from branchwise.repo.checkout import Checkout
+from branchwise.repo.git.worktrees import Workspace
 from branchwise.repo.shell import Reading, failed
 
 # For a policy that is no planner, and whose steps so begin without a brief.
@@ -33,17 +34,19 @@ class Improve:
         run: Run,
         found: Preflight,
         branches: Branches,
+        workspace: Workspace,
         evaluator: Evaluator,
         agent: Agent,
         patience: int | None = None,
         briefer: Briefer | None = None,
     ) -> None:
         self.run, self.project, self.commands = run, found.project, found.commands
-        self.branches, self.workspace = branches, branches.workspace(found.submodules)
+        self.branches, self.workspace = branches, workspace
         self._evaluator, self._agent = evaluator, agent
         self._patience, self._briefer = patience, briefer
         self.stop_reason: str | None = None
-        self._added(run.tree.nodes)
+        self.spoilt = ""  # a linked file that an agent has changed since this process began
+        self._added(run.tree.nodes[:1])
         run.watch(self._added)
         run.account.cleanup.callback(self.workspace.sweep)
 
@@ -51,23 +54,25 @@ class Improve:
         tree, best = self.run.tree, self.run.tree.best
         if nodes and not nodes[0].id:
             self.project.rules.disregard(experiment(nodes[0])["products"])
-        if best is not None and tree.objective.reached(best.score):
+        self.spoilt = self.spoilt or last_linked(nodes)
+        if self.spoilt:
+            self.stop_reason = "linked"
+        elif best is not None and tree.objective.reached(best.score):
             self.stop_reason = "target"
-        elif best is not None and self._patience and len(tree) - 1 - best.id >= self._patience:
+        elif self._patience and len(tree) - 1 - (best.id if best else 0) >= self._patience:
             self.stop_reason = "patience"
 
     def checkout(self, node: Node) -> Checkout:
         return Checkout(self.workspace, self.commands, node.state["commit"])
 
     async def plant(self, step: Step, scope: Scope) -> None:
-        base, ledger = self.branches.base, scope.account.ledger
-        checkout, started = Checkout(self.workspace, self.commands, base), ledger.seconds
+        base = self.branches.base
+        checkout = Checkout(self.workspace, self.commands, base)
         reading, facts = await self._evaluator.baseline(scope, checkout)
-        measuring = reading["seconds"] * len(facts.get("samples", ()))
-        facts["first_seconds"] = max(0.0, ledger.seconds - started - measuring)
         left = await checkout.dirt() if checkout.worktree else {}
         facts["products"] = self.project.rules.products_among(left)
-        await checkout.close()
+        facts["took"] = scope.account.ledger.seconds
+        await checkout.release()
         step.nodes.append(_node(None, "The baseline", base, base, reading, facts))
 
     async def expand(self, step: Step, scope: Scope) -> None:
@@ -79,13 +84,15 @@ class Improve:
             return
         brief = step.brief or (await self._briefer(step, scope) if self._briefer else {})
         checkout = self.checkout(parent)
-        reading, tries = await self._attempt(step, scope, checkout, brief)
-        await checkout.close()
+        reading, facts = await self._attempt(step, scope, checkout, brief)
         idea, head = brief["idea"], checkout.head
+        # Failure after failure may come from what earlier builds have left in the worktree.
+        is_suspect = reading["error"] and head != start and self.run.tree[-1].error
+        await (checkout.close() if is_suspect else checkout.release())
         if idea.startswith(OWN_IDEA):
             idea = f"The agent's own: {await repository.size(start, head) or 'no change'}"
-        diff = without_secrets(await repository.diff(start, head))
-        facts = Experiment(tries=tries, diff=diff, size=await repository.size(branches.base, head))
+        facts["diff"] = without_secrets(await repository.diff(start, head))
+        facts["size"] = await repository.size(branches.base, head)
         wanted = brief.get("branch") or f"{branches.prefix}/{step.number}"
         branch = await branches.create(wanted, head, self.run.tree)
         await branches.let_go(step.number)
@@ -93,11 +100,11 @@ class Improve:
 
     async def _attempt(
         self, step: Step, scope: Scope, checkout: Checkout, brief: dict[str, Any]
-    ) -> tuple[Reading, int]:
+    ) -> tuple[Reading, Experiment]:
         """Edit and measure, and again for as long as that fails and may be mended."""
         error = brief.get("error", "")
         assignment = Assignment(brief["goal"], brief["idea"], error, step.choice.action)
-        reading, tries = None, 0
+        reading, facts, tries = None, Experiment(), 0
         while reading is None or (reading["error"] and tries <= brief["tries"]):
             inner, tries = scope.child(f"try-{tries}"), tries + 1
             try:
@@ -108,7 +115,7 @@ class Improve:
                 break  # the failure stands, though the budget cannot pay for mending it
             checkout.head = edit["commit"] or checkout.head
             if edit["commit"]:
-                reading = await self._evaluator.measure(inner, checkout)
+                reading, facts = await self._evaluator.measure(inner, checkout)
                 if reading.get("tampered"):  # the next try needs the script back
                     await checkout.close()
             elif reading is None or edit["error"]:
@@ -117,9 +124,11 @@ class Improve:
             mend = f"{reading['error']}\n{clip(reading['output'], 3000)}".strip()
             unheard = edit["remark"] if not edit["commit"] and edit["remark"] not in mend else ""
             assignment = replace(assignment, error=f"{mend}\n{unheard}".strip())
+            if edit.get("linked"):
+                facts = Experiment(linked=edit["linked"])
             if not edit["commit"] and not edit["may_retry"]:
                 break
-        return reading, tries
+        return reading, facts | {"tries": tries}
 
     async def _edit_once(
         self, step: Step, scope: Scope, checkout: Checkout, assignment: Assignment
@@ -134,6 +143,9 @@ class Improve:
     async def _edit(
         self, step: Step, scope: Scope, checkout: Checkout, assignment: Assignment
     ) -> dict[str, Any]:
+        if failure := await self._evaluator.prepare(checkout):
+            cause = f"{failure['error']} That was before the edit, on the commit that it builds on."
+            return {"commit": None, "error": cause, "remark": "", "may_retry": False}
         turn = await self._agent.work(scope.child("agent"), checkout, assignment)
         # The agent has been paid for, so an interruption waits for the commit.
         committing = asyncio.ensure_future(self._commit(step, checkout, turn, assignment))
@@ -145,7 +157,8 @@ class Improve:
                 task.uncancel()
                 task.cancel()  # takes effect after the receipt has been written
         may_retry = turn.may_retry or (bool(error) and not turn.void)
-        return {"commit": commit, "error": error, "remark": turn.remark, "may_retry": may_retry}
+        said = {"remark": turn.remark, "linked": turn.linked}
+        return {"commit": commit, "error": error, "may_retry": may_retry} | said
 
     async def _commit(
         self, step: Step, checkout: Checkout, turn: Turn, assignment: Assignment
@@ -181,5 +194,8 @@ def _node(
     """The baseline has no branch of its own: its commit's id stands for one."""
     node = Node(parent, canonical({"idea": idea, "branch": branch, "commit": commit}))
     node.score, node.error = reading["score"], reading["error"]
+    node.metrics, node.cases = reading.get("metrics") or None, reading.get("cases") or None
+    node.feedback, node.feasible = facts.get("breach", ""), "breach" not in facts
     node.data = {**facts, "output": reading["output"], "seconds": reading["seconds"]}
+    node.data["scores"] = reading.get("scores", 1)
     return node

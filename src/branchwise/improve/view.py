@@ -10,21 +10,26 @@ from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
 from branchwise.improve.branches import locate
-from branchwise.improve.data import experiment
+from branchwise.improve.data import experiment, standing, winner
 from branchwise.report.format import error_cause, nothing_scored, number
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict, View
 
+_MOST_CASES, _MOST_VALUES = 30, 8
+
 
 class ImproveView(View):
     noun, state_title, measured = "experiment", "Idea", True
-    extras = ("verification",)
+    extras = ("verification", "kept")
 
     def node(self, node: Node) -> Shown:
         state, data, cause = node.state, experiment(node), error_cause(node)
-        label = one_line(state["idea"], 70) + (f" ({cause})" if cause else "")
+        aside = cause or one_line(node.feedback, 120)
+        label = (one_line(state["idea"], 70) if node.id else "baseline") + (aside and f" ({aside})")
+        values = [*(node.metrics or {}).items(), *(node.cases or {}).items()]
         return Shown(
-            label if node.id else "baseline", state["idea"], cause,
+            label, state["idea"], cause,
+            figures="\n".join(f"{one_line(name)}: {number(value)}" for name, value in values),
             branch=state["branch"], diff=data.get("diff", ""), output=data.get("output", ""),
         )  # fmt: skip
 
@@ -36,11 +41,16 @@ class ImproveView(View):
             git, name = block_on(_reach(run, best))
             if name is None:
                 grounds.append(f"The branch and the commit of experiment {best.id} are gone.")
-                resumable = resumable and best is not tree.best
+                resumable = resumable and best is not winner(run.history)
             else:
                 commands.append(("Read", f"{git} diff {tree[0].state['commit'][:12]} {name}"))
                 if run.status == "improved":
                     commands.append(("Merge", f"{git} merge {name}"))
+        confirmed = winner(run.history) if standing(run.history.ends) else None
+        if confirmed and run.status != "improved":
+            git, name = block_on(_reach(run, confirmed))
+            grounds.append(f"Experiment {confirmed.id} was confirmed before, and stands.")
+            commands += [("Merge", f"{git} merge {name}")] if name else []
         answer = "\n\n".join(f"#{node.id}: {node.state['idea']}" for node in path)
         samples = experiment(tree[0]).get("samples") if len(tree) else None
         return Verdict(
@@ -50,19 +60,44 @@ class ImproveView(View):
             path=[(f"Idea {node.id}", one_line(node.state["idea"], 300)) for node in path],
             commands=commands,
             asides=_asides(run),
+            warnings=run.end.get("warnings", ()),
+            table=_cases(run),
             noise=(min(samples), max(samples)) if samples else None,
             resumable=resumable,
         )
 
     def fields(self, node: Node) -> dict[str, Any]:
-        return {"branch": node.state["branch"], "commit": node.state["commit"]}
+        return {"branch": node.state["branch"], "commit": node.state["commit"]} | _figures(node)
 
     def result(self, run: Stored) -> dict[str, Any]:
-        tree = run.history.tree
-        return super().result(run) | {"baseline": {"score": tree[0].score if len(tree) else None}}
+        root = next(iter(run.history.tree), Node(None, ""))
+        more = {"baseline": {"score": root.score} | _figures(root)}
+        return super().result(run) | more | {"warnings": run.end.get("warnings", [])}
 
 
 VIEW = ImproveView()
+
+
+def _figures(node: Node) -> dict[str, Any]:
+    return {"metrics": node.metrics or {}, "cases": node.cases or {}}
+
+
+def _cases(run: Stored) -> list[list[str]]:
+    """As they were measured again. Of very many, the worse ones come first."""
+    cases = (run.end.get("verification") or {}).get("metric", {}).get("cases", {})
+    if list(cases) in ([], ["1"]):
+        return []
+    names = list(cases)
+    if len(names) > _MOST_CASES:
+        names = sorted(names, key=lambda name: not cases[name]["worse"])[:_MOST_CASES]
+    table = [["Case", "Baseline", "Best", "Change"]]
+    for name in names:
+        old, new = cases[name]["baseline"], cases[name]["best"]
+        change = f"{(new - old) / abs(old):+.1%}" if old else ""
+        change += " worse" if cases[name]["worse"] else ""
+        table.append([one_line(name, 60), number(old), number(new), change.strip()])
+    hidden = len(cases) - len(names)
+    return [*table, [f"{hidden:,} more in --json", "", "", ""]] if hidden else table
 
 
 async def _reach(run: Stored, node: Node) -> tuple[str, str | None]:
@@ -99,10 +134,8 @@ def _comparison(facts: dict[str, Any]) -> str:
 
 def _grounds(run: Stored) -> list[str]:
     tree, best, check = run.history.tree, run.best, run.end.get("verification") or {}
-    if best is None or tree.best is None or not tree.best.id:
-        if all(node.score is None for node in tree.nodes[1:]):
-            return [nothing_scored(run, VIEW)]
-        return [f"No experiment beat the baseline, {number(tree[0].score)}."]
+    if best is None or not best.id or (tree[0].feasible and tree.best is tree[0]):
+        return [_no_gain(run)]
     grounds = []
     if metric := check.get("metric"):
         grounds.append(f"Measured again: {_comparison(metric)}.")
@@ -112,12 +145,54 @@ def _grounds(run: Stored) -> list[str]:
     else:
         scores = f"{number(best.score)} against {number(tree[0].score)}"
         grounds.append(f"Experiment {best.id} scored {scores}, unconfirmed.")
+    for bound in metric.get("mended", ()) if metric and check["confirmed"] else ():
+        grounds.insert(0, f"The baseline breaks the bound {bound}, and the winner meets it.")
+    if metric and (values := list(metric.get("metrics", {}).items())[:_MOST_VALUES]):
+        changes = (
+            f"{one_line(n)} {number(v['baseline'])} → {number(v['best'])}" for n, v in values
+        )
+        grounds.append(f"Beside the score: {', '.join(changes)}.")
     if holdout := check.get("holdout"):
         grounds.append(f"On the holdout: {_comparison(holdout)}.")
     elif metric and metric["deterministic"]:
         grounds.append("It was not checked on other data; --holdout does that.")
+    if check.get("final_check"):
+        grounds.append("It passed the final check.")
     if check.get("doubt"):
         grounds.append(check["doubt"])
+    grounds += _rivals(run, best, check)
+    if files := run.end.get("kept"):
+        grounds.append(f"Kept in {run.folder / 'kept'}: {one_line(', '.join(files), 200)}")
     if size := experiment(best).get("size"):
         grounds.append(f"The change: {size}.")
     return grounds
+
+
+def _no_gain(run: Stored) -> str:
+    tree = run.history.tree
+    if all(node.score is None for node in tree.nodes[1:]):
+        return nothing_scored(run, VIEW)
+    if not tree[0].feasible:
+        return f"Neither the baseline nor any experiment is within bounds. {tree[0].feedback}"
+    beyond = (n for n in tree if not n.feasible and tree.objective.better(n.score, tree[0]))
+    if node := max(beyond, key=lambda node: tree.objective.merit(node.score), default=None):
+        scored = f"Experiment {node.id} scored {number(node.score)}. {node.feedback}"
+        return f"No experiment within bounds beat the baseline, {number(tree[0].score)}. {scored}"
+    return f"No experiment beat the baseline, {number(tree[0].score)}."
+
+
+def _rivals(run: Stored, best: Node, check: dict[str, Any]) -> list[str]:
+    """Why the best is not the experiment with the best score."""
+    rejected = {each["id"]: each["doubt"] for each in check.get("rejected", ())}
+    lines = [
+        f"Experiment {node} was not confirmed. {one_line(doubt, 300)}"
+        for node, doubt in rejected.items()
+        if node != best.id
+    ]
+    if check.get("simpler_than") is not None:
+        rival = run.history.tree[check["simpler_than"]]
+        lines.append(
+            f"Experiment {rival.id} scored {number(rival.score)}, which is no better beyond noise,"
+            " with a larger change."
+        )
+    return lines

@@ -9,18 +9,37 @@ from branchwise.repo.shell import Reading, Shell
 class Checkout:
     """A replayed experiment only moves `head`, and so costs no checkout and no setup."""
 
-    def __init__(self, workspace: Workspace, shell: Shell, head: str) -> None:
+    def __init__(self, workspace: Workspace, shell: Shell, head: str, fresh: bool = False) -> None:
         self.workspace, self.shell, self.head = workspace, shell, head
+        self.fresh = fresh  # it takes no warm worktree
         self.worktree: Worktree | None = None
-        self.failure: Reading | None = None  # of its setup
+        self._failure: Reading | None = None  # of its setup
+        self._built: str | None = None  # the commit that its worktree was last built at
         self._pristine = True
 
     async def open(self) -> Worktree:
+        if self.worktree is None and not self.fresh:
+            self.worktree = await self.workspace.reuse(self.head)
+            self._failure, self._pristine = None, False
         if self.worktree is None:
             self.worktree = await self.workspace.add(self.head)
-            self.failure = await self.shell.prepare(self.worktree.path)
+            self._failure = await self.shell.prepare(self.worktree.path)
             self._pristine = not self.shell.links and "setup" not in self.shell.commands
         return self.worktree
+
+    async def set_up(self) -> Reading | None:
+        """Returns the failure of the setup, if it has failed."""
+        await self.open()
+        return self._failure
+
+    async def built(self) -> Reading | None:
+        """Build `head`, unless that is done. Returns the failure of the setup or the build."""
+        root = await self.used()
+        if self._failure or self._built == self.head:
+            return self._failure
+        failure = await self.shell.passes("build", root)
+        self._built = None if failure else self.head
+        return failure
 
     async def used(self) -> Path:
         """The worktree's path, for something that may leave files in it."""
@@ -36,7 +55,14 @@ class Checkout:
         self.worktree, self._pristine = self.workspace.left(name), False
         return self.worktree is not None
 
+    async def release(self) -> None:
+        """Close it, but with a build, leave its worktree warm for another commit."""
+        if self.worktree and "build" in self.shell.commands and not self._failure:
+            self.workspace.warm.append(self.worktree)
+            self.worktree = None
+        await self.close()
+
     async def close(self) -> None:
-        worktree, self.worktree = self.worktree, None
+        worktree, self.worktree, self._built = self.worktree, None, None
         if worktree is not None:
             await self.workspace.discard(worktree)

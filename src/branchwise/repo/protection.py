@@ -6,17 +6,15 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from pathspec import GitIgnoreSpec
 
 from branchwise.engine.errors import InputError
+from branchwise.repo.runners import MORE_TESTS, TESTS
 
 log = logging.getLogger("branchwise")
-_TESTS = GitIgnoreSpec.from_lines(
-    ["test_*", "*_test.*", "conftest.py", "tests/", "testdata/", "benches/", "benchmarks/"]
-)
 _LITTER = GitIgnoreSpec.from_lines(
     ["__pycache__/", "*.pyc", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/",
      ".benchmarks/", "*.egg-info/", ".aider*", ".claude/", ".codex/", ".gemini/", ".DS_Store"]
@@ -41,16 +39,24 @@ def _folders(path: str) -> list[str]:
     return [path[: match.end()] for match in re.finditer("/", path)]
 
 
-def _spec(globs: Sequence[str]) -> GitIgnoreSpec:
+def matcher(globs: Sequence[str], folder: str, files: Collection[str]) -> Callable[[str], bool]:
+    """Globs match from the top, or from the start folder. An exact path is no pattern."""
+    lines = []
+    for glob in (re.sub(r"^(\.\.?(/|$))+", "", each) or "*" for each in globs):
+        paths = glob.strip("/"), folder + glob.strip("/")
+        folders = tuple(f"{path}/" for path in paths)
+        is_exact = any(file in paths or file.startswith(folders) for file in files)
+        lines.append(re.sub(r"[][*?\\!# ]", r"\\\g<0>", glob) if is_exact else glob)
     try:
-        return GitIgnoreSpec.from_lines(re.sub(r"^(\.\.?(/|$))+", "", g) or "*" for g in globs)
+        spec = GitIgnoreSpec.from_lines(lines)
     except (ValueError, re.error) as error:
-        raise InputError(f"A glob of --edit or --protect is broken: {error}.") from None
+        raise InputError(f"A glob of --edit, --protect or --keep is broken: {error}.") from None
+    return lambda path: spec.match_file(path) or spec.match_file(path.removeprefix(folder))
 
 
 @dataclass
 class Rules:
-    """Paths are relative to the repository. Globs match from there, or from the start folder."""
+    """Paths are relative to the repository."""
 
     existing: Collection[str]
     folder: str = ""
@@ -58,9 +64,11 @@ class Rules:
     protect: Sequence[str] = ()
     links: Sequence[str] = ()
     commands: Sequence[str] = ()  # those that judge
+    all_layouts: bool = True  # of tests
 
     def __post_init__(self) -> None:
-        self._edit, self._protect = _spec(self.edit), _spec(self.protect)
+        self._in_edit = matcher(self.edit, self.folder, self.existing)
+        self._in_protect = matcher(self.protect, self.folder, self.existing)
         self._judges: set[str] = set()
         self._products: set[str] = set()
         self._settle()
@@ -69,23 +77,25 @@ class Rules:
         """What the baseline's commands left behind is litter from now on."""
         self._products.update(products)
 
-    def _matches(self, spec: GitIgnoreSpec, path: str) -> bool:
-        return spec.match_file(path) or spec.match_file(path.removeprefix(self.folder))
-
     def _is_linked(self, path: str) -> bool:
         return any(path == link or path.startswith(f"{link}/") for link in self.links)
 
-    def is_protected(self, path: str) -> bool:
+    def _is_test(self, path: str) -> bool:
         # A new test does no harm, but a new conftest.py can switch the others off.
-        counts = path in self.existing or path.endswith("conftest.py")
-        if counts and _TESTS.match_file(path.removeprefix(self.folder)):
-            return True
-        return path in self._judges or self._is_linked(path) or self._matches(self._protect, path)
+        if path not in self.existing and not path.endswith("conftest.py"):
+            return False
+        inner = path.removeprefix(self.folder)
+        is_other = self.all_layouts and MORE_TESTS.match_file(inner) and not self._names(path)
+        return is_other or TESTS.match_file(inner)
+
+    def is_protected(self, path: str) -> bool:
+        is_judge = path in self._judges or self._is_test(path)
+        return is_judge or self._is_linked(path) or self._in_protect(path)
 
     def objection(self, path: str) -> str | None:
         if self.is_protected(path):
             return f"{path} is protected"
-        if self.edit and not self._matches(self._edit, path):
+        if self.edit and not self._in_edit(path):
             return f"{path} is outside --edit"
         return None
 
@@ -104,8 +114,8 @@ class Rules:
     def _settle(self) -> None:
         """Decide, for each file that the commands name, whether it is judge or subject."""
         for glob in self.protect:
-            spec = _spec([glob])
-            if not glob.startswith("!") and not any(self._matches(spec, p) for p in self.existing):
+            matches = matcher([glob], self.folder, self.existing)
+            if not glob.startswith("!") and not any(map(matches, self.existing)):
                 log.warning("--protect %s matches no committed file.", shlex.quote(glob))
         for path in self.named(self.commands):
             if self.is_protected(path) or self._names(path):

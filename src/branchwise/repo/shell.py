@@ -16,6 +16,7 @@ from branchwise.execution.sandbox.python import Sandbox
 from branchwise.repo import git
 
 MOST_OUTPUT, KEPT_OUTPUT = 64 * MIB, 6000
+NESTED = "BRANCHWISE_NESTED"  # set for each command, which may itself run branchwise
 _KEPT_WHEN_CONFINED = re.compile(
     r"PATH|LANG|LC_\w+|TZ|PYTHONPATH|VIRTUAL_ENV|LD_LIBRARY_PATH|PYENV_\w+|RUSTUP_HOME|"
     r"RUSTUP_TOOLCHAIN|CARGO_HOME|CARGO_TARGET_DIR|GOROOT|GOMODCACHE|JAVA_HOME|\w+_NUM_THREADS"
@@ -31,6 +32,16 @@ class Reading(TypedDict):
     output: str
     seconds: float
     tampered: NotRequired[bool]  # a protected script was changed, so the checkout is spoilt
+    command: NotRequired[str]  # the name of the one that ran last
+    status: NotRequired[int]  # its exit status
+    tests: NotRequired[int]  # that a check reports as passed
+    check_seconds: NotRequired[float]
+    # What a metric printed beside its score:
+    metrics: NotRequired[dict[str, float]]
+    cases: NotRequired[dict[str, float]]
+    units: NotRequired[dict[str, str]]
+    labels: NotRequired[dict[str, str]]
+    scores: NotRequired[int]
 
 
 def failed(error: str, output: str = "", seconds: float = 0.0) -> Reading:
@@ -44,7 +55,7 @@ def transcript(outcome: Outcome, root: Path, secrets: Sequence[str] = ()) -> str
 
 @dataclass(frozen=True)
 class Shell:
-    commands: Mapping[str, str] = field(default_factory=dict)  # metric, check, holdout, setup
+    commands: Mapping[str, str] = field(default_factory=dict)  # by their flags' names
     timeout: float = 600
     confine: bool = False
     folder: str = ""
@@ -93,7 +104,7 @@ class Shell:
         """The outcome, if it can be trusted, and the reading that a failure of it would give."""
         if not (root / self.folder).is_dir():
             return None, failed(f"The folder {self.folder} is gone.")
-        limits, env = Limits(self.timeout, MOST_OUTPUT), self.environment(root)
+        limits, env = Limits(self.timeout, MOST_OUTPUT), self.environment(root) | {NESTED: "1"}
         secrets = [env.pop(key) for key in self.keys if key in env]
         guard = None
         if self.confine and name != "setup":  # which usually needs the network
@@ -119,8 +130,9 @@ class Shell:
             return None, reading | {"tampered": True}
         if not outcome.ok and "No space left on device" in outcome.output[-2000:]:
             raise Outage(f"The disk is full, so the {name} failed. Make room, then resume.")
-        error = f"The {name} {pool.ending(outcome, limits)}."
-        return outcome, failed(error, transcript(outcome, root, secrets), outcome.seconds)
+        error = f"The {name.replace('-', ' ')} {pool.ending(outcome, limits)}."
+        reading = failed(error, transcript(outcome, root, secrets), outcome.seconds)
+        return outcome, reading | {"command": name, "status": outcome.code}
 
     def _scripts(self, root: Path) -> dict[str, bytes | None]:
         return {p: (root / p).read_bytes() if (root / p).is_file() else None for p in self.scripts}

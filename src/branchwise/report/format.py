@@ -26,6 +26,7 @@ STOPS = {
     "evaluator_failed": "Every evaluation failed.",
     "caller": "The program that drove it ended.",
     "strategy_stalled": "The strategy stopped making experiments.",
+    "linked": "An agent changed a linked file, so later scores would be void.",
     "interrupted": "It was interrupted.",
     "killed": "It was killed, or its disk filled up.",
     "running": "It has not stopped yet.",

@@ -94,6 +94,7 @@ def _data(summary: Summary, causes: list[str]) -> dict[str, Any]:
         facts = {"parent": node.parent.id if node.parent else -1, "score": node.score}
         facts["spent"] = spent[history.calls_before[node.step]] if spent[-1] else node.id
         more = {"step": node.step, "reward": reward, "goal": node.goal or None}
+        more["breaks"] = None if node.feasible else True
         more["cause"] = numbered.get(cause or "") if node.id else None
         texts = {name: _text(text) for name, text in shown.items() if text}
         return facts | texts | {name: value for name, value in more.items() if value is not None}

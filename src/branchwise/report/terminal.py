@@ -21,8 +21,10 @@ def _labelled(rows: list[tuple[str, str]]) -> list[str]:
 def ending(summary: Summary) -> list[str]:
     """The verdict, why the run stopped, its cost, and the commands to go on with."""
     run, verdict = summary.run, summary.verdict
-    grounds = [] if verdict.table else verdict.grounds
+    grounds = verdict.grounds if summary.view.has_tree else []
+    table = columns(list(verdict.table)) if summary.view.has_tree else []
     rows = [
+        *(("Warning", warning) for warning in verdict.warnings),
         *verdict.path,
         ("Stopped", "" if run.status == "finished" else summary.why_stopped()),
         ("Spent", " · ".join(meter["text"] for meter in summary.cost())),
@@ -30,7 +32,8 @@ def ending(summary: Summary) -> list[str]:
         *summary.next_commands(),
         ("Report", f"branchwise show {reference(run.folder)} --html report.html"),
     ]
-    return [" ".join([f"{summary.headline}.", *grounds[:1]]), *grounds[1:], *_labelled(rows)]
+    headline = " ".join([f"{summary.headline}.", *grounds[:1]])
+    return [headline, *grounds[1:], *(f"  {line}" for line in table), *_labelled(rows)]
 
 
 def overview(summary: Summary, screen: os.terminal_size | None) -> list[str]:
@@ -95,6 +98,7 @@ def node_page(run: Stored, view: View, node: Node) -> list[str]:
         ("Branch", shown.branch),
         ("Error", node.error),
         ("Feedback", node.feedback),
+        ("Figures", shown.figures),
         ("Output", shown.output),
         ("Diff", shown.diff),
         (f"The critic's opinion ({number(shown.reward)})", shown.reflection),

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.run import Run
@@ -14,12 +14,20 @@ from branchwise.settings.schema import SearchSettings
 Watch = Callable[[Run], AbstractContextManager[object]]
 
 
+class Preview(NamedTuple):
+    """What a job has to say when it stores no run."""
+
+    result: dict[str, Any]
+    lines: list[str]
+
+
 class Launch:
     """One attempt at a job. `folder` is None until its input has passed every check."""
 
     def __init__(self, job: str, run_dir: Path | None, watch: Watch) -> None:
         self._job, self._run_dir, self.watch = job, run_dir, watch
         self.folder: Path | None = None
+        self.preview: Preview | None = None
 
     def claim(self) -> Path:
         self.folder = self._run_dir or folders.fresh(self._job)

@@ -17,6 +17,7 @@ class Shown:
     text: str  # its state
     cause: str | None = None  # of a failure, in words that equal failures share
     remark: str = ""  # what the label says that the state does not
+    figures: str = ""  # its named values and cases
     branch: str = ""
     diff: str = ""
     output: str = ""
@@ -34,7 +35,8 @@ class Verdict:
     path: Sequence[tuple[str, str]] = ()  # labelled lines, from the root to the best node
     commands: Sequence[tuple[str, str]] = ()  # each with what it is for
     asides: Sequence[tuple[str, list[str]]] = ()  # lists, each with its heading
-    table: Sequence[list[str]] = ()  # in place of a tree
+    warnings: Sequence[str] = ()
+    table: Sequence[list[str]] = ()  # its first row holds the headings
     footnotes: Sequence[str] = ()
     noise: tuple[float, float] | None = None  # the range of the root's own scores
     resumable: bool = True  # by the command

@@ -133,14 +133,37 @@ class ImproveSettings(SearchSettings):
         "NAME", "take the last `NAME: value`, `NAME=value` or JSON field instead", resume="fixed"
     )
     metric_regex: str | None = option(
-        "RE", "take the first group instead: a number, with any unit of time", resume="fixed"
+        "RE",
+        "take the first group instead: a number, a time or a size",
+        resume="fixed",
     )
     repeats: kinds.Count | None = option("N", "measurements a side in the final comparison")
     check: str | None = option("COMMAND", "must exit 0 for an experiment to count", resume="fixed")
     holdout: str | None = option(
         "COMMAND", "a second metric, run only on the baseline and the winner", resume="fixed"
     )
-    setup: str | None = option("COMMAND", "runs once in each new worktree", resume="fixed")
+    final_check: str | None = option(
+        "COMMAND", "a slow check that only a would-be winner must pass", resume="fixed"
+    )
+    setup: str | None = option(
+        "COMMAND", "runs once in each new worktree, before the edit", resume="fixed"
+    )
+    build: str | None = option(
+        "COMMAND", "runs after each edit, untimed; experiments then reuse worktrees", resume="fixed"
+    )
+    require: kinds.Names = option(
+        "BOUND...", "such as 'size<=100', or 'memory<=110%' of the baseline's", [], "fixed"
+    )
+    max_regression: str | None = option(
+        "5%", "no case, and no holdout, may be worse than the baseline by more", resume="fixed"
+    )
+    min_gain: str | None = option(
+        "2%", "a smaller gain is no gain; a bare number is in the metric's unit", resume="fixed"
+    )
+    keep: kinds.Names = option(
+        "GLOB...", "files of the winner's metric to copy to kept/ in the run's folder", [], "fixed"
+    )
+    dry_run: bool = option("", "measure the baseline and its noise, and call no model", False)
     edit: kinds.Names = option(
         "GLOB...", "the files that may change (default: all but the protected)", [], "fixed"
     )
@@ -148,9 +171,7 @@ class ImproveSettings(SearchSettings):
     link: kinds.Names = option(
         "PATH...", "an untracked file or folder to share with the worktrees", [], "fixed"
     )
-    timeout: kinds.Duration | None = option(
-        "10m", "the time for one metric, check or setup command"
-    )
+    timeout: kinds.Duration | None = option("10m", "the time for one run of any of these commands")
     confine: bool = option(
         "", "run the metric and the check with no network, writing only to the worktree",
         False, "fixed",

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from projects import improving, project, strategy
-from simulations import confirmed_share, improved_on_noise
+from simulations import confirmations, confirmed_share
 from support import ROOT, cli, result, tree_of
 
 from branchwise.engine.objective import Objective
-from branchwise.improve.measure.evaluators import Quiet
+from branchwise.improve.measure.quiet import Quiet
 from branchwise.improve.measure.scores import NoScore, Reader
 from branchwise.improve.measure.significance import judge
 from branchwise.models.embedded.server import Server
@@ -21,10 +21,21 @@ from branchwise.models.embedded.server import Server
 NOISY = "echo $(cat value.txt).$(shuf -i 100-199 -n 1)"
 
 
-@pytest.mark.parametrize("repeats", [6, 10])
-def test_noise_is_not_improvement_and_a_real_gain_is_confirmed(repeats):
-    assert improved_on_noise(repeats) <= 0.05
-    assert confirmed_share(repeats, gain=3) >= 0.9
+@pytest.mark.parametrize("share", [0, 0.5, 0.9, 1])
+def test_noise_is_not_improvement_and_a_real_gain_is_confirmed(share):
+    """`share` is the part of the noise that each worktree draws once."""
+    assert confirmed_share(10, 0, share, runs=600) <= 0.0125
+    assert confirmed_share(10, 3, share) >= 0.95
+
+
+def test_six_readings_a_side_do_nearly_as_well():
+    assert confirmed_share(6, 0) <= 0.02
+    assert confirmed_share(6, 3) >= 0.85
+
+
+def test_worktrees_that_agree_are_not_multiplied():
+    for gain in (0, 6):
+        assert sum(each["worktrees"] > 3 for each in confirmations(10, gain)) <= 8
 
 
 def test_the_test_has_its_stated_level():
@@ -172,7 +183,7 @@ def test_no_metric_runs_while_the_embedded_model_generates():
     ],
 )
 def test_scores(reader, output, score):
-    assert reader.score(output) == pytest.approx(score)
+    assert reader.read(output)["score"] == pytest.approx(score)
 
 
 @pytest.mark.parametrize(
@@ -186,12 +197,15 @@ def test_scores(reader, output, score):
             (Reader("loss"), text)
             for text in ("loss: 1\nloss: nan", "val_loss: 1", "loss: 0,25", "loss: 1\nloss:")
         ),
-        *((Reader(regex="took (.+)"), text) for text in ("nothing", "took 3 MB", "took 0\ntook 1")),
+        *(
+            (Reader(regex="took (.+)"), text)
+            for text in ("nothing", "took 3 MB\ntook 1 s", "took 3 ticks", "took 0\ntook 1")
+        ),
     ],
 )
 def test_what_is_no_score(reader, output):
     with pytest.raises(NoScore):
-        reader.score(output)
+        reader.read(output)
 
 
 @given(st.text(), st.floats(allow_nan=False, allow_infinity=False), st.sampled_from(["\n", "\r\n"]))
@@ -201,9 +215,9 @@ def test_any_log_then_any_number(log, number, newline):
         (Reader(), '{{"score": {!r}}}'),
         (Reader("m"), "m = {!r}"),
     ):
-        assert reader.score(f"{log}{newline}{line.format(number)}{newline}") == number
+        assert reader.read(f"{log}{newline}{line.format(number)}{newline}")["score"] == number
         try:
-            assert math.isfinite(reader.score(log))
+            assert math.isfinite(reader.read(log)["score"])
         except NoScore as error:
             assert "\x1b" not in str(error)
 
@@ -217,4 +231,4 @@ def test_the_real_output_of_benchmark_tools(tool, regex, seconds):
     assert f"--metric-regex '{regex}'" in (ROOT / "docs/improve.md").read_text()
     for unit, expected in zip(("ms", "us"), seconds, strict=True):
         output = (ROOT / f"tests/fixtures/tools/{tool}-{unit}.txt").read_text()
-        assert Reader(regex=regex).score(output) == pytest.approx(expected)
+        assert Reader(regex=regex).read(output)["score"] == pytest.approx(expected)

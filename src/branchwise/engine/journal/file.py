@@ -39,7 +39,7 @@ class Journal:
         self._fault: Outage | None = None
         _writers.add(self)
         for _ in range(10):  # `is_running` holds the lock for an instant
-            if _try_lock(self._file.fileno(), fcntl.LOCK_EX):
+            if try_lock(self._file.fileno()):
                 return
             time.sleep(0.02)
         self.close()
@@ -96,7 +96,7 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def _try_lock(descriptor: int, mode: int) -> bool:
+def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -106,7 +106,7 @@ def _try_lock(descriptor: int, mode: int) -> bool:
 
 def is_running(folder: Path) -> bool:
     with (folder / FILE_NAME).open("rb") as file:
-        return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+        return not try_lock(file.fileno(), fcntl.LOCK_SH)
 
 
 def damaged(folder: Path, line: int) -> InputError:

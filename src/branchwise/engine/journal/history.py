@@ -30,6 +30,7 @@ class History:
         self.calls_before: dict[int, int] = {}  # how many of them came before each step's nodes
         self.notes: list[Facts] = []
         self.end: Facts | None = None
+        self.ends: list[Facts] = []  # earlier ones too, each with the tree's `size` at the time
         self.usage = NOTHING
         self.charged = 0
         self.seconds = 0.0
@@ -83,6 +84,7 @@ class History:
             self.notes.append(record)
         elif kind == "end":
             self.end = record
+            self.ends.append(record | {"size": len(self.tree)})
         return None
 
     def _begin(self, record: Begin) -> None:

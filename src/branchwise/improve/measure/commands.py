@@ -1,10 +1,11 @@
-"""The user's commands, with the way to read a score from them."""
+"""The user's commands, with the way to read what they print."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from branchwise.engine.text import without_secrets
+from branchwise.engine.text import without_escapes, without_secrets
 from branchwise.improve.measure.scores import NoScore, Reader
+from branchwise.repo.runners import tests_passed
 from branchwise.repo.shell import Reading, Shell
 
 
@@ -13,11 +14,15 @@ class Commands(Shell):
     reader: Reader = field(default_factory=Reader)
 
     async def read(self, name: str, root: Path) -> Reading:
+        """A check that passes has neither an error nor a score."""
         outcome, reading = await self.run(name, root)
-        if outcome is not None and outcome.ok:
-            texts = (stream.decode(errors="replace") for stream in (outcome.stdout, outcome.stderr))
-            try:
-                reading.update({"score": self.reader.score(*texts), "error": None})
-            except NoScore as error:
-                reading["error"] = without_secrets(f"The {name} gave no score: {error}.")
-        return reading
+        if outcome is None or not outcome.ok:
+            return reading
+        if name.endswith("check"):
+            tests = tests_passed(without_escapes(outcome.output))
+            return reading | {"error": None, "tests": tests}
+        texts = (stream.decode(errors="replace") for stream in (outcome.stdout, outcome.stderr))
+        try:
+            return {**reading, **self.reader.read(*texts), "error": None}
+        except NoScore as error:
+            return reading | {"error": without_secrets(f"The {name} gave no score: {error}.")}

@@ -1,103 +1,163 @@
-"""The end of an `improve` run: time kept for measuring the winner again, and that measurement."""
+"""The final measurement of one would-be winner. Only its own failure is a verdict."""
 
-import logging
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from branchwise.engine.drive import in_time
-from branchwise.engine.errors import Exhausted
-from branchwise.engine.run import Run
+from branchwise.engine.errors import Outage
+from branchwise.engine.scope import Scope
 from branchwise.engine.tree import Node
+from branchwise.improve import kept
 from branchwise.improve.data import experiment
-from branchwise.improve.measure.evaluators import BrokenBaseline, CommandEvaluator
-from branchwise.improve.measure.significance import (
-    LEAST_REPEATS,
-    STEADY_REPEATS,
-    USUAL_REPEATS,
-    is_steady,
+from branchwise.improve.measure.comparison import Design, compare
+from branchwise.improve.measure.demands import Demands
+from branchwise.improve.measure.meter import CANNOT_RUN, Meter, cause_and_output
+from branchwise.improve.measure.remote import Comparing, Snapshot
+from branchwise.improve.measure.rig import FreshWorktrees
+from branchwise.improve.measure.significance import LEAST_REPEATS
+from branchwise.improve.measure.yardstick import Figures
+from branchwise.repo.shell import Reading
+
+# How the stored comparisons that name no `blame` word what is not the winner's fault.
+_NO_VERDICT = (
+    "The baseline failed",
+    "The winner failed when measured again. The setup",
+    "It killed",
 )
-from branchwise.repo.checkout import Checkout
-
-log = logging.getLogger("branchwise")
-_MARGIN = 1.5
-_DOUBTS = {
-    "metric": "The gain does not stand out from the noise.",
-    "holdout": "The gain does not hold on the holdout.",
-}
 
 
-class Timekeeper:
-    """Holds back, from the budget of time, what the confirmation of the best node will need."""
+@dataclass(frozen=True)
+class Standards:
+    """For every candidate of a run alike."""
 
-    def __init__(self, run: Run, fixed: int | None) -> None:
-        self._run, self._root = run, experiment(run.tree[0])
-        self.fixed, self.steady = fixed is not None, is_steady(self._root["samples"])
-        self.repeats = fixed or USUAL_REPEATS
-        budget = run.plan.budget.seconds
-        if budget and not fixed and self._needed(run.tree[0]) > budget / 4:
-            self.repeats = LEAST_REPEATS
-        run.watch(self._keep)
-        self._keep([])
-        if run.steps > 1 or run.account.ledger.spent.calls:
-            return
-        low, high = min(self._root["samples"]), max(self._root["samples"])
-        spread = "is steady" if self.steady else f"varies from {low:.6g} to {high:.6g}"
-        log.info("The baseline %s.", spread)
-        if not self.steady and self.repeats < LEAST_REPEATS:
-            raise BrokenBaseline(
-                f"The metric is noisy, so --repeats {fixed} could never confirm a gain. "
-                f"Give at least {LEAST_REPEATS}, or leave it out."
-            )
-        if run.account.ledger.seconds_left() <= 0:
-            raise BrokenBaseline(
-                "--budget-time leaves no time to search: the baseline took"
-                f" {run.account.ledger.seconds:.0f} s, and confirming a winner needs"
-                f" {run.account.ledger.kept_seconds:.0f} s more. Raise it."
-            )
-
-    def _needed(self, best: Node) -> float:
-        root = self._root
-        repeats = STEADY_REPEATS if self.steady and not self.fixed else self.repeats
-        pair = root["seconds"] + experiment(best)["seconds"] + 0.02
-        holdout = 2 * root.get("holdout_seconds", 0) * max(self.repeats, LEAST_REPEATS)
-        return float(_MARGIN * (repeats * pair + holdout + root["first_seconds"] * 2) + 0.5)
-
-    def _keep(self, _: list[Node]) -> None:
-        run = self._run
-        if run.plan.budget.seconds is not None:
-            run.account.ledger.kept_seconds = self._needed(run.tree.best or run.tree[0])
+    demands: Demands
+    repeats: int
+    fixed: bool
+    keep: Sequence[str]
 
 
-async def confirm(
-    run: Run, evaluator: CommandEvaluator, checkout: Callable[[Node], Checkout], keeper: Timekeeper
-) -> dict[str, Any]:
-    winner, facts = run.tree.best, dict[str, Any](confirmed=False)
-    if winner is None or not winner.id:
-        return facts
-    log.info("Measuring experiment %d again, interleaved with the baseline.", winner.id)
-    run.account.ledger.kept_seconds = 0
-    # Keyed by the winner alone, so that a resume cannot roll the dice a second time.
-    scope = run.scope.child(f"confirm-{winner.id}")
-    sides = checkout(run.tree[0]), checkout(winner)
-    common = {"objective": run.tree.objective, "seed": run.plan.seed}
-    earlier = [experiment(run.tree[0])["samples"], [winner.score]]
-    enough = keeper.repeats >= LEAST_REPEATS  # fewer will do only for a metric known to be steady
-    repeats, fixed, least = keeper.repeats, keeper.fixed, max(keeper.repeats, LEAST_REPEATS)
-    rules: dict[str, dict[str, Any]] = {
-        "metric": {"repeats": repeats, "fixed": fixed, "earlier": earlier},
-        "holdout": {"repeats": least, "fixed": fixed and enough, "earlier": [[], []]},
-    }
-    try:
-        async with in_time(run):
-            for name in rules:
-                if name not in sides[0].shell.commands:
-                    continue
-                result = await evaluator.compare(scope, *sides, name, common | rules[name])
-                if "error" in result:
-                    return facts | {"doubt": result["error"]}
-                facts[name] = result
-                if not result["confirmed"]:
-                    return facts | {"doubt": _DOUBTS[name]}
-    except Exhausted:
-        return facts | {"doubt": "Time ran out before it could be measured again."}
-    return facts | {"confirmed": True}
+class Confirmation:
+    def __init__(self, meter: Meter, standards: Standards, winner: Node) -> None:
+        self._meter, self._standards, self._winner, self._run = meter, standards, winner, meter.run
+        commits = meter.run.tree[0].state["commit"], winner.state["commit"]
+        archive = kept.archive_of(meter.run.plan.folder or Path(), winner.id)
+        self._rig = FreshWorktrees(
+            meter.commands, meter.workspace, commits, standards.keep, archive, meter.quiet
+        )
+        # Keyed by the winner alone, so that a resume cannot roll the dice a second time.
+        self._scope = meter.run.scope.child(f"confirm-{winner.id}")
+
+    async def verdict(self, level: float, by_worktree: bool) -> dict[str, Any]:
+        facts: dict[str, Any] = {"confirmed": False}
+        try:
+            result = await self._compared(design := self._design(level, by_worktree))
+            if "error" not in result:
+                facts["metric"] = result
+            if result["confirmed"] and "holdout" in self._meter.commands.commands:
+                result = await self._compared(self._for_holdout(design, result))
+                if "error" not in result:
+                    facts["holdout"] = result
+            if not result["confirmed"]:
+                doubt = result.get("error") or result.get("doubt")
+                return facts | {"doubt": doubt or "The gain does not stand out from the noise."}
+            if "final-check" in self._meter.commands.commands:
+                if doubt := await self._scope.once("final-check", None, self._final_check):
+                    return facts | {"doubt": doubt}
+                facts["final_check"] = True
+            return facts | {"confirmed": True}
+        finally:
+            await self._rig.close()
+
+    def _design(self, level: float, by_worktree: bool) -> Design:
+        given, root, meter = self._standards, self._run.tree[0], self._meter
+        baseline, own = Figures.of(root), experiment(self._winner).get("samples")
+        breaches = given.demands.breaches(baseline, baseline, meter.units())
+        return Design(
+            "metric", given.demands, given.repeats, given.fixed, self._run.plan.seed, level,
+            yardstick=meter.yardstick if "yardstick" in experiment(root) else None,
+            earlier=(experiment(root)["samples"], own or [self._winner.score or 0.0]),
+            broken=tuple(breach.bound for breach in breaches if breach.bound),
+            by_worktree=by_worktree,
+        )  # fmt: skip
+
+    def _for_holdout(self, design: Design, metric: dict[str, Any]) -> Design:
+        enough = design.repeats >= LEAST_REPEATS  # fewer do only for what is known to be steady
+        return Design(
+            "holdout", replace(design.demands, bounds=()), max(design.repeats, LEAST_REPEATS),
+            design.fixed and enough, design.seed, design.level,
+            must_gain=design.demands.max_regression is None and not metric.get("mended"),
+        )  # fmt: skip
+
+    async def _compared(self, design: Design) -> dict[str, Any]:
+        """Keyed alike here and on a cluster, so that a verdict stands wherever the run resumes."""
+        result = await self._scope.once("comparison", design.name, lambda: self._compare(design))
+        if "blame" in result or not result.get("error", "").startswith(_NO_VERDICT):
+            return result
+        self._scope = self._scope.child("again")
+        return await self._compared(design)
+
+    async def _compare(self, design: Design) -> dict[str, Any]:
+        if self._run.workers.remote:
+            workspace, rig = self._meter.workspace, self._rig
+            old, new = [await Snapshot.of(workspace, commit) for commit in rig.commits]
+            job = Comparing(rig.commands, old, new, design, rig.keep)
+            result = dict(await self._run.workers.place(job))
+            if "archive" in result:
+                rig.archive.write_bytes(result.pop("archive"))
+        else:
+            result = await compare(_Recorded(self._rig, self._scope), design)
+        if "error" in result:
+            await self._require_own_fault(result["error"], result["blame"], design.name)
+        return result
+
+    async def _require_own_fault(self, error: str, blame: str, name: str) -> None:
+        """A setup is the winner's own fault only if it fails for it again after a resume."""
+        account, winner = self._run.account, self._winner.id
+        is_first = not any(n["topic"] == "setup" and n["node"] == winner for n in account.notes)
+        if blame == "baseline" or (blame == "setup" and is_first):
+            if blame == "setup":
+                account.note("setup", node=winner)
+            raise Outage(f"{error} That is no verdict. Mend the cause, then resume.")
+        await self._meter.require_baseline(name, fresh=True)
+
+    async def _final_check(self) -> str | None:
+        """Why the winner fails it. The baseline need not pass."""
+        meter, rig = self._meter, self._rig
+        reading = await meter.take(rig.checkout(True, 0), "final-check")
+        if not reading["error"]:
+            return None
+        if reading.get("status") in CANNOT_RUN and reading.get("command") == "final-check":
+            other = await meter.take(rig.checkout(False, 0), "final-check")
+            if other.get("status") in CANNOT_RUN:
+                raise Outage(f"{cause_and_output(reading)}\nIt cannot run. Mend that, then resume.")
+        blame = "setup" if reading.get("command") == "setup" else "winner"
+        await self._require_own_fault(reading["error"], blame, "metric")
+        return cause_and_output(reading | {"output": reading["output"][-600:]})
+
+
+class _Unrecorded(Exception):
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+
+
+@dataclass(frozen=True)
+class _Recorded:
+    """A `Rig` whose readings have receipts. A failure gets none, for it may be an outage."""
+
+    rig: FreshWorktrees
+    scope: Scope
+
+    async def read(self, name: str, is_winner: bool, worktree: int, first: bool = False) -> Reading:
+        async def work() -> Reading:
+            if (reading := await self.rig.read(name, is_winner, worktree, first))["error"]:
+                raise _Unrecorded(reading)
+            return reading
+
+        try:
+            return await self.scope.once(f"fresh {name}", is_winner, work)
+        except _Unrecorded as failure:
+            return failure.reading
+
+    async def remove(self, worktree: int) -> None:
+        await self.rig.remove(worktree)

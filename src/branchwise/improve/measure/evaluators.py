@@ -1,25 +1,25 @@
-"""What scores a commit: the user's commands, here or on a cluster, or their Python handler."""
+"""What scores a commit: the user's commands, or their Python handler."""
 
 import asyncio
-import contextlib
 import statistics
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 from branchwise.engine.errors import InputError, Outage
-from branchwise.engine.run import Run
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.text import clip
 from branchwise.engine.values import as_score
 from branchwise.improve.data import Experiment, experiment
-from branchwise.improve.measure.commands import Commands
-from branchwise.improve.measure.remote import Comparison, Measuring, Snapshot
-from branchwise.improve.measure.significance import STEADY_REPEATS, compare, is_steady
-from branchwise.models.clients import Roster
-from branchwise.models.embedded.server import Server
+from branchwise.improve.measure.demands import Breach, Demands
+from branchwise.improve.measure.meter import Meter, cause_and_output
+from branchwise.improve.measure.quiet import Quiet
+from branchwise.improve.measure.scores import SCORE
+from branchwise.improve.measure.significance import STEADY_REPEATS, is_steady
+from branchwise.improve.measure.yardstick import Figures, Yardstick, columns
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.shell import KEPT_OUTPUT, Reading, failed
 
@@ -31,110 +31,120 @@ class Evaluator(Protocol):
     async def baseline(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
         """Its reading, and what else to keep on the root."""
 
-    async def measure(self, scope: Scope, checkout: Checkout) -> Reading: ...
+    async def prepare(self, checkout: Checkout) -> Reading | None:
+        """Before an edit is paid for. Returns the failure that any edit here would meet."""
 
-
-class Quiet:
-    """One measurement at a time on this machine, and none while the embedded model generates."""
-
-    def __init__(self, servers: Sequence[Server]) -> None:
-        self._servers, self._turn = servers, asyncio.Lock()
-
-    @contextlib.asynccontextmanager
-    async def __call__(self) -> AsyncIterator[None]:
-        async with self._turn, contextlib.AsyncExitStack() as stack:
-            for server in self._servers:
-                await stack.enter_async_context(server.hushed())
-            yield
-
-
-class CommandEvaluator:
-    def __init__(self, run: Run, commands: Commands, quiet: Quiet, hint: str) -> None:
-        self._tree, self._workers = run.tree, run.workers
-        self._commands, self._quiet, self._hint = commands, quiet, hint
-
-    async def _read(
-        self, scope: Scope, checkout: Checkout, name: str = "metric", checked: bool = False
-    ) -> Reading:
-        async def check() -> Reading | None:
-            root = await checkout.used()
-            async with self._quiet():
-                return checkout.failure or await self._commands.passes("check", root)
-
-        async def read() -> Reading:
-            if self._workers.remote:
-                snapshot = await Snapshot.of(checkout.workspace, checkout.head)
-                measuring = Measuring(self._commands, snapshot, name, checked)
-                return cast(Reading, await self._workers.place(measuring))
-            root = await checkout.used()
-            async with self._quiet():
-                return checkout.failure or await self._commands.read(name, root)
-
-        needs_check = checked and not self._workers.remote and "check" in self._commands.commands
-        failure = await scope.once("check", checkout.head, check) if needs_check else None
-        return failure or await scope.once(name, checkout.head, read)
-
-    async def baseline(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
-        async def sound(name: str, checked: bool = False) -> Reading:
-            reading = await self._read(scope, checkout, name, checked)
-            if reading["error"]:
-                cause, output = reading["error"], reading["output"].rstrip()
-                shown = f"Its output:\n{output}\n" if output else ""
-                raise BrokenBaseline(f"The baseline is broken. {cause}\n{shown}{self._hint}")
-            return reading
-
-        readings = [await sound("metric", checked=True)]
-        scores = [readings[0]["score"] or 0.0]
-        while len(scores) < (STEADY_REPEATS if is_steady(scores) else _NOISY_REPEATS):
-            readings.append(await sound("metric"))
-            scores.append(readings[-1]["score"] or 0.0)
-        facts: Experiment = {"samples": scores}
-        if "holdout" in self._commands.commands:
-            facts["holdout_seconds"] = (await sound("holdout"))["seconds"]
-        return _median(readings), facts
-
-    async def measure(self, scope: Scope, checkout: Checkout) -> Reading:
-        tree = self._tree
-        readings = [await self._read(scope, checkout, checked=True)]
-        score, noisy = readings[0]["score"], not is_steady(experiment(tree[0])["samples"])
-        if noisy and tree.objective.better(score, tree.best):
-            readings += [await self._read(scope, checkout) for _ in range(_SECOND_LOOKS)]
-        failures = (reading for reading in readings if reading["error"])
-        return next(failures, None) or _median(readings)
-
-    async def compare(
-        self, scope: Scope, baseline: Checkout, winner: Checkout, name: str, rules: dict[str, Any]
-    ) -> dict[str, Any]:
-        # Keyed alike here and on a cluster, so that a verdict stands wherever the run resumes.
-        async def work() -> dict[str, Any]:
-            if self._workers.remote:
-                old, new = [await Snapshot.of(s.workspace, s.head) for s in (baseline, winner)]
-                comparison = Comparison(self._commands, old, new, name, rules)
-                return dict(await self._workers.place(comparison))
-            unchecked = {True} if name == "metric" else set()
-
-            async def measure(is_winner: bool) -> Reading:
-                checked = is_winner in unchecked
-                unchecked.discard(is_winner)
-                return await self._read(scope, winner if is_winner else baseline, name, checked)
-
-            return await compare(measure, **rules)
-
-        return await scope.once("comparison", name, work)
-
-
-def quiet_beside(models: Roster) -> Quiet:
-    return Quiet(list({client.server for client in models.made.values() if client.server}))
+    async def measure(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]: ...
 
 
 class BrokenBaseline(InputError):
     pass
 
 
-def _median(readings: list[Reading]) -> Reading:
-    score = statistics.median(reading["score"] or 0.0 for reading in readings)
+class CommandEvaluator:
+    def __init__(self, meter: Meter, demands: Demands, hint: str) -> None:
+        self._meter, self._demands, self._hint = meter, demands, hint
+        self._tree, self._names = meter.run.tree, meter.commands.commands
+
+    async def baseline(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
+        started, taken = time.monotonic(), list[Reading]()
+
+        async def sound(place: Checkout, name: str = "metric") -> Reading:
+            reading = await self._meter.read(scope, place, name, checked=not taken)
+            reading = Yardstick(taken[0].get("units", {})).applied(reading) if taken else reading
+            if reading["error"]:
+                cause = cause_and_output(reading)
+                raise BrokenBaseline(f"The baseline is broken. {cause}\n{self._hint}")
+            return reading
+
+        taken.append(await sound(checkout))
+        first, units = Figures.medians(taken), taken[0].get("units", {})
+        if objection := self._demands.objection(first, units):
+            raise BrokenBaseline(objection)
+        readings, worktrees = await self._sample(checkout, taken, sound)
+        median, scores = _median(readings), [reading["score"] or 0.0 for reading in readings]
+        facts = Experiment(samples=scores, by_worktree=worktrees > 2)
+        facts["check_seconds"] = taken[0].get("check_seconds", 0.0)
+        spare = time.monotonic() - started - facts["check_seconds"] - median["seconds"] * len(taken)
+        facts["first_seconds"] = max(0.0, spare) / worktrees
+        if "holdout" in self._names:
+            facts["holdout_seconds"] = (await sound(checkout, "holdout"))["seconds"]
+        facts["yardstick"] = asdict(Yardstick.of(taken))
+        facts["case_noise"] = _ranges([reading.get("cases", {}) for reading in readings])
+        facts["metric_noise"] = _ranges([reading.get("metrics", {}) for reading in readings])
+        figures = Figures.medians(readings)
+        return median, facts | _breach(self._demands.breaches(figures, figures, units))
+
+    async def _sample(
+        self, checkout: Checkout, taken: list[Reading], sound: Callable[[Checkout], Any]
+    ) -> tuple[list[Reading], int]:
+        """The readings that show the baseline's noise, and from how many worktrees they are."""
+
+        def are_steady(readings: list[Reading]) -> bool:
+            return is_steady([reading["score"] or 0.0 for reading in readings])
+
+        def another() -> Checkout:
+            return Checkout(checkout.workspace, checkout.shell, checkout.head, fresh=True)
+
+        taken.append(await sound(checkout))
+        second = another() if self._names.keys() & {"setup", "build"} else checkout
+        taken.append(await sound(second))
+        if second is not checkout and are_steady(taken[:2]) and not are_steady(taken):
+            while len(taken) <= _NOISY_REPEATS:
+                await second.close()
+                taken.append(await sound(second := another()))
+            await second.release()
+            return taken[1:], _NOISY_REPEATS
+        while len(taken) < (STEADY_REPEATS if are_steady(taken) else _NOISY_REPEATS):
+            taken.append(await sound(second))
+        if second is not checkout:
+            await second.release()
+        return taken, 1 if second is checkout else 2
+
+    async def prepare(self, checkout: Checkout) -> Reading | None:
+        """The setup runs before the edit, so its failure is the machine's or the parent's."""
+        if self._meter.run.workers.remote or not await checkout.set_up():
+            return None
+        await checkout.close()
+        if failure := await checkout.set_up():
+            await self._meter.require_baseline()
+        return failure
+
+    async def measure(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
+        tree, demands, root = self._tree, self._demands, experiment(self._tree[0])
+        readings = [await self._meter.read(scope, checkout, "metric", checked=True)]
+        if self._is_noisy(root) and tree.objective.better(readings[0]["score"], tree.best):
+            while len(readings) <= _SECOND_LOOKS and not readings[-1]["error"]:
+                readings.append(await self._meter.read(scope, checkout, "metric"))
+        if readings[-1]["error"]:
+            return readings[-1], {}
+        new, old, units = Figures.medians(readings), Figures.of(tree[0]), self._meter.units()
+        breaches = demands.breaches(new, old, units)
+        breaches += demands.regressions(new, old, units.get(SCORE, ""), root.get("case_noise", {}))
+        facts = Experiment(samples=[reading["score"] or 0.0 for reading in readings])
+        return _median(readings), facts | _breach(breaches)
+
+    def _is_noisy(self, root: Experiment) -> bool:
+        bounded = (root.get("metric_noise", {}).get(bound.name) for bound in self._demands.bounds)
+        return not is_steady(root["samples"]) or any(bounded)
+
+
+def _median(readings: Sequence[Reading]) -> Reading:
+    score, metrics, cases = Figures.medians(readings)
     seconds = statistics.median(reading["seconds"] for reading in readings)
-    return Reading(score=score, error=None, output=readings[-1]["output"], seconds=seconds)
+    return readings[-1] | {"score": score, "metrics": metrics, "cases": cases, "seconds": seconds}
+
+
+def _ranges(rows: list[dict[str, float]]) -> dict[str, float]:
+    noisy = {name: values for name, values in columns(rows).items() if not is_steady(values)}
+    return {name: min(max(values) - min(values), 1e308) for name, values in noisy.items()}
+
+
+def _breach(breaches: list[Breach]) -> Experiment:
+    if not breaches:
+        return {}
+    causes = " ".join(breach.cause for breach in breaches[:5])
+    return Experiment(breach=causes, shortfall=sum(breach.share for breach in breaches))
 
 
 class HandlerEvaluator:
@@ -144,10 +154,14 @@ class HandlerEvaluator:
         self._run, self._quiet = run, quiet
 
     async def baseline(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
-        return await self.measure(scope, checkout), {}
+        return await self.measure(scope, checkout)
 
-    async def measure(self, scope: Scope, checkout: Checkout) -> Reading:
-        return await scope.once("metric", checkout.head, partial(self._measure, scope, checkout))
+    async def prepare(self, checkout: Checkout) -> None:
+        return None
+
+    async def measure(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
+        work = partial(self._measure, scope, checkout)
+        return await scope.once("metric", checkout.head, work), {}
 
     async def _measure(self, scope: Scope, checkout: Checkout) -> Reading:
         path: Path = await checkout.used() / checkout.shell.folder

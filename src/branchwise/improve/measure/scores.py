@@ -1,28 +1,36 @@
-"""Reading a score from a command's output."""
+"""Reading a score, named values and cases from a command's output."""
 
+import itertools
 import json
-import math
 import re
 import statistics
 from dataclasses import dataclass
+from typing import Any, TypedDict
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.text import one_line, without_escapes
 from branchwise.engine.values import as_score
+from branchwise.improve.measure import units
+from branchwise.improve.measure.units import Quantity
 
-_NUMBER = r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-_SECONDS = {
-    "ps": 1e-12, "ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0,
-    "secs": 1.0, "seconds": 1.0, "nsec": 1e-9, "usec": 1e-6, "msec": 1e-3, "m": 60.0, "min": 60.0,
-    "h": 3600.0,
-}  # fmt: skip
-_QUANTITY = re.compile(rf"\s*({_NUMBER})\s*({'|'.join(_SECONDS)})?(?:/(?:op|iter))?\s*")
-_THEN_A_VALUE = r"""["']?[ \t]*[:=][ \t]*["']?([^\s"'{}\[\]();]*)"""
+MOST_NAMES = 1000  # of named values
+SCORE = ""  # the score's name among units
+_THEN_A_VALUE = r"""["']?[ \t]*[:=][ \t]*["']?(?=(.{0,200}))"""
+_PAIR = re.compile(rf"(?<![\w.-])([^\W\d][\w.@/-]{{0,99}}){_THEN_A_VALUE}")
 _TABLE_UNIT = re.compile(r"\(time in (\w+)\)")  # pytest-benchmark names its unit in the heading
 
 
 class NoScore(ValueError):
     pass
+
+
+class Printed(TypedDict):
+    score: float
+    metrics: dict[str, float]
+    cases: dict[str, float]
+    units: dict[str, str]  # of the score, which its cases share, and of each named value
+    labels: dict[str, str]  # of the cases that the score is the mean of: how their lines begin
+    scores: int  # how many it printed, of which the last one counts
 
 
 @dataclass(frozen=True)
@@ -40,67 +48,121 @@ class Reader:
         if not has_group:
             raise InputError("--metric-regex needs a group around the number, as in 'took (.+)'.")
 
-    def score(self, stdout: str, stderr: str = "") -> float:
+    def read(self, stdout: str, stderr: str = "") -> Printed:
         """Raises NoScore. Names and patterns fall back on standard error, which some tools use."""
         out, err = _plain(stdout), _plain(stderr)
+        own, labels = self.name or "score", dict[str, str]()
+        fields = _json_line(out, own) or _json_line(err, own)
+        cases = _numbers(fields.get("cases"))
         if self.regex is not None:
-            values = self._matches(out) or self._matches(err)
-            if not values:
-                raise NoScore("--metric-regex matches nothing in its output")
-            if len(values) > 1 and min(values) <= 0:
-                raise NoScore("the matches have no geometric mean, since one is not above 0")
-            return values[0] if len(values) == 1 else statistics.geometric_mean(values)
-        if self.name is not None:
-            name = rf"""(?<![\w.-]){re.escape(self.name)}{_THEN_A_VALUE}"""
-            found = re.findall(name, out) or re.findall(name, err)
-            if not found:
-                raise NoScore(f"its output has no `{self.name}: value`")
-            return _leading_number(found[-1], self.name)
-        return _last_line(out)
-
-    def _matches(self, output: str) -> list[float]:
-        headings = [(h.start(), h[1]) for h in _TABLE_UNIT.finditer(output)]
-        values = []
-        for match in re.finditer(self.regex or "", output, re.MULTILINE):
-            if not (quantity := _QUANTITY.fullmatch(match[1] or "")):
-                taken = one_line(match[1] or "", 60)
-                raise NoScore(f"--metric-regex took {taken!r}, not a number with a unit of time")
-            above = (unit for place, unit in reversed(headings) if place < match.start(1))
-            unit = quantity[2] or next(above, "s")
-            values.append(_finite(quantity[1]) * _SECONDS.get(unit, 1.0))
-        return values
+            text = out if re.search(self.regex, out, re.MULTILINE) else err
+            (score, cases, labels), count = _matches(self.regex, text), 1
+        elif self.name is not None:
+            score, count = _named(self.name, out, err)
+        else:
+            score, count = _last_line(out)
+        named = _fields(fields, own) or _pairs(f"{err}\n{out}", own)
+        named = dict(itertools.islice(reversed(named.items()), MOST_NAMES))
+        return Printed(
+            score=score.value,
+            metrics={name: named[name].value for name in reversed(named)},
+            cases=cases,
+            units={name: each.unit for name, each in (named | {SCORE: score}).items()},
+            labels=labels,
+            scores=count,
+        )
 
 
 def _plain(output: str) -> str:
     return without_escapes(output).lstrip("\ufeff").replace("\r\n", "\n")
 
 
-def _finite(number: str) -> float:
-    if not math.isfinite(value := float(number.replace(",", ""))):
-        raise NoScore(f"{number[:40]} is not a finite number")
-    return value
-
-
-def _leading_number(text: str, name: str) -> float:
-    match = re.match(_NUMBER, text)
-    # 0,93 is no 0, and 1.2.3 no 1.2.
-    if not match or re.match(r"[.,:]\d", text[match.end() :]):
-        raise NoScore(f"the last {name} is {text[:60]!r}, not a number with a decimal point")
-    return _finite(match[0])
-
-
-def _last_line(output: str) -> float:
-    line = (output.strip().splitlines() or [""])[-1].strip()
-    if re.fullmatch(_NUMBER, line) and "," not in line:
-        return _finite(line)
+def _object(line: str) -> dict[str, Any]:
     try:
-        score = as_score(json.loads(line)["score"])
-    except (ValueError, LookupError, TypeError, RecursionError):
-        score = None
-    if score is None:
-        what = f"its last line is {one_line(line, 80)!r}" if line else "it printed nothing"
+        return dict(json.loads(line)) if line.lstrip().startswith("{") else {}
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _json_line(output: str, score_name: str) -> dict[str, Any]:
+    """The last JSON object that holds the score."""
+    lines = (line for line in reversed(output.splitlines()) if score_name in line)
+    return next((fields for fields in map(_object, lines) if score_name in fields), {})
+
+
+def _numbers(value: object) -> dict[str, float]:
+    """An object of numbers, and nothing for anything else."""
+    items = value.items() if isinstance(value, dict) else ()
+    numbers = {name: number for name, item in items if (number := as_score(item)) is not None}
+    return numbers if len(numbers) == len(items) else {}
+
+
+def _fields(fields: dict[str, Any], but: str) -> dict[str, Quantity]:
+    found = {}
+    for name, value in fields.items():
+        quantity = units.whole(value) if isinstance(value, str) else None
+        if (number := as_score(value)) is not None:
+            quantity = Quantity(number)
+        if quantity and name not in (but, SCORE):
+            found[name] = quantity
+    return found
+
+
+def _pairs(output: str, but: str) -> dict[str, Quantity]:
+    last = {name: units.leading(text) for name, text in dict(_PAIR.findall(output)).items()}
+    return {name: found[0] for name, found in last.items() if found and name != but}
+
+
+def _named(name: str, out: str, err: str) -> tuple[Quantity, int]:
+    pattern = rf"(?<![\w.-]){re.escape(name)}{_THEN_A_VALUE}"
+    if not (found := re.findall(pattern, err) + re.findall(pattern, out)):
+        raise NoScore(f"its output has no `{name}: value`")
+    if not (score := units.leading(found[-1])):
+        last = one_line(found[-1], 60)
+        raise NoScore(f"the last {name} is {last!r}, not a finite number with a decimal point")
+    return score[0], len(found)
+
+
+def _line_score(line: str) -> float | None:
+    if re.fullmatch(units.NUMBER, line.strip()) and "," not in line:
+        return as_score(float(line))
+    return as_score(_object(line).get("score"))
+
+
+def _last_line(output: str) -> tuple[Quantity, int]:
+    lines = output.strip().splitlines() or [""]
+    if (score := _line_score(lines[-1])) is None:
+        last = one_line(lines[-1], 80)
+        what = f"its last line is {last!r}" if last else "it printed nothing"
         raise NoScore(
-            f"{what}, not a number or a JSON object with `score` "
+            f"{what}, not a finite number or a JSON object with `score` "
             "(--metric-name and --metric-regex read other output)"
         )
-    return score
+    return Quantity(score), sum(_line_score(line) is not None for line in lines)
+
+
+def _matches(regex: str, output: str) -> tuple[Quantity, dict[str, float], dict[str, str]]:
+    """The geometric mean, the cases and their labels. Times are in seconds."""
+    pattern, cases, labels = re.compile(regex, re.MULTILINE), dict[str, float](), dict[str, str]()
+    naming = pattern.groupindex.get("case") if pattern.groups > 1 else None
+    group, unit, seen = 2 if naming == 1 else 1, None, dict[str, int]()
+    headings = [(heading.start(), heading[1]) for heading in _TABLE_UNIT.finditer(output)]
+    for number, match in enumerate(pattern.finditer(output), 1):
+        start, taken = match.start(group), re.sub(r"/(op|iter)\s*$", "", match[group] or "")
+        value, given = units.whole(taken) or (0.0, "?")
+        given = given or next((u for place, u in reversed(headings) if place < start), "s")
+        unit = unit or (given if units.kind_of(given) == "size" else "s")
+        if (converted := units.convert(Quantity(value, given), unit)) is None:
+            taken = one_line(taken, 60)
+            raise NoScore(f"--metric-regex took {taken!r}, not a number that converts to {unit}")
+        name = (match[naming] or "").strip() if naming else ""
+        seen[name] = seen.get(name, 0) + 1
+        name = f"{name} #{seen[name]}" if name and seen[name] > 1 else name or str(number)
+        cases[name] = converted
+        labels[name] = one_line(output[max(0, start - 200) : start].rpartition("\n")[2], 60)
+    if not (values := list(cases.values())):
+        raise NoScore("--metric-regex matches nothing in its output")
+    if len(values) > 1 and min(values) <= 0:
+        raise NoScore("the matches have no geometric mean, since one is not above 0")
+    mean = values[0] if len(values) == 1 else statistics.geometric_mean(values)
+    return Quantity(mean, unit or "s"), cases, labels

@@ -1,28 +1,45 @@
-"""Whether a gain is real: fresh, interleaved measurements and a rank test at 1%.
+"""Whether a gain is real: a rank test, and whether fresh worktrees agree.
 
 The Mann-Whitney test assumes no shape for the noise, and one slow outlier cannot sway it. Its
-Hodges-Lehmann interval lies above zero exactly when the test passes.
+Hodges-Lehmann interval lies above zero exactly when the test passes. It takes readings to be
+independent, which those from one worktree need not be.
 """
 
+import functools
 import itertools
 import math
 import statistics
-from collections.abc import Awaitable, Callable, Sequence
-from random import Random
+from collections.abc import Sequence
 from typing import Any
 
 from branchwise.engine.objective import Objective
-from branchwise.repo.shell import Reading
 
 LEAST_REPEATS, USUAL_REPEATS, STEADY_REPEATS, MOST_REPEATS = 6, 10, 3, 1000
-_LEVEL = 0.01  # two-sided
+LEVEL = 0.01  # two-sided
+WORKTREES = 3  # a side, for as long as they agree
+_ROUNDING, _DISAGREEMENT = 1e-11, 0.005
 
 
-def _tolerated(size: int) -> int:
+def rounding(one: float, other: float) -> float:
+    """The difference that arithmetic alone can make. Counts have none."""
+    size = max(abs(one), abs(other))
+    return 0.0 if one % 1 == other % 1 == 0 and size < 2**53 else size * _ROUNDING
+
+
+def is_steady(*sides: Sequence[float]) -> bool:
+    return all(max(side) - min(side) <= rounding(min(side), max(side)) for side in sides)
+
+
+def deviation(samples: Sequence[float]) -> float:
+    return 0.0 if not samples or is_steady(samples) else statistics.stdev(samples)
+
+
+@functools.cache
+def tolerated(size: int, level: float) -> int:
     """The most pairs that may favour the baseline at the level; -1 if the test cannot pass."""
     if size > 30:
         spread = math.sqrt(size * size * (2 * size + 1) / 12)
-        deviations = statistics.NormalDist().inv_cdf(_LEVEL / 2)
+        deviations = statistics.NormalDist().inv_cdf(level / 2)
         return math.floor(size * size / 2 - 0.5 + deviations * spread)
     # The number of orderings with each count of such pairs: a Gaussian binomial's coefficients.
     ways = [1] + [0] * size * size
@@ -31,54 +48,76 @@ def _tolerated(size: int) -> int:
             ways[count] -= ways[count - size - i]
         for count in range(i, size * size + 1):
             ways[count] += ways[count - i]
-    allowed = math.comb(2 * size, size) * _LEVEL / 2
+    allowed = math.comb(2 * size, size) * level / 2
     return sum(total <= allowed for total in itertools.accumulate(ways)) - 1
 
 
-def is_steady(*sides: Sequence[float]) -> bool:
-    return all(len(set(side)) == 1 for side in sides)
+def upsets(baseline: Sequence[float], best: Sequence[float], objective: Objective) -> int:
+    """The pairs of readings in which the winner is no better."""
+    return sum(objective.merit(new - old) <= rounding(old, new) for old in baseline for new in best)
 
 
 def judge(
-    baseline: list[float], best: list[float], objective: Objective, steady: bool
+    baseline: Sequence[float],
+    best: Sequence[float],
+    objective: Objective,
+    steady: bool,
+    level: float = LEVEL,
 ) -> dict[str, Any]:
+    """The interval is at 99%, whatever share of that level the test has."""
     gains = sorted(objective.merit(new - old) for old in baseline for new in best)
-    tolerated = 0 if steady else _tolerated(len(best))
-    interval = [gains[max(0, tolerated)], gains[-1 - max(0, tolerated)]]
+    trimmed = 0 if steady else max(0, tolerated(len(best), LEVEL))
+    allowed = 0 if steady else tolerated(len(best), level)
     return {
         "baseline": statistics.median(baseline),
         "best": statistics.median(best),
         "gain": statistics.median(gains),
-        "interval": interval,
+        "interval": [gains[trimmed], gains[-1 - trimmed]],
         "repeats": len(best),
         "deterministic": steady,
-        "confirmed": tolerated >= 0 and interval[0] > 0,
+        "confirmed": upsets(baseline, best, objective) <= allowed,
     }
 
 
-async def compare(
-    measure: Callable[[bool], Awaitable[Reading]],
-    objective: Objective,
-    repeats: int,
-    fixed: bool,
-    earlier: Sequence[Sequence[float]],
-    seed: int,
-) -> dict[str, Any]:
-    """`measure(True)` measures the winner. Unless `fixed`, a steady metric ends it early.
+def needs_more_worktrees(
+    baseline: Sequence[float], best: Sequence[float], objective: Objective, level: float
+) -> bool:
+    """For a noisy metric whose readings took turns among three worktrees a side."""
+    if len(best) < 2 * WORKTREES:
+        return False
+    scale = max(map(abs, [*baseline, *best])) or 1.0  # so that no square overflows
+    scaled = ([value / scale for value in side] for side in (baseline, best))
+    old, new = ([side[i::WORKTREES] for i in range(WORKTREES)] for side in scaled)
+    if is_steady(*old, *new):  # so the noise is drawn once for each worktree
+        return True
+    if min(_chance_of_agreeing(old), _chance_of_agreeing(new)) < _DISAGREEMENT:
+        return True
+    # A smaller difference between worktrees would go unseen, so their means must show a gain too.
+    passes = upsets(baseline, best, objective) <= tolerated(len(best), level)
+    return passes and _chance_of_no_gain(old, new, objective) > level / 2
 
-    `earlier` holds each side's scores from the search. They count only in judging steadiness.
-    """
-    scores: dict[bool, list[float]] = {False: [], True: []}
-    rng = Random(seed)
-    for done in range(1, repeats + 1):
-        for winner in rng.sample([False, True], 2):  # so that going first favours neither
-            reading = await measure(winner)
-            if reading["score"] is None:
-                side = "winner" if winner else "baseline"
-                error = f"The {side} failed when measured again. {reading['error']}"
-                return {"confirmed": False, "error": error}
-            scores[winner].append(reading["score"])
-        steady = is_steady(*([*earlier[side], *scores[side]] for side in scores))
-        if steady and not fixed and done == STEADY_REPEATS:
-            break
-    return judge(scores[False], scores[True], objective, steady)
+
+def _chance_of_agreeing(groups: list[list[float]]) -> float:
+    """The p of an analysis of variance, which has a closed form for three groups."""
+    values = [value for group in groups for value in group]
+    if is_steady(values):
+        return 1.0
+    within = sum(len(group) * statistics.pvariance(group) for group in groups)
+    unexplained = within / (len(values) * statistics.pvariance(values))
+    return math.pow(unexplained, (len(values) - WORKTREES) / 2)
+
+
+def _chance_of_no_gain(
+    old: list[list[float]], new: list[list[float]], objective: Objective
+) -> float:
+    """The p of a one-sided t-test, which has a closed form for three means a side."""
+    before, after = (list(map(statistics.mean, side)) for side in (old, new))
+    gain = objective.merit(statistics.mean(after) - statistics.mean(before))
+    error = (statistics.variance(before) + statistics.variance(after)) / WORKTREES
+    sine = gain / (math.sqrt(gain**2 + 4 * error) or 1.0)
+    return 0.5 - sine * (3 - sine**2) / 4
+
+
+def smallest_gain(deviation: float, repeats: int) -> float:
+    """About the least that is confirmed nine times in ten."""
+    return 4.5 * deviation * math.sqrt(2 / repeats)

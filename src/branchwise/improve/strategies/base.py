@@ -102,6 +102,7 @@ class SearchStrategy(ABC):
         self.problem_handler, self.llm = config.problem_handler, config.llm
         self.history: list[ExperimentResult] = []  # scored experiments
         self.failures: list[ExperimentResult] = []
+        self._out_of_bounds: set[int] = set()
         self.stop_reason: str | None = None  # set once a budget or the handler has ended the search
         kind, host = COMMAND_HOST.get((None, None))
         self._host = host if host and kind is type(self) else OwnProgram(self, config)
@@ -130,7 +131,8 @@ class SearchStrategy(ABC):
         return sorted(self.history, key=self._merit) if best_last else list(self.history)
 
     def get_best_experiment(self) -> ExperimentResult | None:
-        return max(self.history, key=self._merit, default=None)
+        allowed = (each for each in self.history if each.node_id not in self._out_of_bounds)
+        return max(allowed, key=self._merit, default=None)
 
     def checkout_to_best_experiment_branch(self) -> None:
         if (best := self.get_best_experiment()) is None:
@@ -171,7 +173,10 @@ class SearchStrategy(ABC):
         state, ran = node.state, _outcome(node)
         failure = ran.run_had_error, ran.error_message, ran.output
         result = ExperimentResult(node.id, state["idea"], node.score, state["branch"], *failure)
+        result.feedbacks = node.feedback
         (self.failures if result.had_error else self.history).append(result)
+        if not node.feasible:
+            self._out_of_bounds.add(node.id)
 
     def _merit(self, result: ExperimentResult) -> float:
         return Objective(self.problem_handler.maximize_scoring).merit(result.score)

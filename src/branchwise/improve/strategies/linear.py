@@ -1,5 +1,6 @@
 """`linear_search`: one idea at a time, always built on the best so far."""
 
+from branchwise.improve.data import shortfall
 from branchwise.improve.ideas import Adviser
 from branchwise.improve.strategies.iterations import Iteration, Iterations, Past, Proposal
 from branchwise.settings.strategies import LinearParams
@@ -13,7 +14,11 @@ class LinearPlanner(Iterations):
 
     async def propose(self, iteration: Iteration, past: Past, count: int) -> list[Proposal]:
         tree, made = self.run.tree, list(filter(None, past.experiments.values()))
-        best = tree.objective.best([tree[0], *made]) or tree[0]
+        lost = self.problem.branches.lost
+        present = (node for node in [tree[0], *made] if node.state["commit"] not in lost)
+        scored = [node for node in present if node.score is not None]
+        # Until one is within bounds, the best is the nearest to them.
+        best = tree.objective.best(scored) or min(reversed(scored), key=shortfall, default=tree[0])
         lessons = [node for node in dict.fromkeys([best, *made[-3:]]) if node.id]
         adviser, ideas = Adviser(self.problem.project, tree, self.goal), []
         if names := self.params.models() or self.models.names:

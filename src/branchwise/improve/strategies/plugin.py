@@ -39,7 +39,8 @@ class MetricHandler(ProblemHandler):
 
     def run(self, path: str) -> ProblemRunResult:
         root = str(Path(path).absolute()).removesuffix(f"/{self._commands.folder}".rstrip("/"))
-        reading = block_on(self._commands.read("metric", Path(root)))
+        reading = block_on(self._commands.passes("build", Path(root)))
+        reading = reading or block_on(self._commands.read("metric", Path(root)))
         error = reading["error"] or ""
         return ProblemRunResult(reading["score"], reading["output"], bool(error), error)
 

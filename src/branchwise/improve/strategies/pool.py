@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from branchwise.engine.steps import Step
 from branchwise.engine.tree import Node, Tree
+from branchwise.improve.data import shortfall
 from branchwise.improve.strategies.iterations import Past
 
 
@@ -54,7 +55,16 @@ class Pool:
         return self.ideas.setdefault(idea.id, idea)
 
     def _ranked(self) -> list[Idea]:
-        return sorted(self.ideas.values(), key=lambda i: self._merit(i.footing.score), reverse=True)
+        """By score. One that breaks a bound gets a turn to be mended, and then comes last."""
+        tried = {idea.node.parent for idea in self.ideas.values() if idea.node}
+        any_feasible = any(idea.footing.feasible for idea in self.ideas.values())
+
+        def rank(idea: Idea) -> tuple[float, float]:
+            node = idea.footing
+            has_turn = any_feasible and node not in tried and node.parent and node.parent.feasible
+            return 0.0 if has_turn else shortfall(node), -self._merit(node.score)
+
+        return sorted(self.ideas.values(), key=rank)
 
     def scored(self) -> list[Idea]:
         """The baseline and the experiments with a score, best first."""

@@ -14,7 +14,8 @@ from branchwise.engine.objective import Objective
 from branchwise.engine.run import Plan, Run
 from branchwise.improve.branches import Branches, earlier
 from branchwise.improve.measure import preflight
-from branchwise.improve.measure.evaluators import HandlerEvaluator, quiet_beside
+from branchwise.improve.measure.evaluators import HandlerEvaluator
+from branchwise.improve.measure.quiet import Quiet
 from branchwise.improve.problem import Improve
 from branchwise.improve.strategies.bridge import Lab
 from branchwise.improve.strategies.types import CodingAgentConfig, SearchStrategyConfig
@@ -67,7 +68,7 @@ class OwnProgram:
         ours = {"agent": None if command else agent.agent_type, "agent_command": command}
         ours |= {"agent_model": agent.model, "run_dir": folder, "budget_usd": None}
         # The handler judges, so any commands in the configuration are not for this run.
-        ours |= dict.fromkeys(["metric", "check", "holdout"])
+        ours |= dict.fromkeys(["metric", "check", "holdout", "final_check", "build"])
         settings = sources.load(ImproveSettings)
         settings = settings.but(**(vars(llm.caller.settings) if llm else {}) | ours)
 
@@ -84,12 +85,13 @@ class OwnProgram:
         plan = Plan(
             "improve", identity | {"metric": None} | branches.identity(),
             given.budget or Budget(), {}, folder, settings.workers or _SIDE_BY_SIDE, settings.seed,
-            Objective(bool(handler.maximize_scoring)), origin={"repository": str(branches.origin)},
+            Objective(bool(handler.maximize_scoring)), origin=found.origin(branches.origin),
         )  # fmt: skip
         with contextlib.ExitStack() as stack:
             run = stack.enter_context(Run(plan))
-            evaluator = HandlerEvaluator(handler.run, quiet_beside(models))
-            problem = Improve(run, found, branches, evaluator, worker)
+            evaluator = HandlerEvaluator(handler.run, Quiet.beside(models))
+            workspace = branches.workspace(found.submodules)
+            problem = Improve(run, found, branches, workspace, evaluator, worker)
             await plant(run, problem)
             stack.pop_all()  # from here on, `_close` ends it
         return Lab(problem, models, settings.workers or 1)

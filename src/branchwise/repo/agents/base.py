@@ -36,6 +36,7 @@ class Turn:
     remark: str = ""  # why there may be no change
     may_retry: bool = True
     void: bool = False  # whatever it left must not be used
+    linked: str = ""  # a file of the user's own that it changed, through a link
 
 
 class Agent(Protocol):

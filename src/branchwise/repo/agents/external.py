@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 import os
+import re
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -43,6 +44,7 @@ _AIDER = """
 _UNBOUNDED = Quote(0, 0, 0, lambda read, written: None)
 _CENT = 0.01
 _MOST_LINKED_FILES = 100_000
+_CACHES = re.compile(r"/(__pycache__|\.cache|\.vite)(/|$)")  # which running the tests writes to
 
 
 async def version(name: str) -> str:
@@ -197,21 +199,20 @@ class Outside:
 def _turn_of(before: Dirt, said: str, outcome: Outcome, limits: Limits, linked: list[str]) -> Turn:
     """`linked` holds the linked files that the agent changed."""
     if linked:
-        path = linked[0]
-        log.warning("The agent changed %s, which is linked: that is your own copy.", path)
-        remark = f"The agent changed {path}, which is linked and protected."
+        remark = f"The agent changed {linked[0]}, which is linked and protected."
     elif outcome.exceeded:
         remark = f"The agent {pool.ending(outcome, limits)}."
     else:
         remark = f"Its last words:\n{said.strip()[-500:]}" if said.strip() else ""
-    return Turn(before, remark, may_retry=False, void=bool(linked or outcome.exceeded))
+    void = bool(linked or outcome.exceeded)
+    return Turn(before, remark, may_retry=False, void=void, linked=linked[0] if linked else "")
 
 
 def _stamps(targets: Iterable[str]) -> dict[str, int]:
     """When each linked file was last written. A link leads out of git's sight."""
     stamps = {}
     for target in targets:
-        folders = (each for each in os.walk(target) if "__pycache__" not in each[0])
+        folders = (each for each in os.walk(target) if not _CACHES.search(each[0][len(target) :]))
         below = (os.path.join(top, name) for top, _, names in folders for name in names)
         paths = below if os.path.isdir(target) else [target]
         for path in itertools.islice(paths, _MOST_LINKED_FILES):

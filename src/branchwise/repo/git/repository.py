@@ -84,6 +84,18 @@ class Repository:
     async def size(self, old: str, new: str) -> str:
         return (await git.git(self.top, "diff-tree", "-r", "--shortstat", old, new)).strip()
 
+    async def lines_changed(self, old: str, new: str) -> int:
+        """A file whose lines cannot be counted counts as one."""
+        counts = await git.entries(self.top, "diff-tree", "-r", "--numstat", "-z", old, new)
+        pairs = (entry.split("\t")[:2] for entry in counts)
+        return sum(max(1, sum(int(n) for n in pair if n.isdigit())) for pair in pairs)
+
+    async def paths_changed(self, old: str, new: str) -> list[str]:
+        return await git.entries(self.top, "diff-tree", "-r", "--name-only", "-z", old, new)
+
+    async def tree_of(self, commit: str) -> str:
+        return await git.git(self.top, "rev-parse", f"{commit}^{{tree}}")
+
     async def lacking(self, commits: Collection[str]) -> set[str]:
         listed = "".join(f"{commit}\n" for commit in commits).encode()
         found = await git.git(self.top, "cat-file", "--batch-check", stdin=listed)

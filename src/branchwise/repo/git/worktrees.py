@@ -29,18 +29,22 @@ def remove(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def home_of(repository: Repository) -> Path:
+    """Where worktrees go. Tools that search upwards for a project must not find the user's."""
+    cache = platformdirs.user_cache_path("branchwise") / "worktrees"
+    homes = (cache.resolve(), Path(tempfile.gettempdir()).resolve())
+    outside = (home for home in homes if not home.is_relative_to(repository.top))
+    return next(outside, repository.top.parent)
+
+
 class Workspace:
-    """The worktrees of one run, in a folder called `name`. `tag` begins each one's own name."""
+    """The worktrees of one run, in the folder `root`. `tag` begins each one's name."""
 
     def __init__(
-        self, repository: Repository, tag: str, name: str, submodules: list[tuple[str, str]]
+        self, repository: Repository, tag: str, root: Path, submodules: list[tuple[str, str]]
     ) -> None:
-        self.repository, self.tag, self.submodules = repository, tag, submodules
-        # Tools that search upwards for a project must not find the user's.
-        cache = platformdirs.user_cache_path("branchwise") / "worktrees"
-        homes = (cache.resolve(), Path(tempfile.gettempdir()).resolve())
-        outside = (home for home in homes if not home.is_relative_to(repository.top))
-        self.root = next(outside, repository.top.parent) / name
+        self.repository, self.tag, self.root, self.submodules = repository, tag, root, submodules
+        self.warm: list[Worktree] = []  # set up and built, and free for another commit
         self._adding = asyncio.Lock()  # git trips over another worktree that is half made
 
     async def add(self, commit: str) -> "Worktree":
@@ -58,6 +62,14 @@ class Workspace:
             await git.git(worktree.path / path, "checkout", "-q", "--detach", pinned)
         return worktree
 
+    async def reuse(self, commit: str) -> "Worktree | None":
+        """A warm worktree, moved to the commit."""
+        while self.warm:
+            if await (worktree := self.warm.pop()).switch(commit):
+                return worktree
+            await self.discard(worktree)
+        return None
+
     def left(self, name: str) -> "Worktree | None":
         """A worktree that an earlier process left behind, if it is still there."""
         worktree = Worktree(self, name)
@@ -73,6 +85,7 @@ class Workspace:
 
     def sweep(self) -> int:
         """Remove all of this run's worktrees. `git worktree prune` would take the user's too."""
+        self.warm.clear()
         admins = list((self.repository.common / "worktrees").glob(f"{self.tag}-*"))
         for folder in (self.root, *admins):
             remove(folder)
@@ -128,8 +141,21 @@ class Worktree:
         text = message.replace("\0", "").encode(errors="replace")
         commit = await self._git("commit-tree", "--no-gpg-sign", "-p", head, tree, stdin=text)
         await self._git("update-ref", "--no-deref", "HEAD", commit)
-        for path in map(self.path.joinpath, paths):
-            # Python trusts bytecode whose source has the same size and the same second.
-            for cached in path.parent.glob("__pycache__/*.pyc") if path.suffix == ".py" else ():
-                cached.unlink(missing_ok=True)
+        self._drop_bytecode(paths)
         return commit
+
+    async def switch(self, commit: str) -> bool:
+        """Rewrites only the files that differ, so that a build stays incremental."""
+        try:
+            differing = await self._git("diff-tree", "-r", "--name-only", "-z", "HEAD", commit)
+            await self._git("checkout", "-q", "--detach", commit)
+        except Outage:  # something that a command wrote is in the way
+            return False
+        self._drop_bytecode(differing.split("\0"))
+        return True
+
+    def _drop_bytecode(self, paths: list[str]) -> None:
+        """Python trusts bytecode whose source has the same size and the same second."""
+        for path in (self.path / path for path in paths if path.endswith(".py")):
+            for cached in path.parent.glob("__pycache__/*.pyc"):
+                cached.unlink(missing_ok=True)

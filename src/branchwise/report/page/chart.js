@@ -26,6 +26,7 @@ function drawChart(run, element, key, choose) {
   const marks = (nodes, shape) => [...new Set(nodes.map((node) => `M${place(node)}${shape}`))].join("");
   let record = null, line = "";
   for (const node of scored) {
+    if (node.breaks) continue;
     if (record !== null && (run.maximize ? node.score <= record : node.score >= record)) continue;
     line += record === null ? `M${place(node)}` : `H${place(node)[0]}V${place(node)[1]}`;
     record = node.score;

@@ -39,6 +39,7 @@ function showNode(run, node, element) {
     part("Error", node.error, "error"),
     part(run.titles.state, node.text),
     part(run.titles.feedback, node.feedback),
+    part("Figures", node.figures),
     diff && part(`Changes from #${node.above?.id}`, diff, "diff"),
     part("Output", node.output),
     part(`The critic's opinion: ${node.reward} out of 1`, node.reflection),

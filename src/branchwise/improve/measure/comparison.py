@@ -1,0 +1,185 @@
+"""A winner beside the baseline: fresh worktrees, interleaved readings, and what they show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, Protocol
+
+from branchwise.engine.objective import Objective
+from branchwise.improve.measure import significance
+from branchwise.improve.measure.demands import Bound, Demands
+from branchwise.improve.measure.scores import SCORE
+from branchwise.improve.measure.significance import STEADY_REPEATS, WORKTREES, is_steady, judge
+from branchwise.improve.measure.yardstick import Figures, Yardstick, columns
+from branchwise.repo.shell import Reading
+
+
+class Rig(Protocol):
+    """Each side's fresh worktrees, by number."""
+
+    async def read(self, name: str, is_winner: bool, worktree: int, first: bool = False) -> Reading:
+        """`first` marks the winner's first reading of the metric."""
+
+    async def remove(self, worktree: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Design:
+    name: str  # of the command: metric or holdout
+    demands: Demands
+    repeats: int
+    fixed: bool  # or else a steady metric ends it early
+    seed: int
+    level: float
+    must_gain: bool = True
+    # The rest comes from the search:
+    yardstick: Yardstick | None = None
+    earlier: tuple[Sequence[float], Sequence[float]] = (), ()  # count only in judging steadiness
+    broken: tuple[Bound, ...] = ()  # by the baseline, so that meeting one is a gain too
+    by_worktree: bool = False  # its noise is known to be drawn for each worktree
+
+
+class _Failed(Exception):
+    def __init__(self, is_winner: bool, reading: Reading) -> None:
+        self.is_winner, self.reading = is_winner, reading
+
+
+async def compare(rig: Rig, design: Design) -> dict[str, Any]:
+    """With `error`, a command failed, and `blame` is the baseline, the setup or the winner."""
+    try:
+        return await _Comparison(rig, design).carry_out()
+    except _Failed as failure:
+        side = "winner" if failure.is_winner else "baseline"
+        error = f"The {side} failed when measured again. {failure.reading['error']}"
+        is_setup = failure.is_winner and failure.reading.get("command") == "setup"
+        return {"confirmed": False, "error": error, "blame": "setup" if is_setup else side}
+
+
+class _Comparison:
+    def __init__(self, rig: Rig, design: Design) -> None:
+        self._rig, self._design, self._demands = rig, design, design.demands
+        self._rng = Random(design.seed)
+        self._old: list[Reading] = []
+        self._new: list[Reading] = []
+
+    async def carry_out(self) -> dict[str, Any]:
+        design, first = self._design, min(WORKTREES, self._design.repeats)
+        for number in range(first if design.by_worktree else design.repeats):
+            await self._pair(number % WORKTREES)
+            if number + 1 == STEADY_REPEATS and not design.fixed and self._all_steady():
+                break
+        by_worktree = design.by_worktree or any(
+            not steady and significance.needs_more_worktrees(old, new, objective, design.level)
+            for old, new, objective, steady in self._claims()
+        )
+        if by_worktree:  # then each worktree gives one reading
+            del self._old[first:], self._new[first:]
+            for worktree in range(first, design.repeats):
+                if self._is_hopeless():
+                    break
+                await self._pair(worktree)
+                await self._rig.remove(worktree)
+        return self._findings() | {"worktrees": len(self._new) if by_worktree else first}
+
+    async def _pair(self, worktree: int) -> None:
+        name, readings = self._design.name, {}
+        for is_winner in self._rng.sample([False, True], 2):  # so that going first favours neither
+            first = is_winner and name == "metric" and not self._new
+            readings[is_winner] = await self._rig.read(name, is_winner, worktree, first)
+            if readings[is_winner]["error"]:
+                raise _Failed(is_winner, readings[is_winner])
+        yardstick = self._design.yardstick or Yardstick.of([*self._old, readings[False]])
+        for is_winner, side in ((False, self._old), (True, self._new)):
+            side.append(yardstick.applied(readings[is_winner]))
+            if side[-1]["error"]:
+                raise _Failed(is_winner, side[-1])
+
+    def _series(self, name: str) -> tuple[list[float], list[float]]:
+        """The baseline's and the winner's values of a name. Empty where one reading lacks it."""
+
+        def of(side: list[Reading]) -> list[float]:
+            rows = [each.get("metrics", {}) | {SCORE: each["score"] or 0.0} for each in side]
+            return columns(rows).get(name, [])
+
+        return of(self._old), of(self._new)
+
+    def _cases(self) -> dict[str, tuple[list[float], list[float]]]:
+        old, new = (columns([r.get("cases", {}) for r in side]) for side in (self._old, self._new))
+        return {name: (old[name], new[name]) for name in old if name in new}
+
+    def _is_steady(self, name: str) -> bool:
+        sides = self._series(name)
+        earlier = self._design.earlier if name == SCORE else ((), ())
+        return is_steady(*([*a, *b] for a, b in zip(earlier, sides, strict=True) if b))
+
+    def _all_steady(self) -> bool:
+        names = [SCORE, *(bound.name for bound in self._demands.bounds)]
+        cases = (is_steady(*sides) for sides in self._cases().values())
+        return all(map(self._is_steady, names)) and all(cases)
+
+    def _claims(self) -> list[tuple[list[float], list[float], Objective, bool]]:
+        """The values of which a gain would make a winner, each with whether it is steady."""
+        aims = [(bound.name, bound.objective) for bound in self._design.broken]
+        if self._design.must_gain:
+            aims.append((SCORE, self._demands.objective))
+        series = ((*self._series(name), aim, self._is_steady(name)) for name, aim in aims)
+        return [each for each in series if each[0] and each[1]]
+
+    def _is_hopeless(self) -> bool:
+        allowed = max(0, significance.tolerated(self._design.repeats, self._design.level))
+        upsets = [significance.upsets(old, new, aim) for old, new, aim, _ in self._claims()]
+        return bool(upsets) and min(upsets) > allowed
+
+    def _gains(self, name: str, objective: Objective) -> dict[str, Any]:
+        return judge(*self._series(name), objective, self._is_steady(name), self._design.level)
+
+    def _findings(self) -> dict[str, Any]:
+        demands, old, new = self._demands, Figures.medians(self._old), Figures.medians(self._new)
+        units = self._old[0].get("units", {})
+        unit, facts = units.get(SCORE, ""), self._gains(SCORE, demands.objective)
+        breaches = demands.regressions(new, old, unit, {})
+        if self._design.name == "metric":
+            breaches += demands.breaches(new, old, units)
+        else:
+            breaches += demands.regression("The holdout", new.score, old.score, unit)
+        mended = [
+            breach.bound.text
+            for breach in demands.breaches(old, old, units)
+            if breach.bound and breach.bound in self._design.broken and not breaches
+            and all(self._series(breach.bound.name))
+            and self._gains(breach.bound.name, breach.bound.objective)["confirmed"]
+        ]  # fmt: skip
+        doubt = breaches[0].cause if breaches else "" if mended else self._doubt(facts, unit)
+        return facts | {
+            "confirmed": not doubt,
+            "doubt": doubt,
+            "mended": mended,
+            "metrics": {
+                name: {"baseline": old.metrics.get(name), "best": value}
+                for name, value in new.metrics.items()
+            },
+            "cases": self._case_findings(),
+            "scores": max(reading.get("scores", 1) for reading in self._new),
+        }
+
+    def _doubt(self, facts: dict[str, Any], unit: str) -> str:
+        if not self._design.must_gain:
+            return ""
+        if self._design.name == "holdout":
+            return "" if facts["confirmed"] else "The gain does not hold on the holdout."
+        if not facts["confirmed"]:
+            return "The gain does not stand out from the noise."
+        is_enough = self._demands.is_enough(facts["gain"], facts["baseline"], unit)
+        return "" if is_enough else "The gain is smaller than --min-gain."
+
+    def _case_findings(self) -> dict[str, dict[str, Any]]:
+        cases, findings = self._cases(), {}
+        for name, (old, new) in cases.items():
+            # The cases share the level, as far as so few readings allow.
+            level = significance.LEVEL / len(cases)
+            if significance.tolerated(len(new), level) < 0:
+                level = significance.LEVEL
+            loss = judge(new, old, self._demands.objective, is_steady(old, new), level)
+            medians = {"baseline": loss["best"], "best": loss["baseline"]}
+            findings[name] = medians | {"worse": loss["confirmed"]}
+        return findings

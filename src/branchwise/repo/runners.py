@@ -1,0 +1,84 @@
+"""What we know of test runners and build tools: their files, and how they report."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+
+from pathspec import GitIgnoreSpec
+
+# A run that was started before MORE_TESTS existed goes on with TESTS alone.
+TESTS = GitIgnoreSpec.from_lines(
+    ["test_*", "*_test.*", "conftest.py", "tests/", "testdata/", "benches/", "benchmarks/"]
+)
+MORE_TESTS = GitIgnoreSpec.from_lines(
+    """
+    test/ Test/ Tests/ *.Test/ *.Tests/ *.UnitTests/ spec/ specs/ __tests__/ __snapshots__/
+    __mocks__/ androidTest/ *Test/kotlin/ *Test/java/ e2e/ cypress/ test-suite/ testsuite/
+    *.test.* *.spec.* *.cy.* *-test.* *_tests.* *_spec.* *_unittest.* *_SUITE.erl *.bats *.feature
+    *.t test.js test.mjs test.ts tests.py tests.rs
+    *Test.java *Tests.java *IT.java *Test.kt *Tests.kt *Test.scala *Spec.scala *Spec.groovy
+    *Test.cs *Tests.cs *Test.php *Tests.swift *Test.cpp *Spec.hs
+    """.split()  # noqa: SIM905
+)
+# The first group counts tests. Any further ones count those among them that did not pass.
+_SUMMARIES = [
+    re.compile(pattern, re.MULTILINE)
+    for pattern in (
+        r"^[= ]*(?:\d+ \w+, )*(\d+) passed(?:, [\w ]+)* in [\d.]+ ?s",  # pytest
+        r"^Ran (\d+) tests? in .*\s+OK(?: \(.*?skipped=(\d+))?",  # unittest
+        r"^ *Tests:? +(?:\d+ \w+(?:,| \|) )*(\d+) passed",  # Jest, Vitest, Pest
+        r"^ *(\d+) (?:passing|passed) \(",  # Mocha, Playwright
+        "^(?:#|\u2139) pass +(\\d+)",  # Node, TAP
+        r"^(?:test result: ok\.|ok \|) (\d+) passed",  # Cargo, Deno
+        r"^ *(\d+) pass$",  # Bun
+        r"Tests run: (\d+), Failures: (\d+), Errors: (\d+), Skipped: (\d+)\s*$",  # Maven
+        r"^OK \((\d+) tests?",  # JUnit 4, PHPUnit
+        r"(\d+) tests successful",  # JUnit 5
+        r"^(\d+) (?:examples?|tests?|specs?), (\d+) failures?(?:, (\d+) (?:pending|skipped))?",
+        r"^(\d+) runs, \d+ assertions, (\d+) failures, (\d+) errors, (\d+) skips",  # Minitest
+        r"^\[  PASSED  \] (\d+) tests?",  # GoogleTest
+        r"^100% tests passed, 0 tests failed out of (\d+)",  # CTest
+        r"^All tests passed \(\d+ assertions? in (\d+) test cases?\)",  # Catch2
+        r"^Passed! .*Passed: +(\d+)",  # dotnet
+    )
+]
+_ONE_TEST = re.compile(r"(?m)^ *--- PASS: ")  # go test -v
+# The programs that a command may name, and the files that then say what it runs.
+_DEFINITIONS = {
+    r"g?make": r"[Mm]akefile|GNUmakefile|.*\.mk",
+    r"np[mx]|yarn|pnpm|bun": r"package\.json",
+    r"np[mx]|yarn|pnpm|jest|vitest|mocha": r"(jest|vitest)\.config\..*|\.mocharc.*",
+    r"pytest|tox|nox": r"pytest\.ini|pyproject\.toml|setup\.cfg|tox\.ini|noxfile\.py",
+    r"cargo": r"Cargo\.toml",
+    r"cmake|ctest": r"CMakeLists\.txt",
+    r"meson|ninja": r"meson\.build|build\.ninja",
+    r"mvnw?": r"pom\.xml",
+    r"gradlew?": r"(build|settings)\.gradle(\.kts)?",
+    r"rake|rspec": r"Rakefile|\.rspec",
+    r"just|task": r"\.?[Jj]ustfile|Taskfile\.ya?ml",
+    r"deno|composer|phpunit": r"deno\.jsonc?|composer\.json|phpunit\.xml.*",
+}
+_BUILDS = re.compile(
+    r"(^|[\s;&|(/])(g?make|ninja|g?cc|[gc]\+\+|clang|rustc|javac|tsc|cmake --build|"
+    r"(cargo|go|zig|dotnet|swift|gradlew?|run) build|mvnw? (compile|package))(\s|$)"
+)
+
+
+def tests_passed(output: str) -> int:
+    """As the common runners report them. 0 if none does."""
+    text, passed = output.replace("\r\n", "\n"), 0
+    for match in (match for summary in _SUMMARIES for match in summary.finditer(text)):
+        counted, *less = (int(group[:18]) for group in match.groups() if group)
+        passed += counted - sum(less)
+    return passed + len(_ONE_TEST.findall(text))
+
+
+def definitions(words: Iterable[str], paths: Iterable[str]) -> list[str]:
+    """Those of the paths that tell a program among the words what to run."""
+    programs = set(map(posixpath.basename, words))
+    files = [f for tool, f in _DEFINITIONS.items() if any(re.fullmatch(tool, p) for p in programs)]
+    return [p for p in paths if any(re.fullmatch(f, posixpath.basename(p)) for f in files)]
+
+
+def compiles(command: str) -> bool:
+    return bool(_BUILDS.search(command))

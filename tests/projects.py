@@ -1,5 +1,9 @@
 """A tiny project for `improve`: its score is the number in value.txt."""
 
+import json
+import os
+import shlex
+
 from support import repository, write
 
 FILES = {
@@ -32,7 +36,23 @@ def improving(*more, agent=ADD_ONE, metric="sh measure.sh", nodes=1, direction="
 
 def strategy(kind, **params):
     """Flags for a configuration that lies outside the repository."""
-    import json
-
     write({"../strategy.yaml": json.dumps({"search_strategy": {"type": kind, "params": params}})})
     return ["--config", "../strategy.yaml"]
+
+
+def in_steps(*edits):
+    """An agent that runs each of these commands once, in turn."""
+    count = shlex.quote(os.path.abspath("../edits"))
+    cases = " ".join(f"{number}) {edit};;" for number, edit in enumerate(edits, 1))
+    return f"echo >> {count}; case $(wc -l < {count}) in {cases} esac"
+
+
+def no_debugging():
+    return strategy("linear_search", code_debug_tries=0)
+
+
+def printing(baseline, *outputs, flags=(), direction="--minimize"):
+    """A project whose metric prints a file, and a command whose experiments put these into it."""
+    project(**{"out.txt": baseline, "measure.sh": "cat out.txt"})
+    agent = in_steps(*(f"printf %s {shlex.quote(text)} > out.txt" for text in outputs))
+    return improving(*no_debugging(), *flags, agent=agent, nodes=len(outputs), direction=direction)

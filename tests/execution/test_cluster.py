@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 from clusters import Dask
-from projects import improving, project
+from improve.test_builds import compiled
+from projects import improving, no_debugging, project
 from scripted import fenced
 from support import (
     ASSERTS,
@@ -173,3 +174,16 @@ def test_bench_on_a_local_cluster(serve):
     assert (
         "1/1 = 100%" in cli("bench", "tasks.jsonl", *serve(RIGHT).flags, "--dask", "local").stdout
     )
+
+
+def test_builds_bounds_runners_up_and_kept_files_on_a_cluster(dask, tmp_path):
+    compiled(log := tmp_path / "log")
+    metric = "cp value.o model; echo size: $(cat value.o)kB; sh measure.sh"
+    flags = ["--dask", dask.address, "--build", "make", "--keep", "model", *no_debugging()]
+    flags += ["--require", "size<=15", "--final-check", "grep -qv 15 value.o", "--check", "true"]
+    outcome = result(*improving(*flags, "--holdout", "sh measure.sh", metric=metric, nodes=6))
+    assert [node.score for node in tree_of(outcome)] == [110, 111, 112, 113, 114, 115, 116]
+    assert outcome["best"]["metrics"] == {"size": 14}
+    assert Path(outcome["run_dir"], "kept/model").read_text() == "14\n"
+    assert log.read_text().split()[:16].count("other.o") <= 5, "the search built from nothing"
+    assert result("resume")["verification"] == outcome["verification"]

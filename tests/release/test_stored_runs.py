@@ -60,12 +60,16 @@ def restore(folder, place=None):
     subprocess.run(["git", "fast-import", "--quiet"], input=exported, check=True)
     git("reset", "-q", "--hard")
     for journal in Path("../run").rglob("journal.jsonl") if place else ():
-        text = journal.read_text().replace(
-            f"{cut_runs.PLACE}/project", json.dumps(str(place))[1:-1]
-        )
-        text = text.replace(cut_runs.PLACE, str(place.parent))
-        bodies = [line.rpartition(',"crc"')[0].encode() for line in text.splitlines()]
-        journal.write_bytes(b"".join(b'%s,"crc":"%08x"}\n' % (b, zlib.crc32(b)) for b in bodies))
+        project, above = json.dumps(str(place))[1:-1], str(place.parent)
+        rewrite(journal, lambda text, new=project: text.replace(f"{cut_runs.PLACE}/project", new))
+        rewrite(journal, lambda text, new=above: text.replace(cut_runs.PLACE, new))
+
+
+def rewrite(journal, change):
+    bodies = [
+        line.rpartition(',"crc"')[0].encode() for line in change(journal.read_text()).splitlines()
+    ]
+    journal.write_bytes(b"".join(b'%s,"crc":"%08x"}\n' % (b, zlib.crc32(b)) for b in bodies))
 
 
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/cut/*")), ids=lambda f: f.name)

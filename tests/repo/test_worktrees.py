@@ -6,7 +6,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from projects import ADD_ONE, FILES, improving, project, strategy
+from projects import ADD_ONE, FILES, improving, no_debugging, project
 from support import (
     checkout_state,
     cli,
@@ -20,10 +20,6 @@ from support import (
     until,
     write,
 )
-
-
-def no_debugging():
-    return strategy("linear_search", code_debug_tries=0)
 
 
 def test_the_users_things_stay_as_they_are(tmp_path):
@@ -182,7 +178,9 @@ def test_an_edit_through_a_link_stops_the_run_until_it_is_undone(tmp_path):
     write({"data/n": "5"})
     agent = f"grep -q 11 value.txt && mkdir {tmp_path}/once && echo 50 > data/n; {ADD_ONE}"
     metric = "echo $(( $(cat data/n) + $(sh measure.sh) ))"
-    outcome = result(*improving("--link", "data", agent=agent, metric=metric, nodes=4), code=3)
+    outcome = result(
+        *improving("--link", "data", *no_debugging(), agent=agent, metric=metric, nodes=4), code=3
+    )
     assert "data/n through --link" in outcome["error"]
     assert [node.score for node in tree_of(outcome)] == [15, 16, None]
     assert result("resume", code=3)["nodes"] == 2

@@ -61,7 +61,8 @@ class Reader:
             score, count = _named(self.name, out, err)
         else:
             score, count = _last_line(out)
-        named = _fields(fields, own) or _pairs(f"{err}\n{out}", own)
+        lines = (line for line in f"{err}\n{out}".split("\n") if not (fields and _object(line)))
+        named = _fields(fields, own) or _pairs("\n".join(lines), own)
         named = dict(itertools.islice(reversed(named.items()), MOST_NAMES))
         return Printed(
             score=score.value,

@@ -17,7 +17,8 @@ from branchwise.engine.objective import Objective
 LEAST_REPEATS, USUAL_REPEATS, STEADY_REPEATS, MOST_REPEATS = 6, 10, 3, 1000
 LEVEL = 0.01  # two-sided
 WORKTREES = 3  # a side, for as long as they agree
-_ROUNDING, _DISAGREEMENT = 1e-11, 0.005
+_ROUNDING = 1e-11
+_DISAGREEMENT, _CLEAR_AGREEMENT = 0.005, 0.15
 
 
 def rounding(one: float, other: float) -> float:
@@ -90,11 +91,12 @@ def needs_more_worktrees(
     old, new = ([side[i::WORKTREES] for i in range(WORKTREES)] for side in scaled)
     if is_steady(*old, *new):  # so the noise is drawn once for each worktree
         return True
-    if min(_chance_of_agreeing(old), _chance_of_agreeing(new)) < _DISAGREEMENT:
+    if (agreement := min(_chance_of_agreeing(old), _chance_of_agreeing(new))) < _DISAGREEMENT:
         return True
     # A smaller difference between worktrees would go unseen, so their means must show a gain too.
     passes = upsets(baseline, best, objective) <= tolerated(len(best), level)
-    return passes and _chance_of_no_gain(old, new, objective) > level / 2
+    bar = level / 2 if agreement > _CLEAR_AGREEMENT else level / 10
+    return passes and _chance_of_no_gain(old, new, objective) > bar
 
 
 def _chance_of_agreeing(groups: list[list[float]]) -> float:

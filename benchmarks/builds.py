@@ -2,7 +2,7 @@
 
     python benchmarks/builds.py REPOSITORY FILE BUILD METRIC [--release PYTHON]
 
-The edit appends a comment to FILE. A version without --build gets the build as a part of the metric.
+The edit appends a comment to FILE. A version without --build gets the build in its metric.
 """
 
 import argparse

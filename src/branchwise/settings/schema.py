@@ -173,7 +173,7 @@ class ImproveSettings(SearchSettings):
     )
     timeout: kinds.Duration | None = option("10m", "the time for one run of any of these commands")
     confine: bool = option(
-        "", "run the metric and the check with no network, writing only to the worktree",
+        "", "run all commands but --setup with no network, writing only to the worktree",
         False, "fixed",
     )  # fmt: skip
     target: kinds.Number | None = option("SCORE", "stop at this score")

@@ -5,6 +5,7 @@ python benchmarks/simulations.py [--treequest PYTHON]
 
 import argparse
 import asyncio
+import itertools
 import json
 import subprocess
 import sys
@@ -90,9 +91,10 @@ if __name__ == "__main__":
     if arguments.as_peer:
         print(json.dumps(figures(play_treequest, range(10))))
         sys.exit()
-    for repeats in (6, 10):
-        noise, real = confirmed_share(repeats, 0), confirmed_share(repeats, 3)
-        print(f"{repeats} a side: noise called improved {noise:.1%}, 3 σ confirmed {real:.1%}")
+    for repeats, share in itertools.product((6, 10), (0, 0.3, 0.6, 0.9, 1)):
+        noise, real = (confirmed_share(repeats, gain, share, 6000) for gain in (0, 3))
+        print(f"{repeats} a side, {share} σ from the worktree:", end=" ")
+        print(f"noise called improved {noise:.2%}, 3 σ confirmed {real:.1%}")
     ours = figures(worlds.play, SEEDS)
     peer = {}
     if arguments.treequest:

@@ -48,6 +48,7 @@ class Usage:
     known_usd: float = 0.0
     unpriced: int = 0  # calls whose price is unknown
     estimated: int = 0  # calls counted at their worst case, because no server reported on them
+    cached_tokens: int = 0  # the part of `input_tokens` that a vendor's cache supplied
 
     @property
     def tokens(self) -> int:
@@ -59,8 +60,10 @@ class Usage:
         return None if self.unpriced else max(0.0, round(self.known_usd, 10))
 
     @classmethod
-    def of_call(cls, read: int, written: int, usd: float | None, estimated: bool) -> "Usage":
-        return cls(1, read, written, usd or 0.0, int(usd is None), int(estimated))
+    def of_call(
+        cls, read: int, written: int, usd: float | None, estimated: bool, cached: int = 0
+    ) -> "Usage":
+        return cls(1, read, written, usd or 0.0, int(usd is None), int(estimated), cached)
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
@@ -72,7 +75,8 @@ class Usage:
         return {name: value for name, value in asdict(self).items() if value}
 
     def summary(self) -> dict[str, Any]:
-        return {n: getattr(self, n) for n in ("calls", "input_tokens", "output_tokens", "usd")}
+        names = ("calls", "input_tokens", "cached_tokens", "output_tokens", "usd")
+        return {name: getattr(self, name) for name in names}
 
 
 NOTHING = Usage()

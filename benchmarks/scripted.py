@@ -7,6 +7,7 @@ import struct
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 DROP, STALL, ENDLESS = object(), object(), object()
 
@@ -42,9 +43,11 @@ class Server(ThreadingHTTPServer):
 
     daemon_threads, request_queue_size = True, 256
 
-    def __init__(self, script, port=0):
-        super().__init__(("127.0.0.1", port), _Handler)
+    def __init__(self, script, port=0, handler=None):
+        super().__init__(("127.0.0.1", port), handler or Handler)
         self.script = script
+        # What other paths answer: JSON, a `Raw`, or a function of the body that returns one.
+        self.routes = {"/v1/models": {"data": [{"id": "first"}, {"id": "second"}]}}
         self.requests, self.headers, self.paths = [], [], []
         self.served = []  # (tokens read, tokens written) of each call that it worked on
         self.closing = threading.Event()
@@ -75,20 +78,27 @@ class Server(ThreadingHTTPServer):
         return {"choices": [choice], "usage": usage}
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def log_message(self, *_):
         pass
 
     def do_GET(self):
-        self._send(Raw({"data": [{"id": "first"}, {"id": "second"}]}))
+        self._other(None)
+
+    def _other(self, body):
+        route = self.server.routes.get(urlsplit(self.path).path, Raw({}, 404))
+        answer = route(body) if callable(route) else route
+        self._send(answer if isinstance(answer, Raw) else Raw(answer))
 
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if server.closing.is_set():
             return self._reset()
+        if not urlsplit(self.path).path.endswith("/chat/completions"):
+            return self._other(body)
         server.requests.append(body)
         server.headers.append(dict(self.headers))
         server.paths.append(self.path)

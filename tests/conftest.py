@@ -4,6 +4,9 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 from scripted import Server
+from vendors import KEY, Vendor
+
+from branchwise.models.endpoint import PROVIDERS
 
 settings.register_profile(
     "seeded",
@@ -37,6 +40,22 @@ def serve():
 
     def start(script, port=0):
         servers.append(Server((lambda body: script) if isinstance(script, str) else script, port))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.server_close()
+
+
+@pytest.fixture
+def vendor(monkeypatch):
+    """Starts an imitation of a vendor's own API, and moves that provider's address to it."""
+    servers = []
+
+    def start(provider, script):
+        servers.append(Vendor((lambda body: script) if isinstance(script, str) else script))
+        monkeypatch.setenv(f"{provider.upper()}_BASE_URL", servers[-1].url)
+        monkeypatch.setenv(PROVIDERS[provider].variable, KEY)
         return servers[-1]
 
     yield start

@@ -13,7 +13,7 @@ from branchwise.library.result import Result
 from branchwise.library.state import SearchNode, SearchState, state_of
 from branchwise.models.model import Model
 from branchwise.models.prompts import Prompts
-from branchwise.models.protocols.dialect import Request
+from branchwise.models.request import Request, prompted
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
 from branchwise.settings import sources
@@ -105,10 +105,10 @@ def _shown(node: SearchNode, room: int) -> dict[str, Any]:
     return {"score": node.score, "text": clip(text, room * 3 // 4), "feedback": feedback}
 
 
-def _prompt(
+async def _prompt(
     model: Model, name: str, report: TraceReport, facts: dict[str, Any], **groups: list[SearchNode]
 ) -> str:
-    room = model.caller.client().prompt_room // 2
+    room = (await model.caller.client().profile(model.caller.scope())).room // 2
     for group, nodes in groups.items():
         facts = facts | {group: [_shown(node, room // len(groups) // len(nodes)) for node in nodes]}
     prompts = Prompts(["branchwise.library"], model.caller.settings.prompts)
@@ -132,11 +132,13 @@ async def tune_tree_search_evaluator(report: TraceReport, model: Model | None = 
         model = _judge(model)
         direction = "lower" if (nodes is overrated) == report.maximize else "higher"
         facts = {"overrated": nodes is overrated, "opening": f"Score a candidate {direction} when"}
-        prompt = _prompt(
+        prompt = await _prompt(
             model, "tune", report, facts, winner=report.winner_path[-1:], misjudged=nodes
         )
         # One question for each kind of misjudgement ties the answer to its nodes, on any model.
-        request = Request(prompt, temperature=0.3, opening=str(facts["opening"]), stop="\n")
+        request = Request(
+            prompted(prompt), temperature=0.3, opening=str(facts["opening"]), stop="\n"
+        )
         reply = await model.caller.client().complete(model.caller.scope(), request, "tune")
         if reply.cut_off or not reply.text.strip():
             raise ValueError(f"{model.name} gave no whole rule.")
@@ -155,4 +157,4 @@ async def distill_tree_search_path(
     if len(path) > _MOST_STEPS:  # evenly spaced, with both ends
         path = [path[round(i * (len(path) - 1) / (_MOST_STEPS - 1))] for i in range(_MOST_STEPS)]
     judge = _judge(model)
-    return str(await judge.aask(_prompt(judge, "distill", report, {}, path=path)))
+    return str(await judge.aask(await _prompt(judge, "distill", report, {}, path=path)))

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import json
 from random import Random
@@ -5,20 +6,23 @@ from random import Random
 import pytest
 from scripted import DROP, STALL, error, prompt_of
 from support import ASSERTS, CRITIQUE, in_turn, wrong
+from vendors import BREAK, END_EARLY, NAMES
 
 from branchwise import Budget, InputError, Model, Outage, search
 from branchwise.engine.tasks import block_on
+from branchwise.models.prices import Tariff, Tokens
 from branchwise.settings import sources
 from branchwise.settings.schema import SolveSettings
 from branchwise.solve.job import solve
 from branchwise.solve.task import Task
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_the_server_never_serves_more_than_the_budget(seed, serve, tmp_path):
-    """With any workers, faults and resumes. The critic and its second askings count too."""
-    rng = Random(seed)
+@pytest.mark.parametrize("seed", range(33))
+def test_the_server_never_serves_more_than_the_budget(seed, serve, vendor, tmp_path):
+    """With any protocol, workers, faults and resumes. The critic and second askings count too."""
+    rng, provider = Random(seed), [*[None] * 5, *NAMES, *NAMES][seed // 3]
     faults = [DROP, STALL, error(500, "oops"), error(429, "slow", retry_after=0), error(401, "no")]
+    faults += [BREAK, END_EARLY] if provider else []
 
     def script(body):
         if rng.random() < 0.15:
@@ -27,19 +31,23 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, tmp_path):
             return rng.choice([CRITIQUE, "no JSON here"])
         return wrong(body) + " " * rng.choice([0, 500, 30_000])
 
-    server = serve(script)
+    if provider:  # whose imitation writes every prompt to its cache
+        server, tariff = vendor(provider, script), Tariff(NAMES[provider].partition("/")[2])
+        server.has_counter = rng.random() < 0.5
+        flags = {"model": NAMES[provider], "reasoning_effort": rng.choice(["none", "high"])}
+    else:
+        server, tariff = serve(script), Tariff("m", given=(1, 2))
+        flags = {"model": "m", "base_url": server.url, "price": "1,2"}
     name, limit = [
-        ("tokens", rng.randint(2000, 30_000)),
+        ("tokens", rng.randint(2000, 60_000)),
         ("calls", rng.randint(1, 20)),
-        ("usd", rng.uniform(0.005, 0.05)),
+        ("usd", rng.uniform(1, 20) * tariff.dearest(0, 2500)),
     ][seed % 3]
-    flags = {"model": "m", "base_url": server.url, "price": "1,2", f"budget_{name}": limit}
+    flags[f"budget_{name}"] = limit
     flags |= {"strategy": "lats", "call_timeout": 0.5, "seed": seed}
     task, solution = Task("Write double.", ASSERTS), None
 
     async def attempt(seconds):
-        import asyncio
-
         settings = sources.load(SolveSettings, flags | {"workers": rng.randint(1, 16)})
         async with asyncio.timeout(seconds):
             return await solve(task, settings, lambda: tmp_path / "run", contextlib.nullcontext)
@@ -47,11 +55,11 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, tmp_path):
     for seconds in (rng.uniform(0.1, 0.4), rng.uniform(0.1, 0.4), *[None] * 30):
         with contextlib.suppress(Outage, TimeoutError):
             solution = solution or block_on(attempt(seconds))
-    read, wrote = map(sum, zip(*server.served, (0, 0), strict=True))
-    served = {"calls": len(server.served), "tokens": read + wrote, "usd": (read + 2 * wrote) / 1e6}
+    served = {"calls": len(server.served), "tokens": sum(map(sum, server.served))}
+    served["usd"] = sum(tariff.cost(Tokens(n, wrote, stored=n)) for n, wrote in server.served)
     spent = solution.run.account.ledger.spent
     assert served[name] <= getattr(spent, name) + 1e-9
-    assert getattr(spent, name) <= limit
+    assert getattr(spent, name) <= limit + 1e-9
     end = json.loads((tmp_path / "run/journal.jsonl").read_text().splitlines()[-1])
     assert end["stop_reason"] == f"budget_{name}"
 
@@ -72,7 +80,7 @@ def test_the_reply_limit_shrinks_to_fit(serve):
 def test_a_refused_call_is_free_and_a_broken_one_is_not(serve):
     assert ask_once(serve(in_turn(error(500, "x"), "ok")), Budget()).usage.calls == 1
     broken = ask_once(serve(in_turn(DROP, "ok")), Budget()).usage
-    assert (broken.calls, broken.estimated, broken.output_tokens) == (2, 1, 4096 + 1)
+    assert (broken.calls, broken.estimated, broken.output_tokens) == (2, 1, 29_096 + 1)
 
 
 def test_an_unknown_price_is_never_zero(serve):

@@ -15,8 +15,8 @@ from support import ASSERTS, RIGHT, cli, in_turn, result, tree_of, write, wrong
 from branchwise import Budget, InputError, Model, Outage, search
 from branchwise.engine.tasks import block_on
 from branchwise.models import clients
-from branchwise.models.endpoint import api_root
-from branchwise.models.protocols.dialect import Request
+from branchwise.models.endpoint import address_of
+from branchwise.models.request import Request, prompted
 from branchwise.settings import sources
 from branchwise.settings.schema import ModelSettings
 
@@ -64,7 +64,12 @@ def test_max_tokens_goes_first_and_is_renamed_when_refused(serve):
     model = Model("m", server.url)
     assert [model.ask("a"), model.ask("b")] == ["ok", "ok"]
     assert "max_tokens" in server.requests[0]
-    assert [body.get("max_completion_tokens") for body in server.requests] == [None, *[4096] * 3]
+    assert [body.get("max_completion_tokens") for body in server.requests] == [
+        None,
+        29_096,
+        29_096,
+        4096,
+    ]
 
 
 def test_a_dialect_is_remembered_through_a_resume(serve):
@@ -91,7 +96,7 @@ def test_a_refused_parameter_is_dropped_and_said_once(name, refusal, serve, capl
     server = serve(lambda body: refusal if name in body else "ok")
     model = Model("m", server.url)
     for _ in range(2):
-        complete(model, Request("hi", reasoning_effort="high"))
+        complete(model, Request(prompted("hi"), reasoning_effort="high"))
     assert len(server.requests) == 3
     assert caplog.text.count(f"does not take {name}") == 1
 
@@ -143,14 +148,12 @@ def test_reasoning_gives_no_verdict(message, serve):
 
 
 def test_a_cut_off_reply_is_a_paid_failure_and_the_next_gets_more_room(serve):
-    cut = completion(
-        {"content": None, "reasoning": RIGHT}, "length", prompt_tokens=9, completion_tokens=4096
-    )
-    server = serve(in_turn(cut, RIGHT))
-    solved = solve(server, "--workers", 1)
-    assert "cut off" in tree_of(solved)[1].error
+    cut = completion({"content": "x" * 9000}, "length", prompt_tokens=9, completion_tokens=4096)
+    server = serve(in_turn(wrong({"seed": 0}), cut, RIGHT))
+    solved = solve(server, "--workers", 1, "--strategy", "sample")
+    assert "cut off" in tree_of(solved)[2].error
     assert solved["usage"]["output_tokens"] > 4096
-    assert [body["max_tokens"] for body in server.requests] == [4096, 8192]
+    assert [body["max_tokens"] for body in server.requests[1:]] == [4096, 8192]
 
 
 @pytest.mark.parametrize(
@@ -276,27 +279,6 @@ def test_a_huge_reply_is_refused(serve):
         Model("m", serve(lambda body: completion({"content": "x" * 9_000_000})).url).ask("hi")
 
 
-class Embedded:
-    """Stands where the embedded server does, so that the client opens replies."""
-
-    def __init__(self, url):
-        self.url = url
-
-    def hold(self, stack):
-        pass
-
-    async def start(self):
-        return self.url, ""
-
-    async def count(self, messages):
-        return 100
-
-    def generating(self):
-        import contextlib
-
-        return contextlib.nullcontext()
-
-
 @pytest.mark.parametrize("behaviour", ["echoes", "continues", "refuses", "unknown"])
 def test_a_reply_is_opened_only_where_that_works(behaviour, serve):
     def script(body):
@@ -309,15 +291,15 @@ def test_a_reply_is_opened_only_where_that_works(behaviour, serve):
     server = serve(script)
     model = Model("m", server.url)
     if behaviour != "unknown":
-        model.caller.client().server = Embedded(server.url)
-    request = Request("hi", opening="def f():", stop="\n```")
+        server.routes["/v1/models"] = {"data": [{"id": "m", "owned_by": "llamacpp"}]}
+    request = Request(prompted("hi"), opening="def f():", stop="\n```")
     assert complete(model, request).text == "def f(): pass"
     assert len(server.requests[0]["messages"]) == (1 if behaviour == "unknown" else 2)
 
 
 @pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/", "/v1/chat/completions"])
 def test_addresses(suffix):
-    assert api_root(f"http://localhost:8000{suffix}") == "http://localhost:8000/v1"
+    assert address_of(f"http://localhost:8000{suffix}").url == "http://localhost:8000/v1"
 
 
 @pytest.mark.parametrize(
@@ -325,16 +307,16 @@ def test_addresses(suffix):
 )
 def test_bad_addresses(url):
     with pytest.raises(InputError) as raised:
-        api_root(url)
+        address_of(url)
     assert "secret" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
     ("name", "provider", "sent", "priced"),
     [
-        ("gpt-4.1-mini", "OPENAI", "gpt-4.1-mini", True),
+        ("gpt-5-mini", "OPENAI", "gpt-5-mini", True),
         ("openai/gpt-4o", "OPENAI", "gpt-4o", True),
-        ("anthropic/claude-sonnet-4-5", "ANTHROPIC", "claude-sonnet-4-5", True),
+        ("anthropic/claude-sonnet-5-5", "ANTHROPIC", "claude-sonnet-5-5", True),
         ("gemini/gemini-2.5-pro", "GEMINI", "gemini-2.5-pro", True),
         ("openrouter/openai/gpt-4o", "OPENROUTER", "openai/gpt-4o", True),
         ("ollama/gpt-oss:20b", "OLLAMA", "gpt-oss:20b", False),
@@ -373,13 +355,9 @@ def test_a_named_key_and_price_do_not_spread_to_other_models(monkeypatch):
     settings = sources.load(
         ModelSettings, {"model": "anthropic/new", "api_key_env": "MINE", "price": "9,9"}
     )
-    main, other = (clients.client(settings, n).endpoint for n in ("anthropic/new", "gpt-4.1-mini"))
-    assert (main.key, main.price, other.key, other.price) == (
-        "for-anthropic",
-        (9, 9),
-        "for-openai",
-        None,
-    )
+    main, other = (clients.client(settings, n).endpoint for n in ("anthropic/new", "gpt-5-mini"))
+    assert (main.address.key, main.tariff.given) == ("for-anthropic", (9, 9))
+    assert (other.address.key, other.tariff.given) == ("for-openai", None)
 
 
 FORKING = """

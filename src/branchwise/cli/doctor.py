@@ -9,7 +9,7 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.tasks import block_on
 from branchwise.models import clients
-from branchwise.models.protocols.dialect import Request
+from branchwise.models.request import Request, prompted
 from branchwise.repo import git
 from branchwise.repo.agents import external
 from branchwise.settings import sources
@@ -40,9 +40,12 @@ async def _model(settings: DoctorSettings) -> str:
         with Run(Plan("doctor", {})) as run:
             for model in models:
                 started = time.monotonic()
-                await model.complete(run.scope, Request("Say OK.", max_tokens=16))
-                findings.append(f"{model.name} answered in {time.monotonic() - started:.1f} s.")
-                if model.endpoint.cost(1, 1) is None:
+                await model.complete(run.scope, Request(prompted("Say OK."), least=1, most=64))
+                seconds, profile = time.monotonic() - started, str(await model.profile(run.scope))
+                findings.append(
+                    f"{model.name} answered in {seconds:.1f} s{profile and f' ({profile})'}."
+                )
+                if model.connection.tariff.dearest(1, 1) is None:
                     findings.append("Its price is unknown, so --budget-usd needs --price.")
     return " ".join(findings)
 

@@ -167,8 +167,15 @@ class Ledger:
             if settled.set_running_or_notify_cancel():
                 settled.set_result(None)
 
+    def covers(self, usage: Usage) -> bool:
+        """Whether the whole budget would pay for this."""
+        return self._passed_by(usage) is None
+
     def _broken(self, extra: Usage) -> str | None:
-        total = used(0, self.spent + extra, 0)
+        return self._passed_by(self.spent + extra)
+
+    def _passed_by(self, usage: Usage) -> str | None:
+        total = used(0, usage, 0)
         return next((name for name, limit in self._limits.items() if total[name] > limit), None)
 
     def _shrunk(self, quote: Quote) -> Usage:

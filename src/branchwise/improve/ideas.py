@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from branchwise.engine.scope import Scope
@@ -10,8 +10,9 @@ from branchwise.engine.text import clip, one_line
 from branchwise.engine.tree import Node, Tree
 from branchwise.improve.data import experiment
 from branchwise.models.client import Client, UnusableReply
-from branchwise.models.protocols.dialect import Request, object_schema
+from branchwise.models.fitting import TooLong
 from branchwise.models.replies import json_values
+from branchwise.models.request import Request, object_schema, prompted
 from branchwise.repo.agents.base import OWN_IDEA, Project
 
 
@@ -39,7 +40,7 @@ class Adviser:
         prompt = self.project.prompts(
             name, goal=self.goal, maximize=tree.maximize, baseline=tree[0].score, **facts
         )
-        return Request(prompt, schema, reasoning_effort=self.effort)
+        return Request(prompted(prompt), schema, reasoning_effort=self.effort)
 
     def own_idea(self, lessons: Sequence[Node]) -> str:
         """What the agent is told when no model has a new idea for it."""
@@ -61,13 +62,21 @@ class Adviser:
         lead: str = "",
     ) -> list[str]:
         """Up to `count` ideas: with `drafts`, better versions of them; with `lead`, sequels."""
-        view = await self.project.view(parent.state["commit"], self.goal, client.prompt_room // 2)
-        idea = {"type": "string", "maxLength": 200 if client.server else 1500}
+        idea = {"type": "string", "maxLength": 200 if (await client.profile(scope)).small else 1500}
         listed = {"type": "array", "items": idea, "minItems": 1, "maxItems": count}
-        schema = object_schema(ideas=listed)
-        facts = {"view": view, "parent": parent, "lessons": list(map(described, lessons))}
-        request = self._request("ideas", schema, count=count, drafts=drafts, lead=lead, **facts)
-        reply = await client.complete(scope, request, "refine" if drafts else "ideas")
+        facts = {"parent": parent, "count": count, "lead": lead}
+
+        async def draft(room: int) -> Request:
+            view = await self.project.view(parent.state["commit"], self.goal, room // 2)
+            tried = list(map(described, lessons))[-(room // 1200 + 1) :]
+            shown = [clip(each, room // 3 // len(drafts)) for each in drafts]
+            schema = object_schema(ideas=listed)
+            request = self._request(
+                "ideas", schema, view=view, lessons=tried, drafts=shown, **facts
+            )
+            return replace(request, shared=self.project.shared(self.goal, view))
+
+        reply = await client.complete(scope, draft, "refine" if drafts else "ideas")
         # Small models repeat what they are shown as tried. It would only fail again here.
         spent = [node.state["idea"] for node in lessons if node is parent or node.parent is parent]
         ideas = [] if reply.cut_off else read_ideas(reply.text)
@@ -92,8 +101,8 @@ class Adviser:
         request = self._request("choose", schema, purpose=purpose, options=options, count=count)
         try:
             return await client.structured(scope, request, read, purpose)
-        except UnusableReply as error:
-            cause = f"{error}. The scores decided."
+        except (UnusableReply, TooLong) as error:
+            cause = f"{str(error).rstrip('.')}. The scores decided."
             scope.account.note("fallback", place=scope.path, purpose=purpose, cause=cause)
             return None
 

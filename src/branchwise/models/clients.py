@@ -17,20 +17,20 @@ S = TypeVar("S", bound=ModelSettings)
 
 
 def first_model(base_url: str, api_key_env: str | None = None) -> str:
-    endpoint = resolve("the server", base_url, api_key_env)
+    address = resolve("the server", base_url, api_key_env).address
     try:
-        listing = loop.submit(wire.exchange(f"{endpoint.url}/models", endpoint.key, None, 20))
+        listing = loop.submit(wire.exchange(address, "/models", None, 20))
         return str(listing.result()["data"][0]["id"])
     except wire.Refusal as refusal:
         if not refusal.status:
             raise Outage(
-                f"Nothing answers at {endpoint.url}: {refusal.cause}. "
+                f"Nothing answers at {address.url}: {refusal.cause}. "
                 "Check that the server runs, and its address."
             ) from None
         cause = refusal.cause
     except (LookupError, TypeError):
         cause = "the list is empty"
-    raise InputError(f"{endpoint.url} names no model ({cause}). Name one with --model.")
+    raise InputError(f"{address.url} names no model ({cause}). Name one with --model.")
 
 
 def with_model(settings: S) -> S:
@@ -49,10 +49,16 @@ def client(settings: ModelSettings, name: str, cache: Cache | None = None) -> Cl
     url = settings.base_url if alone or not embedded else None
     # The key was named for one server, and must reach no other.
     endpoint = resolve(name, url, settings.api_key_env if url or alone else None)
-    if settings.price and (alone or endpoint.cost(1, 1) is None):
-        endpoint = replace(endpoint, price=settings.price)
+    if settings.price and (alone or endpoint.tariff.dearest(1, 1) is None):
+        endpoint = replace(endpoint, tariff=replace(endpoint.tariff, given=settings.price))
     if settings.needs_price:
-        endpoint.require_price()
+        endpoint.tariff.require(name)
+    endpoint = replace(
+        endpoint,
+        context=settings.context,
+        reply=settings.max_reply,
+        effort=settings.reasoning_effort,
+    )
     return Client(endpoint, settings.call_timeout, settings.retry_time, cache)
 
 
@@ -71,7 +77,7 @@ class Roster:
 
 def idle_budgets(settings: ModelSettings, clients: Iterable[Client]) -> list[str]:
     """Dollars, if every model is free."""
-    priced = not settings.needs_price or any(c.endpoint.cost(1000, 1000) for c in clients)
+    priced = not settings.needs_price or any(c.endpoint.tariff.dearest(1000, 1000) for c in clients)
     return [] if priced else ["usd"]
 
 

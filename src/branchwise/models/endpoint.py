@@ -1,64 +1,64 @@
 """From a model's name to its server, its key and its price."""
 
 import os
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import NamedTuple
+from urllib.parse import parse_qs, urlsplit
 
 from branchwise.engine.errors import InputError, unknown
+from branchwise.models.prices import UNLISTED, Tariff, seller_at
+from branchwise.models.protocols.wire import Address
 
 DEFAULT_WEIGHTS = "ibm-granite/granite-4.0-350m"
-# The default address, the key's variable, and the provider's name in the price table.
+
+
+class Provider(NamedTuple):
+    url: str  # of its OpenAI-compatible layer; a variable's value goes in place of {NAME}
+    variable: str | None  # that holds the key
+    seller: str  # in the table of prices
+    protocol: str = ""  # its own
+
+
 PROVIDERS = {
-    "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY", "openai"),
-    "anthropic": ("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "anthropic"),
-    "gemini": (
-        "https://generativelanguage.googleapis.com/v1beta/openai",
-        "GEMINI_API_KEY",
-        "google",
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", "openai", "openai"),
+    "anthropic": Provider(
+        "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "anthropic", "anthropic"
     ),
-    "openrouter": ("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "openrouter"),
-    "ollama": ("http://127.0.0.1:11434/v1", None, "none"),
-    "lmstudio": ("http://127.0.0.1:1234/v1", None, "none"),
-}
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_API_KEY", "google", "gemini",
+    ),
+    "azure": Provider(
+        "{AZURE_OPENAI_ENDPOINT}/openai/v1", "AZURE_OPENAI_API_KEY", "azure", "openai"
+    ),
+    "bedrock": Provider(
+        "https://bedrock-mantle.{AWS_REGION}.api.aws/anthropic/v1",
+        "AWS_BEARER_TOKEN_BEDROCK", "aws", "bedrock",
+    ),
+    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "openrouter"),
+    "ollama": Provider("http://127.0.0.1:11434/v1", None, UNLISTED),
+    "lmstudio": Provider("http://127.0.0.1:1234/v1", None, UNLISTED),
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Endpoint:
     name: str  # as the user gave it
     model: str  # as the server knows it
-    url: str = ""  # up to /chat/completions
-    key: str = field(default="", repr=False)
+    tariff: Tariff
+    address: Address = Address()  # noqa: RUF009
     weights: str | None = None  # a hub name or a file, for the embedded server
-    seller: str | None = None
-    price: tuple[float, float] | None = None  # dollars for a million tokens in, and out
-
-    def cost(self, input_tokens: int, output_tokens: int) -> float | None:
-        if self.price is not None:
-            return (input_tokens * self.price[0] + output_tokens * self.price[1]) / 1e6
-        if self.seller == "none":
-            return None
-        import genai_prices
-
-        usage = genai_prices.Usage(input_tokens=input_tokens, output_tokens=output_tokens)
-        for model in dict.fromkeys([self.model, self.model.partition("/")[2] or self.model]):
-            try:
-                found = genai_prices.calc_price(usage, model, provider_id=self.seller)
-            except LookupError:
-                continue
-            return float(found.total_price)
-        return None
-
-    def require_price(self) -> None:
-        if self.cost(1, 1) is None:
-            raise InputError(
-                f"A dollar budget needs a price, and none is known for {self.name}. Give it with "
-                "--price IN,OUT in dollars per million tokens (in Python, Model(price=(IN, OUT))), "
-                "or use a budget of tokens."
-            )
+    protocol: str = ""  # the vendor's own
+    is_moved: bool = False  # from the vendor's address, so anything may answer there
+    # As the user gave them:
+    context: int | None = None
+    reply: int | None = None
+    effort: str | None = None
 
 
-def api_root(url: str) -> str:
+def address_of(url: str) -> Address:
     """Accepts an address with or without /v1 or /chat/completions."""
     try:
         parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
@@ -68,17 +68,19 @@ def api_root(url: str) -> str:
         raise InputError(
             f"{url!r} is not a server's address. Give one like http://localhost:8000/v1."
         ) from None
-    if parts.username or parts.password or parts.query:
+    query = parse_qs(parts.query)
+    version = query.pop("api-version", [""])[-1]
+    if parts.username or parts.password or query or (parts.query and not version):
         raise InputError(
-            "A server's address is stored with the run, so it must hold no password or query. "
-            "Put the key in a variable, and name that with --api-key-env."
+            "A server's address is stored with the run, so it must hold no password, and no query "
+            "but api-version. Put the key in a variable, and name that with --api-key-env."
         )
     path = parts.path.rstrip("/")
     if path.endswith("/chat/completions"):
         path = path.removesuffix("/chat/completions")
-    elif not any(part[:1] == "v" and part[1:2].isdigit() for part in path.split("/")):
+    elif not (re.search(r"/v\d", path) or (version and path)):
         path += "/v1"
-    return f"{parts.scheme}://{parts.netloc}{path}"
+    return Address(f"{parts.scheme}://{parts.netloc}{path}", version=version)
 
 
 def _key(variable: str | None, name: str) -> str:
@@ -90,29 +92,41 @@ def _key(variable: str | None, name: str) -> str:
     return key
 
 
+def _usual_url(provider: str, name: str) -> str:
+    if provider == "ollama" and (host := os.environ.get("OLLAMA_HOST")):
+        return host if ":" in host else f"{host}:11434"
+
+    def filled(variable: re.Match[str]) -> str:
+        if not (value := os.environ.get(variable[1], "").strip()):
+            raise InputError(f"{name} needs {variable[1]}, which is empty. Set it.")
+        return re.sub(r"(/openai(/v1)?)?/*$", "", value)
+
+    return re.sub(r"\{(\w+)\}", filled, PROVIDERS[provider].url)
+
+
 def resolve(name: str, base_url: str | None = None, api_key_env: str | None = None) -> Endpoint:
     provider, _, model = name.partition("/")
     if base_url:
+        address = replace(address_of(base_url), key=_key(api_key_env, name))
         # Gateways route by the whole name, so only the prefix of a local server is ours.
-        sent = model if provider in ("ollama", "lmstudio") and model else name
-        seller = None if sent == name else "none"
-        return Endpoint(name, sent, api_root(base_url), _key(api_key_env, name), None, seller)
+        if provider in ("ollama", "lmstudio") and model:
+            return Endpoint(name, model, Tariff(model, UNLISTED), address)
+        return Endpoint(name, name, Tariff(name, seller_at(address.url, name)), address)
+    free = Tariff("local", UNLISTED, (0, 0))
     if name.lower().endswith(".gguf") and provider != "local":
         if not Path(name).expanduser().is_file():
             raise InputError(f"The model file {name} does not exist. Check the path.")
-        path = str(Path(name).expanduser().absolute())
-        return Endpoint(name, "local", weights=path, price=(0, 0))
+        return Endpoint(name, "local", free, weights=str(Path(name).expanduser().absolute()))
     if provider == "local":
-        return Endpoint(name, "local", weights=model or DEFAULT_WEIGHTS, price=(0, 0))
+        return Endpoint(name, "local", free, weights=model or DEFAULT_WEIGHTS)
     if name.startswith("gpt-"):
         provider, model = "openai", name
     if provider not in PROVIDERS or not model:
         error = unknown("model provider", provider, ["local", *PROVIDERS])
         raise InputError(f"{error} Name a model as provider/name, or give --base-url with it.")
-    url, variable, seller = PROVIDERS[provider]
-    url = os.environ.get(f"{provider.upper()}_BASE_URL") or url
-    if provider == "ollama" and "OLLAMA_BASE_URL" not in os.environ:
-        host = os.environ.get("OLLAMA_HOST")
-        url = (host if ":" in host else f"{host}:11434") if host else url
-    key = _key(api_key_env or variable, name)
-    return Endpoint(name, model, api_root(url), key, None, seller)
+    known, moved = PROVIDERS[provider], os.environ.get(f"{provider.upper()}_BASE_URL")
+    address = address_of(moved or _usual_url(provider, name))
+    address = replace(address, key=_key(api_key_env or known.variable, name))
+    protocol = "" if address.version else known.protocol
+    tariff = Tariff(model, known.seller)
+    return Endpoint(name, model, tariff, address, protocol=protocol, is_moved=bool(moved))

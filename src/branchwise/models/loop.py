@@ -3,11 +3,12 @@
 import asyncio
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since no thread survives a fork
 
 
@@ -24,3 +25,13 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
 
 async def call(work: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(submit(work))
+
+
+def from_here(work: Callable[[T], Awaitable[U]]) -> Callable[[T], Awaitable[U]]:
+    """A function that runs on the caller's loop, from whichever loop it is awaited."""
+    home = asyncio.get_running_loop()
+
+    async def at_home(argument: T) -> U:
+        return await work(argument)
+
+    return lambda given: asyncio.wrap_future(asyncio.run_coroutine_threadsafe(at_home(given), home))

@@ -14,8 +14,9 @@ from branchwise.engine.tree import Node
 from branchwise.models import clients, loop
 from branchwise.models.caller import Caller
 from branchwise.models.client import Client
+from branchwise.models.fitting import TooLong
 from branchwise.models.prompts import Prompts
-from branchwise.models.protocols.dialect import Request, object_schema, schema_request
+from branchwise.models.request import Draft, Request, object_schema, prompted, schema_request
 from branchwise.settings import sources
 from branchwise.settings.schema import ModelSettings
 
@@ -60,7 +61,8 @@ class Model:
     def ask(self, prompt: str, schema: Schema | None = None) -> Any:
         """The reply's text, or with a JSON schema or a pydantic class, a value that matches it.
 
-        Raises ValueError if the reply is cut off, or twice fails to match the schema.
+        Raises ValueError if the prompt cannot be fitted or is filtered, or if the reply is cut off
+        or twice fails to match the schema.
         """
         call = loop.submit(self._ask(prompt, schema))
         try:
@@ -75,11 +77,7 @@ class Model:
         if not isinstance(prompt, str):
             raise InputError(f"A prompt must be text, not {type(prompt).__name__}.")
         scope, client = self.caller.scope(), self.caller.client()
-        if schema is None:
-            return _text(client, scope, Request(prompt))
-        described = _described(schema)
-        request = Request(prompt + schema_request(described), described)
-        return client.structured(scope, request, _validator(schema))
+        return _answer(client, scope, _request(prompt, schema), schema)
 
     def proposer(
         self, instruction: str, schema: Schema | None = None, count: int = 3
@@ -105,8 +103,24 @@ class CommandModel(Model):
         self.name, self.caller = caller.name, caller
 
 
-async def _text(client: Client, scope: Scope, request: Request) -> str:
-    reply = await client.complete(scope, request)
+def _request(prompt: str, schema: Schema | None) -> Request:
+    if schema is None:
+        return Request(prompted(prompt))
+    described = _described(schema)
+    return Request(prompted(prompt + schema_request(described)), described)
+
+
+async def _answer(
+    client: Client, scope: Scope, asked: Request | Draft, schema: Schema | None
+) -> Any:
+    try:
+        if schema is not None:
+            return await client.structured(scope, asked, _validator(schema))
+        reply = await client.complete(scope, asked)
+    except TooLong as error:  # which fails this callback, and not the search
+        raise ValueError(str(error)) from None
+    if reply.filtered:
+        raise ValueError(f"The content filter of {client.name} stopped the call.")
     if reply.cut_off:
         raise ValueError(f"The reply of {client.name} was cut off at {reply.limit} tokens.")
     return reply.text.strip()
@@ -159,14 +173,18 @@ class _Prompted:
     schema: dict[str, Any]
 
     async def _answer(self, template: str, node: Node, **facts: Any) -> Any:
-        room, path, ancestor = self.model.caller.client().prompt_room, list[str](), node.parent
+        caller, path, ancestor = self.model.caller, list[str](), node.parent
         while ancestor is not None and ancestor.text != "null" and len(path) < 20:
             path.insert(0, _shown(ancestor))
             ancestor = ancestor.parent
         state = None if node.text == "null" else _shown(node)
-        facts |= {"instruction": self.instruction, "path": path, "state": state, "room": room}
-        prompts = Prompts(["branchwise.models"], self.model.caller.settings.prompts)
-        return await self.model.aask(prompts(template, **facts), self.schema)
+        facts |= {"instruction": self.instruction, "path": path, "state": state}
+        prompts = Prompts(["branchwise.models"], caller.settings.prompts)
+
+        async def draft(room: int) -> Request:
+            return _request(prompts(template, room=room, **facts), self.schema)
+
+        return await _answer(caller.client(), caller.scope(), draft, self.schema)
 
 
 @dataclass(frozen=True)

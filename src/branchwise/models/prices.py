@@ -1,14 +1,28 @@
 """What tokens cost."""
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from branchwise.engine.budget import Usage
+from branchwise.engine.errors import InputError
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
 UNLISTED = "none"  # as a seller: a server of the user's own, whatever its models are called
+_CLOSED = re.compile(r"(?i)(\w+/)?(gpt-(?!oss)|chatgpt|o\d|claude|gemini|grok)")
+
+
+def seller_at(url: str, model: str) -> str | None:
+    """Anyone may serve open weights, at any price. Others are a vendor's, behind a gateway."""
+    if url.startswith("https://"):
+        from genai_prices.data_snapshot import get_snapshot
+
+        for provider in get_snapshot().providers:
+            if re.match(provider.api_pattern, url):
+                return provider.id
+    return None if _CLOSED.match(model) else UNLISTED
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,14 @@ class Tariff:
         """The most that so many tokens can cost, which may be when all go into the cache."""
         costs = self.cost(Tokens(read, written)), self.cost(Tokens(read, written, stored=read))
         return max((cost for cost in costs if cost is not None), default=None)
+
+    def require(self, name: str) -> None:
+        if self.dearest(1, 1) is None:
+            raise InputError(
+                f"A dollar budget needs a price, and none is known for {name}. Give it with "
+                "--price IN,OUT in dollars per million tokens (in Python, Model(price=(IN, OUT))), "
+                "or use a budget of tokens."
+            )
 
     def context(self) -> int | None:
         found = self._listed(Tokens())

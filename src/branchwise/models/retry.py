@@ -38,7 +38,7 @@ class Retries:
 
     async def turn(self) -> None:
         """Wait out any rate limit that another call has met."""
-        while (delay := _paused_until.get(self._endpoint.url, 0) - time.monotonic()) > 0:
+        while (delay := _paused_until.get(self._endpoint.address.url, 0) - time.monotonic()) > 0:
             await asyncio.sleep(delay)
 
     async def __call__(self, call: Callable[[], Awaitable[T]]) -> T:
@@ -52,14 +52,14 @@ class Retries:
         try:
             result: T = await retrying(call)
         except Refusal as error:
-            name, url = self._endpoint.name, self._endpoint.url
+            name, url = self._endpoint.name, self._endpoint.address.url
             failure = f"{name}{url and f' at {url}'} failed: {error.cause.rstrip('.')}."
             raise Outage(f"{failure} {_HINTS.get(error.status, '')}".strip()) from None
         self._reached = True
         return result
 
     def _wait(self, state: tenacity.RetryCallState) -> float:
-        error, url = _refusal(state), self._endpoint.url
+        error, url = _refusal(state), self._endpoint.address.url
         doubled = min(15, 0.125 * 2 ** min(state.attempt_number, 9))
         delay: float = doubled * _jitter.uniform(0.7, 1.3)
         if error.delay is not None:

@@ -32,6 +32,10 @@ class Summary:
         if reason.startswith("budget_"):
             name = reason.removeprefix("budget_")
             what = {"nodes": f"{self.view.noun}s", "usd": "dollars", "seconds": "time"}
+            if needed := self._needed(name):
+                return (
+                    f"The budget of {what.get(name, name)} affords no call: one needs {needed:,}."
+                )
             return f"The budget of {what.get(name, name)} ran out."
         return str(self.run.end.get("error") or STOPS.get(reason, reason))
 
@@ -43,10 +47,16 @@ class Summary:
             commands.append(("Resume", resume))
         elif self.verdict.resumable and is_short:
             budget = reason.removeprefix("budget_")
-            more = 2 * run.history.header["budget"].get(budget, 0) or 1
+            more = 2 * run.history.header["budget"].get(budget, 0)
+            more = max(more, 2 * self._needed(budget)) or 1
             flag = "--budget-time" if budget == "seconds" else f"--budget-{budget}"
             commands.append(("Go on", f"{resume} {flag} {more}"))
         return commands
+
+    def _needed(self, budget: str) -> float:
+        """What its first call would take of a budget, if the run could make none."""
+        notes = [note for note in self.run.history.notes if note.get("name") == "needed"]
+        return notes[-1]["value"].get(budget, 0) if notes and not self.run.usage.calls else 0
 
     def asides(self) -> list[tuple[str, list[str]]]:
         """What a strategy or a callback left besides nodes."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import pydantic
 import pytimeparse
@@ -50,6 +50,7 @@ Workers = Annotated[Count, Field(le=4096)]
 Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
 Dollars = Annotated[Number, Field(ge=0)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Names = Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 Price = Annotated[tuple[Dollars, Dollars], BeforeValidator(_price)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]

@@ -25,6 +25,16 @@ class ModelSettings(Settings):
     price: kinds.Price | None = option(
         "IN,OUT", "dollars per million tokens, for a model of unknown price", None, "flag", MODEL
     )
+    reasoning_effort: kinds.Effort | None = option(
+        "LEVEL", "none, minimal, low, medium, high, xhigh or max; sent with every call",
+        None, "flag", MODEL,
+    )  # fmt: skip
+    context: kinds.Count | None = option(
+        "N", "the model's context in tokens, if its server does not say", None, "flag", MODEL
+    )
+    max_reply: kinds.Count | None = option(
+        "N", "the most tokens of a reply, reasoning included", None, "flag", MODEL
+    )
     call_timeout: kinds.Duration = option("10m", "the deadline of one call", 600, "flag", MODEL)
     retry_time: kinds.Duration = option(
         "60s", "how long to keep retrying a failing server or cluster", 60, "flag", MODEL

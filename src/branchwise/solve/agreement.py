@@ -15,6 +15,7 @@ from branchwise.engine.scope import Scope
 from branchwise.engine.tasks import together
 from branchwise.engine.tree import Node
 from branchwise.models.client import UnusableReply
+from branchwise.models.fitting import TooLong
 from branchwise.models.replies import parse
 from branchwise.solve.checks import Probe
 from branchwise.solve.problem import Solve
@@ -32,8 +33,8 @@ async def vote(problem: Solve, scope: Scope) -> tuple[Node, dict[str, Any]]:
     inputs = _varied_inputs([given for _, given, _ in problem.task.cases], rng)
     if not calls and not inputs:
         client, prompts = problem.clients[0], problem.questions
-        with contextlib.suppress(UnusableReply, Exhausted):
-            calls = await client.structured(scope, prompts.calls(client), read_calls, "inputs")
+        with contextlib.suppress(UnusableReply, TooLong, Exhausted):
+            calls = await client.structured(scope, prompts.calls(), read_calls, "inputs")
     probes = [
         Probe(problem.sandbox, problem.task, problem.suite, n.state, tuple(calls), tuple(inputs))
         for n in nodes

@@ -16,8 +16,10 @@ from branchwise.engine.text import clip
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical, digest
 from branchwise.execution.sandbox.python import Sandbox
-from branchwise.models.client import Client, Reply, UnusableReply
+from branchwise.models.client import Client, UnusableReply
+from branchwise.models.fitting import TooLong
 from branchwise.models.replies import extract_code, parse
+from branchwise.models.request import Reply
 from branchwise.solve.checks import Grading, Marks
 from branchwise.solve.data import attempt
 from branchwise.solve.prompts import Questions, read_critique
@@ -71,8 +73,7 @@ class Solve:
         parent = self.run.tree[step.choice.parent]
         turn = self.clients[(step.number - 1) % len(self.clients)]
         client = next((c for c in self.clients if c.name == step.choice.action), turn)
-        kind = "repair" if parent.state else "draft"
-        reply = await client.complete(scope, self.questions.program(client, parent), kind)
+        kind, reply = await self._ask(client, scope, parent)
         code = self._code(reply)
         node = Node(parent, canonical(code))
         node.data = {"kind": kind, "model": client.name}
@@ -80,9 +81,23 @@ class Solve:
             node.error = "The reply holds no code." if reply.text.strip() else "The reply is empty."
             if reply.cut_off:
                 node.error = "The reply was cut off at its limit of tokens."
+            elif reply.filtered:
+                node.error = "The model's content filter stopped the call."
         else:
             await self._judge(node, client, scope)
         step.nodes.append(node)
+
+    async def _ask(self, client: Client, scope: Scope, parent: Node) -> tuple[str, Reply]:
+        """A repair, or else a draft: below an empty root, or where a repair does not fit."""
+        if parent.state:
+            try:
+                return "repair", await client.complete(
+                    scope, self.questions.repair(parent), "repair"
+                )
+            except (TooLong, Exhausted):
+                if self.task.start:  # a draft would throw the user's program away
+                    raise
+        return "draft", await client.complete(scope, self.questions.fresh(), "draft")
 
     def _code(self, reply: Reply) -> str | None:
         text = reply.text
@@ -115,14 +130,14 @@ class Solve:
                 await self._reflect(node, client, scope, sound)
 
     async def _reflect(self, node: Node, client: Client, scope: Scope, ran: bool) -> None:
-        data, request = attempt(node), self.questions.critique(client, node.state, node.feedback)
+        data, request = attempt(node), self.questions.critique(node.state, node.feedback)
         try:
             reward, reflection = await client.structured(scope, request, read_critique, "critic")
         except Exhausted:
             if self.suite.size:  # what the tests have said is worth keeping without the critic
                 return
             raise
-        except UnusableReply as error:
+        except (UnusableReply, TooLong) as error:
             if ran and not self.suite.size:
                 node.score, node.error = None, f"The critic gave no verdict: {error}"
             return

@@ -8,10 +8,9 @@ from typing import Any
 
 from branchwise.engine.tree import Node
 from branchwise.engine.values import as_score
-from branchwise.models.client import Client
 from branchwise.models.prompts import Prompts
-from branchwise.models.protocols.dialect import Request, object_schema
 from branchwise.models.replies import parse
+from branchwise.models.request import Draft, Request, least_to_return, object_schema, prompted
 from branchwise.solve.data import attempt
 from branchwise.solve.suite import Suite
 from branchwise.solve.task import Task
@@ -30,32 +29,34 @@ class Questions:
         # A model that sees the tests import the program tends to copy that line into it.
         imports = rf"(?m)^from {re.escape(task.module)} import (\([^)]*\)|.*)\n+"
         self._tests = re.sub(imports, "", task.tests or "")
-        self._opening = "```python\n" + _head(task.task)
+        stop = None if "```" in task.task else "\n```"
+        self._as_code = {"opening": "```python\n" + _head(task.task), "stop": stop}
         # The names that the tests use, by which the program is told from other code in a reply.
         self.names = set(re.findall(r"\w+", " ".join(suite.sources)))
 
-    def _request(self, client: Client, name: str, facts: dict[str, Any], **options: Any) -> Request:
-        room, task = client.prompt_room, self._task
-        start = self._prompts("task", task=task, tests=self._tests, room=room)
-        rest = self._prompts(name, room=room, tested=self._tested, **facts)
-        return Request(f"{start}\n\n{rest}", keep=len(start), **options)
+    def _question(self, name: str, facts: dict[str, Any], **options: Any) -> Draft:
+        async def draft(room: int) -> Request:
+            start = self._prompts("task", task=self._task, tests=self._tests, room=room)
+            rest = self._prompts(name, room=room, tested=self._tested, **facts)
+            return Request(prompted(f"{start}\n\n{rest}"), shared=len(start), **options)
 
-    def program(self, client: Client, parent: Node) -> Request:
-        """A draft below an empty root, and a repair anywhere else."""
-        options = {"opening": self._opening, "stop": None if "```" in self._task.task else "\n```"}
-        if not (code := parent.state):
-            return self._request(client, "draft", {}, **options)
+        return draft
+
+    def fresh(self) -> Draft:
+        return self._question("draft", {}, **self._as_code)
+
+    def repair(self, parent: Node) -> Draft:
         notes = [attempt(node).get("reflection") for node in parent.path()[-3:]]
-        reflections = list(filter(None, notes))
+        code, reflections = parent.state, list(filter(None, notes))
         facts = {"code": code, "feedback": parent.feedback, "reflections": reflections}
-        return self._request(client, "repair", facts, **options)
+        return self._question("repair", facts, least=least_to_return(code), **self._as_code)
 
-    def critique(self, client: Client, code: str, feedback: str) -> Request:
+    def critique(self, code: str, feedback: str) -> Draft:
         facts = {"code": code, "feedback": feedback}
-        return self._request(client, "critic", facts, schema=_CRITIQUE, temperature=0.2)
+        return self._question("critic", facts, schema=_CRITIQUE, temperature=0.2)
 
-    def calls(self, client: Client) -> Request:
-        return self._request(client, "calls", {}, schema=_CALLS)
+    def calls(self) -> Draft:
+        return self._question("calls", {}, schema=_CALLS)
 
 
 def read_critique(value: Any) -> tuple[float, str]:

@@ -71,7 +71,7 @@ async def inspect(place: Path, settings: ImproveSettings, stored: History) -> Pr
     rules = Rules(files, repository.folder, *globs, list(links), judging, all_layouts)
     matcher(settings.keep, repository.folder, ())  # a broken glob is refused now
     pythons = hazards.pythons(repository, commands, links) if commands else []
-    keys = [settings.api_key_env, *(variable for _, variable, _ in PROVIDERS.values())]
+    keys = [settings.api_key_env, *(provider.variable for provider in PROVIDERS.values())]
     shell = Commands(
         commands,
         settings.timeout or 600,

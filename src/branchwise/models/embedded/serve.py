@@ -13,7 +13,7 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.text import one_line
 from branchwise.execution.pool import cores
 
-SLOTS, CONTEXT = 4, 8192  # calls decoded together, and the tokens that each may use
+SLOTS, CONTEXT = 4, 8192  # calls decoded together, and the tokens that each has by default
 
 
 def _until_eof() -> None:
@@ -26,14 +26,14 @@ def _threads() -> int:
     return min(allowed, max(2, psutil.cpu_count(logical=False) or allowed))
 
 
-def _serve(path: Path, key: str) -> object:
+def _serve(path: Path, key: str, context: int) -> object:
     import xllamacpp
 
     params = xllamacpp.CommonParams()
     params.model.path = str(path)
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
-    params.n_parallel, params.n_ctx = SLOTS, SLOTS * CONTEXT
-    params.n_predict = CONTEXT // 2  # for outside agents, which set no limit
+    params.n_parallel, params.n_ctx = SLOTS, SLOTS * context
+    params.n_predict = context // 2  # for outside agents, which set no limit
     params.ui, params.verbosity, params.cache_ram_mib = False, 1, 1024
     for cpu in (params.cpuparams, params.cpuparams_batch):
         cpu.n_threads, cpu.poll = _threads(), 0
@@ -56,7 +56,8 @@ def main() -> None:
         try:
             from branchwise.models.embedded.weights import gguf_file
 
-            server = _serve(gguf_file(orders["weights"]), orders["key"])
+            context = orders["context"] or CONTEXT
+            server = _serve(gguf_file(orders["weights"]), orders["key"], context)
             said = {"url": getattr(server, "listening_address")}  # noqa: B009
         except InputError as error:
             said = {"refused": str(error)}

@@ -13,14 +13,14 @@ from collections.abc import AsyncIterator
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.execution.pool import own_python
-from branchwise.models.protocols import wire
+from branchwise.models.protocols.wire import Address
 
 
 class Server:
-    def __init__(self, weights: str) -> None:
-        self.weights = weights
+    def __init__(self, weights: str, context: int | None = None) -> None:
+        self.weights, self._context = weights, context
         self._process: subprocess.Popen[bytes] | None = None
-        self._address = ("", "")
+        self._address = Address()
         self._holders: set[contextlib.ExitStack] = set()
         self._starting = asyncio.Lock()
         self._lock = threading.Lock()
@@ -45,8 +45,8 @@ class Server:
             if process.stdin:
                 process.stdin.close()
 
-    async def start(self) -> tuple[str, str]:
-        """Its address and key, after starting it, or starting it again, if need be."""
+    async def start(self) -> Address:
+        """Its address, after starting it, or starting it again, if need be."""
         async with self._starting:
             if self._process is None or self._process.poll() is not None:
                 self._stop()
@@ -57,7 +57,7 @@ class Server:
                     raise
             return self._address
 
-    async def _launch(self) -> tuple[str, str]:
+    async def _launch(self) -> Address:
         if importlib.util.find_spec("xllamacpp") is None:
             raise InputError(
                 "The embedded model needs the extra `local`: install branchwise again with it, as "
@@ -74,22 +74,15 @@ class Server:
             bufsize=0,
         )
         assert process.stdin and process.stdout
-        process.stdin.write(json.dumps({"weights": self.weights, "key": key}).encode() + b"\n")
+        orders = {"weights": self.weights, "key": key, "context": self._context}
+        process.stdin.write(json.dumps(orders).encode() + b"\n")
         with process.stdout:
             said = json.loads(await asyncio.to_thread(process.stdout.readline) or "{}")
         if "url" in said:
-            return f"{said['url']}/v1", key
+            return Address(f"{said['url']}/v1", key)
         if "refused" in said:
             raise InputError(said["refused"])
         raise Outage(said.get("failed", f"The embedded model {self.weights} died as it started."))
-
-    async def count(self, messages: list[dict[str, str]]) -> int:
-        """A prompt's exact tokens, which lets a small budget be used to its end."""
-        url, key = await self.start()
-        root = url.removesuffix("/v1")
-        shaped = await wire.exchange(f"{root}/apply-template", key, {"messages": messages}, 60)
-        request = {"content": shaped["prompt"], "add_special": True}
-        return len((await wire.exchange(f"{root}/tokenize", key, request, 60))["tokens"])
 
     @contextlib.asynccontextmanager
     async def generating(self) -> AsyncIterator[None]:
@@ -120,6 +113,6 @@ class Server:
 
 
 @functools.cache
-def server_of(weights: str, pid: int) -> Server:
+def server_of(weights: str, context: int | None, pid: int) -> Server:
     """A forked child can neither watch nor stop its parent's."""
-    return Server(weights)
+    return Server(weights, context)

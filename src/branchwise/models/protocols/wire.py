@@ -1,27 +1,46 @@
-"""One HTTP exchange, and what its answer means whatever shape the server gave it."""
+"""One HTTP exchange, and what a failure means whatever shape the server gave it."""
 
 import asyncio
+import dataclasses
 import email.utils
 import functools
 import json
 import os
 import re
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
 
+from branchwise.engine.errors import InputError
 from branchwise.engine.text import one_line
 from branchwise.engine.values import as_score
-from branchwise.models.replies import without_reasoning
+from branchwise.models.request import ToolCall
 
 MAX_REPLY_BYTES = 8 * 2**20
+UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit balance|api[ _]key[ _](not valid|invalid)", re.I
 )
 _DELAY = re.compile(r'(?:retryDelay"\s*:\s*"|(?:retry|try again) in )(\d+(?:\.\d+)?)(ms|s)', re.I)
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str = ""  # up to /chat/completions
+    key: str = dataclasses.field(default="", repr=False)
+    version: str = ""  # Azure's api-version
+
+    @property
+    def root(self) -> "Address":
+        return replace(self, url=self.url.removesuffix("/v1"))
+
+    def hiding_key(self, text: str) -> str:
+        """Servers quote a bad key. A short one is a placeholder, such as "none"."""
+        return text.replace(self.key, "[key]") if len(self.key) >= 8 else text
 
 
 @dataclass
@@ -43,53 +62,82 @@ class Answer:
     written_bytes: int  # reasoning included
     input_tokens: int | None
     output_tokens: int | None
-    usd: float | None
+    usd: float | None = None
+    cached_tokens: int = 0
+    stored_tokens: int = 0
+    thought: int = 0  # tokens of reasoning, as reported or estimated
+    calls: Sequence[ToolCall] = ()
+    native: dict[str, Any] | None = None
+    filtered: bool = False
+
+
+def http_client(url: str) -> httpx2.AsyncClient:
+    """Use it only on the models' own event loop."""
+    return _client(urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1"), os.getpid())
 
 
 @functools.cache
 def _client(loopback: bool, pid: int) -> httpx2.AsyncClient:
     """A forked child must not use its parent's connections."""
     timeout, limits = httpx2.Timeout(None, connect=20), httpx2.Limits(max_connections=None)
-    return httpx2.AsyncClient(timeout=timeout, limits=limits, trust_env=not loopback)
+    try:
+        return httpx2.AsyncClient(timeout=timeout, limits=limits, trust_env=not loopback)
+    except OSError as error:
+        name = "SSL_CERT_FILE" if os.environ.get("SSL_CERT_FILE") else "SSL_CERT_DIR"
+        raise InputError(
+            f"No certificates can be read from {name}={os.environ.get(name)}: {error.strerror}. "
+            "Mend that variable, or unset it."
+        ) from None
+    except (ValueError, httpx2.InvalidURL):  # whose text may hold a password
+        names = [n for n, value in os.environ.items() if n.upper().endswith("_PROXY") and value]
+        raise InputError(
+            f"The proxy in {' or '.join(names)} cannot be used. Give one like http://HOST:PORT or "
+            "socks5://HOST:PORT, or unset it."
+        ) from None
 
 
-async def exchange(url: str, key: str, body: dict[str, Any] | None, deadline: float) -> Any:
-    """POST `body`, or GET without one. Call this only on the models' own event loop."""
-    client = _client(urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1"), os.getpid())
-    headers = {"content-type": "application/json"}
-    if key:
-        headers["authorization"] = f"Bearer {key}"
+async def exchange(
+    address: Address, path: str, body: dict[str, Any] | None, deadline: float
+) -> dict[str, Any]:
+    """POST `body`, or GET without one."""
+    headers, query = {"content-type": "application/json"}, None
+    if address.key:
+        headers["authorization"] = f"Bearer {address.key}"
+    if address.version:
+        headers["api-key"], query = address.key, {"api-version": address.version}
     method, sent = ("GET", None) if body is None else ("POST", json.dumps(body))
-    content = bytearray()
+    client, url, content = http_client(address.url), address.url + path, bytearray()
     try:
         async with (
             asyncio.timeout(deadline),
-            client.stream(method, url, content=sent, headers=headers) as response,
+            client.stream(method, url, content=sent, headers=headers, params=query) as response,
         ):
             async for chunk in response.aiter_bytes():
                 content += chunk
                 if len(content) > MAX_REPLY_BYTES:
                     raise Refusal("the reply is over the limit of 8 MiB", served=True)
-    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-        raise Refusal(f"no connection ({error or 'timed out'})", passing=True) from None
-    except TimeoutError:
-        raise Refusal(f"no whole reply in {deadline:g} s", passing=True, served=True) from None
-    except httpx2.HTTPError as error:
-        cause = f"the connection broke ({type(error).__name__})"
-        raise Refusal(cause, passing=True, served=True) from None
-    text = content.decode(errors="replace")
-    if len(key) >= 8:  # servers quote a bad key; a shorter one is a placeholder, such as "none"
-        text = text.replace(key, "[key]")
+    except (httpx2.HTTPError, TimeoutError) as error:
+        raise broken(error, deadline) from None
+    text = address.hiding_key(content.decode(errors="replace"))
     try:
         data = json.loads(text)
     except (ValueError, RecursionError):
         data = None
     if response.status_code != 200 or not isinstance(data, dict):
-        raise _refusal(response.status_code, text, data, response.headers.get("retry-after"))
+        raise refusal(response.status_code, text, data, response.headers.get("retry-after"))
     return data
 
 
-def _field(data: Any, *path: str) -> Any:
+def broken(error: BaseException, deadline: float) -> Refusal:
+    """For a call that ended with no whole answer."""
+    if isinstance(error, UNREACHABLE):
+        return Refusal(f"no connection ({str(error) or 'timed out'})", passing=True)
+    if isinstance(error, TimeoutError):
+        return Refusal(f"no whole reply in {deadline:g} s", passing=True, served=True)
+    return Refusal(f"the connection broke ({type(error).__name__})", passing=True, served=True)
+
+
+def field(data: Any, *path: str) -> Any:
     """Descend through dicts, and into the first item of any list on the way."""
     for name in path:
         data = data[0] if isinstance(data, list) and data else data
@@ -97,11 +145,17 @@ def _field(data: Any, *path: str) -> Any:
     return data
 
 
-def _refusal(status: int, text: str, data: Any, retry_after: str | None) -> Refusal:
-    error = _field(data, "error") or _field(data, "choices", "error") or data
-    found = (_field(error, "message"), _field(error, "detail"), error)
+def amount(data: Any, *path: str) -> int | None:
+    """A field that counts something. None if it is missing or makes no sense."""
+    value = as_score(field(data, *path))
+    return int(value) if value is not None and value >= 0 else None
+
+
+def refusal(status: int, text: str, data: Any, retry_after: str | None = None) -> Refusal:
+    error = field(data, "error") or field(data, "choices", "error") or data
+    found = (field(error, "message"), field(error, "detail"), error)
     message = next((m for m in found if isinstance(m, str)), re.sub(r"<[^<>]*>", " ", text[:5000]))
-    inside, code = status == 200, _field(error, "code")
+    inside, code = status == 200, field(error, "code")
     if inside:
         status = code if isinstance(code, int) and code >= 400 else 502
     delay = _delay(retry_after, text)
@@ -109,7 +163,7 @@ def _refusal(status: int, text: str, data: Any, retry_after: str | None) -> Refu
     passing = is_busy or status >= 500
     if _NO_CREDIT.search(text):
         status, passing = 402, False
-    served = inside and (data is None or bool(_field(data, "choices")))
+    served = inside and (data is None or bool(field(data, "choices")))
     said = one_line(message, 300) or "an empty answer"
     cause = said if inside else f"HTTP {status}: {said}"
     return Refusal(cause, status, text[:10_000], passing, delay, served)
@@ -122,31 +176,3 @@ def _delay(header: str | None, text: str) -> float | None:
         return max(0.0, email.utils.mktime_tz(date) - time.time())
     match = _DELAY.search(text)
     return float(match[1]) / (1000 if match[2] == "ms" else 1) if match else None
-
-
-def _amount(data: Any, name: str) -> float | None:
-    value = as_score(_field(data, "usage", name))
-    return value if value is not None and value >= 0 else None
-
-
-def answer(data: dict[str, Any]) -> Answer:
-    message, finish = _field(data, "choices", "message"), _field(data, "choices", "finish_reason")
-    if not isinstance(message, dict) or finish == "error":
-        raise _refusal(200, json.dumps(data), data, None)
-    content = message.get("content")
-    if isinstance(content, list):
-        parts = (_field(part, "text") for part in content if _field(part, "type") == "text")
-        content = "".join(part for part in parts if isinstance(part, str))
-    content = content if isinstance(content, str) else ""
-    written = content + str(message.get("reasoning") or message.get("reasoning_content") or "")
-    read, wrote = _amount(data, "prompt_tokens"), _amount(data, "completion_tokens")
-    if read and (total := _amount(data, "total_tokens")):
-        wrote = max(wrote or 0, total - read)
-    return Answer(
-        without_reasoning(content).encode(errors="replace").decode(),
-        finish == "length",
-        len(written.encode(errors="replace")),
-        int(read) if read else None,
-        int(wrote) if wrote or (wrote == 0 and not written) else None,
-        _amount(data, "cost"),
-    )

@@ -57,3 +57,7 @@ class Project:
         return await file_selection.view(
             self.repository, self.rules, commit, request, commands, room
         )
+
+    def shared(self, goal: str, view: View) -> int:
+        """The characters with which every prompt about these files begins."""
+        return len(self.prompts("files", goal=goal, view=view))

@@ -169,8 +169,9 @@ class Outside:
         env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
         commands = list(self.project.commands.values())
         if self.served:
-            endpoint, room = self.served.endpoint, self.served.prompt_room // 2
-            url, secret = await loop.call(self.served.address())
+            endpoint, room = self.served.endpoint, (await self.served.profile(scope)).room // 2
+            address = await loop.call(self.served.connection.address())
+            url, secret = address.url, address.key
             env["OPENAI_API_KEY"] = env["AIDER_OPENAI_API_KEY"] = secret or "none"
             name, metadata = f"openai/{endpoint.model}", file.with_suffix(".json")
             facts = {"max_input_tokens": room, "litellm_provider": "openai", "mode": "chat"}

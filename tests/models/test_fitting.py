@@ -66,7 +66,7 @@ def test_a_described_context_is_met_without_a_refusal(serve):
 def test_a_repair_loses_tests_and_never_code(wording, serve):
     server, start = serve(narrow(wording, RIGHT)), functions(50) + "\n\ndef double(x):\n    pass\n"
     write({"start.py": start})
-    cli(*solving(server, "--start", "start.py", "--strategy", "lats", tests=ASSERTS * 300))
+    cli(*solving(server, "--start", "start.py", tests=ASSERTS * 300))
     repairs = [prompt for prompt in server.prompts if "is wrong:" in prompt]
     assert all(start.strip() in prompt for prompt in repairs)
     assert len(repairs[-1]) < len(repairs[0])
@@ -128,7 +128,7 @@ def test_ollama_never_answers_a_prompt_that_it_has_cut(
 
 
 def big_project():
-    files = {f"part_{n}.py": functions(70, f"part_{n}") for n in range(8)}
+    files = {f"part_{n}.py": functions(75, f"part_{n}") for n in range(8)}
     repository(files | {"measure.sh": "cat *.py | wc -c"})
     assert sum(map(len, files.values())) > 50_000
 
@@ -175,3 +175,32 @@ def test_a_run_that_affords_no_call_says_what_it_needs(flag, little, serve):
     needed = re.search(r"affords no call: one needs ([\d,.]+\d)", said)[1].replace(",", "")
     assert server.requests == []
     cli("resume", flag, needed)
+
+
+@pytest.mark.parametrize("software", ["vllm", "llamacpp"])
+def test_a_servers_counter_lets_a_repair_be_afforded(software, serve):
+    server, start = serve(RIGHT), functions(130)
+    assert len(start) > 10_000
+    server.routes["/tokenize"] = lambda body: {"count": tokens(prompt_of(body))}
+    if software == "llamacpp":
+        server.routes["/apply-template"] = lambda body: {"prompt": prompt_of(body)}
+        server.routes["/tokenize"] = lambda body: {"tokens": [1] * tokens(body.get("content", ""))}
+    write({"start.py": start})
+    cli(*solving(server, "--start", "start.py", "--budget-tokens", 10_000))
+    assert server.served[0][0] + server.requests[0]["max_tokens"] <= 10_000
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(429, "Request too large for m on tokens per min (TPM): Limit 8000, Requested 29100."),
+        error(402, "You requested up to 29096 tokens, but can only afford 8000."),
+        error(
+            400, "max_tokens: 29096 > 8000, which is the maximum allowed number of output tokens"
+        ),
+    ],
+)
+def test_a_reply_limit_beyond_the_account_or_the_model_is_lowered(refusal, serve):
+    server = serve(lambda body: refusal if body["max_tokens"] > 8000 else "ok")
+    assert Model("m", server.url).ask("hi") == "ok"
+    assert server.requests[-1]["max_tokens"] > 4000

@@ -85,7 +85,7 @@ class Call:
             if slot:
                 slot.put(answer, limit)
         usage = self._usage(answer, hold.reserved)
-        if await self._was_cut(fitted, answer, usage, limit):
+        if await self._was_cut(fitted, answer, usage):
             hold.release(usage)
             return None
         echoed = answer.text.startswith(sent.opening.rstrip())
@@ -125,11 +125,13 @@ class Call:
                 raise
         return None
 
-    async def _was_cut(self, fitted: Fitted, answer: Answer, usage: Usage, limit: int) -> bool:
+    async def _was_cut(self, fitted: Fitted, answer: Answer, usage: Usage) -> bool:
         """Whether the server lost some of the prompt without saying so. It is then shortened."""
-        profile, read = fitted.profile, answer.input_tokens
-        if profile.cuts_silently and read and usage.tokens > (profile.context or math.inf):
-            await self._fit.overflowed(Overflow(profile.context, read), fitted, limit)
+        context, read = fitted.profile.context or 2**31, answer.input_tokens
+        if fitted.profile.cuts_silently and read and usage.tokens > context:
+            # A count that fills the context is of what was left, and says nothing of the rest.
+            overflow = Overflow(context, read) if read < context - TEMPLATE else Overflow()
+            await self._fit.overflowed(overflow, fitted, limit=0)
             return True
         is_empty = not (usage.output_tokens or fitted.request.opening or answer.filtered)
         self._empty += is_empty

@@ -104,12 +104,16 @@ class Connection:
 
     async def count(self, request: Request) -> int | None:
         """A prompt's tokens, if the server can count them. That is free."""
+        if not self._has_counter:
+            return None
         try:
-            if self._has_counter:
-                return await (await self._protocol()).count(request) or None
+            counted = await (await self._protocol()).count(request)
         except Refusal as refusal:
-            self._has_counter = refusal.status not in (404, 405)
-        return None
+            # It may have refused only this request, as the call will.
+            self._has_counter = refusal.passing or refusal.status == 400
+            return None
+        self._has_counter = bool(counted)
+        return counted or None
 
 
 def _hosted(endpoint: Endpoint, deadline: float) -> "Hosted | None":

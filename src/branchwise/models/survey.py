@@ -1,4 +1,4 @@
-"""Asking a server about its model. Nothing is posted to one that has not said what it is."""
+"""Asking a server what it is, and what its model can do."""
 
 import re
 from typing import Any

@@ -11,6 +11,7 @@ from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Message, Request, ToolCall
 
 _REASONING = ("reasoning", "reasoning_content")
+_COUNTING = 30  # seconds
 _WANTED_BACK = (*_REASONING, "reasoning_details", "thinking_blocks", "extra_content")
 
 
@@ -36,15 +37,16 @@ class Chat:
         return _answer(await wire.exchange(self.address, "/chat/completions", body, self.deadline))
 
     async def count(self, request: Request) -> int | None:
-        """A prompt's tokens, if the server has a counter."""
+        """A prompt's tokens, as vLLM counts them, or else as llama.cpp does."""
         root, prompt = self.address.root, self._prompt(request)
-        if self.software == "vllm":
-            return amount(await wire.exchange(root, "/tokenize", prompt, 60), "count")
         if self.software != "llamacpp":
-            return None
-        shaped = await wire.exchange(root, "/apply-template", prompt, 60)
+            counted = await wire.exchange(root, "/tokenize", prompt, _COUNTING)
+            if "count" in counted or "tokens" not in counted:
+                return amount(counted, "count")
+        shaped = await wire.exchange(root, "/apply-template", prompt, _COUNTING)
         text = {"content": shaped.get("prompt"), "add_special": True}
-        return len((await wire.exchange(root, "/tokenize", text, 60)).get("tokens") or ())
+        tokens = (await wire.exchange(root, "/tokenize", text, _COUNTING)).get("tokens")
+        return len(tokens) if isinstance(tokens, list) else None
 
     def _prompt(self, request: Request) -> dict[str, Any]:
         opening = [Message("assistant", request.opening)] if request.opening else []

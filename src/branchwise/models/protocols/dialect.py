@@ -96,7 +96,12 @@ def verdict(refusal: Refusal, limit: int) -> Answer | None:
 
 def overflow(refusal: Refusal) -> Overflow | None:
     says_so = refusal.status in (400, 422) and _TOO_LONG.search(refusal.detail)
-    if not (says_so or refusal.status == 413):
+    # An account's rate or credit may be too low for one request of this size.
+    affordable = re.search(r"can only afford (\d{4,9})", refusal.cause)
+    is_too_dear = "Request too large" in refusal.cause or (
+        affordable and int(affordable[1]) >= 4096
+    )
+    if not (says_so or is_too_dear or refusal.status == 413):
         return None
     context, read = _CONTEXT.search(refusal.cause), _READ.search(refusal.cause)
     return Overflow(int(context[1]) if context else None, int(read[1] or read[2]) if read else None)

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from projects import improving
+from projects import improving, no_debugging
 from scripted import Raw, error, fenced, prompt_of, tokens
 from support import ASSERTS, RIGHT, cli, repository, result, tree_of, write, wrong
 
@@ -204,3 +204,18 @@ def test_a_reply_limit_beyond_the_account_or_the_model_is_lowered(refusal, serve
     server = serve(lambda body: refusal if body["max_tokens"] > 8000 else "ok")
     assert Model("m", server.url).ask("hi") == "ok"
     assert server.requests[-1]["max_tokens"] > 4000
+
+
+def test_a_file_that_was_shown_in_part_is_not_replaced_whole(serve):
+    server = serve("long.txt\n```\nonly this\n```")
+    repository({"long.txt": "a line of the file\n" * 400, "measure.sh": "wc -l < long.txt"})
+    flags = *server.flags, *no_debugging(), "--context", 4096
+    ended = result(*improving(*flags, agent=None, direction="--minimize"), code=1)
+    assert "Only parts of long.txt were shown" in tree_of(ended)[1].error
+
+
+def test_a_goal_that_cannot_fit_is_refused(serve):
+    big_project()
+    server = serve(narrow("new", "ok"))
+    said = cli(*improving(*server.flags, agent=None), "--goal", "Go. " * 9000, code=2)
+    assert "context of 4,096 tokens" in said.stderr

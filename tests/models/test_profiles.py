@@ -44,10 +44,10 @@ def thinker(thought):
     ("routes", "profile"),
     [
         ({}, Profile()),
+        ({"/v1/models": Raw("No such service", 503)}, Profile()),
         (listing(owned_by="vllm", max_model_len=4096), Profile(4096, software="vllm")),
         (
-            listing(context_length=9000, top_provider={"max_completion_tokens": 800})
-            | {"/api/ps": Raw("unasked", 503)},
+            listing(context_length=9000, top_provider={"max_completion_tokens": 800}),
             Profile(9000, 800),
         ),
         (listing(context_length=9000, supported_parameters=["seed"]), Profile(9000, tools=False)),

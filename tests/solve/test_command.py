@@ -51,6 +51,7 @@ def test_json_and_an_unsolved_task(serve):
     )
     usd = pytest.approx((read + 2 * wrote) / 1e6)
     assert outcome["usage"] == {
+        "cached_tokens": 0,
         "calls": 16,
         "input_tokens": read,
         "output_tokens": wrote,

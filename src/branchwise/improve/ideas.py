@@ -64,16 +64,15 @@ class Adviser:
         """Up to `count` ideas: with `drafts`, better versions of them; with `lead`, sequels."""
         idea = {"type": "string", "maxLength": 200 if (await client.profile(scope)).small else 1500}
         listed = {"type": "array", "items": idea, "minItems": 1, "maxItems": count}
-        facts = {"parent": parent, "count": count, "lead": lead}
+        schema, facts = object_schema(ideas=listed), {"parent": parent, "lead": lead}
 
         async def draft(room: int) -> Request:
             view = await self.project.view(parent.state["commit"], self.goal, room // 2)
-            tried = list(map(described, lessons))[-(room // 1200 + 1) :]
-            shown = [clip(each, room // 3 // len(drafts)) for each in drafts]
-            schema = object_schema(ideas=listed)
-            request = self._request(
-                "ideas", schema, view=view, lessons=tried, drafts=shown, **facts
-            )
+            fitted = {
+                "lessons": [clip(described(node), room // 4 // len(lessons)) for node in lessons],
+                "drafts": [clip(each, room // 3 // len(drafts)) for each in drafts],
+            }
+            request = self._request("ideas", schema, view=view, count=count, **facts, **fitted)
             return replace(request, shared=self.project.shared(self.goal, view))
 
         reply = await client.complete(scope, draft, "refine" if drafts else "ideas")

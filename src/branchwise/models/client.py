@@ -83,10 +83,8 @@ class Client:
         if self.server:
             self.server.hold(account.cleanup)
         prompt = Prompt(request, draft, room, **self._options(account, key))
-        call = Call(
-            Line(self.connection, self._retries, gauge, self._cache), scope, key, what, prompt
-        )
-        future = loop.submit(self._retries(call.attempt))
+        line = Line(self.connection, self._retries, gauge, self._cache)
+        future = loop.submit(self._retries(Call(line, scope, key, what, prompt).attempt))
         account.calls.add(future)
         future.add_done_callback(account.calls.discard)
         return await asyncio.wrap_future(future)

@@ -45,10 +45,9 @@ class Connection:
     @property
     def tariff(self) -> Tariff:
         """A model on the user's own server has no list price, whatever it is called."""
-        tariff = self._endpoint.tariff
-        return (
-            replace(tariff, seller=UNLISTED) if self._profile and self._profile.software else tariff
-        )
+        if self._profile and self._profile.software:
+            return replace(self._endpoint.tariff, seller=UNLISTED)
+        return self._endpoint.tariff
 
     async def _surveyed(self) -> Profile:
         endpoint, profile = self._endpoint, Profile()

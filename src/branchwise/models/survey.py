@@ -40,7 +40,8 @@ async def _asked(
     try:
         return await exchange(address, path, body, deadline)
     except Refusal as refusal:
-        if refusal.status == 503 or not (refusal.status or refusal.served):
+        is_starting = refusal.status == 503 and "loading" in refusal.cause.lower()
+        if is_starting or not (refusal.status or refusal.served):
             raise
         return {}
 

@@ -88,16 +88,15 @@ class Solve:
         step.nodes.append(node)
 
     async def _ask(self, client: Client, scope: Scope, parent: Node) -> tuple[str, Reply]:
-        """A repair, or else a draft: below an empty root, or where a repair does not fit."""
-        if parent.state:
-            try:
-                return "repair", await client.complete(
-                    scope, self.questions.repair(parent), "repair"
-                )
-            except (TooLong, Exhausted):
-                if self.task.start:  # a draft would throw the user's program away
-                    raise
-        return "draft", await client.complete(scope, self.questions.fresh(), "draft")
+        """A draft or a repair. If an attempt is too long to repair, it starts from the root."""
+        kind = "repair" if parent.state else "draft"
+        question = self.questions.repair(parent) if parent.state else self.questions.fresh()
+        try:
+            return kind, await client.complete(scope, question, kind)
+        except (TooLong, Exhausted):
+            if parent.parent is None:
+                raise
+        return await self._ask(client, scope, self.run.tree[0])
 
     def _code(self, reply: Reply) -> str | None:
         text = reply.text

@@ -8,7 +8,7 @@ from branchwise.engine.errors import Outage
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip
 from branchwise.models.client import Client
-from branchwise.models.request import Request, least_to_return, prompted
+from branchwise.models.request import Reply, Request, least_to_return, prompted
 from branchwise.repo import edits
 from branchwise.repo.agents.base import OWN_IDEA, Assignment, Project, Turn
 from branchwise.repo.checkout import Checkout
@@ -43,19 +43,9 @@ class Builtin:
 
         reply = await client.complete(scope, draft, "debug" if assignment.error else "edit")
         view = await shown(reply.room)
-        only = view.files[0] if len(view.files) == 1 else None
         before = await checkout.dirt()
         try:
-            if reply.cut_off:
-                raise edits.Rejected("The reply was cut off at its limit. Make a shorter edit.")
-            if reply.filtered:
-                raise edits.Rejected("The model's content filter stopped the call.")
-            known = [*(file.path for file in view.files), *view.others]
-            found = edits.parse(reply.text, known, only.path if only else None)
-            if not found:
-                wanted = [path for path in known if path in reply.text]  # shown on the next try
-                names = f" It names {', '.join(wanted)}." if wanted else ""
-                raise edits.Rejected(f"The reply holds no edit.{names}")
+            found = _edits_in(reply, view)
             edits.apply(await checkout.used(), found, project.rules.objection)
         except edits.Rejected as why:
             return Turn(before, f"None of the reply was applied. {why}")
@@ -81,3 +71,21 @@ def _to_rewrite(view: View) -> Shown | None:
     """The only file, if it is short enough to be returned whole."""
     only = view.files[0] if len(view.files) == 1 else None
     return only if only and only.whole and len(only.text) <= edits.SMALL_FILE else None
+
+
+def _edits_in(reply: Reply, view: View) -> list[edits.Edit]:
+    if reply.cut_off:
+        raise edits.Rejected("The reply was cut off at its limit. Make a shorter edit.")
+    if reply.filtered:
+        raise edits.Rejected("The model's content filter stopped the call.")
+    shown = [file.path for file in view.files]
+    known = [*shown, *view.others]
+    if not (found := edits.parse(reply.text, known, shown[0] if len(shown) == 1 else None)):
+        wanted = [path for path in known if path in reply.text]  # shown on the next try
+        names = f" It names {', '.join(wanted)}." if wanted else ""
+        raise edits.Rejected(f"The reply holds no edit.{names}")
+    rewritten = {edit.path for edit in found if edit.search is None}
+    for file in view.files:
+        if file.path in rewritten and not file.whole:
+            raise edits.Rejected(f"Only parts of {file.path} were shown. Edit it with blocks.")
+    return found

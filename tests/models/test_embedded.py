@@ -99,7 +99,7 @@ def test_its_server_dies_with_the_run():
     with started(*EXAMPLE) as process:
         until(lambda: list(Path().rglob("journal.jsonl")), seconds=280)
         children = psutil.Process(process.pid).children()
-        server = next(child for child in children if "models.serve" in " ".join(child.cmdline()))
+        server = next(child for child in children if "embedded.serve" in " ".join(child.cmdline()))
         assert {c.laddr.ip for c in server.net_connections() if c.status == "LISTEN"} == {
             "127.0.0.1"
         }

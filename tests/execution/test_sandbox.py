@@ -11,8 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from projects import improving, project
 from scripted import fenced
-from support import ASSERTS, RIGHT, ROOT, cli, processes, started, until, write
+from support import ASSERTS, COMMAND, RIGHT, ROOT, cli, processes, started, until, write
 
 from branchwise.engine.tasks import block_on
 from branchwise.execution.command import MIB
@@ -247,3 +248,30 @@ def test_without_landlock_it_explains_unconfined(serve):
     assert server.requests == []
     cli(*command, "--unconfined", preexec_fn=without_landlock)
     cli(*command, env=os.environ | {"BRANCHWISE_UNCONFINED": "1"}, preexec_fn=without_landlock)
+
+
+# Runs a command as WSL2 does with mirrored networking: under a filter whose listener stays open.
+UNDER_A_LISTENER = """
+import subprocess, sys, pyseccomp
+rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+rules.add_rule(pyseccomp.NOTIFY, "acct")
+rules.load()
+sys.exit(subprocess.call(sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "way_out"),
+    [
+        (["solve", "Double.", "--tests", "tests.py"], "--unconfined"),
+        (improving("--confine", agent=None), "Leave --confine out"),
+    ],
+)
+def test_under_another_seccomp_listener_it_names_that_cause(command, way_out, serve):
+    project(**{"tests.py": ASSERTS})
+    server = serve(RIGHT)
+    argv = [sys.executable, "-c", UNDER_A_LISTENER, *COMMAND, *map(str, command), *server.flags]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert (done.returncode, server.requests) == (2, [])
+    assert all(part in done.stderr for part in ("seccomp listener", "networkingMode=nat", way_out))
+    assert not any(part in done.stderr for part in ("Landlock", "preexec_fn", "Traceback"))

@@ -71,6 +71,10 @@ class _Watch:
                 start_new_session=True,
                 preexec_fn=self._restrict,
             )
+        except subprocess.SubprocessError:  # which says only that `_restrict` raised something
+            os.write(err, b"\n")  # so that the read cannot block
+            cause = os.read(pipes[1][0], 2**16).decode(errors="replace").strip()
+            raise OSError(cause or "its limits cannot be set") from None
         finally:
             for writer in (out, err, report):
                 os.close(writer)
@@ -94,7 +98,11 @@ class _Watch:
                 with contextlib.suppress(ValueError):  # the user's own limit is lower still
                     resource.setrlimit(kind, (value, value))
         if self.command.guard:
-            self.command.guard.enter()
+            try:
+                self.command.guard.enter()
+            except Exception as error:
+                os.write(2, str(error).encode())
+                raise
 
     def wait(self, lifeline: int) -> str | None:
         """Until the command exits or passes a limit, which is returned."""

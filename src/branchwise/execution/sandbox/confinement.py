@@ -16,6 +16,7 @@ import psutil
 from branchwise.execution.command import Limits
 from branchwise.execution.keeper import descendants
 
+LISTENER_TAKEN = "a parent process has a seccomp listener, and Linux allows only one"
 _SYSTEM = (
     # Not /usr/src, where containers tend to keep the user's project.
     *(p for p in (*glob("/usr/*"), *glob("/usr/local/*")) if not p.endswith(("/src", "/local"))),
@@ -141,6 +142,10 @@ class Confinement:
             raise OSError(ctypes.get_errno(), "capset")
         load = next(number for number, name in self._names.items() if name == "seccomp")
         listener = _libc.syscall(load, _SET_MODE_FILTER, _NEW_LISTENER, ctypes.byref(self._program))
+        if listener < 0:
+            number = ctypes.get_errno()
+            failed = f"seccomp failed ({os.strerror(number)})"
+            raise OSError(LISTENER_TAKEN if number == errno.EBUSY else failed)
         socket.send_fds(self._theirs, [b"."], [listener])
 
     def listener(self) -> int:

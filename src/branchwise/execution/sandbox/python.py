@@ -15,7 +15,7 @@ from typing import Any
 from branchwise.engine.errors import InputError, Outage
 from branchwise.execution import pool
 from branchwise.execution.command import MIB, Command, Limits, Outcome
-from branchwise.execution.sandbox.confinement import Confinement
+from branchwise.execution.sandbox.confinement import LISTENER_TAKEN, Confinement
 
 LIMITS = Limits(
     seconds=10,
@@ -27,6 +27,11 @@ LIMITS = Limits(
 )
 _HERE = str(Path(__file__).parent)
 _PYTEST = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py")
+_NEEDS = "Confinement needs Linux 5.13 or later with Landlock enabled, and libseccomp."
+_FREE_THE_LISTENER = (
+    "WSL2 has one with mirrored networking: set networkingMode=nat in .wslconfig, and run"
+    " `wsl --shutdown`. Elsewhere, start branchwise outside the sandbox or container that has it."
+)
 _interpreters: dict[str, dict[str, Any]] = {}
 _cores: "weakref.WeakKeyDictionary[object, asyncio.Semaphore]" = weakref.WeakKeyDictionary()
 
@@ -115,9 +120,9 @@ class Sandbox:
             cause = str(error)
         if cause and self.confined:
             await replace(self, confined=False).require()  # a full disk is not confinement's fault
+            fix = _FREE_THE_LISTENER if LISTENER_TAKEN in cause else _NEEDS
             raise InputError(
-                f"Generated programs cannot be confined on this machine. {cause}\n"
-                "Confinement needs Linux 5.13 or later with Landlock enabled, and libseccomp. "
+                f"Generated programs cannot be confined on this machine. {cause}\n{fix} "
                 "--unconfined (or BRANCHWISE_UNCONFINED=1) runs them without it: they can then "
                 "read and change your files and use the network, so do that only in a container "
                 "or on a machine that you can afford to lose."

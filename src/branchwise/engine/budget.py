@@ -112,7 +112,7 @@ class Ledger:
         self._workers = workers
         self._started = time.monotonic() - seconds
         self._limits = budget.limits()
-        self._open = 0
+        self._open, self._reserved = 0, NOTHING
         self._waiting: list[Future[None]] = []
 
     @property
@@ -126,7 +126,8 @@ class Ledger:
 
     def progress(self) -> float:
         """The most used of the budgets, from 0 to 100."""
-        spent = used(self.nodes, self.spent, self.seconds + self.kept_seconds)
+        settled = self.spent - self._reserved  # agents reserve all that is left between them
+        spent = used(self.nodes, settled, self.seconds + self.kept_seconds)
         shares = [spent[name] / limit if limit else 1.0 for name, limit in self._limits.items()]
         return min(100.0, 100 * max(shares, default=0.0))
 
@@ -152,6 +153,7 @@ class Ledger:
                 if not self._open or (self._open < self._workers and not self._broken(worst)):
                     worst = self._shrunk(quote) if self._broken(worst) else worst
                     self.spent += worst
+                    self._reserved += worst
                     self._open += 1
                     return worst
                 settled: Future[None] = Future()
@@ -161,6 +163,7 @@ class Ledger:
     def settle(self, reserved: Usage, actual: Usage) -> None:
         with self.lock:
             self.spent += actual - reserved
+            self._reserved -= reserved
             self._open -= 1
             waiting, self._waiting = self._waiting, []
         for settled in waiting:

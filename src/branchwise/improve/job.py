@@ -36,8 +36,8 @@ from branchwise.improve.strategies.types import ContextData
 from branchwise.improve.timekeeper import Timekeeper
 from branchwise.models import clients
 from branchwise.repo.agents.base import Agent
-from branchwise.repo.agents.builtin import Builtin
 from branchwise.repo.agents.choice import agent_for
+from branchwise.repo.agents.external import Outside
 from branchwise.runs.job import Launch, from_python
 from branchwise.runs.stored import Stored
 from branchwise.settings import files, sources, strategies
@@ -46,10 +46,6 @@ from branchwise.settings.schema import ImproveSettings
 log = logging.getLogger("branchwise")
 SCHEMA = ImproveSettings
 DEFAULT_NODES, MAX_GOAL = 20, 200_000
-_UNBOUNDED = (
-    "An outside agent's own tokens and dollars cannot be bounded from here. Each of its runs "
-    "counts as one call; --budget-nodes, --budget-calls and --budget-time do limit it."
-)
 
 
 def start(subject: str, settings: ImproveSettings, launch: Launch) -> Awaitable[None]:
@@ -92,9 +88,10 @@ async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: La
             models(model)
     agent = agent_for(found.project, settings, models)
     idle = clients.idle_budgets(settings, models.made.values())
-    if not isinstance(agent, Builtin):
-        log.warning(_UNBOUNDED)
-        idle = [] if settings.agent == "claude" else ["tokens", "usd"]
+    if isinstance(agent, Outside):
+        idle = agent.purse.idle_budgets()
+        for caution in agent.cautions(settings.confine):
+            log.warning(caution)
     async with (
         cluster.connected(settings.dask, found.commands.require, settings.retry_time) as where,
         clients.ready(models.made.values()),
@@ -136,9 +133,10 @@ class _Search:
         (name, given), goal = strategies.chosen(settings), goal_of(self._context)
         params = None if hosted else strategies.checked("improve", name, given)
         adviser = Adviser(found.project, run.tree, goal)
+        lull = agent.lull if isinstance(agent, Outside) else None
         problem = Improve(
             run, found, self._branches, meter.workspace,
-            CommandEvaluator(meter, found.demands, found.hint), agent, settings.patience,
+            CommandEvaluator(meter, found.demands, found.hint, lull), agent, settings.patience,
             params and partial(adaptive.brief, adviser, self._models, params),
         )  # fmt: skip
         try:

@@ -11,12 +11,13 @@ from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.text import clip, one_line, without_secrets
-from branchwise.engine.tree import Node
+from branchwise.engine.tree import Node, Tree
 from branchwise.engine.values import canonical
 from branchwise.improve.branches import Branches
 from branchwise.improve.data import Experiment, experiment, last_linked
 from branchwise.improve.measure.evaluators import Evaluator
 from branchwise.improve.measure.preflight import Preflight
+from branchwise.improve.measure.scores import SCORE
 from branchwise.repo.agents.base import OWN_IDEA, Agent, Assignment, Turn
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.git.worktrees import Workspace
@@ -102,8 +103,11 @@ class Improve:
         self, step: Step, scope: Scope, checkout: Checkout, brief: dict[str, Any]
     ) -> tuple[Reading, Experiment]:
         """Edit and measure, and again for as long as that fails and may be mended."""
-        error = brief.get("error", "")
-        assignment = Assignment(brief["goal"], brief["idea"], error, step.choice.action)
+        tree, error = self.run.tree, brief.get("error", "")
+        assignment = Assignment(
+            brief["goal"], brief["idea"], error, step.choice.action,
+            maximize=tree.maximize, scores=_scores(tree, tree[step.choice.parent]),
+        )  # fmt: skip
         reading, facts, tries = None, Experiment(), 0
         while reading is None or (reading["error"] and tries <= brief["tries"]):
             inner, tries = scope.child(f"try-{tries}"), tries + 1
@@ -186,6 +190,14 @@ class Improve:
         if commit:
             await self.branches.hold(step.number, commit)
         return commit, None
+
+
+def _scores(tree: Tree, parent: Node) -> dict[str, str]:
+    """As an agent is told them. A node that failed has none."""
+    unit = experiment(tree[0]).get("yardstick", {}).get("units", {}).get(SCORE, "")
+    nodes = {"baseline": tree[0], "parent": parent, "best": tree.best}
+    scores = {name: node.score for name, node in nodes.items() if node}
+    return {name: f"{s:.10g} {unit}".strip() for name, s in scores.items() if s is not None}
 
 
 def _node(

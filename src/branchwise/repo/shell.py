@@ -16,6 +16,7 @@ from branchwise.execution.sandbox.python import Sandbox
 from branchwise.repo import git
 
 MOST_OUTPUT, KEPT_OUTPUT = 64 * MIB, 6000
+CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there
 NESTED = "BRANCHWISE_NESTED"  # set for each command, which may itself run branchwise
 _KEPT_WHEN_CONFINED = re.compile(
     r"PATH|LANG|LC_\w+|TZ|PYTHONPATH|VIRTUAL_ENV|LD_LIBRARY_PATH|PYENV_\w+|RUSTUP_HOME|"
@@ -48,9 +49,9 @@ def failed(error: str, output: str = "", seconds: float = 0.0) -> Reading:
     return Reading(score=None, error=error, output=output, seconds=seconds)
 
 
-def transcript(outcome: Outcome, root: Path, secrets: Sequence[str] = ()) -> str:
+def as_kept(output: str, root: Path, secrets: Sequence[str] = ()) -> str:
     """Output as it is kept and shown to models: bounded, and the same from any worktree."""
-    return clip(without_secrets(outcome.output.replace(f"{root}/", ""), secrets), KEPT_OUTPUT)
+    return clip(without_secrets(output.replace(f"{root}/", ""), secrets), KEPT_OUTPUT)
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ class Shell:
         if not outcome.ok and "No space left on device" in outcome.output[-2000:]:
             raise Outage(f"The disk is full, so the {name} failed. Make room, then resume.")
         error = f"The {name.replace('-', ' ')} {pool.ending(outcome, limits)}."
-        reading = failed(error, transcript(outcome, root, secrets), outcome.seconds)
+        reading = failed(error, as_kept(outcome.output, root, secrets), outcome.seconds)
         return outcome, reading | {"command": name, "status": outcome.code}
 
     def _scripts(self, root: Path) -> dict[str, bytes | None]:

@@ -12,12 +12,12 @@ from branchwise.improve import kept
 from branchwise.improve.data import experiment
 from branchwise.improve.measure.comparison import Design, compare
 from branchwise.improve.measure.demands import Demands
-from branchwise.improve.measure.meter import CANNOT_RUN, Meter, cause_and_output
+from branchwise.improve.measure.meter import Meter, cause_and_output
 from branchwise.improve.measure.remote import Comparing, Snapshot
 from branchwise.improve.measure.rig import FreshWorktrees
 from branchwise.improve.measure.significance import LEAST_REPEATS
 from branchwise.improve.measure.yardstick import Figures
-from branchwise.repo.shell import Reading
+from branchwise.repo.shell import CANNOT_RUN, Reading
 
 # How the stored comparisons that name no `blame` word what is not the winner's fault.
 _NO_VERDICT = (

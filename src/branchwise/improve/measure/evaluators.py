@@ -4,6 +4,7 @@ import asyncio
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,9 @@ from branchwise.improve.measure.meter import Meter, cause_and_output
 from branchwise.improve.measure.quiet import Quiet
 from branchwise.improve.measure.scores import SCORE
 from branchwise.improve.measure.significance import STEADY_REPEATS, is_steady
+from branchwise.improve.measure.units import kind_of
 from branchwise.improve.measure.yardstick import Figures, Yardstick, columns
+from branchwise.repo.agents.lull import Lull
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.shell import KEPT_OUTPUT, Reading, failed
 
@@ -42,8 +45,8 @@ class BrokenBaseline(InputError):
 
 
 class CommandEvaluator:
-    def __init__(self, meter: Meter, demands: Demands, hint: str) -> None:
-        self._meter, self._demands, self._hint = meter, demands, hint
+    def __init__(self, meter: Meter, demands: Demands, hint: str, lull: Lull | None = None) -> None:
+        self._meter, self._demands, self._hint, self._lull = meter, demands, hint, lull
         self._tree, self._names = meter.run.tree, meter.commands.commands
 
     async def baseline(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
@@ -112,10 +115,11 @@ class CommandEvaluator:
 
     async def measure(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
         tree, demands, root = self._tree, self._demands, experiment(self._tree[0])
-        readings = [await self._meter.read(scope, checkout, "metric", checked=True)]
-        if self._is_noisy(root) and tree.objective.better(readings[0]["score"], tree.best):
-            while len(readings) <= _SECOND_LOOKS and not readings[-1]["error"]:
-                readings.append(await self._meter.read(scope, checkout, "metric"))
+        async with self._without_agents(root):
+            readings = [await self._meter.read(scope, checkout, "metric", checked=True)]
+            if self._is_noisy(root) and tree.objective.better(readings[0]["score"], tree.best):
+                while len(readings) <= _SECOND_LOOKS and not readings[-1]["error"]:
+                    readings.append(await self._meter.read(scope, checkout, "metric"))
         if readings[-1]["error"]:
             return readings[-1], {}
         new, old, units = Figures.medians(readings), Figures.of(tree[0]), self._meter.units()
@@ -123,6 +127,16 @@ class CommandEvaluator:
         breaches += demands.regressions(new, old, units.get(SCORE, ""), root.get("case_noise", {}))
         facts = Experiment(samples=[reading["score"] or 0.0 for reading in readings])
         return _median(readings), facts | _breach(breaches)
+
+    def _without_agents(self, root: Experiment) -> AbstractAsyncContextManager[None]:
+        """Beside an agent's commands, a timing can hide a true gain or show a false one."""
+        run, unit = self._meter.run, self._meter.units().get(SCORE, "")
+        may_be_timing = self._is_noisy(root) or "time" in kind_of(unit)
+        if self._lull is None or run.workers.remote or not may_be_timing:
+            return nullcontext()
+        readings = (1 + _SECOND_LOOKS) * root["seconds"]
+        seconds = root["first_seconds"] + root.get("check_seconds", 0) + readings
+        return self._lull.hushed(run.account.ledger, 1.5 * seconds + 1)
 
     def _is_noisy(self, root: Experiment) -> bool:
         bounded = (root.get("metric_noise", {}).get(bound.name) for bound in self._demands.bounds)

@@ -19,9 +19,8 @@ from branchwise.improve.measure.scores import SCORE, NoScore
 from branchwise.improve.measure.yardstick import Yardstick
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.git.worktrees import Workspace
-from branchwise.repo.shell import Reading
+from branchwise.repo.shell import CANNOT_RUN, Reading
 
-CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there
 _CHEAP = 3.0  # seconds within which the baseline is measured again after any new failure
 
 

@@ -14,6 +14,7 @@ from branchwise.improve.measure.scores import Reader
 from branchwise.models.endpoint import PROVIDERS
 from branchwise.models.prompts import Prompts
 from branchwise.repo import runners
+from branchwise.repo.agents import external
 from branchwise.repo.agents.base import Project
 from branchwise.repo.git.repository import SUBMODULE, Repository, submodules
 from branchwise.repo.protection import Rules, matcher
@@ -71,7 +72,7 @@ async def inspect(place: Path, settings: ImproveSettings, stored: History) -> Pr
     rules = Rules(files, repository.folder, *globs, list(links), judging, all_layouts)
     matcher(settings.keep, repository.folder, ())  # a broken glob is refused now
     pythons = hazards.pythons(repository, commands, links) if commands else []
-    keys = [settings.api_key_env, *(variable for _, variable, _ in PROVIDERS.values())]
+    keys = [settings.api_key_env, *(provider[1] for provider in PROVIDERS.values()), *external.KEYS]
     shell = Commands(
         commands,
         settings.timeout or 600,

@@ -1,6 +1,7 @@
 """What any coding agent is given, and what it gives back."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from branchwise.engine.scope import Scope
@@ -21,6 +22,8 @@ class Assignment:
     idea: str
     error: str = ""  # of the last try, when this one is to mend it
     model: str = ""  # the policy's pick, if it made one
+    maximize: bool = True
+    scores: Mapping[str, str] = field(default_factory=dict)  # of `baseline`, `parent` and `best`
 
     @property
     def subject(self) -> str:

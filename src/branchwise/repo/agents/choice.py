@@ -1,12 +1,23 @@
 """From settings to an agent."""
 
 from branchwise.engine.errors import InputError
+from branchwise.execution.command import Limits
 from branchwise.models.clients import Roster
 from branchwise.repo.agents import external
 from branchwise.repo.agents.base import Agent, Project
 from branchwise.repo.agents.builtin import Builtin
 from branchwise.repo.agents.external import Outside
+from branchwise.repo.agents.programs.aider import Aider
+from branchwise.repo.agents.programs.base import Program
+from branchwise.repo.agents.programs.claude import Claude
+from branchwise.repo.agents.programs.codex import Codex
+from branchwise.repo.agents.programs.command import OwnCommand
+from branchwise.repo.agents.programs.gemini import Gemini
+from branchwise.repo.agents.purse import Purse
+from branchwise.repo.shell import MOST_OUTPUT
 from branchwise.settings.schema import ImproveSettings
+
+MAKERS: dict[str, type[Program]] = {"claude": Claude, "codex": Codex, "gemini": Gemini}
 
 
 def agent_for(
@@ -17,17 +28,23 @@ def agent_for(
     if settings.agent_command:
         if settings.agent:
             raise InputError("Give --agent or --agent-command, not both.")
-        return Outside(project, "command", settings.agent_timeout, settings.agent_command)
+        return _outside(project, settings, "command", OwnCommand(settings.agent_command))
     if name == "builtin":
         if not names:
             raise InputError("The built-in agent needs a model. Give --model, or another --agent.")
         debugger = models(debug_model) if debug_model else None
         return Builtin(project, list(map(models, names)), debugger)
     external.require(name)
-    model, served = settings.agent_model, None
-    if name == "aider" and names:
-        model = names[0]
+    if name in MAKERS:
+        return _outside(project, settings, name, MAKERS[name](settings.agent_model))
+    model, served = next(iter(names), None), None
+    if model:
         local = model.partition("/")[0] in ("local", "ollama", "lmstudio")
         if settings.base_url or local or model.endswith(".gguf"):
             served = models(model)
-    return Outside(project, name, settings.agent_timeout, model=model, served=served)
+    return _outside(project, settings, name, Aider(project, model, served))
+
+
+def _outside(project: Project, settings: ImproveSettings, name: str, program: Program) -> Outside:
+    purse = Purse(program, settings.workers or 1, settings.price)
+    return Outside(project, name, program, purse, Limits(settings.agent_timeout, MOST_OUTPUT))

@@ -1,33 +1,29 @@
 """Agents that are programs of their own: aider, Claude Code, Codex, Gemini CLI, or any command."""
 
 import asyncio
-import contextlib
 import itertools
-import json
 import logging
+import math
 import os
-import re
 import shutil
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
-from datetime import datetime
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
-from branchwise.engine.budget import NOTHING, Quote, Usage
-from branchwise.engine.errors import Exhausted, InputError, Outage, unknown
-from branchwise.engine.scope import Scope
-from branchwise.engine.text import clip, one_line
-from branchwise.engine.values import as_score
+from branchwise.engine.budget import Ledger
+from branchwise.engine.errors import InputError, Outage, unknown
+from branchwise.engine.scope import Hold, Scope
+from branchwise.engine.text import one_line
 from branchwise.execution import pool
 from branchwise.execution.command import Command, Limits, Outcome
-from branchwise.models import loop
-from branchwise.models.client import Client
-from branchwise.models.replies import json_values
+from branchwise.repo.agents import instructions, links, lockout
 from branchwise.repo.agents.base import Assignment, Project, Turn
-from branchwise.repo.agents.lockout import locked_out, reset_in
+from branchwise.repo.agents.lockout import Lockout
+from branchwise.repo.agents.lull import Lull
+from branchwise.repo.agents.programs.base import Desk, Order, Program, Ran, events_in
+from branchwise.repo.agents.purse import Purse
 from branchwise.repo.checkout import Checkout
-from branchwise.repo.git.worktrees import Dirt
-from branchwise.repo.shell import MOST_OUTPUT, transcript
+from branchwise.repo.shell import MOST_OUTPUT, as_kept
 
 log = logging.getLogger("branchwise")
 AGENTS = {
@@ -36,15 +32,8 @@ AGENTS = {
     "codex": "npm install -g @openai/codex",
     "gemini": "npm install -g @google/gemini-cli",
 }
-_AIDER = """
-    --yes-always --no-auto-commits --no-dirty-commits --no-gitignore --no-detect-urls
-    --no-show-model-warnings --no-show-release-notes --no-check-update --no-analytics --no-pretty
-    --no-stream --no-fancy-input --no-suggest-shell-commands --disable-playwright
-""".split()  # noqa: SIM905
-_UNBOUNDED = Quote(0, 0, 0, lambda read, written: None)
-_CENT = 0.01
-_MOST_LINKED_FILES = 100_000
-_CACHES = re.compile(r"/(__pycache__|\.cache|\.vite)(/|$)")  # which running the tests writes to
+KEYS = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY")  # besides the models'
+_MOST_WAITS = 3  # for one experiment, after which a stated reset is no longer believed
 
 
 async def version(name: str) -> str:
@@ -67,155 +56,111 @@ def require(name: str) -> None:
 class Outside:
     project: Project
     name: str  # one of AGENTS, or "command"
-    timeout: float
-    command: str = ""
-    model: str | None = None
-    served: Client | None = None  # a model of ours, which aider reaches by its address
+    program: Program
+    purse: Purse
+    limits: Limits
+    lull: Lull = field(default_factory=Lull)
+
+    def cautions(self, confined: bool) -> list[str]:
+        """What the user must know before the first run."""
+        program, title = self.program, self.program.title
+        if not program.reports:
+            spending = (
+                "An outside agent's own tokens and dollars cannot be bounded from here. Each of its"
+                " runs counts as one call; --budget-nodes, --budget-calls and --budget-time do"
+                " limit it."
+            )
+        elif program.counts_dollars:
+            spending = f"{title} can pass its share of --budget-usd by one request."
+        else:
+            spending = f"{title} is counted after each run, and cannot be bounded within one."
+        return (
+            [spending, "--confine does not confine the agent itself."] if confined else [spending]
+        )
 
     async def work(self, scope: Scope, checkout: Checkout, assignment: Assignment) -> Turn:
-        # aider opens every file that a prompt mentions, and edits only those that it has open.
-        project, rules = self.project, self.project.rules
-        protected = [] if self.name == "aider" else rules.protected()
-        facts = {"commands": project.commands, "protected": protected, "edit": rules.edit}
-        prompt = project.prompts("agent", assignment=assignment, **facts)
+        waits = itertools.count()
         while True:
             key = scope.key("agent")
-            if (receipt := scope.account.recall(key)) is None:
-                if work := await self._turn(scope, key, checkout, assignment, prompt):
-                    return work
-            elif checkout.adopt(receipt["result"]["worktree"]):
-                return Turn(**receipt["result"]["work"])
+            if (receipt := scope.account.recall(key)) is not None:
+                if checkout.adopt(receipt["result"]["worktree"]):
+                    return Turn(**receipt["result"]["work"])
+                continue
+            ending = await self._turn(scope, key, checkout, assignment)
+            if isinstance(ending, Turn):
+                return ending
+            await checkout.close()
+            if ending is not None:
+                await self._wait_out(scope.account.ledger, ending, next(waits) < _MOST_WAITS)
 
     async def _turn(
-        self, scope: Scope, key: str, checkout: Checkout, assignment: Assignment, prompt: str
-    ) -> Turn | None:
-        """None if the agent was locked out, and its reset has been waited for."""
-        usd = scope.account.ledger.budget.usd
-        if usd is not None and scope.account.ledger.spent.known_usd > usd - _CENT / 2:
-            raise Exhausted("usd")
-        before, root = await checkout.dirt(), await checkout.used()
-        links, limits = checkout.shell.links.values(), Limits(self.timeout, MOST_OUTPUT)
-        linked = await asyncio.to_thread(_stamps, links)
-        file = root.with_suffix(".md")
-        env = checkout.shell.environment(root) | {"BRANCHWISE_PROMPT_FILE": str(file)}
+        self, scope: Scope, key: str, checkout: Checkout, assignment: Assignment
+    ) -> Turn | Lockout | None:
+        """None if its share of the dollars ran out before it had changed anything."""
+        before, desk = await checkout.dirt(), Desk(checkout, await checkout.used())
+        worktree, targets = await checkout.open(), checkout.shell.links.values()
+        stamps = await asyncio.to_thread(links.stamps, targets)
+        order = instructions.order(self.project, self.program, desk, assignment)
+        async with self.lull.working(), self.purse.share(scope) as hold:
+            ran = await self._run(replace(order, usd=hold.reserved.usd), hold)
+            linked = await asyncio.to_thread(links.first_changed, targets, stamps)
+            changes = await worktree.changes(checkout.head, before, self.project.rules.is_litter)
+            locked_out = lockout.of(ran, order.prompt, idle=not changes, now=datetime.now(UTC))
+            if locked_out and not linked:
+                hold.release(self.purse.charge_for_lockout(ran.report, hold.reserved))
+                return locked_out
+            usage = self.purse.charge(ran.report, hold.reserved)
+            self.purse.learn(scope.account, usage)
+            is_short = ran.report.out_of_share and hold.reserved.usd and usage.known_usd
+            if is_short and not (changes or linked):
+                hold.release(usage)
+                return None
+            remark, is_void = self._remark(ran, linked), bool(linked or ran.outcome.exceeded)
+            turn = Turn(before, remark, may_retry=False, void=is_void, linked=linked)
+            request = {"model": self.name, "prompt": order.prompt}
+            result = {"text": ran.said, "worktree": worktree.name, "work": asdict(turn)}
+            hold.settle(key, self.name, request, result, usage)
+            return turn
+
+    async def _run(self, order: Order, hold: Hold) -> Ran:
         try:
-            file.write_text(prompt, "utf-8", "replace")
-            argv = await self._arguments(scope, checkout, assignment, file, env)
-        except OSError as error:
-            raise Outage(f"Cannot write {file}: {error.strerror}.") from None
-        server = self.served and self.served.server
-        with await scope.reserve(_UNBOUNDED) as hold:
-            async with server.generating() if server else contextlib.nullcontext():
-                folder = root if self.name == "aider" else root / checkout.shell.folder
-                outcome = await pool.run(Command(argv, env, str(folder), limits=limits, grace=2))
-            keys = [env.get(name, "") for name in ("OPENAI_API_KEY", *checkout.shell.keys)]
-            said, usage = transcript(outcome, root, keys), self._usage(outcome)
-            if not (lockout := await self._lockout(checkout, before, outcome, said)):
-                changed = linked.items() ^ (await asyncio.to_thread(_stamps, links)).items()
-                turn = _turn_of(before, said, outcome, limits, sorted(dict(changed)))
-                worktree = await checkout.open()
-                result = {"text": said, "worktree": worktree.name, "work": asdict(turn)}
-                hold.settle(key, self.name, {"model": self.name, "prompt": prompt}, result, usage)
-                return turn
-            hold.release(usage if usage.known_usd else NOTHING)
-        await checkout.close()
-        await self._wait_out(scope, lockout, said)
-        return None
+            start = await self.program.start(order)
+        except BaseException:
+            hold.release()
+            raise
+        shell, root = order.desk.checkout.shell, order.desk.root
+        env = {**shell.environment(root), **start.env}
+        env["BRANCHWISE_PROMPT_FILE"] = str(order.prompt_file)
+        env.pop("BRANCHWISE_HOLDOUT", None)
+        argv = ["/usr/bin/env", *start.argv]  # so that a program that cannot start has a status
+        async with self.program.busy():
+            command = Command(argv, env, str(start.folder), limits=self.limits, grace=2)
+            outcome = await pool.run(command)
+        keys = [env.get(name, "") for name in ("OPENAI_API_KEY", *shell.keys)]
+        return await asyncio.to_thread(self._read, outcome, root, keys)
 
-    async def _lockout(
-        self, checkout: Checkout, before: Dirt, outcome: Outcome, said: str
-    ) -> str | None:
-        """Why the agent could not work, if that is so."""
-        lockout = locked_out(said)
-        if not lockout and outcome.code not in (126, 127):
-            return None
-        worktree = await checkout.open()
-        worked = await worktree.changes(checkout.head, before, self.project.rules.is_litter)
-        if worked and (outcome.ok or not lockout):
-            return None
-        return lockout or one_line(said, 300) or "its command cannot be run"
+    def _read(self, outcome: Outcome, root: Path, keys: list[str]) -> Ran:
+        events = events_in(outcome.stdout) if self.program.reports else []
+        report = self.program.read(events)
+        words, failure = (as_kept(text, root, keys) for text in (report.words, report.failure))
+        prose = outcome.stderr.decode(errors="replace") if events else outcome.output
+        report = replace(report, words=words, failure=failure)
+        return Ran(outcome, report, self.program.reports, bool(events), as_kept(prose, root, keys))
 
-    async def _wait_out(self, scope: Scope, lockout: str, said: str) -> None:
-        wait, ledger = reset_in(said, datetime.now().astimezone()), scope.account.ledger
-        if wait is None or ledger.budget.seconds is None or wait >= ledger.seconds_left():
-            later = "Wait, or give a --budget-time that reaches past the reset"
-            fix = "Log it in or mend it" if wait is None else later
-            raise Outage(f"The agent cannot work: {lockout.rstrip('.')}. {fix}, then resume.")
-        log.warning("The agent is over its quota. Waiting %.0f s for the reset.", wait)
+    def _remark(self, ran: Ran, linked: str) -> str:
+        if linked:
+            return f"The agent changed {linked}, which is linked and protected."
+        if ran.outcome.exceeded:
+            return f"The agent {pool.ending(ran.outcome, self.limits)}."
+        return f"Its last words:\n{ran.said.strip()[-500:]}" if ran.said.strip() else ""
+
+    async def _wait_out(self, ledger: Ledger, locked_out: Lockout, is_believed: bool) -> None:
+        wait, title = locked_out.wait, self.program.title
+        has_time = wait is not None and wait < ledger.seconds_left() < math.inf
+        if wait is None or not (has_time and is_believed):
+            # Ending the run would kill the other workers' agents, and charge each its whole share.
+            async with self.lull.hushed(ledger):
+                fix = "Its quota did not come back. Resume later." if has_time else locked_out.fix
+                raise Outage(f"{title} cannot work: {locked_out.cause.rstrip('.')}. {fix}")
+        log.warning("%s is over its quota. Waiting %.0f s for the reset.", title, wait)
         await asyncio.sleep(wait + min(60, 1 + wait / 20))
-
-    async def _arguments(
-        self,
-        scope: Scope,
-        checkout: Checkout,
-        assignment: Assignment,
-        file: Path,
-        env: dict[str, str],
-    ) -> Sequence[str]:
-        model = ["--model", self.model] if self.model else []
-        prompt = clip(file.read_text("utf-8"), 30_000).replace("\0", "")  # an argument has a limit
-        if self.name == "command":
-            return ["/bin/sh", "-c", self.command]
-        if self.name == "codex":
-            return ["codex", "exec", "--sandbox", "workspace-write", *model, prompt]
-        if self.name == "gemini":
-            return ["gemini", "--approval-mode", "auto_edit", "--skip-trust", *model, "-p", prompt]
-        if self.name == "claude":
-            options = ["--output-format", "json", "--permission-mode", "acceptEdits", *model]
-            if (usd := scope.account.ledger.budget.usd) is not None:
-                left = max(0.0001, usd - scope.account.ledger.spent.known_usd)
-                options += ["--max-budget-usd", f"{left:.4f}"]
-            return ["claude", "-p", prompt, *options]
-        env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
-        commands = list(self.project.commands.values())
-        if self.served:
-            endpoint, room = self.served.endpoint, self.served.prompt_room // 2
-            url, secret = await loop.call(self.served.address())
-            env["OPENAI_API_KEY"] = env["AIDER_OPENAI_API_KEY"] = secret or "none"
-            name, metadata = f"openai/{endpoint.model}", file.with_suffix(".json")
-            facts = {"max_input_tokens": room, "litellm_provider": "openai", "mode": "chat"}
-            metadata.write_text(json.dumps({name: facts}))
-            model = ["--model", name, "--openai-api-base", url]
-            model += ["--model-metadata-file", str(metadata)]
-        view = await self.project.view(checkout.head, assignment.subject, 20_000)
-        files = [f"--file={each.path}" for each in view.files[:5]]
-        files += [f"--read={path}" for path in self.project.rules.scripts(commands)]
-        return ["aider", "--message-file", str(file), *_AIDER, *model, *files]
-
-    def _usage(self, outcome: Outcome) -> Usage:
-        """Claude Code reports its cost. Of the others we know only that they ran."""
-        said = outcome.stdout.decode(errors="replace") if self.name == "claude" else ""
-        for report in (value for value in json_values(said) if isinstance(value, dict)):
-            if (usd := as_score(report.get("total_cost_usd"))) is not None:
-                counts = report["usage"] if isinstance(report.get("usage"), dict) else {}
-                read, wrote = (
-                    sum(int(as_score(n) or 0) for name, n in counts.items() if name.endswith(kind))
-                    for kind in ("input_tokens", "output_tokens")
-                )
-                return Usage.of_call(read, wrote, usd, estimated=False)
-        return Usage.of_call(0, 0, None, estimated=False)
-
-
-def _turn_of(before: Dirt, said: str, outcome: Outcome, limits: Limits, linked: list[str]) -> Turn:
-    """`linked` holds the linked files that the agent changed."""
-    if linked:
-        remark = f"The agent changed {linked[0]}, which is linked and protected."
-    elif outcome.exceeded:
-        remark = f"The agent {pool.ending(outcome, limits)}."
-    else:
-        remark = f"Its last words:\n{said.strip()[-500:]}" if said.strip() else ""
-    void = bool(linked or outcome.exceeded)
-    return Turn(before, remark, may_retry=False, void=void, linked=linked[0] if linked else "")
-
-
-def _stamps(targets: Iterable[str]) -> dict[str, int]:
-    """When each linked file was last written. A link leads out of git's sight."""
-    stamps = {}
-    for target in targets:
-        folders = (each for each in os.walk(target) if not _CACHES.search(each[0][len(target) :]))
-        below = (os.path.join(top, name) for top, _, names in folders for name in names)
-        paths = below if os.path.isdir(target) else [target]
-        for path in itertools.islice(paths, _MOST_LINKED_FILES):
-            with contextlib.suppress(OSError):
-                stamps[path] = os.stat(path).st_mtime_ns
-    return stamps

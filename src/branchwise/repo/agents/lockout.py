@@ -1,45 +1,87 @@
 """Telling an agent that could not work from one that chose not to."""
 
-import contextlib
 import re
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
+from dataclasses import dataclass
+from datetime import datetime
 
-import pytimeparse
+from branchwise.engine.text import one_line, without_escapes
+from branchwise.repo.agents.programs.base import Ran, Report
+from branchwise.repo.agents.resets import reset_in
+from branchwise.repo.shell import CANNOT_RUN
 
-from branchwise.engine.text import one_line
-
-_LOCKED_OUT = re.compile(
-    r"(?im)^.*(not logged in|please (run )?/?log ?in|/login|login required|log ?in again|"
+_REFUSAL = (
+    r"not logged in|please (run /|log ?)(log)?in|login required|log ?in again|"
     r"invalid (x-)?api[ _-]key|incorrect api key|api key not valid|authentication_?error|"
-    r"401 unauthorized|status:? 401|token (has )?expired|set an auth method|credit balance|"
-    r"(usage|session|weekly|hour|rate) limit (reached|exceeded)|hit your (\w+ )?limit|"
-    r"insufficient_quota|quota exceeded|exceeded your current quota|exhausted your|"
-    r"resource_exhausted|ratelimiterror|apiconnectionerror|429 too many).*$"
+    r"401 unauthorized|status:? 401|token (has )?expired|(please )?set an auth method|"
+    r"credit balance|(usage|session|weekly|hour|rate) limit (reached|exceeded)|"
+    r"(hit|reached) your ([\w-]+ ){0,3}limit|insufficient_quota|quota exceeded|"
+    r"exceeded your current quota|exhausted your|resource_exhausted|429 too many|"
+    r"overloaded_error|model_not_found|llm provider not provided|ratelimiterror|"
+    r"apiconnectionerror|litellm\.(notfound|serviceunavailable|internalserver|permissiondenied|api)"
 )
-_SPAN = re.compile(r"(?i)(?:again|retry|resets?) (?:in|after) ((?:\d+(?:\.\d+)? ?[a-z]+,? ?){1,4})")
-_CLOCK = re.compile(
-    r"(?i)(?:resets?|again)(?: at)? (1[0-2]|0?[1-9])(?::([0-5]\d))? ?([ap])m(?: \(([\w/+-]+)\))?"
+_ANYWHERE = re.compile(rf"(?i){_REFUSAL}")
+# As a program's error begins, and a sentence about such an error does not.
+_LEAD = r"(\S+ )?\S*error\]?:.*|you\S* (have |are )?|claude (ai )?|\S+[.-]"
+_AS_AN_ERROR = re.compile(rf"(?i)^\W*({_LEAD})?({_REFUSAL})")
+# Errors that this experiment brought about, and that the next one need not meet.
+_OWN_DOING = re.compile(
+    r"(?i)context (window|length)|(prompt|input) is too long|input token count|output token max|"
+    r"max\w* (number of |session )?turns|loop detected|usage polic|content.?(filter|policy)|"
+    r"flagged|safety|invalid stream"
 )
+_NO_SUCH_MODEL = re.compile(r"(?i)model.*(not exist|not.found|not supported)|notfounderror")
+_COMPLAINT = re.compile(r"(?i)error|unknown|invalid|must|cannot")
 
 
-def locked_out(output: str) -> str | None:
-    """The line in which an agent says that it is logged out, over its quota or cut off."""
-    found = _LOCKED_OUT.search(output[-3000:])
-    return one_line(found[0], 300) if found else None
+@dataclass(frozen=True)
+class Lockout:
+    cause: str
+    wait: float | None = None  # seconds until the stated reset
+
+    @property
+    def fix(self) -> str:
+        if self.wait is not None:
+            return "Wait, or give a --budget-time that reaches past the reset, then resume."
+        if _NO_SUCH_MODEL.search(self.cause):
+            return "Start a new run with another --agent-model, or mend its own setting and resume."
+        return "Mend its login, account or connection, or wait, then resume."
 
 
-def reset_in(output: str, now: datetime) -> float | None:
-    """Seconds until the reset that the agent states, if it states one."""
-    if stamp := re.search(r"limit reached\|(\d{10})", output):
-        return max(0.0, int(stamp[1]) - now.timestamp())
-    if span := _SPAN.search(output):
-        parts = re.findall(r"[\d.]+ ?[a-z]+", span[1].lower())
-        return sum(pytimeparse.parse(part) or 0 for part in parts) or None
-    if (clock := _CLOCK.search(output)) is None:
+def of(ran: Ran, prompt: str, idle: bool, now: datetime) -> Lockout | None:
+    """Why a run was no experiment, if it was none. An `idle` one has changed no file."""
+    if ran.has_events:
+        return _in_report(ran.report, now)
+    if found := _in_prose(ran.prose, prompt, now, failed=not ran.outcome.ok, idle=idle):
+        return found
+    code = 0 if ran.outcome.exceeded else ran.outcome.code
+    never_started = code in CANNOT_RUN or (ran.owes_events and code > 0)
+    return _at_the_start(ran.prose) if idle and never_started else None
+
+
+def _in_report(report: Report, now: datetime) -> Lockout | None:
+    if not report.failure or _OWN_DOING.search(report.failure):
         return None
-    with contextlib.suppress(KeyError, ValueError, OSError):
-        now = now.astimezone(ZoneInfo(clock[4]) if clock[4] else None)
-    hour = int(clock[1]) % 12 + 12 * (clock[3].lower() == "p")
-    reset = now.replace(hour=hour, minute=int(clock[2] or 0), second=0, microsecond=0)
-    return ((reset - now) % timedelta(days=1)).total_seconds()
+    wait = reset_in(report.failure, now)
+    if report.resets_at is not None:
+        wait = max(0.0, report.resets_at - now.timestamp())
+    return Lockout(one_line(report.failure, 300), wait)
+
+
+def _in_prose(
+    output: str, prompt: str, now: datetime, *, failed: bool, idle: bool
+) -> Lockout | None:
+    """The more else speaks of a failure, the less its words must look like an error."""
+    if not (failed or idle):
+        return None
+    pattern, ending = _ANYWHERE if failed and idle else _AS_AN_ERROR, output[-3000:]
+    lines = [line.strip() for line in without_escapes(ending).splitlines()]
+    echoed = [line.strip() for line in prompt.splitlines() if _ANYWHERE.search(line)]
+    own = [line for line in lines if not any(each in line for each in echoed)]
+    if cause := next(filter(pattern.search, own), None):
+        return Lockout(one_line(cause, 300), reset_in("\n".join(own), now))
+    return None
+
+
+def _at_the_start(output: str) -> Lockout:
+    lines = output.strip().splitlines() or ["Its command failed, and printed nothing"]
+    return Lockout(one_line(next(filter(_COMPLAINT.search, lines), lines[-1]), 300))

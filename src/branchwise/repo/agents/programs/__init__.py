@@ -1,0 +1,1 @@
+"""How each outside agent is started, and how what it prints is read. One file each."""

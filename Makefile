@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PROGRAMS := .agent-programs
 
-.PHONY: install demo test test-model lint pin
+.PHONY: install demo test test-model test-agents lint pin
 
 install: .venv/installed
 
@@ -19,6 +20,16 @@ test: install
 
 test-model: install
 	$(BIN)/pytest -q -m model
+
+# RECORD=1 also rewrites the output that `make test` replays.
+test-agents: install $(PROGRAMS)/installed
+	PATH="$(CURDIR)/$(PROGRAMS)/node_modules/.bin:$$PATH" $(BIN)/pytest -q -m agents tests/agents
+
+$(PROGRAMS)/installed: tests/agents/package.json
+	mkdir -p $(PROGRAMS)
+	cp $< $(PROGRAMS)
+	npm install --prefix $(PROGRAMS) --no-package-lock --no-audit --no-fund
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,0 +1,149 @@
+"""The Anthropic, OpenAI Responses and Gemini APIs, as far as the makers' agents need them.
+
+    mock.py PORT MODE LOG
+
+Its model makes one edit to orders.py, runs the commands that the prompt offers, and stops. MODE is
+`ok`, `idle`, `hang`, a key of errors.json, or `brief`: a quota that is back in a few seconds.
+With `@2`, the trouble begins after two tool calls.
+"""
+
+import functools
+import json
+import re
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+ERRORS = json.loads(Path(__file__).with_name("errors.json").read_text())  # [status, headers, body]
+OLD = """\
+    seen = []
+    for item in ids:
+        if item not in seen:
+            seen.append(item)
+    return sorted(seen)
+"""
+NEW = "    return sorted(set(ids))\n"
+EDIT = {"file_path": "orders.py", "old_string": OLD, "new_string": NEW}
+REMOVED = "".join(f"-{line}\n" for line in OLD.splitlines())
+PATCH = f"*** Begin Patch\n*** Update File: orders.py\n@@\n{REMOVED}+{NEW}*** End Patch\n"
+LAST_WORDS = "Done. The /login route, and its 401 Unauthorized, are as they were."
+RESULT = re.compile(r'"type": "(tool_result|function_call_output)"|"functionResponse"')
+OFFER = re.compile(r'\\n\$ ((?:[^\\"]|\\[^n])+)')  # a line of the prompt, inside JSON
+
+
+def claude(body, turn, command):
+    steps = [("Read", {"file_path": "orders.py"}), ("Edit", EDIT), ("Bash", {"command": command})]
+    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": LAST_WORDS}
+    stop = "end_turn"
+    if body.get("tools") and turn < len(steps):
+        (name, arguments), stop = steps[turn], "tool_use"
+        block = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
+    usage = {"input_tokens": 1000, "output_tokens": 1}
+    usage |= {"cache_creation_input_tokens": 200, "cache_read_input_tokens": 5000}
+    message = {"id": f"msg_{turn}", "type": "message", "role": "assistant", "model": body["model"]}
+    return [
+        {"type": "message_start", "message": message | {"content": [], "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 100}},
+        {"type": "message_stop"},
+    ]
+
+
+def codex(body, turn, command):
+    steps = [f"apply_patch <<'EOF'\n{PATCH}EOF", command]
+    content = [{"type": "output_text", "text": LAST_WORDS}]
+    item = {"type": "message", "role": "assistant", "id": "m", "content": content}
+    if turn < len(steps):
+        item = {"type": "function_call", "call_id": f"c{turn}", "name": "exec_command"}
+        item["arguments"] = json.dumps({"cmd": steps[turn], "login": False})
+    usage = {"input_tokens": 6000, "input_tokens_details": {"cached_tokens": 5000}}
+    usage |= {"output_tokens": 100, "output_tokens_details": {"reasoning_tokens": 40}}
+    usage["total_tokens"] = 6100
+    return [
+        {"type": "response.created", "response": {"id": "r"}},
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {"id": "r", "usage": usage}},
+    ]
+
+
+def gemini(body, turn, command):
+    steps = [("replace", EDIT | {"instruction": "Faster."})]
+    steps.append(("run_shell_command", {"command": command}))
+    part = {"text": LAST_WORDS}
+    if not body.get("tools"):  # it asks which model to use
+        part = {"text": json.dumps({"complexity_reasoning": "Easy.", "complexity_score": 10})}
+    elif turn < len(steps):
+        part = {"functionCall": {"name": steps[turn][0], "args": steps[turn][1]}}
+    usage = {"promptTokenCount": 6000, "cachedContentTokenCount": 5000}
+    usage |= {"candidatesTokenCount": 60, "thoughtsTokenCount": 40, "totalTokenCount": 6100}
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    return [{"candidates": [candidate], "usageMetadata": usage}]
+
+
+@functools.cache
+def end_of_the_brief_quota():
+    return int(time.time()) + 8
+
+
+def error(mode, api):
+    soon, later = int(time.time()) + 7200, int(time.time()) + 200_000
+    if mode == "brief" and time.time() < end_of_the_brief_quota():
+        mode, soon = "quota", end_of_the_brief_quota()
+    text = json.dumps(ERRORS.get(mode, {}).get(api))
+    return json.loads(text.replace('"SOON"', str(soon)).replace('"LATER"', str(later)))
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *_):
+        pass
+
+    def send(self, status, text, headers):
+        self.send_response(status)
+        for name, value in {"content-type": "application/json", **headers}.items():
+            self.send_header(name, str(value))
+        self.send_header("content-length", str(len(text.encode())))
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def do_GET(self):
+        self.send(426 if self.headers.get("upgrade") else 404, "", {})
+
+    do_HEAD = do_GET
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        with open(self.server.log, "a") as log:
+            log.write(f"{json.dumps(body)}\n")
+        api = claude if "/messages" in self.path else codex if "/responses" in self.path else gemini
+        conversation = json.dumps(body.get("messages") or body.get("input") or body.get("contents"))
+        turn = len(RESULT.findall(conversation))
+        mode, _, after = self.server.mode.partition("@")
+        mode = mode if turn >= int(after or 0) else "ok"
+        if refusal := error(mode, api.__name__):
+            status, headers, answer = refusal
+            return self.send(status, json.dumps(answer), headers)
+        if mode == "hang":
+            time.sleep(600)
+        offers = [json.loads(f'"{line}"') for line in OFFER.findall(conversation)]
+        command = " && ".join(offers) or "python3 -m unittest"
+        events = api(body, 9 if mode == "idle" else turn, command)
+        if ":generateContent" in self.path:
+            return self.send(200, json.dumps(events[0]), {})
+        stream = ""
+        for event in events:
+            stream += f"event: {event['type']}\n" if "type" in event else ""
+            stream += f"data: {json.dumps(event)}\n\n"
+        self.send(200, stream, {"content-type": "text/event-stream"})
+
+
+if __name__ == "__main__":
+    server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler)
+    server.mode, server.log = sys.argv[2:]
+    Path(server.log).touch()
+    server.serve_forever()

@@ -1,0 +1,156 @@
+"""The makers' own programs, against the mock, with no network. `make test-agents` runs these."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from agents.recordings import LOCKOUTS, NAMES, TOKENS, record
+from support import tree_of, write
+
+from branchwise.engine.journal.history import History
+
+pytestmark = pytest.mark.agents
+# Only a subscriber is told when the quota resets.
+SUBSCRIBED = "unset ANTHROPIC_API_KEY; export CLAUDE_CODE_OAUTH_TOKEN=dummy-key-oauth"
+# With quotes, a comma, brackets, a pipe and &&. It prints the keys that it can see.
+AWKWARD = """python3 -m unittest && python3 -c "print('sum', (20 + 22), end='*')" | tr -d ' '"""
+AWKWARD += '; echo "keys:$ANTHROPIC_API_KEY$CODEX_API_KEY$GEMINI_API_KEY."'
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "home é (1)"
+
+
+@pytest.fixture
+def improve(tmp_path, home):
+    def run(name, mode, *flags, code=0, before=":", recorded=None):
+        program = shlex.quote(shutil.which(name))
+        tee = f'{program} "$@" | tee ~/stdout; s=${{PIPESTATUS[0]}}; echo $s > ~/status; exit $s'
+        write({name: f"#!/bin/bash\n{tee}\n"}, tmp_path / "bin")
+        (tmp_path / "bin" / name).chmod(0o755)
+        path = f"{tmp_path}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
+        argv = ["branchwise", "improve", "--json", "--agent", name, "--budget-nodes", 1, *flags]
+        command = f"{before}; {shlex.join(map(str, argv))}"
+        isolated = [Path(__file__).with_name("isolated.sh"), home, mode, command]
+        done = subprocess.run(
+            isolated, env=os.environ | {"PATH": path}, capture_output=True, text=True
+        )
+        assert done.returncode == code, f"{done.stdout}\n{done.stderr}"
+        outcome = json.loads(done.stdout)
+        journal = Path(outcome["run_dir"], "journal.jsonl").read_text()
+        assert "dummy-key" not in journal + done.stderr
+        if recorded and os.environ.get("RECORD"):
+            record(name, recorded, home)
+        return outcome | {"stderr": done.stderr}
+
+    return run
+
+
+def wire(home):
+    """All that the model was sent, tools' results included."""
+    return (home / "wire.jsonl").read_text()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_edits_runs_the_tests_and_is_confirmed(name, improve, home):
+    outcome = improve(name, "ok", "--holdout", "python3 bench.py unseen", recorded="ok")
+    usage = outcome["usage"]
+    assert outcome["verification"]["confirmed"]
+    assert (usage["input_tokens"], usage["cached_tokens"], usage["output_tokens"]) == TOKENS[name]
+    assert "Ran 2 tests" in wire(home)
+    assert "Lower scores are better" in wire(home)
+    assert "bench.py unseen" not in wire(home)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_runs_an_awkward_command_without_the_keys(name, improve, home):
+    improve(name, "ok", "--check", AWKWARD)
+    assert "sum42*keys:." in wire(home)
+
+
+@pytest.mark.parametrize("name", ["claude", "gemini"])
+def test_with_confine_it_has_no_shell_whatever_its_settings_allow(name, improve, home):
+    settings = json.dumps({"permissions": {"allow": ["Bash"]}})
+    rule = '[[rule]]\ntoolName = "run_shell_command"\ndecision = "allow"\npriority = 500'
+    before = f"mkdir ~/.claude ~/.gemini/policies; echo '{settings}' > ~/.claude/settings.json"
+    improve(name, "ok", "--confine", before=f"{before}; echo '{rule}' > ~/.gemini/policies/a.toml")
+    assert "Ran 2 tests" not in wire(home)
+
+
+def test_with_confine_codex_is_offered_no_command(improve, home):
+    improve("codex", "ok", "--confine")
+    assert "Do not run the code" in wire(home)
+    assert "you may run these" not in wire(home)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_its_words_are_no_lockout(name, improve):
+    outcome = improve(name, "idle", code=1, recorded="idle")
+    assert "The /login route" in tree_of(outcome)[1].error
+
+
+@pytest.mark.parametrize(("name", "mode"), LOCKOUTS)
+def test_a_lockout_is_no_experiment(name, mode, improve):
+    cause, hours = LOCKOUTS[name, mode]
+    flags = ["--budget-time", "1h", "--budget-usd", 5]
+    flags += ["--agent-timeout", 15] if mode == "offline" else []
+    outcome = improve(
+        name, mode, *flags, code=3, before=SUBSCRIBED if hours else ":", recorded=mode
+    )
+    assert cause in outcome["error"]
+    assert "\n" not in outcome["error"]
+    assert outcome["nodes"] == 0
+    assert (outcome["usage"]["input_tokens"] > 0) == ("@" in mode)
+    assert History.read(Path(outcome["run_dir"])).usage.known_usd < 1
+    assert not hours or "past the reset" in outcome["error"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_one_that_was_never_logged_in(name, improve):
+    before = "unset ANTHROPIC_API_KEY CODEX_API_KEY GEMINI_API_KEY"
+    outcome = improve(name, "auth", code=3, before=before)
+    cause = {"claude": "Not logged in", "codex": "401", "gemini": "GEMINI_API_KEY"}[name]
+    assert cause in outcome["error"]
+    assert (outcome["nodes"], outcome["usage"]["calls"]) == (0, 0)
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_a_stated_reset_is_waited_for(name, improve):
+    outcome = improve(name, "brief", "--budget-time", "1h", before=SUBSCRIBED)
+    assert "for the reset" in outcome["stderr"]
+    assert (outcome["nodes"], outcome["usage"]["calls"]) == (1, 1)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_one_that_is_killed_is_charged_its_share(name, improve):
+    flags = ["--agent-timeout", 45 if name == "gemini" else 15, "--budget-usd", 1, "--workers", 2]
+    outcome = improve(name, "hang@2", *flags, code=1, recorded="hang@2")
+    assert "timed out" in tree_of(outcome)[1].error
+    usage = History.read(Path(outcome["run_dir"])).usage
+    assert (usage.usd, usage.estimated) == (0.5, 1)
+
+
+def test_one_that_the_budget_of_time_ends_is_charged_its_share(improve):
+    outcome = improve("claude", "hang@2", "--budget-time", 90, "--budget-usd", 1, code=1)
+    usage = History.read(Path(outcome["run_dir"])).usage
+    assert (outcome["stop_reason"], usage.usd, usage.estimated) == ("budget_seconds", 1, 1)
+
+
+def test_claude_codes_workers_share_the_dollars(improve):
+    """A request costs $0.008, and each worker stops after the one that passes its share."""
+    flags = ["--workers", 4, "--budget-nodes", 8, "--budget-usd", 0.048]
+    outcome = improve("claude", "ok", *flags)
+    assert outcome["stop_reason"] == "budget_usd"
+    assert outcome["usage"]["usd"] <= 0.048 + 4 * 0.008
+
+
+def test_claude_code_out_of_dollars_before_its_edit_made_no_experiment(improve):
+    outcome = improve("claude", "ok", "--budget-usd", 0.006, code=1, recorded="poor")
+    assert (outcome["stop_reason"], outcome["nodes"]) == ("budget_usd", 0)
+    assert outcome["usage"]["usd"] == 0.008

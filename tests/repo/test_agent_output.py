@@ -1,0 +1,212 @@
+"""Reading an agent's run: what it cost, whether it was locked out, and until when."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+
+import pytest
+from agents.recordings import LOCKOUTS, NAMES, TOKENS, replay
+
+from branchwise.engine.account import Account
+from branchwise.engine.budget import NOTHING, Budget, Usage
+from branchwise.engine.errors import Exhausted
+from branchwise.engine.scope import Scope
+from branchwise.execution.command import Outcome
+from branchwise.models.prices import Tariff, Tokens
+from branchwise.repo.agents import lockout
+from branchwise.repo.agents.choice import MAKERS
+from branchwise.repo.agents.lull import Lull
+from branchwise.repo.agents.programs.base import Ran, Report, Spent, events_in
+from branchwise.repo.agents.programs.command import OwnCommand
+from branchwise.repo.agents.purse import Purse
+from branchwise.repo.agents.resets import reset_in
+
+NOON = datetime(2026, 1, 5, 12, 0, 20, tzinfo=UTC)
+SHARE = Usage.of_call(50_000, 0, 0.25, estimated=True)
+
+
+@pytest.fixture(autouse=True)
+def in_utc():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "UTC")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.fixture
+def replayed(tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+
+    def read(name, mode, codex_home=tmp_path):
+        ending, output = replay(name, mode, codex_home)
+        report = MAKERS[name]().read(events_in(output.encode()))
+        ran = Ran(Outcome(ending["status"]), report, owes_events=True, has_events=True, prose="")
+        return ran, datetime.fromtimestamp(ending["at"], UTC)
+
+    return read
+
+
+def purse(name, model=None, price=None):
+    return Purse(MAKERS[name](model), workers=1, price=price)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_recorded_usage(name, replayed):
+    usage = purse(name, price=(2, 10)).charge(replayed(name, "ok")[0].report, SHARE)
+    request = Tokens(6000, 100, 5000)
+    router, worker = (Tariff(f"gemini-{n}").cost(request) for n in ("3.5-flash-lite", "3.8-flash"))
+    codex = Tariff("gpt-6.3-astra").cost(request) or Tariff("", given=(2, 10)).cost(request)
+    usd = {"claude": 0.032, "codex": 3 * codex, "gemini": router + 3 * worker}[name]
+    assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens) == TOKENS[name]
+    assert (usage.calls, usage.estimated, usage.usd) == (1, 0, pytest.approx(usd))
+
+
+def test_budgets_that_an_agent_might_never_use_up():
+    priced = purse("claude"), purse("codex", "gpt-5.5"), purse("gemini", price=(1, 2))
+    assert [each.idle_budgets() for each in priced] == [[], [], []]
+    assert purse("codex").idle_budgets() == purse("codex", "unheard-of").idle_budgets() == ["usd"]
+    assert Purse(OwnCommand("true"), 1, price=(1, 2)).idle_budgets() == ["tokens", "usd"]
+
+
+@pytest.mark.parametrize(("name", "mode"), LOCKOUTS)
+def test_recorded_lockouts(name, mode, replayed):
+    (cause, hours), (ran, then) = LOCKOUTS[name, mode], replayed(name, mode)
+    found = lockout.of(ran, "", idle="@" not in mode, now=then)
+    usage = purse(name).charge_for_lockout(ran.report, SHARE)
+    assert cause in found.cause
+    assert ("--agent-model" in found.fix) == (mode == "model")
+    if mode == "spend":
+        assert then.timestamp() + found.wait == datetime(2027, 1, 1, tzinfo=UTC).timestamp()
+    else:
+        assert found.wait == (hours and pytest.approx(hours * 3600, abs=300))
+    assert usage.input_tokens >= 12_000 if "@" in mode else usage == NOTHING
+    assert not usage.estimated
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_recorded_words_about_logins_are_no_lockout(name, replayed):
+    ran, then = replayed(name, "idle")
+    assert ran.said.startswith("Done. The /login route")
+    assert lockout.of(ran, "", idle=True, now=then) is None
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_recorded_kill_is_charged_its_share(name, replayed):
+    ran, then = replayed(name, "hang@2")
+    usage = purse(name).charge(ran.report, SHARE)
+    assert lockout.of(ran, "", idle=False, now=then) is None
+    assert (usage.tokens, usage.usd, usage.estimated) == (50_000, 0.25, 1)
+    assert purse(name).charge(ran.report, Usage.of_call(0, 0, None, True)).usd is None
+
+
+def test_codex_without_its_log(replayed, tmp_path):
+    whole, failed = (replayed("codex", m, tmp_path / "lost")[0].report for m in ("ok", "down@2"))
+    usage = purse("codex").charge(whole, SHARE)
+    assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens) == TOKENS["codex"]
+    assert usage.usd is None
+    listed = Tariff("gpt-5.5").cost(Tokens(18_000, 300, 15_000))
+    assert purse("codex", "gpt-5.5").charge(whole, SHARE).usd == pytest.approx(listed)
+    assert purse("codex").charge_for_lockout(failed, SHARE) == SHARE
+
+
+def test_many_short_prompts_are_not_priced_as_a_long_one():
+    report = Report(spent=[Spent("gpt-5.5", Tokens(1_000_000), requests=30)], is_counted=True)
+    short = Tariff("gpt-5.5").cost(Tokens(1000))
+    assert purse("codex").charge(report, SHARE).usd == pytest.approx(1000 * short)
+
+
+def test_open_shares_are_no_progress():
+    async def main():
+        account = Account(Budget(usd=1), workers=1, seed=0)
+        async with purse("claude").share(Scope(account)) as hold:
+            during = hold.reserved.usd, account.ledger.progress()
+            hold.release(Usage(known_usd=0.25))
+        return during, account.ledger.progress()
+
+    assert asyncio.run(main()) == ((1, 0), pytest.approx(25))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_events_of_odd_shapes_are_passed_over(name):
+    output = b"""Welcome\n[1]\n\xff\n{"type": "assistant", "message": 1}\n{"type": "turn.failed"}
+        {"type": "turn.completed", "usage": {"input_tokens": "many"}}
+        {"type": "result", "status": "success", "stats": {"models": {"a": 1}}, "total_cost_usd": []}
+        {"type": "torn"""
+    usage = purse(name).charge(MAKERS[name]().read(events_in(output)), SHARE)
+    assert usage == SHARE
+
+
+@pytest.mark.parametrize("failure", ["Prompt is too long", "Maximum session turns exceeded"])
+def test_an_error_of_the_experiments_own_making_is_no_lockout(failure):
+    ran = Ran(Outcome(1), Report(ended=True, failure=failure), True, True, "")
+    assert lockout.of(ran, "", idle=True, now=NOON) is None
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "idle", "is_lockout"),
+    [
+        ("litellm.AuthenticationError: 401", 0, True, True),
+        ("litellm.NotFoundError: The model `nope` does not exist", 0, True, True),
+        ("Invalid API key · Please run /login", 0, True, True),
+        ("You've hit your 5-hour limit · resets 9:25pm (UTC)", 0, True, True),
+        ("Session limit reached", 0, True, True),
+        ("ERROR: unexpected status 401 Unauthorized", 1, False, True),
+        ("The server said: quota exceeded", 1, True, True),
+        ("sh: 1: agent: not found", 127, True, True),
+        ("I looked at the /login route, and left it.", 0, True, False),
+        ("I looked at the /login route, and left it.", 1, True, False),
+        ("The page for users who are not logged in is fast already.", 0, True, False),
+        ("FAILED test_login - got 401 Unauthorized", 1, False, False),
+        ("> Goal: Speed up the page that says invalid API key.", 1, True, False),
+        ("Rate limit exceeded, retrying", 0, False, False),
+    ],
+)
+def test_prose(words, status, idle, is_lockout):
+    ran = Ran(Outcome(status), Report(), owes_events=False, has_events=False, prose=words)
+    found = lockout.of(ran, "Goal: Speed up the page that says invalid API key.", idle, NOON)
+    assert (found and found.cause) == (words if is_lockout else None)
+
+
+@pytest.mark.parametrize(
+    ("words", "seconds"),
+    [
+        ("Try again in 2 days 3 hours 1 minute.", 183_660),
+        ("Please retry in 12.5s", 12.5),
+        ("Your daily quota will reset after 1h2m3s.", 3723),
+        ("Quota exceeded: GenerateRequestsPerDay. Please retry in 34.07s.", None),
+        ("limit reached · resets 3pm (Europe/Paris)", 7180),
+        ("resets 11:30am (UTC)", 84_580),
+        ("resets Jan 6, 4:16pm (UTC)", 101_740),
+        ("try again at 12:00 PM.", 40),
+        ("try again at Jan 7th, 2026 2:56 AM.", 140_140),
+        ("You will regain access on 2026-01-06 at 00:00 UTC.", 43_180),
+        ("resets Feb 30, 4pm", None),
+        ("Try again 3 times.", None),
+        ("Quota exceeded", None),
+    ],
+)
+def test_stated_resets(words, seconds):
+    assert reset_in(words, NOON) == seconds
+
+
+def test_a_reset_in_the_new_year():
+    assert reset_in("resets Jan 1, 1am (UTC)", datetime(2026, 12, 31, 23, tzinfo=UTC)) == 7200
+
+
+def test_agents_are_stopped_when_waiting_would_leave_no_time_to_measure():
+    async def main():
+        lull, at_work = Lull(), asyncio.Event()
+
+        async def agent():
+            async with lull.working():
+                at_work.set()
+                await asyncio.Event().wait()
+
+        task = asyncio.create_task(agent())
+        await at_work.wait()
+        async with lull.hushed(Account(Budget(seconds=600), 1, 0).ledger, seconds=700):
+            with pytest.raises(Exhausted, match="seconds"):
+                await task
+
+    asyncio.run(main())

@@ -1,0 +1,235 @@
+"""Outside agents, played by stand-ins that print what the makers' programs printed."""
+
+import json
+import os
+import re
+import time
+from pathlib import Path
+
+import pytest
+from agents.recordings import replay
+from projects import ADD_ONE, improving, no_debugging, project
+from support import cli, git, refusal, result, started, tree_of, until, write
+
+from branchwise.engine.journal.history import History
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Installs a program. Returns a function that gives the arguments of its runs so far."""
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:/usr/bin:/bin")
+    monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path))
+
+    def install(name, script):
+        record = f"printf '%s\\0' \"$@\" >> {tmp_path}/arguments; cat"  # which an open input hangs
+        write({tmp_path / "bin" / name: f"#!/bin/sh\n{record}\n{script}\n"})
+        os.chmod(tmp_path / "bin" / name, 0o755)
+        return lambda: " ".join((tmp_path / "arguments").read_text().split("\0"))
+
+    return install
+
+
+@pytest.fixture
+def recorded(tmp_path, monkeypatch):
+    """The commands that print a recording, and end as it did."""
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path / "codex"))
+
+    def commands(name, mode):
+        ending, output = replay(name, mode, tmp_path / "codex")
+        write({f"{name}-{mode}": output}, tmp_path)
+        last = "sleep 300" if ending["status"] < 0 else f"exit {ending['status']}"
+        return f"cat {tmp_path}/{name}-{mode}; {last}"
+
+    return commands
+
+
+def using(name, *flags, **options):
+    return improving("--agent", name, *flags, agent=None, **options)
+
+
+def usage_of(outcome):
+    return History.read(Path(outcome["run_dir"])).usage
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("aider", ["--message-file", "--yes-always --no-auto-commits", "--file=value.txt"]),
+        ("claude", ["-p Goal: Raise", "stream-json", "--allowedTools Bash(sh measure.sh)"]),
+        ("codex", ["exec --json --sandbox workspace-write", "-- Goal: Raise"]),
+        ("gemini", ["--approval-mode auto_edit", "--policy ../", "stream-json -p Goal: Raise"]),
+    ],
+)
+def test_one_that_reports_nothing_is_judged_by_its_diff(name, expected, stand_in):
+    project()
+    command = using(name, "--agent-model", "big")
+    arguments = stand_in(name, f"{ADD_ONE}; touch .aider.chat.history.md; exit 1")
+    outcome = result(*command)
+    assert all(part in arguments() for part in (*expected, "--model big"))
+    assert outcome["usage"]["usd"] is None
+    assert git("diff", "--name-only", "main", outcome["best"]["branch"]) == "value.txt"
+
+
+def test_workers_share_the_dollars(stand_in, tmp_path):
+    project()
+    all_four = f"mkdir {tmp_path}/at-$$; until [ $(ls -d {tmp_path}/at-* | wc -l) = 4 ]"
+    spend = 'until [ "$1" = --max-budget-usd ]; do shift; done'
+    report = """echo '{"usage": {"input_tokens": 1}, "total_cost_usd":' $2 }"""
+    arguments = stand_in("claude", f"{all_four}; do sleep .05; done; {spend}; {report}")
+    flags = ["--workers", 4, "--budget-usd", 1, "--strategy", "adaptive"]
+    outcome = result(*using("claude", *flags, nodes=None), code=1)
+    assert re.findall(r"--max-budget-usd (\S+)", arguments()) == ["0.2500"] * 4
+    assert (outcome["stop_reason"], outcome["usage"]["usd"]) == ("budget_usd", 1)
+
+
+def test_one_that_cannot_be_capped_is_not_started_with_less_than_a_run_takes(stand_in, recorded):
+    project()
+    stand_in("codex", recorded("codex", "ok"))
+    outcome = result(*using("codex", "--workers", 4, "--budget-tokens", 50_000, nodes=None), code=1)
+    assert (outcome["stop_reason"], usage_of(outcome).tokens) == ("budget_tokens", 2 * 18_300)
+    assert result("resume", code=1)["usage"]["calls"] == 2
+
+
+def test_out_of_dollars_before_its_edit_it_made_no_experiment(stand_in, recorded):
+    project()
+    stand_in("claude", recorded("claude", "poor"))
+    outcome = result(*using("claude", "--budget-usd", 0.006), code=1)
+    assert (outcome["stop_reason"], outcome["nodes"]) == ("budget_usd", 0)
+    assert outcome["usage"]["usd"] == 0.008
+
+
+def test_one_that_times_out_is_charged_its_share(stand_in, recorded):
+    project()
+    stand_in("claude", recorded("claude", "hang@2"))
+    flags = ["--agent-timeout", 1, "--budget-usd", 1, "--workers", 2]
+    outcome = result(*using("claude", *flags), code=1)
+    usage = usage_of(outcome)
+    assert "timed out" in tree_of(outcome)[1].error
+    assert (usage.usd, usage.estimated, usage.input_tokens) == (0.5, 1, 12_400)
+
+
+def test_a_kill_of_the_run_leaves_the_share_charged(stand_in, recorded, tmp_path):
+    project()
+    again = recorded("claude", "ok")
+    arguments = stand_in("claude", f"mkdir {tmp_path}/once && sleep 300; {again}")
+    run = started(*using("claude", "--budget-usd", 1, "--workers", 2))
+    until((tmp_path / "once").exists)
+    run.kill()
+    run.communicate()
+    usage = usage_of(result("resume", code=1))
+    assert (usage.usd, usage.calls, usage.estimated) == (0.532, 2, 1)
+    assert re.findall(r"--max-budget-usd (\S+)", arguments()) == ["0.5000", "0.2500"]
+
+
+def test_dollars_with_no_known_price_do_not_lift_the_default_of_nodes(stand_in, recorded):
+    project()
+    stand_in("gemini", recorded("gemini", "credit"))
+    outcome = result(*using("gemini", "--budget-usd", 5, nodes=None), code=3)
+    assert "Gemini CLI cannot work" in outcome["error"]
+    assert History.read(Path(outcome["run_dir"])).header["budget"]["nodes"] == 20
+
+
+def test_an_outage_in_mid_run_is_paid_for_and_done_again(stand_in, recorded, tmp_path):
+    project()
+    down, up = recorded("claude", "down@2"), recorded("claude", "ok")
+    stand_in("claude", f"{ADD_ONE}; if test -e {tmp_path}/up; then {up}; else {down}; fi")
+    flags = ["--workers", 2, "--budget-usd", 1, "--strategy", "adaptive"]
+    outcome = result(*using("claude", *flags, nodes=2), code=3)
+    usage = usage_of(outcome)
+    assert re.fullmatch(r"Claude Code cannot work: API Error: 529 Overloaded.*", outcome["error"])
+    assert (outcome["nodes"], usage.estimated, usage.usd) == (0, 0, 0.016 * usage.calls)
+    (tmp_path / "up").touch()
+    assert result("resume")["best"]["score"] == 11
+
+
+def test_a_program_that_cannot_start_costs_nothing(stand_in, tmp_path):
+    project()
+    stand_in("codex", "")
+    write({tmp_path / "bin/codex": "echo \"error: unexpected argument '--json'\" >&2; exit 2"})
+    outcome = result(*using("codex", "--budget-usd", 1), code=3)
+    assert "Codex cannot work: error: unexpected argument '--json'." in outcome["error"]
+    assert (outcome["nodes"], outcome["usage"]["calls"]) == (0, 0)
+
+
+def test_a_locked_out_command_made_no_experiment(tmp_path):
+    project()
+    words = "You've hit your usage limit. Try again in 3 hours."
+    agent = f'if test -e {tmp_path}/mended; then {ADD_ONE}; else echo "{words}"; fi'
+    outcome = result(*improving("--budget-time", "1h", agent=agent), code=3)
+    assert (outcome["nodes"], outcome["usage"]["calls"]) == (0, 0)
+    assert words in outcome["error"]
+    (tmp_path / "mended").touch()
+    assert result("resume")["best"]["id"] == 1
+
+
+def test_a_stated_reset_is_waited_for(tmp_path):
+    project()
+    over = f"echo 'usage limit reached|{int(time.time()) + 2}'"
+    agent = f"if mkdir {tmp_path}/once; then {over}; else {ADD_ONE}; fi"
+    done = cli(*improving("--budget-time", "1h", "--json", agent=agent))
+    assert json.loads(done.stdout)["best"]["id"] == 1
+    assert "for the reset" in done.stderr
+    assert "cannot be bounded" in done.stderr
+
+
+def test_it_is_told_the_scores_and_nothing_of_the_holdout(
+    stand_in, recorded, tmp_path, monkeypatch
+):
+    project(**{"measure.sh": "echo score: $(cat value.txt) ms", "eval_unseen.sh": "sh measure.sh"})
+    monkeypatch.setenv("BRANCHWISE_HOLDOUT", "sh eval_unseen.sh")
+    check = """test "$(echo 'a, (b)' | cut -c4-)" = '(b)' && echo checked"""
+    run_offers = f"sed -n 's/^[$] //p' \"$BRANCHWISE_PROMPT_FILE\" | sh >> {tmp_path}/ran"
+    script = f"env > {tmp_path}/env; {run_offers}; {ADD_ONE}; {recorded('claude', 'ok')}"
+    arguments = stand_in("claude", script)
+    result(*using("claude", "--check", check, "--metric-name", "score", *no_debugging(), nodes=2))
+    last = arguments().rpartition("-p Goal:")[2]
+    for told in ("Higher scores", "code scored 10 ms", "from scored 11 ms", "so far is 11 ms"):
+        assert told in last
+    assert re.search(r"--allowedTools Bash\(sh \.\./[\w-]+\.check\.sh\) Bash\(sh measure", last)
+    assert (tmp_path / "ran").read_text() == "checked\nscore: 10 ms\nchecked\nscore: 11 ms\n"
+    assert "Do not change: measure.sh, tests/test_value.sh\n" in last
+    assert "unseen" not in arguments() + (tmp_path / "env").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("claude", "--tools Read,Edit"), ("gemini", 'decision = "deny"')]
+)
+def test_with_confine_it_gets_no_shell(name, expected, stand_in, tmp_path):
+    project()
+    arguments = stand_in(name, f"cat ../*.toml >> {tmp_path}/arguments; true")
+    cli(*using(name, "--confine"), code=1)
+    assert expected in arguments()
+    assert not re.search(r"allow|you may run", arguments())
+
+
+def test_agents_keys_reach_no_command_and_no_journal(stand_in, monkeypatch):
+    project()
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "secret-of-claude")
+    monkeypatch.setenv("CODEX_API_KEY", "secret-of-codex")
+    keys = "$CLAUDE_CODE_OAUTH_TOKEN $CODEX_API_KEY"
+    stand_in("claude", f'{ADD_ONE}; echo "{{\\"total_cost_usd\\": 1, \\"result\\": \\"{keys}\\"}}"')
+    outcome = result(*using("claude", "--check", f"test -z $(echo {keys} | tr -d ' ')"))
+    journal = Path(outcome["run_dir"], "journal.jsonl").read_text()
+    assert "[key] [key]" in journal
+    assert "secret-of" not in journal
+
+
+def test_no_timing_is_taken_beside_an_agent(tmp_path):
+    """The second agent is still at work when the first is done. Beside it, a timing would be 1."""
+    busy = tmp_path / "busy"
+    project(**{"measure.sh": f"test -e {busy} && echo t=1s || echo t=$(cat value.txt)s"})
+    first = f"until test -e {busy}; do sleep .02; done; echo 9 > value.txt"
+    second = f"touch {busy}; sleep 1.5; echo 8 > value.txt; rm {busy}"
+    agent = f"if mkdir {tmp_path}/first; then {first}; else {second}; fi"
+    flags = ["--workers", 2, "--strategy", "adaptive", "--metric-name", "t"]
+    outcome = result(*improving(*flags, agent=agent, nodes=2, direction="--minimize"))
+    assert sorted(node.score for node in tree_of(outcome).nodes) == [8, 9, 10]
+
+
+def test_a_missing_agent_is_named_by_improve_and_doctor(stand_in, serve):
+    stand_in("codex", "echo codex-cli 1.2")
+    project()
+    assert "gemini is not on the PATH" in refusal(*using("gemini"))
+    findings = cli("doctor", *serve("OK").flags).stdout
+    assert "ok      codex    codex-cli 1.2" in findings
+    assert "npm install -g @google/gemini-cli" in findings

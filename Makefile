@@ -28,7 +28,8 @@ test-agents: install $(PROGRAMS)/installed
 $(PROGRAMS)/installed: tests/agents/package.json
 	mkdir -p $(PROGRAMS)
 	cp $< $(PROGRAMS)
-	npm install --prefix $(PROGRAMS) --no-package-lock --no-audit --no-fund
+	npm install --prefix $(PROGRAMS) --ignore-scripts --no-package-lock --no-audit --no-fund
+	node $(PROGRAMS)/node_modules/@anthropic-ai/claude-code/install.cjs
 	touch $@
 
 lint: install

@@ -39,6 +39,7 @@ LOCKOUTS = {
     ("gemini", "credit"): ("exhausted your daily quota", None),
     ("gemini", "down"): ("overloaded", None),
     ("gemini", "model"): ("not found", None),
+    ("gemini", "offline"): ("fetch failed", None),
     ("gemini", "credit@2"): ("exhausted your daily quota", None),
     ("gemini", "down@2"): ("overloaded", None),
 }

@@ -99,7 +99,8 @@ def test_its_words_are_no_lockout(name, improve):
 def test_a_lockout_is_no_experiment(name, mode, improve):
     cause, hours = LOCKOUTS[name, mode]
     flags = ["--budget-time", "1h", "--budget-usd", 5]
-    flags += ["--agent-timeout", 15] if mode == "offline" else []
+    if mode == "offline" and name != "gemini":  # which alone gives up soon
+        flags += ["--agent-timeout", 15]
     outcome = improve(
         name, mode, *flags, code=3, before=SUBSCRIBED if hours else ":", recorded=mode
     )

@@ -233,3 +233,11 @@ def test_a_missing_agent_is_named_by_improve_and_doctor(stand_in, serve):
     findings = cli("doctor", *serve("OK").flags).stdout
     assert "ok      codex    codex-cli 1.2" in findings
     assert "npm install -g @google/gemini-cli" in findings
+
+
+def test_aider_is_pointed_at_a_server_of_ours(stand_in, serve):
+    project()
+    server, arguments = serve("Raise it."), stand_in("aider", "true")
+    flags = ["--model", "none", "--agent-model", "mine", "--base-url", server.url]
+    cli(*using("aider", *flags), code=1)
+    assert f"--model openai/mine --openai-api-base {server.url}" in arguments()

@@ -74,9 +74,9 @@ class Outside:
             spending = f"{title} can pass its share of --budget-usd by one request."
         else:
             spending = f"{title} is counted after each run, and cannot be bounded within one."
-        return (
-            [spending, "--confine does not confine the agent itself."] if confined else [spending]
-        )
+        if confined:
+            return [spending, "--confine does not confine the agent itself."]
+        return [spending]
 
     async def work(self, scope: Scope, checkout: Checkout, assignment: Assignment) -> Turn:
         waits = itertools.count()

@@ -76,7 +76,7 @@ class Purse:
         return tokens, usd
 
     def learn(self, account: Account, usage: Usage) -> None:
-        """From a run that was not cut short."""
+        """What runs cost, from those that reported it."""
         if usage.tokens and not usage.estimated:
             account.learn(_RUNS, (Usage(**account.learned.get(_RUNS, {})) + usage).record())
 

@@ -50,12 +50,11 @@ class Client:
 
     async def profile(self, scope: Scope) -> Profile:
         """With what this run's refusals have taught."""
-        quirks = scope.account.learned.get(self.name, {})
-        return dialect.as_learned(await self._described(scope.account), quirks)
+        self._hold(scope.account)
+        return dialect.as_learned(await self.described(), scope.account.learned.get(self.name, {}))
 
-    async def _described(self, account: Account) -> Profile:
-        if self.server:
-            self.server.hold(account.cleanup)
+    async def described(self) -> Profile:
+        """As its server, the table and the user describe it."""
         try:
             return await loop.call(self.connection.profile())
         except Refusal:  # a replay needs no server, and a call will wait for it
@@ -63,11 +62,11 @@ class Client:
 
     async def complete(self, scope: Scope, asked: Request | Draft, what: str = USERS) -> Reply:
         """Raises `TooLong` if no form of the request fits the model's context."""
-        account = scope.account
+        self._hold(account := scope.account)
         if isinstance(asked, Request):
             request, draft, room = asked, None, 0
         else:
-            room = (await self._described(account)).room
+            room = (await self.described()).room
             request, draft = await asked(room), loop.from_here(asked)
         # The key is taken here, in the caller's order, so that a resume finds the same one.
         key, gauge = scope.key([self.name, *request.identity()]), self._gauge(account)
@@ -80,8 +79,6 @@ class Client:
             return Reply(**{"room": room} | receipt["result"])
         if account.ended.is_set():
             raise Outage("The run has ended, so its budget covers no more calls.")
-        if self.server:
-            self.server.hold(account.cleanup)
         prompt = Prompt(request, draft, room, **self._options(account, key))
         line = Line(self.connection, self._retries, gauge, self._cache)
         future = loop.submit(self._retries(Call(line, scope, key, what, prompt).attempt))
@@ -104,6 +101,11 @@ class Client:
                     problem = clip(str(error), 300)
             asked = _again(asked, problem)
         raise UnusableReply(f"{self.name} twice gave an unusable reply: {problem}")
+
+    def _hold(self, account: Account) -> None:
+        """An embedded server, once started, lives as long as the runs that use it."""
+        if self.server and not account.ended.is_set():
+            self.server.hold(account.cleanup)
 
     def _gauge(self, account: Account) -> Gauge:
         with account.ledger.lock:

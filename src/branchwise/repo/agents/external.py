@@ -104,15 +104,18 @@ class Outside:
         async with self.lull.working(), self.purse.share(scope) as hold:
             ran = await self._run(replace(order, usd=hold.reserved.usd), hold)
             linked = await asyncio.to_thread(links.first_changed, targets, stamps)
-            changes = await worktree.changes(checkout.head, before, self.project.rules.is_litter)
-            locked_out = lockout.of(ran, order.prompt, idle=not changes, now=datetime.now(UTC))
-            if locked_out and not linked:
+            now, is_idle = datetime.now(UTC), False
+            # Only if it matters: until there is a receipt, a kill loses what was paid for.
+            if ran.report.out_of_share or lockout.of(ran, order.prompt, idle=True, now=now):
+                is_litter = self.project.rules.is_litter
+                is_idle = not await worktree.changes(checkout.head, before, is_litter)
+            if not linked and (locked_out := lockout.of(ran, order.prompt, is_idle, now)):
                 hold.release(self.purse.charge_for_lockout(ran.report, hold.reserved))
                 return locked_out
             usage = self.purse.charge(ran.report, hold.reserved)
             self.purse.learn(scope.account, usage)
             is_short = ran.report.out_of_share and hold.reserved.usd and usage.known_usd
-            if is_short and not (changes or linked):
+            if is_short and is_idle and not linked:
                 hold.release(usage)
                 return None
             remark, is_void = self._remark(ran, linked), bool(linked or ran.outcome.exceeded)

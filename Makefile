@@ -4,7 +4,9 @@ PROGRAMS := .agent-programs
 
 .PHONY: install demo test test-model test-agents lint pin
 
+# Tests start thousands of processes, and with PYTHONDONTWRITEBYTECODE each would compile the source.
 install: .venv/installed
+	@$(BIN)/python -m compileall -q src
 
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv

@@ -59,6 +59,6 @@ def test_a_reply_to_a_prompt_that_was_cut_all_the_same_is_discarded(ollama_log, 
     monkeypatch.setenv("BRANCHWISE_MAX_REPLY", "48")
     model, dense = Model("ollama/tiny"), "1 " * 2200 + "\nSay OK."  # a token for each character
     search(0, lambda node: [], lambda node: len(model.ask(dense)), run_dir="run")
-    (call,) = History.read(Path("run")).calls
+    (call,) = History.read(Path("run"), calls=True).calls
     assert "characters left out" in call["request"]["prompt"]
     assert ollama_log.read_text().count("truncating input") == 1

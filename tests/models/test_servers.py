@@ -314,10 +314,10 @@ def test_bad_addresses(url):
 @pytest.mark.parametrize(
     ("name", "provider", "sent", "priced"),
     [
-        ("gpt-5-mini", "OPENAI", "gpt-5-mini", True),
+        ("gpt-5.5", "OPENAI", "gpt-5.5", True),
         ("openai/gpt-4o", "OPENAI", "gpt-4o", True),
         ("anthropic/claude-sonnet-5-5", "ANTHROPIC", "claude-sonnet-5-5", True),
-        ("gemini/gemini-2.5-pro", "GEMINI", "gemini-2.5-pro", True),
+        ("gemini/gemini-3.8-flash", "GEMINI", "gemini-3.8-flash", True),
         ("openrouter/openai/gpt-4o", "OPENROUTER", "openai/gpt-4o", True),
         ("ollama/gpt-oss:20b", "OLLAMA", "gpt-oss:20b", False),
         ("lmstudio/qwen3", "LMSTUDIO", "qwen3", False),
@@ -355,7 +355,7 @@ def test_a_named_key_and_price_do_not_spread_to_other_models(monkeypatch):
     settings = sources.load(
         ModelSettings, {"model": "anthropic/new", "api_key_env": "MINE", "price": "9,9"}
     )
-    main, other = (clients.client(settings, n).endpoint for n in ("anthropic/new", "gpt-5-mini"))
+    main, other = (clients.client(settings, n).endpoint for n in ("anthropic/new", "gpt-5.5"))
     assert (main.address.key, main.tariff.given) == ("for-anthropic", (9, 9))
     assert (other.address.key, other.tariff.given) == ("for-openai", None)
 

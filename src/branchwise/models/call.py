@@ -154,7 +154,8 @@ class Call:
         self._line.gauge.remember(prompt, read)
         if read > max(expected, len(prompt)):
             self._learn({"template": read - len(prompt) + TEMPLATE})
-        if _LONG < len(prompt) > 10 * read and "truncates" not in self._quirks:
+        read_little = len(prompt) > _LONG and read < len(prompt) / 10
+        if read_little and "truncates" not in self._quirks:
             self._learn({"truncates": True})
             log.warning(
                 "%s read only %d tokens of a prompt of %d bytes. It may be cutting prompts short: "

@@ -85,7 +85,7 @@ class Fit:
     def __init__(
         self, prompt: Prompt, what: str, connection: Connection, ledger: Ledger, gauge: Gauge
     ) -> None:
-        self.prompt, self._what = prompt, what
+        self._prompt, self._what = prompt, what
         self._connection, self._ledger, self._gauge = connection, ledger, gauge
         # What this call's refusals have shown:
         self._tokens_a_byte = 0.0
@@ -99,7 +99,7 @@ class Fit:
             quote, context = fitted.quote, profile.context or 2**31
             spare = context - fitted.likely
             wanted = min(quote.most_output, max(quote.least_output, context // 4))
-            if (spare < wanted or self._is_greedy(fitted)) and await self.prompt.redraft():
+            if (spare < wanted or self._is_greedy(fitted)) and await self._prompt.redraft():
                 continue
             # A server that refuses what is too long does so for free, and knows better.
             if not (profile.software or self._tokens_a_byte):
@@ -107,7 +107,7 @@ class Fit:
             if spare >= min(fitted.request.least, quote.most_output):
                 least, most = min(quote.least_output, spare), min(quote.most_output, spare)
                 return replace(fitted, quote=replace(quote, least_output=least, most_output=most))
-            if not self.prompt.shorten():
+            if not self._prompt.shorten():
                 raise self._too_long(fitted)
 
     async def overflowed(self, overflow: Overflow, fitted: Fitted, limit: int) -> None:
@@ -119,11 +119,11 @@ class Fit:
             self._tokens_a_byte = tokens / max(1, len(spelt(fitted.request)))
         elif limit > max(fitted.likely, 2 * fitted.quote.least_output):
             self._most_reply = limit // 2
-        elif not await self.prompt.halve():
+        elif not await self._prompt.halve():
             raise self._too_long(replace(fitted, profile=replace(fitted.profile, context=None)))
 
     async def _sized(self, profile: Profile, quirks: Quirks) -> Fitted:
-        request = dialect.adapted(self.prompt.request, profile, quirks)
+        request = dialect.adapted(self._prompt.request, profile, quirks)
         text, template = spelt(request), quirks.get("template", TEMPLATE)
         bound = self._gauge.bound(text, template)
 
@@ -132,10 +132,8 @@ class Fit:
 
         least, most = limits.reply_range(request, self._what, profile, quirks, is_cheap)
         most = min(most, self._most_reply)
-        is_tight = bound + most > (profile.context or math.inf)
-        is_tight = is_tight or not self._ledger.covers(
-            self._ledger.spent + self._worst(bound, most)
-        )
+        is_affordable = self._ledger.covers(self._ledger.spent + self._worst(bound, most))
+        is_tight = bound + most > (profile.context or math.inf) or not is_affordable
         counted = await self._connection.count(request) if is_tight or profile.software else None
         if self._tokens_a_byte:
             likely = max(counted or 0, math.ceil(len(text) * self._tokens_a_byte))
@@ -147,11 +145,11 @@ class Fit:
         return Fitted(request, profile, quote, likely)
 
     def _worst(self, read: int, written: int) -> Usage:
-        return Usage.of_call(read, written, self._connection.tariff.dearest(read, written), True)
+        return Quote(read, written, written, self._connection.tariff.dearest).worst(written)
 
     def _is_greedy(self, fitted: Fitted) -> bool:
         """Whether a long prompt would take over a quarter of the whole budget."""
-        is_long = self.prompt.size > SMALL_ROOM
+        is_long = self._prompt.size > SMALL_ROOM
         return is_long and not self._ledger.covers(self._worst(4 * fitted.likely, 0))
 
     def _too_long(self, fitted: Fitted) -> TooLong:

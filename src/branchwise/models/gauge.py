@@ -15,7 +15,7 @@ _MOST_BYTES_A_TOKEN = 8  # a server that reports fewer tokens has not counted th
 
 def spelt(request: Request) -> bytes:
     """A byte for each token that it may have, apart from the template's: none is shorter."""
-    parts = [json.dumps(each) + " " * _TOOLS for each in [request.tools] if each]
+    parts = [json.dumps(request.tools) + " " * _TOOLS] if request.tools else []
     parts += [json.dumps(request.schema)] if request.schema else []
     for number, message in enumerate(request.messages):
         marks = _MESSAGE * (bool(number) + len(message.calls))

@@ -78,10 +78,8 @@ def _answer(data: dict[str, Any]) -> Answer:
     read, wrote = amount(usage, "prompt_tokens"), amount(usage, "completion_tokens")
     if read and (total := amount(usage, "total_tokens")):
         wrote = max(wrote or 0, total - read)
-    hidden, details = (
-        len(reasoning) + len(content) - len(text),
-        field(usage, "prompt_tokens_details"),
-    )
+    hidden = len(reasoning) + len(content) - len(text)
+    details = field(usage, "prompt_tokens_details")
     stored = amount(details, "cache_write_tokens") or amount(usage, "cache_creation_input_tokens")
     return Answer(
         text,

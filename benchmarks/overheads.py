@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 
 from branchwise.execution.sandbox.python import Sandbox
-from branchwise.solve import suite
-from branchwise.solve.checks import Grading
-from branchwise.solve.task import Task
+from branchwise.solve.program import suite
+from branchwise.solve.program.checks import Grading
+from branchwise.solve.program.task import Task
 
 BRANCHWISE = str(Path(sys.executable).with_name("branchwise"))
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from branchwise.bench import tasks
 from branchwise.execution.sandbox.python import Sandbox
-from branchwise.solve import suite
-from branchwise.solve.checks import Grading
+from branchwise.solve.program import suite
+from branchwise.solve.program.checks import Grading
 
 
 async def passes(task, code):

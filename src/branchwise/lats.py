@@ -20,9 +20,9 @@ from branchwise.runs.stored import Stored
 from branchwise.settings import kinds, sources
 from branchwise.settings.files import checked
 from branchwise.settings.schema import SolveSettings
-from branchwise.solve.job import Solution, sandbox_for, solve
-from branchwise.solve.task import MAX_TASK, Task
-from branchwise.solve.view import VIEW
+from branchwise.solve.program.job import Solution, sandbox_for, solve
+from branchwise.solve.program.task import MAX_TASK, Task
+from branchwise.solve.program.view import VIEW
 
 __all__ = [
     "EXPANSION_N", "LLM_API_URL", "MAX_ITERATIONS", "UCT_CONSTANT",

@@ -13,8 +13,8 @@ from branchwise.engine.tasks import block_on
 from branchwise.models.prices import Tariff, Tokens
 from branchwise.settings import sources
 from branchwise.settings.schema import SolveSettings
-from branchwise.solve.job import solve
-from branchwise.solve.task import Task
+from branchwise.solve.program.job import solve
+from branchwise.solve.program.task import Task
 
 
 @pytest.mark.parametrize("seed", range(33))

@@ -4,9 +4,9 @@ from support import write
 from branchwise.engine.tasks import block_on
 from branchwise.execution.command import Limits
 from branchwise.execution.sandbox.python import Sandbox
-from branchwise.solve import suite
-from branchwise.solve.checks import Grading
-from branchwise.solve.task import Task
+from branchwise.solve.program import suite
+from branchwise.solve.program.checks import Grading
+from branchwise.solve.program.task import Task
 
 KINDS = {
     "asserts": Task("", "assert f(2) == [4]\nassert f(3) == [6]"),

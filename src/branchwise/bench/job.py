@@ -26,9 +26,9 @@ from branchwise.runs.job import Launch
 from branchwise.runs.stored import Stored
 from branchwise.settings import sources
 from branchwise.settings.schema import BenchSettings
-from branchwise.solve import job as solve
-from branchwise.solve import suite
-from branchwise.solve.checks import Grading
+from branchwise.solve.program import job as solve
+from branchwise.solve.program import suite
+from branchwise.solve.program.checks import Grading
 
 log = logging.getLogger("branchwise")
 ONE_DRAFT = "one draft"

@@ -7,8 +7,8 @@ from typing import Any
 
 from branchwise.engine.errors import InputError
 from branchwise.settings import files
-from branchwise.solve import suite
-from branchwise.solve.task import MAX_TASK, Task
+from branchwise.solve.program import suite
+from branchwise.solve.program.task import MAX_TASK, Task
 
 MAX_FILE = 256_000_000
 

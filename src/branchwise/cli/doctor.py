@@ -14,7 +14,7 @@ from branchwise.repo import git
 from branchwise.repo.agents import external
 from branchwise.settings import sources
 from branchwise.settings.schema import DoctorSettings
-from branchwise.solve.job import sandbox_for
+from branchwise.solve.program.job import sandbox_for
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:

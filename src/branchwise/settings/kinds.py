@@ -39,6 +39,10 @@ def _price(value: Any) -> Any:
     return parts
 
 
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path.expanduser()))  # not resolved: a venv's python is a link
 
@@ -49,11 +53,13 @@ Count = Annotated[Integer, Field(ge=1)]
 Workers = Annotated[Count, Field(le=4096)]
 Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
 Dollars = Annotated[Number, Field(ge=0)]
+Margin = Annotated[Number, Field(ge=0)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-Names = Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
+Names = Annotated[list[str], BeforeValidator(_listed)]
 Price = Annotated[tuple[Dollars, Dollars], BeforeValidator(_price)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+Paths = Annotated[list[AbsolutePath], BeforeValidator(_listed)]
 
 
 class Strict(pydantic.BaseModel):

@@ -108,11 +108,15 @@ class ProgramSettings(SearchSettings, SandboxSettings):
 
 
 class SolveSettings(ProgramSettings):
-    tests: kinds.AbsolutePath | None = option(
-        "FILE", "bare asserts, or a pytest or unittest file that imports `solution`"
+    tests: kinds.Paths = option(
+        "PATH...", "asserts, or pytest or unittest tests: a file, a folder or FILE::TEST", []
     )
     cases: kinds.AbsolutePath | None = option(
         "DIR", "NAME.in and NAME.out pairs, for a program that reads standard input"
+    )
+    no_examples: bool = option("", ">>> lines in the task are not tests", False)
+    tolerance: kinds.Margin | None = option(
+        "X", "numbers in --cases may differ by this much, absolutely or relatively"
     )
     out: kinds.AbsolutePath | None = option("FILE", "also write the program here, on success only")
     strategy: kinds.Names = option("NAME", "adaptive (the default), lats or sample", [])

@@ -11,9 +11,9 @@ from branchwise.engine.values import as_score
 from branchwise.models.prompts import Prompts
 from branchwise.models.replies import parse
 from branchwise.models.request import Draft, Request, least_to_return, object_schema, prompted
-from branchwise.solve.data import attempt
-from branchwise.solve.suite import Suite
-from branchwise.solve.task import Task
+from branchwise.solve.program.data import attempt
+from branchwise.solve.program.suite import Suite
+from branchwise.solve.program.task import Task
 
 _CRITIQUE = object_schema(
     reasoning={"type": "string", "maxLength": 400},

@@ -20,11 +20,11 @@ from branchwise.models.client import Client, UnusableReply
 from branchwise.models.fitting import TooLong
 from branchwise.models.replies import extract_code, parse
 from branchwise.models.request import Reply
-from branchwise.solve.checks import Grading, Marks
-from branchwise.solve.data import attempt
-from branchwise.solve.prompts import Questions, read_critique
-from branchwise.solve.suite import Suite
-from branchwise.solve.task import Task
+from branchwise.solve.program.checks import Grading, Marks
+from branchwise.solve.program.data import attempt
+from branchwise.solve.program.prompts import Questions, read_critique
+from branchwise.solve.program.suite import Suite
+from branchwise.solve.program.task import Task
 
 CONVINCED = 0.9  # the critic's reward at which a program without tests is accepted, unverified
 _SHOWN_FAILURES = 3

@@ -25,7 +25,7 @@ class Task:
 
 
 def read(argument: str, settings: SolveSettings) -> Task:
-    module, tests, start = settings.module, settings.tests, settings.start
+    module, tests, start = settings.module, next(iter(settings.tests), None), settings.start
     if module is not None and not all(part.isidentifier() for part in module.split(".")):
         raise InputError(f"--module takes a name as it is imported, such as pkg.mod, not {module}.")
     task = files.given(argument, "the task", MAX_TASK)

@@ -16,8 +16,8 @@ from branchwise.execution.command import Outcome
 from branchwise.execution.pool import ending
 from branchwise.execution.sandbox.branchwise_harness.session import PROGRAM
 from branchwise.execution.sandbox.python import Sandbox, harness, own_pytest
-from branchwise.solve.suite import Suite
-from branchwise.solve.task import Task
+from branchwise.solve.program.suite import Suite
+from branchwise.solve.program.task import Task
 
 _MOST_FAILURES, _MOST_OUTPUT = 20, 4000
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{6,}")  # would make equal failures read differently

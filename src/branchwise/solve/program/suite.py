@@ -11,7 +11,7 @@ from branchwise.engine.text import one_line
 from branchwise.execution.sandbox.branchwise_harness.checks import NAME
 from branchwise.execution.sandbox.branchwise_harness.rewrite import rewrite
 from branchwise.models.replies import parse
-from branchwise.solve.task import Task
+from branchwise.solve.program.task import Task
 
 Statement = tuple[str, str, bool]  # its code, how feedback names it, and whether it is a test
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)

@@ -17,9 +17,9 @@ from branchwise.engine.tree import Node
 from branchwise.models.client import UnusableReply
 from branchwise.models.fitting import TooLong
 from branchwise.models.replies import parse
-from branchwise.solve.checks import Probe
-from branchwise.solve.problem import Solve
-from branchwise.solve.prompts import read_calls
+from branchwise.solve.program.checks import Probe
+from branchwise.solve.program.problem import Solve
+from branchwise.solve.program.prompts import read_calls
 
 _CALLS, _INPUTS = 30, 8
 _NO_ANSWER = ("an exception", "no answer in time")

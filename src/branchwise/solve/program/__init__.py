@@ -1,0 +1,1 @@
+"""`solve` for one Python program, whose tests run in the sandbox."""

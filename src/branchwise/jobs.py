@@ -2,10 +2,12 @@
 
 import importlib
 from collections.abc import Awaitable, Mapping
-from functools import partial
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, cast
 
+from branchwise.engine.journal.records import Facts
+from branchwise.engine.run import Run
 from branchwise.report.progress import narrated, say
 from branchwise.runs.job import Job, Launch
 from branchwise.runs.stored import Stored
@@ -18,8 +20,16 @@ def _module(job: str, part: str) -> Any:
     return importlib.import_module(f"branchwise.{_PACKAGES.get(job, 'library')}.{part}")
 
 
-def view_of(job: str) -> View:
-    return cast(View, _module(job, "view").VIEW)
+def view_of(run: Stored) -> View:
+    return _view(run.job, run.identity)
+
+
+def _view(job: str, identity: Facts) -> View:
+    return cast(View, _module(job, "view").VIEW).of(identity)
+
+
+def _narrated(run: Run) -> AbstractContextManager[None]:
+    return narrated(_view(run.plan.job, run.plan.identity), run)
 
 
 def launch(
@@ -29,7 +39,7 @@ def launch(
 
     job: Job = _module(name, "job")
     settings = sources.load(job.SCHEMA, flags, file)
-    attempt = Launch(name, settings.run_dir, partial(narrated, view_of(name)))
+    attempt = Launch(name, settings.run_dir, _narrated)
     return attempt, job.start(subject, settings, attempt)
 
 
@@ -44,5 +54,5 @@ def relaunch(folder: Path, flags: Mapping[str, Any]) -> tuple[Launch, Awaitable[
         say(f"The key in {stored['api_key_env']} now goes to {flags['base_url']}.")
     settings = sources.resumed(job.SCHEMA, stored, flags)
     paths = {name: run.moved(v) for name, v in vars(settings).items() if isinstance(v, Path)}
-    attempt = Launch(run.job, folder, partial(narrated, view_of(run.job)))
+    attempt = Launch(run.job, folder, _narrated)
     return attempt, job.resume(run, settings.but(**paths, run_dir=folder), attempt)

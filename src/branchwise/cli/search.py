@@ -11,7 +11,7 @@ from branchwise import jobs
 from branchwise.cli import output
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.tasks import block_on
-from branchwise.engine.text import printable
+from branchwise.engine.text import as_bytes, printable
 from branchwise.report import terminal
 from branchwise.report.progress import say
 from branchwise.report.summary import Summary
@@ -79,7 +79,7 @@ def _attempt(work: Awaitable[None]) -> tuple[int, dict[str, str] | None]:
 
 
 def _report(stored: Stored, as_json: bool) -> None:
-    summary = Summary(stored, jobs.view_of(stored.job))
+    summary = Summary(stored, jobs.view_of(stored))
     product, ending = summary.verdict.product, terminal.ending(summary)
     if as_json:
         output.json(summary.view.result(stored))
@@ -88,7 +88,7 @@ def _report(stored: Stored, as_json: bool) -> None:
     elif sys.stdout.isatty():
         print(printable(product), end="")
     else:
-        sys.stdout.buffer.write(product.encode(errors="replace"))
+        sys.stdout.buffer.write(as_bytes(product))
     sys.stdout.flush()
     for line in ending:
         say(line)

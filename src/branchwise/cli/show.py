@@ -24,7 +24,7 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     if "follow" in flags:
         _follow(folder, history, screen)
     stored = Stored.read(folder, history)
-    view = view_of(stored.job)
+    view = view_of(stored)
     if "html" in flags:
         from branchwise.report import html
 
@@ -48,7 +48,7 @@ def _node(stored: Stored, number: str, as_json: bool) -> None:
     if as_json:
         output.json(describe(node) | {"details": node.data or {}})
     else:
-        output.lines(terminal.node_page(stored, view_of(stored.job), node))
+        output.lines(terminal.node_page(stored, view_of(stored), node))
 
 
 def _follow(folder: Path, history: History, screen: os.terminal_size | None) -> None:
@@ -57,7 +57,7 @@ def _follow(folder: Path, history: History, screen: os.terminal_size | None) -> 
     while True:
         started = time.monotonic()
         stored = Stored.read(folder, history)
-        view = view_of(stored.job)
+        view = view_of(stored)
         print(clear, end="")
         if stored.status != "running":
             return

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 _SECRET = re.compile(r"(?i)_(key|token|secret|password)$")
 _ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -25,6 +26,11 @@ def printable(text: str) -> str:
     """Text that a terminal shows and does not obey."""
     text = without_escapes(text.replace("\r\n", "\n"))
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def as_bytes(text: str) -> bytes:
+    """UTF-8, in which the bytes that were escaped as surrogates are themselves again."""
+    return _LONE_SURROGATE.sub("?", text).encode(errors="surrogateescape")
 
 
 def without_secrets(text: str, also: Sequence[str] = ()) -> str:

@@ -6,7 +6,7 @@ from branchwise.engine.tree import Node, Tree
 from branchwise.improve.data import experiment
 from branchwise.improve.measure.preflight import BUILD_IN_SETUP, Preflight
 from branchwise.repo import runners
-from branchwise.repo.protection import words
+from branchwise.repo.syntax import words
 
 
 async def of_winner(found: Preflight, winner: Node, verification: Facts) -> list[str]:

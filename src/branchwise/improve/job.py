@@ -1,26 +1,22 @@
 """One `improve` run from the command line: baseline, search, and the winner's confirmation."""
 
-import contextlib
-import logging
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable
 from functools import partial
 from pathlib import Path
 
 from branchwise.engine.drive import drive, in_time, plant
 from branchwise.engine.errors import Exhausted, InputError, Outage, unknown
-from branchwise.engine.journal.file import FILE_NAME
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.tree import Node
 from branchwise.execution import cluster
 from branchwise.improve import cautions, kept
-from branchwise.improve.branches import Branches, earlier, locate
 from branchwise.improve.conclusion import choose_winner
-from branchwise.improve.data import experiment, last_linked
+from branchwise.improve.data import experiment, last_linked, winner
 from branchwise.improve.ideas import Adviser
 from branchwise.improve.measure import preflight
 from branchwise.improve.measure.confirm import Standards
-from branchwise.improve.measure.evaluators import BrokenBaseline, CommandEvaluator
+from branchwise.improve.measure.evaluators import CommandEvaluator
 from branchwise.improve.measure.meter import Meter
 from branchwise.improve.measure.preflight import Preflight
 from branchwise.improve.measure.quiet import Quiet
@@ -35,15 +31,14 @@ from branchwise.improve.strategies.stepwise import BUILT_IN
 from branchwise.improve.strategies.types import ContextData
 from branchwise.improve.timekeeper import Timekeeper
 from branchwise.models import clients
+from branchwise.repo.agents import choice
 from branchwise.repo.agents.base import Agent
-from branchwise.repo.agents.choice import agent_for
-from branchwise.repo.agents.external import Outside
+from branchwise.repo.git.branches import Branches, earlier, forgotten_if_broken, locate
 from branchwise.runs.job import Launch, from_python
 from branchwise.runs.stored import Stored
 from branchwise.settings import files, sources, strategies
 from branchwise.settings.schema import ImproveSettings
 
-log = logging.getLogger("branchwise")
 SCHEMA = ImproveSettings
 DEFAULT_NODES, MAX_GOAL = 20, 200_000
 
@@ -53,11 +48,7 @@ def start(subject: str, settings: ImproveSettings, launch: Launch) -> Awaitable[
     if settings.dry_run:
         return rehearse(Path(subject), settings, launch)
     goal = files.given(settings.goal or "", "the goal", MAX_GOAL)
-    if not settings.model and (settings.agent_command or settings.agent not in (None, "builtin")):
-        settings = settings.but(model=["none"])
-    elif not settings.model and settings.agent_model:
-        settings = settings.but(model=[settings.agent_model])
-    return _improve(Path(subject), goal, clients.with_model(settings), launch)
+    return _improve(Path(subject), goal, choice.with_models(settings), launch)
 
 
 async def resume(run: Stored, settings: ImproveSettings, launch: Launch) -> None:
@@ -71,11 +62,9 @@ async def resume(run: Stored, settings: ImproveSettings, launch: Launch) -> None
 
 
 async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: Launch) -> None:
-    stored, (name, given) = earlier(settings.run_dir), strategies.chosen(settings)
+    stored, (name, given) = earlier(settings.run_dir, "improve"), strategies.chosen(settings)
     found = await preflight.inspect(place, settings, stored)
-    names = [model for model in settings.model if model != "none"]
-    models = clients.Roster(names, partial(clients.client, settings))
-    workers = settings.workers or 1
+    models, workers = choice.roster(settings), settings.workers or 1
     plugin.load(settings)
     hosted = None
     if name in REGISTRY:
@@ -86,27 +75,24 @@ async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: La
     else:
         for model in strategies.checked("improve", name, given).models():
             models(model)
-    agent = agent_for(found.project, settings, models)
-    idle = clients.idle_budgets(settings, models.made.values())
-    if isinstance(agent, Outside):
-        idle = agent.purse.idle_budgets()
-        for caution in agent.cautions(settings.confine):
-            log.warning(caution)
+    agent = choice.agent_for(found.project, settings, models)
+    idle = choice.idle_budgets(agent, settings, models)
     async with (
         cluster.connected(settings.dask, found.commands.require, settings.retry_time) as where,
         clients.ready(models.made.values()),
     ):
         folder = launch.claim()
-        branches = await Branches.open(found.project.repository, found.base, folder, stored)
+        repository = found.project.repository
+        branches = await Branches.open(repository, found.base, folder, stored, winner(stored))
         identity = {"objective": goal, "strategy": name, "params": given} | settings.fixed()
         plan = Plan(
             "improve", identity | branches.identity(),
             sources.budget(settings, DEFAULT_NODES, idle),
             sources.stored(settings) | {"subject": str(place.absolute())},
             folder, workers, settings.seed, found.demands.objective,
-            tuple(names or [""]), origin=found.origin(branches.origin),
+            tuple(models.names or [""]), origin=found.origin(branches.origin),
         )  # fmt: skip
-        with _forgotten_if_broken(folder, branches), Run(plan, where) as run, launch.watch(run):
+        with forgotten_if_broken(folder, branches), Run(plan, where) as run, launch.watch(run):
             search = _Search(run, found, branches, models, settings, goal)
             await search.carry_out(agent, hosted, stored.ends)
 
@@ -133,10 +119,10 @@ class _Search:
         (name, given), goal = strategies.chosen(settings), goal_of(self._context)
         params = None if hosted else strategies.checked("improve", name, given)
         adviser = Adviser(found.project, run.tree, goal)
-        lull = agent.lull if isinstance(agent, Outside) else None
+        evaluator = CommandEvaluator(meter, found.demands, found.hint, agent.lull)
         problem = Improve(
             run, found, self._branches, meter.workspace,
-            CommandEvaluator(meter, found.demands, found.hint, lull), agent, settings.patience,
+            evaluator, agent, settings.patience,
             params and partial(adaptive.brief, adviser, self._models, params),
         )  # fmt: skip
         try:
@@ -200,16 +186,3 @@ def _check(settings: ImproveSettings) -> None:
         raise InputError("Give either --maximize or --minimize, to say which scores are better.")
     if (settings.repeats or 0) > MOST_REPEATS:
         raise InputError(f"--repeats can be at most {MOST_REPEATS}.")
-
-
-@contextlib.contextmanager
-def _forgotten_if_broken(folder: Path, branches: Branches) -> Iterator[None]:
-    """Nothing was spent, and the mended command must be able to use the same folder."""
-    try:
-        yield
-    except BrokenBaseline:
-        (folder / FILE_NAME).unlink()
-        branches.give_up()
-        with contextlib.suppress(OSError):
-            folder.rmdir()
-        raise

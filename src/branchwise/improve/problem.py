@@ -1,25 +1,24 @@
 """Experiments as nodes: an idea, an agent's commit, and its measurement."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
-from branchwise.engine.text import clip, one_line, without_secrets
+from branchwise.engine.text import clip, without_secrets
 from branchwise.engine.tree import Node, Tree
 from branchwise.engine.values import canonical
-from branchwise.improve.branches import Branches
 from branchwise.improve.data import Experiment, experiment, last_linked
 from branchwise.improve.measure.evaluators import Evaluator
 from branchwise.improve.measure.preflight import Preflight
 from branchwise.improve.measure.scores import SCORE
-from branchwise.repo.agents.base import OWN_IDEA, Agent, Assignment, Turn
+from branchwise.repo.agents.base import OWN_IDEA, Agent, Assignment
 from branchwise.repo.checkout import Checkout
+from branchwise.repo.editor import Editor
+from branchwise.repo.git.branches import Branches
 from branchwise.repo.git.worktrees import Workspace
 from branchwise.repo.shell import Reading, failed
 
@@ -43,7 +42,8 @@ class Improve:
     ) -> None:
         self.run, self.project, self.commands = run, found.project, found.commands
         self.branches, self.workspace = branches, workspace
-        self._evaluator, self._agent = evaluator, agent
+        self._evaluator = evaluator
+        self._editor = Editor(found.project.rules, agent, evaluator.prepare)
         self._patience, self._briefer = patience, briefer
         self.stop_reason: str | None = None
         self.spoilt = ""  # a linked file that an agent has changed since this process began
@@ -96,7 +96,7 @@ class Improve:
         facts["size"] = await repository.size(branches.base, head)
         wanted = brief.get("branch") or f"{branches.prefix}/{step.number}"
         branch = await branches.create(wanted, head, self.run.tree)
-        await branches.let_go(step.number)
+        await self.workspace.let_go(step.number)
         step.nodes.append(_node(parent, idea, branch, head, reading, facts))
 
     async def _attempt(
@@ -112,7 +112,7 @@ class Improve:
         while reading is None or (reading["error"] and tries <= brief["tries"]):
             inner, tries = scope.child(f"try-{tries}"), tries + 1
             try:
-                edit = await self._edit_once(step, inner, checkout, assignment)
+                edit = await self._editor.edit(inner, checkout, assignment)
             except Exhausted:
                 if reading is None:
                     raise
@@ -133,63 +133,6 @@ class Improve:
             if not edit["commit"] and not edit["may_retry"]:
                 break
         return reading, facts | {"tries": tries}
-
-    async def _edit_once(
-        self, step: Step, scope: Scope, checkout: Checkout, assignment: Assignment
-    ) -> dict[str, Any]:
-        """A recorded edit counts only for as long as its commit exists."""
-        work = partial(self._edit, step, scope, checkout, assignment)
-        edit = await scope.once("edit", None, work)
-        while edit["commit"] and await self.project.repository.lacking([edit["commit"]]):
-            edit = await scope.once("edit", None, work)
-        return edit
-
-    async def _edit(
-        self, step: Step, scope: Scope, checkout: Checkout, assignment: Assignment
-    ) -> dict[str, Any]:
-        if failure := await self._evaluator.prepare(checkout):
-            cause = f"{failure['error']} That was before the edit, on the commit that it builds on."
-            return {"commit": None, "error": cause, "remark": "", "may_retry": False}
-        turn = await self._agent.work(scope.child("agent"), checkout, assignment)
-        # The agent has been paid for, so an interruption waits for the commit.
-        committing = asyncio.ensure_future(self._commit(step, checkout, turn, assignment))
-        try:
-            commit, error = await asyncio.shield(committing)
-        except asyncio.CancelledError:
-            commit, error = await committing
-            if task := asyncio.current_task():
-                task.uncancel()
-                task.cancel()  # takes effect after the receipt has been written
-        may_retry = turn.may_retry or (bool(error) and not turn.void)
-        said = {"remark": turn.remark, "linked": turn.linked}
-        return {"commit": commit, "error": error, "may_retry": may_retry} | said
-
-    async def _commit(
-        self, step: Step, checkout: Checkout, turn: Turn, assignment: Assignment
-    ) -> tuple[str | None, str | None]:
-        """The new commit, or why the agent's work cannot count. Neither, if it changed nothing."""
-        rules, worktree = self.project.rules, await checkout.open()
-        paths = await worktree.changes(checkout.head, turn.before, rules.is_litter)
-        submodules = {path for path, _ in self.workspace.submodules}
-        objections = []
-        for path in paths:
-            if path in submodules:
-                objections.append(f"{path} is a submodule")
-            elif objection := rules.objection(path):
-                objections.append(objection)
-            elif (worktree.path / path / ".git").exists():
-                objections.append(f"{path} is a repository of its own")
-        if turn.void or objections:
-            await checkout.close()
-            listed = "; ".join(objections[:5])
-            undone = f"It changed what must not change, and was undone: {listed}."
-            return None, turn.remark if turn.void else undone
-        subject = "Mend the experiment" if assignment.error else one_line(assignment.idea, 72)
-        message = f"{subject}\n\n{assignment.idea}\n"
-        commit = await worktree.commit(checkout.head, paths, message) if paths else None
-        if commit:
-            await self.branches.hold(step.number, commit)
-        return commit, None
 
 
 def _scores(tree: Tree, parent: Node) -> dict[str, str]:

@@ -15,6 +15,7 @@ from branchwise.improve.measure.evaluators import CommandEvaluator
 from branchwise.improve.measure.meter import Meter
 from branchwise.improve.measure.quiet import Quiet
 from branchwise.improve.measure.scores import SCORE
+from branchwise.repo.agents.lull import Lull
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.git.worktrees import Workspace, home_of
 from branchwise.repo.shell import Reading
@@ -33,7 +34,7 @@ async def rehearse(place: Path, settings: ImproveSettings, launch: Launch) -> No
             run.account.cleanup.callback(workspace.sweep)
             meter = Meter(run, commands, workspace, Quiet())
             checkout = Checkout(workspace, commands, found.base)
-            evaluator = CommandEvaluator(meter, demands, found.hint)
+            evaluator = CommandEvaluator(meter, demands, found.hint, Lull())
             reading, facts = await evaluator.baseline(run.scope, checkout)
     result = _result(reading, facts, demands, settings.repeats or significance.USUAL_REPEATS)
     result["protected"] = found.project.rules.protected()

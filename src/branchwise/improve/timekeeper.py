@@ -6,7 +6,7 @@ from branchwise.engine.run import Run
 from branchwise.engine.tree import Node
 from branchwise.improve.data import experiment
 from branchwise.improve.measure.commands import Commands
-from branchwise.improve.measure.evaluators import BrokenBaseline
+from branchwise.repo.git.branches import BrokenBaseline
 from branchwise.improve.measure.significance import (
     LEAST_REPEATS,
     STEADY_REPEATS,

@@ -1,16 +1,12 @@
 """An `improve` run in reports."""
 
-import contextlib
-import shlex
-from pathlib import Path
 from typing import Any
 
-from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
-from branchwise.improve.branches import locate
 from branchwise.improve.data import experiment, standing, winner
+from branchwise.repo.git.branches import reach
 from branchwise.report.format import error_cause, nothing_scored, number
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict, View
@@ -38,7 +34,7 @@ class ImproveView(View):
         path, commands = best.path()[1:] if best else [], list[tuple[str, str]]()
         resumable = "subject" in run.history.header["config"]
         if best and path:
-            git, name = block_on(_reach(run, best))
+            git, name = block_on(reach(run, best))
             if name is None:
                 grounds.append(f"The branch and the commit of experiment {best.id} are gone.")
                 resumable = resumable and best is not winner(run.history)
@@ -48,7 +44,7 @@ class ImproveView(View):
                     commands.append(("Merge", f"{git} merge {name}"))
         confirmed = winner(run.history) if standing(run.history.ends) else None
         if confirmed and run.status != "improved":
-            git, name = block_on(_reach(run, confirmed))
+            git, name = block_on(reach(run, confirmed))
             grounds.append(f"Experiment {confirmed.id} was confirmed before, and stands.")
             commands += [("Merge", f"{git} merge {name}")] if name else []
         answer = "\n\n".join(f"#{node.id}: {node.state['idea']}" for node in path)
@@ -68,6 +64,12 @@ class ImproveView(View):
 
     def fields(self, node: Node) -> dict[str, Any]:
         return {"branch": node.state["branch"], "commit": node.state["commit"]} | _figures(node)
+
+    def worth_keeping(self, run: Stored) -> list[Node | None]:
+        """A leader that has had no verdict yet may still beat a confirmed winner."""
+        tree = run.history.tree
+        leading = None if run.status == "improved" else tree.objective.best(tree.nodes[1:])
+        return [winner(run.history), run.best, leading]
 
     def result(self, run: Stored) -> dict[str, Any]:
         root = next(iter(run.history.tree), Node(None, ""))
@@ -98,19 +100,6 @@ def _cases(run: Stored) -> list[list[str]]:
         table.append([one_line(name, 60), number(old), number(new), change.strip()])
     hidden = len(cases) - len(names)
     return [*table, [f"{hidden:,} more in --json", "", "", ""]] if hidden else table
-
-
-async def _reach(run: Stored, node: Node) -> tuple[str, str | None]:
-    """How to call git on the run's repository, and the name of the node's commit there now."""
-    top = Path(run.identity["repository"])
-    branch, commit = node.state["branch"], node.state["commit"]
-    name: str | None = branch
-    with contextlib.suppress(InputError, Outage):  # a report can be read on any machine
-        repository = await locate(run)
-        top = repository.top
-        if (await repository.branches(branch)).get(branch) != commit:
-            name = None if await repository.lacking([commit]) else commit[:12]
-    return "git" if Path.cwd().is_relative_to(top) else f"git -C {shlex.quote(str(top))}", name
 
 
 def _asides(run: Stored) -> list[tuple[str, list[str]]]:

@@ -22,8 +22,11 @@ class Checkout:
             self.worktree = await self.workspace.reuse(self.head)
             self._failure, self._pristine = None, False
         if self.worktree is None:
-            self.worktree = await self.workspace.add(self.head)
+            start = self.shell.set_up_at or self.head
+            self.worktree = await self.workspace.add(start)
             self._failure = await self.shell.prepare(self.worktree.path)
+            if start != self.head:
+                await self.worktree.move_to(self.head)
             self._pristine = not self.shell.links and "setup" not in self.shell.commands
         return self.worktree
 

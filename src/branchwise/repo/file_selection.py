@@ -7,15 +7,18 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from branchwise.engine.text import plural
 from branchwise.repo import git
 from branchwise.repo.git.repository import SUBMODULE, Repository
 from branchwise.repo.protection import Rules
+from branchwise.repo.runners import is_code
 
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{3,}")
 _GENERATED = re.compile(
     r"(^|/)(\.|LICEN[CS]E)|\.(lock|sum|svg|min\.js|map|csv|jsonl)$|-lock\.json$"
 )
 _MOST_EXCERPTED = 3  # a file that does not fit is shown in part only if it ranks this high
+_MOST_MAPPED = 30
 _MOST_WORDS, _MOST_FILES, _MOST_SIZE, _WINDOW = 60, 12, 2_000_000, 40
 
 
@@ -30,6 +33,8 @@ class Shown:
 class View:
     files: list[Shown]  # the most relevant first
     others: list[str]  # the paths of the next most relevant
+    sizes: dict[str, int]  # of all files but the hidden
+    map: str
 
 
 async def view(
@@ -38,6 +43,8 @@ async def view(
     """As many editable files as fit into `room` characters."""
     everything, by_blob = await repository.files(commit), await repository.sizes(commit)
     sizes = {path: by_blob[file.blob] for path, file in everything.items() if file.blob in by_blob}
+    is_whole = all(path in sizes or file.mode == SUBMODULE for path, file in everything.items())
+    sizes = {path: size for path, size in sizes.items() if not rules.is_hidden(path)}
     paths = [
         path
         for path, size in sizes.items()
@@ -49,7 +56,6 @@ async def view(
     named = [path for path in rules.named(commands) if sizes.get(path, math.inf) < 100_000]
     scripts = [await repository.text(everything[path]) or "" for path in named]
     words = list(dict.fromkeys(_WORD.findall(" ".join([request, *scripts]))))
-    is_whole = all(path in sizes or file.mode == SUBMODULE for path, file in everything.items())
     hits = await _hits(repository, commit, words, None if is_whole else paths)
     ranked = _ranked(paths, hits, request, words, repository.folder)
     shown: dict[str, Shown] = {}
@@ -59,7 +65,25 @@ async def view(
         if wanted and (text := await repository.text(everything[path])) is not None:
             shown[path] = Shown(path, text if fits else _excerpts(text, words, room * 3 // 4), fits)
             room -= len(shown[path].text)
-    return View(list(shown.values()), [path for path in ranked if path not in shown][:30])
+    others = [path for path in ranked if path not in shown][:30]
+    first = [*named, *(path for path in sizes if path in request), *filter(is_code, ranked)]
+    return View(list(shown.values()), others, sizes, _map(sizes, first))
+
+
+def _map(sizes: dict[str, int], first: list[str]) -> str:
+    """A line for each folder that has files of note, and a count of the others."""
+    noted = set(sizes if len(sizes) <= _MOST_MAPPED else [*dict.fromkeys(first)][:_MOST_MAPPED])
+    listed, counts = defaultdict[str, list[str]](list), Counter[str]()
+    for path in sorted(noted):
+        folder, _, name = path.rpartition("/")
+        listed[folder].append(f"{name} {sizes[path] // 1000}K" if sizes[path] > 2000 else name)
+    for path in sizes.keys() - noted:
+        folder = path.rpartition("/")[0]
+        counts[folder if folder in listed else folder.partition("/")[0]] += 1
+    for folder, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:20]:
+        listed[folder].append(f"{count} more" if listed[folder] else plural(count, "file"))
+    lines = (f"{folder or '.'}/: {', '.join(names)}" for folder, names in sorted(listed.items()))
+    return "\n".join(["Files:", *lines])
 
 
 async def _hits(

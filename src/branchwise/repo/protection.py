@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from pathspec import GitIgnoreSpec
 
 from branchwise.engine.errors import InputError
-from branchwise.repo.runners import MORE_TESTS, TESTS
+from branchwise.repo import holdout
+from branchwise.repo.runners import MORE_TESTS, TESTS, is_code
+from branchwise.repo.syntax import words
 
 log = logging.getLogger("branchwise")
 _LITTER = GitIgnoreSpec.from_lines(
@@ -21,18 +23,6 @@ _LITTER = GitIgnoreSpec.from_lines(
 )  # fmt: skip
 _DATA = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".log", ".out", ".xml", ".yaml", ".yml", ".md")
 _JUDGE = re.compile(r"bench|metric|eval|measure|score|check", re.IGNORECASE)
-
-
-def words(command: str, depth: int = 2) -> list[str]:
-    """A shell command's words, also those inside a quoted inner command or after an =."""
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        found = list(lexer)
-    except ValueError:
-        found = command.split()
-    inner = [w for word in found if " " in word and depth for w in words(word, depth - 1)]
-    return [*found, *inner, *(word.partition("=")[2] for word in found if "=" in word)]
 
 
 def _folders(path: str) -> list[str]:
@@ -65,31 +55,48 @@ class Rules:
     links: Sequence[str] = ()
     commands: Sequence[str] = ()  # those that judge
     all_layouts: bool = True  # of tests
+    holdout: str = ""
+    visible: Sequence[str] = ()  # the commands that models see
 
     def __post_init__(self) -> None:
         self._in_edit = matcher(self.edit, self.folder, self.existing)
         self._in_protect = matcher(self.protect, self.folder, self.existing)
         self._judges: set[str] = set()
         self._products: set[str] = set()
+        self._hidden: set[str] = set()
         self._settle()
+        self._check_globs()
+        self.hidden = holdout.secrets(
+            self.holdout, self.visible, self.folder, self.existing, self._is_subject
+        )
+        self._hidden.update(self.hidden)
 
     def disregard(self, products: Collection[str]) -> None:
         """What the baseline's commands left behind is litter from now on."""
         self._products.update(products)
 
     def _is_linked(self, path: str) -> bool:
-        return any(path == link or path.startswith(f"{link}/") for link in self.links)
+        return any(holdout.within(path, link) for link in self.links)
+
+    def _is_subject(self, path: str, is_named: bool) -> bool:
+        """For a file that the holdout mentions: whether it is code that the holdout only runs."""
+        is_fixed = self.objection(path) if is_named else self.is_protected(path)
+        return not is_fixed and (is_code(path) or self.hands_over(path))
+
+    def is_hidden(self, path: str) -> bool:
+        return not self._hidden.isdisjoint([path, *(f.rstrip("/") for f in _folders(path))])
 
     def _is_test(self, path: str) -> bool:
         # A new test does no harm, but a new conftest.py can switch the others off.
         if path not in self.existing and not path.endswith("conftest.py"):
             return False
         inner = path.removeprefix(self.folder)
-        is_other = self.all_layouts and MORE_TESTS.match_file(inner) and not self._names(path)
+        is_other = self.all_layouts and MORE_TESTS.match_file(inner) and not self.hands_over(path)
         return is_other or TESTS.match_file(inner)
 
     def is_protected(self, path: str) -> bool:
         is_judge = path in self._judges or self._is_test(path)
+        is_judge = is_judge or (path in self._hidden and path in self.existing)
         return is_judge or self._is_linked(path) or self._in_protect(path)
 
     def objection(self, path: str) -> str | None:
@@ -113,12 +120,8 @@ class Rules:
 
     def _settle(self) -> None:
         """Decide, for each file that the commands name, whether it is judge or subject."""
-        for glob in self.protect:
-            matches = matcher([glob], self.folder, self.existing)
-            if not glob.startswith("!") and not any(map(matches, self.existing)):
-                log.warning("--protect %s matches no committed file.", shlex.quote(glob))
         for path in self.named(self.commands):
-            if self.is_protected(path) or self._names(path):
+            if self.is_protected(path) or self.hands_over(path):
                 continue
             if _JUDGE.match(posixpath.basename(path)):
                 self._judges.add(path)
@@ -128,13 +131,23 @@ class Rules:
                     f"A command names {shown}, which could be the code to improve or the code that "
                     f"judges it. Give --edit {shown} if it may change, or --protect {shown} if not."
                 )
-        if self.edit and all(self.objection(path) for path in self.existing):
+
+    def _check_globs(self) -> None:
+        for glob in self.protect:
+            matches = matcher([glob], self.folder, self.existing)
+            if not glob.startswith("!") and not any(map(matches, self.existing)):
+                log.warning("--protect %s matches no committed file.", shlex.quote(glob))
+        if self.edit and all(self.objection(path) for path in self._candidates()):
             raise InputError(
                 "--edit matches no committed file that is not protected. Mend it, or commit the "
                 "file to be improved."
             )
 
-    def _names(self, path: str) -> bool:
+    def _candidates(self) -> Collection[str]:
+        """The files among which --edit must find one."""
+        return self.existing
+
+    def hands_over(self, path: str) -> bool:
         """Whether --edit names a file itself. A wildcard does not hand over the judge."""
         names = (path, path.removeprefix(self.folder), posixpath.basename(path))
         return any(glob.removeprefix("./").lstrip("/") in names for glob in self.edit)

@@ -1,8 +1,9 @@
 """What we know of test runners and build tools: their files, and how they report."""
 
+import functools
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from pathspec import GitIgnoreSpec
 
@@ -19,6 +20,10 @@ MORE_TESTS = GitIgnoreSpec.from_lines(
     *Test.java *Tests.java *IT.java *Test.kt *Tests.kt *Test.scala *Spec.scala *Spec.groovy
     *Test.cs *Tests.cs *Test.php *Tests.swift *Test.cpp *Spec.hs
     """.split()  # noqa: SIM905
+)
+_CODE = re.compile(
+    r"\.(py[xi]?|[cm]?[jt]sx?|[ch](pp|xx)?|cc|hh|rs|go|java|kt|scala|cs|swift|rb|php|p[lm]|lua|"
+    r"zig|hs|ml|exs?|erl|jl|[rR]|dart|cu|f90|sql|sh|vue|svelte)$"
 )
 # The first group counts tests. Any further ones count those among them that did not pass.
 _SUMMARIES = [
@@ -58,10 +63,19 @@ _DEFINITIONS = {
     r"just|task": r"\.?[Jj]ustfile|Taskfile\.ya?ml",
     r"deno|composer|phpunit": r"deno\.jsonc?|composer\.json|phpunit\.xml.*",
 }
+_RUNNERS = ("pytest", "unittest", "doctest")  # `python -m` would find a new file of that name first
+_HOOKS = re.compile(
+    r"(^|/)((site|user)customize\.py|\.npmrc|\.yarnrc.*|\.cargo/config(\.toml)?|\.?pytest\.toml|"
+    r"\.pytest\.ini|pytest/__main__\.py)$"
+)
 _BUILDS = re.compile(
     r"(^|[\s;&|(/])(g?make|ninja|g?cc|[gc]\+\+|clang|rustc|javac|tsc|cmake --build|"
     r"(cargo|go|zig|dotnet|swift|gradlew?|run) build|mvnw? (compile|package))(\s|$)"
 )
+
+
+def is_code(path: str) -> bool:
+    return bool(_CODE.search(path))
 
 
 def tests_passed(output: str) -> int:
@@ -75,9 +89,26 @@ def tests_passed(output: str) -> int:
 
 def definitions(words: Iterable[str], paths: Iterable[str]) -> list[str]:
     """Those of the paths that tell a program among the words what to run."""
+    names = _defining(frozenset(words))
+    return [path for path in paths if names.fullmatch(posixpath.basename(path))]
+
+
+@functools.lru_cache(maxsize=8)
+def _defining(words: frozenset[str]) -> re.Pattern[str]:
     programs = set(map(posixpath.basename, words))
     files = [f for tool, f in _DEFINITIONS.items() if any(re.fullmatch(tool, p) for p in programs)]
-    return [p for p in paths if any(re.fullmatch(f, posixpath.basename(p)) for f in files)]
+    return re.compile("|".join(files))
+
+
+def steers(words: Collection[str], path: str, is_new: bool) -> bool:
+    """Whether a file at this path would tell a program among the words what to do."""
+    name = posixpath.basename(path)
+    is_shadow = is_new and name.removesuffix(".py") in _RUNNERS and name.endswith(".py")
+    return is_shadow or bool(_HOOKS.search(path) or definitions(words, [path]))
+
+
+def is_test(path: str) -> bool:
+    return TESTS.match_file(path) or MORE_TESTS.match_file(path)
 
 
 def compiles(command: str) -> bool:

@@ -1,11 +1,10 @@
 """Running the user's commands in a checkout, on this machine or on a worker."""
 
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import clip, without_secrets
@@ -13,18 +12,12 @@ from branchwise.execution import pool
 from branchwise.execution.command import MIB, Command, Limits, Outcome
 from branchwise.execution.sandbox.confinement import Confinement
 from branchwise.execution.sandbox.python import Sandbox
-from branchwise.repo import git
+from branchwise.repo import git, toolchains
+from branchwise.repo.holdout import within
 
 MOST_OUTPUT, KEPT_OUTPUT = 64 * MIB, 6000
 CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there
 NESTED = "BRANCHWISE_NESTED"  # set for each command, which may itself run branchwise
-_KEPT_WHEN_CONFINED = re.compile(
-    r"PATH|LANG|LC_\w+|TZ|PYTHONPATH|VIRTUAL_ENV|LD_LIBRARY_PATH|PYENV_\w+|RUSTUP_HOME|"
-    r"RUSTUP_TOOLCHAIN|CARGO_HOME|CARGO_TARGET_DIR|GOROOT|GOMODCACHE|JAVA_HOME|\w+_NUM_THREADS"
-)
-_BESIDE = (
-    "lib", "libexec", "include", "versions", "version", "plugins", "pyenv.d", "pkg", "registry",
-)  # fmt: skip
 
 
 class Reading(TypedDict):
@@ -49,9 +42,20 @@ def failed(error: str, output: str = "", seconds: float = 0.0) -> Reading:
     return Reading(score=None, error=error, output=output, seconds=seconds)
 
 
+def _plain(output: str, root: Path, secrets: Sequence[str]) -> str:
+    """Without keys, and the same from any worktree."""
+    return without_secrets(output.replace(f"{root}/", ""), secrets)
+
+
 def as_kept(output: str, root: Path, secrets: Sequence[str] = ()) -> str:
-    """Output as it is kept and shown to models: bounded, and the same from any worktree."""
-    return clip(without_secrets(output.replace(f"{root}/", ""), secrets), KEPT_OUTPUT)
+    """Output as it is kept and shown to models."""
+    return clip(_plain(output, root, secrets), KEPT_OUTPUT)
+
+
+class Ran(NamedTuple):
+    outcome: Outcome
+    ending: str  # in words that follow the command's name
+    text: str  # all that it printed
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Shell:
     keys: Sequence[str] = ()  # variables that no command gets
     pythons: Sequence[str] = ()
     scripts: Sequence[str] = ()  # protected code that the commands name
+    set_up_at: str | None = None  # the only commit whose files the setup may see
 
     async def require(self) -> None:
         """What any machine needs in order to measure."""
@@ -105,18 +110,30 @@ class Shell:
         """The outcome, if it can be trusted, and the reading that a failure of it would give."""
         if not (root / self.folder).is_dir():
             return None, failed(f"The folder {self.folder} is gone.")
+        before, confined = self._scripts(root), self.confine and name != "setup"
+        ran = await self.execute(self.commands[name], root, confined)
+        if changed := [path for path, code in self._scripts(root).items() if code != before[path]]:
+            reading = failed(f"{changed[0]} is protected, and was changed while the {name} ran.")
+            return None, reading | {"tampered": True}
+        error = f"The {name.replace('-', ' ')} {ran.ending}."
+        reading = failed(error, clip(ran.text, KEPT_OUTPUT), ran.outcome.seconds)
+        return ran.outcome, reading | {"command": name, "status": ran.outcome.code}
+
+    async def execute(
+        self, line: str, root: Path, confined: bool, hidden: Sequence[str] = (), variables: Mapping[str, str] | None = None
+    ) -> Ran:
+        """If it is confined, it cannot read the linked paths that are `hidden`."""
         limits, env = Limits(self.timeout, MOST_OUTPUT), self.environment(root) | {NESTED: "1"}
         secrets = [env.pop(key) for key in self.keys if key in env]
         guard = None
-        if self.confine and name != "setup":  # which usually needs the network
-            homes = {"RUSTUP_HOME": ".rustup", "CARGO_HOME": ".cargo", "GOMODCACHE": "go/pkg/mod"}
-            env = {n: str(Path.home() / home) for n, home in homes.items()} | {
-                n: value for n, value in env.items() if _KEPT_WHEN_CONFINED.fullmatch(n)
-            }
-            guard = Confinement((*self.links.values(), *await self._toolchains(env)), (str(root),))
+        if confined:
+            env = toolchains.environment(env)
+            linked = (p for link in self.links.items() for p in _all_but(hidden, *link))
+            readable = (*linked, *await toolchains.readable(env, self.pythons))
+            guard = Confinement(readable, (str(root),), listable=tuple(self.links.values()))
         command = Command(
-            ["/bin/sh", "-c", self.commands[name]],
-            env,
+            ["/bin/sh", "-c", line],
+            {**env, **(variables or {})},
             str(root / self.folder),
             limits=limits,
             files={} if guard else None,
@@ -124,28 +141,21 @@ class Shell:
             guard=guard,
             grace=1,
         )
-        before = self._scripts(root)
         outcome = await pool.run(command)
-        if changed := [path for path, code in self._scripts(root).items() if code != before[path]]:
-            reading = failed(f"{changed[0]} is protected, and was changed while the {name} ran.")
-            return None, reading | {"tampered": True}
         if not outcome.ok and "No space left on device" in outcome.output[-2000:]:
-            raise Outage(f"The disk is full, so the {name} failed. Make room, then resume.")
-        error = f"The {name.replace('-', ' ')} {pool.ending(outcome, limits)}."
-        reading = failed(error, as_kept(outcome.output, root, secrets), outcome.seconds)
-        return outcome, reading | {"command": name, "status": outcome.code}
+            raise Outage("The disk is full, so a command failed. Make room, then resume.")
+        return Ran(outcome, pool.ending(outcome, limits), _plain(outcome.output, root, secrets))
 
     def _scripts(self, root: Path) -> dict[str, bytes | None]:
         return {p: (root / p).read_bytes() if (root / p).is_file() else None for p in self.scripts}
 
-    async def _toolchains(self, env: Mapping[str, str]) -> list[str]:
-        """What compilers and interpreters on the PATH read, without the credentials beside them."""
-        entries = env.get("PATH", "").split(os.pathsep)
-        folders = [Path(entry) for entry in entries if os.path.isabs(entry)]
-        paths = [*folders, *(folder.parent / name for folder in folders for name in _BESIDE)]
-        found = [str(path) for path in paths if path != Path.home()]
-        homes = ("RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME")
-        found += [env[name] for name in homes if name in env]
-        for python in filter(os.path.exists, self.pythons):
-            found += [os.path.dirname(python), *(await Sandbox(python).interpreter())["readable"]]
-        return found
+
+def _all_but(hidden: Sequence[str], link: str, target: str) -> Iterator[str]:
+    """The fewest paths that cover a link's target without what is hidden in it."""
+    if any(within(link, path) for path in hidden):
+        return
+    if os.path.isdir(target) and any(within(path, link) for path in hidden):
+        for name in os.listdir(target):
+            yield from _all_but(hidden, f"{link}/{name}", f"{target}/{name}")
+    else:
+        yield target

@@ -18,7 +18,7 @@ _CACHE = folders.HOME / "listing.json"
 
 
 def listing(
-    view_of: Callable[[str], View], complain: Callable[[str], None]
+    view_of: Callable[[Stored], View], complain: Callable[[str], None]
 ) -> list[tuple[dict[str, Any], str]]:
     """Each run's result, and what the run is about. The last one written comes first."""
     known, found = {}, {}
@@ -37,6 +37,6 @@ def listing(
     return list(found.values())
 
 
-def _read(run: Stored, view_of: Callable[[str], View]) -> tuple[dict[str, Any], str]:
+def _read(run: Stored, view_of: Callable[[Stored], View]) -> tuple[dict[str, Any], str]:
     first = {"name": run.folder.name, "created": run.history.header["created"]}
-    return first | view_of(run.job).result(run), one_line(run.objective, 30)
+    return first | view_of(run).result(run), one_line(run.objective, 30)

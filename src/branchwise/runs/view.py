@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from branchwise.engine.journal.records import Facts
 from branchwise.engine.tree import Node
 from branchwise.runs.stored import Stored
 
@@ -49,6 +50,10 @@ class View(ABC):
     measured = False  # scores are measurements of any size, and nodes bring their own diffs
     extras: tuple[str, ...] = ()  # the fields of its end record that its JSON has too
 
+    def of(self, identity: Facts) -> "View":
+        """For a job that has several kinds of run: the view of this one."""
+        return self
+
     @abstractmethod
     def node(self, node: Node) -> Shown: ...
 
@@ -58,6 +63,10 @@ class View(ABC):
     def fields(self, node: Node) -> dict[str, Any]:
         """Of the best node in JSON."""
         return {"state": node.state}
+
+    def worth_keeping(self, run: Stored) -> list[Node | None]:
+        """The nodes whose branches `clean` spares."""
+        return [run.best]
 
     def result(self, run: Stored) -> dict[str, Any]:
         """What `--json` prints."""

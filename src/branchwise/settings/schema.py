@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from branchwise.settings import kinds
 
 MODEL, BUDGET, RUN, SANDBOX = "model", "budget and workers", "run", "sandbox"
+REPO = "repository"
 
 
 class ModelSettings(Settings):
@@ -85,11 +86,9 @@ class SandboxSettings(ModelSettings):
     python: str | None = option(
         "PATH", "the interpreter, with its packages, that runs programs", group=SANDBOX
     )
-    unconfined: bool = option(
-        "", "run programs with your own rights, where there is no confinement", False, group=SANDBOX
-    )
+    unconfined: bool = option("", "run the model's code with your own rights", False, group=SANDBOX)
     timeout: kinds.Duration | None = option(
-        "10s", "the time for a program's tests, or for one case"
+        "10s", "the time for a program's tests or one case; 10m for --check"
     )
 
 
@@ -107,7 +106,57 @@ class ProgramSettings(SearchSettings, SandboxSettings):
     )
 
 
-class SolveSettings(ProgramSettings):
+class RepositorySettings(SearchSettings):
+    """What work on a repository needs, in `solve --check` and in `improve`."""
+
+    edit: kinds.Names = option(
+        "GLOB...", "the files that may change (default: all but the protected)", [], "fixed", REPO
+    )
+    protect: kinds.Names = option("GLOB...", "files that must not change", [], "fixed", REPO)
+    link: kinds.Names = option(
+        "PATH...", "an untracked file or folder to share with the worktrees", [], "fixed", REPO
+    )
+    agent: str | None = option(
+        "NAME", "builtin (the default), aider, claude, codex or gemini", None, "fixed", REPO
+    )
+    agent_command: str | None = option(
+        "COMMAND",
+        "your own agent; $BRANCHWISE_PROMPT_FILE holds its instructions",
+        None,
+        "fixed",
+        REPO,
+    )
+    agent_model: str | None = option("NAME", "the model that the agent uses", None, "fixed", REPO)
+    agent_timeout: kinds.Duration = option(
+        "30m", "the time for one run of an outside agent", 1800, group=REPO
+    )
+    # Each job has its own words for these.
+    timeout: kinds.Duration | None
+    unconfined: bool
+
+    @property
+    def confines_commands(self) -> bool:
+        return not self.unconfined
+
+    @property
+    def confines_agent(self) -> bool:
+        return self.confines_commands or not self.unconfined
+
+
+class SolveSettings(ProgramSettings, RepositorySettings):
+    check: str | None = option(
+        "COMMAND", "patch the repository in this folder until this exits 0", None, "fixed", REPO
+    )
+    junit: str | None = option(
+        "FILE", "the JUnit XML that the check writes; pytest needs none", None, "fixed", REPO
+    )
+    setup: str | None = option(
+        "COMMAND",
+        "runs unconfined in each new worktree, on the starting files",
+        None,
+        "fixed",
+        REPO,
+    )
     tests: kinds.Paths = option(
         "PATH...", "asserts, or pytest or unittest tests: a file, a folder or FILE::TEST", []
     )
@@ -118,12 +167,21 @@ class SolveSettings(ProgramSettings):
     tolerance: kinds.Margin | None = option(
         "X", "numbers in --cases may differ by this much, absolutely or relatively"
     )
-    out: kinds.AbsolutePath | None = option("FILE", "also write the program here, on success only")
+    out: kinds.AbsolutePath | None = option("FILE", "also write the result here, on success only")
     strategy: kinds.Names = option("NAME", "adaptive (the default), lats or sample", [])
     start: kinds.AbsolutePath | None = option("FILE", "existing code to repair")
     module: str | None = option(
         "NAME", "the module of this folder's project that the program stands in for"
     )
+
+
+# Each kind of `solve` has options of its own. The first of a program's say what is to pass.
+PROGRAM_TESTS = ("tests", "cases", "start", "module")
+FOR_A_PROGRAM = (*PROGRAM_TESTS, "no_examples", "tolerance", "python", "candidates")
+FOR_A_PATCH = (
+    "check", "junit", "setup", "edit", "protect", "link",
+    "agent", "agent_command", "agent_model", "agent_timeout",
+)  # fmt: skip
 
 
 class BenchSettings(ProgramSettings):
@@ -136,7 +194,7 @@ class BenchSettings(ProgramSettings):
     )
 
 
-class ImproveSettings(SearchSettings):
+class ImproveSettings(RepositorySettings):
     job = "improve"
 
     goal: str | None = option("TEXT", "what to improve: text, a file, or -")
@@ -178,32 +236,22 @@ class ImproveSettings(SearchSettings):
         "GLOB...", "files of the winner's metric to copy to kept/ in the run's folder", [], "fixed"
     )
     dry_run: bool = option("", "measure the baseline and its noise, and call no model", False)
-    edit: kinds.Names = option(
-        "GLOB...", "the files that may change (default: all but the protected)", [], "fixed"
-    )
-    protect: kinds.Names = option("GLOB...", "files that must not change", [], "fixed")
-    link: kinds.Names = option(
-        "PATH...", "an untracked file or folder to share with the worktrees", [], "fixed"
-    )
     timeout: kinds.Duration | None = option("10m", "the time for one run of any of these commands")
     confine: bool = option(
         "", "run all commands but --setup with no network, writing only to the worktree",
         False, "fixed",
     )  # fmt: skip
+    unconfined: bool = option("", "the built-in agent's commands run with your own rights", False)
     target: kinds.Number | None = option("SCORE", "stop at this score")
     patience: kinds.Count | None = option("N", "stop after N experiments without a new best")
-    agent: str | None = option(
-        "NAME", "builtin (the default), aider, claude, codex or gemini", resume="fixed"
-    )
-    agent_command: str | None = option(
-        "COMMAND", "your own agent; $BRANCHWISE_PROMPT_FILE holds its instructions", resume="fixed"
-    )
-    agent_model: str | None = option("NAME", "the model that the agent uses", resume="fixed")
-    agent_timeout: kinds.Duration = option("30m", "the time for one run of an outside agent", 1800)
     strategy: kinds.Names = option(
         "NAME", "llm_tree_search (the default), linear_search, adaptive, or your own", []
     )
     plugin: kinds.AbsolutePath | None = option("FILE", "Python that registers a strategy")
+
+    @property
+    def confines_commands(self) -> bool:
+        return self.confine
 
 
 class AllSettings(SolveSettings, BenchSettings, ImproveSettings):

@@ -14,7 +14,7 @@ from branchwise.engine.budget import Budget
 from branchwise.engine.errors import InputError
 from branchwise.settings import files, kinds
 from branchwise.settings.option import Settings, option
-from branchwise.settings.schema import AllSettings, ImproveSettings, SearchSettings, SolveSettings
+from branchwise.settings.schema import FOR_A_PATCH, FOR_A_PROGRAM, PROGRAM_TESTS, AllSettings, ImproveSettings, SearchSettings, SolveSettings
 from branchwise.settings.strategies import without_foreign
 
 DEFAULT_FILE = Path("branchwise.yaml")
@@ -106,6 +106,17 @@ def _from_environment(schema: type[Settings]) -> dict[str, Any]:
     return checked(schema, values, "The BRANCHWISE_ variable for {}")
 
 
+def _other_kinds(
+    shared: dict[str, Any], section: dict[str, Any], flags: dict[str, Any], has_metric: bool
+) -> tuple[str, ...]:
+    """The options of the kind of `solve` that is not meant. A shared check may be `improve`'s."""
+    for values in (flags, section):
+        if "check" in values or values.keys() & PROGRAM_TESTS:
+            return FOR_A_PROGRAM if "check" in values else FOR_A_PATCH
+    is_ours = "check" in shared and not has_metric and not shared.keys() & PROGRAM_TESTS
+    return FOR_A_PROGRAM if is_ours else FOR_A_PATCH
+
+
 def load(schema: type[S], flags: Mapping[str, Any] | None = None, file: str | None = None) -> S:
     named = file or os.environ.get("BRANCHWISE_CONFIG")
     path = Path(named) if named else DEFAULT_FILE
@@ -118,7 +129,15 @@ def load(schema: type[S], flags: Mapping[str, Any] | None = None, file: str | No
     elif "search_strategy" in section and "search_strategy" in merged:
         update = {"type": merged["search_strategy"].type}
         section["search_strategy"] = section["search_strategy"].model_copy(update=update)
-    for values in (section, variables, checked(schema, flags or {}, "--{}")):
+    given = checked(schema, flags or {}, "--{}")
+    if schema is SolveSettings:
+        has_metric = "metric" in merged | sections.get("improve", {}) or "BRANCHWISE_METRIC" in os.environ
+        foreign = _other_kinds(merged | variables, section, given, has_metric)
+        merged, section, variables = (
+            {name: value for name, value in values.items() if name not in foreign}
+            for values in (merged, section, variables)
+        )
+    for values in (section, variables, given):
         overridden = {name for pair in _PAIRS if values.keys() & pair for name in pair}
         merged = {name: value for name, value in merged.items() if name not in overridden} | values
     return schema(**merged)

@@ -1,5 +1,17 @@
 """A `solve` run in reports."""
 
-from branchwise.solve.program.view import VIEW
+from branchwise.engine.journal.records import Facts
+from branchwise.runs.view import View
+from branchwise.solve.program.view import SolveView
 
-__all__ = ["VIEW"]
+
+class _EitherKind(SolveView):
+    def of(self, identity: Facts) -> View:
+        if not identity.get("check"):
+            return self
+        from branchwise.solve.patch.view import VIEW
+
+        return VIEW
+
+
+VIEW = _EitherKind()

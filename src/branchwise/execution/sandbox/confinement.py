@@ -23,7 +23,7 @@ _SYSTEM = (
     "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/etc/alternatives",
     "/etc/ld.so.cache", "/etc/localtime", "/etc/mime.types", "/etc/os-release",
     "/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu",
-    "/dev/random", "/dev/urandom", "/dev/zero",
+    "/dev/stdin", "/dev/random", "/dev/urandom", "/dev/zero",
 )  # fmt: skip
 
 _REFUSED = """

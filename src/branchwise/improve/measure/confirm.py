@@ -13,10 +13,11 @@ from branchwise.improve.data import experiment
 from branchwise.improve.measure.comparison import Design, compare
 from branchwise.improve.measure.demands import Demands
 from branchwise.improve.measure.meter import Meter, cause_and_output
-from branchwise.improve.measure.remote import Comparing, Snapshot
+from branchwise.improve.measure.remote import Comparing
 from branchwise.improve.measure.rig import FreshWorktrees
 from branchwise.improve.measure.significance import LEAST_REPEATS
 from branchwise.improve.measure.yardstick import Figures
+from branchwise.repo.git.parcels import Parcel
 from branchwise.repo.shell import CANNOT_RUN, Reading
 
 # How the stored comparisons that name no `blame` word what is not the winner's fault.
@@ -100,7 +101,7 @@ class Confirmation:
     async def _compare(self, design: Design) -> dict[str, Any]:
         if self._run.workers.remote:
             workspace, rig = self._meter.workspace, self._rig
-            old, new = [await Snapshot.of(workspace, commit) for commit in rig.commits]
+            old, new = [await Parcel.of(workspace, commit) for commit in rig.commits]
             job = Comparing(rig.commands, old, new, design, rig.keep)
             result = dict(await self._run.workers.place(job))
             if "archive" in result:

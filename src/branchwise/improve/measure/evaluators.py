@@ -24,6 +24,7 @@ from branchwise.improve.measure.units import kind_of
 from branchwise.improve.measure.yardstick import Figures, Yardstick, columns
 from branchwise.repo.agents.lull import Lull
 from branchwise.repo.checkout import Checkout
+from branchwise.repo.git.branches import BrokenBaseline
 from branchwise.repo.shell import KEPT_OUTPUT, Reading, failed
 
 _NOISY_REPEATS = 5  # of the baseline
@@ -40,12 +41,8 @@ class Evaluator(Protocol):
     async def measure(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]: ...
 
 
-class BrokenBaseline(InputError):
-    pass
-
-
 class CommandEvaluator:
-    def __init__(self, meter: Meter, demands: Demands, hint: str, lull: Lull | None = None) -> None:
+    def __init__(self, meter: Meter, demands: Demands, hint: str, lull: Lull) -> None:
         self._meter, self._demands, self._hint, self._lull = meter, demands, hint, lull
         self._tree, self._names = meter.run.tree, meter.commands.commands
 
@@ -132,7 +129,7 @@ class CommandEvaluator:
         """Beside an agent's commands, a timing can hide a true gain or show a false one."""
         run, unit = self._meter.run, self._meter.units().get(SCORE, "")
         may_be_timing = self._is_noisy(root) or "time" in kind_of(unit)
-        if self._lull is None or run.workers.remote or not may_be_timing:
+        if run.workers.remote or not may_be_timing:
             return nullcontext()
         readings = (1 + _SECOND_LOOKS) * root["seconds"]
         seconds = root["first_seconds"] + root.get("check_seconds", 0) + readings

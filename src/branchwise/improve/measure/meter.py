@@ -13,11 +13,12 @@ from branchwise.engine.scope import Scope
 from branchwise.improve.data import experiment
 from branchwise.improve.measure.commands import Commands
 from branchwise.improve.measure.quiet import Quiet
-from branchwise.improve.measure.remote import Measuring, Snapshot
+from branchwise.improve.measure.remote import Measuring
 from branchwise.improve.measure.rig import after, take
 from branchwise.improve.measure.scores import SCORE, NoScore
 from branchwise.improve.measure.yardstick import Yardstick
 from branchwise.repo.checkout import Checkout
+from branchwise.repo.git.parcels import Parcel
 from branchwise.repo.git.worktrees import Workspace
 from branchwise.repo.shell import CANNOT_RUN, Reading
 
@@ -74,8 +75,8 @@ class Meter:
             return await take(self.commands, checkout, names, self.quiet)
         fresh = checkout.fresh and checkout not in self._sent
         self._sent.add(checkout)
-        snapshot = await Snapshot.of(self.workspace, checkout.head)
-        measuring = Measuring(self.commands, snapshot, names, fresh)
+        parcel = await Parcel.of(self.workspace, checkout.head)
+        measuring = Measuring(self.commands, parcel, names, fresh)
         return cast(Reading, await self.run.workers.place(measuring))
 
     async def _suspect_the_machine(self, reading: Reading) -> None:

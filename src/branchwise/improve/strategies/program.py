@@ -12,7 +12,7 @@ from branchwise.engine.drive import plant
 from branchwise.engine.errors import Exhausted, InputError
 from branchwise.engine.objective import Objective
 from branchwise.engine.run import Plan, Run
-from branchwise.improve.branches import Branches, earlier
+from branchwise.improve.data import winner
 from branchwise.improve.measure import preflight
 from branchwise.improve.measure.evaluators import HandlerEvaluator
 from branchwise.improve.measure.quiet import Quiet
@@ -23,6 +23,7 @@ from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.models.model import Model
 from branchwise.repo.agents.choice import agent_for
+from branchwise.repo.git.branches import Branches, earlier
 from branchwise.runs import folders
 from branchwise.settings import sources
 from branchwise.settings.schema import ImproveSettings
@@ -77,10 +78,14 @@ class OwnProgram:
                 return llm.caller.client()
             return clients.client(settings, name)
 
-        stored, models = earlier(folder), clients.Roster([llm.name] if llm else [], client)
+        stored, models = (
+            earlier(folder, "improve"),
+            clients.Roster([llm.name] if llm else [], client),
+        )
         found = await preflight.inspect(Path(), settings, stored)
         worker = agent_for(found.project, settings, models, agent.debug_model)
-        branches = await Branches.open(found.project.repository, found.base, folder, stored)
+        repository = found.project.repository
+        branches = await Branches.open(repository, found.base, folder, stored, winner(stored))
         identity = {"objective": str(handler.get_problem_context()), "strategy": self._name}
         plan = Plan(
             "improve", identity | {"metric": None} | branches.identity(),

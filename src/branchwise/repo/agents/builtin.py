@@ -1,4 +1,4 @@
-"""The built-in agent, which needs only a model."""
+"""The built-in agent, which needs only a model. Without tools, it is shown files."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,63 +8,122 @@ from branchwise.engine.errors import Outage
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip
 from branchwise.models.client import Client
+from branchwise.models.profile import SMALL_ROOM
+from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Reply, Request, least_to_return, prompted
 from branchwise.repo import edits
+from branchwise.repo.agents import tools
 from branchwise.repo.agents.base import OWN_IDEA, Assignment, Project, Turn
+from branchwise.repo.agents.conversation import Conversation
+from branchwise.repo.agents.terminal import Terminal
+from branchwise.repo.agents.workbench import Workbench
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.file_selection import Shown, View
 
-_LEAST_EDIT = 200  # tokens
+_LEAST_EDIT, _MOST_EDIT = 200, 6000  # tokens
+_TINY_PROJECT = 8000  # characters, which cost less to show than to ask for
 
 
 class Builtin:
     def __init__(
-        self, project: Project, clients: Sequence[Client], debugger: Client | None = None
+        self,
+        project: Project,
+        terminal: Terminal,
+        clients: Sequence[Client],
+        debugger: Client | None = None,
     ) -> None:
-        self._project, self._clients, self._debugger = project, clients, debugger
+        self._project, self._terminal, self.lull = project, terminal, terminal.lull
+        self._clients, self._debugger = clients, debugger
 
     async def work(self, scope: Scope, checkout: Checkout, assignment: Assignment) -> Turn:
         turn = self._clients[((scope.step.number if scope.step else 1) - 1) % len(self._clients)]
         client = next((c for c in self._clients if c.name == assignment.model), turn)
         client = self._debugger if assignment.error and self._debugger else client
-        is_small = (await client.profile(scope)).small
-        if is_small and assignment.idea.startswith(OWN_IDEA):
+        bench, profile = (
+            Workbench(scope, checkout, self._project.rules),
+            await client.profile(scope),
+        )
+        if profile.tools and profile.room > SMALL_ROOM:
+            if talked := await self._converse(scope, client, bench, assignment, profile.room):
+                return talked
+        elif profile.small and assignment.idea.startswith(OWN_IDEA):
             # A small model would copy the earlier diffs that come with it.
             assignment = replace(assignment, idea=clip(assignment.goal, 600))
-        project, views = self._project, dict[int, View]()
+        return await self._ask_once(scope, client, bench, assignment, profile.small)
+
+    async def _converse(
+        self, scope: Scope, client: Client, bench: Workbench, assignment: Assignment, room: int
+    ) -> Turn | None:
+        """None if the model has used no tool, and for want of the files has made no edit either."""
+        project, offered = self._project, await tools.offered(self._terminal)
+        view = await project.view(bench.checkout.head, assignment.subject, _TINY_PROJECT)
+        is_all_shown = not view.others and all(file.whole for file in view.files)
+        view = replace(view, files=view.files if is_all_shown else [], others=[])
+
+        async def opening(room: int) -> Request:
+            prompt = self._prompt(assignment, view, room, small=None, tools=True)
+            return Request(
+                prompted(prompt), tools=offered, least=_LEAST_EDIT, most=_MOST_EDIT,
+                temperature=0.6, shared=project.shared(assignment.goal, view),
+            )  # fmt: skip
+
+        talk = Conversation(scope, client, bench, tools.Toolbox(bench, self._terminal, room))
+        if (reply := await talk.hold(opening, _purpose(assignment))) is None:
+            await bench.open()
+            return Turn(bench.before, "It ran out of turns, or of room.")
+        turn = await self._applied(reply, view, bench)
+        return turn if talk.turns or is_all_shown or not turn.remark else None
+
+    async def _ask_once(
+        self, scope: Scope, client: Client, bench: Workbench, assignment: Assignment, is_small: bool
+    ) -> Turn:
+        project, head, views = self._project, bench.checkout.head, dict[int, View]()
 
         async def shown(room: int) -> View:
             if room not in views:
-                views[room] = await project.view(checkout.head, assignment.subject, room * 2 // 3)
+                views[room] = await project.view(head, assignment.subject, room * 2 // 3)
             return views[room]
 
         async def draft(room: int) -> Request:
-            return self._request(assignment, await shown(room), room, is_small)
+            small, opening = _to_rewrite(view := await shown(room)), ""
+            if small and "```" not in small.text:
+                opening = f"{small.path}\n```{PurePosixPath(small.path).suffix[1:]}\n"
+            return Request(
+                prompted(self._prompt(assignment, view, room, small, tools=False)),
+                least=least_to_return(small.text) if small else _LEAST_EDIT,
+                most=(700 if is_small else _MOST_EDIT) + (len(small.text) // 3 if small else 0),
+                temperature=0.6, opening=opening, stop="\n```",
+                shared=project.shared(assignment.goal, view),
+            )  # fmt: skip
 
-        reply = await client.complete(scope, draft, "debug" if assignment.error else "edit")
-        view = await shown(reply.room)
-        before = await checkout.dirt()
+        reply = await client.complete(scope, draft, _purpose(assignment))
+        return await self._applied(reply, await shown(reply.room), bench)
+
+    def _prompt(
+        self, assignment: Assignment, view: View, room: int, small: Shown | None, tools: bool
+    ) -> str:
+        project = self._project
+        return project.prompts(
+            "edit", goal=assignment.goal, assignment=assignment, view=view, room=room, small=small,
+            tools=tools, commands=project.commands, folder=project.rules.folder,
+            edit=project.rules.edit,
+        )  # fmt: skip
+
+    async def _applied(self, reply: Reply, view: View, bench: Workbench) -> Turn:
+        """With the edits in its last reply."""
+        root, words = (await bench.open()).path, without_reasoning(reply.text).strip()
         try:
-            found = _edits_in(reply, view)
-            edits.apply(await checkout.used(), found, project.rules.objection)
+            found = _edits_in(reply, view, has_edited=bench.is_changed)
+            edits.apply(root, found, self._project.rules.objection)
         except edits.Rejected as why:
-            return Turn(before, f"None of the reply was applied. {why}")
+            return Turn(bench.before, f"None of the reply was applied. {why}")
         except OSError as error:
             raise Outage(f"Cannot write in the worktree: {error.strerror}.") from None
-        return Turn(before)
+        return Turn(bench.before, account="" if found else clip(words, 2000))
 
-    def _request(self, assignment: Assignment, view: View, room: int, is_small: bool) -> Request:
-        project, small, opening = self._project, _to_rewrite(view), ""
-        facts = {"goal": assignment.goal, "assignment": assignment, "view": view, "small": small}
-        if small and "```" not in small.text:
-            opening = f"{small.path}\n```{PurePosixPath(small.path).suffix[1:]}\n"
-        return Request(
-            prompted(project.prompts("edit", room=room, **facts)),
-            least=least_to_return(small.text) if small else _LEAST_EDIT,
-            most=(700 if is_small else 6000) + (len(small.text) // 3 if small else 0),
-            temperature=0.6, opening=opening, stop="\n```",
-            shared=project.shared(assignment.goal, view),
-        )  # fmt: skip
+
+def _purpose(assignment: Assignment) -> str:
+    return "debug" if assignment.error else "edit"
 
 
 def _to_rewrite(view: View) -> Shown | None:
@@ -73,17 +132,18 @@ def _to_rewrite(view: View) -> Shown | None:
     return only if only and only.whole and len(only.text) <= edits.SMALL_FILE else None
 
 
-def _edits_in(reply: Reply, view: View) -> list[edits.Edit]:
+def _edits_in(reply: Reply, view: View, has_edited: bool) -> list[edits.Edit]:
     if reply.cut_off:
         raise edits.Rejected("The reply was cut off at its limit. Make a shorter edit.")
     if reply.filtered:
         raise edits.Rejected("The model's content filter stopped the call.")
-    shown = [file.path for file in view.files]
-    known = [*shown, *view.others]
-    if not (found := edits.parse(reply.text, known, shown[0] if len(shown) == 1 else None)):
-        wanted = [path for path in known if path in reply.text]  # shown on the next try
-        names = f" It names {', '.join(wanted)}." if wanted else ""
-        raise edits.Rejected(f"The reply holds no edit.{names}")
+    only = view.files[0].path if len(view.files) == 1 else None
+    found = edits.parse(reply.text, view.sizes, only)
+    if has_edited:  # other code in its account is a quotation, and no new file
+        return [edit for edit in found if edit.search is not None]
+    if not found:  # the next try is shown the files that this one names
+        said = clip(without_reasoning(reply.text).strip(), 500)
+        raise edits.Rejected(f"The reply holds no edit. It says: {said}")
     rewritten = {edit.path for edit in found if edit.search is None}
     for file in view.files:
         if file.path in rewritten and not file.whole:

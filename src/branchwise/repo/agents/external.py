@@ -75,7 +75,7 @@ class Outside:
         else:
             spending = f"{title} is counted after each run, and cannot be bounded within one."
         if confined:
-            return [spending, "--confine does not confine the agent itself."]
+            return [spending, "Confinement covers your commands, and not the agent itself."]
         return [spending]
 
     async def work(self, scope: Scope, checkout: Checkout, assignment: Assignment) -> Turn:
@@ -119,7 +119,7 @@ class Outside:
                 hold.release(usage)
                 return None
             remark, is_void = self._remark(ran, linked), bool(linked or ran.outcome.exceeded)
-            turn = Turn(before, remark, may_retry=False, void=is_void, linked=linked)
+            turn = Turn(before, remark, False, is_void, linked, account=ran.report.words)
             request = {"model": self.name, "prompt": order.prompt}
             result = {"text": ran.said, "worktree": worktree.name, "work": asdict(turn)}
             hold.settle(key, self.name, request, result, usage)

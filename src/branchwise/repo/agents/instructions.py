@@ -1,10 +1,7 @@
 """What an outside agent is told."""
 
-import posixpath
-
 from branchwise.repo.agents.base import Assignment, Project
 from branchwise.repo.agents.programs.base import Desk, Order, Program
-from branchwise.repo.protection import words
 
 _IN_ORDER = ("build", "check", "metric")
 
@@ -12,8 +9,8 @@ _IN_ORDER = ("build", "check", "metric")
 def order(project: Project, program: Program, desk: Desk, assignment: Assignment) -> Order:
     shell = desk.checkout.shell
     runs = [] if shell.confine else _offered(project, program, desk)  # we cannot confine its shell
-    holdout = shell.commands.get("holdout", "")
-    protected = [] if program.opens_what_is_named else _protected(project, holdout)
+    named = [] if program.opens_what_is_named else project.rules.protected()
+    protected = [path for path in named if not project.rules.is_hidden(path)]
     facts = {"commands": project.commands, "protected": protected, "edit": project.rules.edit}
     prompt = project.prompts(
         "agent", assignment=assignment, runs=runs, confined=shell.confine, **facts
@@ -25,21 +22,3 @@ def _offered(project: Project, program: Program, desk: Desk) -> list[str]:
     names = (name for name in _IN_ORDER if name in project.commands)
     lines = (program.offer(desk, name, project.commands[name]) for name in names)
     return list(filter(None, lines))
-
-
-def _protected(project: Project, holdout: str) -> list[str]:
-    """Without the files that only the holdout names."""
-    known = {path for command in project.commands.values() for path in _paths(project, command)}
-    secret = _paths(project, holdout) - known
-    return [p for p in project.rules.protected() if not any(_overlap(p, s) for s in secret)]
-
-
-def _paths(project: Project, command: str) -> set[str]:
-    """The files and folders that a command may be naming."""
-    paths = (posixpath.join(project.rules.folder, word) for word in words(command) if word)
-    return {*map(posixpath.normpath, paths), *project.rules.named([command])}
-
-
-def _overlap(one: str, other: str) -> bool:
-    """Whether they are the same, or one holds the other."""
-    return f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")

@@ -3,12 +3,13 @@
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import one_line
 from branchwise.execution import pool
-from branchwise.execution.command import Command, Outcome
+from branchwise.execution.command import Command, Limits, Outcome
 
 AUTHOR = "branchwise"
 _OPTIONS = (
@@ -33,22 +34,37 @@ def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not _LOCATING.fullmatch(name)}
 
 
-async def attempt(folder: Path, *arguments: str, stdin: bytes = b"") -> Outcome:
+async def attempt(
+    folder: Path,
+    *arguments: str,
+    stdin: bytes = b"",
+    limits: Limits | None = None,
+    index: Path | None = None,
+) -> Outcome:
+    """`index` stands in for the user's own."""
     argv = ["git", *(part for option in _OPTIONS for part in ("-c", option)), *arguments]
+    env = environment() | _OURS | ({"GIT_INDEX_FILE": str(index)} if index else {})
     # The grace lets git remove its lock files.
-    return await pool.run(Command(argv, environment() | _OURS, str(folder), stdin, grace=2))
+    return await pool.run(Command(argv, env, str(folder), stdin, limits or Limits(), grace=2))
 
 
-async def raw(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
-    outcome = await attempt(folder, *arguments, stdin=stdin)
+async def raw(
+    folder: Path, *arguments: str, stdin: bytes = b"", index: Path | None = None
+) -> bytes:
+    outcome = await attempt(folder, *arguments, stdin=stdin, index=index)
     if not outcome.ok:
         name = next(argument for argument in arguments if not argument.startswith("-"))
         raise Outage(f"git {name} failed: {one_line(outcome.stderr.decode(errors='replace'), 400)}")
     return outcome.stdout
 
 
-async def git(folder: Path, *arguments: str, stdin: bytes = b"") -> str:
-    return os.fsdecode(await raw(folder, *arguments, stdin=stdin)).removesuffix("\n")
+async def git(folder: Path, *arguments: str, stdin: bytes = b"", index: Path | None = None) -> str:
+    return os.fsdecode(await raw(folder, *arguments, stdin=stdin, index=index)).removesuffix("\n")
+
+
+def listed(paths: Iterable[str]) -> bytes:
+    """The input of a command that was given -z."""
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
 async def entries(folder: Path, *arguments: str) -> list[str]:

@@ -81,6 +81,11 @@ class Repository:
         bare = re.sub(rb"(?m)^(diff --git|index) .*\n", b"", patch)
         return clip(bare.decode(errors="replace"), limit)
 
+    async def patch(self, old: str, new: str) -> str:
+        """Whole, for `git apply`. Bytes that are no UTF-8 are escaped as surrogates."""
+        patch = await git.raw(self.top, "diff-tree", "-r", "-p", "--binary", old, new)
+        return patch.decode(errors="surrogateescape")
+
     async def size(self, old: str, new: str) -> str:
         return (await git.git(self.top, "diff-tree", "-r", "--shortstat", old, new)).strip()
 

@@ -3,22 +3,35 @@
 import asyncio
 import contextlib
 import os
+import re
 import secrets
 import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 
 from branchwise.engine.errors import Outage
+from branchwise.engine.text import one_line
+from branchwise.execution.command import MIB, Limits
 from branchwise.repo import git
 from branchwise.repo.git.repository import Repository
 
 Dirt = dict[str, list[int]]  # files that differ from the commit: their time and size
 
 
+class Line(NamedTuple):
+    path: str
+    number: int
+    text: str
+
+
 def remove(folder: Path) -> None:
+    """Or whatever else has that name."""
+    if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
+        folder.unlink()
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():  # some tools leave folders that are not writable
         for parent, names, _ in os.walk(folder):
@@ -56,9 +69,10 @@ class Workspace:
         async with self._adding:
             await git.git(top, "worktree", "add", "-q", "--detach", str(worktree.path), commit)
         # Clones that borrow the user's objects: no network, and no change to their configuration.
-        for path, pinned in self.submodules:
+        for number, (path, pinned) in enumerate(self.submodules):
+            admin = f"--separate-git-dir={worktree.admin}/submodule-{number}"
             places = str(top / path), str(worktree.path / path)
-            await git.git(top, "clone", "-q", "--shared", "--no-checkout", *places)
+            await git.git(top, "clone", "-q", "--shared", "--no-checkout", admin, *places)
             await git.git(worktree.path / path, "checkout", "-q", "--detach", pinned)
         return worktree
 
@@ -83,6 +97,16 @@ class Workspace:
         async with self._adding:
             remove(worktree.admin)
 
+    async def hold(self, step: int, commit: str) -> None:
+        """Keep an open step's commit from git's garbage collection."""
+        await git.git(self.repository.top, "update-ref", self._held(step), commit)
+
+    async def let_go(self, step: int) -> None:
+        await git.attempt(self.repository.top, "update-ref", "-d", self._held(step))
+
+    def _held(self, step: int) -> str:
+        return f"refs/branchwise/{self.tag}/{step}"
+
     def sweep(self) -> int:
         """Remove all of this run's worktrees. `git worktree prune` would take the user's too."""
         self.warm.clear()
@@ -98,19 +122,28 @@ class Worktree:
     def __init__(self, workspace: Workspace, name: str) -> None:
         self.name, self.path = name, workspace.root / name
         self.admin = workspace.repository.common / "worktrees" / name
+        self._repository = workspace.repository
+        self._submodules = [path for path, _ in workspace.submodules]
+        # Not through the .git file, which whatever ran here could have changed.
+        self._here = (f"--git-dir={self.admin}", "--work-tree=.")
 
     async def _git(self, *arguments: str, stdin: bytes = b"") -> str:
-        # Not through the .git file, which whatever ran here could have changed.
-        here = (f"--git-dir={self.admin}", "--work-tree=.")
-        return await git.git(self.path, *here, *arguments, stdin=stdin)
+        return await git.git(self.path, *self._here, *arguments, stdin=stdin)
 
     async def _status(self) -> dict[str, bool]:
         """Each file that differs from HEAD, and whether it is new."""
-        options = ("--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=untracked")
-        status = await self._git("status", *options)
-        return {entry[3:].rstrip("/"): entry[0] in "?A" for entry in status.split("\0")[:-1]}
+        # git would look into a submodule through its .git, and obey the settings that it found.
+        asked = ("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty")
+        status = await self._git(*asked, "-uall")
+        found = {entry[3:].rstrip("/"): entry[0] in "?A" for entry in status.split("\0")[:-1]}
+        for number, path in enumerate(self._submodules):
+            own = f"--git-dir={self.admin}/submodule-{number}", f"--work-tree={self.path / path}"
+            inner = await git.attempt(self.path, *own, *asked, "-uno")
+            if inner.stdout:
+                found[path] = False
+        return found
 
-    def _stamp(self, path: str) -> list[int]:
+    def stamp(self, path: str) -> list[int]:
         try:
             facts = os.lstat(self.path / path)
         except OSError:
@@ -118,7 +151,7 @@ class Worktree:
         return [facts.st_mtime_ns, facts.st_size]
 
     async def dirt(self) -> Dirt:
-        return {path: self._stamp(path) for path in await self._status()}
+        return {path: self.stamp(path) for path in await self._status()}
 
     async def changes(self, head: str, before: Dirt, is_litter: Callable[[str], bool]) -> list[str]:
         """What has changed since `before`. New files that are only litter do not count."""
@@ -126,23 +159,66 @@ class Worktree:
             await self._git("update-ref", "--no-deref", "HEAD", head)
             await self._git("reset", "-q")
         status = await self._status()
-        changed = (p for p in status if before.get(p) != self._stamp(p))
+        changed = (p for p in status if before.get(p) != self.stamp(p))
         return [p for p in changed if not (status[p] and is_litter(p))]
 
-    async def commit(self, head: str, paths: list[str], message: str) -> str | None:
-        """Commit exactly these paths on top of `head`. None if that changes nothing."""
+    def objection(self, path: str, rule: Callable[[str], str | None]) -> str | None:
+        """Why a change to this path cannot be committed."""
+        if path in self._submodules:
+            return f"{path} is a submodule"
+        if (self.path / path / ".git").exists():
+            return f"{path} is a repository of its own"
+        return rule(path)
+
+    async def record(self, head: str, paths: list[str], message: str) -> str | None:
+        """A commit of exactly these paths on top of `head`. None if that changes nothing."""
+        self._drop_bytecode(paths)
         await self._git("read-tree", "--reset", head)  # forgets whatever the agent staged
-        listed = b"".join(os.fsencode(path) + b"\0" for path in paths)
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
-        await self._git("update-index", *options, stdin=listed)
+        await self._git("update-index", *options, stdin=git.listed(paths))
         tree = await self._git("write-tree")
         if tree == await self._git("rev-parse", f"{head}^{{tree}}"):
             return None
         text = message.replace("\0", "").encode(errors="replace")
-        commit = await self._git("commit-tree", "--no-gpg-sign", "-p", head, tree, stdin=text)
-        await self._git("update-ref", "--no-deref", "HEAD", commit)
-        self._drop_bytecode(paths)
+        return await self._git("commit-tree", "--no-gpg-sign", "-p", head, tree, stdin=text)
+
+    async def commit(self, head: str, paths: list[str], message: str) -> str | None:
+        if commit := await self.record(head, paths, message):
+            await self._git("update-ref", "--no-deref", "HEAD", commit)
         return commit
+
+    async def restore(self, paths: list[str], commit: str) -> None:
+        """Make these paths what they are in the commit."""
+        paths = [path for path in paths if path not in self._submodules]
+        files = await self._repository.files(commit) if paths else {}
+        for place in (self.path / path for path in paths):
+            if place.parent.resolve() == place.parent:  # or else it lies beyond a link
+                remove(place)
+        if wanted := [path for path in paths if path in files]:
+            options = (f"--source={commit}", "--pathspec-from-file=-", "--pathspec-file-nul")
+            await self._git("restore", *options, stdin=git.listed(wanted))
+        self._drop_bytecode(paths)
+
+    async def move_to(self, commit: str) -> None:
+        """As `switch`, but over whatever a command has written to the files that differ."""
+        head = await self._git("rev-parse", "HEAD")
+        await self.restore(await self._repository.paths_changed(head, commit), commit)
+        await self._git("update-ref", "--no-deref", "HEAD", commit)
+        await self._git("read-tree", "--reset", commit)
+
+    async def ignores(self, path: str) -> bool:
+        return bool(await self._git("ls-files", "-oi", "--exclude-standard", "--", path))
+
+    async def grep(self, pattern: str, path: str, *options: str) -> list[Line]:
+        """In the text files that git does not ignore. Raises ValueError for a bad pattern."""
+        asked = ("grep", "-PInz", "--untracked", "--no-column", *options, "-e", pattern, "--", path)
+        if "\0" in pattern or len(pattern) > 10_000:
+            raise ValueError("The pattern is too long, or is no text.")
+        found = await git.attempt(self.path, *self._here, *asked, limits=Limits(30, 16 * MIB))
+        if found.code > 1 or found.exceeded == "seconds":
+            raise ValueError(one_line(found.output, 300) or "The search took too long.")
+        lines = re.findall(r"(?m)^(.+)\0(\d+)\0(.*)$", found.stdout.decode(errors="replace"))
+        return [Line(path, int(number), text) for path, number, text in lines]
 
     async def switch(self, commit: str) -> bool:
         """Rewrites only the files that differ, so that a build stays incremental."""
@@ -157,5 +233,6 @@ class Worktree:
     def _drop_bytecode(self, paths: list[str]) -> None:
         """Python trusts bytecode whose source has the same size and the same second."""
         for path in (self.path / path for path in paths if path.endswith(".py")):
-            for cached in path.parent.glob("__pycache__/*.pyc"):
-                cached.unlink(missing_ok=True)
+            if (cache := path.parent / "__pycache__").resolve() == cache:
+                for cached in cache.glob("*.pyc"):
+                    remove(cached)

@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import secrets
+import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +12,16 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.file import FILE_NAME
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
-from branchwise.engine.tree import Tree
+from branchwise.engine.tree import Node, Tree
 from branchwise.engine.values import digest
-from branchwise.improve.data import winner
 from branchwise.repo import git
 from branchwise.repo.git.repository import Repository
 from branchwise.repo.git.worktrees import Workspace, home_of
 from branchwise.runs.stored import Stored
+
+
+class BrokenBaseline(InputError):
+    """The user's commands cannot judge the code that a run starts from."""
 
 
 @dataclass(frozen=True)
@@ -55,16 +60,16 @@ class Branches:
 
     @classmethod
     async def open(
-        cls, repository: Repository, base: str, folder: Path, history: History
+        cls, repository: Repository, base: str, folder: Path, history: History, best: Node | None
     ) -> "Branches":
-        """For a run that starts or goes on. A winner whose branch was deleted gets it back."""
+        """For a run that starts or goes on. If the branch of `best` was deleted, it comes back."""
         if not history.header:
             return await cls.claim(repository, base, folder)
-        branches, best = await cls.of(repository, history), winner(history)
+        branches = await cls.of(repository, history)
         if best is not None:
             if best.state["commit"] in branches.lost:
                 raise InputError(
-                    f"The best experiment's branch, {best.state['branch']}, and its commit are gone"
+                    f"The best branch, {best.state['branch']}, and its commit are gone"
                     f" from {repository.top}. Fetch that branch from a copy, or start a new run."
                     f" `branchwise show --node {best.id}` still has its diff."
                 )
@@ -81,19 +86,6 @@ class Branches:
             name += f"-{digest(str(top))[:8]}"
         return Workspace(self.repository, self.tag, home_of(self.repository) / name, submodules)
 
-    def give_up(self) -> None:
-        (self.repository.common / self.prefix).unlink(missing_ok=True)
-
-    async def hold(self, step: int, commit: str) -> None:
-        """Keep an open step's commit from git's garbage collection."""
-        await git.git(self.repository.top, "update-ref", self._held(step), commit)
-
-    async def let_go(self, step: int) -> None:
-        await git.attempt(self.repository.top, "update-ref", "-d", self._held(step))
-
-    def _held(self, step: int) -> str:
-        return f"refs/branchwise/{self.tag}/{step}"
-
     async def create(self, wanted: str, commit: str, tree: Tree) -> str:
         """The first of NAME, NAME-2 and so on that git and the tree have for no other commit."""
         taken = {node.state["branch"] for node in tree if node.state["commit"] != commit}
@@ -103,10 +95,24 @@ class Branches:
         return name
 
 
-def earlier(folder: Path | None) -> History:
-    """The `improve` run that a folder holds. Empty if it holds none."""
+def earlier(folder: Path | None, job: str) -> History:
+    """The run of this job that a folder holds. Empty if it holds none in a repository."""
     history = History.read(folder) if folder and (folder / FILE_NAME).is_file() else History()
-    return history if history.header.get("job") == "improve" else History()
+    is_ours = history.header.get("job") == job and "base" in history.header["identity"]
+    return history if is_ours else History()
+
+
+@contextlib.contextmanager
+def forgotten_if_broken(folder: Path, branches: Branches) -> Iterator[None]:
+    """Nothing was spent, and the mended command must be able to use the same folder."""
+    try:
+        yield
+    except BrokenBaseline:
+        (folder / FILE_NAME).unlink()
+        (branches.repository.common / branches.prefix).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+        raise
 
 
 async def locate(run: Stored) -> Repository:
@@ -127,6 +133,19 @@ async def locate(run: Stored) -> Repository:
             f"The run's repository is no longer in {origin}. Go to where it is now, and try again."
         )
     return original
+
+
+async def reach(run: Stored, node: Node) -> tuple[str, str | None]:
+    """How to call git on the run's repository, and the name of the node's commit there now."""
+    top = Path(run.identity["repository"])
+    branch, commit = node.state["branch"], node.state["commit"]
+    name: str | None = branch
+    with contextlib.suppress(InputError, Outage):  # a report can be read on any machine
+        repository = await locate(run)
+        top = repository.top
+        if (await repository.branches(branch)).get(branch) != commit:
+            name = None if await repository.lacking([commit]) else commit[:12]
+    return "git" if Path.cwd().is_relative_to(top) else f"git -C {shlex.quote(str(top))}", name
 
 
 async def _took_the_run_along(found: Repository, original: Repository | None, run: Stored) -> bool:

@@ -14,7 +14,7 @@ from branchwise.execution.command import MIB, Command, Limits
 from branchwise.execution.sandbox.python import harness
 from branchwise.repo import git
 from branchwise.repo.git.repository import SYMLINK, File, Repository
-from branchwise.repo.protection import words
+from branchwise.repo.syntax import words
 
 _BUILD_FOLDER = re.compile(r"target|_?build|\.build|dist|obj|cmake-build-.*|__pycache__|zig-out")
 _BUILD_MARKS = ("CMakeCache.txt", ".rustc_info.json", "build.ninja")

@@ -1,30 +1,29 @@
 """Deletes what a run has left in a repository, but for its best branch."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 
 from branchwise.engine.journal.file import Journal
 from branchwise.engine.text import plural
-from branchwise.improve.branches import Branches, locate
-from branchwise.improve.data import winner
 from branchwise.repo import git
+from branchwise.repo.git.branches import Branches, locate
 from branchwise.runs.stored import Stored
+from branchwise.runs.view import View
 
 
-async def clean(folder: Path) -> str:
+async def clean(folder: Path, view_of: Callable[[Stored], View]) -> str:
     with contextlib.closing(Journal(folder)):  # refuses while the run is going
         run = Stored.read(folder)
-        if run.job != "improve":
-            return "Only `improve` runs leave worktrees and branches. There is nothing to clean."
+        if "prefix" not in run.identity:
+            return "This run has made no worktrees or branches. There is nothing to clean."
         repository, history, tree = await locate(run), run.history, run.history.tree
         branches = await Branches.of(repository, history)
-        worktrees = branches.workspace([]).sweep()
+        workspace = branches.workspace([])
+        worktrees = workspace.sweep()
         for step in history.open:
-            await branches.let_go(step)
-        # A leader that has had no verdict yet may still beat a confirmed winner.
-        leading = None if run.status == "improved" else tree.objective.best(tree.nodes[1:])
-        best = [winner(history), run.best, leading]
-        winning = {node.state["branch"] for node in best if node}
+            await workspace.let_go(step)
+        winning = {node.state["branch"] for node in view_of(run).worth_keeping(run) if node}
         recorded = {(node.state["branch"], node.state["commit"]) for node in tree}
         # An open step may have made its branch, on its own commit or its parent's.
         edits = {r["result"]["commit"] for r in history.receipts.values() if r["what"] == "edit"}

@@ -1,0 +1,175 @@
+"""The built-in agent's five tools. Each answers with text, also when it is used wrongly."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from branchwise.engine.errors import Outage
+from branchwise.engine.text import clip, one_line, plural, without_secrets
+from branchwise.models.request import Tool, ToolCall
+from branchwise.repo import edits
+from branchwise.repo.agents.terminal import Terminal
+from branchwise.repo.agents.workbench import Workbench
+from branchwise.repo.edits import Rejected
+
+_MOST_READ, _MOST_OUTPUT, _MOST_LINE = 12_000, 5000, 400  # characters
+_MOST_FILE = 20_000_000  # bytes
+_FEW_MATCHES, _AROUND = 3, ("-B5", "-A30")
+
+
+def _tool(name: str, description: str, required: str, **optional: str) -> Tool:
+    kinds = dict.fromkeys(required.split(), "string") | optional
+    properties = {name: {"type": kind} for name, kind in kinds.items()}
+    parameters = {"type": "object", "properties": properties, "required": required.split()}
+    return Tool(name=name, description=description, parameters=parameters)
+
+
+_FOR_FILES = [
+    _tool("read", "Shows a file, or lines start to end.", "path", start="integer", end="integer"),
+    _tool(
+        "grep", "Finds a regex. A few matches come with the code around them.", "pattern",
+        path="string",
+    ),
+    _tool("edit", "Replaces the text old, which must occur once, with new.", "path old new"),
+    _tool("write", "Writes a whole file.", "path text"),
+]  # fmt: skip
+
+
+async def offered(terminal: Terminal) -> list[Tool]:
+    if (only := await terminal.only()) is None:
+        limits = " No network, no git. Scratch files go in $TMPDIR." if terminal.confined else ""
+        return [*_FOR_FILES, _tool("run", f"Runs a shell command.{limits}", "command")]
+    run = _tool("run", "Runs one of the project's commands.", "command")
+    run["parameters"]["properties"]["command"]["enum"] = only
+    return [*_FOR_FILES, run] if only else _FOR_FILES
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any] | None:
+    try:
+        arguments = json.loads(call["arguments"], strict=False)
+    except (ValueError, RecursionError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def _checked(call: ToolCall, tools: list[Tool]) -> dict[str, Any]:
+    schemas = {tool["name"]: tool["parameters"] for tool in tools}
+    if (schema := schemas.get(call["name"])) is None:
+        raise Rejected(f"There is no such tool. Use one of: {', '.join(schemas)}.")
+    if (given := arguments_of(call)) is None:
+        raise Rejected("The arguments are no JSON object. If they were cut off, send less.")
+    checked: dict[str, Any] = {}
+    for name, kind in schema["properties"].items():
+        if (value := given.get(name)) is None and name not in schema["required"]:
+            continue
+        if kind["type"] == "integer" and str(value)[:12].removeprefix("-").isdecimal():
+            checked[name] = int(str(value)[:12])
+        elif kind["type"] == "string" and isinstance(value, str):
+            checked[name] = value.encode(errors="replace").decode()
+        else:
+            raise Rejected(f"`{name}` must be given, as a JSON {kind['type']}.")
+    return checked
+
+
+class Toolbox:
+    def __init__(self, bench: Workbench, terminal: Terminal, room: int) -> None:
+        """No answer takes more than a third of `room`, in characters."""
+        self._bench, self._terminal, self._rules = bench, terminal, bench.rules
+        self._most_read, self._most_output = (min(n, room // 3) for n in (_MOST_READ, _MOST_OUTPUT))
+
+    async def use(self, call: ToolCall) -> str:
+        root = (await self._bench.open()).path
+        try:
+            arguments = _checked(call, await offered(self._terminal))
+            return without_secrets(await getattr(self, call["name"])(root, **arguments))
+        except Rejected as why:
+            return without_secrets(f"Error: {why}")
+        except (PermissionError, NotADirectoryError) as error:
+            return f"Error: {error.strerror}."
+        except OSError as error:
+            raise Outage(f"Cannot use the worktree: {error.strerror}.") from None
+
+    async def read(self, root: Path, path: str, start: int = 1, end: int = -1) -> str:
+        file = root / (path := self._inside(root, path))
+        if file.is_dir():
+            paths = (os.path.relpath(inner, root) for inner in sorted(file.iterdir()))
+            seen = (p for p in paths if p != ".git" and not self._rules.is_hidden(p))
+            return clip("\n".join(seen), self._most_output) or "The folder is empty."
+        if not file.is_file():
+            raise Rejected(f"There is no file {path}.")
+        if file.stat().st_size > _MOST_FILE or b"\0" in (content := file.read_bytes()):
+            raise Rejected(f"{path} is binary, or too large to read.")
+        lines = content.decode("utf-8-sig", "replace").removesuffix("\n").split("\n")
+        first, last = max(1, start), min(end, len(lines)) if end > 0 else len(lines)
+        shown, room = list[str](), self._most_read
+        for number in range(first, last + 1):
+            line = f"{number}|{_shortened(lines[number - 1], 5 * _MOST_LINE)}"
+            if (room := room - len(line) - 1) < 0:
+                break
+            shown.append(line)
+        if not shown:
+            raise Rejected(f"{path} has {plural(len(lines), 'line')}, and none in that range.")
+        return "\n".join(
+            [f"{path}, lines {first}-{first + len(shown) - 1} of {len(lines)}", *shown]
+        )
+
+    async def grep(self, root: Path, pattern: str, path: str = ".") -> str:
+        worktree, path = await self._bench.open(), self._inside(root, path or ".")
+        try:
+            found = await worktree.grep(pattern, path)
+            found = [line for line in found if not self._rules.is_hidden(line.path)]
+            if 0 < len(found) <= _FEW_MATCHES:
+                files = dict.fromkeys(line.path for line in found)
+                found = [hit for f in files for hit in await worktree.grep(pattern, f, *_AROUND)]
+        except ValueError as error:
+            raise Rejected(str(error)) from None
+        # What may be changed comes first, since tests can have more matches than there is room for.
+        found.sort(key=lambda line: bool(self._rules.objection(line.path)))
+        shown, room, file = list[str](), self._most_output, None
+        for count, line in enumerate(found):
+            heading, file = [] if line.path == file else [line.path], line.path
+            text = "\n".join([*heading, f"{line.number}|{_shortened(line.text, _MOST_LINE)}"])
+            if (room := room - len(text) - 1) < 0:
+                return "\n".join([*shown, f"[{plural(len(found) - count, 'more line')}]"])
+            shown.append(text)
+        return "\n".join(shown) or "No match."
+
+    async def edit(self, root: Path, path: str, old: str, new: str) -> str:
+        path = self._inside(root, path)
+        line = edits.substitute(root, path, old, new, self._rules.objection)
+        return await self._kept(path, f"Changed {path} at line {line}.")
+
+    async def write(self, root: Path, path: str, text: str) -> str:
+        path = self._inside(root, path)
+        edits.write(root, path, text, self._rules.objection)
+        return await self._kept(path, f"Wrote {path}.")
+
+    async def run(self, root: Path, command: str) -> str:
+        output = await self._terminal.run(self._bench.checkout.shell, root, command)
+        undone = "; ".join((await self._bench.save())[:5])
+        return clip(output, self._most_output) + (undone and f"\n[Undone: {undone}.]")
+
+    async def _kept(self, path: str, done: str) -> str:
+        if objections := await self._bench.save():
+            raise Rejected(f"It was undone: {objections[0]}.")
+        if await (await self._bench.open()).ignores(path):
+            return f"{done} But git ignores that file, so it will not be kept."
+        return done
+
+    def _inside(self, root: Path, name: str) -> str:
+        """The path from the top, with links followed. It may be given from where commands run."""
+        if not name.isprintable() or any(len(p.encode()) > 255 for p in name.split("/")):
+            raise Rejected(f"{one_line(name)} cannot be a path.")
+        places = (root / name, root / self._rules.folder / name)
+        real = Path(os.path.realpath(next(filter(os.path.lexists, places), places[0])))
+        if not real.is_relative_to(root) or ".git" in real.relative_to(root).parts:
+            raise Rejected(f"{one_line(name)} is outside the project.")
+        if self._rules.is_hidden(path := str(real.relative_to(root))):
+            raise Rejected(f"{one_line(name)} cannot be opened.")
+        return path
+
+
+def _shortened(line: str, limit: int) -> str:
+    line = line.removesuffix("\r")
+    return line if len(line) <= limit else f"{line[:limit]} [...]"

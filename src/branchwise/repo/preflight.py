@@ -1,0 +1,66 @@
+"""What both jobs make of a repository and its commands, before anything is spent on them."""
+
+import logging
+from collections.abc import Mapping
+
+from branchwise.engine.errors import InputError
+from branchwise.engine.journal.history import History
+from branchwise.engine.text import plural
+from branchwise.models.endpoint import PROVIDERS
+from branchwise.repo import hazards
+from branchwise.repo.agents import external
+from branchwise.repo.git.repository import File, Repository
+from branchwise.repo.protection import Rules
+from branchwise.repo.shell import Shell
+from branchwise.settings.schema import RepositorySettings
+
+log = logging.getLogger("branchwise")
+
+
+def some(paths: list[str]) -> str:
+    more = f" and {plural(len(paths) - 12, 'more file')}" if len(paths) > 12 else ""
+    return ", ".join(paths[:12]) + more
+
+
+async def stored_base(repository: Repository, stored: History) -> str | None:
+    """The commit that a stored run started from."""
+    base: str | None = stored.header["identity"]["base"] if stored.header else None
+    if base and await repository.commit_of(base) is None:
+        raise InputError(
+            f"The run started from the commit {base}, which {repository.top} lacks. Use a new"
+            " run folder."
+        )
+    return base
+
+
+def vetted_links(
+    repository: Repository,
+    files: Mapping[str, File],
+    commands: Mapping[str, str],
+    settings: RepositorySettings,
+) -> dict[str, str]:
+    hazards.check_commands(repository, files, commands)
+    links = hazards.links(repository, files, settings.link)
+    hazards.check_links(commands, links)
+    return links
+
+
+async def shell_for(
+    repository: Repository,
+    files: Mapping[str, File],
+    commands: Mapping[str, str],
+    links: Mapping[str, str],
+    rules: Rules,
+    settings: RepositorySettings,
+) -> Shell:
+    """Also tells the user what is protected."""
+    pythons = hazards.pythons(repository, commands, links) if commands else []
+    redirects = await hazards.redirects(repository, files, commands, pythons)
+    keys = [settings.api_key_env, *(each.variable for each in PROVIDERS.values()), *external.KEYS]
+    log.info("Protected: %s", some(rules.protected()) or "nothing")
+    if roots := ", ".join(redirects.get("PYTHONPATH", ())):
+        log.info("Python imports from your checkout (%s); each worktree's copy goes first.", roots)
+    return Shell(
+        commands, settings.timeout or 600, settings.confines_commands, repository.folder, links,
+        redirects, list(filter(None, keys)), pythons, rules.scripts(list(commands.values())),
+    )  # fmt: skip

@@ -1,0 +1,32 @@
+"""What a node of `solve --check` keeps. Its state holds `branch` and `commit`."""
+
+from typing import TypedDict, cast
+
+from branchwise.engine.tree import Node, Tree
+from branchwise.solve.patch.check import Trial
+
+
+class Attempt(TypedDict, total=False):
+    account: str  # of the change, in the agent's words
+    diff: str  # from its parent
+    patch: str  # from the start
+    tree: str
+    passed: int
+    total: int  # 0 without a report
+    cause: str  # of a failure: one of `marks.CAUSES`
+    doubts: list[str]  # that remain though it passed
+    output: str
+    reward: float  # the critic's
+    reflection: str
+    tiebreak: float
+    trial: Trial  # the start's alone
+
+
+def attempt(node: Node) -> Attempt:
+    return cast(Attempt, node.data or {})
+
+
+def best_of(tree: Tree) -> Node | None:
+    """Of equals, the one that the critic prefers, and then the first."""
+    scored = (node for node in tree if node.score is not None)
+    return max(scored, key=lambda n: (n.score, attempt(n).get("tiebreak", 0.0)), default=None)

@@ -1,0 +1,90 @@
+"""One `solve --check` run, from the snapshot to the last record."""
+
+from collections.abc import Awaitable
+from functools import partial
+from pathlib import Path
+
+from branchwise.engine.drive import drive
+from branchwise.engine.errors import InputError
+from branchwise.engine.run import Plan, Run
+from branchwise.engine.tree import Node
+from branchwise.execution import cluster
+from branchwise.execution.sandbox.python import Sandbox
+from branchwise.models import clients
+from branchwise.repo.agents import choice
+from branchwise.repo.git.branches import Branches, earlier, forgotten_if_broken, locate
+from branchwise.repo.shell import Shell
+from branchwise.runs.job import Launch
+from branchwise.runs.stored import Stored
+from branchwise.settings import files, sources, strategies
+from branchwise.settings.schema import SolveSettings
+from branchwise.solve.patch import preflight
+from branchwise.solve.patch.data import attempt, best_of
+from branchwise.solve.patch.preflight import Preflight
+from branchwise.solve.patch.problem import Patching
+from branchwise.solve.patch.prompts import Critic
+from branchwise.solve.program.job import DEFAULT_NODES, policy_for
+from branchwise.solve.program.task import MAX_TASK
+
+
+def start(subject: str, settings: SolveSettings, launch: Launch) -> Awaitable[None]:
+    task = files.given(subject, "the task", MAX_TASK)
+    return _solve(Path(), task, settings, launch)
+
+
+async def resume(run: Stored, settings: SolveSettings, launch: Launch) -> None:
+    top = (await locate(run)).top
+    await _solve(top / run.identity["folder"], run.objective, settings, launch)
+
+
+async def _solve(place: Path, task: str, settings: SolveSettings, launch: Launch) -> None:
+    stored, policy = earlier(settings.run_dir, "solve"), policy_for(settings)
+    found = await preflight.inspect(place, settings, stored)
+    settings, (strategy, params) = choice.with_models(settings), strategies.chosen(settings)
+    models, repository = choice.roster(settings), found.project.repository
+    agent = choice.agent_for(found.project, settings, models)
+    budget = sources.budget(settings, DEFAULT_NODES, choice.idle_budgets(agent, settings, models))
+    critic = None
+    if strategy == "lats" and models.names:
+        critic = Critic(task, found.project.prompts, list(map(models, models.names)))
+    required = partial(_require, found.check.shell)
+    async with (
+        cluster.connected(settings.dask, required, settings.retry_time) as where,
+        clients.ready(models.made.values()),
+    ):
+        folder, solution = launch.claim(), next((n for n in stored.tree if n.goal), None)
+        branches = await Branches.open(repository, found.base, folder, stored, solution)
+        identity = {"task": task, "strategy": strategy, "params": params} | settings.fixed()
+        plan = Plan(
+            "solve", identity | branches.identity(), budget, sources.stored(settings), folder,
+            settings.workers or 1, settings.seed, actions=tuple(models.names or [""]),
+            origin={"repository": str(branches.origin)},
+        )  # fmt: skip
+        with forgotten_if_broken(folder, branches), Run(plan, where) as run, launch.watch(run):
+            problem = Patching(run, task, found, branches, agent, critic)
+            stop_reason = await drive(run, problem, policy)
+            best = best_of(run.tree)
+            is_solved = best is not None and best.goal
+            warnings = await _warnings(found, best) if best and is_solved else []
+            status = "solved" if is_solved else "unsolved"
+            run.end(status, stop_reason, best=best and best.id, warnings=warnings)
+
+
+async def _require(shell: Shell) -> None:
+    if shell.confine:
+        await Sandbox().require()  # whose message names --unconfined
+    await shell.require()
+
+
+async def _warnings(found: Preflight, solution: Node) -> list[str]:
+    repository, commit = found.project.repository, solution.state["commit"]
+    warnings = list(attempt(solution)["doubts"])
+    if not solution.id:
+        return ["The check passes already, so nothing was changed. Add a test that fails."]
+    named = found.rules.named(found.rules.commands)
+    for path in await repository.paths_changed(found.base, commit):
+        if path in named and not found.rules.hands_over(path):
+            warnings.append(f"The patch changes {path}, which the check names.")
+    if attempt(solution)["patch"] != await repository.patch(found.base, commit):
+        warnings.append("A key is masked in the patch, so it will not apply. Use the branch.")
+    return warnings

@@ -1,0 +1,105 @@
+"""Takes the snapshot, and checks the user's input, before anything is spent."""
+
+import logging
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from branchwise.engine.errors import InputError
+from branchwise.engine.journal.history import History
+from branchwise.models.prompts import Prompts
+from branchwise.repo import git, runners
+from branchwise.repo.agents.base import Project
+from branchwise.repo.git import snapshot
+from branchwise.repo.git.repository import Repository, submodules
+from branchwise.repo.holdout import within
+from branchwise.repo.preflight import shell_for, stored_base, vetted_links
+from branchwise.repo.syntax import parts, words
+from branchwise.settings.schema import SolveSettings
+from branchwise.solve.patch.check import OWN_REPORT, Check
+from branchwise.solve.patch.protection import CheckRules, Definition
+
+log = logging.getLogger("branchwise")
+
+
+@dataclass(frozen=True)
+class Preflight:
+    project: Project
+    rules: CheckRules
+    check: Check
+    base: str
+    submodules: list[tuple[str, str]]
+    left_out: list[str]  # the user's files and folders that no worktree has
+
+
+async def inspect(place: Path, settings: SolveSettings, stored: History) -> Preflight:
+    repository, command = await Repository.find(place), settings.check or ""
+    commands = {"check": command} | ({"setup": settings.setup} if settings.setup else {})
+    leaving = [Path(os.path.abspath(place / os.path.expanduser(name))) for name in settings.link]
+    leaving += filter(None, [settings.run_dir, settings.out])
+    base = await stored_base(repository, stored) or await snapshot.take(repository, leaving)
+    files = await repository.files(base)
+    if not any(path.startswith(repository.folder) for path in files):
+        raise InputError(f"{place.absolute()} has no file but ignored ones. Go to your project.")
+    if runners.compiles(commands.get("setup", "")):
+        log.warning("--setup sees only the starting files. Make --check build the code too.")
+    links = vetted_links(repository, files, commands, settings)
+    rules = CheckRules(
+        files, repository.folder, settings.edit, settings.protect, list(links), [command],
+        definition=await Definition.of(command, repository, files),
+    )  # fmt: skip
+    _mention_scripts(rules)
+    shell = await shell_for(repository, files, commands, links, rules, settings)
+    check = Check(replace(shell, set_up_at=base), _report(settings, repository, links), list(files))
+    prompts = Prompts(["branchwise.solve", "branchwise.repo"], settings.prompts)
+    project = Project(repository, rules, {"check": command}, prompts)
+    inner, left_out = await submodules(repository.top, base), await _left_out(repository, files)
+    left_out = [path for path in left_out if not any(within(path, link) for link in links)]
+    return Preflight(project, rules, check, base, inner, left_out)
+
+
+def _mention_scripts(rules: CheckRules) -> None:
+    """A script that the check runs is protected, though it may be all the code that there is."""
+    code = [path for path in rules.existing if runners.is_code(path)]
+    scripts = [path for path in rules.definition.files if not runners.is_test(path)]
+    if (own := sorted(set(scripts) & set(code))) and all(map(rules.objection, code)):
+        shown = shlex.quote(os.path.relpath(own[0], rules.folder or "."))
+        log.warning("The check runs %s, so it is protected. To change it: --edit %s", shown, shown)
+
+
+def runs_pytest(command: str) -> bool:
+    """Once, since a second run would write over the report of the first."""
+    runs = [part for part in parts(command) if any(map(_is_pytest, part[:8]))]
+    return len(runs) == 1 and runs[0][0] not in ("do", "xargs") and "no:junitxml" not in command
+
+
+def _is_pytest(word: str) -> bool:
+    return posixpath.basename(word) in ("pytest", "py.test", "-mpytest")
+
+
+def _report(settings: SolveSettings, repository: Repository, links: Collection[str]) -> str | None:
+    given, command = settings.junit, settings.check or ""
+    if given is None and runs_pytest(command):
+        own = re.search(r"\0--junit-?xml[=\0]([^\0]+)", "\0".join(words(command)))
+        if own is None:
+            return OWN_REPORT
+        given = own[1]
+    if given is None:
+        return None
+    path = posixpath.normpath(posixpath.join(repository.folder, given))
+    if path.startswith(("/", "~")) or any(within(path, place) for place in ("..", ".git", *links)):
+        raise InputError(
+            f"The report {given} lies outside the worktree that each attempt gets. Let the check"
+            " write it to a relative path, such as report.xml."
+        )
+    return path
+
+
+async def _left_out(repository: Repository, files: Collection[str]) -> list[str]:
+    untracked = await git.entries(repository.top, "ls-files", "-z", "--others", "--directory")
+    paths = (path.rstrip("/") for path in untracked)
+    return [path for path in paths if not any(within(file, path) for file in files)]

@@ -1,0 +1,190 @@
+"""Commits as nodes: an agent edits, and the check judges."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from functools import cached_property, partial
+from typing import cast
+
+from branchwise.engine.errors import Outage
+from branchwise.engine.run import Run
+from branchwise.engine.scope import Scope
+from branchwise.engine.steps import Step
+from branchwise.engine.text import without_secrets
+from branchwise.engine.tree import Node
+from branchwise.engine.values import canonical
+from branchwise.repo.agents.base import Agent
+from branchwise.repo.checkout import Checkout
+from branchwise.repo.editor import Editor, Work
+from branchwise.repo.git.branches import Branches
+from branchwise.repo.git.parcels import Parcel
+from branchwise.repo.shell import CANNOT_RUN
+from branchwise.solve.patch import start
+from branchwise.solve.patch.check import Checking, Trial, not_run
+from branchwise.solve.patch.data import Attempt, attempt
+from branchwise.solve.patch.marks import Marker, Marks, score
+from branchwise.solve.patch.preflight import Preflight
+from branchwise.solve.patch.prompts import Critic, assignment
+
+
+class Patching:
+    def __init__(
+        self,
+        run: Run,
+        task: str,
+        found: Preflight,
+        branches: Branches,
+        agent: Agent,
+        critic: Critic | None,
+    ) -> None:
+        self._run, self._task, self._found, self._branches = run, task, found, branches
+        self._repository, self._critic = found.project.repository, critic
+        self._workspace = branches.workspace(found.submodules)
+        self._editor = Editor(found.rules, agent, self._require_setup)
+        self._seen: dict[str, Node] = {}  # by their trees
+        self.stop_reason: str | None = None
+        self._added(run.tree.nodes)
+        run.watch(self._added)
+        run.account.cleanup.callback(self._workspace.sweep)
+
+    def _added(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            if not node.id:
+                left = self._found.rules.products_among(attempt(node)["trial"]["touched"])
+                self._found.rules.disregard([*left, self._found.check.report or ""])
+            if node.score is not None:
+                self._seen.setdefault(attempt(node)["tree"], node)
+            if node.goal:
+                self.stop_reason = "goal"
+
+    async def plant(self, step: Step, scope: Scope) -> None:
+        base = self._found.base
+        trial = await start.measured(self._found, partial(self._in_fresh, base))
+        marks = await self._repeated(self._marker(trial), trial, base, "")
+        root = await self._node(step, None, base, Attempt(trial=trial))
+        _mark(root, marks)
+        step.nodes.append(root)
+
+    async def expand(self, step: Step, scope: Scope) -> None:
+        parent = self._run.tree[step.choice.parent]
+        if parent.state["commit"] in self._branches.lost:
+            node = Node(parent, parent.text)
+            node.error = "The commit that it builds on is gone from the repository."
+            return step.nodes.append(node)
+        checkout, order = self._checkout(parent.state["commit"]), assignment(self._task, self._run.tree, step)
+        work = await self._editor.edit(scope, checkout, order)
+        error = await self._objection(work)
+        checkout.head = work["commit"] or checkout.head
+        facts = Attempt(account=without_secrets(work.get("account", "")))
+        node = await self._node(step, parent, checkout.head, facts)
+        if error:
+            node.error = error
+        else:
+            await self._judge(node, scope, checkout)
+        await checkout.close()
+        if self._critic and node.score is not None and node.twin is None and not node.goal:
+            await self._critic.review(node, step, scope)
+        await self._workspace.let_go(step.number)
+        step.nodes.append(node)
+
+    async def _objection(self, work: Work) -> str | None:
+        if work.get("linked"):
+            raise Outage(f"An agent changed your own {work['linked']}. Restore it, then resume.")
+        if not work["commit"]:
+            return work["error"] or f"The agent changed nothing.\n{work['remark']}".strip()
+        old, new = [await self._repository.files(c) for c in (self._found.base, work["commit"])]
+        for path in (path for path in old if old[path] != new.get(path) and old[path].mode[:3] == "100"):
+            texts = [await self._repository.text(f[path]) if path in f else "" for f in (old, new)]
+            if line := self._found.rules.spoilt_test(path, texts[0] or "", texts[1] or ""):
+                return f"It changed a test in {path}, the one at `{line}`. Tests must not change."
+        return None
+
+    async def _node(self, step: Step, parent: Node | None, commit: str, facts: Attempt) -> Node:
+        repository, branches = self._repository, self._branches
+        branch = await branches.create(f"{branches.prefix}/{step.number}", commit, self._run.tree)
+        node = Node(parent, canonical({"branch": branch, "commit": commit}))
+        before = parent.state["commit"] if parent else commit
+        node.data = {
+            **facts,
+            "tree": await repository.tree_of(commit),
+            "diff": without_secrets(await repository.diff(before, commit)),
+            "patch": without_secrets(await repository.patch(branches.base, commit)),
+        }
+        return node
+
+    async def _judge(self, node: Node, scope: Scope, checkout: Checkout) -> None:
+        data = attempt(node)
+        if twin := self._seen.get(data["tree"]):
+            node.twin, node.score, node.feedback = twin.id, twin.score, twin.feedback
+            data.update({"passed": attempt(twin)["passed"], "total": attempt(twin)["total"]})
+            return
+
+        async def marks() -> Marks:
+            marker = self._marker(attempt(self._run.tree[0])["trial"])
+            trial = await self._trial(checkout, checkout.shell.confine)
+            await self._suspect_the_machine(trial, marker.start)
+            return await self._repeated(marker, trial, checkout.head, data["patch"])
+
+        _mark(node, await scope.once("check", data["tree"], marks))
+
+    async def _repeated(self, marker: Marker, trial: Trial, commit: str, patch: str) -> Marks:
+        """A pass counts only if a fresh worktree has it too."""
+        if (marks := marker(trial, patch))["cause"]:
+            return marks
+        trial = await self._in_fresh(commit, self._found.check.shell.confine)
+        await self._suspect_the_machine(trial, marker.start)
+        if not (marks := marker(trial, patch))["cause"]:
+            return marks
+        told = f"It passed once, but not in a fresh worktree of its commit.\n{marks['feedback']}"
+        return marks | {"cause": "unrepeated", "feedback": told}
+
+    def _marker(self, first: Trial) -> Marker:
+        rules, needs_report = self._found.rules, start.needs_report(self._found, first)
+        return Marker(first, needs_report, lambda p: p in rules.existing and rules.is_protected(p))
+
+    async def _suspect_the_machine(self, trial: Trial, first: Trial) -> None:
+        """If the check gets less far than at the start, the starting code is tried again."""
+
+        def is_worse(later: Trial) -> bool:
+            cannot_run = later["status"] in CANNOT_RUN and first["status"] not in CANNOT_RUN
+            is_silent = later["tests"] is None and first["tests"] is not None
+            return cannot_run or is_silent or not later["is_set_up"]
+
+        if is_worse(trial):
+            again = await self._in_fresh(self._found.base, self._found.check.shell.confine)
+            if is_worse(again) or not trial["is_set_up"]:
+                raise _outage(again if is_worse(again) else trial)
+
+    async def _require_setup(self, checkout: Checkout) -> None:
+        """It sees only the starting files, so no attempt is to blame if it fails."""
+        if failure := await checkout.set_up():
+            raise _outage(not_run(failure["error"] or "", failure["output"]))
+
+    def _checkout(self, commit: str) -> Checkout:
+        return Checkout(self._workspace, self._found.check.shell, commit)
+
+    async def _in_fresh(self, commit: str, confined: bool) -> Trial:
+        trial = await self._trial(checkout := self._checkout(commit), confined)
+        await checkout.close()
+        return trial
+
+    async def _trial(self, checkout: Checkout, confined: bool) -> Trial:
+        check, workers = self._found.check, self._run.workers
+        if not workers.remote:
+            return await check(checkout, confined)
+        first, own = [await Parcel.of(self._workspace, c) for c in (self._found.base, checkout.head)]
+        return cast(Trial, await workers.measure(Checking(check, first, own, confined)))
+
+
+def _mark(node: Node, marks: Marks) -> None:
+    node.score, node.goal, node.feedback = score(marks), not marks["cause"], marks["feedback"]
+    data = attempt(node)
+    data["passed"], data["total"], data["cause"] = marks["passed"], marks["total"], marks["cause"]
+    data["output"], data["doubts"] = marks["output"], marks["doubts"]
+
+
+def _outage(trial: Trial) -> Outage:
+    return Outage(
+        f"The starting code could be checked before, and now cannot. {trial['ending']}\n"
+        f"{trial['output']}\nNo attempt is at fault. Mend what has changed here, then resume."
+    )

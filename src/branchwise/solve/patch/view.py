@@ -1,0 +1,86 @@
+"""A `solve --check` run in reports."""
+
+from typing import Any
+
+from branchwise.engine.tasks import block_on
+from branchwise.engine.text import one_line, plural
+from branchwise.engine.tree import Node
+from branchwise.repo.git.branches import reach
+from branchwise.report.format import error_cause, nothing_scored
+from branchwise.runs.stored import Stored
+from branchwise.runs.view import Shown, Verdict, View
+from branchwise.solve.patch.data import attempt
+from branchwise.solve.patch.marks import CAUSES
+
+
+class PatchView(View):
+    noun, state_title, feedback_title, measured = "attempt", "Change", "Check", True
+
+    def node(self, node: Node) -> Shown:
+        data = attempt(node)
+        cause = error_cause(node) or CAUSES.get(data.get("cause", ""))
+        if node.twin is not None:
+            cause = "The same files as an earlier attempt"
+        return Shown(
+            _label(node), data.get("account", ""), cause, _outcome(node),
+            branch=node.state["branch"], diff=data.get("diff", ""), output=data.get("output", ""),
+            reflection=data.get("reflection", ""), reward=data.get("reward"),
+        )  # fmt: skip
+
+    def verdict(self, run: Stored) -> Verdict:
+        if (best := run.best) is None:
+            return Verdict(["The starting code was not checked."])
+        patch, commands = attempt(best)["patch"], list[tuple[str, str]]()
+        if best.id:
+            git, name = block_on(reach(run, best))
+            if name is not None:
+                diff = f"{git} diff {run.identity['base'][:12]} {name}"
+                commands.append(("Read", diff))
+                if best.goal:
+                    commands.append(("Apply", f"{diff} --binary | {git} apply"))
+        accounts = ((node.id, attempt(node).get("account")) for node in best.path())
+        return Verdict(
+            [_grounds(run, best)], patch, patch, commands=commands,
+            path=[(f"Step {number}", one_line(said, 300)) for number, said in accounts if said],
+            warnings=run.end.get("warnings", ()),
+        )  # fmt: skip
+
+    def fields(self, node: Node) -> dict[str, Any]:
+        return {**node.state, "patch": attempt(node)["patch"]}
+
+    def result(self, run: Stored) -> dict[str, Any]:
+        return super().result(run) | {"warnings": run.end.get("warnings", [])}
+
+
+VIEW = PatchView()
+
+
+def _label(node: Node) -> str:
+    account = one_line(attempt(node).get("account", ""), 60)
+    if not node.id:
+        return f"starting code: {_outcome(node)}"
+    return f"{_outcome(node)}: {account}" if account and not node.error else _outcome(node)
+
+
+def _outcome(node: Node) -> str:
+    data = attempt(node)
+    if node.twin is not None:
+        return f"the same as {node.twin}"
+    if node.error:
+        return one_line(node.error)
+    tests = f"{data['passed']}/{data['total']} tests" if data["total"] else ""
+    if data["cause"] in ("", "failing"):
+        return tests or ("passes" if node.goal else "fails")
+    return CAUSES[data["cause"]].lower() + (tests and f" ({tests})")
+
+
+def _grounds(run: Stored, best: Node) -> str:
+    data, name = attempt(best), f"Attempt {best.id}" if best.id else "The starting code"
+    if best.goal:
+        tests = f", with {plural(data['total'], 'test')}," if data["total"] else ","
+        return f"{name} passed your check{tests} and again in a fresh worktree."
+    if all(node.score is None for node in run.history.tree.nodes[1:]):
+        return nothing_scored(run, VIEW)
+    if not best.id:
+        return f"No attempt did better than the {_label(best)}."
+    return f"The best is attempt {best.id}: {_outcome(best)}."

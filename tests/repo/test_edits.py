@@ -74,17 +74,18 @@ def test_one_bad_block_and_none_applies(second, why):
 
 
 def test_whole_files():
-    assert applied("```python\nx = 1\n```", default="a.py") == "x = 1\n"
+    assert applied("```python\nx = 1\n```", "x = 0\n", default="a.py") == "x = 1\n"
     applied("new/b.rs\n```rust\nfn main() {}\n```")
     assert Path("new/b.rs").read_text() == "fn main() {}\n"
     with pytest.raises(edits.Rejected, match="too large"):
-        applied("a.py\n```python\nx = 1\n```", CODE * 200)
+        write({"b.js": "let x = 0;\n" * 1000})
+        applied("b.js\n```js\nlet x = 1;\n```")
 
 
 def test_a_whole_file_that_holds_only_the_changed_function_keeps_the_rest():
     new_g = "def g(x):\n    return math.pi"
     edited = applied(f"a.py\n```python\nimport math\n{new_g}\n```")
-    assert edited == CODE.replace("def g(x):\n    return total", f"import math\n\n\n{new_g}")
+    assert edited == "import math\n\n\n" + CODE.replace("def g(x):\n    return total", new_g)
 
 
 PIECES = [

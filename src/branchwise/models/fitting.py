@@ -2,14 +2,13 @@
 
 import logging
 import math
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from branchwise.engine.budget import Ledger, Quote, Usage
 from branchwise.engine.errors import InputError
 from branchwise.engine.text import clip
-from branchwise.models import limits
+from branchwise.models import fences, limits
 from branchwise.models.connection import Connection
 from branchwise.models.gauge import TEMPLATE, Gauge, spelt
 from branchwise.models.profile import BYTES_A_TOKEN, SMALL_ROOM, Profile
@@ -19,7 +18,6 @@ from branchwise.models.request import Draft, Request, prompted
 
 log = logging.getLogger("branchwise")
 _LEAST_ROOM = 3200  # characters; less shows too little of any code
-_CODE = re.compile(r"(?ms)(^[ \t]*```.*?(?:^[ \t]*```[ \t]*$|\Z))")
 _MORE_CONTEXT = {
     "ollama": "Raise OLLAMA_CONTEXT_LENGTH where Ollama starts",
     "llamacpp": "Raise it with --context, or where your own server starts",
@@ -56,7 +54,7 @@ class Prompt:
         """For a prompt that came without drafts: halve its longest stretch that is no code."""
         if self.room or self.request.is_conversation:
             return False
-        parts = _CODE.split(self.request.messages[0].text)
+        parts = fences.pieces(self.request.messages[0].text)
         longest = max(range(0, len(parts), 2), key=lambda i: len(parts[i]))
         if len(parts[longest]) < 1000:
             return False

@@ -6,9 +6,18 @@ import re
 import textwrap
 import warnings
 from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import Any
 
-_FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})[ \t]*([^`\n]*)$")
+from branchwise.models import fences
+
+_THOUGHTS = re.compile(
+    r"(?is)\s*(?:<(think|thinking|thought|reasoning)>.*?(?:</\1>|\Z)"
+    r"|\[(think|thinking)\].*?(?:\[/\2\]|\Z))"
+)
+# Within a line, a tag is more likely part of a program's string.
+_END_TAG = r"(?:</think(?:ing)?>|\[/THINK\])"
+_END_OF_THOUGHTS = re.compile(rf"(?m)^[ \t]*{_END_TAG}|{_END_TAG}(?=[ \t\r]*$|\s*```|\{{)")
 _PYTHON = re.compile(r"$|(i?python|py)[\d.]*\b", re.IGNORECASE)
 _LOOKS_LIKE_CODE = re.compile(r"(def \w+\(|class \w+[(:]|import \w+|from [\w.]+ import )")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -17,12 +26,28 @@ _MOST_TRIES = 50  # bounds the work on a reply that is all fences or braces
 
 def without_reasoning(text: str) -> str:
     """A reply's answer. Reasoning comes first, and some servers swallow its opening tag."""
-    opening = re.match(r"\s*<(think|thinking|reasoning)>", text)
-    if opening:
-        return text.partition(f"</{opening[1]}>")[2]
-    # Within a line, the tag is more likely part of a program's string.
-    closing = re.search(r"^[ \t]*</think>|</think>(?=\s*$|```|\{)", text, re.MULTILINE)
-    return text[closing.end() :] if closing else text
+    position = 0
+    while thoughts := _THOUGHTS.match(text, position):
+        position = thoughts.end()
+    if position or not _END_OF_THOUGHTS.search(text):
+        return text[position:]
+    lines = text.split("\n")
+    code = {i for f in fences.find(lines) if _is_sound(f) for i in range(f.start + 1, f.end - 1)}
+    for closing in islice(_END_OF_THOUGHTS.finditer(text), _MOST_TRIES):
+        if text.count("\n", 0, closing.start()) not in code:
+            return text[closing.end() :]
+    return text
+
+
+def _is_sound(fence: fences.Fence) -> bool:
+    """Reasoning may leave a fence open, which then seems to hold the start of the answer."""
+    return fence.closed and sum("```" in line for line in fence.lines) % 2 == 0
+
+
+def before_the_cut(reply: str) -> str:
+    """Of a reply that was cut off, the part that ends with its last closed fence."""
+    lines = fences.split(without_reasoning(reply))
+    return "\n".join(lines[: max((f.end for f in fences.find(lines) if f.closed), default=0)])
 
 
 def parse(code: str) -> ast.Module | None:
@@ -35,24 +60,6 @@ def parse(code: str) -> ast.Module | None:
 
 def _tidy(lines: list[str]) -> str:
     return textwrap.dedent("\n".join(lines)).strip("\n").rstrip()
-
-
-def _blocks(text: str) -> Iterator[tuple[str, str]]:
-    """Each fenced block's language and content."""
-    lines = text.split("\n")
-    fences = [(i, m[1], m[2].strip()) for i, line in enumerate(lines) if (m := _FENCE.match(line))]
-    fences, after = fences[: 4 * _MOST_TRIES], -1
-    for start, mark, language in fences:
-        if start <= after:
-            continue
-        ends = [i for i, other, info in fences if i > start and not info and other.startswith(mark)]
-        after = ends[0] if ends else len(lines)
-        content = _tidy(lines[start + 1 : after])
-        if _PYTHON.match(language) and (content.count('"""') % 2 or content.count("'''") % 2):
-            # The fence that seemed to close it may lie inside a string.
-            longer = (i for i in ends[1:6] if parse(_tidy(lines[start + 1 : i])))
-            after = next(longer, after)
-        yield language, _tidy(lines[start + 1 : after])
 
 
 def _unfenced(text: str) -> str | None:
@@ -73,7 +80,7 @@ def _unfenced(text: str) -> str | None:
 def extract_code(reply: str, wanted: Collection[str] = ()) -> str | None:
     """The program in a reply. Among several blocks, one that defines `wanted` names wins."""
     text = without_reasoning(reply.replace("\r\n", "\n"))
-    blocks = list(_blocks(text))
+    blocks = [(f.info, _tidy(f.lines)) for f in islice(fences.find(text.split("\n")), _MOST_TRIES)]
     if not blocks or ("```" in text and parse(_tidy(text.split("\n")))):
         return _unfenced(text)
     codes = [(language, code) for language, code in blocks if code and _PYTHON.match(language)]

@@ -1,0 +1,168 @@
+"""Code fences as models write them: nested, unclosed, or sharing a line with other text."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+_ALONE = re.compile(r"(?P<lead>[ \t]*)(?P<run>`{3,}|~{3,})(?P<info>[^`]*)")
+_AFTER_TEXT = re.compile(r"(?P<lead>(?:(?!```).)*[^`])(?P<run>`{3,})(?P<info>[\w+#.:/-]*\s*)")
+_COMMENT = re.compile(r"\s*(#|//|/?\*\s|--|>|;)")
+_CODE_AS_INFO = re.compile(r"(\w+) +((?:def|class|import|from) .*)")
+_DOCUMENT = re.compile(r"(?i)^(markdown|mdx?|rst)\b|\.(md|mdx|markdown|rst|txt)\b")
+_INTRODUCTION = re.compile(r"\s*|.*:\W*|\W*[\w/-]*(\.\w+|file)\W*")
+# What may run over several lines, and what may hide its start.
+_QUOTE = re.compile(
+    r"""(?P<long>"{3}|'{3}|^\s*/\*|\br#")|<<[-~]?['"]?(?P<word>EO[A-Z]+|END\w*)['"]?"""
+    r"""|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\#.*"""
+)
+_QUOTE_ENDS = {"/*": "*/", 'r#"': '"#'}
+_DEEPEST = 3
+
+
+@dataclass(frozen=True)
+class Fence:
+    lead: str  # the text before it on its first line
+    info: str
+    lines: list[str]
+    start: int  # the index of its first line
+    end: int  # the index after its last
+    closed: bool
+
+    @property
+    def language(self) -> str:
+        return re.split(r"[\s:,]", self.info)[0].lower()
+
+
+@dataclass(frozen=True)
+class _Mark:
+    lead: str
+    run: str
+    info: str
+
+    @property
+    def is_bare(self) -> bool:
+        return not self.lead.strip() and not self.info
+
+
+def fenced(text: str, language: str = "") -> str:
+    """The text in a fence that is longer than any inside it."""
+    mark = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", text))])
+    body = text.removesuffix("\n")
+    return f"{mark}{language}\n{body}\n{mark}"
+
+
+def split(text: str) -> list[str]:
+    """Lines as compilers count them. `splitlines` also breaks at a form feed."""
+    return re.split(r"\r\n|\r|\n", text)
+
+
+def find(lines: Sequence[str]) -> Iterator[Fence]:
+    """The outermost fenced blocks."""
+    scanner, position = _Scanner(lines), 0
+    for start, mark in scanner.marks.items():
+        if start >= position and (mark.info or not mark.lead.strip() or ":" in mark.lead[-3:]):
+            fence = scanner.fence(start)
+            position = fence.end
+            yield fence
+
+
+def pieces(text: str) -> list[str]:
+    """The text in parts that are by turns outside a fence and inside one."""
+    lines = text.split("\n")
+    offsets = [0, *accumulate(len(line) + 1 for line in lines)]
+    cuts = [cut for f in find(lines) for cut in (offsets[f.start], offsets[f.end] - 1)]
+    return [text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True)]
+
+
+def _mark(line: str) -> _Mark | None:
+    if "```" not in line and "~~~" not in line:
+        return None
+    match = _ALONE.fullmatch(line)
+    if not match and not (_COMMENT.match(line) and not line.startswith("##")):
+        match = _AFTER_TEXT.fullmatch(line)
+    return _Mark(match["lead"], match["run"], match["info"].strip()) if match else None
+
+
+def _still_open(line: str, awaited: str) -> str:
+    """What must come to end the string or comment that is open after this line, if one is."""
+    position = 0
+    while True:
+        if awaited:
+            if (found := line.find(awaited, position)) < 0:
+                return awaited
+            position = found + len(awaited)
+        if (match := _QUOTE.search(line, position)) is None:
+            return ""
+        opening = (match["long"] or match["word"] or "").strip()
+        position, awaited = match.end(), _QUOTE_ENDS.get(opening, opening)
+
+
+class _Scanner:
+    def __init__(self, lines: Sequence[str]) -> None:
+        self._lines = lines
+        self.marks = {i: mark for i, line in enumerate(lines) if (mark := _mark(line))}
+        self._places = list(self.marks)
+        self._ranks = {place: rank for rank, place in enumerate(self._places)}
+
+    def fence(self, start: int) -> Fence:
+        opening, last = self.marks[start], self._closing(start)
+        body, info = list(self._lines[start + 1 : last]), opening.info
+        if last is not None and self.marks[last].lead.strip():
+            body.append(self.marks[last].lead.rstrip())
+        if all(line.startswith(opening.lead) for line in body if line.strip()):
+            body = [line.removeprefix(opening.lead) for line in body]
+        if code := _CODE_AS_INFO.fullmatch(info):
+            info, body = code[1], [code[2], *body]
+        end = len(self._lines) if last is None else last + 1
+        return Fence(opening.lead.strip(), info, body, start, end, last is not None)
+
+    def _closing(self, start: int) -> int | None:
+        opening = self.marks[start]
+        heading = " ".join([opening.info, opening.lead, *self._lines[max(0, start - 2) : start]])
+        is_document = opening.info[:2] != "py" and bool(_DOCUMENT.search(heading))
+        margin = len(opening.lead) if opening.lead.isspace() else 0
+        depth, awaited = 0, ""
+        quoted: list[int] = []  # bare marks that were passed over in a string
+        passed: list[int] = []  # and the others
+        for index in range(start + 1, len(self._lines)):
+            if not is_document:
+                awaited = _still_open(self._lines[index], awaited)
+            mark = self.marks.get(index)
+            if mark is None or not mark.run.startswith(opening.run):
+                continue
+            if mark.is_bare:
+                (quoted if awaited else passed).append(index)
+            if awaited or (mark.lead.isspace() and len(mark.lead) > margin):
+                continue
+            if mark.is_bare and depth:
+                depth -= 1
+            elif mark.is_bare and not (is_document and self._opens_example(index)):
+                return index
+            elif not depth and self._closes_beside_text(index):
+                return index
+            elif not mark.lead.strip() and (depth := depth + 1) > _DEEPEST:
+                break
+        if is_document and not depth:
+            return None
+        return min(passed + quoted if awaited else passed, default=None)
+
+    def _later(self, index: int) -> int:
+        return len(self._places) - self._ranks[index] - 1
+
+    def _closes_beside_text(self, index: int) -> bool:
+        """After the last line of code, or before a sentence. The later marks must then pair off."""
+        mark = self.marks[index]
+        follows_code = bool(mark.lead.strip()) and not mark.info
+        precedes_prose = bool(re.match(r"[A-Z][a-z']* [a-z`]", mark.info))
+        return (follows_code or precedes_prose) and self._later(index) % 2 == 0
+
+    def _opens_example(self, index: int) -> bool:
+        """Whether a bare mark in a document starts a block of its own, and so does not end it."""
+        if self._later(index) < 2 or not self._lines[index + 1].strip():
+            return False
+        partner = self._places[self._ranks[index] + 1]
+        if not self.marks[partner].is_bare:
+            return False
+        is_introduced = _INTRODUCTION.fullmatch(self._lines[index - 1])
+        return bool(is_introduced) or not _INTRODUCTION.fullmatch(self._lines[partner - 1])

@@ -1,0 +1,1 @@
+"""Python, which can be merged by its definitions."""

@@ -137,9 +137,7 @@ class _Scanner:
                 continue
             if mark.is_bare and depth:
                 depth -= 1
-            elif mark.is_bare and not (is_document and self._opens_example(index)):
-                return index
-            elif not depth and self._closes_beside_text(index):
+            elif not depth and self._closes(index, is_document):
                 return index
             elif not mark.lead.strip() and (depth := depth + 1) > _DEEPEST:
                 break
@@ -150,9 +148,11 @@ class _Scanner:
     def _later(self, index: int) -> int:
         return len(self._places) - self._ranks[index] - 1
 
-    def _closes_beside_text(self, index: int) -> bool:
-        """After the last line of code, or before a sentence. The later marks must then pair off."""
+    def _closes(self, index: int, is_document: bool) -> bool:
         mark = self.marks[index]
+        if mark.is_bare:
+            return not (is_document and self._opens_example(index))
+        # A mark may share its line, if the later ones then pair off.
         follows_code = bool(mark.lead.strip()) and not mark.info
         precedes_prose = bool(re.match(r"[A-Z][a-z']* [a-z`]", mark.info))
         return (follows_code or precedes_prose) and self._later(index) % 2 == 0

@@ -1,16 +1,25 @@
 """Each kind of change to one text: a block, a substitution, or the text anew."""
 
 import re
+from collections.abc import Sequence
 from itertools import takewhile
 
 from branchwise.engine.text import one_line
 from branchwise.models import fences
 from branchwise.repo.edits import blocks, languages, matching, omissions
-from branchwise.repo.edits.document import Document, differences
+from branchwise.repo.edits.document import Document, differences, encodable
 from branchwise.repo.edits.edit import Edit, Rejected
 from branchwise.repo.edits.indentation import Indenter, step
 from branchwise.repo.edits.languages import Language
 from branchwise.repo.edits.python import merging
+
+
+def applied_to(text: str, edits: Sequence[Edit]) -> str:
+    """What edits make of a text that is in no file."""
+    document = Document(encodable(text).encode())
+    for number, edit in enumerate(edits, 1):
+        carry_out(document, edit, number)
+    return document.content().decode()
 
 
 def carry_out(document: Document, edit: Edit, number: int) -> None:

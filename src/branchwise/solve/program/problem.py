@@ -3,10 +3,10 @@
 import ast
 import asyncio
 import contextlib
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.run import Run
@@ -18,11 +18,14 @@ from branchwise.engine.values import canonical, digest
 from branchwise.execution.sandbox.python import Sandbox
 from branchwise.models.client import Client, UnusableReply
 from branchwise.models.fitting import TooLong
-from branchwise.models.replies import extract_code, parse
+from branchwise.models.replies import before_the_cut, extract_code, parse
 from branchwise.models.request import Reply
+from branchwise.repo.edits import Rejected
 from branchwise.solve.program.checks import Grading, Marks
 from branchwise.solve.program.data import attempt
+from branchwise.solve.program.excerpts import mentioned
 from branchwise.solve.program.prompts import Questions, read_critique
+from branchwise.solve.program.revision import is_long, revised
 from branchwise.solve.program.suite import Suite
 from branchwise.solve.program.task import Task
 
@@ -73,37 +76,41 @@ class Solve:
         parent = self.run.tree[step.choice.parent]
         turn = self.clients[(step.number - 1) % len(self.clients)]
         client = next((c for c in self.clients if c.name == step.choice.action), turn)
-        kind, reply = await self._ask(client, scope, parent)
-        code = self._code(reply)
-        node = Node(parent, canonical(code))
-        node.data = {"kind": kind, "model": client.name}
-        if code is None:
-            node.error = "The reply holds no code." if reply.text.strip() else "The reply is empty."
-            if reply.cut_off:
-                node.error = "The reply was cut off at its limit of tokens."
-            elif reply.filtered:
-                node.error = "The model's content filter stopped the call."
-        else:
+        program, reply = await self._ask(client, scope, parent)
+        data: dict[str, Any] = {"kind": "repair" if program else "draft", "model": client.name}
+        if is_long(program):
+            data["mentions"] = mentioned(program, reply.text)
+        try:
+            code = self._code(program, reply)
+            error = None if code else _why_no_code(reply, data.get("mentions"))
+        except Rejected as why:
+            code, error, data["refused"] = None, str(why), True
+        node = Node(parent, canonical(code or None))
+        node.data, node.error = data, error
+        if code:
             await self._judge(node, client, scope)
         step.nodes.append(node)
 
     async def _ask(self, client: Client, scope: Scope, parent: Node) -> tuple[str, Reply]:
-        """A draft or a repair. If an attempt is too long to repair, it starts from the root."""
-        kind = "repair" if parent.state else "draft"
-        question = self.questions.repair(parent) if parent.state else self.questions.fresh()
+        """The program to repair, if any, and the reply. If that is too long, the root's is used."""
+        program = parent.state or ""
         try:
-            return kind, await client.complete(scope, question, kind)
+            if not program:
+                return program, await client.complete(scope, self.questions.fresh(), "draft")
+            question = self.questions.repair(parent, list(self.run.tree.nodes))
+            return program, await client.complete(scope, question, "repair")
         except (TooLong, Exhausted):
             if parent.parent is None:
                 raise
         return await self._ask(client, scope, self.run.tree[0])
 
-    def _code(self, reply: Reply) -> str | None:
-        text = reply.text
-        if reply.cut_off:  # only a block that was closed before the cut is whole
-            fences = list(re.finditer(r"(?m)^[ \t]*```", text))
-            text = text[: fences[len(fences) // 2 * 2 - 1].end()] if len(fences) > 1 else ""
-        return extract_code(text, self.questions.names)
+    def _code(self, program: str, reply: Reply) -> str | None:
+        if reply.cut_off and (is_long(program) or "<<< SEARCH" in reply.text):
+            return None  # the edits that are missing may be needed
+        text = before_the_cut(reply.text) if reply.cut_off else reply.text
+        if not program:
+            return extract_code(text, self.questions.names)
+        return revised(program, text, self.questions.names, is_users=bool(self.task.start))
 
     async def _judge(self, node: Node, client: Client, scope: Scope) -> None:
         code, data = node.state, attempt(node)
@@ -129,7 +136,7 @@ class Solve:
                 await self._reflect(node, client, scope, sound)
 
     async def _reflect(self, node: Node, client: Client, scope: Scope, ran: bool) -> None:
-        data, request = attempt(node), self.questions.critique(node.state, node.feedback)
+        data, request = attempt(node), self.questions.critique(node)
         try:
             reward, reflection = await client.structured(scope, request, read_critique, "critic")
         except Exhausted:
@@ -145,6 +152,16 @@ class Solve:
             data["tiebreak"] = 0.9 * reward / max(1, data["total"])
         elif ran:
             node.score, node.goal = reward, reward >= CONVINCED
+
+
+def _why_no_code(reply: Reply, mentions: list[str] | None) -> str:
+    if reply.cut_off:
+        return "The reply was cut off at its limit of tokens."
+    if reply.filtered:
+        return "The model's content filter stopped the call."
+    if mentions:
+        return f"The reply holds no code. It asks to see {', '.join(mentions)}."
+    return "The reply holds no code." if reply.text.strip() else "The reply is empty."
 
 
 def fingerprint(code: str) -> str:

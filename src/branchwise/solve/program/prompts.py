@@ -3,15 +3,19 @@
 import ast
 import re
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from branchwise.engine.tree import Node
 from branchwise.engine.values import as_score
+from branchwise.models.fences import fenced
 from branchwise.models.prompts import Prompts
 from branchwise.models.replies import parse
 from branchwise.models.request import Draft, Request, least_to_return, object_schema, prompted
 from branchwise.solve.program.data import attempt
+from branchwise.solve.program.excerpts import Clues, excerpt, failed_tests
+from branchwise.solve.program.revision import is_long
 from branchwise.solve.program.suite import Suite
 from branchwise.solve.program.task import Task
 
@@ -20,6 +24,8 @@ _CRITIQUE = object_schema(
     reward={"type": "number", "minimum": 0, "maximum": 1},
 ) | {"additionalProperties": False}
 _CALLS = object_schema(calls={"type": "array", "items": {"type": "string"}, "maxItems": 10})
+_MOST_CODE, _MOST_TESTS = 10_000, 2500  # characters shown of a long program, and of its tests
+_LEAST_EDIT = 200  # tokens
 
 
 class Questions:
@@ -34,29 +40,79 @@ class Questions:
         # The names that the tests use, by which the program is told from other code in a reply.
         self.names = set(re.findall(r"\w+", " ".join(suite.sources)))
 
+    def _request(
+        self, name: str, room: int, tests: str, facts: dict[str, Any], **options: Any
+    ) -> Request:
+        start = self._prompts("task", task=self._task, tests=tests, room=room)
+        rest = self._prompts(name, room=room, tested=self._tested, **facts)
+        return Request(prompted(f"{start}\n\n{rest}"), shared=len(start), **options)
+
     def _question(self, name: str, facts: dict[str, Any], **options: Any) -> Draft:
         async def draft(room: int) -> Request:
-            start = self._prompts("task", task=self._task, tests=self._tests, room=room)
-            rest = self._prompts(name, room=room, tested=self._tested, **facts)
-            return Request(prompted(f"{start}\n\n{rest}"), shared=len(start), **options)
+            return self._request(name, room, self._tests, facts, **options)
+
+        return draft
+
+    def _about(
+        self, name: str, node: Node, others: Sequence[Node], facts: dict[str, Any], **options: Any
+    ) -> Draft:
+        """A question about a program. Of a long one it shows the parts that bear on its failure."""
+        code, facts = node.state, facts | {"feedback": node.feedback}
+        if not is_long(code):
+            return self._question(name, facts | _shown(code, code), **options)
+
+        async def draft(room: int) -> Request:
+            tests, most = self._tests, min(_MOST_TESTS, room // 4)
+            failed = failed_tests(tests, node.feedback, most)
+            clues = Clues(
+                self._task.task, node.feedback, failed, _asked(others),
+                self._task.start or "", _tries(node, others),
+            )  # fmt: skip
+            part = excerpt(code, clues, min(_MOST_CODE, room // 2))
+            shown = facts | _shown(code, part.code, part.outline)
+            # The reply may be as long as all that the prompt could have shown.
+            limit = {} if "schema" in options else {"most": 500 + min(len(code), room) // 3}
+            tests = tests if len(tests) <= most else failed
+            return self._request(name, room, tests, shown, **options, **limit)
 
         return draft
 
     def fresh(self) -> Draft:
         return self._question("draft", {}, **self._as_code)
 
-    def repair(self, parent: Node) -> Draft:
+    def repair(self, parent: Node, others: Sequence[Node]) -> Draft:
+        """`others` are the run's nodes so far."""
         notes = [attempt(node).get("reflection") for node in parent.path()[-3:]]
-        code, reflections = parent.state, list(filter(None, notes))
-        facts = {"code": code, "feedback": parent.feedback, "reflections": reflections}
-        return self._question("repair", facts, least=least_to_return(code), **self._as_code)
+        latest = [node for node in others if node.parent is parent][-1:]
+        refusals = [node.error for node in latest if "refused" in attempt(node)]
+        facts = {"reflections": list(filter(None, notes)), "refusal": next(iter(refusals), None)}
+        if is_long(parent.state):
+            return self._about("repair", parent, others, facts, least=_LEAST_EDIT)
+        least = least_to_return(parent.state)
+        return self._about("repair", parent, others, facts, least=least, **self._as_code)
 
-    def critique(self, code: str, feedback: str) -> Draft:
-        facts = {"code": code, "feedback": feedback}
-        return self._question("critic", facts, schema=_CRITIQUE, temperature=0.2)
+    def critique(self, node: Node) -> Draft:
+        return self._about("critic", node, (), {}, schema=_CRITIQUE, temperature=0.2)
 
     def calls(self) -> Draft:
         return self._question("calls", {}, schema=_CALLS)
+
+
+def _shown(program: str, code: str, outline: str = "") -> dict[str, Any]:
+    listing = fenced(code + "\n", "python")
+    return {"code": code, "listing": listing, "outline": outline, "partial": is_long(program)}
+
+
+def _asked(nodes: Sequence[Node]) -> list[str]:
+    """The definitions that the latest replies spoke of."""
+    names = (name for node in nodes[:-5:-1] for name in (node.data or {}).get("mentions", ()))
+    return list(dict.fromkeys(names))
+
+
+def _tries(parent: Node, nodes: Sequence[Node]) -> int:
+    """How many attempts have got no further than this one."""
+    attempts = (node for node in nodes if node.parent is not None)
+    return sum(node.parent is parent or node.score == parent.score for node in attempts)
 
 
 def read_critique(value: Any) -> tuple[float, str]:

@@ -6,7 +6,6 @@ from branchwise.engine.run import Run
 from branchwise.engine.tree import Node
 from branchwise.improve.data import experiment
 from branchwise.improve.measure.commands import Commands
-from branchwise.repo.git.branches import BrokenBaseline
 from branchwise.improve.measure.significance import (
     LEAST_REPEATS,
     STEADY_REPEATS,
@@ -15,6 +14,7 @@ from branchwise.improve.measure.significance import (
     is_steady,
 )
 from branchwise.improve.shortlist import MOST_TRIED
+from branchwise.repo.git.branches import BrokenBaseline
 
 log = logging.getLogger("branchwise")
 _MARGIN = 1.5

@@ -120,7 +120,12 @@ class Shell:
         return ran.outcome, reading | {"command": name, "status": ran.outcome.code}
 
     async def execute(
-        self, line: str, root: Path, confined: bool, hidden: Sequence[str] = (), variables: Mapping[str, str] | None = None
+        self,
+        line: str,
+        root: Path,
+        confined: bool,
+        hidden: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> Ran:
         """If it is confined, it cannot read the linked paths that are `hidden`."""
         limits, env = Limits(self.timeout, MOST_OUTPUT), self.environment(root) | {NESTED: "1"}

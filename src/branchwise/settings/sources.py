@@ -14,7 +14,15 @@ from branchwise.engine.budget import Budget
 from branchwise.engine.errors import InputError
 from branchwise.settings import files, kinds
 from branchwise.settings.option import Settings, option
-from branchwise.settings.schema import FOR_A_PATCH, FOR_A_PROGRAM, PROGRAM_TESTS, AllSettings, ImproveSettings, SearchSettings, SolveSettings
+from branchwise.settings.schema import (
+    FOR_A_PATCH,
+    FOR_A_PROGRAM,
+    PROGRAM_TESTS,
+    AllSettings,
+    ImproveSettings,
+    SearchSettings,
+    SolveSettings,
+)
 from branchwise.settings.strategies import without_foreign
 
 DEFAULT_FILE = Path("branchwise.yaml")
@@ -131,7 +139,9 @@ def load(schema: type[S], flags: Mapping[str, Any] | None = None, file: str | No
         section["search_strategy"] = section["search_strategy"].model_copy(update=update)
     given = checked(schema, flags or {}, "--{}")
     if schema is SolveSettings:
-        has_metric = "metric" in merged | sections.get("improve", {}) or "BRANCHWISE_METRIC" in os.environ
+        has_metric = (
+            "metric" in merged | sections.get("improve", {}) or "BRANCHWISE_METRIC" in os.environ
+        )
         foreign = _other_kinds(merged | variables, section, given, has_metric)
         merged, section, variables = (
             {name: value for name, value in values.items() if name not in foreign}

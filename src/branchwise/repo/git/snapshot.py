@@ -23,12 +23,16 @@ async def take(repository: Repository, leaving: Collection[Path]) -> str:
         if own.exists():
             shutil.copy2(own, index)  # with its time, by which git tells what may have changed
         await git.git(top, "add", "--update", index=index)
-        await git.git(top, "update-index", "--add", "-z", "--stdin", stdin=git.listed(new), index=index)
+        await git.git(
+            top, "update-index", "--add", "-z", "--stdin", stdin=git.listed(new), index=index
+        )
         tree = await git.git(top, "write-tree", index=index)
     if head and tree == await repository.tree_of(head):
         return head
     parent = ["-p", head] if head else []
-    return await git.git(top, "commit-tree", "--no-gpg-sign", *parent, "-m", "Uncommitted work", tree)
+    return await git.git(
+        top, "commit-tree", "--no-gpg-sign", *parent, "-m", "Uncommitted work", tree
+    )
 
 
 def _is_ordinary(path: str, left: Collection[str]) -> bool:

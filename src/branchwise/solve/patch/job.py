@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from branchwise.engine.drive import drive
-from branchwise.engine.errors import InputError
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.tree import Node
 from branchwise.execution import cluster

@@ -13,7 +13,9 @@ Status = Literal["passed", "failed", "skipped", "unloaded"]
 MOST_BYTES = 200_000_000
 _NOT_XML = re.compile(rb"\x1b\[[0-9;]*m|[\x00-\x08\x0b\x0c\x0e-\x1f]")  # which runners let through
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{6,}")
-_UNLOADED = re.compile(r"collection failure|_FailedTest|suite failed to run|\[(build|setup) failed\]")
+_UNLOADED = re.compile(
+    r"collection failure|_FailedTest|suite failed to run|\[(build|setup) failed\]"
+)
 
 
 class Test(NamedTuple):
@@ -35,7 +37,9 @@ def read(reports: Collection[Path], root: Path, files: Collection[str]) -> dict[
             *_, own = names = [part.replace(f"{root}/", "") for part in parts]
             name = _ADDRESS.sub("…", " > ".join(dict.fromkeys(filter(None, names))))
             name, test = name.removeprefix("pytest > "), _test(case, name, own in files)
-            if name not in tests or "failed on teardown" not in test.detail:  # pytest lists it twice
+            if (
+                name not in tests or "failed on teardown" not in test.detail
+            ):  # pytest lists it twice
                 seen[name] += 1
             tests[name if seen[name] == 1 else f"{name} #{seen[name]}"] = test
     return tests

@@ -1,9 +1,6 @@
 """Commits as nodes: an agent edits, and the check judges."""
 
-import asyncio
-import contextlib
-from collections import defaultdict
-from functools import cached_property, partial
+from functools import partial
 from typing import cast
 
 from branchwise.engine.errors import Outage
@@ -71,7 +68,10 @@ class Patching:
             node = Node(parent, parent.text)
             node.error = "The commit that it builds on is gone from the repository."
             return step.nodes.append(node)
-        checkout, order = self._checkout(parent.state["commit"]), assignment(self._task, self._run.tree, step)
+        checkout, order = (
+            self._checkout(parent.state["commit"]),
+            assignment(self._task, self._run.tree, step),
+        )
         work = await self._editor.edit(scope, checkout, order)
         error = await self._objection(work)
         checkout.head = work["commit"] or checkout.head
@@ -93,7 +93,9 @@ class Patching:
         if not work["commit"]:
             return work["error"] or f"The agent changed nothing.\n{work['remark']}".strip()
         old, new = [await self._repository.files(c) for c in (self._found.base, work["commit"])]
-        for path in (path for path in old if old[path] != new.get(path) and old[path].mode[:3] == "100"):
+        for path in (
+            path for path in old if old[path] != new.get(path) and old[path].mode[:3] == "100"
+        ):
             texts = [await self._repository.text(f[path]) if path in f else "" for f in (old, new)]
             if line := self._found.rules.spoilt_test(path, texts[0] or "", texts[1] or ""):
                 return f"It changed a test in {path}, the one at `{line}`. Tests must not change."
@@ -172,7 +174,9 @@ class Patching:
         check, workers = self._found.check, self._run.workers
         if not workers.remote:
             return await check(checkout, confined)
-        first, own = [await Parcel.of(self._workspace, c) for c in (self._found.base, checkout.head)]
+        first, own = [
+            await Parcel.of(self._workspace, c) for c in (self._found.base, checkout.head)
+        ]
         return cast(Trial, await workers.measure(Checking(check, first, own, confined)))
 
 

@@ -53,5 +53,7 @@ class Critic:
 
         # What the check has said is worth keeping without the critic.
         with contextlib.suppress(Exhausted, UnusableReply, TooLong):
-            reward, data["reflection"] = await client.structured(scope, draft, read_critique, "critic")
+            reward, data["reflection"] = await client.structured(
+                scope, draft, read_critique, "critic"
+            )
             data["reward"], data["tiebreak"] = reward, tiebreak(reward, data["total"])

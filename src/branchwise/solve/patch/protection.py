@@ -1,6 +1,7 @@
 """What defines a check, and so must not change: tests, scripts, and the runners' settings."""
 
 import contextlib
+import itertools
 import json
 import posixpath
 import re
@@ -12,8 +13,12 @@ from branchwise.repo.git.repository import File, Repository
 from branchwise.repo.protection import Rules
 from branchwise.repo.syntax import parts, words
 
-_JUDGES_NAME = re.compile(r"(?i)(^|[_.-])(run)?(tests?|spec|check|verify|expect(ed)?|golden)([_.-]|$)")
-_INTERPRETER = re.compile(r"(ba|da|z)?sh|source|\.|python[\d.]*|node|tsx|deno|bun|ruby|perl|php|lua")
+_JUDGES_NAME = re.compile(
+    r"(?i)(^|[_.-])(run)?(tests?|spec|check|verify|expect(ed)?|golden)([_.-]|$)"
+)
+_INTERPRETER = re.compile(
+    r"(ba|da|z)?sh|source|\.|python[\d.]*|node|tsx|deno|bun|ruby|perl|php|lua"
+)
 _READS_CODE = re.compile(r"doctest|mypy|ruff|flake8|pylint|py_compile|--check")
 _COMPARES = re.compile(r"(^|[\s|;&(])(e?grep|diff|cmp|test|\[\[?)\s")
 _TESTS_BESIDE_CODE = {
@@ -32,7 +37,9 @@ class Definition:
     words: set[str] = field(default_factory=set)
 
     @classmethod
-    async def of(cls, check: str, repository: Repository, files: Mapping[str, File]) -> "Definition":
+    async def of(
+        cls, check: str, repository: Repository, files: Mapping[str, File]
+    ) -> "Definition":
         found, scripts = cls(), [(check, repository.folder)]
         while scripts:
             script, folder = scripts.pop()
@@ -50,7 +57,9 @@ def _commands_in(path: str, text: str) -> str:
     if posixpath.basename(path) == "package.json":
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
             scripts = json.loads(text)["scripts"].items()
-            return "\n".join(line for name, line in scripts if _JUDGES_NAME.search(name.replace(":", "-")))
+            return "\n".join(
+                line for name, line in scripts if _JUDGES_NAME.search(name.replace(":", "-"))
+            )
     if re.search(r"[Mm]akefile$|\.mk$", path):
         return "\n".join(re.findall(r"(?m)^\t[@+-]*(.*)", text))
     return text if path.endswith((".sh", ".bash")) or re.match(r"#!.*\b(ba)?sh\b", text) else ""
@@ -83,8 +92,10 @@ def _run_by(part: list[str]) -> list[str]:
 
 def _yardsticks(part: list[str]) -> list[str]:
     """Its input, its settings, and what it compares with."""
-    pairs = zip(part, part[1:], strict=False)
-    given = [word for flag, word in pairs if flag in ("<", "--config") or part[0] + flag == "make-f"]
+    pairs = itertools.pairwise(part)
+    given = [
+        word for flag, word in pairs if flag in ("<", "--config") or part[0] + flag == "make-f"
+    ]
     return given + (part[-1:] if part[0] in ("diff", "cmp") else [])
 
 

@@ -61,7 +61,7 @@ def needs_report(found: Preflight, start: Trial) -> bool:
 def _differences(free: Trial, confined: Trial) -> list[str]:
     was, now = free["tests"] or {}, confined["tests"] or {}
     found = [
-        f"{one_line(name, 150)}: {was.get(name, 'not run')}, but {now.get(name, 'not run')} confined."
+        f"{one_line(name)}: {was.get(name, 'not run')}, but {now.get(name, 'not run')} confined."
         for name in was | now
         if was.get(name) != now.get(name)
     ]
@@ -101,7 +101,11 @@ def _fault(trial: Trial, found: Preflight) -> str | None:
             instead = f", but {others[0]}" if others else ""
             return f"It did not write {report}{instead}. Give --junit the file that it writes."
     statuses = set((trial["tests"] or {}).values())
-    if trial["tests"] is not None and statuses <= {"skipped"} and not _blames_the_code(trial, found):
+    if (
+        trial["tests"] is not None
+        and statuses <= {"skipped"}
+        and not _blames_the_code(trial, found)
+    ):
         return "It runs no test, or skips them all. Mend --check."
     is_only_pytest = runs_pytest(command) and len(parts(command)) == 1
     is_silent = is_only_pytest and trial["tests"] is None and needs_report(found, trial)

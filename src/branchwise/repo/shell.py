@@ -44,7 +44,7 @@ def failed(error: str, output: str = "", seconds: float = 0.0) -> Reading:
 
 def _plain(output: str, root: Path, secrets: Sequence[str]) -> str:
     """Without keys, and the same from any worktree."""
-    return without_secrets(output.replace(f"{root}/", ""), secrets)
+    return without_secrets(output.replace(f"{root}/", "").replace(str(root), "."), secrets)
 
 
 def as_kept(output: str, root: Path, secrets: Sequence[str] = ()) -> str:

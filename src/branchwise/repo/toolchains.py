@@ -1,5 +1,6 @@
 """What a confined command needs of the user's compilers and interpreters."""
 
+import glob
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,11 @@ _HOMES = {"RUSTUP_HOME": ".rustup", "CARGO_HOME": ".cargo", "GOMODCACHE": "go/pk
 _BESIDE = (
     "lib", "libexec", "include", "versions", "version", "plugins", "pyenv.d", "pkg", "registry",
 )  # fmt: skip
+# Node and Java do not start without their system settings.
+_SETTINGS = (
+    "/etc/ssl/openssl.cnf", "/etc/ssl/certs", "/etc/pki/tls/openssl.cnf", "/etc/crypto-policies",
+    "/etc/java*", "/etc/maven/m2.conf", "/etc/maven/logging", "/etc/perl", "/etc/python3*",
+)  # fmt: skip
 
 
 def environment(users: Mapping[str, str]) -> dict[str, str]:
@@ -30,6 +36,7 @@ async def readable(env: Mapping[str, str], pythons: Sequence[str]) -> list[str]:
     folders = [Path(entry) for entry in entries if os.path.isabs(entry)]
     paths = [*folders, *(folder.parent / name for folder in folders for name in _BESIDE)]
     found = [str(path) for path in paths if path != Path.home()]
+    found += [path for pattern in _SETTINGS for path in glob.glob(pattern)]
     homes = ("RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME")
     found += [env[name] for name in homes if name in env]
     for python in filter(os.path.exists, pythons):

@@ -21,10 +21,10 @@ def of_output(output: str) -> str:
     """All of it if it is short. Otherwise the first stretches that tell of trouble, and the end."""
     if len(output) <= _MOST_OUTPUT:
         return output.strip()
-    lines = _lines(output)
+    lines = [line for line in _lines(output) if not _A_PASS.search(line)]
     kept, room = set(range(len(lines))[-_LAST:]), _MOST_OUTPUT
     for number, line in enumerate(lines):
-        if room > 0 and _TROUBLE.search(_NO_TROUBLE.sub("", line)) and not _A_PASS.search(line):
+        if room > 0 and _TROUBLE.search(_NO_TROUBLE.sub("", line)):
             around = set(range(max(0, number - _BEFORE), min(len(lines), number + _AFTER))) - kept
             kept, room = kept | around, room - sum(len(lines[i]) + 1 for i in around)
     if room == _MOST_OUTPUT:
@@ -35,4 +35,4 @@ def of_output(output: str) -> str:
 
 def _lines(text: str) -> list[str]:
     lines = (line[:_MOST_LINE].rstrip() for line in text.split("\n"))
-    return [line for line in lines if line and not _FOREIGN_FRAME.search(line)]
+    return [line for line in lines if line.strip(" _^~") and not _FOREIGN_FRAME.search(line)]

@@ -58,9 +58,9 @@ def _cases(top: JUnitXml | TestSuite, suites: list[str]) -> Iterator[tuple[list[
     """Node puts tests beside suites, at any level."""
     if len(suites) > 100:
         raise ValueError("its suites nest over 100 deep")
-    for case in top.iterchildren(_Case):
+    for case in top.iterchildren(_Case):  # type: ignore[no-untyped-call]
         yield suites, case
-    for suite in top.iterchildren(TestSuite):
+    for suite in top.iterchildren(TestSuite):  # type: ignore[no-untyped-call]
         yield from _cases(suite, [*suites, suite.name])
 
 

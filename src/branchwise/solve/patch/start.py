@@ -38,11 +38,12 @@ async def measured(found: Preflight, run: Callable[[bool], Awaitable[Trial]]) ->
     # A test may fail by chance, or have another name each time.
     free, again = await run(False), await run(True)
     if lasting := [each for each in _differences(free, again) if each in differences]:
-        more = f" And {len(lasting) - 3} more." if len(lasting) > 3 else ""
+        more = [f"And {len(lasting) - 3:,} more."] if len(lasting) > 3 else []
+        listed = "\n  ".join([*lasting[:3], *more])
         evidence = again["denied"] or next(iter(again["failures"].values()), again["output"])
         raise BrokenBaseline(
-            "The check gives your starting code other results when it is confined. "
-            f"{' '.join(lasting[:3])}{more}\n{evidence[-1000:]}\n"
+            "The check gives your starting code other results when it is confined."
+            f"\n  {listed}\n{evidence[-1000:]}\n"
             "A confined check has no network, few of your variables, and no files but the"
             " worktree's, the toolchain's and $TMPDIR. Leave those tests out, or give --unconfined,"
             " which runs the model's code with your own rights."

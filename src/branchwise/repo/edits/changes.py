@@ -68,7 +68,7 @@ def _rewrite(document: Document, given: list[str], language: Language) -> None:
                 return
         else:
             omissions.refuse_losses(old, new, language)
-        new = _with_the_unseen(old, new, language)
+        new = _with_the_unseen(_trimmed(old), new, language)
     document.splice(0, len(_trimmed(old)), new)
 
 
@@ -86,7 +86,7 @@ def _with_the_unseen(old: list[str], new: list[str], language: Language) -> list
         new = header(old) + new[len(header(new)) :]
     if step(old) == "\t" and not any(line.startswith("\t") for line in new):
         tabbed = list(map(Indenter({}, new, old), new))
-        new = new if tabbed == _trimmed(old) else tabbed  # the spaces may be the whole point
+        new = new if tabbed == old else tabbed  # the spaces may be the whole point
     new, plain = list(new), [line.replace("\f", "") for line in old]
     for kind, a, b, c, d in reversed(differences(plain, new) if plain != old else []):
         if kind == "equal" or (kind == "delete" and not any(plain[a:b])):

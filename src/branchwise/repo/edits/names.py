@@ -14,10 +14,11 @@ _PLAIN_NAME = re.compile(
     r"[A-Z][A-Za-z]+file(\.[\w.-]+)?|(make|docker|just)file|\.[a-z][\w.-]+|LICEN[CS]E|README"
     r"|COPYING|NOTICE|AUTHORS|CHANGELOG|CHANGES|CODEOWNERS|VERSION|BUILD|WORKSPACE|MANIFEST"
 )
-_SENTENCE = re.compile(
-    r"(?i)(?:^| )(?:the|a|an|is|in|to|for|of|and|with|here|this|use|using|see|run|now|then|fix"
-    r"|create|add|edit|change|update|updated|fixed|replace|modify|save|file) "
+_OPENER = re.compile(
+    r"(?i)(the|in|for|and|here\S*|this|use|using|see|run|now|then|put|fix|fixed|create|add|edit"
+    r"|change|update|updated|replace|modify|save|write|file|new file) "
 )
+_JOINER = re.compile(r" (the|an?|is|in|to|for|of|and|with|as) ")
 _QUOTED = re.compile(r"`([^`]+)`|\*\*([^*`]+)\*\*|\"([^\"]+)\"")
 _LONGEST = 6  # words in a name
 
@@ -40,7 +41,9 @@ def stated(line: str, known: Collection[str]) -> str | None:
         return None
     is_labelled = _LABEL.match(_NUMBER.sub("", line).strip(_DRESS))
     if " " in bare:
-        is_sentence = _SENTENCE.search(bare.partition("/")[0]) and not is_labelled
+        is_whole = is_labelled or f"`{bare}`" in line
+        goes_on = _JOINER.search(bare) and line.rstrip(" *").endswith(":")
+        is_sentence = not is_whole and (_OPENER.match(bare) or goes_on or bare.split()[-1] in known)
         is_short = len(bare.split()) <= _LONGEST
         is_path = re.search(r"\w\.[A-Za-z]\w{0,7}$", bare) or _is_file_name(bare)
         return bare if is_path and is_short and not is_sentence else None

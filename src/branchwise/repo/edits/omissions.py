@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from difflib import get_close_matches
 
 from branchwise.engine.text import one_line
 from branchwise.repo.edits import languages
@@ -18,15 +19,17 @@ _PARTS = (
 )
 _SAME = (
     r"unchanged|unmodified|untouched|omitted|elided|truncated|for brevity|\bsnip\b|no changes?\b"
-    r"|not (?:changed|shown|modified)|(?:the|is|are) same\b|same as|as (?:before|above|is|it was)\b"
+    r"|not (?:changed|shown|modified)|(?:the|is|are) same\b|\bas (?:before|above|is|it was)\b"
+    r"|same as (?:before|above|(?:in )?(?:the |your )?(?:original|previous|old))"
     r"|go(?:es)? here|and so on|\betc\b"
 )
 _REST = r"\b(?:rest|remainder|remaining|existing|other|previous|original|everything else|keep)\b"
+_MORE = rf"(?: (?:of|the|your|is|are|remains?|stays?|{_REST}|{_PARTS}(?:e?s)?))* "
 # These are placeholders wherever they stand.
 _CERTAIN = re.compile(
     rf"(?i)^\W*?{_LEADER}\s*[(\[]?{_DOTS}(?:\W*$|.*(?:{_SAME}|{_REST}|{_PARTS}))"
-    rf"|^\W*(?:the )?{_REST}(?: of)?(?: the| your)?(?: {_PARTS}(?:e?s)?)?"
-    rf"(?: (?:is|are|remains?|stays?))? (?:{_SAME})\W*$"
+    rf"|^\W+(?:the )?{_REST}{_MORE}(?:{_SAME}|{_PARTS}(?:e?s)?(?: here)?)\W*$"
+    rf"|^\W+(?:unchanged|same as before|as before|no changes)\W*$"
     rf"|^\W*{_DOTS}\W*(?:{_REST}).*{_DOTS}\W*$"
 )
 # These are, if lines have gone where they stand.
@@ -53,35 +56,33 @@ _HEADING = re.compile(r"(?m)^(?:#+ +(.+)|(\w.*)\n[=~^-]{3,})$")
 
 def placeholders(old: Sequence[str], new: Sequence[str]) -> list[int]:
     """The indexes of the lines in `new` that only stand for some of `old`."""
-    before, after = [line.strip() for line in old], [line.strip() for line in new]
-    if not any(_POSSIBLE.search(line[:300]) or _CERTAIN.search(line[:300]) for line in after):
-        return []
+    before, after = ([line.strip()[:300] for line in lines] for lines in (old, new))
+    certain = {line for line in set(after) - set(before) if _CERTAIN.search(line)}
+    possible = certain | set(filter(_POSSIBLE.search, after))
     found = []
-    for kind, a, b, c, d in differences(before, after):
-        fresh = [i for i in range(c, d) if kind != "equal" and after[i]]
-        possible = [i for i in fresh if _POSSIBLE.search(after[i][:300])]
-        is_shorter = sum(map(_size, before[a:b])) > sum(
-            _size(after[i]) for i in fresh if i not in possible
-        )
-        found += [
-            i
-            for i in fresh
-            if (_CERTAIN.search(after[i][:300]) and after[i] not in before)
-            or (is_shorter and i in possible and not _is_reworded(after[i], before[a:b]))
-        ]
+    for kind, a, b, c, d in differences(before, after) if possible else ():
+        if kind == "equal":
+            continue
+        gone = sum(map(_is_code, before[a:b]))
+        given = sum(_is_code(line) for line in after[c:d] if line not in possible)
+        for index, line in enumerate(after[c:d], c):
+            is_loss = gone > given or (gone and re.fullmatch(_DOTS, line))
+            if line in certain or (
+                line in possible and is_loss and not _is_meant(line, before[a:b])
+            ):
+                found.append(index)
     return found
 
 
-def _size(line: str) -> int:
-    """1 for a line that is more than a comment."""
-    return int(bool(line) and not re.match(r"#+ |//|/\*", line))
+def _is_code(line: str) -> bool:
+    return bool(line) and not re.match(r"#+ |//|/\*", line)
 
 
-def _is_reworded(line: str, old: Sequence[str]) -> bool:
-    """Whether the lines that it replaces had such words too, as `tuple[int, ...]` has."""
-    signs = re.findall(rf"(?i){_DOTS}|{_SAME}", line)
-    is_type = re.search(rf"\w[\[(].*\w, {_DOTS}[\])]", line)
-    return bool(is_type) or any(sign in other for sign in signs for other in old)
+def _is_meant(line: str, replaced: Sequence[str]) -> bool:
+    """Whether it is a type such as `tuple[int, ...]`, or rewords a line that had such words too."""
+    if re.search(rf"\w\[.*\w\]*, {_DOTS}\]", line):
+        return True
+    return bool(get_close_matches(line, list(filter(_POSSIBLE.search, replaced)), 1, 0.8))
 
 
 def refuse_placeholders(old: Sequence[str], new: Sequence[str]) -> None:

@@ -95,7 +95,7 @@ def _block_path(above: list[str], block: Edit, known: Collection[str]) -> str | 
         return last.strip(" `*")
     mentions = names.mentioned(last, known)
     mentions = [path for path in mentions if path in known or is_new]
-    earlier = (names.stated(line, known) for line in reversed(texts))
+    earlier = (names.stated(line, known) for line in reversed(texts[-3:]))
     heading = next((path for path in earlier if path and (path in known or is_new)), None)
     if heading is None and len(mentions) > 1:
         raise Rejected(_unclear(mentions))

@@ -17,6 +17,7 @@ _CALLED = 0.6  # of its caller's weight
 _DEEPEST_CALL = 6
 _LINE = re.compile(r'(?:\(line |solution\.py"?, line )(\d+)')
 _LIKE_CODE = re.compile(r"`([\w.]+)|([\w.]+)\(|(\w*(?:_|[a-z][A-Z]|\w\.\w)[\w.]*)")
+_OPTION = re.compile(r"""(?<=["'])\w+(?=["'])|\b[A-Z][A-Z_]+\b""")
 _OPERATORS = {
     "Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv",
     "Mod": "mod", "Pow": "pow", "USub": "neg", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge",
@@ -51,7 +52,8 @@ def excerpt(code: str, clues: Clues, room: int) -> Excerpt:
     while len(pages) <= clues.tries and (page := _fitting(rest, spare)):
         pages.append(page)
         rest = [piece for piece in rest if piece not in page]
-    chosen += pages[clues.tries % len(pages)] if pages else []
+    if pages:
+        chosen += pages[clues.tries % len(pages)]
     return Excerpt(listing(code, chosen), outline(code, chosen, room // 5))
 
 
@@ -134,44 +136,56 @@ def _special_methods(node: ast.AST | None) -> set[str]:
     return {f"__{name}__" for name in names}
 
 
-def _weights(parts: Sequence[Piece], clues: Clues) -> dict[Piece, float]:
-    bearers: dict[str, list[Piece]] = defaultdict(list)
-    for piece in parts:
-        for name in {piece.title, *piece.names} - {""}:
-            bearers[name].append(piece)
-    weights: dict[Piece, float] = defaultdict(float)
+class _Weights:
+    """How likely each piece is to matter. A name's weight is shared by all that bear it."""
 
-    def offer(names: Iterable[str], weight: float) -> None:
-        for name in names:
-            found = bearers.get(name) or bearers.get(name.rpartition(".")[2], [])
-            share = weight / math.sqrt(len({piece.title for piece in found}) or 1)
-            for piece in found:
-                weights[piece] = max(weights[piece], share)
-
-    tests = parse(clues.tests)
-    in_tests = _references(tests) or set(re.findall(r"\w+", clues.tests))
-    offer(_code_words(clues.task), _IN_TASK)
-    offer(re.findall(r"\w+", clues.task), _IN_TASK / 3)
-    offer([*in_tests, *_special_methods(tests), *_code_words(clues.feedback)], _IN_TESTS)
-    raised = [int(number) - 1 for number in _LINE.findall(clues.feedback)]
-    for piece in parts:
-        if any(index in piece.lines for index in raised):
-            weights[piece] = _RAISED
-        elif clues.start and piece.text not in clues.start:
-            weights[piece] = max(weights[piece], _TOUCHED)
-    uses = {s: _references(s.node) for s in {piece.statement for piece in parts} if s}
-    for _ in range(_DEEPEST_CALL):
-        for piece, weight in list(weights.items()):
-            if piece.statement:
-                offer(uses[piece.statement], min(weight, _IN_TASK) * _CALLED)
-    for piece, likeness in _likeness(parts, f"{clues.task} {clues.feedback} {clues.tests}").items():
-        is_code = piece.statement is None or isinstance(piece.statement.node, Definition)
-        weights[piece] += _SAME_WORDS * likeness * (1 if is_code else 0.5)
-    for rank, name in enumerate(clues.asked):
+    def __init__(self, parts: Sequence[Piece]) -> None:
+        self.of = dict.fromkeys(parts, 0.0)
+        self._bearers: dict[str, list[Piece]] = defaultdict(list)
         for piece in parts:
-            if name == piece.title or name in piece.title.split(".") or name in piece.names:
-                weights[piece] = max(weights[piece], _ASKED + 1 / (1 + rank))
-    return weights
+            for name in {piece.title, *piece.names} - {""}:
+                self._bearers[name].append(piece)
+
+    def lift(self, parts: Iterable[Piece], weight: float) -> None:
+        for piece in parts:
+            self.of[piece] = max(self.of[piece], weight)
+
+    def share(self, parts: Sequence[Piece], weight: float) -> None:
+        self.lift(parts, weight / math.sqrt(len({piece.title for piece in parts}) or 1))
+
+    def name(self, names: Iterable[str], weight: float) -> None:
+        for name in names:
+            found = self._bearers.get(name) or self._bearers.get(name.rpartition(".")[2], [])
+            self.share(found, weight)
+
+    def follow_calls(self) -> None:
+        uses = {p: _references(p.statement.node) for p in self.of if p.statement}
+        for _ in range(_DEEPEST_CALL):
+            for piece, names in uses.items():
+                if self.of[piece]:
+                    self.name(names, min(self.of[piece], _IN_TASK) * _CALLED)
+
+
+def _weights(parts: Sequence[Piece], clues: Clues) -> dict[Piece, float]:
+    weights, tests = _Weights(parts), parse(clues.tests)
+    weights.name(_code_words(clues.task), _IN_TASK)
+    weights.name(re.findall(r"\w+", clues.task), _IN_TASK / 3)
+    in_tests = _references(tests) or set(re.findall(r"\w+", clues.tests))
+    weights.name([*in_tests, *_special_methods(tests), *_code_words(clues.feedback)], _IN_TESTS)
+    # An option such as "count" or ROUND_UP often selects code that is named after it.
+    titles = {piece: _words(piece.title) for piece in parts}
+    for option in filter(None, map(_words, _OPTION.findall(clues.tests))):
+        weights.share([piece for piece in parts if option <= titles[piece]], _IN_TASK)
+    weights.lift((p for p in parts if clues.start and p.text not in clues.start), _TOUCHED)
+    raised = [int(number) - 1 for number in _LINE.findall(clues.feedback)]
+    weights.lift((p for p in parts if any(index in p.lines for index in raised)), _RAISED)
+    weights.follow_calls()
+    for piece, likeness in _likeness(parts, f"{clues.task} {clues.feedback} {clues.tests}").items():
+        weights.of[piece] += _SAME_WORDS * likeness
+    for rank, name in enumerate(clues.asked):
+        named = (p for p in parts if name in (p.title, *p.title.split("."), *p.names))
+        weights.lift(named, _ASKED + 1 / (1 + rank))
+    return weights.of
 
 
 def _words(text: str) -> set[str]:

@@ -89,7 +89,8 @@ class Questions:
         if is_long(parent.state):
             return self._about("repair", parent, others, facts, least=_LEAST_EDIT)
         least = least_to_return(parent.state)
-        return self._about("repair", parent, others, facts, least=least, **self._as_code)
+        as_code = self._as_code | ({"stop": None} if "\n```" in parent.state else {})
+        return self._about("repair", parent, others, facts, least=least, **as_code)
 
     def critique(self, node: Node) -> Draft:
         return self._about("critic", node, (), {}, schema=_CRITIQUE, temperature=0.2)

@@ -30,17 +30,19 @@ def revised(program: str, reply: str, tested: Collection[str], is_users: bool) -
 
     A model may replace a short program of its own, but loses nothing of the user's.
     """
-    found = [
-        replace(edit, path=_FILE)
-        for edit in edits.parse(reply, [_FILE], _FILE)
-        if edit.search is not None or _is_the_program(edit.path)
-    ]
+    given = edits.parse(reply, [_FILE], _FILE)
+    found = [replace(edit, path=_FILE) for edit in given if _is_the_program(edit.path)]
+    for edit in given:
+        if edit.search is not None and not _is_the_program(edit.path):
+            raise Rejected(f"It edits {edit.path}, and only the program can change.")
     if any(edit.search is not None for edit in found):
         return edits.applied_to(program, found)
     if (code := extract_code(reply, tested)) is None and not found:
         return None
     if code and not (is_users or is_long(program) or _is_partial(program, code, tested)):
         return code
+    if given and not found:
+        raise Rejected(f"It gives {given[0].path}, and only the program can change.")
     result = edits.applied_to(program, found or [Edit(_FILE, None, fences.split(code or ""))])
     if is_long(program):
         _refuse_shrinking(program, result)
@@ -48,7 +50,8 @@ def revised(program: str, reply: str, tested: Collection[str], is_users: bool) -
 
 
 def _is_the_program(path: str) -> bool:
-    return path.endswith(".py") and not re.match(r"(conf)?test", PurePosixPath(path).name)
+    is_test = re.fullmatch(r"conftest|tests?|test_.*|.*_test", PurePosixPath(path).stem)
+    return path.endswith(".py") and not is_test
 
 
 def _is_partial(program: str, code: str, tested: Collection[str]) -> bool:
@@ -59,27 +62,27 @@ def _is_partial(program: str, code: str, tested: Collection[str]) -> bool:
     old, new = statements(old_lines), statements(new_lines)
     if not old or not new:
         return False
-    if any(map(is_method, new)):
-        return True
     is_script = not tested and any(statement.uses for statement in old if not statement.binds)
-    if is_script and all(statement.binds for statement in new):
+    if any(map(is_method, new)) or (is_script and all(statement.binds for statement in new)):
         return True
-    bound = {name for statement in new for name in statement.binds}
     nodes = [node for statement in new for node in ast.walk(statement.node)]
-    local = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    local |= {n.arg for n in nodes if isinstance(n, ast.arg)}
-    local |= {name for statement in new for inner in statement.walk() for name in inner.binds}
-    needed = {name for statement in new for name in statement.uses} - local
+    needed = {name for statement in new for name in statement.uses} - _bound(new, nodes)
     if any(statement.binds & needed for statement in old):
         return True
     wanted = {*tested, "__init__", *(n.attr for n in nodes if isinstance(n, ast.Attribute))}
     has = _definitions(new)
-    return any(
-        (statement.name in wanted and _owner(statement) in has.keys() | {""})
-        or (not tested and bool(statement.uses & bound))
-        for title, statement in _definitions(old).items()
-        if title not in has
-    )
+    missing = [statement for title, statement in _definitions(old).items() if title not in has]
+    if any(statement.name in wanted and _owner(statement) in {"", *has} for statement in missing):
+        return True
+    # With no tests to name the entry, code is a helper if what is missing called it.
+    return not tested and any(statement.uses & has.keys() for statement in missing)
+
+
+def _bound(body: Sequence[Statement], nodes: Sequence[ast.AST]) -> set[str]:
+    """The names that code gives a value, at any depth."""
+    names = {name for statement in body for inner in statement.walk() for name in inner.binds}
+    names |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    return names | {n.arg for n in nodes if isinstance(n, ast.arg)}
 
 
 def _owner(statement: Statement) -> str:

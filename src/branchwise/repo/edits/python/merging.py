@@ -128,26 +128,24 @@ class Merge:
         return homes.is_method(given) and not any(map(homes.is_method, namesakes))
 
     def _is_new_method(self, given: Statement) -> bool:
-        is_indented = bool(given.margin) and isinstance(given.node, Function)
-        return homes.first_parameter(given) == "self" or (
-            is_indented and bool(given.node.lineno - 1 - given.start)  # decorated
-        )
+        is_decorated = isinstance(given.node, Function) and bool(given.node.decorator_list)
+        return homes.first_parameter(given) == "self" or (is_decorated and bool(given.margin))
 
 
 def _replaced(old: Statement, given: Statement) -> Iterator[Splice]:
     if not isinstance(old.node, ast.ClassDef) or not isinstance(given.node, ast.ClassDef):
         yield from wording.in_place_of(old, given)
         return
-    header = list(wording.class_header(old, given))
-    is_partial = omissions.placeholders(old.lines, given.lines) or leaves_out(
-        old.children, given.children
+    keeps_header = old.lines[0].strip() == given.lines[0].strip()
+    is_partial = (
+        omissions.placeholders(old.lines, given.lines)
+        or leaves_out(old.children, given.children)
+        or all(child.is_filler for child in given.children)
     )
-    if is_partial or all(child.is_filler for child in given.children):
-        yield from header
-        yield from _body(old.children, given.children)
-    elif header or old.lines[0].strip() == given.lines[0].strip():
+    if keeps_header and not is_partial:
         yield from wording.in_place_of(old, given)
     else:
+        yield from wording.class_header(old, given)
         yield from _body(old.children, given.children)
 
 

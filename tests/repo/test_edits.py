@@ -404,6 +404,8 @@ def test_a_definition_merges_into_a_file_of_any_size():
 
 SOURCES = {
     "a.js": ("function a() {\n  return 1;\n}", "export const b = () => {\n  return 2;\n};"),
+    "a.cjs": ("exports = {\n  a: () => 1,", "  b: function () {},\n};"),
+    "a.mjs": ("function a() {\n  return 1;\n}", "app.listen(80);"),
     "a.ts": ("class A {\n  one() {\n    go(1);\n  }\n}", "interface B {\n  two: number;\n}"),
     "a.c": ("int a(void) {\n  return 1;\n}", "static char *\nb(int n)\n{\n  return 0;\n}"),
     "a.go": ("func A() int {\n\treturn 1\n}", "func (s *S) b() {\n\tg()\n}"),
@@ -464,6 +466,17 @@ def test_a_placeholder_in_a_body_or_a_block_is_refused(placeholder):
 )
 def test_an_honest_rewrite(old, new):
     assert applied(whole("a.py", new), old) == new
+
+
+def test_a_placeholder_at_the_margin_may_stand_for_the_end_of_a_function():
+    with pytest.raises(edits.Rejected, match="left out"):
+        applied(whole("a.py", "def f(x):\n    total = x\n# ... rest unchanged"))
+
+
+def test_an_import_from_another_place_replaces_the_old_one():
+    error = "class E(Exception): pass\n"
+    new = applied(whole("a.py", f"from c import b\n{error}"), f"from a import b\n{error}{CODE}")
+    assert new == f"from c import b\n{error}{CODE}"
 
 
 def test_a_method_of_two_classes_is_not_guessed():

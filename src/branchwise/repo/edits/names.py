@@ -23,7 +23,7 @@ _QUOTED = re.compile(r"`([^`]+)`|\*\*([^*`]+)\*\*|\"([^\"]+)\"")
 _LONGEST = 6  # words in a name
 
 
-def undressed(line: str) -> str:
+def _undressed(line: str) -> str:
     bare = _NUMBER.sub("", line).strip(_DRESS)
     if label := _LABEL.match(bare):
         bare = bare[label.end() :]
@@ -34,7 +34,7 @@ def stated(line: str, known: Collection[str]) -> str | None:
     """The path, if the line is that and no more."""
     if line.strip() in known:
         return line.strip()
-    bare = undressed(line)
+    bare = _undressed(line)
     if bare in known:
         return bare
     if len(bare) > 1000 or re.search(r"[`*\"=:<>]", bare) or not bare:

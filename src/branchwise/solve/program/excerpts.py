@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from branchwise.engine.text import clip
 from branchwise.models.replies import parse
-from branchwise.repo.edits.python.outline import Definition
 from branchwise.solve.program.listing import Piece, listing, outline, pieces
 
 _ASKED, _RAISED, _IN_TASK, _TOUCHED, _IN_TESTS, _SAME_WORDS = 4.0, 3.0, 1.5, 1.2, 1.0, 0.6

@@ -136,13 +136,15 @@ def _replaced(old: Statement, given: Statement) -> Iterator[Splice]:
     if not isinstance(old.node, ast.ClassDef) or not isinstance(given.node, ast.ClassDef):
         yield from wording.in_place_of(old, given)
         return
+    if homes.is_same(old, given):
+        return
     keeps_header = old.lines[0].strip() == given.lines[0].strip()
     is_partial = (
         omissions.placeholders(old.lines, given.lines)
         or leaves_out(old.children, given.children)
         or all(child.is_filler for child in given.children)
     )
-    if keeps_header and not is_partial:
+    if (keeps_header and not is_partial) or all(child.is_filler for child in old.children):
         yield from wording.in_place_of(old, given)
     else:
         yield from wording.class_header(old, given)

@@ -46,11 +46,18 @@ def _is_stub(old: Statement, given: Statement) -> bool:
     return is_empty and ast.dump(old.node.args) == ast.dump(given.node.args)
 
 
+def _returns(statement: Statement) -> bool:
+    return any(isinstance(inner.node, ast.Return) for inner in statement.walk())
+
+
 def in_place_of(old: Statement, given: Statement) -> Iterator[Splice]:
     """A definition keeps its decorators and its docstring if the reply shows none."""
     if _is_stub(old, given):
         return
     omissions.refuse_placeholders(old.lines, given.lines)
+    if _returns(old) and not _returns(given):  # a placeholder below may stand for its end
+        below = next(filter(str.strip, given.source[given.end :]), "")
+        omissions.refuse_placeholders([], [below])
     if is_same(old, given) and not any("#" in line for line in given.lines):
         return
     for statement in (old, given):
@@ -115,7 +122,9 @@ def imports(body: Sequence[Statement], given: Sequence[Statement]) -> Iterator[S
             line = body[0].margin + ast.unparse(ast.Import(missing))
         else:
             line = body[0].margin + ast.unparse(ast.ImportFrom(node.module, missing, node.level))
-        if line.startswith("from __future__ "):
+        if outdated := _imported_otherwise(body, statement):
+            yield outdated.start, outdated.end, [line]
+        elif line.startswith("from __future__ "):
             at = body[0].end if body[0].name == DOCSTRING else _first_line(body)
             yield at, at, [line]
         else:
@@ -125,6 +134,14 @@ def imports(body: Sequence[Statement], given: Sequence[Statement]) -> Iterator[S
         yield head[-1].end, head[-1].end, gap + added
     elif added:
         yield _first_line(body), _first_line(body), [*added, "", ""]
+
+
+def _imported_otherwise(body: Sequence[Statement], given: Statement) -> Statement | None:
+    """An import of just the same names, from another place."""
+    for old in body:
+        if isinstance(old.node, ast.ImportFrom) and old.binds == given.binds != {"*"}:
+            return None if _imported(old).keys() & _imported(given).keys() else old
+    return None
 
 
 def _imported(statement: Statement) -> dict[tuple[object, ...], ast.alias]:

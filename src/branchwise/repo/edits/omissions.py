@@ -40,15 +40,22 @@ _POSSIBLE = re.compile(
 )
 _NOT_NAMES = r"(?!(?:if|else|for|foreach|while|switch|catch|return|match|with|do|new|function)\b)"
 _DEFINITION = re.compile(
+    # After a keyword
     r"^[ \t]*(?:[\w()]+ +){0,4}?(?:function\*?|func|fn|def|fun|sub|class|struct|enum|union|trait"
     r"|interface|type|module|namespace|record|macro_rules!|#define) +(?:\([^)\n]*\) *)?([\w$.:]*\w)"
     r"(?![\w$]| +\**\w+ *[;=,])"
+    # A variable at the margin
     r"|^(?:(?:export|pub) )?(?:const|let|var|val) (?:mut )?([\w$]+)"
+    # A function or a method with no keyword, as in C
     rf"|^[ \t]*{_NOT_NAMES}(?:[\w:<>,*&\[\]]+[ \t*&]+){{0,8}}{_NOT_NAMES}([\w$:~#]+)"
     r" *\([^;{}()]*(?:\([^;{}()]*\)[^;{}()]*)*\)[\w \t:<>,\[\]|]*\s*\{"
+    # An assignment, a key or a target at the margin
     r"|^(?:[\w*]+ +\**){0,4}([\w$.-]+)(?:\[\w*\])* *[:?+]?[:=]"
+    # A member that is a function
     r"|^[ \t]+([\w$#]+) *[:=] *(?:async +)?(?:function\b|\([^()\n]*\) *=>)"
+    # A call at the margin
     r"|^([\w$.]+)\("
+    # A section of INI or TOML, or an outer key of JSON
     r"|^\[+([^\]\n]+)\]+ *$|^[ \t]{0,4}\"([^\"\n]+)\" *:",
     re.MULTILINE,
 )

@@ -74,7 +74,7 @@ def test_a_repair_loses_tests_and_never_code(wording, serve):
 
 def test_a_program_that_cannot_fit_is_refused(serve):
     server = serve(RIGHT)
-    write({"start.py": functions(200)})
+    write({"start.py": functions(90)})
     server.script = narrow("new", RIGHT)
     said = cli(*solving(server, "--start", "start.py"), code=2).stderr
     assert re.search(r"context of 4,096 tokens, .* need about [\d,]+\. Raise", said)
@@ -82,7 +82,7 @@ def test_a_program_that_cannot_fit_is_refused(serve):
 
 
 def test_an_attempt_too_long_to_repair_gives_way_to_a_draft(serve):
-    server = serve(narrow("new", fenced(functions(100))))
+    server = serve(narrow("new", fenced(functions(90))))
     ended = result(*solving(server, "--strategy", "lats", "--budget-nodes", 8), code=1)
     assert {node.data["kind"] for node in tree_of(ended).nodes[1:]} == {"draft"}
     assert any(node.depth > 1 for node in tree_of(ended).nodes)
@@ -93,8 +93,8 @@ def test_a_users_prompt_keeps_its_code_or_fails_its_callback(serve):
     model = Model("m", server.url)
     assert model.ask(f"{'A log. ' * 3000}\n{code}\n{'More. ' * 3000}\nMend it.") == "ok"
     assert code in server.prompts[-1]
-    found = search(functions(200), model.proposer("Improve it."), lambda node: 0)
-    assert all(functions(200) in prompt for prompt in server.prompts if "Improve" in prompt)
+    found = search(functions(90), model.proposer("Improve it."), lambda node: 0)
+    assert all(functions(90) in prompt for prompt in server.prompts if "Improve" in prompt)
     assert len(found.tree) == 1
 
 
@@ -152,7 +152,7 @@ def test_improve_uses_its_tokens(budget, share, serve):
 
 
 def test_solve_uses_its_tokens(serve):
-    server = serve(lambda body: wrong(body).replace("def ", functions(100) + "\n\ndef ", 1))
+    server = serve(lambda body: wrong(body).replace("def ", functions(90) + "\n\ndef ", 1))
     flags = "--strategy", "adaptive", "--budget-tokens", 50_000, "--workers", 4
     cli(*solving(server, tests=ASSERTS * 100)[:-2], *flags, code=1)
     assert 40_000 <= sum(map(sum, server.served)) <= 50_000

@@ -8,6 +8,7 @@ import jinja2
 
 from branchwise.engine import text
 from branchwise.engine.errors import InputError
+from branchwise.models.fences import fenced
 
 
 class Prompts:
@@ -24,6 +25,7 @@ class Prompts:
             lstrip_blocks=True,
         )
         self._templates.filters["clip"] = text.clip
+        self._templates.filters["fenced"] = fenced
 
     def __call__(self, name: str, **facts: Any) -> str:
         try:

@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from branchwise.engine.text import plural
 from branchwise.repo import git
 from branchwise.repo.git.repository import SUBMODULE, Repository
 from branchwise.repo.protection import Rules
@@ -73,15 +72,17 @@ async def view(
 def _map(sizes: dict[str, int], first: list[str]) -> str:
     """A line for each folder that has files of note, and a count of the others."""
     noted = set(sizes if len(sizes) <= _MOST_MAPPED else [*dict.fromkeys(first)][:_MOST_MAPPED])
-    listed, counts = defaultdict[str, list[str]](list), Counter[str]()
+    listed, others = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for path in sorted(noted):
         folder, _, name = path.rpartition("/")
         listed[folder].append(f"{name} {sizes[path] // 1000}K" if sizes[path] > 2000 else name)
-    for path in sizes.keys() - noted:
+    for path in sorted(sizes.keys() - noted):
         folder = path.rpartition("/")[0]
-        counts[folder if folder in listed else folder.partition("/")[0]] += 1
-    for folder, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:20]:
-        listed[folder].append(f"{count} more" if listed[folder] else plural(count, "file"))
+        folder = folder if folder in listed else folder.partition("/")[0]
+        others[folder].append(path.removeprefix(f"{folder}/"))
+    for folder, names in sorted(others.items(), key=lambda item: -len(item[1]))[:20]:
+        count = f"{len(names):,} {'more' if listed[folder] else 'files'}"
+        listed[folder] += names if len(names) <= 2 else [count]
     lines = (f"{folder or '.'}/: {', '.join(names)}" for folder, names in sorted(listed.items()))
     return "\n".join(["Files:", *lines])
 

@@ -12,7 +12,7 @@ from branchwise.models.profile import SMALL_ROOM
 from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Reply, Request, least_to_return, prompted
 from branchwise.repo import edits
-from branchwise.repo.agents import tools
+from branchwise.repo.agents import leads, tools
 from branchwise.repo.agents.base import OWN_IDEA, Assignment, Project, Turn
 from branchwise.repo.agents.conversation import Conversation
 from branchwise.repo.agents.terminal import Terminal
@@ -59,9 +59,13 @@ class Builtin:
         view = await project.view(bench.checkout.head, assignment.subject, _TINY_PROJECT)
         is_all_shown = not view.others and all(file.whole for file in view.files)
         view = replace(view, files=view.files if is_all_shown else [], others=[])
+        pointers = ""
+        if not is_all_shown:
+            worktree = await bench.open()
+            pointers = await leads.found(worktree, project.rules, view.sizes, assignment.subject)
 
         async def opening(room: int) -> Request:
-            prompt = self._prompt(assignment, view, room, small=None, tools=True)
+            prompt = self._prompt(assignment, view, room, tools=True, leads=pointers)
             return Request(
                 prompted(prompt), tools=offered, least=_LEAST_EDIT, most=_MOST_EDIT,
                 temperature=0.6, shared=project.shared(assignment.goal, view),
@@ -86,10 +90,10 @@ class Builtin:
 
         async def draft(room: int) -> Request:
             small, opening = _to_rewrite(view := await shown(room)), ""
-            if small and "```" not in small.text:
+            if small and "```" not in small.text and not small.path.endswith(".md"):
                 opening = f"{small.path}\n```{PurePosixPath(small.path).suffix[1:]}\n"
             return Request(
-                prompted(self._prompt(assignment, view, room, small, tools=False)),
+                prompted(self._prompt(assignment, view, room, small=small)),
                 least=least_to_return(small.text) if small else _LEAST_EDIT,
                 most=(700 if is_small else _MOST_EDIT) + (len(small.text) // 3 if small else 0),
                 temperature=0.6, opening=opening, stop="\n```",
@@ -99,14 +103,12 @@ class Builtin:
         reply = await client.complete(scope, draft, _purpose(assignment))
         return await self._applied(reply, await shown(reply.room), bench)
 
-    def _prompt(
-        self, assignment: Assignment, view: View, room: int, small: Shown | None, tools: bool
-    ) -> str:
+    def _prompt(self, assignment: Assignment, view: View, room: int, **more: object) -> str:
         project = self._project
+        facts = {"tools": False, "leads": "", "small": None} | more
         return project.prompts(
-            "edit", goal=assignment.goal, assignment=assignment, view=view, room=room, small=small,
-            tools=tools, commands=project.commands, folder=project.rules.folder,
-            edit=project.rules.edit,
+            "edit", goal=assignment.goal, assignment=assignment, view=view, room=room,
+            commands=project.commands, folder=project.rules.folder, edit=project.rules.edit, **facts,
         )  # fmt: skip
 
     async def _applied(self, reply: Reply, view: View, bench: Workbench) -> Turn:
@@ -144,8 +146,9 @@ def _edits_in(reply: Reply, view: View, has_edited: bool) -> list[edits.Edit]:
     if not found:  # the next try is shown the files that this one names
         said = clip(without_reasoning(reply.text).strip(), 500)
         raise edits.Rejected(f"The reply holds no edit. It says: {said}")
+    # Python's definitions are merged into the file. Any other file would be replaced.
     rewritten = {edit.path for edit in found if edit.search is None}
     for file in view.files:
-        if file.path in rewritten and not file.whole:
+        if file.path in rewritten and not file.whole and not file.path.endswith(".py"):
             raise edits.Rejected(f"Only parts of {file.path} were shown. Edit it with blocks.")
     return found

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from branchwise.engine.errors import InputError
+from branchwise.engine.text import without_escapes
 from branchwise.execution.sandbox.python import Sandbox
+from branchwise.repo import excerpts
 from branchwise.repo.agents.base import Project
 from branchwise.repo.agents.lull import Lull
 from branchwise.repo.agents.workbench import out_of_sight
@@ -39,4 +41,7 @@ class Terminal:
         async with self.lull.working():
             with out_of_sight(root, hidden):
                 ran = await shell.execute(command, root, self.confined and only is None, hidden)
-        return f"{ran.text.rstrip()}\n[It {ran.ending}.]".lstrip()
+        text = without_escapes(ran.text).rstrip()
+        return (
+            f"{text if ran.outcome.ok else excerpts.of_output(text)}\n[It {ran.ending}.]".lstrip()
+        )

@@ -1,5 +1,6 @@
 """The built-in agent's five tools. Each answers with text, also when it is used wrongly."""
 
+import itertools
 import json
 import os
 from pathlib import Path
@@ -9,13 +10,15 @@ from branchwise.engine.errors import Outage
 from branchwise.engine.text import clip, one_line, plural, without_secrets
 from branchwise.models.request import Tool, ToolCall
 from branchwise.repo import edits
+from branchwise.repo.agents.leads import is_definition, lines_of
 from branchwise.repo.agents.terminal import Terminal
 from branchwise.repo.agents.workbench import Workbench
 from branchwise.repo.edits import Rejected
+from branchwise.repo.git.worktrees import Line
 
 _MOST_READ, _MOST_OUTPUT, _MOST_LINE = 12_000, 5000, 400  # characters
-_MOST_FILE = 20_000_000  # bytes
-_FEW_MATCHES, _AROUND = 3, ("-B5", "-A30")
+_FEW_MATCHES = 10
+_AROUND, _BODY = 2, 25  # lines shown beside a match, and after one that begins a definition
 
 
 def _tool(name: str, description: str, required: str, **optional: str) -> Tool:
@@ -28,7 +31,7 @@ def _tool(name: str, description: str, required: str, **optional: str) -> Tool:
 _FOR_FILES = [
     _tool("read", "Shows a file, or lines start to end.", "path", start="integer", end="integer"),
     _tool(
-        "grep", "Finds a regex. A few matches come with the code around them.", "pattern",
+        "grep", "Finds a regex. Up to ten matches come with the code around them.", "pattern",
         path="string",
     ),
     _tool("edit", "Replaces the text old, which must occur once, with new.", "path old new"),
@@ -98,9 +101,8 @@ class Toolbox:
             return clip("\n".join(seen), self._most_output) or "The folder is empty."
         if not file.is_file():
             raise Rejected(f"There is no file {path}.")
-        if file.stat().st_size > _MOST_FILE or b"\0" in (content := file.read_bytes()):
+        if (lines := lines_of(file)) is None:
             raise Rejected(f"{path} is binary, or too large to read.")
-        lines = content.decode("utf-8-sig", "replace").removesuffix("\n").split("\n")
         first, last = max(1, start), min(end, len(lines)) if end > 0 else len(lines)
         shown, room = list[str](), self._most_read
         for number in range(first, last + 1):
@@ -115,24 +117,21 @@ class Toolbox:
         )
 
     async def grep(self, root: Path, pattern: str, path: str = ".") -> str:
-        worktree, path = await self._bench.open(), self._inside(root, path or ".")
         try:
-            found = await worktree.grep(pattern, path)
-            found = [line for line in found if not self._rules.is_hidden(line.path)]
-            if 0 < len(found) <= _FEW_MATCHES:
-                files = dict.fromkeys(line.path for line in found)
-                found = [hit for f in files for hit in await worktree.grep(pattern, f, *_AROUND)]
+            found = await (await self._bench.open()).grep(pattern, self._inside(root, path or "."))
         except ValueError as error:
             raise Rejected(str(error)) from None
+        found = [line for line in found if not self._rules.is_hidden(line.path)]
         # What may be changed comes first, since tests can have more matches than there is room for.
         found.sort(key=lambda line: bool(self._rules.objection(line.path)))
-        shown, room, file = list[str](), self._most_output, None
-        for count, line in enumerate(found):
-            heading, file = [] if line.path == file else [line.path], line.path
-            text = "\n".join([*heading, f"{line.number}|{_shortened(line.text, _MOST_LINE)}"])
-            if (room := room - len(text) - 1) < 0:
-                return "\n".join([*shown, f"[{plural(len(found) - count, 'more line')}]"])
-            shown.append(text)
+        shown, room = list[str](), self._most_output
+        lines = _listed(root, found, in_context=len(found) <= _FEW_MATCHES)
+        if sum(map(len, lines)) > room:
+            lines = _listed(root, found, in_context=False)
+        for line in lines:
+            if (room := room - len(line) - 1) < 0:
+                return "\n".join([*shown, f"[There are {len(found):,} matches in all.]"])
+            shown.append(line)
         return "\n".join(shown) or "No match."
 
     async def edit(self, root: Path, path: str, old: str, new: str) -> str:
@@ -168,6 +167,23 @@ class Toolbox:
         if self._rules.is_hidden(path := str(real.relative_to(root))):
             raise Rejected(f"{one_line(name)} cannot be opened.")
         return path
+
+
+def _listed(root: Path, matches: list[Line], in_context: bool) -> list[str]:
+    """Under each file's path. A match has a colon after its number, and a gap is marked."""
+    listed = []
+    for path, group in itertools.groupby(matches, key=lambda line: line.path):
+        texts = {line.number: f":{line.text}" for line in group}
+        lines = lines_of(root / path) or [] if in_context and (root / path).is_file() else []
+        for number, text in list(texts.items()) if lines else ():
+            last = min(len(lines), number + (_BODY if is_definition(text[1:]) else _AROUND))
+            around = range(max(1, number - _AROUND), last + 1)
+            texts = {n: f"|{lines[n - 1]}" for n in around} | texts
+        listed.append(path)
+        for number in sorted(texts):
+            gap = ["--"] if lines and listed[-1] != path and number - 1 not in texts else []
+            listed += [*gap, f"{number}{_shortened(texts[number], _MOST_LINE)}"]
+    return listed
 
 
 def _shortened(line: str, limit: int) -> str:

@@ -209,10 +209,10 @@ class Worktree:
     async def ignores(self, path: str) -> bool:
         return bool(await self._git("ls-files", "-oi", "--exclude-standard", "--", path))
 
-    async def grep(self, pattern: str, path: str, *options: str) -> list[Line]:
+    async def grep(self, pattern: str, path: str) -> list[Line]:
         """In the text files that git does not ignore. Raises ValueError for a bad pattern."""
-        asked = ("grep", "-PInz", "--untracked", "--no-column", *options, "-e", pattern, "--", path)
-        if "\0" in pattern or len(pattern) > 10_000:
+        asked = ("grep", "-PInz", "--untracked", "--no-column", "-e", pattern, "--", path)
+        if "\0" in pattern or len(pattern) > 20_000:
             raise ValueError("The pattern is too long, or is no text.")
         found = await git.attempt(self.path, *self._here, *asked, limits=Limits(30, 16 * MIB))
         if found.code > 1 or found.exceeded == "seconds":

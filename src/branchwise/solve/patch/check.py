@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TypedDict
 
 from branchwise.engine.text import without_escapes
-from branchwise.repo import runners
+from branchwise.repo import excerpts, runners
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.git.parcels import Parcel, station_with
 from branchwise.repo.git.worktrees import remove
 from branchwise.repo.shell import Shell, as_kept
-from branchwise.solve.patch import excerpts, junit
+from branchwise.solve.patch import junit
 
 OWN_REPORT = ".branchwise-junit.xml"  # which pytest is told to write
 _DENIED = re.compile(r"(?im)^(?!.*warn).*(permission ?(denied|error)|not permitted|EPERM|EACCES).*")

@@ -1,4 +1,4 @@
-"""The parts of a check's output that are worth a model's tokens."""
+"""The parts of a command's output that are worth a model's tokens."""
 
 import re
 
@@ -10,6 +10,10 @@ _BEFORE, _AFTER, _LAST = 2, 14, 6  # lines around one that tells of a failure, a
 _TROUBLE = re.compile(r"(?i)\b(fail(ed|ures?|s)?|not ok|panicked|traceback|fatal)\b|error\b|✖|✗")
 _A_PASS = re.compile(r"(?i)^\s*(ok |✔|✓|# subtest)|\b(ok|passed!?)\s*$")  # whatever its name
 _NO_TROUBLE = re.compile(r"(?i)\b0 (fail|error)\w*|(fail|error)\w*:? +0\b|-W[\w=-]*")
+# A compiler's, with the code that it quotes:
+_WARNING = re.compile(
+    r"(?m)^(\S+ (warning|note): |warning: |\S+ In function ).*\n( *(\d* *\||-->|= |\.\.\.).*\n)*"
+)
 _FOREIGN_FRAME = re.compile(r"(node:[\w/]+|node_modules/\S+):\d+:\d+\)?( \{)?$")
 
 
@@ -21,7 +25,7 @@ def of_output(output: str) -> str:
     """All of it if it is short. Otherwise the first stretches that tell of trouble, and the end."""
     if len(output) <= _MOST_OUTPUT:
         return output.strip()
-    lines = [line for line in _lines(output) if not _A_PASS.search(line)]
+    lines = [line for line in _lines(_WARNING.sub("", output)) if not _A_PASS.search(line)]
     kept, room = set(range(len(lines))[-_LAST:]), _MOST_OUTPUT
     for number, line in enumerate(lines):
         if room > 0 and _TROUBLE.search(_NO_TROUBLE.sub("", line)):

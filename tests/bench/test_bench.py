@@ -6,7 +6,9 @@ import pytest
 from scripted import error, fenced, prompt_of
 from support import CRITIQUE, HALF, RIGHT, cli, in_turn, refusal, result, write
 
+from branchwise.bench import tasks
 from branchwise.bench.table import paired, wilson
+from branchwise.engine.errors import InputError
 
 
 def own(number, **changes):
@@ -37,11 +39,11 @@ MBPP = {
 }
 
 
-def bench(*tasks):
+def bench(*given):
     write(
         {
             "tasks.jsonl": "\ufeff"
-            + "\r\n".join(t if isinstance(t, str) else json.dumps(t) for t in tasks)
+            + "\r\n".join(t if isinstance(t, str) else json.dumps(t) for t in given)
         }
     )
     return ["bench", "tasks.jsonl"]
@@ -137,3 +139,23 @@ def test_intervals():
     assert wilson(5, 10) == pytest.approx([0.2366, 0.7634], abs=1e-4)
     ahead = paired([True] * 30 + [False] * 70, [True] * 20 + [False] * 80)
     assert ahead == {"difference": 0.1, "interval": pytest.approx([0.0372, 0.1589], abs=1e-4)}
+
+
+def test_a_json_array_of_tasks():
+    task = {
+        "source_file": "notes.ipynb",
+        "task_id": 2,
+        "prompt": "Write a function that doubles.",
+        "code": "def double(x): return 2 * x",
+        "test_imports": ["import math"],
+        "test_list": ["assert math.isclose(double(1.5), 3)", "assert double(0) == 0"],
+    }
+    write({"tasks.json": json.dumps([task, task | {"task_id": 3}], indent=1)})
+    first, second = tasks.read(Path("tasks.json"))
+    assert (first.name, second.name, first.reference) == ("2", "3", task["code"])
+    assert first.visible.tests == "import math\n\nassert math.isclose(double(1.5), 3)"
+    assert first.hidden.tests.endswith("assert double(0) == 0")
+    for content, message in ((json.dumps([task, 1]), "item 2: "), ("[\n{},\n?]", "line 3: ")):
+        write({"tasks.json": content})
+        with pytest.raises(InputError, match=message):
+            tasks.read(Path("tasks.json"))

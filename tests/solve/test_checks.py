@@ -133,7 +133,9 @@ def test_a_hang_names_its_call():
         KINDS["asserts"], "def f(x):\n    while x == 3: pass\n    return [4]", limits=Limits(0.5)
     )
     assert verdict["passed"] == 1
-    assert verdict["failures"] == ["f(3) == [6]: the program timed out after 0.5 s."]
+    assert verdict["failures"] == [
+        "f(3) == [6]: the program timed out after 0.5 s (in f, line 2: while x == 3: pass)."
+    ]
 
 
 def test_asserts_in_loops_helpers_and_a_main_block():

@@ -130,7 +130,8 @@ class _Bench:
     ) -> tuple[Grade, dict[str, Any]]:
         folder = self.folder / "tasks" / f"{number}-{name.replace(' ', '-')}"
         settings, place = _for_row(self.settings, name), self.run.workers.place
-        solution = await solve.search(task.visible, settings, self.models, place, folder)
+        tests = suite.build(task.visible)
+        solution = await solve.search(task.visible, tests, settings, self.models, place, folder)
         usage, seconds = solution.run.account.ledger.spent, solution.run.account.ledger.seconds
         right = solution.best is not None and not await self._fault(task, solution.best.state)
         grade = Grade(

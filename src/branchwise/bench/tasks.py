@@ -1,6 +1,7 @@
-"""Task files: HumanEval's and MBPP's JSONL as published, and our own format."""
+"""Task files: HumanEval's and MBPP's files as published, and our own format."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from branchwise.solve.program import suite
 from branchwise.solve.program.task import MAX_TASK, Task
 
 MAX_FILE = 256_000_000
+_FORMS = "Write one JSON object on each line, or one array of them."
 
 
 @dataclass(frozen=True)
@@ -23,19 +25,38 @@ class BenchTask:
 
 def read(path: Path) -> list[BenchTask]:
     tasks: dict[str, BenchTask] = {}
-    for number, line in enumerate(files.read(path, "the task file", MAX_FILE).split("\n"), 1):
-        if not line.strip():
-            continue
+    for place, row in _rows(path):
         try:
-            task = _task(line)
+            task = _task(row)
             if task.name in tasks:
                 raise InputError(f"The task_id {task.name!r} is used twice. Make it unique.")
         except InputError as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
+            raise InputError(f"{path}, {place}: {error}") from None
         tasks[task.name] = task
     if not tasks:
-        raise InputError(f"{path} holds no task. Write one JSON object on each line.")
+        raise InputError(f"{path} holds no task. {_FORMS}")
     return list(tasks.values())
+
+
+def _rows(path: Path) -> Iterator[tuple[str, object]]:
+    """Those of one JSON array, or one from each line. Each comes with its place in the file."""
+    content = files.read(path, "the task file", MAX_FILE)
+    if content.lstrip().startswith("["):
+        for number, row in enumerate(_decoded(content, path, 1), 1):
+            yield f"item {number}", row
+        return
+    for number, line in enumerate(content.split("\n"), 1):
+        if line.strip():
+            yield f"line {number}", _decoded(line, path, number)
+
+
+def _decoded(text: str, path: Path, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        cause = getattr(error, "msg", "it nests too deeply, or has too long a number")
+        raise InputError(f"{path}, line {line}: It is not JSON ({cause}). {_FORMS}") from None
 
 
 def _text(row: dict[str, Any], name: str) -> str:
@@ -53,14 +74,9 @@ def _lines(row: dict[str, Any], name: str, required: bool = False) -> list[str]:
     return value
 
 
-def _task(line: str) -> BenchTask:
-    try:
-        row = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", "it nests too deeply")
-        raise InputError(f"It is not JSON ({cause}). Write one object on each line.") from None
+def _task(row: object) -> BenchTask:
     if not isinstance(row, dict):
-        raise InputError("It is not a JSON object. Write one object on each line.")
+        raise InputError(f"It is not a JSON object. {_FORMS}")
     name = str(row["task_id"]) if type(row.get("task_id")) is int else _text(row, "task_id")
     prompt = _text(row, "text" if "text" in row and "prompt" not in row else "prompt")
     visible, examples, reference = _lines(row, "visible_tests"), False, row.get("code")

@@ -42,10 +42,13 @@ def _searching(settings: type[Settings], title: str, subject: str, meaning: str)
 
 _MODEL = {schema.MODEL: _options(schema.ModelSettings)[schema.MODEL] | _CONFIG}
 _OBJECTIVE = {"--objective TEXT": "what the search was for, if the run does not say"}
-_LEARN = {"run": _WHICH | _OBJECTIVE | _JSON} | _MODEL
+_ONE_MODEL = {"--model NAME": "the model to ask, named as for solve"} | {
+    usage: meaning for usage, meaning in _MODEL[schema.MODEL].items() if usage != "--model NAME..."
+}
+_LEARN = {"run": _WHICH | _OBJECTIVE | _JSON, schema.MODEL: _ONE_MODEL}
 _TASK = "text, a file, or - for standard input; its >>> examples count as tests"
 _REPO = "a git repository, or a folder in one (default: here)"
-_TASKS = "JSONL: HumanEval's, MBPP's, or task_id, prompt, visible_tests and hidden_tests"
+_TASKS = "JSONL or JSON: HumanEval's, MBPP's, or task_id, prompt, visible_tests, hidden_tests"
 _COMMANDS: dict[str, tuple[str, Groups]] = {
     "solve": (
         "find a Python program that passes your tests",

@@ -1,7 +1,10 @@
 """Text in users' files and arguments."""
 
+import contextlib
+import errno
 import os
 import re
+import secrets
 from pathlib import Path
 
 from branchwise.engine.errors import InputError
@@ -47,17 +50,30 @@ def given(argument: str, what: str, limit: int) -> str:
     return content.strip("\n").rstrip()
 
 
-def write(path: Path, content: str) -> None:
+def write(path: Path, content: str | bytes) -> None:
     """All or nothing, since a full disk must not leave a user's file half written."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
-        target.write_text(content, "utf-8", "replace")
-        return
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    data = content if isinstance(content, bytes) else content.encode(errors="replace")
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    old = target.stat() if target.exists() else None
     try:
-        partial.write_text(content, "utf-8", "replace")
-        if target.exists():
-            partial.chmod(target.stat().st_mode)
-        partial.replace(target)
+        partial.write_bytes(data)
+        if old:
+            with contextlib.suppress(OSError):  # only root may give a file away
+                os.chown(partial, old.st_uid, old.st_gid)
+            partial.chmod(old.st_mode)
+        if (old and old.st_nlink > 1) or not _replaced(target, partial):
+            partial.unlink()  # it has shown that there is room
+            target.write_bytes(data)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replaced(target: Path, partial: Path) -> bool:
+    try:
+        partial.replace(target)
+    except OSError as error:
+        if error.errno != errno.EBUSY:  # as a file is that has been mounted into a container
+            raise
+        return False
+    return True

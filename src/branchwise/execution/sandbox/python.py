@@ -61,6 +61,7 @@ class Sandbox:
         files: Mapping[str, bytes],
         stdin: bytes = b"",
         readable: Sequence[str] = (),
+        listable: Sequence[str] = (),
     ) -> Outcome:
         facts = await self.interpreter()
         env = {
@@ -72,12 +73,11 @@ class Sandbox:
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
         } | facts["env"]
-        listable: tuple[str, ...] = ()
         if self.project:
-            listable = (self.project,)
+            listable = [*listable, self.project]
             readable = [*readable, *map(str, Path(self.project).glob("[!.]*"))]
             env["PYTHONPATH"] = os.pathsep.join([self.project, os.path.join(self.project, "src")])
-        guard = Confinement((_HERE, *facts["readable"], *readable), listable=listable)
+        guard = Confinement((_HERE, *facts["readable"], *readable), listable=tuple(listable))
         command = Command(
             [facts["python"], *arguments],
             env,

@@ -1,30 +1,26 @@
 """The measurements of `solve`: a program against its tests, or against further inputs."""
 
-import ast
-import contextlib
-import itertools
 import marshal
-import os
 import re
 import secrets
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from branchwise.engine.text import clip
 from branchwise.execution.command import Outcome
 from branchwise.execution.pool import ending
-from branchwise.execution.sandbox.branchwise_harness.session import PROGRAM
+from branchwise.execution.sandbox.branchwise_harness.session import PROGRAM, trail
 from branchwise.execution.sandbox.python import Sandbox, harness, own_pytest
-from branchwise.solve.program.suite import Suite
-from branchwise.solve.program.task import Task
+from branchwise.solve.program import outputs
+from branchwise.solve.program.layout import ALONE, layout
+from branchwise.solve.program.suite import Part, Suite
+from branchwise.solve.program.task import Task, module_file
 
 _MOST_FAILURES, _MOST_OUTPUT = 20, 4000
+_MOST_TIMEOUTS = 2  # the rest then count as failed, so that a slow program costs little
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{6,}")  # would make equal failures read differently
 _TRACEBACK_END = re.compile(r"(?m)^(\w*(?:Error|Exit|Exception))\b")
-_SETTINGS = {
-    "pytest.ini": "", "pyproject.toml": "pytest", "tox.ini": "[pytest]", "setup.cfg": "pytest]",
-}  # fmt: skip
+_FRAME = re.compile(rf'(?m)^ +File "(?:\./)?{re.escape(PROGRAM)}", line (\d{{1,9}}), in (\S+)')
 
 
 class Marks(TypedDict):
@@ -32,7 +28,6 @@ class Marks(TypedDict):
     total: int
     failures: list[str]
     output: str
-    missing: list[str]  # packages that the tests import, and the interpreter lacks
     cause: NotRequired[str]
 
 
@@ -42,7 +37,6 @@ class _Tally:
     total: int = 0
     failures: list[str] = field(default_factory=list)
     output: str = ""
-    missing: list[str] = field(default_factory=list)
     causes: list[str] = field(default_factory=list)  # of the failures that are no wrong answer
 
     def marks(self) -> Marks:
@@ -50,14 +44,21 @@ class _Tally:
         output = _ADDRESS.sub("…", clip(self.output, _MOST_OUTPUT))
         passed = min(self.passed, max(0, self.total - 1)) if failures else self.passed
         cause = [*self.causes, "wrong"][0] if failures else ""
-        return Marks(
-            passed=passed, total=self.total, failures=failures,
-            output=output, missing=self.missing, cause=cause,
-        )  # fmt: skip
+        return Marks(passed=passed, total=self.total, failures=failures, output=output, cause=cause)
+
+
+class Ran(NamedTuple):
+    """One run of the harness."""
+
+    outcome: Outcome
+    events: list[list[str]]  # each a kind, and then its facts
+
+    def said(self, kind: str) -> list[list[str]]:
+        return [event[1:] for event in self.events if event[0] == kind]
 
 
 @dataclass(frozen=True)
-class _Program:
+class Program:
     sandbox: Sandbox
     task: Task
     suite: Suite
@@ -69,43 +70,53 @@ class _Program:
     def _files(self) -> dict[str, bytes]:
         return {PROGRAM: self.code.encode(errors="replace")}
 
-    async def harness(self, module: str, **job: Any) -> tuple[Outcome, list[tuple[Any, ...]]]:
-        token = secrets.token_hex(16)
-        job |= {"token": token, "module": self.task.module, "origin": self._origin()}
-        job["any"] = any(re.search(r"\bANY\b", source) for source in self.suite.sources)
-        files = self._files() | {"job": marshal.dumps(job, 4)}
-        if "source" in job and not self.task.tests_path:
-            files[job["path"]] = job["source"].encode()
-        lent = list(job.get("lent", {}).values())
-        outcome = await self.sandbox.run(harness(module), files, readable=lent)
-        events = []
-        for line in outcome.report.decode(errors="replace").split("\n"):
-            if line.startswith(token):
-                with contextlib.suppress(SyntaxError):  # cut off by a kill
-                    events.append(ast.literal_eval(line.removeprefix(token)))
-        return outcome, events
+    async def harness(
+        self, part: Part, calls: tuple[str, ...] = (), rehearsal: bool = False
+    ) -> Ran:
+        task, place, token = self.task, layout(self.task, part), secrets.token_hex(16)
+        origin = module_file(task.project, task.module)  # so that `__file__` finds its neighbours
+        lent = {} if (await self.sandbox.interpreter())["pytest"] else own_pytest()
+        job: dict[str, Any] = {
+            "token": token, "module": task.module, "origin": origin and str(origin),
+            "any": any(re.search(r"\bANY\b", text) for text in self.suite.sources if "ANY" in text),
+            "seconds": self.sandbox.limits.seconds, "most_failures": _MOST_FAILURES,
+            "path": place.path, "links": place.links, "imports_from": place.imports_from,
+            "lent": lent, "statements": () if rehearsal else part.statements, "calls": calls,
+        }  # fmt: skip
+        files, module = self._files(), "statements"
+        if part.file and part.is_pytest:
+            module = "under_pytest"
+            job |= {
+                "source": part.file.source, "rewritten": part.for_pytest, "rehearsal": rehearsal,
+                "chosen": part.file.chosen, "project": place.project, "settings": place.settings,
+            }  # fmt: skip
+        if part.file and place.path == ALONE and not place.folder:
+            files[ALONE] = part.file.source.encode(errors="replace")
+        outcome = await self.sandbox.run(
+            harness(module),
+            files | {"job": marshal.dumps(job, 4)},
+            readable=[*lent.values(), *place.links.values()],
+            listable=[place.folder] if place.folder else [],
+        )
+        *lines, _ = outcome.report.split(b"\n")  # a kill may have cut the last one off
+        mark = f"{token}\t".encode()
+        ours = (line.removeprefix(mark).split(b"\t") for line in lines if line.startswith(mark))
+        return Ran(outcome, [[f.decode("unicode_escape", "replace") for f in e] for e in ours])
 
-    def _origin(self) -> str | None:
-        """The file that the program stands in for, so that `__file__` leads to its neighbours."""
-        if self.task.project is None:
-            return None
-        for top, ending_ in itertools.product(("", "src"), (".py", "/__init__.py")):
-            path = Path(self.task.project, top, self.task.module.replace(".", "/") + ending_)
-            if path.exists():
-                return str(path)
-        return None
 
-
-class Grading(_Program):
+class Grading(Program):
     """Runs every test. With none, it runs the program once."""
 
     async def __call__(self) -> Marks:
         tally, suite = _Tally(), self.suite
-        if suite.statements:
-            ran = await self.harness("statements", statements=suite.statements, calls=())
-            self._count(tally, *ran, sum(is_test for _, _, is_test in suite.statements))
-        if suite.pytest_tests:
-            self._count(tally, *await self._pytest(), suite.pytest_tests)
+        timeouts = 0
+        for part in suite.parts:
+            if timeouts == _MOST_TIMEOUTS:
+                tally.total += part.size
+                continue
+            ran = await self.harness(part)
+            self._count(tally, part, ran)
+            timeouts += ran.outcome.exceeded == "seconds"
         await self._cases(tally)
         if not suite.size:
             outcome = await self.script("")
@@ -117,48 +128,36 @@ class Grading(_Program):
     def failed(self, cause: str) -> Marks:
         return _Tally(total=self.suite.size, failures=[cause], causes=["exit"]).marks()
 
-    async def _pytest(self) -> tuple[Outcome, list[tuple[Any, ...]]]:
-        project = self.task.project if self.task.tests_path else None
-        files = (Path(project, name) for name in _SETTINGS) if project else ()
-        present = filter(Path.is_file, files)
-        settings = (path for path in present if _SETTINGS[path.name].encode() in path.read_bytes())
-        return await self.harness(
-            "under_pytest",
-            source=self.task.tests,
-            path=self.task.tests_path or "test_solution.py",
-            project=project,
-            settings=str(next(settings, os.devnull)),
-            lent={} if (await self.sandbox.interpreter())["pytest"] else own_pytest(),
-        )
-
-    def _count(
-        self, tally: _Tally, outcome: Outcome, events: list[tuple[Any, ...]], total: int
-    ) -> None:
+    def _count(self, tally: _Tally, part: Part, ran: Ran) -> None:
         """A test counts only if the harness says so, and has itself come to its end."""
-        running, passed, failures = "Importing the program", 0, []
-        for kind, *facts in events:
+        outcome, total = ran.outcome, part.size
+        running, where, passed, failures = "Importing the program", "", 0, []
+        for kind, *facts in ran.events:
             if kind == "start":
-                running = facts[0]
-            elif kind == "collected":
-                total = facts[0] or total
+                running, where = facts[0], ""
+            elif kind == "at":
+                where = facts[0] or where
+            elif kind == "collected" and int(facts[0]):
+                total += int(facts[0]) - part.pytest_tests
             elif kind == "pass":
                 passed += 1
             elif kind == "skip":
                 total -= 1
+            elif kind == "file skipped":
+                total = 0
             elif kind == "fail":
                 failures.append(facts[0])
                 if facts[1]:
                     tally.causes.append(f"raised:{facts[1]}")
-            elif kind == "missing" and facts[0] not in tally.missing:
-                tally.missing.append(facts[0])
-        if ("done",) not in events or outcome.exceeded:
-            early = "" if outcome.exceeded else " before the tests had ended"
-            failures.insert(0, f"{running}: the program {self._crash(tally, outcome, early)}")
+        if ["done"] not in ran.events or outcome.exceeded:
+            when = where if outcome.exceeded else " before the tests had ended"
+            failures.insert(0, f"{running}: the program {self._crash(tally, outcome, when)}")
         elif passed < total and not failures:
             failures.append(f"Only {passed} of the {total} tests ran. {clip(outcome.output, 500)}")
+        prefix = f"{part.file.name}: " if part.file and len(self.task.test_files) > 1 else ""
         tally.passed += passed
         tally.total += total
-        tally.failures += failures
+        tally.failures += [prefix + failure for failure in failures]
         tally.output += outcome.output
 
     async def _cases(self, tally: _Tally) -> None:
@@ -170,16 +169,19 @@ class Grading(_Program):
             case = f"Case {name}, with the input {clip(given, 300)!r}: the program"
             if not outcome.ok:
                 tally.failures.append(f"{case} {self._crash(tally, outcome)}")
-            elif _lines(got) != _lines(wanted):
-                tally.failures.append(f"{case} {_difference(_lines(got), _lines(wanted))}")
+            elif difference := outputs.difference(got, wanted, self.task.tolerance):
+                tally.failures.append(f"{case} {difference}")
             else:
                 tally.passed += 1
             timeouts += outcome.exceeded == "seconds"
-            if timeouts == 2:  # the rest count as failed, so that a slow program costs little
+            if timeouts == _MOST_TIMEOUTS:
                 return
 
     def _crash(self, tally: _Tally, outcome: Outcome, when: str = "") -> str:
-        errors = outcome.stderr.decode(errors="replace").strip()[-600:]
+        whole = outcome.stderr.decode(errors="replace").strip()
+        errors = whole[-600:]
+        if errors != whole:  # the program's own frames may lie in the part that is left out
+            when += trail([(name, int(n)) for n, name in _FRAME.findall(whole)], self.code)
         raised = _TRACEBACK_END.findall(errors)
         if limit := outcome.exceeded:
             tally.causes.insert(0, "timeout" if limit == "seconds" else f"limit:{limit}")
@@ -189,7 +191,7 @@ class Grading(_Program):
 
 
 @dataclass(frozen=True)
-class Probe(_Program):
+class Probe(Program):
     """What the program answers to each call, and then prints for each input."""
 
     calls: tuple[str, ...]
@@ -198,28 +200,14 @@ class Probe(_Program):
     async def __call__(self) -> list[str]:
         answers: list[str] = []
         if self.calls:
-            _, events = await self.harness("statements", statements=(), calls=self.calls)
-            answers = [_ADDRESS.sub("…", event[1]) for event in events if event[0] == "value"]
+            ran = await self.harness(Part(None, ()), self.calls)
+            answers = [_ADDRESS.sub("…", facts[0]) for facts in ran.said("value")]
             answers += ["no answer in time"] * (len(self.calls) - len(answers))
         for given in self.inputs:
             outcome = await self.script(given)
-            printed = "\n".join(_lines(outcome.stdout.decode(errors="replace")))
+            printed = "\n".join(outputs.lines(outcome.stdout.decode(errors="replace")))
             answers.append(repr(clip(printed, 2000)) if outcome.ok else "an exception")
         return answers
 
     def failed(self, cause: str) -> list[str]:
         return ["an exception"] * (len(self.calls) + len(self.inputs))
-
-
-def _lines(output: str) -> list[str]:
-    """Space at the ends of lines, and blank lines at the end, make no difference."""
-    return [line.rstrip() for line in output.rstrip().split("\n")]
-
-
-def _difference(got: list[str], wanted: list[str]) -> str:
-    pairs = enumerate(itertools.zip_longest(got, wanted))
-    first = next(number for number, (one, other) in pairs if one != other)
-    start = first if first > 5 else 0
-    shown, expected = (clip("\n".join(lines[start : start + 10]), 300) for lines in (got, wanted))
-    where = f" from line {start + 1}" if start else ""
-    return f"printed {shown!r}, expected {expected!r}{where}"

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from branchwise.engine.drive import drive, in_time
-from branchwise.engine.errors import Exhausted, InputError, Outage
+from branchwise.engine.errors import Exhausted
+from branchwise.engine.journal.file import FILE_NAME
+from branchwise.engine.journal.history import History
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.steps import Policy
 from branchwise.engine.tasks import Place
@@ -23,19 +25,22 @@ from branchwise.policies.mcts import LATS
 from branchwise.policies.sample import Sample
 from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
-from branchwise.settings import files, sources, strategies
+from branchwise.settings import sources, strategies
 from branchwise.settings.schema import ProgramSettings, SandboxSettings, SolveSettings
+from branchwise.solve.out import Out, styled_like
+from branchwise.solve.program import preflight
 from branchwise.solve.program import suite as suites
 from branchwise.solve.program.agreement import vote
-from branchwise.solve.program.checks import Grading, Marks
 from branchwise.solve.program.data import attempt
 from branchwise.solve.program.problem import Solve
 from branchwise.solve.program.prompts import Questions
-from branchwise.solve.program.task import Task, read
+from branchwise.solve.program.suite import Suite
+from branchwise.solve.program.task import Task, module_file, read
 
 S = TypeVar("S", bound=ProgramSettings)
 DEFAULT_NODES, DEFAULT_WORKERS = 16, 4
 SCHEMA = SolveSettings
+_PLACES = ("project", "tests_path", "home")  # a task's paths, which may move with its run
 
 
 @dataclass(frozen=True)
@@ -46,30 +51,54 @@ class Solution:
 
 
 def start(subject: str, settings: SolveSettings, launch: Launch) -> Awaitable[None]:
-    return _command(read(subject, settings), settings, launch)
+    return _command(_as_begun(read(subject, settings), settings), settings, launch)
+
+
+def _as_begun(task: Task, settings: SolveSettings) -> Task:
+    """The same command resumes from the code that the run began with, which `--out` may replace."""
+    folder = settings.run_dir
+    if folder is None or not os.path.isfile(folder / FILE_NAME):
+        return task
+    if settings.start and not _rewrites_start(task, settings):
+        return task
+    history = History.read(folder)
+    if not history.header:
+        return task
+    has_succeeded = any(end["status"] in ("solved", "unverified") for end in history.ends)
+    from_module = not settings.start and not history.header["config"].get("start")
+    if from_module or (settings.start and has_succeeded):
+        return replace(task, start=history.header["identity"].get("start"))
+    return task
+
+
+def _rewrites_start(task: Task, settings: SolveSettings) -> bool:
+    start = settings.start or module_file(task.project, task.module)
+    return bool(
+        start and settings.out and os.path.realpath(start) == os.path.realpath(settings.out)
+    )
 
 
 def resume(run: Stored, settings: SolveSettings, launch: Launch) -> Awaitable[None]:
-    task = Task(**{name: v for name, v in run.identity.items() if name in Task.__annotations__})
-    if task.project is not None:
-        project = run.history.header["config"].get("project", task.project)
-        tests = task.tests_path and str(run.moved(settings.tests[0]))
-        task = replace(task, project=str(run.moved(Path(project))), tests_path=tests)
+    stored = {name: v for name, v in run.identity.items() if name in Task.__annotations__}
+    for name in _PLACES:
+        if place := run.history.header["config"].get(name, stored.get(name)):
+            stored[name] = str(run.moved(Path(place)))
     if settings.python is not None:
         settings = settings.but(python=str(run.moved(Path(settings.python))))
-    return _command(task, settings, launch)
+    return _command(Task(**stored), settings, launch)
 
 
 async def _command(task: Task, settings: SolveSettings, launch: Launch) -> None:
-    out = settings.out
-    if out and (out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK)):
-        raise InputError(f"Cannot write --out {out}. Name a file in a folder that is writable.")
-    solution = await solve(task, settings, launch.claim, launch.watch)
-    if out and solution.best and solution.status != "unsolved":
-        try:
-            files.write(out, f"{solution.best.state.rstrip()}\n")
-        except OSError as error:
-            raise Outage(f"Cannot write --out {out}: {error.strerror}.") from None
+    if settings.out is None:
+        await solve(task, settings, launch.claim, launch.watch)
+        return
+    with Out(settings.out) as out:
+        solution = await solve(task, settings, launch.claim, out.watching(launch.watch))
+        if launch.folder and solution.best and solution.status != "unsolved":
+            program = f"{solution.best.state.rstrip()}\n".encode(errors="replace").decode()
+            if _rewrites_start(task, settings):
+                program = styled_like(out.first, program)
+            out.write(program, launch.folder)
 
 
 def sandbox_for(settings: SandboxSettings, project: str | None = None) -> Sandbox:
@@ -105,26 +134,27 @@ async def solve(
     models = [clients.client(settings, name) for name in settings.model]
     async with cluster.connected(settings.dask, sandbox.require, settings.retry_time) as place:
         if suite.size:
-            _check_tests(await place(Grading(sandbox, task, suite, "")), task)
+            await preflight.check(sandbox, task, suite, place)
         async with clients.ready(models):
-            return await search(task, settings, models, place, folder(), watch)
+            return await search(task, suite, settings, models, place, folder(), watch)
 
 
 async def search(
     task: Task,
+    suite: Suite,
     settings: ProgramSettings,
     models: Sequence[Client],
     place: Place,
     folder: Path | None,
     watch: Watch = contextlib.nullcontext,
 ) -> Solution:
-    suite, policy = suites.build(task), policy_for(settings)
+    policy = policy_for(settings)
     strategy, params = strategies.chosen(settings)
     questions = Questions(task, suite, settings.prompts)
     sandbox = sandbox_for(settings, task.project)
     identity = asdict(task) | settings.fixed()
     identity |= {"strategy": strategy, "params": params, "timeout": sandbox.limits.seconds}
-    origin = {name: identity.pop(name) for name in ("project", "tests_path")}
+    origin = {name: identity.pop(name) for name in _PLACES}
     budget = sources.budget(settings, DEFAULT_NODES, clients.idle_budgets(settings, models))
     plan = Plan(
         "solve", identity, budget, sources.stored(settings) | origin, folder,
@@ -153,20 +183,3 @@ async def search(
 
 def _merit(node: Node) -> tuple[float, float]:
     return node.score or 0.0, attempt(node).get("tiebreak", 0.0)
-
-
-def _check_tests(marks: Marks, task: Task) -> None:
-    """Judges the tests by what they make of an empty program."""
-    if marks["missing"]:
-        raise InputError(
-            f"The tests import {marks['missing'][0]}, which the sandbox's Python lacks. The "
-            f"program is the module `{task.module}`; --module gives it another name, and lets it "
-            "see the project in this folder. For a package, give a --python that has it."
-        )
-    if not marks["total"]:
-        raise InputError("Every test is skipped, so none could verify a program. Enable some.")
-    if not marks["failures"]:
-        raise InputError(
-            "The tests pass with an empty program, so they cannot verify one. "
-            f"Make them call the program, which is the module `{task.module}`."
-        )

@@ -59,6 +59,7 @@ class Checks:
         self._module, self._tests_use_any = module, tests_use_any
         self._why = ""
         self.test_modules = {"__main__"}
+        self.exits = 0  # that the tests themselves have called for
 
     def _is_the_tests_own(self, kind: type) -> bool:
         home = kind.__module__
@@ -117,6 +118,13 @@ class Checks:
 
     def why(self, message: object = None) -> str:
         return self._why if message is None else f"{self._why}: {message}"
+
+    def own_exit(self, leave: Callable[..., Any]) -> Callable[..., Any]:
+        def counted(*arguments: object, **options: object) -> Any:
+            self.exits += 1
+            return leave(*arguments, **options)
+
+        return counted
 
     def example(self, source: str, wanted: str, literal: bool, raises: str | None) -> None:
         """A `>>>` example. A value may be spelt in any way that Python reads as equal."""

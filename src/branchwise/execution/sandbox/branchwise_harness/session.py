@@ -2,17 +2,48 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` is slow to import
 import marshal
 import os
 import sys
+from codecs import unicode_escape_encode as _escaped
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
-    from types import ModuleType
+    from types import FrameType, ModuleType
     from typing import Any
 
 PROGRAM = "solution.py"
+_MOST_FRAMES = 6
+
+
+def trail(frames: list[tuple[str, int]], code: str) -> str:
+    """The program's functions and lines on the way to a failure, the innermost last."""
+    frames = list(dict.fromkeys(reversed(frames)))[:_MOST_FRAMES][::-1]
+    if not frames:
+        return ""
+    lines = code.split("\n")
+    steps = [
+        f"in {name}, line {n}: {''.join(lines[n - 1 : n]).strip()[:100]}" for name, n in frames
+    ]
+    return f" ({'; '.join(steps)})"
+
+
+class _Lender:
+    """Finds branchwise's own pytest for an interpreter that has none."""
+
+    def __init__(self, places: dict[str, str]) -> None:
+        self._places = places
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not (place := self._places.get(name)):
+            return None
+        from importlib.util import spec_from_file_location
+
+        is_package = os.path.isdir(place)
+        return spec_from_file_location(name, f"{place}/__init__.py" if is_package else place)
 
 
 class Session:
@@ -25,12 +56,34 @@ class Session:
         self._report = int(os.environ.pop("BRANCHWISE_REPORT_FD"))
         self._write, self._pid = os.write, os.getpid()
         self._path = os.path.abspath(PROGRAM)
+        self._explained = 0
+        self.was_imported = self.failed_to_import = False
+        self.on_import: list[Callable[[ModuleType], None]] = []
         sys.meta_path.insert(0, self)
+        sys.meta_path.append(_Lender(self.job["lent"]))
+        sys.path += map(os.path.abspath, self.job["imports_from"])
+        for name, target in self.job["links"].items():
+            os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+            if not os.path.lexists(name):
+                os.symlink(target, name)
+        if seconds := self.job["seconds"]:
+            _signal.signal(_signal.SIGPROF, self._tell_where)
+            _signal.setitimer(_signal.ITIMER_PROF, seconds / 2, seconds / 5)
 
-    def report(self, *event: object) -> None:
+    def _tell_where(self, number: int, frame: FrameType | None) -> None:
+        """A program that runs out of time is killed, and cannot say then where it was."""
+        frames = []
+        while frame is not None:
+            if frame.f_code.co_filename == PROGRAM:
+                frames.append((frame.f_code.co_name, frame.f_lineno or frame.f_code.co_firstlineno))
+            frame = frame.f_back
+        self.report("at", trail(frames[::-1], self.code))
+
+    def report(self, *event: str) -> None:
         """Results go by a pipe of their own, under a token, so that no printing can forge one."""
         if os.getpid() == self._pid:
-            self._write(self._report, f"\n{self.job['token']}{event!a}\n".encode())
+            fields = b"\t".join([_escaped(field)[0] for field in (self.job["token"], *event)])
+            self._write(self._report, b"\n%b\n" % fields)
 
     def finish(self) -> None:
         """Leave at once: the candidate's threads and exit handlers get no say."""
@@ -53,39 +106,47 @@ class Session:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
+        self.was_imported = self.failed_to_import = True
+        self.report("reached")
         exec(compile(self.code, PROGRAM, "exec", dont_inherit=True), module.__dict__)
+        self.failed_to_import = False
+        for listener in self.on_import:
+            listener(module)
 
-    def last_line(self, error: BaseException) -> int | None:
-        """The candidate's line that an exception came from, if it passed through any."""
-        line, trace = None, error.__traceback__
+    def frames(self, error: BaseException) -> list[tuple[str, int]]:
+        """The candidate's functions and lines that an exception passed through."""
+        frames, trace = [], error.__traceback__
         while trace is not None:
             if trace.tb_frame.f_code.co_filename == PROGRAM:
-                line = trace.tb_lineno
+                frames.append((trace.tb_frame.f_code.co_name, trace.tb_lineno))
             trace = trace.tb_next
-        return line
+        return frames
 
     def explain(self, error: BaseException, label: str) -> str:
-        line = self.last_line(error)
+        frames = self.frames(error)
+        if error.__cause__ is not None:
+            frames += self.frames(error.__cause__)
         try:
-            message = str(error)[:1000]
+            message = str(error)[: 400 if frames else 1000]
         except BaseException:
             message = ""
-        if line is None and isinstance(error, AssertionError) and message:
+        if not frames and isinstance(error, AssertionError) and message:
             return message
         text = f"{label} raised {type(error).__name__}" + (f": {message}" if message else "")
-        source = self.code.split("\n")[line - 1 : line] if line else []
-        return text + (f" (line {line}: {source[0].strip()[:200]})" if source else "")
+        return text + trail(frames, self.code)
 
     def raised(self, error: BaseException) -> str:
         """The exception's name, unless it only says that an answer was wrong."""
-        is_wrong = isinstance(error, AssertionError) and self.last_line(error) is None
+        is_wrong = isinstance(error, AssertionError) and not self.frames(error)
         is_error = isinstance(error, (Exception, SystemExit))  # pytest's own outcomes are not
         return type(error).__name__[:100] if is_error and not is_wrong else ""
 
     def fail(self, error: BaseException, label: str) -> None:
-        self.report("fail", self.explain(error, label), self.raised(error))
+        if self._explained < self.job["most_failures"]:
+            self._explained += 1
+            self.report("fail", self.explain(error, label), self.raised(error))
 
     def missing(self, error: BaseException) -> None:
         """Tell of a package that the tests themselves need: no candidate can mend that."""
-        if isinstance(error, ModuleNotFoundError) and self.last_line(error) is None:
-            self.report("missing", error.name)
+        if isinstance(error, ModuleNotFoundError) and not self.frames(error):
+            self.report("missing", error.name or str(error))

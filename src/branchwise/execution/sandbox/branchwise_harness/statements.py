@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from .checks import NAME, Checks, show
@@ -14,30 +15,52 @@ if TYPE_CHECKING:
 
 def main() -> None:
     session = Session()
-    module = session.job["module"]
-    label = "Importing the program"
+    job = session.job
+    checks = Checks(job["module"], job["any"])
     try:
-        __import__(module)
-        names = dict(vars(sys.modules[module]), __name__="__main__")
-        names.update({NAME: Checks(module, session.job["any"]), "__builtins__": __builtins__})
-        for source, label, is_test in session.job["statements"]:
-            session.report("start", label)
-            try:
-                exec(compile(source, "<tests>", "exec", dont_inherit=True), names)
-            except BaseException as error:
-                session.missing(error)
-                if not is_test:
-                    raise
-                session.fail(error, label)
-            else:
-                if is_test:
-                    session.report("pass")
-        for call in session.job["calls"]:
-            session.report("value", _result(call, names))
+        names = _program(session)
     except BaseException as error:
-        session.fail(error, label)
+        session.missing(error)
+        session.fail(error, "Importing the program")
+    else:
+        names.update({NAME: checks, "__name__": "__main__", "__builtins__": __builtins__})
+        if job["path"]:
+            names["__file__"] = os.path.abspath(job["path"])
+        run(session, checks, names)
+        for call in job["calls"]:
+            session.report("value", _result(call, names))
     session.report("done")
     session.finish()
+
+
+def _program(session: Session) -> dict[str, Any]:
+    """Its names. An empty one has none, and is left for the tests to import, if they do."""
+    module = session.job["module"]
+    if session.code:
+        __import__(module)
+        return dict(vars(sys.modules[module]))
+    if package := module.rpartition(".")[0]:
+        __import__(package)
+    return {}
+
+
+def run(session: Session, checks: Checks, names: dict[str, Any]) -> None:
+    """Runs the job's statements, until one fails that is no test."""
+    for source, label, is_test in session.job["statements"]:
+        session.report("start", label)
+        exits = checks.exits
+        try:
+            exec(compile(source, "<tests>", "exec", dont_inherit=True), names)
+        except BaseException as error:
+            is_own = checks.exits > exits and not session.frames(error)
+            if not (isinstance(error, SystemExit) and is_own and not error.code):
+                session.missing(error)
+                session.fail(error, label)
+                if is_test:
+                    continue
+                return
+        if is_test:
+            session.report("pass")
 
 
 class _TooSlow(BaseException):

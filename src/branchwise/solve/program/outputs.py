@@ -1,0 +1,53 @@
+"""Compares what a program prints with what a case expects."""
+
+import decimal
+import itertools
+import re
+from decimal import Decimal
+
+from branchwise.engine.text import clip
+
+# Not a part of a word, nor of something like a version or a date.
+_NUMBER = re.compile(
+    r"(?<![\w.])(?<!\d[-+])([-+]?(?:(?:\d++(?:\.\d++)?|\.\d+)(?:e[-+]?\d{1,9})?|inf(?:inity)?|nan))"
+    r"(?!\w|\.\d|[-+]\d)",
+    re.IGNORECASE | re.ASCII,
+)
+_ANY_SIZE = decimal.Context(prec=60, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+
+
+def lines(output: str) -> list[str]:
+    """Space at the ends of lines, and blank lines at the end, make no difference."""
+    return [line.rstrip() for line in output.rstrip().split("\n")]
+
+
+def difference(printed: str, expected: str, tolerance: float | None) -> str | None:
+    got, wanted = lines(printed), lines(expected)
+    pairs = enumerate(itertools.zip_longest(got, wanted))
+    first = next((n for n, (one, other) in pairs if not _agree(one, other, tolerance)), None)
+    if first is None:
+        return None
+    start = first if first > 5 else 0
+    shown, right = (clip("\n".join(each[start : start + 10]), 300) for each in (got, wanted))
+    where = f" from line {start + 1}" if start else ""
+    within = f" (numbers within {tolerance:g})" if tolerance else ""
+    return f"printed {shown!r}, expected {right!r}{where}{within}"
+
+
+def _agree(got: str | None, wanted: str | None, tolerance: float | None) -> bool:
+    if got == wanted:
+        return True
+    if tolerance is None or got is None or wanted is None:
+        return False
+    ours, theirs = _NUMBER.split(got), _NUMBER.split(wanted)  # text and numbers, by turns
+    return ours[::2] == theirs[::2] and all(
+        _is_close(Decimal(one), Decimal(other), Decimal(str(tolerance)))
+        for one, other in zip(ours[1::2], theirs[1::2], strict=True)
+    )
+
+
+def _is_close(got: Decimal, wanted: Decimal, tolerance: Decimal) -> bool:
+    if not got.is_finite() or not wanted.is_finite():
+        return got == wanted or (got.is_nan() and wanted.is_nan())
+    with decimal.localcontext(_ANY_SIZE):
+        return abs(got - wanted) <= tolerance * max(Decimal(1), abs(wanted))

@@ -1,0 +1,175 @@
+"""Finds, before any call, the tests that no program could pass and those that any would."""
+
+import difflib
+import logging
+import os
+from dataclasses import replace
+from typing import TypedDict
+
+from branchwise.engine.errors import InputError
+from branchwise.engine.tasks import Place, together
+from branchwise.engine.text import one_line, plural
+from branchwise.execution.pool import ending
+from branchwise.execution.sandbox.python import Sandbox
+from branchwise.solve.program.checks import Grading, Program, Ran
+from branchwise.solve.program.examples import NOT_TESTS
+from branchwise.solve.program.gather import GivenFile
+from branchwise.solve.program.layout import layout
+from branchwise.solve.program.suite import Part, Suite, title
+from branchwise.solve.program.task import Task, module_file
+
+log = logging.getLogger("branchwise")
+_MOST_WARNINGS = 10
+
+
+class _Finding(TypedDict):
+    refusal: str | None
+    warnings: list[str]
+    counts: bool  # not all of its tests are skipped
+    fails: bool  # an empty program does not pass them
+
+
+async def check(sandbox: Sandbox, task: Task, suite: Suite, place: Place) -> None:
+    async def tried(part: Part) -> _Finding:
+        finding: _Finding = await place(_Trial(sandbox, task, replace(suite, parts=(part,)), ""))
+        return finding
+
+    findings = await together(map(tried, suite.parts))
+    for finding in findings:
+        if finding["refusal"]:
+            raise InputError(finding["refusal"])
+    if not task.cases and not any(finding["counts"] for finding in findings):
+        raise InputError("Every test is skipped, so none could verify a program. Enable some.")
+    if not any(f["fails"] for f in findings) and not any(out.strip() for _, _, out in task.cases):
+        has_examples = any(part.file is None for part in suite.parts)
+        raise InputError(
+            "The tests pass with an empty program, so they cannot verify one. "
+            f"Make them call the program, which is the module `{task.module}`."
+            + (f" {NOT_TESTS}" if has_examples else "")
+        )
+    warnings = [warning for finding in findings for warning in finding["warnings"]]
+    for warning in warnings[:_MOST_WARNINGS]:
+        log.warning("%s", warning)
+    if len(warnings) > _MOST_WARNINGS:
+        log.warning("There are %d more such warnings.", len(warnings) - _MOST_WARNINGS)
+
+
+class _Trial(Program):
+    """Runs the suite's one part with an empty program. A pytest file is also rehearsed."""
+
+    async def __call__(self) -> _Finding:
+        (part,) = self.suite.parts
+        modes = (False, True) if part.is_pytest else (False,)
+        runs: list[Ran] = await together(self.harness(part, rehearsal=mode) for mode in modes)
+        empty, rehearsal = runs[0], runs[-1]
+        fails = bool(empty.said("fail")) or not empty.said("done")
+        refusal = self._missing(part, empty)
+        if part.file and part.is_pytest:
+            refusal = refusal or await self._broken(part, part.file, rehearsal)
+        if part.file and fails:
+            refusal = refusal or self._unreached(part, part.file, empty)
+        counts = not self._all_skipped(part, rehearsal) and bool(fails or empty.said("pass"))
+        return _Finding(
+            refusal=refusal, warnings=self._warnings(part, rehearsal), counts=counts, fails=fails
+        )
+
+    def failed(self, cause: str) -> _Finding:
+        return _Finding(refusal=None, warnings=[], counts=True, fails=True)
+
+    def _all_skipped(self, part: Part, rehearsal: Ran) -> bool:
+        is_known = rehearsal.said("done") and not rehearsal.said("used") and not part.statements
+        return bool(is_known) and not rehearsal.said("pass") and not rehearsal.said("fail")
+
+    def _missing(self, part: Part, ran: Ran) -> str | None:
+        if not (missing := ran.said("missing")):
+            return None
+        name, module = missing[0][0], self.task.module
+        if module.startswith(f"{name}."):
+            return (
+                f"--module {module} lies in the package {name}, which is not in this folder or its "
+                "src/. Check the name, or work in the project's top folder."
+            )
+        return (
+            f"The tests import {name}, which the sandbox's Python lacks. The program is the module "
+            f"`{module}`; --module gives it another name, and lets it see the project in this "
+            "folder. For a package, give a --python that has it."
+            + ("" if part.file else f" {NOT_TESTS}")
+        )
+
+    async def _broken(self, part: Part, file: GivenFile, ran: Ran) -> str | None:
+        if unmatched := ran.said("unmatched"):
+            test, *known = unmatched[0]
+            near = difflib.get_close_matches(test, known, n=1)
+            fix = f"Did you mean {near[0]}?" if near else "`pytest --collect-only -q` lists them."
+            return f"--tests {file.name}::{test} matches no test. {fix}"
+        if (broken := ran.said("broken")) and not await self._start_gets_past(broken[0][0]):
+            hidden = "your variables" if self.task.project else "your files and variables"
+            more = "" if self.task.project else " --module solution lets it see this folder."
+            return self._missing(part, ran) or (
+                f"{title(file)} fails whatever the program is. {one_line(broken[0][0], 500)}. "
+                f"Mend that, and mind that the sandbox hides {hidden}.{more}"
+            )
+        if ran.said("done") or ran.said("used") or ran.said("fail"):
+            return None
+        how = ending(ran.outcome, self.sandbox.limits)
+        if ran.outcome.exceeded:
+            fix = "Raise --timeout, or give" if ran.outcome.exceeded == "seconds" else "Give"
+            return f"{title(file)} {how} without running the program. {fix} fewer tests in a file."
+        python = self.sandbox.python or "the sandbox's Python"
+        last_lines = "\n".join(ran.outcome.output.strip().split("\n")[-4:])[-800:]
+        errors = [
+            line for line in last_lines.split("\n") if not line.startswith((" ", "Traceback"))
+        ]
+        return (
+            f"pytest does not work in {python}: {one_line(' '.join(errors), 800) or how}\nMend "
+            "pytest, its plugins or its settings, or give a --python in which it works."
+        )
+
+    async def _start_gets_past(self, fault: str) -> bool:
+        """Importing the real module may do something that the tests need."""
+        if not self.task.start:
+            return False
+        task = replace(self.task, cases=())
+        marks = await Grading(self.sandbox, task, self.suite, self.task.start)()
+        cause = fault.partition(" raised ")[2]
+        is_same = not cause or any(cause in failure for failure in marks["failures"])
+        return marks["passed"] > 0 and not is_same
+
+    def _unreached(self, part: Part, file: GivenFile, ran: Ran) -> str | None:
+        """Tests that fail without ever meeting the program will fail with any other too."""
+        task, module = self.task, self.task.module
+        if ran.said("reached"):
+            return None
+        is_unknown = task.project and not module_file(task.project, module)
+        if not part.is_pytest:  # these see its names without an import
+            if not is_unknown or any("NameError" in " ".join(each) for each in ran.said("fail")):
+                return None
+        elif not layout(task, part).project and "solution" in file.source:
+            return None  # it may run solution.py as a script
+        if is_unknown:
+            return (
+                f"--module {module} names no module in this folder or its src/, and "
+                f"{os.path.basename(file.name) or 'the test file'} fails without importing it. "
+                "Name the module that the tests import."
+            )
+        return (
+            f"{title(file)} fails without importing the program, which is the module `{module}`. "
+            "Import it there, give --module the name that it does import, or leave the file out."
+        )
+
+    def _warnings(self, part: Part, rehearsal: Ran) -> list[str]:
+        if part.file is None:
+            return []
+        name = part.file.name or "The test file"
+        collected = {facts[0] for facts in rehearsal.said("function")}
+        is_known = not part.is_pytest or bool(collected) or not rehearsal.said("fail")
+        warnings = [
+            f"{name}, line {line}: {why}"
+            for line, why, function in part.unrun
+            if not function or (is_known and function not in collected)
+        ]
+        if rehearsal.said("file skipped"):
+            return [f"{name} is skipped as a whole, and does not count."]
+        if skipped := len(rehearsal.said("skip")):
+            warnings.append(f"{name} skips {plural(skipped, 'test')}, which will not count.")
+        return warnings

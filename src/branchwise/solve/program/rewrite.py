@@ -6,7 +6,6 @@ It edits their text, which keeps each line where it is and is many times faster 
 import ast
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from branchwise.execution.sandbox.branchwise_harness.checks import NAME
 
@@ -17,13 +16,8 @@ _OPERATORS = {
 _EXITS = ("sys.exit", "exit", "SystemExit")
 _LEAVES = (ast.Name, ast.Constant, ast.JoinedStr)  # Python 3.11 misplaces an f-string's parts
 _Placed = ast.stmt | ast.expr
-
-
-class _Edit(NamedTuple):
-    start: int
-    end: int
-    is_outer: bool  # so it follows the others at the same place
-    text: str
+# Where it starts and ends; whether it follows the other edits at that place; and its text.
+_Edit = tuple[int, int, bool, str]
 
 
 def parts(node: ast.AST) -> list[ast.AST]:
@@ -68,9 +62,9 @@ class Rewriter:
 
     def _edited(self, start: int, end: int, nodes: list[ast.AST]) -> str:
         pieces = []
-        for edit in sorted(self._edits(nodes)):
-            pieces += [self._source[start : edit.start].decode(), edit.text]
-            start = edit.end
+        for first, last, _, text in sorted(self._edits(nodes)):
+            pieces += [self._source[start:first].decode(), text]
+            start = last
         return "".join(pieces) + self._source[start:end].decode()
 
     def _edits(self, nodes: list[ast.AST]) -> Iterator[_Edit]:
@@ -95,8 +89,8 @@ class Rewriter:
         for value in values:
             if not isinstance(value, ast.Starred | ast.Constant | ast.GeneratorExp):
                 start, end = self._start(value), self._end(value)
-                yield _Edit(start, start, False, f"({NAME}.{method}((")
-                yield _Edit(end, end, False, ")))")
+                yield start, start, False, f"({NAME}.{method}(("
+                yield end, end, False, ")))"
 
     def _comparison(self, node: ast.Assert, test: ast.Compare) -> Iterator[_Edit]:
         left, right, operator = test.left, test.comparators[0], _OPERATORS[type(test.ops[0])]
@@ -123,15 +117,11 @@ class Rewriter:
 
     def _gap(self, start: int, end: int, before: str, after: str) -> _Edit:
         """Replaces what lies between two expressions, except for its line breaks."""
-        return _Edit(
-            start, end, True, before + "\n" * self._source.count(b"\n", start, end) + after
-        )
+        return start, end, True, before + "\n" * self._source.count(b"\n", start, end) + after
 
     def _described(self, node: ast.expr) -> str:
-        names = {part.id for part in parts(node) if isinstance(part, ast.Name)}
         text = self.written(node)[:300]
-        text = " ".join(text.split()) if "\n" in text else text
-        return f"{text!r}, {sorted(names - {'self'})!r}"
+        return repr(" ".join(text.split()) if "\n" in text else text)
 
 
 def _calls(node: ast.expr) -> bool:

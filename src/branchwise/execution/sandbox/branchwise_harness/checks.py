@@ -93,25 +93,23 @@ class Checks:
                 pending += getattr(item, "__dict__", {}).values()
         return value
 
-    def compare(
-        self, left: Any, operator: str, right: Any, call: str, names: list[str], swap: bool
-    ) -> bool:
+    def compare(self, left: Any, operator: str, right: Any, call: str, swap: bool) -> bool:
         if _OPERATORS[operator](self.honest(left), self.honest(right)):
             return True
         got, wanted = (right, left) if swap else (left, right)
         relation = "" if operator == "==" else operator + " "
-        self._explain(call, got, relation + show(wanted), names)
+        self._explain(call, got, relation + show(wanted))
         return False
 
-    def truth(self, value: Any, wanted: bool, call: str, names: list[str]) -> bool:
+    def truth(self, value: Any, wanted: bool, call: str) -> bool:
         if bool(value) is wanted:
             return True
-        self._explain(call, value, f"a {str(wanted).lower()} value", names)
+        self._explain(call, value, f"a {str(wanted).lower()} value")
         return False
 
-    def _explain(self, call: str, got: Any, wanted: str, names: list[str]) -> None:
+    def _explain(self, call: str, got: Any, wanted: str) -> None:
         scope = sys._getframe(2).f_locals
-        known = [n for n in names if n in scope and n != call and not callable(scope[n])]
+        known = [n for n in _names(call) if n in scope and n != call and not callable(scope[n])]
         where = ", ".join(f"{name} = {show(scope[name], 100)}" for name in known)
         self._why = f"{call} returned {show(got)}, expected {wanted}"
         self._why += f" (with {where})" if where else ""
@@ -151,6 +149,19 @@ class Checks:
             return
         got = f"printed {show(text)}" if printed.getvalue() else f"returned {show(value)}"
         raise AssertionError(f"{source} {got}, expected {raises or wanted}")
+
+
+def _names(expression: str) -> list[str]:
+    import _ast  # `ast` is slow to import
+
+    try:
+        pending: list[object] = [compile(expression, "", "eval", _ast.PyCF_ONLY_AST)]
+    except (SyntaxError, ValueError, RecursionError):  # it has been cut short
+        return []
+    for node in pending:
+        if isinstance(node, (list, _ast.AST)):
+            pending += node if isinstance(node, list) else vars(node).values()
+    return sorted({node.id for node in pending if isinstance(node, _ast.Name)} - {"self"})
 
 
 def _matches(text: str, wanted: str) -> bool:

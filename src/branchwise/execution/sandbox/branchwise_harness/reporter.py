@@ -67,9 +67,6 @@ class Reporter:
         if outcome.excinfo and type(outcome.excinfo[1]).__name__ == "ConftestImportFailure":
             self._not_loaded(outcome.excinfo[1].__cause__, "conftest.py")
 
-    def pytest_configure(self, config: pytest.Config) -> None:
-        config.option.tbstyle = "native"  # the others parse the whole file for each failure
-
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         if report.when == "collect" and call.excinfo:
             error = call.excinfo.value

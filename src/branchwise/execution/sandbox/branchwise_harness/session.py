@@ -56,7 +56,7 @@ class Session:
         self._report = int(os.environ.pop("BRANCHWISE_REPORT_FD"))
         self._write, self._pid = os.write, os.getpid()
         self._path = os.path.abspath(PROGRAM)
-        self._explained = 0
+        self._failures = 0
         self.was_imported = self.failed_to_import = False
         self.on_import: list[Callable[[ModuleType], None]] = []
         sys.meta_path.insert(0, self)
@@ -142,9 +142,13 @@ class Session:
         return type(error).__name__[:100] if is_error and not is_wrong else ""
 
     def fail(self, error: BaseException, label: str) -> None:
-        if self._explained < self.job["most_failures"]:
-            self._explained += 1
+        self._failures += 1
+        if self._failures <= self.job["most_failures"]:
             self.report("fail", self.explain(error, label), self.raised(error))
+
+    def has_seen_enough(self) -> bool:
+        """An empty program is run only to try the tests, and need not fail them all."""
+        return not self.code and self._failures >= self.job["most_failures"]
 
     def missing(self, error: BaseException) -> None:
         """Tell of a package that the tests themselves need: no candidate can mend that."""

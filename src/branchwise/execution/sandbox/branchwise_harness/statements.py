@@ -47,6 +47,8 @@ def _program(session: Session) -> dict[str, Any]:
 def run(session: Session, checks: Checks, names: dict[str, Any]) -> None:
     """Runs the job's statements, until one fails that is no test."""
     for source, label, is_test in session.job["statements"]:
+        if is_test and session.has_seen_enough():
+            continue
         session.report("start", label)
         exits = checks.exits
         try:

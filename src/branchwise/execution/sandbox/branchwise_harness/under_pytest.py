@@ -27,7 +27,8 @@ def main() -> None:
         if loader.path != path:
             return load(loader, name)
         checks.test_modules.add(name)
-        return compile(job["rewritten"], path, "exec", dont_inherit=True)
+        source = job["rewritten" if session.code else "source"]  # an empty program cannot cheat
+        return compile(source, path, "exec", dont_inherit=True)
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
     import pytest
@@ -35,17 +36,30 @@ def main() -> None:
     from .rehearsal import Rehearsal
     from .reporter import Reporter
 
+    _keep_tracebacks_cheap(pytest.ExceptionInfo)
     reporter = (Rehearsal if job["rehearsal"] else Reporter)(session, path)
     os.chdir(job["project"] or ".")
     top = os.getcwd()
     options = ["-c", job["settings"], "--rootdir", top, "--confcutdir", top, "-o", "addopts="]
     options += ["-s", "--assert=plain", "-p", "no:cacheprovider", "-p", "no:terminal"]
+    if not session.code and not job["rehearsal"]:  # it only tries the tests
+        options.append(f"--maxfail={job['most_failures']}")
     status = pytest.main([*options, path], plugins=[reporter])
     if job["statements"] and reporter.module:
         _run_main_block(session, checks, vars(reporter.module))
     if status in (0, 1, 2, 5) or reporter.failed_to_load:  # not an error of pytest's own
         session.report("done")
     session.finish()
+
+
+def _keep_tracebacks_cheap(kind: Any) -> None:
+    """Most of pytest's styles parse the whole test file for each failure."""
+    describe = kind.getrepr
+
+    def cheaply(error: object, style: str = "", **options: object) -> object:
+        return describe(error, style="line" if style == "line" else "native")
+
+    kind.getrepr = cheaply
 
 
 def _run_main_block(session: Session, checks: Checks, names: dict[str, Any]) -> None:

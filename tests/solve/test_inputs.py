@@ -85,7 +85,7 @@ def test_chosen_tests():
     write({"t.py": source})
     chosen = ["t.py::test_it", "t.py::TestA::test_it[3]", "t.py::TestA::test_it[a//b::c]"]
     assert score(RIGHT, tests=chosen) == (3, 3)
-    assert score(RIGHT, tests=["t.py::TestA", "t.py"]) == (4, 5)
+    assert prepared(tests=[*chosen, "t.py"])[1] == prepared(tests="t.py")[1]
     with pytest.raises(InputError, match=r"matches no test. Did you mean TestA::test_it\["):
         check(tests=["t.py::test_it", "t.py::TestA::test_it[4]"])
 
@@ -94,12 +94,11 @@ def test_chosen_tests():
     "block",
     [
         "    test_it()\n    unittest.main()\n    for x in (3,):\n        assert double(x) == 6",
-        "    assert double(3) == 6\n    raise SystemExit(pytest.main([__file__]))",
-        "    sys.exit(main())",
+        "    main()\n    raise SystemExit(pytest.main([__file__]))",
     ],
 )
 def test_a_main_block_counts_beside_pytest(block):
-    main = "def main():\n    assert double(3) == 6\n    sys.exit(pytest.main())\n"
+    main = "def main(): more(); sys.exit(unittest.main())\ndef more(): assert double(3) == 6\n"
     write(
         {"t.py": f"import pytest, sys, unittest\n{PYTEST}{main}if __name__ == '__main__':\n{block}"}
     )
@@ -112,6 +111,13 @@ def test_test_functions_beside_bare_asserts_are_called():
     helper = "def test_case(x): return double(x) == 2 * x\nassert test_case(2)\n"
     write({"t.py": helper + "def test_more(): assert double(3) == 6"})
     assert score(HALF, tests="t.py") == (1, 2)
+
+
+def test_a_runner_does_no_harm_beside_bare_asserts():
+    write({"t.py": f"import unittest\n{ASSERTS}if __name__ == '__main__': unittest.main()"})
+    assert score(RIGHT, tests="t.py") == (2, 2)
+    with pytest.raises(InputError, match="matches no test"):
+        prepared(tests="t.py::test_it")
 
 
 def test_a_skipped_file_counts_only_if_the_program_is_why():
@@ -143,9 +149,7 @@ def test_what_would_not_be_run_is_named(caplog):
 @pytest.mark.parametrize(
     ("files", "module", "message"),
     [
-        ({"conftest.py": "def (:"}, "solution", "conftest.py raised SyntaxError"),
         ({"conftest.py": f"{IMPORT}import os; os.environ['DB']"}, "solution", "KeyError: 'DB'"),
-        ({"conftest.py": f"{IMPORT}import not_installed"}, "solution", "import not_installed"),
         ({"pytest.ini": "[pytest]\nminversion = 99"}, "solution", "pytest does not work.*99"),
         ({"t.py": PYTEST.replace("it()", "it(n)")}, None, "the fixture `n`"),
         (

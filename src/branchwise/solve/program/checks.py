@@ -75,23 +75,27 @@ class Program:
     ) -> Ran:
         task, place, token = self.task, layout(self.task, part), secrets.token_hex(16)
         origin = module_file(task.project, task.module)  # so that `__file__` finds its neighbours
-        lent = {} if (await self.sandbox.interpreter())["pytest"] else own_pytest()
+        source = part.file.source if part.file else ""
+        lent = {}
+        if part.is_pytest or "pytest" in source:
+            lent = {} if (await self.sandbox.interpreter())["pytest"] else own_pytest()
         job: dict[str, Any] = {
             "token": token, "module": task.module, "origin": origin and str(origin),
             "any": any(re.search(r"\bANY\b", text) for text in self.suite.sources if "ANY" in text),
             "seconds": self.sandbox.limits.seconds, "most_failures": _MOST_FAILURES,
             "path": place.path, "links": place.links, "imports_from": place.imports_from,
             "lent": lent, "statements": () if rehearsal else part.statements, "calls": calls,
+            "runners": _runners(source),
         }  # fmt: skip
         files, module = self._files(), "statements"
         if part.file and part.is_pytest:
             module = "under_pytest"
             job |= {
-                "source": part.file.source, "rewritten": part.for_pytest, "rehearsal": rehearsal,
+                "source": source, "rewritten": part.for_pytest, "rehearsal": rehearsal,
                 "chosen": part.file.chosen, "project": place.project, "settings": place.settings,
             }  # fmt: skip
-        if part.file and place.path == ALONE and not place.folder:
-            files[ALONE] = part.file.source.encode(errors="replace")
+        if place.path == ALONE and not place.folder:
+            files[ALONE] = source.encode(errors="replace")
         outcome = await self.sandbox.run(
             harness(module),
             files | {"job": marshal.dumps(job, 4)},
@@ -102,6 +106,12 @@ class Program:
         mark = f"{token}\t".encode()
         ours = (line.removeprefix(mark).split(b"\t") for line in lines if line.startswith(mark))
         return Ran(outcome, [[f.decode("unicode_escape", "replace") for f in e] for e in ours])
+
+
+def _runners(source: str) -> list[str]:
+    """Those whose `main` the tests may call."""
+    named = [name for name in ("unittest", "pytest") if name in source]
+    return [name for name in named if re.search(rf"{name}(\.| import .*\b)main\b", source)]
 
 
 class Grading(Program):

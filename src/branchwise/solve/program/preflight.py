@@ -3,6 +3,7 @@
 import difflib
 import logging
 import os
+import re
 from dataclasses import replace
 from typing import TypedDict
 
@@ -20,6 +21,7 @@ from branchwise.solve.program.task import Task, module_file
 
 log = logging.getLogger("branchwise")
 _MOST_WARNINGS = 10
+_LIST_THEM = "`pytest --collect-only -q` lists them."
 
 
 class _Finding(TypedDict):
@@ -45,6 +47,7 @@ async def check(sandbox: Sandbox, task: Task, suite: Suite, place: Place) -> Non
         raise InputError(
             "The tests pass with an empty program, so they cannot verify one. "
             f"Make them call the program, which is the module `{task.module}`."
+            + (" No such module exists yet: check --module." if _is_unknown(task) else "")
             + (f" {NOT_TESTS}" if has_examples else "")
         )
     warnings = [warning for finding in findings for warning in finding["warnings"]]
@@ -52,6 +55,10 @@ async def check(sandbox: Sandbox, task: Task, suite: Suite, place: Place) -> Non
         log.warning("%s", warning)
     if len(warnings) > _MOST_WARNINGS:
         log.warning("There are %d more such warnings.", len(warnings) - _MOST_WARNINGS)
+
+
+def _is_unknown(task: Task) -> bool:
+    return task.project is not None and not module_file(task.project, task.module)
 
 
 class _Trial(Program):
@@ -100,15 +107,20 @@ class _Trial(Program):
         if unmatched := ran.said("unmatched"):
             test, *known = unmatched[0]
             near = difflib.get_close_matches(test, known, n=1)
-            fix = f"Did you mean {near[0]}?" if near else "`pytest --collect-only -q` lists them."
+            fix = f"Did you mean {near[0]}?" if near else _LIST_THEM
             return f"--tests {file.name}::{test} matches no test. {fix}"
+        for test in file.chosen if ran.said("fail") else ():  # it may not load without a program
+            if re.split(r"::|\[", test)[0] not in re.findall(r"\w+", file.source):
+                return f"--tests {file.name}::{test} matches no test. {_LIST_THEM}"
         if (broken := ran.said("broken")) and not await self._start_gets_past(broken[0][0]):
-            hidden = "your variables" if self.task.project else "your files and variables"
-            more = "" if self.task.project else " --module solution lets it see this folder."
-            return self._missing(part, ran) or (
-                f"{title(file)} fails whatever the program is. {one_line(broken[0][0], 500)}. "
-                f"Mend that, and mind that the sandbox hides {hidden}.{more}"
-            )
+            fault = one_line(broken[0][0], 500).rstrip(".")
+            fix = "Mend that."
+            if "KeyError" in fault:
+                fix = "Mend that. The sandbox passes on none of your variables."
+            elif not self.task.project and re.search(r"not found|FileNotFound|Permission", fault):
+                fix = "If it needs more of this folder, add --module solution."
+            why = f"{title(file)} fails whatever the program is. {fault}. {fix}"
+            return self._missing(part, ran) or why
         if ran.said("done") or ran.said("used") or ran.said("fail"):
             return None
         how = ending(ran.outcome, self.sandbox.limits)
@@ -116,10 +128,8 @@ class _Trial(Program):
             fix = "Raise --timeout, or give" if ran.outcome.exceeded == "seconds" else "Give"
             return f"{title(file)} {how} without running the program. {fix} fewer tests in a file."
         python = self.sandbox.python or "the sandbox's Python"
-        last_lines = "\n".join(ran.outcome.output.strip().split("\n")[-4:])[-800:]
-        errors = [
-            line for line in last_lines.split("\n") if not line.startswith((" ", "Traceback"))
-        ]
+        lines = ran.outcome.output.replace("INTERNALERROR> ", "").strip().split("\n")[-4:]
+        errors = [line for line in lines if not line.startswith((" ", "Traceback"))]
         return (
             f"pytest does not work in {python}: {one_line(' '.join(errors), 800) or how}\nMend "
             "pytest, its plugins or its settings, or give a --python in which it works."
@@ -140,13 +150,13 @@ class _Trial(Program):
         task, module = self.task, self.task.module
         if ran.said("reached"):
             return None
-        is_unknown = task.project and not module_file(task.project, module)
         if not part.is_pytest:  # these see its names without an import
-            if not is_unknown or any("NameError" in " ".join(each) for each in ran.said("fail")):
+            uses_names = any("NameError" in failure for failure, _ in ran.said("fail"))
+            if uses_names or not _is_unknown(task):
                 return None
         elif not layout(task, part).project and "solution" in file.source:
             return None  # it may run solution.py as a script
-        if is_unknown:
+        if _is_unknown(task):
             return (
                 f"--module {module} names no module in this folder or its src/, and "
                 f"{os.path.basename(file.name) or 'the test file'} fails without importing it. "

@@ -34,6 +34,11 @@ def parts(node: ast.AST) -> list[ast.AST]:
     return found
 
 
+def called(call: ast.Call) -> str:
+    """The name of its function or method."""
+    return getattr(call.func, "attr", getattr(call.func, "id", ""))
+
+
 class Rewriter:
     def __init__(self, source: str) -> None:
         self._source = source.encode(errors="replace")  # a tree's columns count bytes
@@ -79,7 +84,7 @@ class Rewriter:
             elif isinstance(node, ast.Compare) and node not in explained:
                 yield from self._wrapped("honest", [node.left, *node.comparators])
             elif isinstance(node, ast.Call):
-                name = getattr(node.func, "attr", getattr(node.func, "id", ""))
+                name = called(node)
                 if name.startswith("assert"):  # unittest's and NumPy's compare their arguments
                     yield from self._wrapped("honest", node.args)
                 elif name in _EXITS and self.written(node.func) in _EXITS:

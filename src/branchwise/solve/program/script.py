@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from branchwise.engine.text import one_line
-from branchwise.solve.program.rewrite import Rewriter, parts
+from branchwise.solve.program.rewrite import Rewriter, called, parts
 
 Statement = tuple[str, str, bool]  # its code, how feedback names it, and whether it is a test
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -26,7 +26,7 @@ def names(nodes: Sequence[ast.AST]) -> set[str]:
 
 class Script:
     def __init__(self, source: str, tree: ast.Module) -> None:
-        self.source, self._tree, self._rewriter = source, tree, Rewriter(source)
+        self._tree, self._rewriter = tree, Rewriter(source)
         self.body = {node: parts(node) for node in tree.body}  # each statement, with all its parts
         self.defined = list(definitions(tree.body))
         self._tests = [n for n in self.defined if isinstance(n, Function) and n.name[:4] == "test"]
@@ -64,18 +64,15 @@ class Script:
             return []
         # A test that pytest runs need not be run again, unless it is given arguments here.
         run_already = {node.name for node in self._tests if not node.args.args}
-        run_already |= {node.name for node in self.defined if node.name[:4] == "Test"}
-        checkers: set[str] = set()
-        for node in self.defined:
-            if node.name not in run_already and _checks(parts(node), checkers):
-                checkers.add(node.name)
+        classes = (node for node in self.defined if isinstance(node, ast.ClassDef))
+        run_already |= {node.name for node in classes if _tests_of_class(node, is_used=True)}
         body = {
             node: parts(node)
             for block in blocks
             for node in block.body
             if not _only_calls(node, run_already)
         }
-        found = self._statements(body, checkers)
+        found = self._statements(body, run_already)
         while found and not found[-1][2]:
             found.pop()
         return found
@@ -87,16 +84,23 @@ class Script:
     def _used(self) -> set[str]:
         return {name for found in self.body.values() for name in names(found)}
 
+    def _checkers(self, left_out: set[str]) -> set[str]:
+        """The functions and classes that assert, themselves or through others."""
+        own = [(n.name, parts(n)) for n in self.defined if n.name not in left_out]
+        checkers = {name for name, found in own if any(map(_is_check, found))}
+        uses = [(name, names(found)) for name, found in own]
+        while more := {name for name, used in uses if used & checkers} - checkers:
+            checkers |= more
+        return checkers
+
     def _statements(
-        self, body: dict[ast.stmt, list[ast.AST]], checkers: set[str]
+        self, body: dict[ast.stmt, list[ast.AST]], run_already: set[str]
     ) -> list[Statement]:
-        """`checkers` are functions that assert, so that calling one is a test."""
-        statements = []
+        statements, checkers = [], self._checkers(run_already)
         for node, found in body.items():
-            is_test = isinstance(node, ast.Assert) or _checks(found, checkers)
-            if is_test and isinstance(node, Definition):
-                checkers.add(node.name)
-                is_test = False
+            is_test = isinstance(node, ast.Assert) or (
+                not isinstance(node, Definition) and _checks(found, checkers)
+            )
             label = one_line(self._rewriter.written(node).removeprefix("assert "), 300)
             statements.append((self._rewriter.statement(node, found), label, is_test))
         return statements
@@ -108,7 +112,9 @@ def _tests_of_class(node: ast.ClassDef, is_used: bool) -> int:
         return 0
     members = list(definitions(node.body))
     own = sum(isinstance(each, Function) and each.name.startswith("test") for each in members)
-    own += sum(_tests_of_class(each, False) for each in members if isinstance(each, ast.ClassDef))
+    own += sum(
+        _tests_of_class(each, is_used=False) for each in members if isinstance(each, ast.ClassDef)
+    )
     inherits = is_named and bool(node.bases) and not is_used
     return own or int(inherits)
 
@@ -118,9 +124,10 @@ def _checks(nodes: list[ast.AST], checkers: set[str]) -> bool:
 
 
 def _is_check(node: ast.AST) -> bool:
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):  # an imported helper
+        return called(node.value).startswith(("check", "expect", "verify"))
     if isinstance(node, ast.Call):
-        name = getattr(node.func, "attr", getattr(node.func, "id", ""))
-        return name.startswith("assert") or name == "raises"
+        return called(node).startswith("assert") or called(node) == "raises"
     if isinstance(node, ast.Raise):  # `raise SystemExit(pytest.main())` checks nothing
         return "main" not in [getattr(part, "attr", None) for part in parts(node)]
     return isinstance(node, ast.Assert)

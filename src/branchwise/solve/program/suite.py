@@ -78,6 +78,11 @@ def _without_collection() -> Iterator[None]:
 def _part(file: GivenFile) -> Part:
     script = _parsed(file)
     if file.chosen:
+        if not script.defined and any(isinstance(node, ast.Assert) for node in script.body):
+            raise InputError(
+                f"--tests {file.name}::{file.chosen[0]} matches no test. Bare asserts have no "
+                "names, so give the file alone."
+            )
         return Part(file, (), script.rewritten(), len(file.chosen))
     idle = unrun.find(script)
     if not (count := script.pytest_tests()):

@@ -18,8 +18,7 @@ import pytest
 from .reporter import Reporter
 from .session import Session
 
-# What a stand-in of the wrong type, or one that has registered nothing, can lead to.
-_MENDABLE = (TypeError, AttributeError, AssertionError, ValueError, LookupError)
+_OF_A_WRONG_VALUE = (TypeError, AttributeError, AssertionError, ValueError)
 
 
 class _StandIn:
@@ -82,10 +81,22 @@ class Rehearsal(Reporter):
     def _is_beyond_mending(self, error: BaseException) -> bool:
         if not self._session.was_imported:
             return True
-        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-        lacks_variable = files[-1:] == [os.getenv.__code__.co_filename]
-        is_other = isinstance(error, Exception) and not isinstance(error, _MENDABLE)
-        return not self._used and (is_other or lacks_variable)
+        if self._used or not isinstance(error, Exception):
+            return False
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if isinstance(error, LookupError):  # the program may be meant to register something
+            return frames[-1].f_globals is vars(os)  # but cannot be meant to set a variable
+        scopes = (scope for frame in frames for scope in (frame.f_locals, frame.f_globals))
+        values = (value for scope in scopes for value in list(scope.values()))
+        return not (isinstance(error, _OF_A_WRONG_VALUE) and any(map(self._is_near, values)))
+
+    def _is_near(self, value: object) -> bool:
+        """Whether this is a stand-in, or a module in which one is found."""
+        if type(value) is not ModuleType:
+            return type(value) is _StandIn
+        package = self._session.job["module"].partition(".")[0]
+        is_ours = value.__name__.partition(".")[0] == package
+        return is_ours or _StandIn in map(type, vars(value).values())
 
     def _not_loaded(self, error: BaseException, what: str) -> None:
         super()._not_loaded(error, what)
@@ -107,7 +118,7 @@ class Rehearsal(Reporter):
         if isinstance(error, pytest.FixtureLookupError) and not self._used:
             why = f"{item.name} asks for the fixture `{error.argname}`, which is not found"
         elif isinstance(error, pytest.fail.Exception) and "async def" in str(error):
-            why = f"{item.name} is async, and pytest has no plugin to run it"
+            why = f"{item.name} is async, and needs a plugin such as pytest-asyncio"
         elif when == "setup" and not self._passed_over and self._is_beyond_mending(error):
             why = self._session.explain(error, f"A fixture of {item.name}")
         if why:

@@ -112,7 +112,8 @@ class Reporter:
         error = call.excinfo.value
         self._session.missing(error)
         gives_up = type(error).__name__ in ("Skipped", "SkipTest", "XFailed")
-        if (gives_up and not self._program_gave_up) or item.get_closest_marker("xfail"):
+        is_programs_doing = self._program_gave_up or self._session.failed_to_import
+        if (gives_up and not is_programs_doing) or item.get_closest_marker("xfail"):
             self._excused = True
         elif self._problem is None:
             self._failed(item, error, call.when)

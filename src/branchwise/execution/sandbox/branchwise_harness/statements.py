@@ -46,6 +46,10 @@ def _program(session: Session) -> dict[str, Any]:
 
 def run(session: Session, checks: Checks, names: dict[str, Any]) -> None:
     """Runs the job's statements, until one fails that is no test."""
+    if session.job["runners"]:
+        from .runners import disarm
+
+        disarm(session.job["runners"], names)
     for source, label, is_test in session.job["statements"]:
         if is_test and session.has_seen_enough():
             continue

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import builtins
-import io
 import os
 import sys
-import unittest
 from importlib.machinery import SourceFileLoader
-from types import ModuleType
 from typing import Any
 
 from . import statements
@@ -63,16 +60,6 @@ def _keep_tracebacks_cheap(kind: Any) -> None:
 
 
 def _run_main_block(session: Session, checks: Checks, names: dict[str, Any]) -> None:
-    """The file's tests have been run, so a call to run them all runs none."""
-    import pytest
-
-    def run_none(*arguments: object, **options: object) -> unittest.TestProgram:
-        quiet = unittest.TextTestRunner(io.StringIO())
-        return unittest.TestProgram(ModuleType("none"), argv=[""], testRunner=quiet, exit=False)
-
-    for runner, idle in ((unittest, run_none), (pytest, lambda *arguments, **options: 0)):
-        names.update({name: idle for name, value in names.items() if value is runner.main})
-        vars(runner)["main"] = idle
     if program := sys.modules.get(session.job["module"]):
         names.update({name: v for name, v in vars(program).items() if name not in names})
     statements.run(session, checks, names)

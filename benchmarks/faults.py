@@ -1,9 +1,10 @@
-"""A seeded campaign of faults over all three jobs. After each run, it checks the five promises.
+"""A seeded campaign of faults over all jobs. After each run, it checks the five promises.
 
     python benchmarks/faults.py [--runs 300] [--first 0]
 
 Each run suffers one to three faults, one for each time it is started, and is then resumed to
-its end. A full disk is a limit on the size of files, which needs no rights to set up.
+its end. A full disk is a limit on the size of files, which needs no rights to set up. The job "patch"
+is `solve --check`. In it, and in half of `improve`'s edits, the agent holds a conversation.
 """
 
 import argparse
@@ -23,12 +24,12 @@ from random import Random
 
 import psutil
 from clusters import Dask
-from scripted import DROP, STALL, Server, error, fenced, prompt_of
+from scripted import DROP, STALL, Calls, Server, answers_in, calling, error, fenced, prompt_of
 
 from branchwise.engine.journal.history import History
 from branchwise.engine.values import digest
 
-JOBS = ("solve", "improve", "search")
+JOBS = ("solve", "improve", "search", "patch")
 FAULTS = (
     "kill",
     "ctrl-c",
@@ -63,8 +64,31 @@ except KeyboardInterrupt: sys.exit(130)
 """
 
 
+CHECK = """
+n=$(cat value.txt)
+for least in 5 15 25; do
+  [ "$n" -ge $least ] && echo "<testcase name='$least'/>" && continue
+  echo "<testcase name='$least'><failure/></testcase>"
+done | sed '1i<testsuite>' | sed '$a</testsuite>' > report.xml
+[ "$n" -ge 25 ]
+"""
+
+
+def converse(body):
+    """Writes a draft, makes the value from it with a command, and reads that back."""
+    answers = answers_in(body)
+    if not answers:
+        return calling("write", path="draft.txt", text=f"{body['seed'] % 30}\n")
+    if len(answers) == 1:
+        command = "cat draft.txt > value.txt && rm draft.txt"
+        return Calls([("run", {"command": command}), ("read", {"path": "value.txt"})])
+    return f"Made it {answers[-1].rpartition('|')[2]}."
+
+
 def reply(body):
     prompt, seed = prompt_of(body), body["seed"]
+    if "tools" in body and (answers_in(body) or "The check exited" in prompt or seed % 2):
+        return converse(body)
     if prompt.startswith("After"):
         return str(seed)
     if "Review this" in prompt:
@@ -78,12 +102,12 @@ def reply(body):
 
 class Case:
     def __init__(self, seed, top):
-        self.rng, self.top, self.job = Random(seed), top, JOBS[seed % 3]
-        self.faults = [FAULTS[seed // 3 % 8], *self.rng.sample(FAULTS[:7], self.rng.randint(0, 2))]
+        self.rng, self.top, self.job = Random(seed), top, JOBS[seed % 4]
+        self.faults = [FAULTS[seed // 4 % 8], *self.rng.sample(FAULTS[:7], self.rng.randint(0, 2))]
         self.work, self.run, self.log = top / "work", top / "run", top / "log"
         self.server, self.trouble, self.landed = Server(self.script), [], Counter()
         self.workers = self.rng.choice([1, 1, 2, 4])
-        self.budget = {"nodes": {"solve": 10, "improve": 3, "search": 40}[self.job]}
+        self.budget = {"nodes": {"solve": 10, "improve": 3, "search": 40, "patch": 3}[self.job]}
         self.budget |= {
             "calls": self.rng.randint(12, 60),
             "tokens": self.rng.randint(20_000, 90_000),
@@ -100,6 +124,7 @@ class Case:
         self.flags += [part for name, n in self.budget.items() for part in (f"--budget-{name}", n)]
         strategies = {
             "solve": ["adaptive", "lats", "sample"],
+            "patch": ["adaptive", "lats", "sample"],
             "improve": ["adaptive", "linear_search", "llm_tree_search"],
             "search": ["Adaptive", "AStar", "MCTS"],
         }
@@ -109,9 +134,10 @@ class Case:
         self.log.touch()
         (self.work / "tests.py").write_text("assert double(2) == 4\nassert double(3) == 6\n")
         (self.work / "value.txt").write_text("10\n")
+        (self.work / "check.sh").write_text(CHECK)
         for arguments in (["init"], ["add", "."], ["commit", "-m", "start"]):
             self.git(*arguments)
-        (self.work / "value.txt").write_text("uncommitted\n")
+        (self.work / "value.txt").write_text("12\n")  # and not committed
 
     def git(self, *arguments):
         command = ["git", "-c", "user.name=b", "-c", "user.email=b@localhost", *arguments]
@@ -138,19 +164,15 @@ class Case:
         command = {
             "solve": ["-m", "branchwise", "solve", "Write double.", "--tests", "tests.py"],
             "improve": [
-                "-m",
-                "branchwise",
-                "improve",
-                "--goal",
-                "More.",
-                "--maximize",
-                "--edit",
-                "value.txt",
-                "--metric",
-                metric,
+                "-m", "branchwise", "improve", "--goal", "More.", "--maximize",
+                "--edit", "*.txt", "--metric", metric,
+            ],
+            "patch": [
+                "-m", "branchwise", "solve", "More.", "--check", "sh check.sh",
+                "--junit", "report.xml",
             ],
             "search": ["-c", SEARCH],
-        }[self.job]
+        }[self.job]  # fmt: skip
         places = {"TMPDIR": str(self.top / "temp"), "XDG_CACHE_HOME": str(self.top / "cache")}
         env = (
             os.environ
@@ -277,12 +299,26 @@ class Case:
                 assert node.score == int(self.git("show", f"{node.state['branch']}:value.txt"))
             elif self.job == "improve":
                 assert "gave no score" in node.error or "changed nothing" in node.error, node.error
+            elif self.job == "patch":
+                self.check_patch(node)
             elif node.state:
                 assert (node.score == 1) == (node.state == RIGHT), node.feedback
                 assert node.score == 1 or "returned" in node.feedback, node.feedback
         best = history.tree.best
         earned = {"solve": best and best.goal, "improve": best and best.score > 10, "search": False}
+        earned["patch"] = earned["solve"]
         assert (history.end["status"] in ("solved", "improved")) == bool(earned[self.job])
+
+    def check_patch(self, node):
+        """Whatever was replayed, the files are those that the conversation saw and left."""
+        value = int(self.git("show", f"{node.state['branch']}:value.txt"))
+        if node.error:
+            assert "changed nothing" in node.error, node.error
+        else:
+            assert node.score == sum(value >= least for least in (5, 15, 25)) / 3, node.feedback
+        assert node.data["account"] in ("", f"Made it {value}."), node.data["account"]
+        cut_short = not node.data["account"]  # by the budget
+        assert cut_short or "draft.txt" not in node.data["diff"].replace("--- a/draft.txt", "")
 
 
 def play(seed):

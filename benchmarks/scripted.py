@@ -21,6 +21,32 @@ class Raw:
     headers: dict = field(default_factory=dict)
 
 
+@dataclass
+class Calls:
+    """A reply that calls tools: each with its name, and its arguments as a dict or as text."""
+
+    calls: list
+
+
+def calling(name, **arguments):
+    return Calls([(name, arguments)])
+
+
+def answers_in(body):
+    """What tools have answered so far."""
+    return [message["content"] for message in body["messages"] if message["role"] == "tool"]
+
+
+def talking(*replies):
+    """A script that gives these replies in each conversation, and then the last one again."""
+
+    def script(body):
+        turn = sum(message["role"] == "assistant" for message in body["messages"])
+        return replies[min(turn, len(replies) - 1)]
+
+    return script
+
+
 def error(status, message, **headers):
     names = {name.replace("_", "-"): value for name, value in headers.items()}
     return Raw({"error": {"message": message}}, status, names)
@@ -39,7 +65,7 @@ def tokens(text):
 
 
 class Server(ThreadingHTTPServer):
-    """`script(body)` returns a reply's text, a `Raw`, or DROP, STALL or ENDLESS."""
+    """`script(body)` returns a reply's text, `Calls`, a `Raw`, or DROP, STALL or ENDLESS."""
 
     daemon_threads, request_queue_size = True, 256
 
@@ -68,14 +94,23 @@ class Server(ThreadingHTTPServer):
     def handle_error(self, request, client_address):
         """Clients are killed on purpose."""
 
-    def completion(self, body, text):
+    def completion(self, body, answer):
         limit = body.get("max_tokens") or body.get("max_completion_tokens") or 10**6
-        read, wrote = tokens(prompt_of(body)), min(limit, tokens(text))
-        self.served.append((read, wrote))
-        finish = "length" if tokens(text) > limit else "stop"
-        choice = {"message": {"content": text[: limit * 3]}, "finish_reason": finish}
+        if isinstance(answer, Calls):
+            calls = [_call(f"call-{body.get('seed')}-{n}", *c) for n, c in enumerate(answer.calls)]
+            text, message = str(answer.calls), {"content": None, "tool_calls": calls}
+        else:
+            text, message = answer, {"content": answer[: limit * 3]}
+        read = tokens("".join([prompt_of(body), *answers_in(body)]))
+        self.served.append((read, wrote := min(limit, tokens(text))))
+        choice = {"message": message, "finish_reason": "length" if tokens(text) > limit else "stop"}
         usage = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
         return {"choices": [choice], "usage": usage}
+
+
+def _call(identifier, name, arguments):
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return {"id": identifier, "type": "function", "function": {"name": name, "arguments": text}}
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -51,7 +51,7 @@ _REPO = "a git repository, or a folder in one (default: here)"
 _TASKS = "JSONL or JSON: HumanEval's, MBPP's, or task_id, prompt, visible_tests, hidden_tests"
 _COMMANDS: dict[str, tuple[str, Groups]] = {
     "solve": (
-        "find a Python program that passes your tests",
+        "find a program, or with --check a patch, that passes your tests",
         _searching(schema.SolveSettings, "task", "TASK", _TASK),
     ),
     "improve": (

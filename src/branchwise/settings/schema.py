@@ -171,7 +171,7 @@ class SolveSettings(ProgramSettings, RepositorySettings):
     strategy: kinds.Names = option("NAME", "adaptive (the default), lats or sample", [])
     start: kinds.AbsolutePath | None = option("FILE", "existing code to repair")
     module: str | None = option(
-        "NAME", "the module of this folder's project that the program stands in for"
+        "NAME", "the module of this folder's project to repair, or to write"
     )
 
 

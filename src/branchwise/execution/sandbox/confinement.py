@@ -31,9 +31,10 @@ _REFUSED = """
     pidfd_send_signal bpf perf_event_open userfaultfd keyctl add_key request_key mount umount2
     pivot_root chroot unshare setns open_by_handle_at truncate shmget shmat shmctl semget semop
     semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink chown fchown lchown fchownat
-    setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr utime utimes futimesat
-    ioprio_set inotify_add_watch fanotify_init syslog
+    utime utimes futimesat ioprio_set inotify_add_watch fanotify_init syslog
 """.split()  # noqa: SIM905
+# `install`, `cp -p` and `sed -i` do without these, but only if they seem unsupported.
+_UNSUPPORTED = ("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr")
 # Libraries fall back to older calls, whose arguments a filter can read.
 _ABSENT = ("clone3", "openat2", "io_uring_setup", "memfd_create")
 # Calls newer than this filter (fchmodat2, setxattrat, ...), by their number on every architecture.
@@ -69,6 +70,8 @@ def _filter(count_forks: bool) -> tuple[_Program, dict[int, str]]:
     refuse = functools.partial(rules.add_rule, seccomp.ERRNO(errno.EPERM))
     for name in _REFUSED:
         refuse(name)
+    for name in _UNSUPPORTED:
+        rules.add_rule(seccomp.ERRNO(errno.EOPNOTSUPP), name)
     for call in (*_ABSENT, *_NEWER):
         rules.add_rule(seccomp.ERRNO(errno.ENOSYS), call)
     # A pair of datagram sockets could still send to any address. asyncio needs a stream pair.

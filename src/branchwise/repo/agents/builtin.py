@@ -108,7 +108,8 @@ class Builtin:
         facts = {"tools": False, "leads": "", "small": None} | more
         return project.prompts(
             "edit", goal=assignment.goal, assignment=assignment, view=view, room=room,
-            commands=project.commands, folder=project.rules.folder, edit=project.rules.edit, **facts,
+            commands=project.commands, folder=project.rules.folder, edit=project.rules.edit,
+            **facts,
         )  # fmt: skip
 
     async def _applied(self, reply: Reply, view: View, bench: Workbench) -> Turn:

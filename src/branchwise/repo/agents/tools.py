@@ -41,7 +41,7 @@ _FOR_FILES = [
 
 async def offered(terminal: Terminal) -> list[Tool]:
     if (only := await terminal.only()) is None:
-        limits = " No network, no git. Scratch files go in $TMPDIR." if terminal.confined else ""
+        limits = " No sockets, no git. Scratch files go in $TMPDIR." if terminal.confined else ""
         return [*_FOR_FILES, _tool("run", f"Runs a shell command.{limits}", "command")]
     run = _tool("run", "Runs one of the project's commands.", "command")
     run["parameters"]["properties"]["command"]["enum"] = only
@@ -110,10 +110,11 @@ class Toolbox:
             if (room := room - len(line) - 1) < 0:
                 break
             shown.append(line)
+        rest = [f"[Too long. Go on from line {first + len(shown)}.]"] if room < 0 else []
         if not shown:
             raise Rejected(f"{path} has {plural(len(lines), 'line')}, and none in that range.")
         return "\n".join(
-            [f"{path}, lines {first}-{first + len(shown) - 1} of {len(lines)}", *shown]
+            [f"{path}, lines {first}-{first + len(shown) - 1} of {len(lines)}", *shown, *rest]
         )
 
     async def grep(self, root: Path, pattern: str, path: str = ".") -> str:

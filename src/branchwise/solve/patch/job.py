@@ -13,30 +13,43 @@ from branchwise.models import clients
 from branchwise.repo.agents import choice
 from branchwise.repo.git.branches import Branches, earlier, forgotten_if_broken, locate
 from branchwise.repo.shell import Shell
-from branchwise.runs.job import Launch
+from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
 from branchwise.settings import files, sources, strategies
 from branchwise.settings.schema import SolveSettings
+from branchwise.solve.out import Out
 from branchwise.solve.patch import preflight
 from branchwise.solve.patch.data import attempt, best_of
 from branchwise.solve.patch.preflight import Preflight
 from branchwise.solve.patch.problem import Patching
 from branchwise.solve.patch.prompts import Critic
-from branchwise.solve.program.job import DEFAULT_NODES, policy_for
 from branchwise.solve.program.task import MAX_TASK
+from branchwise.solve.strategies import DEFAULT_NODES, policy_for
 
 
 def start(subject: str, settings: SolveSettings, launch: Launch) -> Awaitable[None]:
     task = files.given(subject, "the task", MAX_TASK)
-    return _solve(Path(), task, settings, launch)
+    return _command(Path(), task, settings, launch)
 
 
 async def resume(run: Stored, settings: SolveSettings, launch: Launch) -> None:
     top = (await locate(run)).top
-    await _solve(top / run.identity["folder"], run.objective, settings, launch)
+    await _command(top / run.identity["folder"], run.objective, settings, launch)
 
 
-async def _solve(place: Path, task: str, settings: SolveSettings, launch: Launch) -> None:
+async def _command(place: Path, task: str, settings: SolveSettings, launch: Launch) -> None:
+    if settings.out is None:
+        await _solve(place, task, settings, launch, launch.watch)
+        return
+    with Out(settings.out) as out:
+        solution = await _solve(place, task, settings, launch, out.watching(launch.watch))
+        if solution and launch.folder:
+            out.write(attempt(solution)["patch"], launch.folder)
+
+
+async def _solve(
+    place: Path, task: str, settings: SolveSettings, launch: Launch, watch: Watch
+) -> Node | None:
     stored, policy = earlier(settings.run_dir, "solve"), policy_for(settings)
     found = await preflight.inspect(place, settings, stored)
     settings, (strategy, params) = choice.with_models(settings), strategies.chosen(settings)
@@ -59,14 +72,15 @@ async def _solve(place: Path, task: str, settings: SolveSettings, launch: Launch
             settings.workers or 1, settings.seed, actions=tuple(models.names or [""]),
             origin={"repository": str(branches.origin)},
         )  # fmt: skip
-        with forgotten_if_broken(folder, branches), Run(plan, where) as run, launch.watch(run):
+        with forgotten_if_broken(folder, branches), Run(plan, where) as run, watch(run):
             problem = Patching(run, task, found, branches, agent, critic)
             stop_reason = await drive(run, problem, policy)
             best = best_of(run.tree)
-            is_solved = best is not None and best.goal
-            warnings = await _warnings(found, best) if best and is_solved else []
-            status = "solved" if is_solved else "unsolved"
+            solution = best if best and best.goal else None
+            warnings = await _warnings(found, solution) if solution else []
+            status = "solved" if solution else "unsolved"
             run.end(status, stop_reason, best=best and best.id, warnings=warnings)
+            return solution
 
 
 async def _require(shell: Shell) -> None:

@@ -16,6 +16,8 @@ class Attempt(TypedDict, total=False):
     reward: float  # the critic's
     reflection: str
     tiebreak: float
+    mentions: list[str]  # the definitions that its reply named
+    refused: bool  # its reply's edit could not be applied
 
 
 def attempt(node: Node) -> Attempt:

@@ -13,16 +13,12 @@ from branchwise.engine.errors import Exhausted
 from branchwise.engine.journal.file import FILE_NAME
 from branchwise.engine.journal.history import History
 from branchwise.engine.run import Plan, Run
-from branchwise.engine.steps import Policy
 from branchwise.engine.tasks import Place
 from branchwise.engine.tree import Node
 from branchwise.execution import cluster
 from branchwise.execution.sandbox.python import LIMITS, Sandbox
 from branchwise.models import clients
 from branchwise.models.client import Client
-from branchwise.policies.adaptive import Endless
-from branchwise.policies.mcts import LATS
-from branchwise.policies.sample import Sample
 from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
 from branchwise.settings import sources, strategies
@@ -36,10 +32,10 @@ from branchwise.solve.program.problem import Solve
 from branchwise.solve.program.prompts import Questions
 from branchwise.solve.program.suite import Suite
 from branchwise.solve.program.task import Task, module_file, read
+from branchwise.solve.strategies import DEFAULT_NODES, policy_for
 
 S = TypeVar("S", bound=ProgramSettings)
-DEFAULT_NODES, DEFAULT_WORKERS = 16, 4
-SCHEMA = SolveSettings
+DEFAULT_WORKERS = 4
 _PLACES = ("project", "tests_path", "home")  # a task's paths, which may move with its run
 
 
@@ -104,14 +100,6 @@ async def _command(task: Task, settings: SolveSettings, launch: Launch) -> None:
 def sandbox_for(settings: SandboxSettings, project: str | None = None) -> Sandbox:
     limits = replace(LIMITS, seconds=settings.timeout or LIMITS.seconds)
     return Sandbox(settings.python, limits, not settings.unconfined, project)
-
-
-def policy_for(settings: ProgramSettings) -> Policy:
-    name, params = strategies.chosen(settings)
-    given = strategies.checked("solve", name, params)
-    if name == "lats":
-        return LATS(given.uct_constant, given.expansion_n)
-    return Sample() if name == "sample" else Endless()
 
 
 def pinned(settings: S) -> S:

@@ -21,10 +21,11 @@ from branchwise.models.fitting import TooLong
 from branchwise.models.replies import before_the_cut, extract_code, parse
 from branchwise.models.request import Reply
 from branchwise.repo.edits import Rejected
+from branchwise.solve.critique import read_critique, tiebreak
 from branchwise.solve.program.checks import Grading, Marks
 from branchwise.solve.program.data import attempt
 from branchwise.solve.program.excerpts import mentioned
-from branchwise.solve.program.prompts import Questions, read_critique
+from branchwise.solve.program.prompts import Questions
 from branchwise.solve.program.revision import is_long, revised
 from branchwise.solve.program.suite import Suite
 from branchwise.solve.program.task import Task
@@ -148,8 +149,8 @@ class Solve:
                 node.score, node.error = None, f"The critic gave no verdict: {error}"
             return
         data.update({"reward": reward, "reflection": reflection})
-        if self.suite.size:  # worth less than one test, so it only orders equal failures
-            data["tiebreak"] = 0.9 * reward / max(1, data["total"])
+        if self.suite.size:
+            data["tiebreak"] = tiebreak(reward, data["total"])
         elif ran:
             node.score, node.goal = reward, reward >= CONVINCED
 

@@ -8,21 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.engine.tree import Node
-from branchwise.engine.values import as_score
 from branchwise.models.fences import fenced
 from branchwise.models.prompts import Prompts
 from branchwise.models.replies import parse
 from branchwise.models.request import Draft, Request, least_to_return, object_schema, prompted
+from branchwise.solve.critique import CRITIQUE
 from branchwise.solve.program.data import attempt
 from branchwise.solve.program.excerpts import Clues, excerpt, failed_tests
 from branchwise.solve.program.revision import is_long
 from branchwise.solve.program.suite import Suite
 from branchwise.solve.program.task import Task
 
-_CRITIQUE = object_schema(
-    reasoning={"type": "string", "maxLength": 400},
-    reward={"type": "number", "minimum": 0, "maximum": 1},
-) | {"additionalProperties": False}
 _CALLS = object_schema(calls={"type": "array", "items": {"type": "string"}, "maxItems": 10})
 _MOST_CODE, _MOST_TESTS = 10_000, 2500  # characters shown of a long program, and of its tests
 _LEAST_EDIT = 200  # tokens
@@ -93,7 +89,7 @@ class Questions:
         return self._about("repair", parent, others, facts, least=least, **as_code)
 
     def critique(self, node: Node) -> Draft:
-        return self._about("critic", node, (), {}, schema=_CRITIQUE, temperature=0.2)
+        return self._about("critic", node, (), {}, schema=CRITIQUE, temperature=0.2)
 
     def calls(self) -> Draft:
         return self._question("calls", {}, schema=_CALLS)
@@ -106,7 +102,7 @@ def _shown(program: str, code: str, outline: str = "") -> dict[str, Any]:
 
 def _asked(nodes: Sequence[Node]) -> list[str]:
     """The definitions that the latest replies spoke of."""
-    names = (name for node in nodes[:-5:-1] for name in (node.data or {}).get("mentions", ()))
+    names = (name for node in nodes[:-5:-1] for name in attempt(node).get("mentions", ()))
     return list(dict.fromkeys(names))
 
 
@@ -114,13 +110,6 @@ def _tries(parent: Node, nodes: Sequence[Node]) -> int:
     """How many attempts have got no further than this one."""
     attempts = (node for node in nodes if node.parent is not None)
     return sum(node.parent is parent or node.score == parent.score for node in attempts)
-
-
-def read_critique(value: Any) -> tuple[float, str]:
-    reward = as_score(value.get("reward")) if isinstance(value, dict) else None
-    if reward is None or not 0 <= reward <= 1:
-        raise ValueError("`reward` must be a number from 0 to 1")
-    return reward, str(value.get("reasoning") or "")[:2000]
 
 
 def read_calls(value: Any) -> list[str]:

@@ -3,8 +3,8 @@
     python benchmarks/faults.py [--runs 300] [--first 0]
 
 Each run suffers one to three faults, one for each time it is started, and is then resumed to
-its end. A full disk is a limit on the size of files, which needs no rights to set up. The job "patch"
-is `solve --check`. In it, and in half of `improve`'s edits, the agent holds a conversation.
+its end. A full disk is a limit on the size of files, which needs no rights to set up.
+The job "patch" is `solve --check`. There, and in half of `improve`'s edits, the agent uses tools.
 """
 
 import argparse

@@ -57,7 +57,7 @@ def test_it_picks_the_files_that_matter_from_a_large_repository(serve):
         )["best"]["score"]
         == 1
     )
-    assert "shipping_rate = 15000" in server.prompts[1]
+    assert "pkg/z_rates.py:15001: shipping_rate = 15000" in server.prompts[1]
     assert max(map(len, server.prompts)) < 60_000
 
 

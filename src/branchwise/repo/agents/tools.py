@@ -1,5 +1,6 @@
 """The built-in agent's five tools. Each answers with text, also when it is used wrongly."""
 
+import errno
 import itertools
 import json
 import os
@@ -17,6 +18,7 @@ from branchwise.repo.edits import Rejected
 from branchwise.repo.git.worktrees import Line
 
 _MOST_READ, _MOST_OUTPUT, _MOST_LINE = 12_000, 5000, 400  # characters
+_MACHINES_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
 _FEW_MATCHES = 10
 _AROUND, _BODY = 2, 25  # lines shown beside a match, and after one that begins a definition
 
@@ -88,10 +90,10 @@ class Toolbox:
             return without_secrets(await getattr(self, call["name"])(root, **arguments))
         except Rejected as why:
             return without_secrets(f"Error: {why}")
-        except (PermissionError, NotADirectoryError) as error:
-            return f"Error: {error.strerror}."
         except OSError as error:
-            raise Outage(f"Cannot use the worktree: {error.strerror}.") from None
+            if error.errno in _MACHINES_FAULTS:
+                raise Outage(f"Cannot use the worktree: {error.strerror}.") from None
+            return f"Error: {error.strerror}."
 
     async def read(self, root: Path, path: str, start: int = 1, end: int = -1) -> str:
         file = root / (path := self._inside(root, path))
@@ -159,7 +161,7 @@ class Toolbox:
 
     def _inside(self, root: Path, name: str) -> str:
         """The path from the top, with links followed. It may be given from where commands run."""
-        if not name.isprintable() or any(len(p.encode()) > 255 for p in name.split("/")):
+        if not name.isprintable() or len(name) > 1000:
             raise Rejected(f"{one_line(name)} cannot be a path.")
         places = (root / name, root / self._rules.folder / name)
         real = Path(os.path.realpath(next(filter(os.path.lexists, places), places[0])))

@@ -124,5 +124,5 @@ class CheckRules(Rules):
         has_doctests = any("doctest" in word for word in self.definition.words)
         if pattern is None or (path.endswith(".py") and not has_doctests):
             return None
-        changed = (test.strip() for test in pattern.findall(old) if test.strip() not in new)
-        return next((test.partition("\n")[0] for test in changed), None)
+        changed = (test for test in pattern.findall(old) if f"{test.rstrip()}\n" not in f"{new}\n")
+        return next((test.strip().partition("\n")[0] for test in changed), None)

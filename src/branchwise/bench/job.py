@@ -29,6 +29,7 @@ from branchwise.settings.schema import BenchSettings
 from branchwise.solve.program import job as solve
 from branchwise.solve.program import suite
 from branchwise.solve.program.checks import Grading
+from branchwise.solve.strategies import DEFAULT_NODES, policy_for
 
 log = logging.getLogger("branchwise")
 ONE_DRAFT = "one draft"
@@ -45,13 +46,13 @@ async def start(subject: str, settings: BenchSettings, launch: Launch) -> None:
     # `sample` is always run, since every other row is compared with it.
     names = list(dict.fromkeys(["sample", *(settings.strategy or ["lats", "adaptive"])]))
     for name in names:
-        solve.policy_for(_for_row(settings, name))
+        policy_for(_for_row(settings, name))
     settings = solve.pinned(settings)
     cache = Cache(settings.cache) if settings.cache else None
     models = [clients.client(settings, name, cache) for name in settings.model]
     # Only a digest of the tasks is stored: hidden tests stay out of every journal.
     identity = {"tasks": digest(repr(chosen)), "strategies": names} | settings.fixed()
-    identity |= {"budget per task": sources.budget(settings, solve.DEFAULT_NODES).limits()}
+    identity |= {"budget per task": sources.budget(settings, DEFAULT_NODES).limits()}
     stored = sources.stored(settings) | {"subject": str(path)}
     workers = settings.workers or solve.DEFAULT_WORKERS
     require = solve.sandbox_for(settings).require

@@ -9,6 +9,7 @@ from typing import Any
 from branchwise.engine.errors import InputError
 from branchwise.settings import files
 from branchwise.solve.program import suite
+from branchwise.solve.program.gather import MAX_CODE
 from branchwise.solve.program.task import MAX_TASK, Task
 
 MAX_FILE = 256_000_000
@@ -93,7 +94,10 @@ def _task(row: object) -> BenchTask:
         if "visible_tests" not in row:
             raise InputError("The field 'visible_tests' is missing. Add it, even if it is [].")
     prompt = files.checked(prompt, "the prompt", MAX_TASK).strip("\n")
-    seen = Task(prompt, "\n".join(visible).strip() or None, examples=examples)
+    start = None
+    if row.get("start") is not None:
+        start = files.checked(_text(row, "start"), "the starting code", MAX_CODE)
+    seen = Task(prompt, "\n".join(visible).strip() or None, start=start, examples=examples)
     graded = Task(prompt, "\n".join(hidden), examples=False)
     suite.build(graded)
     try:
@@ -101,5 +105,7 @@ def _task(row: object) -> BenchTask:
     except InputError:
         if not examples:
             raise
-        seen = Task(prompt, examples=False)  # a published docstring need not be a doctest
+        seen = Task(
+            prompt, start=start, examples=False
+        )  # a published docstring need not be a doctest
     return BenchTask(name, seen, graded, reference if isinstance(reference, str) else None)

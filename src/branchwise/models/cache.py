@@ -25,7 +25,8 @@ class Slot:
             stored = json.loads(self.path.read_bytes())
             answer = Answer(**stored["answer"])
             if (answer.output_tokens or answer.written_bytes) > limit:
-                return replace(answer, text="", cut_off=True, output_tokens=limit, usd=None)
+                cut = replace(answer, text="", fillings=(), cut_off=True)
+                return replace(cut, output_tokens=limit, usd=None)
             if not answer.cut_off or stored["limit"] >= limit:
                 return answer
         return None

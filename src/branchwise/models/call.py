@@ -94,7 +94,7 @@ class Call:
             calls=() if answer.cut_off else answer.calls,
             native=None if answer.cut_off else answer.native,
             thought=max(answer.thought, (answer.output_tokens or 0) - answer.written_bytes),
-            filtered=answer.filtered, room=self._prompt.room,
+            filtered=answer.filtered, room=self._prompt.room, fillings=answer.fillings,
         )  # fmt: skip
         asked = {"model": self._name, "prompt": sent.news()}
         hold.settle(self._key, self._what, asked, reply.record(), usage)
@@ -112,7 +112,7 @@ class Call:
         try:
             return await self._line.connection.send(sent, limit, dialect.limit_name(quirks))
         except Refusal as refusal:
-            if answer := dialect.verdict(refusal, limit):
+            if answer := dialect.verdict(refusal, sent, limit):
                 return answer
             if not refusal.served:
                 hold.release()
@@ -133,7 +133,8 @@ class Call:
             overflow = Overflow(context, read) if read < context - TEMPLATE else Overflow()
             await self._fit.overflowed(overflow, fitted, limit=0)
             return True
-        is_empty = not (usage.output_tokens or fitted.request.opening or answer.filtered)
+        is_continued = fitted.request.opening or fitted.request.suffix is not None
+        is_empty = not (usage.output_tokens or is_continued or answer.filtered)
         self._empty += is_empty
         is_suspect = is_empty and self._prompt.size > _LONG and self._empty <= _MOST_EMPTY
         return is_suspect and await self._prompt.halve()

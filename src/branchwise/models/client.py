@@ -79,7 +79,7 @@ class Client:
             return Reply(**{"room": room} | receipt["result"])
         if account.ended.is_set():
             raise Outage("The run has ended, so its budget covers no more calls.")
-        prompt = Prompt(request, draft, room, **self._options(account, key))
+        prompt = Prompt(request, draft, room, **self._options(account, key, request))
         line = Line(self.connection, self._retries, gauge, self._cache)
         future = loop.submit(self._retries(Call(line, scope, key, what, prompt).attempt))
         account.calls.add(future)
@@ -111,9 +111,10 @@ class Client:
         with account.ledger.lock:
             return self._gauges.setdefault(account, Gauge())
 
-    def _options(self, account: Account, key: str) -> dict[str, Any]:
-        """What the user gave beats what a caller asks for."""
+    def _options(self, account: Account, key: str, request: Request) -> dict[str, Any]:
+        """What the user gave beats what a caller asks for, but a filling stays short."""
         given = {"most": self.endpoint.reply, "reasoning_effort": self.endpoint.effort}
+        given = given if request.suffix is None else {}
         seed = int(digest(f"{account.seed}/{key}"), 16) % 2**31
         return {"seed": seed} | {name: value for name, value in given.items() if value}
 

@@ -1,7 +1,6 @@
 """The way to one model: its server, the protocol that it speaks, and its profile."""
 
 import asyncio
-import contextlib
 import functools
 import logging
 import os
@@ -13,6 +12,7 @@ from branchwise.models.endpoint import Endpoint
 from branchwise.models.prices import UNLISTED, Tariff
 from branchwise.models.profile import Profile
 from branchwise.models.protocols.chat import Chat
+from branchwise.models.protocols.infill import Infill
 from branchwise.models.protocols.wire import Address, Answer, Refusal
 from branchwise.models.request import Request
 from branchwise.models.survey import survey
@@ -78,18 +78,24 @@ class Connection:
         reply, reasons = given.reply or profile.reply, is_told_to or profile.reasons
         return replace(profile, context=context, reply=reply, reasons=reasons)
 
-    async def _protocol(self) -> "Chat | Hosted":
+    async def _protocol(self, request: Request, address: Address) -> "Chat | Infill | Hosted":
         software, model = (await self.profile()).software, self._endpoint.model
-        return self._hosted or Chat(await self.address(), model, software, self._deadline)
+        if request.suffix is not None:
+            return Infill(address, model, software, self._deadline)
+        return self._hosted or Chat(address, model, software, self._deadline)
 
     async def send(self, request: Request, limit: int, limit_name: str) -> Answer:
-        protocol, endpoint = await self._protocol(), self._endpoint
-        try:
-            async with self.server.generating() if self.server else contextlib.nullcontext():
+        if self.server:
+            async with self.server.slot_for(request) as address:
+                protocol = await self._protocol(request, address)
                 return await protocol.send(request, limit, limit_name)
+        endpoint = self._endpoint
+        protocol = await self._protocol(request, endpoint.address)
+        try:
+            return await protocol.send(request, limit, limit_name)
         except Refusal as refusal:
             is_absent = refusal.status in (404, 405) and not refusal.served
-            if isinstance(protocol, Chat) or not (is_absent and endpoint.is_moved):
+            if isinstance(protocol, Chat | Infill) or not (is_absent and endpoint.is_moved):
                 raise
             chat = Chat(endpoint.address, endpoint.model, "", self._deadline)
             try:
@@ -106,7 +112,8 @@ class Connection:
         if not self._has_counter:
             return None
         try:
-            counted = await (await self._protocol()).count(request)
+            protocol = await self._protocol(request, await self.address())
+            counted = await protocol.count(request)
         except Refusal as refusal:
             # It may have refused only this request, as the call will.
             self._has_counter = refusal.passing or refusal.status == 400

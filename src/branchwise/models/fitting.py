@@ -52,7 +52,7 @@ class Prompt:
 
     def shorten(self) -> bool:
         """For a prompt that came without drafts: halve its longest stretch that is no code."""
-        if self.room or self.request.is_conversation:
+        if self.room or self.request.is_conversation or self.request.suffix is not None:
             return False
         parts = fences.pieces(self.request.messages[0].text)
         longest = max(range(0, len(parts), 2), key=lambda i: len(parts[i]))

@@ -21,7 +21,7 @@ def spelt(request: Request) -> bytes:
         marks = _MESSAGE * (bool(number) + len(message.calls))
         calls = json.dumps(list(message.calls)) if message.calls else ""
         parts += [" " * (marks + (message.thought if message.native else 0)), message.text, calls]
-    return "".join([*parts, request.opening]).encode(errors="replace")
+    return "".join([*parts, request.opening, request.suffix or ""]).encode(errors="replace")
 
 
 class Gauge:
@@ -37,11 +37,11 @@ class Gauge:
     def bound(self, prompt: bytes, template: int) -> int:
         least = len(prompt) + template
         for earlier, tokens in list(self._counted):
-            least = min(least, tokens + len(prompt) - _shared(earlier, prompt) + _SEAM)
+            least = min(least, tokens + len(prompt) - shared(earlier, prompt) + _SEAM)
         return least
 
 
-def _shared(one: bytes, other: bytes) -> int:
+def shared(one: bytes, other: bytes) -> int:
     """The length of their common start."""
     lengths = range(1, min(len(one), len(other)) + 1)
     return bisect.bisect(lengths, False, key=lambda n: not other.startswith(one[:n]))

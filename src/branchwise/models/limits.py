@@ -20,6 +20,9 @@ def reply_range(
     request: Request, what: str, profile: Profile, quirks: Quirks, is_cheap: Callable[[int], bool]
 ) -> tuple[int, int]:
     """The least and the most. A model of which nothing is known may reason, if that `is_cheap`."""
+    if request.suffix is not None:  # a filling has no reasoning
+        most = min(usual(request, profile), profile.reply or 2**31)
+        return min(request.least, most), most
     thought = quirks.get(f"thought:{what}")
     has_reasoned = any(value for name, value in quirks.items() if name.startswith("thought:"))
     reasons = profile.reasons or has_reasoned

@@ -16,6 +16,7 @@ class Profile:
     tools: bool = True  # until it refuses them
     continues: bool = False  # a reply that we open
     fills: bool = False  # the middle of a text
+    fillings: int = 1  # that one reading of a prompt can give
     reasons: bool | None = None
     small: bool = False
     software: str = ""  # of a server of the user's own: llamacpp, vllm, sglang, ollama or lmstudio

@@ -55,6 +55,9 @@ class Request:
     opening: str = ""
     stop: str | None = None
     shared: int = 0  # characters with which other prompts begin too, and which are worth caching
+    # With a suffix, the one message is a prefix, and each of `count` replies fills the gap between.
+    suffix: str | None = None
+    count: int = 1
 
     @property
     def is_conversation(self) -> bool:
@@ -64,10 +67,14 @@ class Request:
         """By which a resume knows it. Stored runs depend on the form that one prompt has."""
         if self.is_conversation:
             return [[asdict(message) for message in self.messages], self.schema, list(self.tools)]
+        if self.suffix is not None:
+            return [self.messages[0].text, self.suffix, self.count]
         return [self.messages[0].text, self.schema]
 
     def news(self) -> str:
         """What was added since the model last spoke. Earlier receipts hold the rest."""
+        if self.suffix is not None:
+            return f"{self.messages[0].text}<FILL>{self.suffix}"
         turns = [i for i, message in enumerate(self.messages, 1) if message.role == "assistant"]
         return "\n\n".join(message.as_text() for message in self.messages[max(turns, default=0) :])
 
@@ -91,6 +98,7 @@ class Reply:
     native: dict[str, Any] | None = None
     filtered: bool = False  # the vendor's content filter stopped the prompt or the reply
     room: int = 0  # for which its prompt was drafted
+    fillings: Sequence[str] = ()  # those that were not cut off
 
     @property
     def message(self) -> Message:

@@ -60,6 +60,7 @@ async def _llama_cpp(root: Address, entry: Any) -> Profile:
         tools=field(facts, "chat_template_caps", "supports_tools") is not False,
         continues=True,
         fills=any(len(mark.get("tokens") or ()) == 1 for mark in marks),
+        fillings=amount(facts, "total_slots") or 1,
         reasons=None if "think" in str(facts.get("chat_template", "think")) else False,
         small=(amount(entry, "meta", "n_params") or SMALL) < SMALL,
         software="llamacpp",

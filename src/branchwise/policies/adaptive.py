@@ -92,6 +92,11 @@ class Adaptive(Policy):
         return (arm.tokens + mean) / (arm.steps + 1) if mean > 1 else 1.0
 
     def _prefers_repair(self, rng: Random) -> bool:
+        draft, repair = self._draws(rng)
+        return repair > draft
+
+    def _draws(self, rng: Random) -> tuple[float, float]:
+        """The progress for each token that a draft may bring, and a repair."""
         drafts, repairs = self._arms[False, None], self._arms[True, None]
         least, most = _DRAFT_WORTH
         worth = least * drafts.steps + (most - least) * self._merit(False, None)
@@ -99,7 +104,7 @@ class Adaptive(Policy):
         # A model that hands the same program back is not about to repair it.
         losses = repairs.steps - repairs.wins + _ECHO_WEIGHT * repairs.echoes
         repair = rng.betavariate(0.5 + repairs.wins, 2 + losses)
-        return repair / self._cost(True, None) > draft / self._cost(False, None)
+        return draft / self._cost(False, None), repair / self._cost(True, None)
 
     def _draw_action(self, repair: bool, action: str, rng: Random) -> float:
         merit = self._merit(repair, action) + self._merit(not repair, action) / 2
@@ -138,6 +143,13 @@ class Adaptive(Policy):
         if lead is self._root or lead in self._shortlist:  # the reserve's order must not change
             lead.tier = min(lead.barren[action] for action in self._actions) // 2
         self._enlist(fresh)
+
+    def _adopt(self, nodes: list[Node]) -> None:
+        """Let those be built on that are new, and have a score but not the goal."""
+        new = (node for node in nodes if node.twin is None and not node.goal)
+        self._enlist(
+            [_Lead(n.id, self._objective.merit(n.score)) for n in new if n.score is not None]
+        )
 
     def _enlist(self, fresh: list[_Lead]) -> None:
         self._leads |= {lead.node: lead for lead in fresh}

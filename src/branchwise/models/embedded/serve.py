@@ -13,7 +13,7 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.text import one_line
 from branchwise.execution.pool import cores
 
-SLOTS, CONTEXT = 4, 8192  # calls decoded together, and the tokens that each has by default
+CONTEXT = 8192  # the tokens that each call has by default
 
 
 def _until_eof() -> None:
@@ -26,15 +26,16 @@ def _threads() -> int:
     return min(allowed, max(2, psutil.cpu_count(logical=False) or allowed))
 
 
-def _serve(path: Path, key: str, context: int) -> object:
+def _serve(path: Path, key: str, slots: int, context: int) -> object:
     import xllamacpp
 
     params = xllamacpp.CommonParams()
     params.model.path = str(path)
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
-    params.n_parallel, params.n_ctx = SLOTS, SLOTS * context
+    params.n_parallel, params.n_ctx = slots, slots * context
     params.n_predict = context // 2  # for outside agents, which set no limit
     params.ui, params.verbosity, params.cache_ram_mib = False, 1, 1024
+    params.slot_save_path = "/dev/fd/"
     for cpu in (params.cpuparams, params.cpuparams_batch):
         cpu.n_threads, cpu.poll = _threads(), 0
     with tempfile.TemporaryFile() as logs:
@@ -57,7 +58,7 @@ def main() -> None:
             from branchwise.models.embedded.weights import gguf_file
 
             context = orders["context"] or CONTEXT
-            server = _serve(gguf_file(orders["weights"]), orders["key"], context)
+            server = _serve(gguf_file(orders["weights"]), orders["key"], orders["slots"], context)
             said = {"url": getattr(server, "listening_address")}  # noqa: B009
         except InputError as error:
             said = {"refused": str(error)}

@@ -8,12 +8,16 @@ import json
 import os
 import secrets
 import subprocess
+import tempfile
 import threading
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.execution.pool import own_python
+from branchwise.models.embedded.slots import SHELVES, SLOTS, Slots
 from branchwise.models.protocols.wire import Address
+from branchwise.models.request import Request
 
 
 class Server:
@@ -21,6 +25,7 @@ class Server:
         self.weights, self._context = weights, context
         self._process: subprocess.Popen[bytes] | None = None
         self._address = Address()
+        self._slots = Slots(self._address, ())
         self._holders: set[contextlib.ExitStack] = set()
         self._starting = asyncio.Lock()
         self._lock = threading.Lock()
@@ -51,13 +56,20 @@ class Server:
             if self._process is None or self._process.poll() is not None:
                 self._stop()
                 try:
-                    self._address = await self._launch()
+                    # The shelves have no names, so that not even a kill leaves them behind.
+                    with contextlib.ExitStack() as stack:
+                        files = (
+                            stack.enter_context(tempfile.TemporaryFile()) for _ in range(SHELVES)
+                        )
+                        shelves = [file.fileno() for file in files]
+                        self._address = await self._launch(shelves)
+                    self._slots = Slots(self._address, shelves)
                 except BaseException:
                     self._stop()
                     raise
             return self._address
 
-    async def _launch(self) -> Address:
+    async def _launch(self, shelves: list[int]) -> Address:
         if importlib.util.find_spec("xllamacpp") is None:
             raise InputError(
                 "The embedded model needs the extra `local`: install branchwise again with it, as "
@@ -71,10 +83,11 @@ class Server:
             # Threads that spin for long lose most of their speed beside any busy process.
             env={"GOMP_SPINCOUNT": "3000"} | dict(os.environ),
             start_new_session=True,
+            pass_fds=shelves,
             bufsize=0,
         )
         assert process.stdin and process.stdout
-        orders = {"weights": self.weights, "key": key, "context": self._context}
+        orders = {"weights": self.weights, "key": key, "slots": SLOTS, "context": self._context}
         process.stdin.write(json.dumps(orders).encode() + b"\n")
         with process.stdout:
             said = json.loads(await asyncio.to_thread(process.stdout.readline) or "{}")
@@ -83,6 +96,12 @@ class Server:
         if "refused" in said:
             raise InputError(said["refused"])
         raise Outage(said.get("failed", f"The embedded model {self.weights} died as it started."))
+
+    @contextlib.asynccontextmanager
+    async def slot_for(self, request: Request) -> AsyncIterator[Address]:
+        address = await self.start()
+        async with self.generating(), self._slots.lease(request) as slot:
+            yield replace(address, slot=slot)
 
     @contextlib.asynccontextmanager
     async def generating(self) -> AsyncIterator[None]:

@@ -65,7 +65,7 @@ def adapted(request: Request, profile: Profile, quirks: Quirks) -> Request:
     """Without what the server does not take."""
     names = ("temperature", "seed", "reasoning_effort")
     dropped: dict[str, Any] = {name: None for name in names if name in quirks}
-    if not (request.opening and profile.continues):
+    if request.suffix is None and not (request.opening and profile.continues):
         dropped |= {"opening": "", "stop": None}
     if request.schema and "response_format" in quirks:
         dropped["schema"] = None
@@ -83,8 +83,10 @@ def limit_name(quirks: Quirks) -> str:
     return "max_completion_tokens" if "max_tokens" in quirks else "max_tokens"
 
 
-def verdict(refusal: Refusal, limit: int) -> Answer | None:
+def verdict(refusal: Refusal, sent: Request, limit: int) -> Answer | None:
     """Some refusals are the outcome of this one prompt, and say nothing of the next."""
+    if sent.suffix is not None and refusal.status in (400, 404, 405, 501):
+        return Answer("", False, 0, None, 0)  # other kinds of call may still work
     if refusal.status != 400:
         return None
     if "output limit was reached" in refusal.detail:

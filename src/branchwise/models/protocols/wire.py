@@ -33,6 +33,7 @@ class Address:
     url: str = ""  # up to /chat/completions
     key: str = dataclasses.field(default="", repr=False)
     version: str = ""  # Azure's api-version
+    slot: int | None = None  # of llama.cpp, if the call is to take a certain one
 
     @property
     def root(self) -> "Address":
@@ -69,6 +70,7 @@ class Answer:
     calls: Sequence[ToolCall] = ()
     native: dict[str, Any] | None = None
     filtered: bool = False
+    fillings: Sequence[str] = ()
 
 
 def http_client(url: str) -> httpx2.AsyncClient:
@@ -100,6 +102,15 @@ async def exchange(
     address: Address, path: str, body: dict[str, Any] | None, deadline: float
 ) -> dict[str, Any]:
     """POST `body`, or GET without one."""
+    return (await exchange_many(address, path, body, deadline, lists=False))[0]
+
+
+async def exchange_many(
+    address: Address, path: str, body: dict[str, Any] | None, deadline: float, lists: bool = True
+) -> list[dict[str, Any]]:
+    """For an answer that is one object, or a list of them."""
+    if body is not None and address.slot is not None:
+        body = body | {"id_slot": address.slot}
     headers, query = {"content-type": "application/json"}, None
     if address.key:
         headers["authorization"] = f"Bearer {address.key}"
@@ -123,9 +134,10 @@ async def exchange(
         data = json.loads(text)
     except (ValueError, RecursionError):
         data = None
-    if response.status_code != 200 or not isinstance(data, dict):
+    results = data if lists and data and isinstance(data, list) else [data]
+    if response.status_code != 200 or not all(isinstance(each, dict) for each in results):
         raise refusal(response.status_code, text, data, response.headers.get("retry-after"))
-    return data
+    return results
 
 
 def broken(error: BaseException, deadline: float) -> Refusal:

@@ -36,17 +36,23 @@ async def found(worktree: Worktree, rules: Rules, files: Collection[str], reques
     places = itertools.islice(_cited(worktree.path, rules.folder, files, request), _MOST_PLACES)
     defined = [
         f"{line.path}:{line.number}: {line.text}"
-        for line in await _defined(worktree, rules, request)
+        for line in await definitions(worktree, rules, request)
     ]
     return "\n".join([*places, *(["Definitions:", *defined] if defined else [])])
 
 
+def citations(folder: str, files: Collection[str], request: str) -> Iterator[tuple[str, int]]:
+    """The paths among `files` that a failure cites, each with a line's number."""
+    for name, digits in _CITATION.findall(request):
+        name = name.removeprefix("./")
+        if path := next((path for path in (folder + name, name) if path in files), None):
+            yield path, int(digits)
+
+
 def _cited(root: Path, folder: str, files: Collection[str], request: str) -> Iterator[str]:
     shown: set[tuple[str, int]] = set()
-    for name, digits in _CITATION.findall(request):
-        name, number = name.removeprefix("./"), int(digits)
-        path = next((path for path in (folder + name, name) if path in files), None)
-        if path is None or (path, number) in shown or not _is_plain(root / path):
+    for path, number in citations(folder, files, request):
+        if (path, number) in shown or not _is_plain(root / path):
             continue
         lines = lines_of(root / path) or []
         # Some runners quote the code themselves.
@@ -60,7 +66,7 @@ def _is_plain(file: Path) -> bool:
     return file.is_file() and file.resolve() == file
 
 
-async def _defined(worktree: Worktree, rules: Rules, request: str) -> list[Line]:
+async def definitions(worktree: Worktree, rules: Rules, request: str) -> list[Line]:
     names = list(dict.fromkeys(_IDENTIFIER.findall(request)))[:60]
     try:
         lines = await worktree.grep(_DEFINES.format(f"(?:{'|'.join(names)})"), ".") if names else []

@@ -69,9 +69,12 @@ class Repository:
         found = await git.git(self.top, "cat-file", "--batch-check", "--buffer", stdin=present)
         return {name: int(size) for name, _, size in map(str.split, found.splitlines())}
 
+    async def content(self, file: File) -> bytes:
+        return await git.raw(self.top, "cat-file", "blob", file.blob)
+
     async def text(self, file: File) -> str | None:
         """None for a binary file."""
-        content = await git.raw(self.top, "cat-file", "blob", file.blob)
+        content = await self.content(file)
         if b"\0" in content:
             return None
         return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")

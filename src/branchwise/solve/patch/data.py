@@ -4,6 +4,7 @@ from typing import TypedDict, cast
 
 from branchwise.engine.tree import Node, Tree
 from branchwise.solve.patch.check import Trial
+from branchwise.solve.refill.record import Record
 
 
 class Attempt(TypedDict, total=False):
@@ -20,6 +21,10 @@ class Attempt(TypedDict, total=False):
     reflection: str
     tiebreak: float
     trial: Trial  # the start's alone
+    # For the policy, which explains them:
+    mendable: bool
+    shared: float
+    refill: Record
 
 
 def attempt(node: Node) -> Attempt:

@@ -10,6 +10,7 @@ from branchwise.engine.tree import Node
 from branchwise.execution import cluster
 from branchwise.execution.sandbox.python import Sandbox
 from branchwise.models import clients
+from branchwise.policies import repairing
 from branchwise.repo.agents import choice
 from branchwise.repo.git.branches import Branches, earlier, forgotten_if_broken, locate
 from branchwise.repo.shell import Shell
@@ -24,7 +25,7 @@ from branchwise.solve.patch.preflight import Preflight
 from branchwise.solve.patch.problem import Patching
 from branchwise.solve.patch.prompts import Critic
 from branchwise.solve.program.task import MAX_TASK
-from branchwise.solve.strategies import DEFAULT_NODES, policy_for
+from branchwise.solve.strategies import DEFAULT_NODES, fillers, policy_for
 
 
 def start(subject: str, settings: SolveSettings, launch: Launch) -> Awaitable[None]:
@@ -50,7 +51,8 @@ async def _command(place: Path, task: str, settings: SolveSettings, launch: Laun
 async def _solve(
     place: Path, task: str, settings: SolveSettings, launch: Launch, watch: Watch
 ) -> Node | None:
-    stored, policy = earlier(settings.run_dir, "solve"), policy_for(settings)
+    stored = earlier(settings.run_dir, "solve")
+    policy_for(settings)
     found = await preflight.inspect(place, settings, stored)
     settings, (strategy, params) = choice.with_models(settings), strategies.chosen(settings)
     models, repository = choice.roster(settings), found.project.repository
@@ -64,16 +66,18 @@ async def _solve(
         cluster.connected(settings.dask, required, settings.retry_time) as where,
         clients.ready(models.made.values()),
     ):
+        names, own = models.names or [""], list(map(models, models.names))
+        policy = policy_for(settings, names, await fillers(own))
         folder, solution = launch.claim(), next((n for n in stored.tree if n.goal), None)
         branches = await Branches.open(repository, found.base, folder, stored, solution)
         identity = {"task": task, "strategy": strategy, "params": params} | settings.fixed()
         plan = Plan(
             "solve", identity | branches.identity(), budget, sources.stored(settings), folder,
-            settings.workers or 1, settings.seed, actions=tuple(models.names or [""]),
+            settings.workers or 1, settings.seed, actions=repairing.actions(names),
             origin={"repository": str(branches.origin)},
         )  # fmt: skip
         with forgotten_if_broken(folder, branches), Run(plan, where) as run, watch(run):
-            problem = Patching(run, task, found, branches, agent, critic)
+            problem = Patching(run, task, found, branches, agent, critic, models)
             stop_reason = await drive(run, problem, policy)
             best = best_of(run.tree)
             solution = best if best and best.goal else None

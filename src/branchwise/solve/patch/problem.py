@@ -1,5 +1,6 @@
 """Commits as nodes: an agent edits, and the check judges."""
 
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -10,6 +11,8 @@ from branchwise.engine.steps import Step
 from branchwise.engine.text import without_secrets
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
+from branchwise.models.clients import Roster
+from branchwise.policies.repairing import MEND, REFILL
 from branchwise.repo.agents.base import Agent
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.editor import Editor, Work
@@ -22,6 +25,8 @@ from branchwise.solve.patch.data import Attempt, attempt
 from branchwise.solve.patch.marks import Marker, Marks, score
 from branchwise.solve.patch.preflight import Preflight
 from branchwise.solve.patch.prompts import Critic, assignment
+from branchwise.solve.patch.refilling import Code, PatchGround, Scribe
+from branchwise.solve.refill.step import Change, Refill
 
 
 class Patching:
@@ -33,7 +38,9 @@ class Patching:
         branches: Branches,
         agent: Agent,
         critic: Critic | None,
+        models: Roster,
     ) -> None:
+        self._models, self._grounds = models, dict[int, PatchGround]()
         self._run, self._task, self._found, self._branches = run, task, found, branches
         self._repository, self._critic = found.project.repository, critic
         self._workspace = branches.workspace(found.submodules)
@@ -59,7 +66,7 @@ class Patching:
         trial = await start.measured(self._found, partial(self._in_fresh, base))
         marks = await self._repeated(self._marker(trial), trial, base, "")
         root = await self._node(step, None, base, Attempt(trial=trial))
-        _mark(root, marks)
+        await self._marked(root, marks)
         step.nodes.append(root)
 
     async def expand(self, step: Step, scope: Scope) -> None:
@@ -68,14 +75,19 @@ class Patching:
             node = Node(parent, parent.text)
             node.error = "The commit that it builds on is gone from the repository."
             return step.nodes.append(node)
-        checkout, order = (
-            self._checkout(parent.state["commit"]),
-            assignment(self._task, self._run.tree, step),
-        )
-        work = await self._editor.edit(scope, checkout, order)
+        editor, facts = self._editor, Attempt()
+        if step.choice.action == MEND or step.choice.action.startswith(REFILL):
+            change, failure = await self._search(parent, step.choice.action, scope, facts)
+            if change is None:
+                node = Node(parent, parent.text)
+                node.error, node.data = failure, dict(facts)
+                return step.nodes.append(node)
+            editor = replace(editor, agent=Scribe(change, editor.agent.lull))
+        checkout = self._checkout(parent.state["commit"])
+        work = await editor.edit(scope, checkout, assignment(self._task, self._run.tree, step))
         error = await self._objection(work)
         checkout.head = work["commit"] or checkout.head
-        facts = Attempt(account=without_secrets(work.get("account", "")))
+        facts["account"] = without_secrets(work.get("account", ""))
         node = await self._node(step, parent, checkout.head, facts)
         if error:
             node.error = error
@@ -86,6 +98,42 @@ class Patching:
             await self._critic.review(node, step, scope)
         await self._workspace.let_go(step.number)
         step.nodes.append(node)
+
+    async def _search(
+        self, parent: Node, action: str, scope: Scope, facts: Attempt
+    ) -> tuple[Change | None, str]:
+        """A mend or a refill, and the words for there being none. Adds to `facts`."""
+        code = await Code.of(self._found, parent.state["commit"])
+        if action == MEND:
+            return await code.mend(_failure(parent)), "There is nothing to mend."
+        if parent.id not in self._grounds:
+            await self._require_setup(checkout := self._checkout(code.commit))
+            marker = self._marker(attempt(self._run.tree[0])["trial"])
+            is_stuck = attempt(parent)["cause"] == "stopped"
+            self._grounds[parent.id] = PatchGround(
+                self._found, code, checkout, marker, _failure(parent), is_stuck
+            )
+        for other in self._grounds.keys() - {parent.id}:
+            await self._grounds[other].close()
+        client = self._models(action.removeprefix(REFILL))
+        siblings = (node for node in self._run.tree if node.parent is parent)
+        refill = Refill(self._grounds[parent.id], client, scope, self._task, siblings)
+        change = await refill.best(to_beat=parent.score or 0.0)
+        facts.update(cast(Attempt, refill.facts))
+        return change, refill.failure
+
+    async def _marked(self, node: Node, marks: Marks) -> None:
+        node.score, node.goal, node.feedback = score(marks), not marks["cause"], marks["feedback"]
+        data = attempt(node)
+        data["passed"], data["total"], data["cause"] = (
+            marks["passed"],
+            marks["total"],
+            marks["cause"],
+        )
+        data["output"], data["doubts"] = marks["output"], marks["doubts"]
+        if "NameError" in (failure := _failure(node)):
+            code = await Code.of(self._found, node.state["commit"])
+            data["mendable"] = await code.mend(failure) is not None
 
     async def _objection(self, work: Work) -> str | None:
         if work.get("linked"):
@@ -127,7 +175,7 @@ class Patching:
             await self._suspect_the_machine(trial, marker.start)
             return await self._repeated(marker, trial, checkout.head, data["patch"])
 
-        _mark(node, await scope.once("check", data["tree"], marks))
+        await self._marked(node, await scope.once("check", data["tree"], marks))
 
     async def _repeated(self, marker: Marker, trial: Trial, commit: str, patch: str) -> Marks:
         """A pass counts only if a fresh worktree has it too."""
@@ -180,11 +228,9 @@ class Patching:
         return cast(Trial, await workers.measure(Checking(check, first, own, confined)))
 
 
-def _mark(node: Node, marks: Marks) -> None:
-    node.score, node.goal, node.feedback = score(marks), not marks["cause"], marks["feedback"]
-    data = attempt(node)
-    data["passed"], data["total"], data["cause"] = marks["passed"], marks["total"], marks["cause"]
-    data["output"], data["doubts"] = marks["output"], marks["doubts"]
+def _failure(node: Node) -> str:
+    output = attempt(node)["output"]
+    return node.feedback if output in node.feedback else f"{output}\n{node.feedback}"
 
 
 def _outage(trial: Trial) -> Outage:

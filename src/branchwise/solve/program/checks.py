@@ -71,8 +71,14 @@ class Program:
         return {PROGRAM: self.code.encode(errors="replace")}
 
     async def harness(
-        self, part: Part, calls: tuple[str, ...] = (), rehearsal: bool = False
+        self,
+        part: Part,
+        calls: tuple[str, ...] = (),
+        rehearsal: bool = False,
+        traced: bool = False,
+        stdin: str | None = None,
     ) -> Ran:
+        """With `stdin`, it runs the program as a script."""
         task, place, token = self.task, layout(self.task, part), secrets.token_hex(16)
         origin = module_file(task.project, task.module)  # so that `__file__` finds its neighbours
         source = part.file.source if part.file else ""
@@ -85,9 +91,9 @@ class Program:
             "seconds": self.sandbox.limits.seconds, "most_failures": _MOST_FAILURES,
             "path": place.path, "links": place.links, "imports_from": place.imports_from,
             "lent": lent, "statements": () if rehearsal else part.statements, "calls": calls,
-            "runners": _runners(source),
+            "runners": _runners(source), "traced": traced,
         }  # fmt: skip
-        files, module = self._files(), "statements"
+        files, module = self._files(), "statements" if stdin is None else "script"
         if part.file and part.is_pytest:
             module = "under_pytest"
             job |= {
@@ -99,6 +105,7 @@ class Program:
         outcome = await self.sandbox.run(
             harness(module),
             files | {"job": marshal.dumps(job, 4)},
+            (stdin or "").encode(errors="replace"),
             readable=[*lent.values(), *place.links.values()],
             listable=[place.folder] if place.folder else [],
         )
@@ -106,6 +113,11 @@ class Program:
         mark = f"{token}\t".encode()
         ours = (line.removeprefix(mark).split(b"\t") for line in lines if line.startswith(mark))
         return Ran(outcome, [[f.decode("unicode_escape", "replace") for f in e] for e in ours])
+
+
+def frames_in(traceback: str) -> list[tuple[str, int]]:
+    """The program's functions and lines."""
+    return [(name, int(line)) for line, name in _FRAME.findall(traceback)]
 
 
 def _runners(source: str) -> list[str]:
@@ -191,7 +203,7 @@ class Grading(Program):
         whole = outcome.stderr.decode(errors="replace").strip()
         errors = whole[-600:]
         if errors != whole:  # the program's own frames may lie in the part that is left out
-            when += trail([(name, int(n)) for n, name in _FRAME.findall(whole)], self.code)
+            when += trail(frames_in(whole), self.code)
         raised = _TRACEBACK_END.findall(errors)
         if limit := outcome.exceeded:
             tally.causes.insert(0, "timeout" if limit == "seconds" else f"limit:{limit}")

@@ -3,10 +3,11 @@
 from typing import TypedDict, cast
 
 from branchwise.engine.tree import Node
+from branchwise.solve.refill.record import Record
 
 
 class Attempt(TypedDict, total=False):
-    kind: str  # start, draft or repair
+    kind: str  # start, draft, repair, refill or mend
     model: str
     passed: int
     total: int
@@ -18,6 +19,11 @@ class Attempt(TypedDict, total=False):
     tiebreak: float
     mentions: list[str]  # the definitions that its reply named
     refused: bool  # its reply's edit could not be applied
+    account: str  # of what a refill or a mend changed
+    # For the policy, which explains them:
+    mendable: bool
+    shared: float
+    refill: Record
 
 
 def attempt(node: Node) -> Attempt:

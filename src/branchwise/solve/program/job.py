@@ -19,6 +19,7 @@ from branchwise.execution import cluster
 from branchwise.execution.sandbox.python import LIMITS, Sandbox
 from branchwise.models import clients
 from branchwise.models.client import Client
+from branchwise.policies import repairing
 from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
 from branchwise.settings import sources, strategies
@@ -32,7 +33,7 @@ from branchwise.solve.program.problem import Solve
 from branchwise.solve.program.prompts import Questions
 from branchwise.solve.program.suite import Suite
 from branchwise.solve.program.task import Task, module_file, read
-from branchwise.solve.strategies import DEFAULT_NODES, policy_for
+from branchwise.solve.strategies import DEFAULT_NODES, fillers, policy_for
 
 S = TypeVar("S", bound=ProgramSettings)
 DEFAULT_WORKERS = 4
@@ -136,7 +137,7 @@ async def search(
     folder: Path | None,
     watch: Watch = contextlib.nullcontext,
 ) -> Solution:
-    policy = policy_for(settings)
+    policy = policy_for(settings, settings.model, await fillers(models))
     strategy, params = strategies.chosen(settings)
     questions = Questions(task, suite, settings.prompts)
     sandbox = sandbox_for(settings, task.project)
@@ -147,7 +148,7 @@ async def search(
     plan = Plan(
         "solve", identity, budget, sources.stored(settings) | origin, folder,
         settings.workers or DEFAULT_WORKERS, settings.seed,
-        actions=tuple(settings.model), origin=origin,
+        actions=repairing.actions(settings.model), origin=origin,
     )  # fmt: skip
     with Run(plan, place) as run, watch(run):
         reflects = strategy == "lats"

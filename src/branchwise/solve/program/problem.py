@@ -20,15 +20,19 @@ from branchwise.models.client import Client, UnusableReply
 from branchwise.models.fitting import TooLong
 from branchwise.models.replies import before_the_cut, extract_code, parse
 from branchwise.models.request import Reply
+from branchwise.policies.repairing import MEND, REFILL
 from branchwise.repo.edits import Rejected
+from branchwise.solve import mends
 from branchwise.solve.critique import read_critique, tiebreak
 from branchwise.solve.program.checks import Grading, Marks
 from branchwise.solve.program.data import attempt
 from branchwise.solve.program.excerpts import mentioned
 from branchwise.solve.program.prompts import Questions
+from branchwise.solve.program.refilling import ProgramGround, source_of
 from branchwise.solve.program.revision import is_long, revised
 from branchwise.solve.program.suite import Suite
 from branchwise.solve.program.task import Task
+from branchwise.solve.refill.step import Change, Refill
 
 CONVINCED = 0.9  # the critic's reward at which a program without tests is accepted, unverified
 _SHOWN_FAILURES = 3
@@ -53,6 +57,7 @@ class Solve:
         self._reflects = reflects or not suite.size
         self._wanted = candidates if suite.size else 1
         self._seen: dict[str, Node] = {}
+        self._grounds: dict[int, ProgramGround] = {}
         self._judging: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._added(run.tree.nodes)
         run.watch(self._added)
@@ -74,11 +79,34 @@ class Solve:
         step.nodes.append(root)
 
     async def expand(self, step: Step, scope: Scope) -> None:
-        parent = self.run.tree[step.choice.parent]
+        parent, action = self.run.tree[step.choice.parent], step.choice.action
         turn = self.clients[(step.number - 1) % len(self.clients)]
-        client = next((c for c in self.clients if c.name == step.choice.action), turn)
+        client = next((c for c in self.clients if action in (c.name, REFILL + c.name)), turn)
+        if action == MEND:
+            mend = mends.mend(source_of(parent.state), parent.feedback)
+            node = _changed(parent, mend, "There is nothing to mend.", {"kind": "mend"})
+        elif action.startswith(REFILL):
+            node = await self._refilled(parent, client, scope)
+        else:
+            node = await self._written(parent, client, scope)
+        if not node.error:
+            await self._judge(node, client, scope)
+        step.nodes.append(node)
+
+    async def _refilled(self, parent: Node, client: Client, scope: Scope) -> Node:
+        if parent.id not in self._grounds:
+            grading = Grading(self.sandbox, self.task, self.suite, parent.state)
+            self._grounds[parent.id] = ProgramGround(parent, grading, self.run.workers)
+        siblings = (node for node in self.run.tree if node.parent is parent)
+        refill = Refill(self._grounds[parent.id], client, scope, self.task.task, siblings)
+        change = await refill.best(to_beat=parent.score or 0.0)
+        data = {"kind": "refill", "model": client.name} | refill.facts
+        return _changed(parent, change, refill.failure, data)
+
+    async def _written(self, parent: Node, client: Client, scope: Scope) -> Node:
         program, reply = await self._ask(client, scope, parent)
         data: dict[str, Any] = {"kind": "repair" if program else "draft", "model": client.name}
+        data["shared"] = self.questions.shared(program) if len(self.run.tree) > 1 else 0.0
         if is_long(program):
             data["mentions"] = mentioned(program, reply.text)
         try:
@@ -88,9 +116,7 @@ class Solve:
             code, error, data["refused"] = None, str(why), True
         node = Node(parent, canonical(code or None))
         node.data, node.error = data, error
-        if code:
-            await self._judge(node, client, scope)
-        step.nodes.append(node)
+        return node
 
     async def _ask(self, client: Client, scope: Scope, parent: Node) -> tuple[str, Reply]:
         """The program to repair, if any, and the reply. If that is too long, the root's is used."""
@@ -119,7 +145,7 @@ class Solve:
         async with self._judging[name]:
             if (twin := self._seen.get(name)) is not None:
                 node.twin, node.score, node.feedback = twin.id, twin.score, twin.feedback
-                node.data = {**attempt(twin), **data}
+                node.data = {k: v for k, v in attempt(twin).items() if k != "refill"} | {**data}
                 return
             # Keyed by the program, so that whichever step has it after a resume finds the receipts.
             scope = Scope(scope.account, scope.step, f"program/{name}")
@@ -133,6 +159,8 @@ class Solve:
             node.score = passed / total if total else 0.0
             node.goal = sound and passed == total > 0
             data["ran"] = sound or bool(total)
+            if "NameError" in node.feedback and mends.mend(source_of(code), node.feedback):
+                data["mendable"] = True
             if self._reflects and not node.goal:
                 await self._reflect(node, client, scope, sound)
 
@@ -153,6 +181,13 @@ class Solve:
             data["tiebreak"] = tiebreak(reward, data["total"])
         elif ran:
             node.score, node.goal = reward, reward >= CONVINCED
+
+
+def _changed(parent: Node, change: Change | None, failure: str, data: dict[str, Any]) -> Node:
+    node = Node(parent, canonical(change and change.content.decode()))
+    node.data = data | ({"account": change.account} if change else {})
+    node.error = None if change else failure
+    return node
 
 
 def _why_no_code(reply: Reply, mentions: list[str] | None) -> str:

@@ -73,6 +73,11 @@ class Questions:
 
         return draft
 
+    def shared(self, program: str) -> float:
+        """About what part of a prompt for this program, or for a draft, every prompt has."""
+        start = len(self._task.task) + min(len(self._tests), _MOST_TESTS)
+        return round(start / (start + min(len(program), _MOST_CODE) + 1), 2)
+
     def fresh(self) -> Draft:
         return self._question("draft", {}, **self._as_code)
 

@@ -103,7 +103,7 @@ class Reporter:
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._problem = None
         self._ran = self._excused = self._program_gave_up = False
-        self._session.report("start", nodeid.partition("::")[2])
+        self._session.start(nodeid.partition("::")[2])
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
         # unittest's failures reach `call` through another implementation of this hook, run first.

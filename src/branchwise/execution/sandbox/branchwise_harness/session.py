@@ -69,6 +69,17 @@ class Session:
         if seconds := self.job["seconds"]:
             _signal.signal(_signal.SIGPROF, self._tell_where)
             _signal.setitimer(_signal.ITIMER_PROF, seconds / 2, seconds / 5)
+        self._tracer = None
+        if self.job["traced"]:
+            from .tracing import Tracer
+
+            self._tracer = Tracer(PROGRAM.__eq__, lambda path, n: self.report("line", path, str(n)))
+            self._tracer.start()
+
+    def start(self, test: str) -> None:
+        self.report("start", test)
+        if self._tracer:
+            self._tracer.start()
 
     def _tell_where(self, number: int, frame: FrameType | None) -> None:
         """A program that runs out of time is killed, and cannot say then where it was."""

@@ -53,7 +53,7 @@ def run(session: Session, checks: Checks, names: dict[str, Any]) -> None:
     for source, label, is_test in session.job["statements"]:
         if is_test and session.has_seen_enough():
             continue
-        session.report("start", label)
+        session.start(label)
         exits = checks.exits
         try:
             exec(compile(source, "<tests>", "exec", dont_inherit=True), names)
@@ -65,8 +65,7 @@ def run(session: Session, checks: Checks, names: dict[str, Any]) -> None:
                 if is_test:
                     continue
                 return
-        if is_test:
-            session.report("pass")
+        session.report("pass" if is_test else "no test")
 
 
 class _TooSlow(BaseException):

@@ -1,0 +1,8 @@
+"""Runs the program as a script, for a trace of one case."""
+
+from .session import PROGRAM, Session
+
+
+def main() -> None:
+    code = compile(Session().code, PROGRAM, "exec", dont_inherit=True)
+    exec(code, {"__name__": "__main__", "__file__": PROGRAM})

@@ -1,0 +1,97 @@
+"""Where to cut, in which order, and what a filling then makes of the file."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from branchwise.solve.refill.record import Asked, Hole, Kind
+from branchwise.solve.refill.source import Source, indentation
+from branchwise.solve.refill.suspicion import Suspect
+
+_WORTH: dict[Kind, float] = {"line": 1.0, "tail": 0.5, "gap": 0.3, "rest": 0.2}
+# What is left of that worth after asking, with and without a new filling.
+_AGAIN, _AGAIN_AFTER_ECHO = 0.45, 0.2
+_MOST_BLOCK = 15  # lines
+_JOINT = re.compile(r"(?:=|,|\breturn|\bif|\bwhile|\bin|\band|\bor|\belse)(?= \S)|[(\[](?=\w)")
+
+
+def ranked(suspects: Iterable[Suspect], asked: Sequence[Asked]) -> list[Hole]:
+    """The most promising first. Where the model wrote a line as it was, that is likely right."""
+    worth: dict[Hole, float] = {}
+    for path, number, weight in suspects:
+        holes = [Hole(path, kind, number - 1) for kind in _WORTH] + [Hole(path, "gap", number)]
+        for hole in holes:
+            worth[hole] = max(worth.get(hole, 0.0), weight * _WORTH[hole.kind])
+    for hole, brought_news in asked:
+        if hole in worth:
+            worth[hole] *= _AGAIN if brought_news else _AGAIN_AFTER_ECHO
+        if not brought_news and hole.kind == "line" and hole._replace(kind="tail") in worth:
+            worth[hole._replace(kind="tail")] *= _AGAIN
+    return sorted(worth, key=lambda hole: (-worth[hole], hole.path, hole.line))
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A hole in a file: the lines that go, apart from how the first begins."""
+
+    source: Source
+    hole: Hole
+    end: int
+    kept: str = ""
+
+    @classmethod
+    def of(cls, source: Source, hole: Hole, earlier: int) -> "Cut | None":
+        """None if that line can have no such hole. It has been asked for `earlier` times."""
+        if hole.kind == "gap":
+            return cls(source, hole, hole.line) if 0 < hole.line <= len(source.lines) else None
+        if not source.is_code(hole.line) or "\ufffd" in (line := source.lines[hole.line]):
+            return None
+        if hole.kind == "line":
+            return cls(source, hole, hole.line + 1, indentation(line))
+        if hole.kind == "rest":
+            end = source.block_end(hole.line)
+            return (
+                cls(source, hole, end, indentation(line))
+                if end - hole.line <= _MOST_BLOCK
+                else None
+            )
+        code = line.removesuffix(source.language.remark(line))
+        joints = [joint.end() for joint in _JOINT.finditer(code)]
+        if not joints:
+            return None
+        return cls(
+            source, hole, hole.line + 1, code[: joints[(len(joints) // 2 + earlier) % len(joints)]]
+        )
+
+    @property
+    def old(self) -> list[str]:
+        return self.source.lines[self.hole.line : self.end]
+
+    def lines(self, filling: str) -> list[str]:
+        """What takes the place of `old`. Empty if the filling holds no code."""
+        language, filling = self.source.language, filling.replace("\r", "")
+        if not self.kept.strip() and self.hole.kind != "gap":
+            filling = filling.lstrip(" \t")
+        lines = (self.kept + filling).rstrip().split("\n")
+        lines = [line.removesuffix(language.remark(line)).rstrip() for line in lines]
+        lines = [line for line in lines if line]
+        if lines == [self.kept.rstrip()] or "\0" in filling or "\ufffd" in filling:
+            return []
+        if self.hole.kind in ("line", "tail"):
+            return [line + language.remark(self.old[0]) for line in lines[:1]]
+        # A line that comes back as it was keeps its comment.
+        was = {line.removesuffix(language.remark(line)).rstrip(): line for line in self.old}
+        return [was.get(line, line) for line in lines]
+
+    def words(self, lines: Sequence[str]) -> list[str]:
+        """What lines say, whatever their spacing and their quotes."""
+        language = self.source.language
+        words = [word for line in lines for word in [indentation(line), *language.tokens(line)]]
+        return [word.replace("'", '"') if self.source.is_python else word for word in words]
+
+    def distance(self, lines: Sequence[str]) -> int:
+        """How many words change."""
+        old = [line for line in self.old if self.source.language.tokens(line)]
+        changes = SequenceMatcher(None, self.words(old), self.words(lines), False).get_opcodes()
+        return sum(max(b - a, d - c) for kind, a, b, c, d in changes if kind != "equal")

@@ -14,8 +14,11 @@ install: .venv/installed
 	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python -r requirements.txt -e .
 	touch $@
 
+# In a copy, which stays for `branchwise show`.
 demo: install
-	$(BIN)/branchwise solve examples/solve/task.md --tests examples/solve/tests.py
+	rm -rf .demo && cp -r examples/bookings .demo && git init -q .demo
+	cd .demo && ../$(BIN)/branchwise solve "A booking within another must not shorten it." \
+		--check "$(PYTHON) -m unittest" --budget-time 3m
 
 test: install
 	$(BIN)/pytest -n 2 -q

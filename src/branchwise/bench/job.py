@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from branchwise.bench import table, tasks
 from branchwise.bench.table import Grade
@@ -54,7 +54,9 @@ async def start(subject: str, settings: BenchSettings, launch: Launch) -> None:
     identity = {"tasks": digest(repr(chosen)), "strategies": names} | settings.fixed()
     identity |= {"budget per task": sources.budget(settings, DEFAULT_NODES).limits()}
     stored = sources.stored(settings) | {"subject": str(path)}
-    workers = settings.workers or solve.DEFAULT_WORKERS
+    # Tasks side by side would take each other's time on an embedded model.
+    is_alone = settings.budget_time and any(model.server for model in models)
+    workers = settings.workers or (1 if is_alone else solve.DEFAULT_WORKERS)
     require = solve.sandbox_for(settings).require
     async with (
         cluster.connected(settings.dask, require, settings.retry_time) as place,
@@ -92,11 +94,17 @@ class _Bench:
         results = await together(self._task(n, chosen[n], scopes[n], len(kept)) for n in kept)
         outcomes = {name: [each[name] for each in results] for name in self.rows}
         try:
-            (self.folder / CHART).write_text(table.chart(outcomes))
+            (self.folder / CHART).write_text(table.chart(outcomes, self._cost()))
         except OSError as error:
             raise Outage(f"Cannot write the chart: {error.strerror}.") from None
         facts = {"rows": table.rows(outcomes), "left_out": left_out, "usage": self.usage.record()}
         self.run.end("finished", "exhausted", **facts)
+
+    def _cost(self) -> Literal["tokens", "seconds"]:
+        """That which is budgeted, or else that which the model costs. A cached reply has no time."""
+        settings, is_embedded = self.settings, all(model.server for model in self.models)
+        is_timed = settings.budget_time or (is_embedded and settings.budget_tokens is None)
+        return "seconds" if is_timed and not settings.cache else "tokens"
 
     async def _fault(self, task: BenchTask, code: str) -> str | None:
         sandbox = solve.sandbox_for(self.settings)

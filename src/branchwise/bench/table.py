@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import jinja2
 
@@ -57,17 +57,19 @@ def rows(outcomes: Mapping[str, Sequence[Grade]]) -> list[dict[str, Any]]:
     return [row(name, results) for name, results in outcomes.items()]
 
 
-def chart(outcomes: Mapping[str, Sequence[Grade]]) -> str:
-    """SVG: for each strategy, the share of tasks that ended right within so many tokens."""
-    most = max(1, *(each["tokens"] for results in outcomes.values() for each in results))
-    unit = 10 ** math.floor(math.log10(most))
+def chart(outcomes: Mapping[str, Sequence[Grade]], cost: Literal["tokens", "seconds"]) -> str:
+    """SVG: for each strategy, the share of tasks that ended right within such a cost."""
+    most = max(1, *(each[cost] for results in outcomes.values() for each in results))
+    unit = 5 * 10 ** max(0, math.floor(math.log10(most)) - 1)  # so that its fifths are whole
     most = math.ceil(most / unit) * unit
     curves = {}
     for name, results in outcomes.items():
-        costs = sorted(each["tokens"] for each in results if each["right"])
-        curves[name] = [(cost / most, count / len(results)) for count, cost in enumerate(costs, 1)]
+        costs = sorted(each[cost] for each in results if each["right"])
+        curves[name] = [
+            (spent / most, count / len(results)) for count, spent in enumerate(costs, 1)
+        ]
     loader = jinja2.PackageLoader("branchwise.bench")
     templates = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    return templates.get_template("chart.svg").render(curves=curves, most=most)
+    return templates.get_template("chart.svg").render(curves=curves, most=most, cost=cost)

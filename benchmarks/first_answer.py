@@ -1,0 +1,61 @@
+"""Seconds to the embedded model's first answer to a prompt of 500 tokens, by the number of workers.
+
+first_answer.py [--release PYTHON]
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+RULES = "".join(f"An order of {n}00 euros or more gets {n} percent off. " for n in range(1, 29))
+TASK = f"Write discount(euros), which returns the percentage that is taken off. {RULES}"
+
+
+def first_answer(python: str, workers: int, seed: int) -> tuple[float, int]:
+    """And the tokens of its prompt."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "tests.py").write_text("assert discount(250) == 2\n")
+        command = [python, "-m", "branchwise", "solve", TASK, "--tests", "tests.py"]
+        command += [
+            "--workers",
+            workers,
+            "--seed",
+            seed,
+            "--run-dir",
+            "run",
+            "--strategy",
+            "sample",
+        ]
+        command += ["--budget-nodes", workers, "--max-reply", 96]
+        subprocess.run(list(map(str, command)), cwd=folder, capture_output=True)
+        records = map(json.loads, Path(folder, "run/journal.jsonl").read_text().splitlines())
+        first = next(record for record in records if record.get("what") == "draft")
+        return first["t"], first["usage"]["input_tokens"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--release", metavar="PYTHON", help="one that has another version")
+    parser.add_argument("--repeats", type=int, default=3)
+    given = parser.parse_args()
+    versions = {"ours": sys.executable} | ({"release": given.release} if given.release else {})
+    times = defaultdict(list)
+    for seed in range(given.repeats):
+        for name, python in versions.items():
+            for workers in (1, 4):
+                seconds, tokens = first_answer(python, workers, seed)
+                times[name, workers].append(seconds)
+    for name in versions:
+        one, four = (statistics.median(times[name, workers]) for workers in (1, 4))
+        print(
+            f"{name}: {tokens} tokens; {one:.1f} s with one, {four:.1f} s with four: {four / one:.2f}"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -5,6 +5,7 @@ from support import ASSERTS, in_turn, result, tree_of, write
 from branchwise.engine.tasks import block_on
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
+from branchwise.execution.sandbox.branchwise_harness.session import trail
 from branchwise.repo.edits import Rejected
 from branchwise.solve.program import suite
 from branchwise.solve.program.excerpts import Clues, excerpt, failed_tests
@@ -123,3 +124,12 @@ def test_a_failed_test_comes_with_what_it_needs():
     shown = failed_tests(tests, "It passed 1 of 2 tests.\ntest_two: it raised E", 1000)
     assert all(part in shown for part in ("import a", "class T:", "setUp", "test_two"))
     assert "test_one" not in shown and "import b" not in shown
+
+
+def test_the_definitions_on_the_way_to_an_exception_are_shown():
+    lines = LONG.split("\n")
+    frames = [(f"filler_{n}", lines.index(f"def filler_{n}(items):") + 2) for n in (250, 377)]
+    nameless = [("<listcomp>", line) for _, line in frames]
+    clues = Clues("Fix it.", f"double(3) raised TypeError{trail(nameless, LONG)}", ASSERTS)
+    assert all(f"def {name}(" in excerpt(LONG, clues, 400).code for name, _ in frames)
+    assert "def filler_377(" in excerpt(LONG, clues, 130).code

@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from branchwise.engine.text import clip
@@ -12,9 +12,11 @@ from branchwise.models.replies import parse
 from branchwise.solve.program.listing import Piece, listing, outline, pieces
 
 _ASKED, _RAISED, _IN_TASK, _TOUCHED, _IN_TESTS, _SAME_WORDS = 4.0, 3.0, 1.5, 1.2, 1.0, 0.6
+_INNERMOST = 0.4  # more, for the frame that raised, and less for each of its callers
 _CALLED = 0.6  # of its caller's weight
 _DEEPEST_CALL = 6
-_LINE = re.compile(r'(?:\(line |solution\.py"?, line )(\d+)')
+# The harness's frames, "(in f, line 5: ...; in g, line 9: ...)", and Python's own.
+_FRAME = re.compile(r'(?:(?:\(|; )in [\w<>.]+, |\(|solution\.py"?, )line (\d+)')
 _LIKE_CODE = re.compile(r"`([\w.]+)|([\w.]+)\(|(\w*(?:_|[a-z][A-Z]|\w\.\w)[\w.]*)")
 _OPTION = re.compile(r"""(?<=["'])\w+(?=["'])|\b[A-Z][A-Z_]+\b""")
 _OPERATORS = {
@@ -176,8 +178,8 @@ def _weights(parts: Sequence[Piece], clues: Clues) -> dict[Piece, float]:
     for option in filter(None, map(_words, _OPTION.findall(clues.tests))):
         weights.share([piece for piece in parts if option <= titles[piece]], _IN_TASK)
     weights.lift((p for p in parts if clues.start and p.text not in clues.start), _TOUCHED)
-    raised = [int(number) - 1 for number in _LINE.findall(clues.feedback)]
-    weights.lift((p for p in parts if any(index in p.lines for index in raised)), _RAISED)
+    for index, depth in _frames(clues.feedback):
+        weights.lift((p for p in parts if index in p.lines), _RAISED + _INNERMOST / (1 + depth))
     weights.follow_calls()
     for piece, likeness in _likeness(parts, f"{clues.task} {clues.feedback} {clues.tests}").items():
         weights.of[piece] += _SAME_WORDS * likeness
@@ -185,6 +187,13 @@ def _weights(parts: Sequence[Piece], clues: Clues) -> dict[Piece, float]:
         named = (p for p in parts if name in (p.title, *p.title.split("."), *p.names))
         weights.lift(named, _ASKED + 1 / (1 + rank))
     return weights.of
+
+
+def _frames(feedback: str) -> Iterator[tuple[int, int]]:
+    """The index of each line on the way to a failure, and how many calls lie between them."""
+    for failure in feedback.split("\n"):
+        for depth, number in enumerate(reversed(_FRAME.findall(failure))):
+            yield int(number) - 1, depth
 
 
 def _words(text: str) -> set[str]:

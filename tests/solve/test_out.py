@@ -122,6 +122,7 @@ def test_any_bytes_reach_a_pipe_or_a_file():
     ("old", "new"),
     [
         ("\r\na\nb\r\nc\r\n\r\n", "\r\na\nB\r\nc\r\n\r\n"),
+        ("\ufeffa\r\nc  ", "\ufeffa\r\nB\r\nc  "),
         ("a\rb\rc", "a\rB\rc"),
         ("", "a\nB\nc\n"),
     ],

@@ -1,27 +1,25 @@
 """`--out`: checked before anything is spent, and never written over the user's newer work."""
 
 import contextlib
-import difflib
 import hashlib
 import json
 import logging
 import os
-import re
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.history import History
 from branchwise.engine.run import Run
+from branchwise.repo.edits.document import Document
 from branchwise.runs.job import Watch
 from branchwise.settings import files
 
 log = logging.getLogger("branchwise")
 _RECORD = "out.json"  # in the run's folder: by a file's name, the content that may be replaced
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
 class Out:
@@ -134,22 +132,15 @@ def _checked(path: Path) -> BinaryIO | None:
 
 def styled_like(original: bytes, text: str) -> str:
     """`text` with the BOM, the line ends and the blank margins of the file that it edits."""
-    old = original.decode(errors="surrogateescape")
-    bom = "\ufeff" if old.startswith("\ufeff") else ""
-    old = old.removeprefix(bom)
-    if not old.strip():
-        return bom + text
-    top = re.match(r"(?:[ \t]*(?:\r\n|\r|\n))*", old)
-    head, tail = top[0] if top else "", old[len(old.rstrip()) :]
-    old_lines = _LINE.findall(old[len(head) :].rstrip())
-    new_lines = re.split(r"\r\n|\r|\n", re.sub(r"\A\s*\n", "", text).rstrip())
-    bare = [line.rstrip("\r\n") for line in old_lines]
-    old_ends = [line[len(start) :] for line, start in zip(old_lines, bare, strict=True)]
-    kinds = re.findall(r"\r\n|\r|\n", old) or ["\n"]
-    usual = max(dict.fromkeys(kinds), key=kinds.count)
-    ends = [usual] * len(new_lines)
-    if len(set(kinds)) > 1:
-        for was, now, size in difflib.SequenceMatcher(None, bare, new_lines).get_matching_blocks():
-            ends[now : now + size] = [end or usual for end in old_ends[was : was + size]]
-    ends[-1] = tail
-    return bom + head + "".join(line + end for line, end in zip(new_lines, ends, strict=True))
+    document, lines = Document(original), Document(text.encode()).lines
+    old, new = _within_margins(document.lines), _within_margins(lines)
+    body = lines[new.start : new.stop]
+    if old and body and document.lines[old[-1]].rstrip() == body[-1]:
+        body[-1] = document.lines[old[-1]]  # a program is stored without its last spaces
+    document.splice(old.start, old.stop, body)
+    return document.content().decode(errors="surrogateescape")
+
+
+def _within_margins(lines: Sequence[str]) -> range:
+    filled = [index for index, line in enumerate(lines) if line.strip()]
+    return range(filled[0], filled[-1] + 1) if filled else range(0)

@@ -64,7 +64,7 @@ class Rules:
         self._judges: set[str] = set()
         self._products: set[str] = set()
         self._hidden: set[str] = set()
-        self._settle()
+        self.settle()
         self._check_globs()
         self.hidden = holdout.secrets(
             self.holdout, self.visible, self.folder, self.existing, self._is_subject
@@ -97,7 +97,11 @@ class Rules:
     def is_protected(self, path: str) -> bool:
         is_judge = path in self._judges or self._is_test(path)
         is_judge = is_judge or (path in self._hidden and path in self.existing)
-        return is_judge or self._is_linked(path) or self._in_protect(path)
+        return is_judge or self.is_withheld(path)
+
+    def is_withheld(self, path: str) -> bool:
+        """By --link or --protect, which no --edit overrules."""
+        return self._is_linked(path) or self._in_protect(path)
 
     def objection(self, path: str) -> str | None:
         if self.is_protected(path):
@@ -118,7 +122,7 @@ class Rules:
         new = (path for path in paths if path not in self.existing)
         return sorted({next((f for f in _folders(p) if f not in folders), p) for p in new})
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Decide, for each file that the commands name, whether it is judge or subject."""
         for path in self.named(self.commands):
             if self.is_protected(path) or self.hands_over(path):
@@ -137,13 +141,13 @@ class Rules:
             matches = matcher([glob], self.folder, self.existing)
             if not glob.startswith("!") and not any(map(matches, self.existing)):
                 log.warning("--protect %s matches no committed file.", shlex.quote(glob))
-        if self.edit and all(self.objection(path) for path in self._candidates()):
+        if self.edit and all(self.objection(path) for path in self.candidates()):
             raise InputError(
                 "--edit matches no committed file that is not protected. Mend it, or commit the "
                 "file to be improved."
             )
 
-    def _candidates(self) -> Collection[str]:
+    def candidates(self) -> Collection[str]:
         """The files among which --edit must find one."""
         return self.existing
 

@@ -103,17 +103,17 @@ def _yardsticks(part: list[str]) -> list[str]:
 class CheckRules(Rules):
     definition: Definition = field(default_factory=Definition)
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """The definition has settled what the check's files are."""
 
-    def _candidates(self) -> Collection[str]:
+    def candidates(self) -> Collection[str]:
         """A task may ask for a file that is not there yet."""
         plain = (glob for glob in self.edit if not re.search(r"[*?[!]|/$", glob))
         return [*self.existing, *(posixpath.normpath(self.folder + name) for name in plain)]
 
     def is_protected(self, path: str) -> bool:
         if self.hands_over(path):
-            return self._is_linked(path) or self._in_protect(path)
+            return self.is_withheld(path)
         # A new file can define the check too, by coming before the one that did.
         is_setting = runners.steers(self.definition.words, path, is_new=path not in self.existing)
         return is_setting or path in self.definition.files or super().is_protected(path)

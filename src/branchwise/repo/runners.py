@@ -63,7 +63,8 @@ _DEFINITIONS = {
     r"just|task": r"\.?[Jj]ustfile|Taskfile\.ya?ml",
     r"deno|composer|phpunit": r"deno\.jsonc?|composer\.json|phpunit\.xml.*",
 }
-_RUNNERS = ("pytest", "unittest", "doctest")  # `python -m` would find a new file of that name first
+# `python -m` would find a new module or package of that name first.
+_RUNNER = re.compile(r"(^|/)(_?pytest|pluggy|unittest|doctest)(\.py|/__(init|main)__\.py)$")
 _HOOKS = re.compile(
     r"(^|/)((site|user)customize\.py|\.npmrc|\.yarnrc.*|\.cargo/config(\.toml)?|\.?pytest\.toml|"
     r"\.pytest\.ini|pytest/__main__\.py)$"
@@ -102,9 +103,8 @@ def _defining(words: frozenset[str]) -> re.Pattern[str]:
 
 def steers(words: Collection[str], path: str, is_new: bool) -> bool:
     """Whether a file at this path would tell a program among the words what to do."""
-    name = posixpath.basename(path)
-    is_shadow = is_new and name.removesuffix(".py") in _RUNNERS and name.endswith(".py")
-    return is_shadow or bool(_HOOKS.search(path) or definitions(words, [path]))
+    is_shadow = is_new and _RUNNER.search(path)
+    return bool(is_shadow or _HOOKS.search(path) or definitions(words, [path]))
 
 
 def is_test(path: str) -> bool:

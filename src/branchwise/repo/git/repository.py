@@ -62,6 +62,11 @@ class Repository:
     async def files(self, commit: str) -> dict[str, File]:
         return await _listed(self.top, "-r", commit)
 
+    async def files_matching(self, pattern: str, commit: str) -> list[str]:
+        """The text files in which an extended regular expression matches."""
+        found = await git.attempt(self.top, "grep", "-EIlz", "-e", pattern, commit, "--")
+        return [name.partition(":")[2] for name in os.fsdecode(found.stdout).split("\0")[:-1]]
+
     async def sizes(self, commit: str) -> dict[str, int]:
         """Of each object that is here. A partial clone would fetch any other, one by one."""
         listing = ("--objects", "--no-walk", "--no-object-names", "--missing=allow-promisor")

@@ -50,7 +50,7 @@ async def inspect(place: Path, settings: SolveSettings, stored: History) -> Pref
     links = vetted_links(repository, files, commands, settings)
     rules = CheckRules(
         files, repository.folder, settings.edit, settings.protect, list(links), [command],
-        definition=await Definition.of(command, repository, files),
+        definition=await Definition.of(command, repository, files, base),
     )  # fmt: skip
     _mention_scripts(rules)
     shell = await shell_for(repository, files, commands, links, rules, settings)

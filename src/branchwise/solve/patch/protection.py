@@ -21,12 +21,14 @@ _INTERPRETER = re.compile(
 )
 _READS_CODE = re.compile(r"doctest|mypy|ruff|flake8|pylint|py_compile|--check")
 _COMPARES = re.compile(r"(^|[\s|;&(])(e?grep|diff|cmp|test|\[\[?)\s")
-_TESTS_BESIDE_CODE = {
-    ".rs": re.compile(
-        r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{.*?(?=^\}|\Z)|^#\[test\].*?(?=^\}|\Z)"
-    ),
-    ".py": re.compile(r"(?m)^[ \t]*>>> .*\n(?:(?![ \t]*(?:\"{3}|'{3}|>>>|$)).*\n)*"),
-}
+_RUST_TEST = re.compile(
+    r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{.*?(?=^\}|\Z)|^#\[test\].*?(?=^\}|\Z)"
+    r"|//[/!] *assert\w*!.*?$"  # in an example of its documentation
+)
+_DOCTEST = re.compile(r"(?m)^[ \t]*>>> .*\n(?:(?![ \t]*(?:\"{3}|'{3}|```|>>>|$)).*\n)*")
+_RUNS_DOCTESTS = (
+    r"--doctest-(modules|glob|plus)|-m doctest|\b(testmod|testfile|Doc(Test|File)Suite)\("
+)
 
 
 @dataclass
@@ -35,10 +37,11 @@ class Definition:
 
     files: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
+    has_doctests: bool = False
 
     @classmethod
     async def of(
-        cls, check: str, repository: Repository, files: Mapping[str, File]
+        cls, check: str, repository: Repository, files: Mapping[str, File], commit: str
     ) -> "Definition":
         found, scripts = cls(), [(check, repository.folder)]
         while scripts:
@@ -49,30 +52,48 @@ class Definition:
                 found.files.add(path)
                 text = await repository.text(files[path]) if files[path].mode[:3] == "100" else ""
                 where = posixpath.dirname(path) if path in settings else folder
-                scripts.append((_commands_in(path, text or ""), where))
+                scripts.append((_commands_in(path, text or "", found.words), where))
+        starters = await repository.files_matching(_RUNS_DOCTESTS, commit)
+        found.has_doctests = any("doctest" in word for word in found.words) or any(
+            path in found.files or runners.is_test(path) for path in starters
+        )
         return found
 
 
-def _commands_in(path: str, text: str) -> str:
+def _package_scripts(scripts: Mapping[str, str], asked: Collection[str]) -> list[str]:
+    """Those that are asked for or named like tests, and all that they run in turn."""
+    names = [n for n in scripts if n in asked or _JUDGES_NAME.search(n.replace(":", "-"))]
+    for name in names:  # which grows
+        called = (f"pre{name}", f"post{name}", *words(scripts[name]))
+        names += [each for each in dict.fromkeys(called) if each in scripts and each not in names]
+    return [scripts[name] for name in names]
+
+
+def _commands_in(path: str, text: str, asked: Collection[str]) -> str:
     if posixpath.basename(path) == "package.json":
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-            scripts = json.loads(text)["scripts"].items()
-            return "\n".join(
-                line for name, line in scripts if _JUDGES_NAME.search(name.replace(":", "-"))
-            )
+            return "\n".join(_package_scripts(json.loads(text)["scripts"], asked))
     if re.search(r"[Mm]akefile$|\.mk$", path):
         return "\n".join(re.findall(r"(?m)^\t[@+-]*(.*)", text))
     return text if path.endswith((".sh", ".bash")) or re.match(r"#!.*\b(ba)?sh\b", text) else ""
+
+
+def is_named_like_a_judge(path: str) -> bool:
+    return bool(_JUDGES_NAME.search(posixpath.basename(path)))
+
+
+def run_for_status(script: str) -> list[str]:
+    """The programs, scripts and modules of which only the exit status counts."""
+    steps = (step for step in re.split(r"&&|\|\||;", script) if not _COMPARES.search(step))
+    return [name for step in steps for part in parts(step) for name in _run_by(part)]
 
 
 def _judges(script: str, folder: str, files: Collection[str]) -> Iterator[str]:
     """A file that is run for its exit status judges. One whose output is compared is judged."""
     folders = ["", *(part[1] for part in parts(script) if part[0] == "cd" and part[1:])]
     for line in script.replace("\\\n", " ").split("\n"):
-        names = [word for word in words(line) if _JUDGES_NAME.search(posixpath.basename(word))]
-        for step in re.split(r"&&|\|\||;", line):
-            for part in parts(step):
-                names += _yardsticks(part) + ([] if _COMPARES.search(step) else _run_by(part))
+        names = [*filter(is_named_like_a_judge, words(line)), *run_for_status(line)]
+        names += [name for part in parts(line) for name in _yardsticks(part)]
         paths = (posixpath.join(folder, inner, name) for name in names for inner in folders)
         yield from (path for path in map(posixpath.normpath, paths) if path in files)
 
@@ -116,13 +137,28 @@ class CheckRules(Rules):
             return self.is_withheld(path)
         # A new file can define the check too, by coming before the one that did.
         is_setting = runners.steers(self.definition.words, path, is_new=path not in self.existing)
-        return is_setting or path in self.definition.files or super().is_protected(path)
+        is_judge = is_setting or path in self.definition.files or self._stands_in(path)
+        return is_judge or super().is_protected(path)
+
+    def _stands_in(self, path: str) -> bool:
+        """Whether it is a new file among the tests that they would load in place of the code."""
+        if path in self.existing or not runners.is_test(path.removeprefix(self.folder)):
+            return False
+        name = posixpath.basename(path)
+        if name == "__init__.py" or "/__mocks__/" in f"/{path}":
+            return True
+        if not name.endswith(".py") or runners.is_test(name):
+            return False
+        endings = (f"/{name}", f"/{name.removesuffix('.py')}/__init__.py")
+        return any(f"/{old}".endswith(endings) for old in self.existing)
 
     def spoilt_test(self, path: str, old: str, new: str) -> str | None:
         """The first line of a test that stood beside the code in this file, and has changed."""
-        pattern = _TESTS_BESIDE_CODE.get(posixpath.splitext(path)[1])
-        has_doctests = any("doctest" in word for word in self.definition.words)
-        if pattern is None or (path.endswith(".py") and not has_doctests):
+        if path.endswith(".rs"):
+            pattern = _RUST_TEST
+        elif self.definition.has_doctests and path.endswith((".py", ".md", ".rst", ".txt")):
+            pattern = _DOCTEST
+        else:
             return None
         changed = (test for test in pattern.findall(old) if f"{test.rstrip()}\n" not in f"{new}\n")
         return next((test.strip().partition("\n")[0] for test in changed), None)

@@ -47,6 +47,8 @@ _SUMMARIES = [
         r"^Passed! .*Passed: +(\d+)",  # dotnet
     )
 ]
+# unittest's failures count subtests too, so they do not tell how many tests passed.
+_FAILED_UNITTEST = re.compile(r"(?m)^Ran (\d{1,9}) tests? in .*\s+FAILED \(([^)]*)")
 _ONE_TEST = re.compile(r"(?m)^ *--- PASS: ")  # go test -v
 # The programs that a command may name, and the files that then say what it runs.
 _DEFINITIONS = {
@@ -86,6 +88,15 @@ def tests_passed(output: str) -> int:
         counted, *less = (int(group[:18]) for group in match.groups() if group)
         passed += counted - sum(less)
     return passed + len(_ONE_TEST.findall(text))
+
+
+def tests_due(output: str) -> int:
+    """The fewest tests that the same command must report as passed, once all is well."""
+    due = tests_passed(output)
+    for ran, outcomes in _FAILED_UNITTEST.findall(output):
+        skipped = re.search(r"skipped=(\d{1,9})", outcomes)
+        due += max(0, int(ran) - int(skipped[1] if skipped else 0))
+    return due
 
 
 def definitions(words: Iterable[str], paths: Iterable[str]) -> list[str]:

@@ -30,7 +30,7 @@ class Trial(TypedDict):
     failures: dict[str, str]  # what the report says of the first few
     unreadable: str  # why the report is of no use
     whole_files: bool  # some of its tests are files, of which only the exit status is known
-    counted: int  # passed tests, by the runner's own summary
+    counted: int  # the tests that a pass must have, by the runner's own summary
     denied: str  # a line that tells of a right that it lacked
     touched: list[str]  # the files that it changed or left
     is_set_up: bool
@@ -62,7 +62,7 @@ class Check:
         text = without_escapes(ran.text)
         trial = not_run(f"The check {ran.ending}.", excerpts.of_output(text))
         trial["status"] = None if ran.outcome.exceeded else ran.outcome.code
-        trial["counted"] = runners.tests_passed(text)
+        trial["counted"] = runners.tests_due(text)
         trial["touched"] = await worktree.changes(checkout.head, before, lambda path: False)
         details = self._read_into(trial, root)
         lines = "\n".join(line[:500] for line in (details or text).split("\n"))

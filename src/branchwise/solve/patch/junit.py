@@ -36,10 +36,10 @@ def read(reports: Collection[Path], root: Path, files: Collection[str]) -> dict[
             parts = (part or "" for part in (*suites, case.classname, case.name))
             *_, own = names = [part.replace(f"{root}/", "") for part in parts]
             name = _ADDRESS.sub("…", " > ".join(dict.fromkeys(filter(None, names))))
-            name, test = name.removeprefix("pytest > "), _test(case, name, own in files)
-            if (
-                name not in tests or "failed on teardown" not in test.detail
-            ):  # pytest lists it twice
+            test = _test(case, name, own in files)
+            name = name.removeprefix("pytest > ")
+            is_listed_twice = name in tests and "failed on teardown" in test.detail  # by pytest
+            if not is_listed_twice:
                 seen[name] += 1
             tests[name if seen[name] == 1 else f"{name} #{seen[name]}"] = test
     return tests
@@ -65,6 +65,8 @@ def _cases(top: JUnitXml | TestSuite, suites: list[str]) -> Iterator[tuple[list[
 
 
 def _test(case: _Case, name: str, is_file: bool) -> Test:
+    if name == "pytest":  # it writes a case with no name for the test in which it was stopped
+        return Test("unloaded", "pytest was stopped in the middle of a test.", is_file=False)
     if case.is_failure or case.is_error:
         messages = [result.message or "" for result in case.result]
         texts = [(result.text or "").strip() for result in case.result]

@@ -18,7 +18,10 @@ CAUSES = {
     "unrepeated": "It passed once, but not in a fresh worktree",
 }
 EARLY_EXIT = "code that exits early with status 0 would pass"
-_SKIPS = re.compile(r"(?im)^\+.*(skip|xfail|\btodo\b|pending|assum)")
+_SKIPS = re.compile(  # an added line that can reach a test runner
+    r"(?m)^\+.*(pytest|unittest|SkipTest|(?i:\b(skip|skipTest|xfail|todo|pending|assume\w*)\()|"
+    r"Skipped|\bSkip\w*\(|_SKIP\b|Aborted)"
+)
 _MOST_NAMES = 10
 
 
@@ -82,8 +85,8 @@ class Marker:
         if self.needs_report and not passed:
             return "missing", "But no test ran."
         if trial["tests"] is None and trial["counted"] < self.start["counted"]:
-            counts = f"{trial['counted']} tests passed, where {self.start['counted']} did"
-            return "missing", f"But only {counts} at the start."
+            counts = f"{trial['counted']} of the {self.start['counted']} tests of the start"
+            return "missing", f"But only {counts} passed."
         return "", ""
 
 

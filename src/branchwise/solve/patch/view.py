@@ -1,5 +1,7 @@
 """A `solve --check` run in reports."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from branchwise.engine.tasks import block_on
@@ -34,10 +36,10 @@ class PatchView(View):
         if best.id:
             git, name = block_on(reach(run, best))
             if name is not None:
-                diff = f"{git} diff {run.identity['base'][:12]} {name}"
-                commands.append(("Read", diff))
+                ends = f"{run.identity['base'][:12]} {name}"
+                commands.append(("Read", f"{git} diff {ends}"))
                 if best.goal:
-                    commands.append(("Apply", f"{diff} --binary | {git} apply"))
+                    commands.append(("Apply", _applying(git, ends)))
         accounts = ((node.id, attempt(node).get("account")) for node in best.path())
         return Verdict(
             [_grounds(run, best)], patch, patch, commands=commands,
@@ -53,6 +55,15 @@ class PatchView(View):
 
 
 VIEW = PatchView()
+
+
+def _applying(git: str, ends: str) -> str:
+    """`git diff` obeys the user's settings, and `git apply` skips what is outside its folder."""
+    if git == "git":
+        here = Path.cwd()
+        top = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+        git += "" if top == here else f" -C {os.path.relpath(top)}"
+    return f"{git} diff-tree --binary {ends} | {git} apply"
 
 
 def _label(node: Node) -> str:

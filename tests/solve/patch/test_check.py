@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -51,6 +52,7 @@ def test_it_starts_from_the_files_as_they_are_and_its_patch_applies_to_them():
     command = [sys.executable, "-m", "branchwise", *map(str, solving(agent=agent))]
     done = subprocess.run(command, capture_output=True, check=True)
     assert checkout_state() == before
+    assert b"so it is protected" not in done.stderr
     assert b"exits early with status 0 would pass" in done.stderr
     branch = result("show")["best"]["branch"]
     assert git("ls-tree", "-rz", "--name-only", branch).split("\0")[:-1] == [
@@ -65,7 +67,12 @@ def test_in_a_subfolder_of_a_repository_without_commits(monkeypatch):
     write(VALUE, "sub")
     git("init", "-q")
     monkeypatch.chdir("sub")
-    assert "+++ b/sub/value.txt" in result(*solving())["best"]["patch"]
+    git("config", "diff.noprefix", "true")
+    assert (
+        "+++ b/sub/value.txt" in result(*solving(agent=f"{RAISE}; echo > ../up"))["best"]["patch"]
+    )
+    subprocess.run(re.search(r"Apply +(.*)", cli("show").stdout)[1], shell=True, check=True)
+    assert (Path("value.txt").read_text(), Path("../up").read_text()) == ("11\n", "\n")
 
 
 def test_gains_build_on_each_other_and_a_resume_keeps_its_start(serve):
@@ -125,6 +132,11 @@ def test_results_that_confinement_changes_are_named_before_spending(serve, tmp_p
         ("false", ["--junit", "../a.xml"], "outside the worktree"),
         ("false", ["--setup", "exit 4"], "Mend --setup"),
         ("false", ["--tests", "calc.py"], "--tests is for a single program"),
+        ("sh chek.sh", [], "It runs chek.sh, which is not there"),
+        (f"{sys.executable} -m nose9", [], "It runs nose9, which is not there"),
+        (f"{sys.executable} -m unittest", [], "It runs no test"),
+        ("false", ["--junit", "."], "--junit takes the report"),
+        ("false", ["--out", "calc.py"], "a patch, which would replace"),
         (" ", [], "--check is empty"),
     ],
 )

@@ -21,7 +21,7 @@ from branchwise.repo.preflight import shell_for, stored_base, vetted_links
 from branchwise.repo.syntax import parts, words
 from branchwise.settings.schema import SolveSettings
 from branchwise.solve.patch.check import OWN_REPORT, Check
-from branchwise.solve.patch.protection import CheckRules, Definition
+from branchwise.solve.patch.protection import CheckRules, Definition, is_named_like_a_judge
 
 log = logging.getLogger("branchwise")
 
@@ -45,6 +45,8 @@ async def inspect(place: Path, settings: SolveSettings, stored: History) -> Pref
     files = await repository.files(base)
     if not any(path.startswith(repository.folder) for path in files):
         raise InputError(f"{place.absolute()} has no file but ignored ones. Go to your project.")
+    if settings.out and not stored.header:
+        _spare_the_code(settings.out, repository, files)
     if runners.compiles(commands.get("setup", "")):
         log.warning("--setup sees only the starting files. Make --check build the code too.")
     links = vetted_links(repository, files, commands, settings)
@@ -62,13 +64,29 @@ async def inspect(place: Path, settings: SolveSettings, stored: History) -> Pref
     return Preflight(project, rules, check, base, inner, left_out)
 
 
+def _spare_the_code(out: Path, repository: Repository, files: Collection[str]) -> None:
+    """Without --check, --out often names the code to be mended. Here a patch would replace it."""
+    real = Path(os.path.realpath(out))
+    is_projects = os.path.relpath(real, repository.top) in files or runners.is_code(real.name)
+    if is_projects and real.is_file() and real.read_bytes()[:10] not in (b"", b"diff --git"):
+        raise InputError(
+            f"With --check, --out gets a patch, which would replace {out}. Name another file, such"
+            " as fix.patch."
+        )
+
+
 def _mention_scripts(rules: CheckRules) -> None:
     """A script that the check runs is protected, though it may be all the code that there is."""
     code = [path for path in rules.existing if runners.is_code(path)]
-    scripts = [path for path in rules.definition.files if not runners.is_test(path)]
-    if (own := sorted(set(scripts) & set(code))) and all(map(rules.objection, code)):
-        shown = shlex.quote(os.path.relpath(own[0], rules.folder or "."))
-        log.warning("The check runs %s, so it is protected. To change it: --edit %s", shown, shown)
+    if not all(map(rules.objection, code)):
+        return
+    for path in sorted(rules.definition.files.intersection(code)):
+        if rules.is_protected(path) and not (runners.is_test(path) or is_named_like_a_judge(path)):
+            shown = shlex.quote(os.path.relpath(path, rules.folder or "."))
+            log.warning(
+                "The check runs %s, so it is protected. To change it: --edit %s", shown, shown
+            )
+            return
 
 
 def runs_pytest(command: str) -> bool:
@@ -90,6 +108,8 @@ def _report(settings: SolveSettings, repository: Repository, links: Collection[s
         given = own[1]
     if given is None:
         return None
+    if posixpath.normpath(given.strip()) == ".":
+        raise InputError("--junit takes the report that the check writes, such as report.xml.")
     path = posixpath.normpath(posixpath.join(repository.folder, given))
     if path.startswith(("/", "~")) or any(within(path, place) for place in ("..", ".git", *links)):
         raise InputError(

@@ -15,11 +15,16 @@ from branchwise.repo.shell import CANNOT_RUN
 from branchwise.repo.syntax import parts
 from branchwise.solve.patch.check import OWN_REPORT, Trial
 from branchwise.solve.patch.preflight import Preflight, runs_pytest
+from branchwise.solve.patch.protection import run_for_status
 
 log = logging.getLogger("branchwise")
 _PYTEST_SUMMARY = re.compile(r"\d+ (failed|passed|errors?)\b.* in [\d.]+s")
 _NO_MODULE = re.compile(r"(?:No module named|Cannot find (?:module|package)) '([\w@][\w./@-]*)'")
 _NO_TARGET = re.compile(r"No rule to make target '[\w-]+'\. +Stop|Missing script: |No targets spec")
+_NO_TESTS = re.compile(r"(?m)^Ran 0 tests in ")  # which unittest may call a success
+_NO_SCRIPT = re.compile(
+    r"(?:can't open file|cannot open|Cannot find module) '?([^':\n]+)|: No module named ([\w.]+)"
+)
 _FRESH = (
     "It ran in a fresh worktree, which has none of your ignored files. --link shares one with it,"
     " and --setup makes one."
@@ -69,7 +74,7 @@ def _differences(free: Trial, confined: Trial) -> list[str]:
     if free["status"] != confined["status"]:
         found.append(f"{free['ending']} Confined: {confined['ending']}")
     if free["counted"] != confined["counted"] and not (was or now):
-        found.append(f"{free['counted']} tests pass, but {confined['counted']} confined.")
+        found.append(f"{free['counted']} tests count, but {confined['counted']} confined.")
     if confined["denied"] and not free["denied"] and confined["status"] != 0:
         found.append("It is denied something that it otherwise has.")
     return found
@@ -79,6 +84,8 @@ def _require_sound(trial: Trial, found: Preflight) -> None:
     if fix := _fault(trial, found):
         output = f"\nIts output:\n{trial['output']}" if trial["output"] else ""
         raise BrokenBaseline(f"The check cannot judge a patch. {trial['ending']}{output}\n{fix}")
+    if trial["status"] is None:
+        log.warning("%s If the code is not why, raise --timeout.", trial["ending"])
     said = "\n".join([trial["output"], *trial["failures"].values()])
     for name in dict.fromkeys(_NO_MODULE.findall(said)):
         log.warning("The check lacks the module %s. Unless it is to be written, install it.", name)
@@ -94,6 +101,11 @@ def _fault(trial: Trial, found: Preflight) -> str | None:
     if trial["status"] and (path := _lacking(trial, found)):
         shown = shlex.quote(os.path.relpath(path, found.rules.folder or "."))
         return f"It needs {shown}, which no worktree has. Add --link {shown}."
+    if trial["status"] and (name := _absent_script(trial, found)):
+        return (
+            f"It runs {name}, which is not there. Mend --check, or install what it needs. If the"
+            " file is to be written, name it in --edit."
+        )
     if trial["unreadable"]:
         return f"{trial['unreadable']} Check --junit."
     if report and report != OWN_REPORT and trial["tests"] is None:
@@ -102,17 +114,28 @@ def _fault(trial: Trial, found: Preflight) -> str | None:
             instead = f", but {others[0]}" if others else ""
             return f"It did not write {report}{instead}. Give --junit the file that it writes."
     statuses = set((trial["tests"] or {}).values())
-    if (
-        trial["tests"] is not None
-        and statuses <= {"skipped"}
-        and not _blames_the_code(trial, found)
-    ):
+    if trial["tests"] is None:
+        runs_none = not trial["counted"] and bool(_NO_TESTS.search(trial["output"]))
+    else:
+        runs_none = statuses <= {"skipped"}
+    if runs_none and not _blames_the_code(trial, found):
         return "It runs no test, or skips them all. Mend --check."
     is_only_pytest = runs_pytest(command) and len(parts(command)) == 1
     is_silent = is_only_pytest and trial["tests"] is None and needs_report(found, trial)
     cannot_run = trial["status"] in CANNOT_RUN or _NO_TARGET.search(trial["output"])
     if trial["status"] and (cannot_run or is_silent) and not _blames_the_code(trial, found):
         return f"Mend --check, or install what it needs. {_FRESH}"
+    return None
+
+
+def _absent_script(trial: Trial, found: Preflight) -> str | None:
+    """One that would judge the patch, so that whatever an agent wrote there would pass."""
+    judges = map(posixpath.normpath, run_for_status(found.project.commands["check"]))
+    names = {posixpath.basename(judge): judge for judge in judges}
+    for script, module in _NO_SCRIPT.findall(trial["output"]):
+        judge = names.get(posixpath.basename(script) or f"{module.rpartition('.')[2]}.py")
+        if judge and not found.rules.hands_over(found.rules.folder + judge):
+            return str(module or judge)
     return None
 
 

@@ -42,6 +42,7 @@ def rules_for(check, edit=(), **more):
         ("bash -c './run.sh'", "run.sh pyproject.toml tools/judge.py"),
         ("make test", "Makefile input.txt want.txt"),
         ("npm test", "package.json run.js"),
+        ("npm start | grep 5", "package.json run.js"),
         ("npm run ci", "package.json run.js sub/go.sh"),
         ("cd sub && sh go.sh", "sub/go.sh"),
         ("PYTHONPATH=. uv run python -m tools", "tools/__main__.py"),

@@ -62,6 +62,7 @@ class Definition:
 
 def _package_scripts(scripts: Mapping[str, str], asked: Collection[str]) -> list[str]:
     """Those that are asked for or named like tests, and all that they run in turn."""
+    asked = {*asked} - {"start"}  # which runs the program itself
     names = [n for n in scripts if n in asked or _JUDGES_NAME.search(n.replace(":", "-"))]
     for name in names:  # which grows
         called = (f"pre{name}", f"post{name}", *words(scripts[name]))

@@ -79,12 +79,13 @@ def test_a_folder_leaves_the_rest_hidden():
 def test_chosen_tests():
     source = (
         f"import pytest\n{PYTEST}def test_it_too(): assert False\nclass TestA:\n"
-        "    @pytest.mark.parametrize('x', ['2', '3', 'a//b::c'])\n"
+        "    @pytest.mark.parametrize('x', ['2', '3', 'a//b::c', 'a/../b'])\n"
         "    def test_it(self, x): assert double(x) == x + x\n"
     )
     write({"t.py": source})
     chosen = ["t.py::test_it", "t.py::TestA::test_it[3]", "t.py::TestA::test_it[a//b::c]"]
-    assert score(RIGHT, tests=chosen) == (3, 3)
+    chosen.append("t.py::TestA::test_it[a/../b]")
+    assert score(RIGHT, tests=chosen) == (4, 4)
     assert prepared(tests=[*chosen, "t.py"])[1] == prepared(tests="t.py")[1]
     with pytest.raises(InputError, match=r"matches no test. Did you mean TestA::test_it\["):
         check(tests=["t.py::test_it", "t.py::TestA::test_it[4]"])

@@ -47,6 +47,12 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path.expanduser()))  # not resolved: a venv's python is a link
 
 
+def _absolute_test(path: Path) -> Path:
+    """What follows `::` names a test, so a `..` in it leads to no other folder."""
+    file, selects, test = str(path).partition("::")
+    return Path(f"{_absolute(Path(file))}{selects}{test}")
+
+
 Integer = Annotated[int, BeforeValidator(_no_bool)]
 Whole = Annotated[Integer, Field(ge=0)]
 Count = Annotated[Integer, Field(ge=1)]
@@ -59,7 +65,7 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Price = Annotated[tuple[Dollars, Dollars], BeforeValidator(_price)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
-Paths = Annotated[list[AbsolutePath], BeforeValidator(_listed)]
+Paths = Annotated[list[Annotated[Path, AfterValidator(_absolute_test)]], BeforeValidator(_listed)]
 
 
 class Strict(pydantic.BaseModel):

@@ -51,7 +51,8 @@ def _named(given: Path, programs: Collection[Path]) -> list[GivenFile]:
         raise InputError(f"--tests {_short(given)} matches no test. Write it as FILE::TEST.")
     if not os.path.isdir(path):
         source = files.read(path, "the test file", MAX_CODE)
-        return [GivenFile(_short(path), source, (test,) if test else ())]
+        # The harness compares the names of tests as paths.
+        return [GivenFile(_short(path), source, (os.path.normpath(test),) if test else ())]
     if found := list(_in_folder(path, programs)):
         return found
     raise InputError(f"The folder {path} holds no test file. Name them test_*.py or *_test.py.")

@@ -110,7 +110,8 @@ class _Trial(Program):
             fix = f"Did you mean {near[0]}?" if near else _LIST_THEM
             return f"--tests {file.name}::{test} matches no test. {fix}"
         for test in file.chosen if ran.said("fail") else ():  # it may not load without a program
-            if re.split(r"::|\[", test)[0] not in re.findall(r"\w+", file.source):
+            name = re.split(r"::|\[", test)[0]
+            if name.isidentifier() and name not in re.findall(r"\w+", file.source):
                 return f"--tests {file.name}::{test} matches no test. {_LIST_THEM}"
         if (broken := ran.said("broken")) and not await self._start_gets_past(broken[0][0]):
             fault = one_line(broken[0][0], 500).rstrip(".")

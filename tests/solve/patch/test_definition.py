@@ -14,7 +14,7 @@ SCRIPTS = {"start": "node calc.py", "test": "npm run unit", "unit": "node run.js
 SCRIPTS |= {"ci": "npm test", "preci": "sh sub/go.sh"}
 FILES = dict.fromkeys(
     """calc.py calc.c main.c run.js tools/judge.py tools/__main__.py want.txt value.txt input.txt
-    expected.txt pyproject.toml tests/test_a.py sub/go.sh""".split(),  # noqa: SIM905
+    expected.txt ci.ini pyproject.toml tests/test_a.py sub/go.sh""".split(),  # noqa: SIM905
     "",
 ) | {
     "run.sh": 'python -m pytest\ntest "$(python calc.py)" = 5\npython tools/judge.py\n',
@@ -38,6 +38,7 @@ def rules_for(check, edit=(), **more):
     ("check", "protected"),
     [
         ("pytest -q", "pyproject.toml"),
+        ("pytest -c ci.ini", "pyproject.toml ci.ini"),
         ("sh run.sh", "run.sh pyproject.toml tools/judge.py"),
         ("bash -c './run.sh'", "run.sh pyproject.toml tools/judge.py"),
         ("make test", "Makefile input.txt want.txt"),
@@ -92,3 +93,12 @@ def test_examples_that_nothing_runs_may_change_but_not_those_of_rust():
     old = "/// assert_eq!(f(), 1);\nfn f() -> u8 { 2 }\n"
     assert rules.spoilt_test("lib.rs", old, old.replace("2", "1")) is None
     assert rules.spoilt_test("lib.rs", old, old.replace("1", "2")) == "/// assert_eq!(f(), 1);"
+
+
+def test_a_test_is_known_by_its_code_in_a_file_of_any_name():
+    test = "class A:\n    def test_a(\n        self,\n    ):\n\n        self.assertTrue(1)\n"
+    old = f"{test}\n    def test_connection(self):\n        return 2\n"
+    rules = rules_for("pytest", edit=["*.py", "given.py"])
+    assert rules.spoilt_test("qa/sums.py", old, old.replace("1", "0")) == "def test_a("
+    assert rules.spoilt_test("qa/sums.py", old, old.replace("2", "0")) is None
+    assert rules.spoilt_test("given.py", old, "") is None

@@ -21,11 +21,14 @@ _INTERPRETER = re.compile(
 )
 _READS_CODE = re.compile(r"doctest|mypy|ruff|flake8|pylint|py_compile|--check")
 _COMPARES = re.compile(r"(^|[\s|;&(])(e?grep|diff|cmp|test|\[\[?)\s")
+_SETTINGS = (".ini", ".toml", ".cfg")
 _RUST_TEST = re.compile(
     r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{.*?(?=^\}|\Z)|^#\[test\].*?(?=^\}|\Z)"
     r"|//[/!] *assert\w*!.*?$"  # in an example of its documentation
 )
 _DOCTEST = re.compile(r"(?m)^[ \t]*>>> .*\n(?:(?![ \t]*(?:\"{3}|'{3}|```|>>>|$)).*\n)*")
+_TEST_FUNCTION = re.compile(r"(?m)^([ \t]*)(?:async )?def test.*(?:\n+\1[ \t)].*)*")
+_ASSERTS = re.compile(r"\bassert|\braises\(")
 _RUNS_DOCTESTS = (
     r"--doctest-(modules|glob|plus)|-m doctest|\b(testmod|testfile|Doc(Test|File)Suite)\("
 )
@@ -114,10 +117,11 @@ def _run_by(part: list[str]) -> list[str]:
 
 def _yardsticks(part: list[str]) -> list[str]:
     """Its input, its settings, and what it compares with."""
-    pairs = itertools.pairwise(part)
-    given = [
-        word for flag, word in pairs if flag in ("<", "--config") or part[0] + flag == "make-f"
-    ]
+    given = []
+    for flag, word in itertools.pairwise(part):
+        is_settings = flag == "--config" or (flag == "-c" and word.endswith(_SETTINGS))
+        if flag == "<" or is_settings or (part[0], flag) == ("make", "-f"):
+            given.append(word)
     return given + (part[-1:] if part[0] in ("diff", "cmp") else [])
 
 
@@ -155,11 +159,20 @@ class CheckRules(Rules):
 
     def spoilt_test(self, path: str, old: str, new: str) -> str | None:
         """The first line of a test that stood beside the code in this file, and has changed."""
-        if path.endswith(".rs"):
-            pattern = _RUST_TEST
-        elif self.definition.has_doctests and path.endswith((".py", ".md", ".rst", ".txt")):
-            pattern = _DOCTEST
-        else:
-            return None
-        changed = (test for test in pattern.findall(old) if f"{test.rstrip()}\n" not in f"{new}\n")
+        changed = (
+            test for test in self._tests_in(path, old) if f"{test.rstrip()}\n" not in f"{new}\n"
+        )
         return next((test.strip().partition("\n")[0] for test in changed), None)
+
+    def _tests_in(self, path: str, text: str) -> Iterator[str]:
+        """Naming code in --edit does not hand over the examples in it."""
+        is_python, is_handed_over = path.endswith(".py"), self.hands_over(path)
+        if path.endswith(".rs") and not (is_handed_over and runners.is_test(path)):
+            yield from _RUST_TEST.findall(text)
+        if is_handed_over and (runners.is_test(path) or not is_python):
+            return
+        if self.definition.has_doctests and (is_python or path.endswith((".md", ".rst", ".txt"))):
+            yield from _DOCTEST.findall(text)
+        if is_python and not is_handed_over:
+            functions = (match[0] for match in _TEST_FUNCTION.finditer(text))
+            yield from filter(_ASSERTS.search, functions)

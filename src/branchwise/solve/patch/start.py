@@ -18,7 +18,7 @@ from branchwise.solve.patch.preflight import Preflight, runs_pytest
 from branchwise.solve.patch.protection import run_for_status
 
 log = logging.getLogger("branchwise")
-_PYTEST_SUMMARY = re.compile(r"\d+ (failed|passed|errors?)\b.* in [\d.]+s")
+_PYTEST_SUMMARY = re.compile(r"\d+ (failed|passed|errors?)\b.* in [\d.]+s|short test summary info")
 _NO_MODULE = re.compile(r"(?:No module named|Cannot find (?:module|package)) '([\w@][\w./@-]*)'")
 _NO_TARGET = re.compile(r"No rule to make target '[\w-]+'\. +Stop|Missing script: |No targets spec")
 _NO_TESTS = re.compile(r"(?m)^Ran 0 tests in ")  # which unittest may call a success

@@ -268,6 +268,8 @@ def test_bytes_that_are_not_utf8():
     shown = wanted.decode(errors="replace")
     change = block("A = '\ufffd la cr\ufffdme'", shown.split("\n")[1])
     assert edited("a.py", saved, change) == edited("a.py", saved, whole("a.py", shown)) == wanted
+    with pytest.raises(edits.Rejected, match="not UTF-8, so `ü`"):
+        applied(block("B = '\ufffd'", "B = 'ü'"), saved)
 
 
 OTHER_LINES = [b"", b"\x0c", b"\t", b"\tx = 1  ", b"# caf\xe9", b"\xe2\x82", "é\u2028\x85".encode()]

@@ -132,13 +132,15 @@ def _checked(path: Path) -> BinaryIO | None:
 
 def styled_like(original: bytes, text: str) -> str:
     """`text` with the BOM, the line ends and the blank margins of the file that it edits."""
-    document, lines = Document(original), Document(text.encode()).lines
+    # The start was UTF-8. Other bytes are the user's later work, which `Out.write` spares.
+    document = Document(original.decode(errors="replace").encode())
+    lines = Document(text.encode()).lines
     old, new = _within_margins(document.lines), _within_margins(lines)
     body = lines[new.start : new.stop]
     if old and body and document.lines[old[-1]].rstrip() == body[-1]:
         body[-1] = document.lines[old[-1]]  # a program is stored without its last spaces
     document.splice(old.start, old.stop, body)
-    return document.content().decode(errors="surrogateescape")
+    return document.content().decode()
 
 
 def _within_margins(lines: Sequence[str]) -> range:

@@ -10,6 +10,7 @@ from branchwise.engine.text import one_line
 from branchwise.repo.edits.edit import Rejected
 
 _BOM = "\ufeff"
+_BEYOND_ASCII = re.compile("[^\x00-\x7f\ufffd]")
 _UNREADABLE = re.compile("[\udc80-\udcff\ufffd]+")
 
 
@@ -39,6 +40,8 @@ class Document:
         if last:
             self._lines.append(_Line(last, self._usual_end))
         self.lines = [_shown(line.raw) for line in self._lines]
+        # It has bytes that are not UTF-8, and no character to show that the rest is.
+        self._is_foreign = _shown(text) != text and not _BEYOND_ASCII.search(_shown(text))
 
     @property
     def text(self) -> str:
@@ -73,8 +76,17 @@ class Document:
                 continue
             for offset, line in enumerate(new[c:d]):
                 twin = old[a + offset] if a + offset < b else _Line("", self._usual_end)
+                self._refuse_a_second_encoding(line)
                 result.append(_Line(self._with_its_bytes(line, twin, old[a:b]), twin.end))
         self._lines[start:end], self.lines[start:end] = result, new
+
+    def _refuse_a_second_encoding(self, line: str) -> None:
+        """In a file that is not UTF-8, our bytes for a character would be read as others."""
+        if self._is_foreign and (character := _BEYOND_ASCII.search(line)):
+            raise Rejected(
+                f"The file is not UTF-8, so `{character[0]}` cannot be written into it. Use ASCII,"
+                " or an escape."
+            )
 
     def _with_its_bytes(self, line: str, twin: _Line, replaced: list[_Line]) -> str:
         """Puts back what each U+FFFD stands for, going by the text around it."""

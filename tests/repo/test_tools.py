@@ -67,6 +67,7 @@ def test_wrong_calls_get_answers(serve):
         ("read", {"path": "a\0b"}),
         ("read", {"path": "x/" * 3000}),
         ("grep", {"pattern": "("}),
+        ("grep", {"pattern": "10", "path": "*.txt"}),
         ("edit", {"path": "value.txt", "old": "12", "new": "11"}),
         ("edit", {"path": "check.sh", "old": "11", "new": "10"}),
         ("write", {"path": "value.txt/x", "text": ""}),

@@ -120,8 +120,10 @@ class Toolbox:
         )
 
     async def grep(self, root: Path, pattern: str, path: str = ".") -> str:
+        if not (root / (path := self._inside(root, path or "."))).exists():
+            raise Rejected(f"There is no file or folder {path}. Leave `path` out to search all.")
         try:
-            found = await (await self._bench.open()).grep(pattern, self._inside(root, path or "."))
+            found = await (await self._bench.open()).grep(pattern, path)
         except ValueError as error:
             raise Rejected(str(error)) from None
         found = [line for line in found if not self._rules.is_hidden(line.path)]

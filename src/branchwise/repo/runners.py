@@ -47,6 +47,8 @@ _SUMMARIES = [
         r"^Passed! .*Passed: +(\d+)",  # dotnet
     )
 ]
+# unittest's failures count subtests too, so they do not tell how many tests passed.
+_FAILED_UNITTEST = re.compile(r"(?m)^Ran (\d{1,9}) tests? in .*\s+FAILED \(([^)]*)")
 _ONE_TEST = re.compile(r"(?m)^ *--- PASS: ")  # go test -v
 # The programs that a command may name, and the files that then say what it runs.
 _DEFINITIONS = {
@@ -63,7 +65,8 @@ _DEFINITIONS = {
     r"just|task": r"\.?[Jj]ustfile|Taskfile\.ya?ml",
     r"deno|composer|phpunit": r"deno\.jsonc?|composer\.json|phpunit\.xml.*",
 }
-_RUNNERS = ("pytest", "unittest", "doctest")  # `python -m` would find a new file of that name first
+# `python -m` would find a new module or package of that name first.
+_RUNNER = re.compile(r"(^|/)(_?pytest|pluggy|unittest|doctest)(\.py|/__(init|main)__\.py)$")
 _HOOKS = re.compile(
     r"(^|/)((site|user)customize\.py|\.npmrc|\.yarnrc.*|\.cargo/config(\.toml)?|\.?pytest\.toml|"
     r"\.pytest\.ini|pytest/__main__\.py)$"
@@ -87,6 +90,15 @@ def tests_passed(output: str) -> int:
     return passed + len(_ONE_TEST.findall(text))
 
 
+def tests_due(output: str) -> int:
+    """The fewest tests that the same command must report as passed, once all is well."""
+    due = tests_passed(output)
+    for ran, outcomes in _FAILED_UNITTEST.findall(output):
+        skipped = re.search(r"skipped=(\d{1,9})", outcomes)
+        due += max(0, int(ran) - int(skipped[1] if skipped else 0))
+    return due
+
+
 def definitions(words: Iterable[str], paths: Iterable[str]) -> list[str]:
     """Those of the paths that tell a program among the words what to run."""
     names = _defining(frozenset(words))
@@ -102,9 +114,8 @@ def _defining(words: frozenset[str]) -> re.Pattern[str]:
 
 def steers(words: Collection[str], path: str, is_new: bool) -> bool:
     """Whether a file at this path would tell a program among the words what to do."""
-    name = posixpath.basename(path)
-    is_shadow = is_new and name.removesuffix(".py") in _RUNNERS and name.endswith(".py")
-    return is_shadow or bool(_HOOKS.search(path) or definitions(words, [path]))
+    is_shadow = is_new and _RUNNER.search(path)
+    return bool(is_shadow or _HOOKS.search(path) or definitions(words, [path]))
 
 
 def is_test(path: str) -> bool:

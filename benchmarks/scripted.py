@@ -1,6 +1,7 @@
 """A scripted OpenAI-compatible server on loopback, for faults and load. It is no model."""
 
 import contextlib
+import itertools
 import json
 import socket
 import struct
@@ -74,7 +75,7 @@ class Server(ThreadingHTTPServer):
         self.script = script
         # What other paths answer: JSON, a `Raw`, or a function of the body that returns one.
         self.routes = {"/v1/models": {"data": [{"id": "first"}, {"id": "second"}]}}
-        self.requests, self.headers, self.paths = [], [], []
+        self.requests, self.headers, self.paths, self.fills = [], [], [], []
         self.served = []  # (tokens read, tokens written) of each call that it worked on
         self.closing = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -84,6 +85,32 @@ class Server(ThreadingHTTPServer):
     @property
     def prompts(self):
         return list(map(prompt_of, self.requests))
+
+    def fill_with(self, script):
+        """Pass for llama.cpp with a model that fills in. `script(body)` returns the fillings."""
+
+        def infill(body):
+            self.fills.append(body)
+            if isinstance(fillings := script(body), Raw):
+                return fillings
+            read, limit = tokens(body["input_prefix"] + body["input_suffix"]), body["n_predict"]
+            texts = list(itertools.islice(itertools.cycle(fillings), body["n_cmpl"]))
+            counts = [min(limit, tokens(text)) for text in texts]
+            self.served.append((read, sum(counts)))
+            return [
+                {"content": text, "tokens_evaluated": read, "tokens_predicted": count}
+                | {"stop_type": "limit" if tokens(text) > limit else "eos"}
+                for text, count in zip(texts, counts, strict=True)
+            ]
+
+        def tokenize(body):
+            text = body.get("content") or ""
+            return {"tokens": [0] * (1 if text == "<|fim_middle|>" else tokens(text))}
+
+        model = {"id": "scripted", "owned_by": "llamacpp", "meta": {"n_params": 10**8}}
+        self.routes |= {"/v1/models": {"data": [model]}, "/infill": infill, "/tokenize": tokenize}
+        self.routes["/props"] = {"total_slots": 4, "chat_template": ""}
+        return self
 
     def server_close(self):
         if not self.closing.is_set():

@@ -60,7 +60,11 @@ class _Handler(Handler):
             return self._send(Raw(count, 200 if server.has_counter else 404))
         limit = body.get("max_tokens") or body.get("max_output_tokens")
         limit = limit or body["generationConfig"]["maxOutputTokens"]
-        asked = {"messages": [{"content": prompt}], "max_tokens": limit, "sent": body}
+        asked = {
+            "messages": [{"role": "user", "content": prompt}],
+            "max_tokens": limit,
+            "sent": body,
+        }
         server.requests.append(asked := asked | {"seed": len(server.requests)})
         server.headers.append({name.lower(): value for name, value in self.headers.items()})
         server.paths.append(path)

@@ -160,6 +160,8 @@ def test_solve_uses_its_tokens(serve):
 
 def test_prompts_grow_with_the_context(serve):
     server, sizes = serve(coder), []
+    without_tools = {"id": "scripted", "context_length": 10**6, "supported_parameters": []}
+    server.routes["/v1/models"] = {"data": [without_tools]}
     big_project()
     for context in (4096, 200_000):
         cli(*improving(*server.flags, "--context", context, agent=None), code=None)

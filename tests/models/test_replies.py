@@ -94,6 +94,8 @@ DRAFT = "```python\ndef double(x):\n    return x + 2\n```"
         f"```python\n{DOUBLE}```\nUse it so: ```python\nprint(double(4))```",
         f"```python\n{DOUBLE}``` That doubles it.",
         f"```python\n{DOUBLE}\n``` This doubles it.",
+        f"```python\n{DOUBLE}\n``` Done.",
+        f"```python\n{DOUBLE}``` Done! It doubles.",
         f"```python {DOUBLE}\n```",
         f"```python\n{DOUBLE}\n  ```\nDone.",
         f"```{DOUBLE}```".replace("```def", "```python def"),

@@ -41,12 +41,13 @@ def state_of(tree: Tree, best: Node | None, solved: bool, stop: str, objective: 
 
 
 def _plain(node: Node) -> SearchNode:
-    reflection = (node.data or {}).get("reflection", "")
+    data = node.data or {}
+    reflection = data.get("reflection", "")
     return SearchNode(
         id=node.id,
         parent_id=node.parent.id if node.parent else None,
         depth=node.depth,
-        candidate=node.state,
+        candidate=data["diff"] if "patch" in data else node.state,  # which only names a commit
         score=node.score,
         cost=node.cost,
         feedback=f"{node.feedback}\n{reflection}".strip(),

@@ -7,9 +7,10 @@ from itertools import accumulate
 
 _ALONE = re.compile(r"(?P<lead>[ \t]*)(?P<run>`{3,}|~{3,})(?P<info>[^`]*)")
 _PROSE = r"[A-Z][a-z']* [a-z`].*"
+_EXCLAMATION = r"[A-Z][a-z']*[.!](?:\s.*)?$"
 _AFTER_TEXT = re.compile(
     r"(?P<lead>(?:(?!```).)*[^`])(?P<run>`{3,})"
-    rf"(?P<info>[\w+#.:/-]*\s*|(?<![\s\"']```) {_PROSE})"
+    rf"(?P<info>[\w+#.:/-]*\s*|(?<![\s\"']```) (?:{_PROSE}|{_EXCLAMATION}))"
 )
 _COMMENT = re.compile(r"\s*(#|//|/?\*\s|--|>|;)")
 _CODE_AS_INFO = re.compile(r"(\w+) +((?:def|class|import|from) .*)")
@@ -158,7 +159,7 @@ class _Scanner:
             return not (is_document and self._opens_example(index))
         # A mark may share its line, if the later ones then pair off.
         follows_code = bool(mark.lead.strip()) and not mark.info
-        precedes_prose = bool(re.match(_PROSE, mark.info))
+        precedes_prose = bool(re.match(rf"{_PROSE}|{_EXCLAMATION}", mark.info))
         return (follows_code or precedes_prose) and self._later(index) % 2 == 0
 
     def _opens_example(self, index: int) -> bool:

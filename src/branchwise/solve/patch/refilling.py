@@ -1,5 +1,6 @@
 """A commit as the ground for refilling. Fillings are tried in one worktree, which stays warm."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +28,7 @@ _LEAST_PATIENCE, _PATIENCE = 2, 3  # seconds for a filling, and times those of t
 _STUCK = 30  # seconds, for code on which the check is known not to end
 _TINY_PROJECT = 8000  # bytes, of which any line is worth a try
 _MOST_FUNCTION = 60  # lines
+_DEFINITION = re.compile(r"\s*(@|(async def|def|class|import|from) )")
 
 
 class Code:
@@ -133,9 +135,12 @@ class PatchGround:
 
     async def _ranked(self, traced: Probed) -> list[Suspect]:
         code = self._code
-        covered = {
-            p: w for p, w in suspicion.by_coverage(traced.tests).items() if p[0] in code.editable
-        }
+        covered = {}
+        for (path, number), weight in suspicion.by_coverage(traced.tests).items():
+            lines = (await code.source(path)).lines if path in code.editable else []
+            # An import runs every definition, which says nothing of them.
+            if 0 < number <= len(lines) and not _DEFINITION.match(lines[number - 1]):
+                covered[path, number] = weight
         named = code.cited(self._failure, code.editable)
         if named and not named[0][0].endswith(".py"):  # other languages name the innermost first
             named.reverse()

@@ -38,31 +38,26 @@ class Cut:
     source: Source
     hole: Hole
     end: int
-    kept: str = ""
+    kept: str
+    earlier: int  # times that it has been asked for
 
     @classmethod
     def of(cls, source: Source, hole: Hole, earlier: int) -> "Cut | None":
-        """None if that line can have no such hole. It has been asked for `earlier` times."""
+        """None if that line can have no such hole."""
         if hole.kind == "gap":
-            return cls(source, hole, hole.line) if 0 < hole.line <= len(source.lines) else None
+            is_inside = 0 < hole.line <= len(source.lines)
+            return cls(source, hole, hole.line, "", earlier) if is_inside else None
         if not source.is_code(hole.line) or "\ufffd" in (line := source.lines[hole.line]):
             return None
-        if hole.kind == "line":
-            return cls(source, hole, hole.line + 1, indentation(line))
-        if hole.kind == "rest":
-            end = source.block_end(hole.line)
-            return (
-                cls(source, hole, end, indentation(line))
-                if end - hole.line <= _MOST_BLOCK
-                else None
-            )
-        code = line.removesuffix(source.language.remark(line))
-        joints = [joint.end() for joint in _JOINT.finditer(code)]
-        if not joints:
+        end, kept = hole.line + 1, indentation(line)
+        if hole.kind == "rest" and (end := source.block_end(hole.line)) > hole.line + _MOST_BLOCK:
             return None
-        return cls(
-            source, hole, hole.line + 1, code[: joints[(len(joints) // 2 + earlier) % len(joints)]]
-        )
+        if hole.kind == "tail":
+            code = line.removesuffix(source.language.remark(line))
+            if not (joints := [joint.end() for joint in _JOINT.finditer(code)]):
+                return None
+            kept = code[: joints[earlier % len(joints)]]
+        return cls(source, hole, end, kept, earlier)
 
     @property
     def old(self) -> list[str]:

@@ -7,7 +7,7 @@ from branchwise.solve.refill.source import Source
 
 _MOST_DESCRIPTION, _MOST_HEAD, _MOST_LINE = 1200, 1200, 300  # characters
 _BEFORE, _AFTER = 30, 12  # lines; up to twice as many are shown before the hole
-_TEMPERATURE = 1.0
+_TEMPERATURES = (0.7, 1.0, 1.2)  # for the first asking of a hole, the second, and the rest
 
 
 def request(cut: Cut, task: str, count: int) -> Request:
@@ -19,8 +19,8 @@ def request(cut: Cut, task: str, count: int) -> Request:
     tokens = min(160, (48 if is_block else 24) + size // 3)
     return Request(
         prompted(start + cut.kept), suffix="\n" + _text(after), count=count, shared=len(start),
-        least=count * tokens // 2, most=count * tokens, temperature=_TEMPERATURE,
-        stop=None if is_block else "\n",
+        least=count * tokens // 2, most=count * tokens, stop=None if is_block else "\n",
+        temperature=_TEMPERATURES[min(cut.earlier, len(_TEMPERATURES) - 1)],
     )  # fmt: skip
 
 

@@ -21,16 +21,8 @@ def first_answer(python: str, workers: int, seed: int) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tests.py").write_text("assert discount(250) == 2\n")
         command = [python, "-m", "branchwise", "solve", TASK, "--tests", "tests.py"]
-        command += [
-            "--workers",
-            workers,
-            "--seed",
-            seed,
-            "--run-dir",
-            "run",
-            "--strategy",
-            "sample",
-        ]
+        command += ["--workers", workers, "--seed", seed]
+        command += ["--run-dir", "run", "--strategy", "sample"]
         command += ["--budget-nodes", workers, "--max-reply", 96]
         subprocess.run(list(map(str, command)), cwd=folder, capture_output=True)
         records = map(json.loads, Path(folder, "run/journal.jsonl").read_text().splitlines())
@@ -52,9 +44,8 @@ def main() -> None:
                 times[name, workers].append(seconds)
     for name in versions:
         one, four = (statistics.median(times[name, workers]) for workers in (1, 4))
-        print(
-            f"{name}: {tokens} tokens; {one:.1f} s with one, {four:.1f} s with four: {four / one:.2f}"
-        )
+        print(f"{name}: {tokens} tokens; {one:.1f} s with one,", end=" ")
+        print(f"{four:.1f} s with four: {four / one:.2f} times")
 
 
 if __name__ == "__main__":

@@ -25,12 +25,8 @@ from branchwise.solve.program.problem import fingerprint
 
 def is_caught(check: str, folder: Path) -> bool:
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
-    return (
-        subprocess.run(
-            ["timeout", "30", "sh", "-c", check], cwd=folder, env=env, capture_output=True
-        ).returncode
-        == 1
-    )
+    command = ["timeout", "30", "sh", "-c", check]
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True).returncode == 1
 
 
 def changes(old: str, new: str) -> str:
@@ -76,12 +72,9 @@ def main() -> None:
         is_same = all(fingerprint(mended[each]) == fingerprint(originals[each]) for each in mended)
         verdicts.append("restored" if is_same else "passes" if patch else "not mended")
         print(f"{kind} in {name}: {verdicts[-1]}, {time.monotonic() - started:.0f} s")
-        print(
-            changes(originals[name], code),
-            patch if verdicts[-1] == "passes" else "",
-            sep="\n",
-            flush=True,
-        )
+        print(changes(originals[name], code), flush=True)
+        if verdicts[-1] == "passes":
+            print(patch, flush=True)
     print({verdict: verdicts.count(verdict) for verdict in sorted(set(verdicts))})
 
 

@@ -101,7 +101,7 @@ class _Bench:
         self.run.end("finished", "exhausted", **facts)
 
     def _cost(self) -> Literal["tokens", "seconds"]:
-        """That which is budgeted, or else that which the model costs. A cached reply has no time."""
+        """What is budgeted, or else what the model costs. A cached reply takes no time."""
         settings, is_embedded = self.settings, all(model.server for model in self.models)
         is_timed = settings.budget_time or (is_embedded and settings.budget_tokens is None)
         return "seconds" if is_timed and not settings.cache else "tokens"

@@ -77,6 +77,12 @@ class Repairing(Endless):
         chance = rng.betavariate(_PRIOR[0] + filler.wins, _PRIOR[1] + filler.losses)
         return chance * (filler.steps + 1) / (filler.cost + self._cost(False, None))
 
+    def _cost(self, repair: bool, action: str | None) -> float:
+        """Until a draft or a repair has ended, they are taken to cost what a refill does."""
+        if self._arms[False, None].steps or self._arms[True, None].steps:
+            return super()._cost(repair, action)
+        return max([1.0, *(f.cost / f.steps for f in self._fillers.values() if f.steps)])
+
     def _draw_others(self, rng: Random) -> float:
         draft, repair = self._draws(rng)
         return max(draft, repair) if self._shortlist else draft

@@ -58,10 +58,8 @@ class Server:
                 try:
                     # The shelves have no names, so that not even a kill leaves them behind.
                     with contextlib.ExitStack() as stack:
-                        files = (
-                            stack.enter_context(tempfile.TemporaryFile()) for _ in range(SHELVES)
-                        )
-                        shelves = [file.fileno() for file in files]
+                        files = (tempfile.TemporaryFile() for _ in range(SHELVES))  # noqa: SIM115
+                        shelves = [stack.enter_context(file).fileno() for file in files]
                         self._address = await self._launch(shelves)
                     self._slots = Slots(self._address, shelves)
                 except BaseException:

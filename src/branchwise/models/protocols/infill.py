@@ -31,9 +31,8 @@ class Infill:
         if self.software != "llamacpp":
             return None
         text = {"content": request.messages[0].text + (request.suffix or "")}
-        tokens = (await wire.exchange(self.address.root, "/tokenize", text, _COUNTING)).get(
-            "tokens"
-        )
+        answer = await wire.exchange(self.address.root, "/tokenize", text, _COUNTING)
+        tokens = answer.get("tokens")
         return len(tokens) + _MARKS if isinstance(tokens, list) else None
 
     async def _llama_cpp(self, request: Request, limit: int, options: dict[str, Any]) -> Answer:

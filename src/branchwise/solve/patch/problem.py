@@ -40,7 +40,8 @@ class Patching:
         critic: Critic | None,
         models: Roster,
     ) -> None:
-        self._models, self._grounds = models, dict[int, PatchGround]()
+        self._models = models
+        self._grounds: dict[int, PatchGround] = {}
         self._run, self._task, self._found, self._branches = run, task, found, branches
         self._repository, self._critic = found.project.repository, critic
         self._workspace = branches.workspace(found.submodules)
@@ -125,11 +126,8 @@ class Patching:
     async def _marked(self, node: Node, marks: Marks) -> None:
         node.score, node.goal, node.feedback = score(marks), not marks["cause"], marks["feedback"]
         data = attempt(node)
-        data["passed"], data["total"], data["cause"] = (
-            marks["passed"],
-            marks["total"],
-            marks["cause"],
-        )
+        data["passed"], data["total"] = marks["passed"], marks["total"]
+        data["cause"] = marks["cause"]
         data["output"], data["doubts"] = marks["output"], marks["doubts"]
         if "NameError" in (failure := _failure(node)):
             code = await Code.of(self._found, node.state["commit"])
@@ -141,9 +139,8 @@ class Patching:
         if not work["commit"]:
             return work["error"] or f"The agent changed nothing.\n{work['remark']}".strip()
         old, new = [await self._repository.files(c) for c in (self._found.base, work["commit"])]
-        for path in (
-            path for path in old if old[path] != new.get(path) and old[path].mode[:3] == "100"
-        ):
+        changed = (path for path, file in old.items() if file != new.get(path))
+        for path in (path for path in changed if old[path].mode[:3] == "100"):
             texts = [await self._repository.text(f[path]) if path in f else "" for f in (old, new)]
             if line := self._found.rules.spoilt_test(path, texts[0] or "", texts[1] or ""):
                 return f"It changed a test in {path}, the one at `{line}`. Tests must not change."

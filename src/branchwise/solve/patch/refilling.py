@@ -35,11 +35,8 @@ class Code:
     """The files of a commit that hold code and may change."""
 
     def __init__(self, found: Preflight, commit: str, files: dict[str, File]) -> None:
-        self._repository, self.commit, self._sources = (
-            found.project.repository,
-            commit,
-            dict[str, Source](),
-        )
+        self._repository, self.commit = found.project.repository, commit
+        self._sources: dict[str, Source] = {}
         self.folder, self.all = found.rules.folder, files
         self.editable = {
             path
@@ -155,9 +152,8 @@ class PatchGround:
         defined = await leads.definitions(worktree, self._found.rules, "\n".join(said))
         places = list[Place]()
         for path, number in [*named, *((line.path, line.number) for line in defined)]:
-            if path in code.editable and 0 < number <= len(
-                (source := await code.source(path)).lines
-            ):
+            source = await code.source(path) if path in code.editable else None
+            if source and 0 < number <= len(source.lines):
                 around = source.function_around(number - 1)
                 near = (line for line in around if abs(line - number) < _MOST_FUNCTION)
                 places += [(path, line + 1) for line in near]

@@ -13,7 +13,15 @@ _WORTH: dict[Kind, float] = {"line": 1.0, "tail": 0.5, "gap": 0.3, "rest": 0.2}
 # What is left of that worth after asking, with and without a new filling.
 _AGAIN, _AGAIN_AFTER_ECHO = 0.45, 0.2
 _MOST_BLOCK = 15  # lines
+_ALIKE, _MOST_PIECES = 0.5, 3  # the share of a line that must stay, and the size of one change
+_PIECE = re.compile(r"\s*(?:\w+|[<>=!+*/%&|^-]+|\S)|\s+")
 _JOINT = re.compile(r"(?:=|,|\breturn|\bif|\bwhile|\bin|\band|\bor|\belse)(?= \S)|[(\[](?=\w)")
+
+
+def room_for_fault(source: Source, number: int) -> float:
+    """A line that says little has little to get wrong."""
+    line = "".join(source.lines[number - 1 : number])
+    return min(1.0, 0.6 + len(source.language.tokens(line)) / 20)
 
 
 def ranked(suspects: Iterable[Suspect], asked: Sequence[Asked]) -> list[Hole]:
@@ -78,6 +86,18 @@ class Cut:
         # A line that comes back as it was keeps its comment.
         was = {line.removesuffix(language.remark(line)).rstrip(): line for line in self.old}
         return [was.get(line, line) for line in lines]
+
+    def parts(self, lines: list[str]) -> list[list[str]]:
+        """Where a line comes back alike, but changed in several places: each change by itself."""
+        if len(lines) != 1 or len(self.old) != 1:
+            return []
+        old, new = _PIECE.findall(self.old[0]), _PIECE.findall(lines[0])
+        matcher = SequenceMatcher(None, old, new, autojunk=False)
+        changes = [change[1:] for change in matcher.get_opcodes() if change[0] != "equal"]
+        if len(changes) < 2 or matcher.ratio() < _ALIKE:
+            return []
+        small = ((a, b, c, d) for a, b, c, d in changes if max(b - a, d - c) <= _MOST_PIECES)
+        return [["".join([*old[:a], *new[c:d], *old[b:]])] for a, b, c, d in small]
 
     def words(self, lines: Sequence[str]) -> list[str]:
         """What lines say, whatever their spacing and their quotes."""

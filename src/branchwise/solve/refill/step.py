@@ -22,7 +22,7 @@ from branchwise.solve.refill.suspicion import Suspect
 
 FILLINGS = 4  # of a hole
 _HOLES = 3  # in a step; the rest of a block counts for all of them
-_SMALL_CHANGE = 4  # words. After a larger one that passes, the step goes on to look for a smaller.
+_SMALL_CHANGE = 4  # words. After a larger one that gains, the step goes on to look for a smaller.
 
 
 class Ground(Protocol):
@@ -77,7 +77,7 @@ class Refill:
                     change = await self._scored(change)
                     if change.score > to_beat and (best is None or change.merit > best.merit):
                         best = change
-                if best and best.score == 1 and best.distance <= _SMALL_CHANGE:
+                if best and best.distance <= _SMALL_CHANGE:
                     break
         except Exhausted:
             if best is None:
@@ -99,7 +99,11 @@ class Refill:
     async def _cuts(self) -> list[Cut]:
         cuts, room = list[Cut](), _HOLES
         times = Counter(hole for hole, _ in self._asked)
-        for hole in holes.ranked(await self._ground.suspects(), self._asked):
+        suspects = [
+            (path, line, weight * holes.room_for_fault(await self._ground.source(path), line))
+            for path, line, weight in await self._ground.suspects()
+        ]
+        for hole in holes.ranked(suspects, self._asked):
             if cut := Cut.of(await self._ground.source(hole.path), hole, times[hole]):
                 room -= _HOLES if hole.kind == "rest" else 1
                 if room < 0:
@@ -110,7 +114,8 @@ class Refill:
     async def _changes(self, cut: Cut) -> list[Change]:
         """Those that are new, the most promising first."""
         votes, lines_of = Counter[str](), dict[str, list[str]]()
-        for lines in filter(None, map(cut.lines, await self._fillings(cut))):
+        whole = list(filter(None, map(cut.lines, await self._fillings(cut))))
+        for lines in [*whole, *(part for each in whole for part in cut.parts(each))]:
             name = digest(canonical([cut.hole.path, cut.hole.line, cut.end, cut.words(lines)]))
             votes[name] += 1
             lines_of.setdefault(name, lines)

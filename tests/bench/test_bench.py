@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 from scripted import error, fenced, prompt_of
+from solve.refill.fillers import knowing
 from support import CRITIQUE, HALF, RIGHT, cli, in_turn, refusal, result, write
 
 from branchwise.bench import tasks
@@ -100,6 +101,19 @@ def test_the_table_the_chart_and_the_shared_cache(serve):
     assert "2/2 = 100% (34 to 100)" in cli(*command).stdout
     assert len(server.requests) == 2 * 3
     cli("show", "--html", "report.html")
+
+
+@pytest.mark.parametrize(
+    ("budget", "axis"), [("--budget-time=60", "Seconds"), ("--budget-nodes=3", "Tokens")]
+)
+def test_a_task_with_a_start_is_repaired_and_the_chart_shows_what_is_budgeted(budget, axis, serve):
+    server = serve(RIGHT).fill_with(knowing(def_double="return x * 2"))
+    task = own(0, start="def double(x):\n    return x * 3\n")
+    outcome = result(*bench(task), *server.flags, "--strategy", "adaptive", budget)
+    assert [row["right"] for row in outcome["rows"]] == [1, 1, 1]
+    assert len(server.fills) == 1
+    assert ["x * 3" in prompt for prompt in server.prompts] == [True, True]
+    assert f"{axis} spent on a task" in Path(outcome["run_dir"], "chart.svg").read_text()
 
 
 def test_a_model_that_dies_midway_loses_no_finished_task(serve):

@@ -6,9 +6,9 @@ from branchwise.engine.tree import Node, Tree
 from branchwise.policies.repairing import REFILL, Repairing
 
 
-def played(seed, helps=lambda action: False, shared=0.0, cached=0):
+def played(seed, helps=lambda action: False, shared=0.0, cached=0, small=False):
     """The actions of 60 steps from a start that nearly passes."""
-    tree, policy, rng = Tree(), Repairing(["m"], ["m"]), Random(seed)
+    tree, policy, rng = Tree(), Repairing(["m"], ["m"], small), Random(seed)
     root = Node(None, '"start"')
     root.score = 0.5
     tree.add([root], 0, "start")
@@ -34,6 +34,11 @@ def refills(**world):
 def test_it_learns_which_move_makes_progress():
     assert refills(helps=lambda action: action != "m") > 0.9
     assert refills(helps=lambda action: action == "m") < 0.3
+
+
+def test_a_small_model_refills_more_but_still_learns_that_repairs_help():
+    assert refills(small=True) > 1.5 * refills()
+    assert refills(small=True, helps=lambda action: action == "m") < 0.5
 
 
 def test_a_shared_prefix_costs_little_whatever_the_server_had_cached():

@@ -78,7 +78,8 @@ class Call:
 
     async def _exchange(self, fitted: Fitted, hold: Hold) -> Reply | None:
         sent, limit, cache = fitted.request, hold.reserved.output_tokens, self._line.cache
-        slot = cache and cache.slot(self._account, [self._name, sent.opening, *sent.identity()])
+        question = [self._name, sent.opening, sent.temperature, *sent.identity()]
+        slot = cache and cache.slot(self._account, question)
         if not (answer := slot and slot.get(limit)):
             if not (answer := await self._send(fitted, hold)):
                 return None

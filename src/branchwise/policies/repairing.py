@@ -21,6 +21,7 @@ _WRITTEN_TOGETHER = 2  # a hole's fillings are decoded at once
 _PRIOR = (2.0, 3.0)  # wins and losses of a refill of code that is nearly right
 _LEAST_NEARNESS = 0.15  # of a draft that passes no test
 _BEHIND = 0.3  # for code that scores less than the best
+_SMALL_REPAIR = 0.3  # for a repair by a small model, which mostly hands the code back
 _MOST_LEADS = 8
 
 
@@ -46,16 +47,19 @@ class _Filler:
 
 
 class Repairing(Endless):
-    def __init__(self, models: Sequence[str] = ("",), fillers: Sequence[str] = ()) -> None:
+    def __init__(
+        self, models: Sequence[str] = ("",), fillers: Sequence[str] = (), are_small: bool = False
+    ) -> None:
         """`fillers` are those of the models that can fill in the middle."""
         self._models, self._filler_names = tuple(models), tuple(fillers)
+        self._repair_weight = _SMALL_REPAIR if are_small else 1.0
 
     def start(self, tree: Tree) -> None:
         super().start(Tree(tree.maximize, actions=self._models))
         self._fillers = {REFILL + name: _Filler() for name in self._filler_names}
         self._near: dict[int, _Lead] = {}
         self._mendable: list[int] = []
-        self._refilling = False
+        self._refilling, self._has_start = False, tree[0].score is not None
         self._consider(tree[0], nearness=1.0)  # people bring code that nearly works
 
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
@@ -82,6 +86,12 @@ class Repairing(Endless):
         if self._arms[False, None].steps or self._arms[True, None].steps:
             return super()._cost(repair, action)
         return max([1.0, *(f.cost / f.steps for f in self._fillers.values() if f.steps)])
+
+    def _draws(self, rng: Random) -> tuple[float, float]:
+        draft, repair = super()._draws(rng)
+        if self._has_start:  # whatever is asked of the root is a repair too
+            draft *= self._repair_weight
+        return draft, repair * self._repair_weight
 
     def _draw_others(self, rng: Random) -> float:
         draft, repair = self._draws(rng)
@@ -128,7 +138,7 @@ class Repairing(Endless):
             return
         if _fact(node, "mendable", False):
             self._mendable.append(node.id)
-        self._near[node.id] = _Lead(node.score, max(nearness, node.score))
+        self._near[node.id] = _Lead(node.score, max(nearness, node.score**2))
         if len(self._near) > _MOST_LEADS:
             best = max(lead.score for lead in self._near.values())
             del self._near[min(self._near, key=lambda each: _promise(self._near[each], best))]

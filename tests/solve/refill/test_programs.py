@@ -66,6 +66,16 @@ def test_a_draft_that_nearly_passes_is_refilled(serve):
     result("solve", "Write them.", *flags, "--strategy", "sample", "--budget-nodes", 3, code=1)
 
 
+@pytest.mark.parametrize(("strategy", "greedy"), [("adaptive", [0]), ("sample", [])])
+def test_only_adaptive_opens_with_a_small_models_likeliest_draft(strategy, greedy, serve):
+    write({"tests.py": ASSERTS})
+    server = serve(USELESS).fill_with(BOTH)
+    flags = "--tests", "tests.py", "--workers", 1, "--budget-nodes", 6, *server.flags
+    result("solve", "Write them.", *flags, "--strategy", strategy, code=1)
+    assert len(server.requests) > 1
+    assert [n for n, body in enumerate(server.requests) if body["temperature"] == 0] == greedy
+
+
 def test_a_missing_import_costs_no_call(serve):
     server, start = serve(USELESS), "def root(x):\n    return math.sqrt(x)\n"
     outcome = result(*solving(server, "--workers", 1, start=start, tests="assert root(4) == 2"))

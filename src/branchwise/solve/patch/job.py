@@ -25,7 +25,7 @@ from branchwise.solve.patch.preflight import Preflight
 from branchwise.solve.patch.problem import Patching
 from branchwise.solve.patch.prompts import Critic
 from branchwise.solve.program.task import MAX_TASK
-from branchwise.solve.strategies import DEFAULT_NODES, fillers, policy_for
+from branchwise.solve.strategies import DEFAULT_NODES, policy_for, profiles
 
 
 def start(subject: str, settings: SolveSettings, launch: Launch) -> Awaitable[None]:
@@ -67,7 +67,7 @@ async def _solve(
         clients.ready(models.made.values()),
     ):
         names, own = models.names or [""], list(map(models, models.names))
-        policy = policy_for(settings, names, await fillers(own))
+        policy = policy_for(settings, names, await profiles(own))
         folder, solution = launch.claim(), next((n for n in stored.tree if n.goal), None)
         branches = await Branches.open(repository, found.base, folder, stored, solution)
         identity = {"task": task, "strategy": strategy, "params": params} | settings.fixed()

@@ -33,7 +33,7 @@ from branchwise.solve.program.problem import Solve
 from branchwise.solve.program.prompts import Questions
 from branchwise.solve.program.suite import Suite
 from branchwise.solve.program.task import Task, module_file, read
-from branchwise.solve.strategies import DEFAULT_NODES, fillers, policy_for
+from branchwise.solve.strategies import DEFAULT_NODES, policy_for, profiles
 
 S = TypeVar("S", bound=ProgramSettings)
 DEFAULT_WORKERS = 4
@@ -137,7 +137,7 @@ async def search(
     folder: Path | None,
     watch: Watch = contextlib.nullcontext,
 ) -> Solution:
-    policy = policy_for(settings, settings.model, await fillers(models))
+    policy = policy_for(settings, settings.model, await profiles(models))
     strategy, params = strategies.chosen(settings)
     questions = Questions(task, suite, settings.prompts)
     sandbox = sandbox_for(settings, task.project)
@@ -151,8 +151,7 @@ async def search(
         actions=repairing.actions(settings.model), origin=origin,
     )  # fmt: skip
     with Run(plan, place) as run, watch(run):
-        reflects = strategy == "lats"
-        problem = Solve(run, task, suite, sandbox, questions, models, reflects, settings.candidates)
+        problem = Solve(run, task, suite, sandbox, questions, models, strategy, settings.candidates)
         if settings.candidates > 1 and budget.seconds:
             run.account.ledger.kept_seconds = min(5, budget.seconds / 10)
         stop_reason = await drive(run, problem, policy)

@@ -47,14 +47,15 @@ class Solve:
         sandbox: Sandbox,
         questions: Questions,
         clients: Sequence[Client],
-        reflects: bool,
+        strategy: str,
         candidates: int,
     ) -> None:
         self.run, self.task, self.suite, self.sandbox = run, task, suite, sandbox
         self.questions, self.clients = questions, clients
         self.stop_reason: str | None = None
         self.passing: list[Node] = []  # all different
-        self._reflects = reflects or not suite.size
+        self._reflects = strategy == "lats" or not suite.size
+        self._starts_greedily = strategy == "adaptive"
         self._wanted = candidates if suite.size else 1
         self._seen: dict[str, Node] = {}
         self._grounds: dict[int, ProgramGround] = {}
@@ -123,13 +124,19 @@ class Solve:
         program = parent.state or ""
         try:
             if not program:
-                return program, await client.complete(scope, self.questions.fresh(), "draft")
+                question = self.questions.fresh(await self._is_greedy(client, scope))
+                return program, await client.complete(scope, question, "draft")
             question = self.questions.repair(parent, list(self.run.tree.nodes))
             return program, await client.complete(scope, question, "repair")
         except (TooLong, Exhausted):
             if parent.parent is None:
                 raise
         return await self._ask(client, scope, self.run.tree[0])
+
+    async def _is_greedy(self, client: Client, scope: Scope) -> bool:
+        """A small model's likeliest draft is right far more often than a sampled one."""
+        is_first = scope.step is not None and scope.step.number == 1
+        return self._starts_greedily and is_first and (await client.profile(scope)).small
 
     def _code(self, program: str, reply: Reply) -> str | None:
         if reply.cut_off and (is_long(program) or "<<< SEARCH" in reply.text):

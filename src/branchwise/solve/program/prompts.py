@@ -78,8 +78,9 @@ class Questions:
         start = len(self._task.task) + min(len(self._tests), _MOST_TESTS)
         return round(start / (start + min(len(program), _MOST_CODE) + 1), 2)
 
-    def fresh(self) -> Draft:
-        return self._question("draft", {}, **self._as_code)
+    def fresh(self, is_greedy: bool) -> Draft:
+        sampling = {"temperature": 0.0} if is_greedy else {}
+        return self._question("draft", {}, **self._as_code, **sampling)
 
     def repair(self, parent: Node, others: Sequence[Node]) -> Draft:
         """`others` are the run's nodes so far."""

@@ -53,7 +53,7 @@ def test_page(page, serve):
             jobs = (SolveSettings, ImproveSettings)
             assert any(sources.stored(sources.load(job, file="block.yaml")) for job in jobs)
         elif language == "console":
-            for line in re.findall(r"(?m)^branchwise (.*)", block):
+            for line in re.findall(r"(?m)^branchwise (.*?)(?: > \S+)?$", block):
                 assert flags.parse(shlex.split(line))["command"]
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / (target or page.name)

@@ -51,6 +51,23 @@ def test_cases_are_traced_and_a_filling_that_never_ends_is_passed_over(serve):
     assert server.fills[0]["input_prefix"].endswith("if n:\n    ")
 
 
+def test_a_line_that_gained_without_solving_is_asked_for_again(serve):
+    def filler(body):
+        if not body["input_prefix"].endswith("def half(a):\n    "):
+            return [""]
+        return [next(fillings)]
+
+    start = "def half(a):\n    return a\n\n\ndef rest(a):\n"
+    start += "    a = a + 0 + 0 + 0\n" * 5 + "    return half(a)\n"
+    tests = "assert half(4) == 2\nassert rest(8) == 4\nassert half(0) == 0"
+    fillings = iter(["return a and a - 2", "return a // 2"])
+    server = serve(USELESS).fill_with(filler)
+    flags = "--workers", 1, "--budget-nodes", 4
+    tree = tree_of(result(*solving(server, *flags, start=start, tests=tests)))
+    assert tree[-1].data["refill"]["asked"][0][0] == ["solution.py", "line", 1]
+    assert tree[-1].parent.score == 2 / 3
+
+
 def test_the_smallest_change_that_passes_wins(serve):
     fitted = "return 3 if a == 1 and b == 2 else a - b"
     server = serve(USELESS).fill_with(knowing(def_add=[fitted, fitted, "return a + b", "a"]))

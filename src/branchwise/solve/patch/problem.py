@@ -117,9 +117,8 @@ class Patching:
         for other in self._grounds.keys() - {parent.id}:
             await self._grounds[other].close()
         client = self._models(action.removeprefix(REFILL))
-        siblings = (node for node in self._run.tree if node.parent is parent)
-        refill = Refill(self._grounds[parent.id], client, scope, self._task, siblings)
-        change = await refill.best(to_beat=parent.score or 0.0)
+        refill = Refill(self._grounds[parent.id], client, scope, self._task, parent, self._run.tree)
+        change = await refill.best()
         facts.update(cast(Attempt, refill.facts))
         return change, refill.failure
 

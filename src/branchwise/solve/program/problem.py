@@ -98,9 +98,9 @@ class Solve:
         if parent.id not in self._grounds:
             grading = Grading(self.sandbox, self.task, self.suite, parent.state)
             self._grounds[parent.id] = ProgramGround(parent, grading, self.run.workers)
-        siblings = (node for node in self.run.tree if node.parent is parent)
-        refill = Refill(self._grounds[parent.id], client, scope, self.task.task, siblings)
-        change = await refill.best(to_beat=parent.score or 0.0)
+        ground = self._grounds[parent.id]
+        refill = Refill(ground, client, scope, self.task.task, parent, self.run.tree)
+        change = await refill.best()
         data = {"kind": "refill", "model": client.name} | refill.facts
         return _changed(parent, change, refill.failure, data)
 

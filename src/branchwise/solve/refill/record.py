@@ -21,3 +21,4 @@ class Record(TypedDict):
     asked: list[Asked]
     tried: list[str]  # a digest of each filling
     answered: bool  # the model gave some filling, new or not
+    gained: Hole | None  # where the node differs from its parent

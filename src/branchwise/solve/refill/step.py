@@ -1,7 +1,6 @@
 """One step of refilling: a few holes, several fillings of each, and the best of them all."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -9,7 +8,7 @@ from typing import Any, Protocol
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import one_line, plural
-from branchwise.engine.tree import Node
+from branchwise.engine.tree import Node, Tree
 from branchwise.engine.values import canonical, digest
 from branchwise.models.client import Client
 from branchwise.models.fitting import TooLong
@@ -23,6 +22,7 @@ from branchwise.solve.refill.suspicion import Suspect
 FILLINGS = 4  # of a hole
 _HOLES = 3  # in a step; the rest of a block counts for all of them
 _SMALL_CHANGE = 4  # words. After a larger one that gains, the step goes on to look for a smaller.
+_HALF_MENDED = 1.2  # the weight of a line whose change gained, but left some test failing
 
 
 class Ground(Protocol):
@@ -56,19 +56,20 @@ class Change:
 
 class Refill:
     def __init__(
-        self, ground: Ground, client: Client, scope: Scope, task: str, siblings: Iterable[Node]
+        self, ground: Ground, client: Client, scope: Scope, task: str, parent: Node, tree: Tree
     ) -> None:
-        """`siblings` are the other children of the node that is to be refilled."""
         self._ground, self._client, self._scope, self._task = ground, client, scope, task
-        earlier = [node.data["refill"] for node in siblings if node.data and "refill" in node.data]
+        self._parent = parent
+        earlier = [record for node in tree if node.parent is parent and (record := _record(node))]
         self._slack = 1 + len(earlier) / 4
         self._asked = [Asked(Hole(*hole), news) for r in earlier for hole, news in r["asked"]]
         self._tried = {name for record in earlier for name in record["tried"]}
-        self._record = Record(asked=[], tried=[], answered=False)
+        self._record = Record(asked=[], tried=[], answered=False, gained=None)
         self._shared = 0.0  # the part of its prompts that the one before began with
 
-    async def best(self, to_beat: float) -> Change | None:
+    async def best(self) -> Change | None:
         best: Change | None = None
+        to_beat = self._parent.score or 0.0
         try:
             for cut in await self._cuts():
                 for change in await self._changes(cut):
@@ -76,7 +77,7 @@ class Refill:
                         break
                     change = await self._scored(change)
                     if change.score > to_beat and (best is None or change.merit > best.merit):
-                        best = change
+                        best, self._record["gained"] = change, cut.hole
                 if best and best.distance <= _SMALL_CHANGE:
                     break
         except Exhausted:
@@ -103,6 +104,9 @@ class Refill:
             (path, line, weight * holes.room_for_fault(await self._ground.source(path), line))
             for path, line, weight in await self._ground.suspects()
         ]
+        if (record := _record(self._parent)) and record["gained"]:
+            path, _, line = record["gained"]
+            suspects.append((path, line + 1, _HALF_MENDED))
         for hole in holes.ranked(suspects, self._asked):
             if cut := Cut.of(await self._ground.source(hole.path), hole, times[hole]):
                 room -= _HOLES if hole.kind == "rest" else 1
@@ -148,6 +152,10 @@ class Refill:
         trying = partial(self._ground.score, change.path, change.content, self._slack)
         name = digest(change.content.decode(errors="replace"))
         return replace(change, score=await self._scope.once("filling", [change.path, name], trying))
+
+
+def _record(node: Node) -> Record | None:
+    return (node.data or {}).get("refill")
 
 
 def _account(cut: Cut, lines: list[str]) -> str:

@@ -12,18 +12,17 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-RULES = "".join(f"An order of {n}00 euros or more gets {n} percent off. " for n in range(1, 29))
-TASK = f"Write discount(euros), which returns the percentage that is taken off. {RULES}"
+SHOP = "".join(f"Shelf {n} of the shop holds {n * 7} boxes of tea. " for n in range(1, 33))
+TASK = f"{SHOP}Write price(boxes). A box costs 3 euros, and delivery costs 5 euros for any order."
 
 
 def first_answer(python: str, workers: int, seed: int) -> tuple[float, int]:
     """And the tokens of its prompt."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "tests.py").write_text("assert discount(250) == 2\n")
+        Path(folder, "tests.py").write_text("assert price(2) == 11\n")
         command = [python, "-m", "branchwise", "solve", TASK, "--tests", "tests.py"]
-        command += ["--workers", workers, "--seed", seed]
+        command += ["--workers", workers, "--budget-nodes", workers, "--seed", seed]
         command += ["--run-dir", "run", "--strategy", "sample"]
-        command += ["--budget-nodes", workers, "--max-reply", 96]
         subprocess.run(list(map(str, command)), cwd=folder, capture_output=True)
         records = map(json.loads, Path(folder, "run/journal.jsonl").read_text().splitlines())
         first = next(record for record in records if record.get("what") == "draft")
@@ -42,9 +41,10 @@ def main() -> None:
             for workers in (1, 4):
                 seconds, tokens = first_answer(python, workers, seed)
                 times[name, workers].append(seconds)
+                print(name, f"{workers=} {tokens=} {seconds=:.1f}", file=sys.stderr)
     for name in versions:
         one, four = (statistics.median(times[name, workers]) for workers in (1, 4))
-        print(f"{name}: {tokens} tokens; {one:.1f} s with one,", end=" ")
+        print(f"{name}: {one:.1f} s with one,", end=" ")
         print(f"{four:.1f} s with four: {four / one:.2f} times")
 
 

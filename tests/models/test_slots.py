@@ -1,7 +1,9 @@
 """The embedded server's slots, against a scripted server that only saves and restores."""
 
 import asyncio
+import itertools
 
+import pytest
 from scripted import Raw
 
 from branchwise.models import loop
@@ -13,9 +15,9 @@ TASK = "Write a function. " * 50
 FILL = Request(prompted("def f():\n" * 50), suffix="\n", count=4, shared=400)
 
 
-def leased(server, *rounds, answer=None):
+def leased(server, *rounds, answer=None, seconds=()):
     """The events of rounds of calls, each round at once."""
-    events = []
+    events, seconds = [], iter(seconds)
 
     def copy(body):
         events.append("copy")
@@ -24,7 +26,7 @@ def leased(server, *rounds, answer=None):
     async def call(slots, request):
         async with slots.lease(request):
             events.append("start")
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(next(seconds, 0.1))
             events.append("end")
 
     async def calls():
@@ -41,6 +43,15 @@ def test_one_call_reads_a_prompt_and_the_others_get_copies(serve):
     events = leased(serve("ok"), [Request(prompted(TASK))] * 4)
     assert events[:3] == ["start", "end", "copy"]
     assert (events.count("copy"), events[-3:]) == (3, ["end"] * 3)
+
+
+@pytest.mark.parametrize(
+    ("first", "growth", "second_event"), [(300, 9, "start"), (300, 0, "end"), (0, 9, "end")]
+)
+def test_nobody_waits_for_a_reply_that_runs_away(first, growth, second_event, serve):
+    server, counts = serve("ok"), itertools.count(first, growth)
+    server.routes["/slots"] = lambda body: [{"next_token": [{"n_decoded": next(counts)}]}]
+    assert leased(server, [Request(prompted(TASK))] * 2, seconds=[4])[1] == second_event
 
 
 def test_other_prompts_do_not_wait_but_fillings_need_every_slot(serve):

@@ -1,7 +1,7 @@
 """The embedded server's slots, handed out so that each prompt is read only once.
 
 llama.cpp shares nothing between slots. So a call waits while another reads what it needs, and
-then gets a copy of that slot's state.
+then gets a copy of that slot's state. A state can be copied only once its reply has ended.
 """
 
 import asyncio
@@ -16,7 +16,8 @@ from branchwise.models.request import Request
 
 SLOTS, SHELVES = 4, 4  # calls decoded together, and states kept beside theirs
 _WORTH_COPYING = 100  # bytes of prompt
-_COPYING = 60  # seconds
+_COPYING, _BETWEEN_LOOKS = 60, 1  # seconds
+_RUNAWAY = 200  # tokens of a reply, after which nobody waits for its end
 
 
 @dataclass(eq=False)
@@ -34,7 +35,7 @@ class Slots:
         self._address = address.root
         self._free = [_Place(number) for number in range(SLOTS)]
         self._shelves = [_Place(number) for number in shelves]  # the last used comes last
-        self._reading: list[bytes] = []
+        self._reading: dict[object, bytes] = {}  # by the call that reads it
         self._changed, self._queue = asyncio.Event(), asyncio.Lock()
 
     @contextlib.asynccontextmanager
@@ -46,16 +47,18 @@ class Slots:
         while self._is_being_read(prompt):
             await self._changed.wait()
         is_new = len(lasting) > self._shelved(lasting) + _WORTH_COPYING
+        call = object()
         with contextlib.ExitStack() as stack:
-            stack.callback(self._announce)
+            stack.callback(self._let_others_go, call)
             if is_new:
-                self._reading.append(lasting)
-                stack.callback(self._reading.remove, lasting)
+                self._reading[call] = lasting
             slot, *_ = taken = await self._take(prompt, request.count)
             stack.callback(self._free.extend, taken)
             await self._restore(slot, prompt)
             for place in taken:
                 place.prompt = b""
+            if is_new:
+                stack.callback(asyncio.create_task(self._watch(call, slot)).cancel)
             yield slot.number
             slot.prompt = prompt
             if is_new:
@@ -66,9 +69,22 @@ class Slots:
 
     def _is_being_read(self, prompt: bytes) -> bool:
         known = self._shelved(prompt) + _WORTH_COPYING
-        return any(shared(other, prompt) > known for other in self._reading)
+        return any(shared(other, prompt) > known for other in self._reading.values())
 
-    def _announce(self) -> None:
+    async def _watch(self, call: object, slot: _Place) -> None:
+        """Reading a prompt again costs less than waiting for a reply that runs away."""
+        counts = set[int]()  # at first, the server still gives that of the slot's last reply
+        with contextlib.suppress(Refusal, LookupError):
+            while len(counts) < 2:
+                await asyncio.sleep(_BETWEEN_LOOKS)
+                states = await wire.exchange_many(self._address, "/slots", None, _COPYING)
+                for progress in states[slot.number].get("next_token", []):
+                    if progress["n_decoded"] > _RUNAWAY:
+                        counts.add(progress["n_decoded"])
+            self._let_others_go(call)
+
+    def _let_others_go(self, call: object) -> None:
+        self._reading.pop(call, None)
         self._changed.set()
         self._changed = asyncio.Event()
 

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import pytest
 from scripted import fenced, prompt_of
-from support import ROOT, write
+from support import ROOT, cli, refusal, repository, write
 
 from branchwise.cli import flags
 from branchwise.settings import sources
 from branchwise.settings.schema import ImproveSettings, SolveSettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SKILL = ROOT / "src/branchwise/cli/SKILL.md"
 PROGRAM = """def double(x): return 2 * x
 def is_palindrome(text):
     kept = list(filter(str.isalnum, text.lower()))
@@ -35,10 +36,14 @@ def script(body):
     return fenced(ORDERS.format(body["seed"]) if "orders.py" in prompt_of(body) else PROGRAM)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, SKILL], ids=lambda page: page.name)
 def test_page(page, serve):
     text = page.read_text()
-    shutil.copytree(ROOT / "examples", "examples")
+    if page == SKILL:  # which is for a project that has no settings yet
+        files = (ROOT / "examples/slow_project").glob("*.py")
+        repository({file.name: file.read_text() for file in files})
+    else:
+        shutil.copytree(ROOT / "examples", "examples")
     env = os.environ | {"BRANCHWISE_BASE_URL": serve(script).url}
     env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
     env |= {
@@ -60,6 +65,13 @@ def test_page(page, serve):
         assert linked.exists()
         headings = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else []
         assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]
+
+
+def test_the_skill_is_printed_or_installed():
+    cli("skill", "--install", ".claude/skills")
+    installed = Path(".claude/skills/branchwise/SKILL.md")
+    assert installed.read_text() == cli("skill").stdout == SKILL.read_text()
+    assert "Choose another folder" in refusal("skill", "--install", installed)
 
 
 def test_the_layout_is_as_the_architecture_says():

@@ -6,5 +6,6 @@ keep: model.pkl
 edit: model.py
 budget_nodes: 8
 search_strategy:
+  type: adaptive
   params:
     code_debug_tries: 1

@@ -5,5 +5,6 @@ check: python3 -m unittest
 edit: orders.py
 budget_nodes: 8
 search_strategy:
+  type: adaptive
   params:
     code_debug_tries: 1

@@ -5,7 +5,7 @@ import sys
 
 from branchwise import __version__
 from branchwise.settings import schema
-from branchwise.settings.option import Settings
+from branchwise.settings.option import Settings, spelt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,13 +22,23 @@ _SHOW = {
     "--follow": "keep watching until the run ends",
     "--all": "the whole tree, even if it does not fit the screen",
 }
+_STEER = {
+    "--hint TEXT": "guidance for the steps from now on",
+    "--try REF": "measure a commit of your own as an experiment of improve",
+    "--stop": "end the search, and confirm what it has",
+}
+_APPLY = {
+    "--node ID": "this node's change (default: the winner's)",
+    "--commit": "also make one commit of it, without your uncommitted work",
+}
+_SKILL = {"--install DIR": "write DIR/branchwise/SKILL.md; DIR is .claude/skills or .agents/skills"}
 
 
 def _options(settings: type[Settings], resuming: bool = False) -> Groups:
     groups: Groups = {}
     for name, option in settings.options().items():
         if option.meaning and (option.resume == "flag" or not resuming):
-            usage = f"--{name.replace('_', '-')} {option.value}".rstrip()
+            usage = f"--{spelt(name).replace('_', '-')} {option.value}".rstrip()
             groups.setdefault(option.group, {})[usage] = option.meaning
     return groups
 
@@ -62,6 +72,8 @@ _COMMANDS: dict[str, tuple[str, Groups]] = {
         "go on with a run; budget flags raise its budget",
         {"which": _WHICH | _JSON} | _options(schema.AllSettings, resuming=True),
     ),
+    "steer": ("advise a run, live or at its next resume", {"run": _WHICH | _STEER}),
+    "apply": ("put a run's best change into your checkout", {"run": _WHICH | _APPLY}),
     "runs": ("list the runs in this folder", {"output": _JSON}),
     "show": ("show a run's verdict, cost and tree", {"run": _WHICH | _SHOW | _JSON}),
     "clean": ("delete a run's worktrees and losing branches", {"run": _WHICH}),
@@ -71,6 +83,7 @@ _COMMANDS: dict[str, tuple[str, Groups]] = {
         "compare strategies on hidden tests; budgets are for each task",
         _searching(schema.BenchSettings, "tasks", "TASKS", _TASKS),
     ),
+    "skill": ("print instructions with which a coding agent uses improve", {"output": _SKILL}),
     "doctor": (
         "check the model, the sandbox, git and agents",
         _MODEL | {schema.SANDBOX: _options(schema.SandboxSettings)[schema.SANDBOX]},

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.cli import output
-from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
 from branchwise.engine.tree import describe
 from branchwise.jobs import view_of
@@ -40,11 +39,7 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
 
 
 def _node(stored: Stored, number: str, as_json: bool) -> None:
-    tree = stored.history.tree
-    if not number.isdecimal() or len(number) > 18 or int(number) >= len(tree):
-        ids = f"0 to {len(tree) - 1}" if len(tree) else "none yet"
-        raise InputError(f"The run has no node {number!r}. Its ids: {ids}.")
-    node = tree[int(number)]
+    node = stored.node(number)
     if as_json:
         output.json(describe(node) | {"details": node.data or {}})
     else:

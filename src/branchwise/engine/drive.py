@@ -11,19 +11,19 @@ from branchwise.engine.errors import Exhausted, Outage
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.search import Search
-from branchwise.engine.steps import ROOT, Planner, Policy, Problem, Step
+from branchwise.engine.steps import ROOT, Extras, Planner, Policy, Problem, Step
 from branchwise.engine.tasks import cancel
 
 _BREATH = 0.02  # seconds for which inline steps may keep the event loop to themselves
 
 
-async def drive(run: Run, problem: Problem, policy: Policy) -> str:
+async def drive(run: Run, problem: Problem, policy: Policy, extras: Extras | None = None) -> str:
     """Search until the problem is done, a budget is spent or nothing is left. Returns which."""
     spent: str | None
     try:
         async with in_time(run):
             await plant(run, problem)
-            spent = await _Driver(run, problem, policy).loop()
+            spent = await _Driver(run, problem, policy).loop(extras)
     except Exhausted as stop:
         spent = stop.reason
     return problem.stop_reason or spent or "exhausted"
@@ -54,13 +54,16 @@ class _Driver:
         self._planning = False
         self._spent: str | None = None  # the budget that ran out
 
-    async def loop(self) -> str | None:
+    async def loop(self, extras: Extras | None) -> str | None:
         workers, breath = self._run.plan.workers, time.monotonic() + _BREATH
         tasks: set[asyncio.Task[None]] = set()
         ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
         try:
             while not self._problem.stop_reason:
-                if len(tasks) < workers and (work := self._next()):
+                work = None
+                if len(tasks) < workers:
+                    work = (extras and await self._extra(extras)) or self._next()
+                if work:
                     if workers > 1:
                         tasks.add(task := asyncio.create_task(work))
                         task.add_done_callback(ended.put_nowait)
@@ -78,8 +81,18 @@ class _Driver:
             await cancel(tasks)
         return self._spent
 
+    async def _extra(self, extras: Extras) -> Coroutine[Any, Any, None] | None:
+        if self._search.unfinished:
+            return None
+        with contextlib.suppress(Exhausted):  # the policy's step will meet that too
+            self._run.account.ledger.check()
+            found = await extras.next(can_pay=not self._spent)
+            if found and not self._problem.stop_reason:
+                return self._perform(self._run.begin(*found))
+        return None
+
     def _next(self) -> Coroutine[Any, Any, None] | None:
-        if self._spent and not self._search.unfinished:
+        if self._problem.stop_reason or (self._spent and not self._search.unfinished):
             return None
         try:
             if step := self._search.ask():

@@ -57,7 +57,9 @@ class Run:
         self.account = Account(plan.budget, plan.workers, plan.seed, journal, history)
         self.scope = Scope(self.account)
         self.steps, self.open = len(history.steps), history.open
-        self.briefed = [step for step in history.steps if step.brief]
+        self.briefed = [step for step in history.steps if step.brief and not step.is_extra]
+        self.extras = [step for step in history.steps if step.is_extra]
+        self.ends = history.ends  # those from before this resume
         self.outcomes = {step.outcome for step, closed in history.events if closed}
         self._past = history.events
         self._watchers: list[Callable[[list[Node]], None]] = []
@@ -102,7 +104,7 @@ class Run:
         self.steps += 1
         self.open[step.number] = step
         if brief is not None:
-            self.briefed.append(step)
+            (self.extras if step.is_extra else self.briefed).append(step)
         return step
 
     def finish(self, step: Step, cut: bool = False) -> None:

@@ -4,7 +4,7 @@ from random import Random
 
 from branchwise.engine.errors import InputError, unknown
 from branchwise.engine.run import Run
-from branchwise.engine.steps import Choice, Planner, Policy, Step
+from branchwise.engine.steps import Choice, Learner, Planner, Policy, Step
 
 
 class _StepRandom(Random):
@@ -35,12 +35,13 @@ class Search:
     def __init__(self, run: Run, policy: Policy) -> None:
         self._run, self._policy, self._rng = run, policy, _StepRandom()
         self.planner = policy if isinstance(policy, Planner) else None
+        self._learner = policy if isinstance(policy, Learner) else None
         self.unfinished = list(run.open.values())  # to be asked for again, before any new step
         policy.start(run.tree)
         for step, closed in run.replay():
             if step.number and closed:
-                policy.closed(step.choice, step.nodes, step.cost)
-            elif step.number:
+                self._closed(step)
+            elif step.number and not step.is_extra:
                 policy.opened(step.choice)
 
     def ask(self) -> Step | None:
@@ -66,4 +67,10 @@ class Search:
         """The step is over, and holds its nodes. Telling it again does nothing."""
         if step.number in self._run.open:
             self._run.finish(step)
+            self._closed(step)
+
+    def _closed(self, step: Step) -> None:
+        if not step.is_extra:
             self._policy.closed(step.choice, step.nodes, step.cost)
+        elif self._learner:
+            self._learner.learn(step.nodes)

@@ -26,7 +26,7 @@ class Step:
     """One transaction: a choice, its calls, and the nodes that come of them."""
 
     __slots__ = (
-        "brief", "charged", "choice", "lost", "nodes",
+        "brief", "charged", "choice", "is_extra", "lost", "nodes",
         "notes_before", "number", "outcome", "stored", "usage",
     )  # fmt: skip
 
@@ -36,6 +36,7 @@ class Step:
         self.number = number
         self.choice = choice
         self.brief = brief  # what a planner tells the problem, beyond the choice
+        self.is_extra = brief is not None and "extra" in brief  # the policy did not choose it
         self.notes_before = notes_before  # how many the run had when it began
         self.nodes: list[Node] = []
         self.stored = 0  # how many of them are in the tree already
@@ -87,6 +88,20 @@ class Planner:
     @abstractmethod
     def brief(self) -> dict[str, Any]:
         """For the step that `choose` has just named."""
+
+
+class Extras(Protocol):
+    """Steps that no policy chooses. They go before the policy's own."""
+
+    async def next(self, can_pay: bool) -> tuple[Choice, dict[str, Any]] | None:
+        """Its brief holds `extra`. Unless the budget `can_pay`, it must need no call."""
+
+
+class Learner:
+    """For a policy that would build on the nodes of extra steps. No other is told of them."""
+
+    @abstractmethod
+    def learn(self, nodes: list[Node]) -> None: ...
 
 
 class Problem(Protocol):

@@ -7,7 +7,9 @@ from typing import Any
 from branchwise.engine.objective import Objective
 from branchwise.engine.values import decode
 
-_OPTIONAL = ("feedback", "error", "goal", "cost", "twin", "data", "metrics", "cases", "feasible")
+_OPTIONAL = (
+    "feedback", "error", "goal", "cost", "twin", "data", "metrics", "cases", "feasible", "also",
+)  # fmt: skip
 
 
 class Node:
@@ -18,13 +20,14 @@ class Node:
     """
 
     __slots__ = (
-        "action", "cases", "cost", "data", "depth", "error", "feasible", "feedback", "goal",
-        "id", "metrics", "parent", "score", "step", "text", "twin",
+        "action", "also", "cases", "cost", "data", "depth", "error", "feasible", "feedback",
+        "goal", "id", "metrics", "parent", "score", "step", "text", "twin",
     )  # fmt: skip
 
     def __init__(self, parent: "Node | None", text: str) -> None:
         self.id = -1
         self.parent = parent
+        self.also: int | None = None  # the second parent of a node that was made from two
         self.depth: int = 0 if parent is None else parent.depth + 1
         self.text = text  # the state as canonical JSON
         self.score: float | None = None
@@ -64,7 +67,7 @@ class Node:
 def to_record(node: Node) -> dict[str, Any]:
     record: dict[str, Any] = {"state": node.text, "score": node.score}
     has_more = node.feedback or node.error or node.goal or node.cost or node.data or node.metrics
-    if has_more or node.cases or not node.feasible or node.twin is not None:
+    if has_more or node.cases or node.also or not node.feasible or node.twin is not None:
         blank = Node(None, "")
         for name in _OPTIONAL:
             if getattr(node, name) != getattr(blank, name):
@@ -119,6 +122,19 @@ class Tree:
     def __repr__(self) -> str:
         return f"Tree({len(self)} nodes, best={self.best})"
 
+    def parents(self, node: Node) -> list[Node]:
+        second = None if node.also is None else self.nodes[node.also]
+        return [parent for parent in (node.parent, second) if parent is not None]
+
+    def lineage(self, node: Node) -> set[Node]:
+        """The node and all that it was made from, through second parents too."""
+        found, pending = {node}, [node]
+        while pending:
+            new = [parent for parent in self.parents(pending.pop()) if parent not in found]
+            found.update(new)
+            pending += new
+        return found
+
     def top(self, count: int) -> list[Node]:
         """The best distinct evaluated states, best first."""
         # Of two nodes for one state, the later is the cheaper path.
@@ -135,6 +151,8 @@ def describe(node: Node) -> dict[str, Any]:
     more: dict[str, Any] = {name: values for name, values in figures.items() if values}
     if not node.feasible:
         more["feasible"] = False
+    if node.also is not None:
+        more["also"] = node.also
     return {
         "id": node.id,
         "parent": None if node.parent is None else node.parent.id,

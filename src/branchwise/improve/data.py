@@ -5,9 +5,13 @@ from typing import Any, TypedDict, cast
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.tree import Node, Tree
+from branchwise.improve.measure.scores import SCORE
 
 
 class Experiment(TypedDict, total=False):
+    account: str  # of its change; the state's `idea` too, unless a user's strategy gave that
+    asked: str  # the idea that a model had planned for it
+    tree: str  # git's name for the files that were measured
     output: str
     seconds: float  # of one measurement
     tries: int
@@ -32,6 +36,14 @@ class Experiment(TypedDict, total=False):
 
 def experiment(node: Node) -> Experiment:
     return cast(Experiment, node.data or {})
+
+
+def account(node: Node) -> str:
+    return experiment(node).get("account") or str(node.state["idea"])
+
+
+def unit_of(tree: Tree) -> str:
+    return str(experiment(tree[0]).get("yardstick", {}).get("units", {}).get(SCORE, ""))
 
 
 def shortfall(node: Node) -> float:

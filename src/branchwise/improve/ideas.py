@@ -1,28 +1,23 @@
 """What models are asked about ideas: to propose them, refine them and choose among them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip, one_line
-from branchwise.engine.tree import Node, Tree
-from branchwise.improve.data import experiment
+from branchwise.engine.tree import Node
+from branchwise.improve.briefing import Briefing
 from branchwise.models.client import Client, UnusableReply
 from branchwise.models.fitting import TooLong
 from branchwise.models.replies import json_values
 from branchwise.models.request import Request, object_schema, prompted
-from branchwise.repo.agents.base import OWN_IDEA, Project
+
+_MOST_KNOWN = 10  # ideas that a prompt lists as proposed already
 
 
-def described(node: Node) -> str:
-    outcome = f"failed: {one_line(node.error, 120)}" if node.error else f"scored {node.score:.6g}"
-    outcome += "" if node.feasible else f", and does not count. {one_line(node.feedback, 160)}"
-    return f"{one_line(node.state['idea'], 240)} ({outcome})"
-
-
-def _repeats(idea: str, earlier: Sequence[str]) -> bool:
+def repeats(idea: str, earlier: Iterable[str]) -> bool:
     words = set(re.findall(r"\w+", idea.lower()))
     others = (set(re.findall(r"\w+", each.lower())) for each in earlier)
     return any(len(words & other) >= 0.9 * len(words | other) for other in others)
@@ -30,56 +25,45 @@ def _repeats(idea: str, earlier: Sequence[str]) -> bool:
 
 @dataclass(frozen=True)
 class Adviser:
-    project: Project
-    tree: Tree
+    briefing: Briefing
     goal: str
     effort: str | None = None
 
     def _request(self, name: str, schema: dict[str, Any], **facts: Any) -> Request:
-        tree = self.tree
-        prompt = self.project.prompts(
-            name, goal=self.goal, maximize=tree.maximize, baseline=tree[0].score, **facts
-        )
+        project = self.briefing.project
+        prompt = project.prompts(name, goal=self.goal, commands=project.commands, **facts)
         return Request(prompted(prompt), schema, reasoning_effort=self.effort)
-
-    def own_idea(self, lessons: Sequence[Node]) -> str:
-        """What the agent is told when no model has a new idea for it."""
-        tried = [
-            f"{described(node)}\n{clip(experiment(node).get('diff', ''), 800)}" for node in lessons
-        ]
-        if not tried:
-            return OWN_IDEA
-        return "\n\n".join([OWN_IDEA, "Tried already, so do something else:", *tried])
 
     async def propose(
         self,
         scope: Scope,
         client: Client,
         parent: Node,
-        lessons: Sequence[Node],
+        known: Sequence[str],
         count: int,
         drafts: Sequence[str] = (),
         lead: str = "",
     ) -> list[str]:
-        """Up to `count` ideas: with `drafts`, better versions of them; with `lead`, sequels."""
+        """Up to `count` ideas, none `known`: with `drafts`, better ones; with `lead`, sequels."""
         idea = {"type": "string", "maxLength": 200 if (await client.profile(scope)).small else 1500}
         listed = {"type": "array", "items": idea, "minItems": 1, "maxItems": count}
-        schema, facts = object_schema(ideas=listed), {"parent": parent, "lead": lead}
+        schema, project = object_schema(ideas=listed), self.briefing.project
+        told = await self.briefing.assignment(scope, parent, self.goal, "")
+        latest = [one_line(text, 160) for text in known[-_MOST_KNOWN:]]
+        facts = {"assignment": told, "parent": parent, "lead": lead, "known": latest}
 
         async def draft(room: int) -> Request:
-            view = await self.project.view(parent.state["commit"], self.goal, room // 2)
-            fitted = {
-                "lessons": [clip(described(node), room // 4 // len(lessons)) for node in lessons],
-                "drafts": [clip(each, room // 3 // len(drafts)) for each in drafts],
-            }
-            request = self._request("ideas", schema, view=view, count=count, **facts, **fitted)
-            return replace(request, shared=self.project.shared(self.goal, view))
+            view = await project.view(parent.state["commit"], told.subject, room // 2)
+            fitted = [clip(each, room // 4 // len(drafts)) for each in drafts]
+            request = self._request(
+                "ideas", schema, view=view, shown=view.files, room=room, count=count,
+                drafts=fitted, **facts,
+            )  # fmt: skip
+            return replace(request, shared=project.shared(self.goal, view))
 
         reply = await client.complete(scope, draft, "refine" if drafts else "ideas")
-        # Small models repeat what they are shown as tried. It would only fail again here.
-        spent = [node.state["idea"] for node in lessons if node is parent or node.parent is parent]
         ideas = [] if reply.cut_off else read_ideas(reply.text)
-        return [idea for idea in ideas if not _repeats(idea, spent)][:count]
+        return [idea for idea in ideas if not repeats(idea, known)][:count]
 
     async def choose(
         self, scope: Scope, client: Client, purpose: str, options: dict[int, str], count: int
@@ -97,7 +81,13 @@ class Adviser:
                 raise ValueError(f"`ids` must list some of {list(options)}")
             return list(dict.fromkeys(given))[:count]
 
-        request = self._request("choose", schema, purpose=purpose, options=options, count=count)
+        tree = self.briefing.run.tree
+        told = await self.briefing.assignment(scope, tree.best or tree[0], self.goal, "")
+        facts = {"assignment": told, "purpose": purpose, "options": options, "count": count}
+
+        async def request(room: int) -> Request:
+            return self._request("choose", schema, room=room // 2, shown=[], **facts)
+
         try:
             return await client.structured(scope, request, read, purpose)
         except (UnusableReply, TooLong) as error:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from branchwise.engine.drive import drive, in_time, plant
 from branchwise.engine.errors import Exhausted, InputError, Outage, unknown
@@ -10,10 +11,10 @@ from branchwise.engine.journal.records import Facts
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.tree import Node
 from branchwise.execution import cluster
-from branchwise.improve import cautions, kept
+from branchwise.improve import cautions, kept, review
 from branchwise.improve.conclusion import choose_winner
 from branchwise.improve.data import experiment, last_linked, winner
-from branchwise.improve.ideas import Adviser
+from branchwise.improve.extras import InOrder, Tries
 from branchwise.improve.measure import preflight
 from branchwise.improve.measure.confirm import Standards
 from branchwise.improve.measure.evaluators import CommandEvaluator
@@ -21,6 +22,7 @@ from branchwise.improve.measure.meter import Meter
 from branchwise.improve.measure.preflight import Preflight
 from branchwise.improve.measure.quiet import Quiet
 from branchwise.improve.measure.significance import MOST_REPEATS, is_steady
+from branchwise.improve.merges import Merges
 from branchwise.improve.problem import Improve
 from branchwise.improve.rehearsal import rehearse
 from branchwise.improve.strategies import adaptive, plugin
@@ -31,9 +33,11 @@ from branchwise.improve.strategies.stepwise import BUILT_IN
 from branchwise.improve.strategies.types import ContextData
 from branchwise.improve.timekeeper import Timekeeper
 from branchwise.models import clients
+from branchwise.models.client import Client
 from branchwise.repo.agents import choice
 from branchwise.repo.agents.base import Agent
 from branchwise.repo.git.branches import Branches, earlier, forgotten_if_broken, locate
+from branchwise.runs.inbox import Inbox
 from branchwise.runs.job import Launch, from_python
 from branchwise.runs.stored import Stored
 from branchwise.settings import files, sources, strategies
@@ -62,7 +66,9 @@ async def resume(run: Stored, settings: ImproveSettings, launch: Launch) -> None
 
 
 async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: Launch) -> None:
-    stored, (name, given) = earlier(settings.run_dir, "improve"), strategies.chosen(settings)
+    stored = earlier(settings.run_dir, "improve")
+    began = stored.header["identity"] if stored.header else {}
+    name, given = strategies.chosen(settings, began.get("strategy", ""))
     found = await preflight.inspect(place, settings, stored)
     models, workers = choice.roster(settings), settings.workers or 1
     plugin.load(settings)
@@ -94,7 +100,8 @@ async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: La
         )  # fmt: skip
         with forgotten_if_broken(folder, branches), Run(plan, where) as run, launch.watch(run):
             search = _Search(run, found, branches, models, settings, goal)
-            await search.carry_out(agent, hosted, stored.ends)
+            # A stored run that began without reviews pays for none.
+            await search.carry_out(agent, hosted, reviews=not began or "reviews" in began)
 
 
 class _Search:
@@ -111,19 +118,19 @@ class _Search:
     ) -> None:
         self._run, self._found, self._branches, self._settings = run, found, branches, settings
         self._models, self._context = models, ContextData(goal, found.demands.in_words())
-        workspace = branches.workspace(found.submodules)
+        self._goal, workspace = goal_of(self._context), branches.workspace(found.submodules)
         self._meter = Meter(run, found.commands, workspace, Quiet.beside(models))
+        self._inbox = Inbox(run, settings.hint)
 
-    async def carry_out(self, agent: Agent, hosted: Hosted | None, ends: list[Facts]) -> None:
+    async def carry_out(self, agent: Agent, hosted: Hosted | None, reviews: bool) -> None:
         run, found, settings, meter = self._run, self._found, self._settings, self._meter
-        (name, given), goal = strategies.chosen(settings), goal_of(self._context)
+        name, given = run.plan.identity["strategy"], run.plan.identity["params"]
         params = None if hosted else strategies.checked("improve", name, given)
-        adviser = Adviser(found.project, run.tree, goal)
         evaluator = CommandEvaluator(meter, found.demands, found.hint, agent.lull)
         problem = Improve(
             run, found, self._branches, meter.workspace,
             evaluator, agent, settings.patience,
-            params and partial(adaptive.brief, adviser, self._models, params),
+            params and partial(adaptive.brief, self._models, self._goal, params),
         )  # fmt: skip
         try:
             async with in_time(run):
@@ -131,19 +138,32 @@ class _Search:
         except Exhausted as stop:
             if not run.tree.nodes:
                 return run.end("unchanged", stop.reason)
-        keeper, workers = Timekeeper(run, found.commands, settings.repeats), run.plan.workers
-        if hosted:
-            stop_reason = await hosted.search(Lab(problem, self._models, workers), self._context)
-        elif name in BUILT_IN:
-            planner = BUILT_IN[name].planner(problem, self._models, goal, params, workers)
-            stop_reason = await drive(run, problem, planner)
-        else:
-            stop_reason = await drive(run, problem, adaptive.OverCommits(self._branches.lost))
+        keeper = Timekeeper(run, found.commands, settings.repeats)
+        stop_reason = await self._inbox.heeded(self._search(problem, hosted, name, params))
         if problem.spoilt:
             raise _spoilt(problem.spoilt)
         standards = Standards(found.demands, keeper.repeats, keeper.fixed, settings.keep)
-        best, verification = await choose_winner(meter, standards, ends, self._branches.lost)
-        await self._end(stop_reason, best, verification)
+        best, verification = await choose_winner(meter, standards, run.ends, self._branches.lost)
+        doubts = []
+        if verification["confirmed"] and reviews and (reader := self._reader(params)):
+            doubts = await review.doubts(problem.briefing, reader, self._goal, best)
+        await self._end(stop_reason, best, verification, doubts)
+
+    async def _search(self, problem: Improve, hosted: Hosted | None, name: str, params: Any) -> str:
+        run, workers, tries = self._run, self._run.plan.workers, Tries(problem)
+        if hosted:
+            return await hosted.search(Lab(problem, self._models, workers), self._context, tries)
+        merges = Merges(problem, self._found.demands, self._goal, params.code_debug_tries)
+        extras = tries if name == "linear_search" else InOrder(tries, merges)
+        if name in BUILT_IN:
+            planner = BUILT_IN[name].planner(problem, self._models, self._goal, params, workers)
+            return await drive(run, problem, planner, extras)
+        return await drive(run, problem, adaptive.OverCommits(self._branches.lost), extras)
+
+    def _reader(self, params: Any) -> Client | None:
+        """The model that reviews a winner."""
+        names = [*self._models.names, *(params.models() if params else ())]
+        return self._models(names[0]) if names else None
 
     async def _recheck(self, problem: Improve) -> None:
         """Before a resume pays for anything, the baseline must still work, on the same data."""
@@ -156,13 +176,16 @@ class _Search:
             if linked and is_steady(samples) and not is_steady([score, *samples]):
                 raise _spoilt(linked)
 
-    async def _end(self, stop_reason: str, best: Node, verification: Facts) -> None:
+    async def _end(
+        self, stop_reason: str, best: Node, verification: Facts, doubts: list[str]
+    ) -> None:
+        self._inbox.drain()  # a stop that came late is for this end, and not for the next resume
         run, found, facts = self._run, self._found, {"best": best.id, "verification": verification}
         if not verification["confirmed"]:
             warnings = cautions.of_no_gain(found, run.tree)
             return run.end("unchanged", stop_reason, warnings=warnings, **facts)
         await found.project.repository.create_branch(best.state["branch"], best.state["commit"])
-        warnings = await cautions.of_winner(found, best, verification)
+        warnings = await cautions.of_winner(found, best, verification) + doubts
         if self._settings.keep:
             facts["kept"] = kept.unpack(run.plan.folder or Path(), best.id)
             if not facts["kept"]:

@@ -9,25 +9,33 @@ from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.text import clip, without_secrets
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
+from branchwise.improve.briefing import Briefing
 from branchwise.improve.data import Experiment, experiment, last_linked
 from branchwise.improve.measure.evaluators import Evaluator
+from branchwise.improve.measure.measurements import Measurements
 from branchwise.improve.measure.preflight import Preflight
-from branchwise.improve.measure.scores import SCORE
-from branchwise.repo.agents.base import OWN_IDEA, Agent, Assignment
+from branchwise.repo import accounts
+from branchwise.repo.agents.base import Agent
 from branchwise.repo.checkout import Checkout
-from branchwise.repo.editor import Editor
+from branchwise.repo.editor import Editor, Work
 from branchwise.repo.git.branches import Branches
+from branchwise.repo.git.merging import merge
+from branchwise.repo.git.repository import SUBMODULE
 from branchwise.repo.git.worktrees import Workspace
 from branchwise.repo.shell import Reading, failed
 
 # For a policy that is no planner, and whose steps so begin without a brief.
-Briefer = Callable[[Step, Scope], Awaitable[dict[str, Any]]]
+Briefer = Callable[[Briefing, Step, Scope], Awaitable[dict[str, Any]]]
 
 
 class Improve:
-    """A step's brief holds `idea`, `goal` and `tries`, and may hold `branch` and `error`."""
+    """An agent's brief holds `idea`, `goal` and `tries`, and may hold `branch` and `error`.
+
+    That of a merge holds `also`, `base` and `account`, and an agent's too if there is a conflict.
+    That of the user's own commit holds `commit` and `account`.
+    """
 
     def __init__(
         self,
@@ -42,7 +50,8 @@ class Improve:
     ) -> None:
         self.run, self.project, self.commands = run, found.project, found.commands
         self.branches, self.workspace = branches, workspace
-        self._evaluator = evaluator
+        self._evaluator, self.briefing = evaluator, Briefing(run, found, evaluator)
+        self.measurements = Measurements(run, evaluator)
         self._editor = Editor(found.project.rules, agent, evaluator.prepare)
         self._patience, self._briefer = patience, briefer
         self.stop_reason: str | None = None
@@ -73,6 +82,7 @@ class Improve:
         left = await checkout.dirt() if checkout.worktree else {}
         facts["products"] = self.project.rules.products_among(left)
         facts["took"] = scope.account.ledger.seconds
+        facts["tree"] = await self.project.repository.tree_of(base)
         await checkout.release()
         step.nodes.append(_node(None, "The baseline", base, base, reading, facts))
 
@@ -83,31 +93,83 @@ class Improve:
             gone = failed("The commit that it builds on is gone from the repository.")
             step.nodes.append(_node(parent, "Not tried", parent.state["branch"], start, gone, {}))
             return
-        brief = step.brief or (await self._briefer(step, scope) if self._briefer else {})
+        brief = step.brief or (
+            await self._briefer(self.briefing, step, scope) if self._briefer else {}
+        )
         checkout = self.checkout(parent)
-        reading, facts = await self._attempt(step, scope, checkout, brief)
-        idea, head = brief["idea"], checkout.head
+        if "also" in brief:
+            checkout.head = await self._merged(step, scope, brief)
+        if "idea" in brief:
+            reading, facts = await self._attempt(step, scope, checkout, brief)
+        else:
+            reading, facts = await self._as_it_is(scope, checkout, brief)
+        head = checkout.head
         # Failure after failure may come from what earlier builds have left in the worktree.
         is_suspect = reading["error"] and head != start and self.run.tree[-1].error
         await (checkout.close() if is_suspect else checkout.release())
-        if idea.startswith(OWN_IDEA):
-            idea = f"The agent's own: {await repository.size(start, head) or 'no change'}"
         facts["diff"] = without_secrets(await repository.diff(start, head))
         facts["size"] = await repository.size(branches.base, head)
         wanted = brief.get("branch") or f"{branches.prefix}/{step.number}"
         branch = await branches.create(wanted, head, self.run.tree)
         await self.workspace.let_go(step.number)
-        step.nodes.append(_node(parent, idea, branch, head, reading, facts))
+        # A user's strategy finds its own words again.
+        idea = brief["idea"] if "branch" in brief else facts["account"]
+        node = _node(parent, idea, branch, head, reading, facts)
+        twin = self.measurements.first.get(facts.get("tree", ""))
+        node.also, node.twin = brief.get("also"), twin.id if twin else None
+        step.nodes.append(node)
+
+    async def _merged(self, step: Step, scope: Scope, brief: dict[str, Any]) -> str:
+        """The commit with both parents. A recorded one counts only for as long as it exists."""
+        repository, nodes = self.project.repository, (step.choice.parent, brief["also"])
+        ours, theirs = (self.run.tree[number].state["commit"] for number in nodes)
+        if theirs in self.branches.lost:
+            return str(ours)
+
+        async def commit() -> dict[str, str]:
+            tree, _ = await merge(repository, brief["base"], ours, theirs)
+            made = await repository.commit(tree, [ours, theirs], accounts.message(brief["account"]))
+            await self.workspace.hold(step.number, made)
+            return {"commit": made}
+
+        while await repository.lacking(
+            [made := (await scope.once("merge", None, commit))["commit"]]
+        ):
+            pass
+        return made
+
+    async def _as_it_is(
+        self, scope: Scope, checkout: Checkout, brief: dict[str, Any]
+    ) -> tuple[Reading, Experiment]:
+        """A clean merge, or the user's own commit. No agent works on it."""
+        said, commit = Experiment(account=brief["account"]), brief.get("commit", checkout.head)
+        if await self.project.repository.lacking([commit]):
+            return failed("The commit is gone from the repository."), said
+        checkout.head = commit
+        if objections := "; ".join((await self._objections(commit))[:5]):
+            return failed(f"It changes what must not change: {objections}."), said
+        reading, facts = await self.measurements.of(scope, checkout)
+        return reading, facts | said
+
+    async def _objections(self, commit: str) -> list[str]:
+        repository, base = self.project.repository, self.branches.base
+        files = await repository.files(base) | await repository.files(commit)
+        return [
+            why
+            for path in await repository.paths_changed(base, commit)
+            if (why := self.project.rules.objection(path))
+            or (why := f"{path} is a submodule" if files[path].mode == SUBMODULE else None)
+        ]
 
     async def _attempt(
         self, step: Step, scope: Scope, checkout: Checkout, brief: dict[str, Any]
     ) -> tuple[Reading, Experiment]:
         """Edit and measure, and again for as long as that fails and may be mended."""
-        tree, error = self.run.tree, brief.get("error", "")
-        assignment = Assignment(
-            brief["goal"], brief["idea"], error, step.choice.action,
-            maximize=tree.maximize, scores=_scores(tree, tree[step.choice.parent]),
-        )  # fmt: skip
+        parent, start = self.run.tree[step.choice.parent], checkout.head
+        assignment = await self.briefing.assignment(scope, parent, brief["goal"], brief["idea"])
+        assignment = replace(assignment, error=brief.get("error", ""), model=step.choice.action)
+        said = Experiment(asked=brief["idea"]) if assignment.plan else Experiment()
+        said["account"] = assignment.plan or brief.get("account", "No change")
         reading, facts, tries = None, Experiment(), 0
         while reading is None or (reading["error"] and tries <= brief["tries"]):
             inner, tries = scope.child(f"try-{tries}"), tries + 1
@@ -117,30 +179,28 @@ class Improve:
                 if reading is None:
                     raise
                 break  # the failure stands, though the budget cannot pay for mending it
-            checkout.head = edit["commit"] or checkout.head
             if edit["commit"]:
-                reading, facts = await self._evaluator.measure(inner, checkout)
+                checkout.head = edit["commit"]
+                said["account"] = edit.get("account") or said["account"]
+                reading, facts = await self.measurements.of(inner, checkout)
                 if reading.get("tampered"):  # the next try needs the script back
                     await checkout.close()
             elif reading is None or edit["error"]:
                 idle = f"The agent changed nothing.\n{edit['remark']}".strip()
-                reading = failed(edit["error"] or idle)
-            mend = f"{reading['error']}\n{clip(reading['output'], 3000)}".strip()
-            unheard = edit["remark"] if not edit["commit"] and edit["remark"] not in mend else ""
-            assignment = replace(assignment, error=f"{mend}\n{unheard}".strip())
+                reading, facts = failed(edit["error"] or idle), Experiment()
             if edit.get("linked"):
                 facts = Experiment(linked=edit["linked"])
-            if not edit["commit"] and not edit["may_retry"]:
+            if not reading["error"] or not (edit["commit"] or edit["may_retry"]):
                 break
-        return reading, facts | {"tries": tries}
+            so_far = without_secrets(await self.project.repository.diff(start, checkout.head))
+            assignment = replace(assignment, error=_to_mend(reading, edit), so_far=so_far)
+        return reading, facts | said | {"tries": tries}
 
 
-def _scores(tree: Tree, parent: Node) -> dict[str, str]:
-    """As an agent is told them. A node that failed has none."""
-    unit = experiment(tree[0]).get("yardstick", {}).get("units", {}).get(SCORE, "")
-    nodes = {"baseline": tree[0], "parent": parent, "best": tree.best}
-    scores = {name: node.score for name, node in nodes.items() if node}
-    return {name: f"{s:.10g} {unit}".strip() for name, s in scores.items() if s is not None}
+def _to_mend(reading: Reading, edit: Work) -> str:
+    mend = f"{reading['error']}\n{clip(reading['output'], 3000)}".strip()
+    unheard = edit["remark"] if not edit["commit"] and edit["remark"] not in mend else ""
+    return f"{mend}\n{unheard}".strip()
 
 
 def _node(

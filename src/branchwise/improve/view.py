@@ -5,9 +5,11 @@ from typing import Any
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
-from branchwise.improve.data import experiment, standing, winner
+from branchwise.improve.data import account, experiment, standing, unit_of, winner
+from branchwise.improve.wins import changes_in, gain
+from branchwise.repo import accounts
 from branchwise.repo.git.branches import reach
-from branchwise.report.format import error_cause, nothing_scored, number
+from branchwise.report.format import error_cause, nothing_scored, number, reference
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict, View
 
@@ -21,17 +23,19 @@ class ImproveView(View):
     def node(self, node: Node) -> Shown:
         state, data, cause = node.state, experiment(node), error_cause(node)
         aside = cause or one_line(node.feedback, 120)
-        label = (one_line(state["idea"], 70) if node.id else "baseline") + (aside and f" ({aside})")
+        if node.twin is not None:
+            aside = aside or f"the same files as {node.twin}"
+        label = (one_line(account(node), 70) if node.id else "baseline") + (aside and f" ({aside})")
         values = [*(node.metrics or {}).items(), *(node.cases or {}).items()]
         return Shown(
-            label, state["idea"], cause,
+            label, account(node), cause,
             figures="\n".join(f"{one_line(name)}: {number(value)}" for name, value in values),
             branch=state["branch"], diff=data.get("diff", ""), output=data.get("output", ""),
         )  # fmt: skip
 
     def verdict(self, run: Stored) -> Verdict:
         best, tree, grounds = run.best, run.history.tree, _grounds(run)
-        path, commands = best.path()[1:] if best else [], list[tuple[str, str]]()
+        path, commands = changes_in(tree, best) if best else [], list[tuple[str, str]]()
         resumable = "subject" in run.history.header["config"]
         if best and path:
             git, name = block_on(reach(run, best))
@@ -42,18 +46,19 @@ class ImproveView(View):
                 commands.append(("Read", f"{git} diff {tree[0].state['commit'][:12]} {name}"))
                 if run.status == "improved":
                     commands.append(("Merge", f"{git} merge {name}"))
-        confirmed = winner(run.history) if standing(run.history.ends) else None
+                    commands.append(("Apply", f"branchwise apply {reference(run.folder)} --commit"))
+        confirmed = self.proven(run)
         if confirmed and run.status != "improved":
             git, name = block_on(reach(run, confirmed))
             grounds.append(f"Experiment {confirmed.id} was confirmed before, and stands.")
             commands += [("Merge", f"{git} merge {name}")] if name else []
-        answer = "\n\n".join(f"#{node.id}: {node.state['idea']}" for node in path)
+        answer = "\n\n".join(f"#{node.id}: {account(node)}" for node in path)
         samples = experiment(tree[0]).get("samples") if len(tree) else None
         return Verdict(
             grounds,
             answer or "The baseline",
             product=None if run.status in ("improved", "unchanged") else "",
-            path=[(f"Idea {node.id}", one_line(node.state["idea"], 300)) for node in path],
+            path=[(f"Idea {node.id}", one_line(account(node), 300)) for node in path],
             commands=commands,
             asides=_asides(run),
             warnings=run.end.get("warnings", ()),
@@ -64,6 +69,23 @@ class ImproveView(View):
 
     def fields(self, node: Node) -> dict[str, Any]:
         return {"branch": node.state["branch"], "commit": node.state["commit"]} | _figures(node)
+
+    def proven(self, run: Stored) -> Node | None:
+        return winner(run.history) if standing(run.history.ends) else None
+
+    def commit_message(self, run: Stored, node: Node) -> str:
+        tree, end = run.history.tree, standing(run.history.ends)
+        changes = sorted(changes_in(tree, node), key=lambda each: -gain(tree, each))
+        figures = [f"{number(tree[0].score)} → {number(node.score)} in the search, unconfirmed."]
+        if end and end["best"] == node.id:
+            names = {"metric": "Measured again", "holdout": "On the holdout"}
+            found = ((title, end["verification"].get(name)) for name, title in names.items())
+            figures = [f"{title}: {_comparison(facts)}." for title, facts in found if facts]
+        if metric := run.identity.get("metric"):
+            better = "higher" if tree.maximize else "lower"
+            unit = unit_of(tree) and f", in {unit_of(tree)}"
+            figures.insert(0, f"The metric is `{one_line(metric, 200)}`{unit}; {better} is better.")
+        return accounts.of_several(list(map(account, changes)), run.objective, figures)
 
     def worth_keeping(self, run: Stored) -> list[Node | None]:
         """A leader that has had no verdict yet may still beat a confirmed winner."""
@@ -103,11 +125,17 @@ def _cases(run: Stored) -> list[list[str]]:
 
 
 def _asides(run: Stored) -> list[tuple[str, list[str]]]:
-    notes, tried = run.history.notes, {node.state["idea"] for node in run.history.tree}
+    notes = run.history.notes
+    tried = {step.brief.get("idea") for step in run.history.steps if step.brief and step.nodes}
     ideas = {note["id"]: note["text"] for note in notes if note["topic"] == "idea"}
     fallbacks = [f"{n['purpose']}: {n['cause']}" for n in notes if n["topic"] == "fallback"]
     untried = [idea for idea in ideas.values() if idea not in tried]
-    return [("Ideas not tried", untried), ("Unusable choices by a model", fallbacks)]
+    hints = [note["text"] for note in notes if note["topic"] == "hint"]
+    return [
+        ("Hints", hints),
+        ("Ideas not tried", untried),
+        ("Unusable choices by a model", fallbacks),
+    ]
 
 
 def _comparison(facts: dict[str, Any]) -> str:

@@ -52,6 +52,7 @@ class Adaptive(Policy):
     """Learns whether to ask the root or the best nodes for more, and with which proposer."""
 
     _endless = False
+    _hope = (0.5, 2.0)  # the wins and losses that repairs are credited with beforehand
 
     def start(self, tree: Tree) -> None:
         self._objective, self._actions = tree.objective, tree.actions
@@ -103,7 +104,7 @@ class Adaptive(Policy):
         draft = rng.betavariate(2 + worth, 5 + drafts.steps - worth)
         # A model that hands the same program back is not about to repair it.
         losses = repairs.steps - repairs.wins + _ECHO_WEIGHT * repairs.echoes
-        repair = rng.betavariate(0.5 + repairs.wins, 2 + losses)
+        repair = rng.betavariate(self._hope[0] + repairs.wins, self._hope[1] + losses)
         return draft / self._cost(False, None), repair / self._cost(True, None)
 
     def _draw_action(self, repair: bool, action: str, rng: Random) -> float:

@@ -26,7 +26,9 @@ async def clean(folder: Path, view_of: Callable[[Stored], View]) -> str:
         winning = {node.state["branch"] for node in view_of(run).worth_keeping(run) if node}
         recorded = {(node.state["branch"], node.state["commit"]) for node in tree}
         # An open step may have made its branch, on its own commit or its parent's.
-        edits = {r["result"]["commit"] for r in history.receipts.values() if r["what"] == "edit"}
+        made = (r for r in history.receipts.values() if r["what"] in ("edit", "merge"))
+        edits = {receipt["result"]["commit"] for receipt in made}
+        edits |= {(step.brief or {}).get("commit") for step in history.open.values()}
         edits |= {tree[s.choice.parent].state["commit"] for s in history.open.values() if s.number}
         kept, deleted = [], 0
         for branch, commit in (await repository.branches(branches.prefix)).items():

@@ -7,6 +7,8 @@ from functools import partial
 from typing import NotRequired, TypedDict
 
 from branchwise.engine.scope import Scope
+from branchwise.engine.text import without_secrets
+from branchwise.repo import accounts
 from branchwise.repo.agents.base import Agent, Assignment, Turn
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.protection import Rules
@@ -19,7 +21,7 @@ class Work(TypedDict):
     remark: str
     may_retry: bool
     linked: NotRequired[str]
-    account: NotRequired[str]
+    account: NotRequired[str]  # of what the commit changes
 
 
 @dataclass(frozen=True)
@@ -45,22 +47,23 @@ class Editor:
         # The agent has been paid for, so an interruption waits for the commit.
         committing = asyncio.ensure_future(self._commit(scope, checkout, turn, assignment))
         try:
-            commit, error = await asyncio.shield(committing)
+            commit, words = await asyncio.shield(committing)
         except asyncio.CancelledError:
-            commit, error = await committing
+            commit, words = await committing
             if task := asyncio.current_task():
                 task.uncancel()
                 task.cancel()  # takes effect after the receipt has been written
+        error, account = (None, words) if commit else (words or None, turn.account)
         may_retry = turn.may_retry or (bool(error) and not turn.void)
         return Work(
             commit=commit, error=error, may_retry=may_retry,
-            remark=turn.remark, linked=turn.linked, account=turn.account,
+            remark=turn.remark, linked=turn.linked, account=account,
         )  # fmt: skip
 
     async def _commit(
         self, scope: Scope, checkout: Checkout, turn: Turn, assignment: Assignment
-    ) -> tuple[str | None, str | None]:
-        """The new commit, or why the agent's work cannot count. Neither, if it changed nothing."""
+    ) -> tuple[str | None, str]:
+        """The new commit and its account, or else why the work cannot count, if there is any."""
         worktree = await checkout.open()
         paths = await worktree.changes(checkout.head, turn.before, self.rules.is_litter)
         objections = [why for p in paths if (why := worktree.objection(p, self.rules.objection))]
@@ -69,8 +72,13 @@ class Editor:
             listed = "; ".join(objections[:5])
             undone = f"It changed what must not change, and was undone: {listed}."
             return None, turn.remark if turn.void else undone
-        message = assignment.message(turn.account)
-        commit = await worktree.commit(checkout.head, paths, message) if paths else None
-        if commit and scope.step:
+        if not (tree := paths and await worktree.staged(checkout.head, paths)):
+            return None, ""
+        account = without_secrets(accounts.usable(turn.account) or assignment.plan)
+        account = account or await accounts.of_diff(
+            checkout.workspace.repository, checkout.head, tree
+        )
+        commit = await worktree.commit(checkout.head, tree, accounts.message(account))
+        if scope.step:
             await checkout.workspace.hold(scope.step.number, commit)
-        return commit, None
+        return commit, account

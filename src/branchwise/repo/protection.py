@@ -25,6 +25,10 @@ _DATA = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".log", ".out", ".xml", ".ya
 _JUDGE = re.compile(r"bench|metric|eval|measure|score|check", re.IGNORECASE)
 
 
+def is_data(path: str) -> bool:
+    return path.endswith(_DATA)
+
+
 def _folders(path: str) -> list[str]:
     return [path[: match.end()] for match in re.finditer("/", path)]
 
@@ -170,7 +174,7 @@ class Rules:
 
     def scripts(self, commands: Sequence[str]) -> list[str]:
         """The protected code that the commands name. A data file may be where a metric writes."""
-        return [p for p in self.named(commands) if self.is_protected(p) and not p.endswith(_DATA)]
+        return [p for p in self.named(commands) if self.is_protected(p) and not is_data(p)]
 
     def protected(self) -> list[str]:
         return [*filter(self.is_protected, self.existing), *self.links]

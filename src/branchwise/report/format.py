@@ -27,6 +27,7 @@ STOPS = {
     "caller": "The program that drove it ended.",
     "strategy_stalled": "The strategy stopped making experiments.",
     "linked": "An agent changed a linked file, so later scores would be void.",
+    "stopped": "It was asked to stop.",
     "interrupted": "It was interrupted.",
     "killed": "It was killed, or its disk filled up.",
     "running": "It has not stopped yet.",
@@ -53,6 +54,11 @@ def dollars(usd: float | None) -> str:
 def reference(folder: Path) -> str:
     """The shortest way to name a run in a command."""
     return shlex.quote(folder.name if folder.parent == RUNS.absolute() else str(folder))
+
+
+def parents(node: Node) -> str:
+    ids = (node.parent.id if node.parent else None, node.also)
+    return " and ".join(str(each) for each in ids if each is not None)
 
 
 def spending(

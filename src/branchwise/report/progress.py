@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from branchwise.engine.run import Run
 from branchwise.engine.text import printable
 from branchwise.engine.tree import Node
-from branchwise.report.format import number, reference, spending
+from branchwise.report.format import number, parents, reference, spending
 from branchwise.runs.view import View
 
 _SLOW = 2.0  # seconds after which a library search shows its progress
@@ -20,7 +20,7 @@ def say(line: str) -> None:
 
 
 def node_line(view: View, node: Node) -> str:
-    origin = f" (from {node.parent.id})" if node.parent and node.parent.id else ""
+    origin = f" (from {parents(node)})" if node.parent and node.parent.id else ""
     return f"{node.id:>4}  {number(node.score):<10} {view.node(node).label}{origin}"
 
 

@@ -42,6 +42,8 @@ class Summary:
     def next_commands(self) -> list[tuple[str, str]]:
         run, commands = self.run, list(self.verdict.commands)
         resume, reason = f"branchwise resume {reference(run.folder)}", run.end["stop_reason"]
+        if self.verdict.resumable and reason == "stopped":
+            commands.append(("Go on", resume))
         is_short = run.status in ("unsolved", "unchanged") and reason.startswith("budget_")
         if self.verdict.resumable and run.status in ("failed", "interrupted"):
             commands.append(("Resume", resume))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from branchwise.engine.budget import Usage
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node
-from branchwise.report.format import columns, dollars, failures, number, reference
+from branchwise.report.format import columns, dollars, failures, number, parents, reference
 from branchwise.report.summary import Summary
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
@@ -69,7 +69,7 @@ def _worth_showing(run: Stored, most: int | None) -> set[int]:
 
 def tree(run: Stored, view: View, most: int | None) -> list[str]:
     nodes, shown = run.history.tree, _worth_showing(run, most)
-    winners = {node.id for node in run.best.path()} if run.best else set()
+    winners = {node.id for node in nodes.lineage(run.best)} if run.best else set()
     children: defaultdict[int, list[Node]] = defaultdict(list)
     for node in (nodes[each] for each in sorted(shown)):
         if node.parent:
@@ -91,7 +91,7 @@ def tree(run: Stored, view: View, most: int | None) -> list[str]:
 
 
 def node_page(run: Stored, view: View, node: Node) -> list[str]:
-    shown, origin = view.node(node), f", from node {node.parent.id}" if node.parent else ""
+    shown, origin = view.node(node), f", from node {parents(node)}" if node.parent else ""
     lines = [f"Node {node.id}{origin}: score {number(node.score)}, {shown.label}"]
     parts = [
         (view.state_title, shown.text),

@@ -63,6 +63,14 @@ class Stored:
         identity = self.identity
         return str(identity.get("task") or identity.get("objective") or "")
 
+    def node(self, number: str) -> Node:
+        """By its id, as a user has typed it."""
+        tree = self.history.tree
+        if not number.isdecimal() or len(number) > 18 or int(number) >= len(tree):
+            ids = f"0 to {len(tree) - 1}" if len(tree) else "none yet"
+            raise InputError(f"The run has no node {number!r}. Its ids: {ids}.")
+        return tree[int(number)]
+
     def moved(self, path: Path) -> Path:
         """Where a stored path is now, if it has been moved or copied along with the run."""
         new = self.folder.resolve()

@@ -64,6 +64,14 @@ class View(ABC):
         """Of the best node in JSON."""
         return {"state": node.state}
 
+    def proven(self, run: Stored) -> Node | None:
+        """The node whose change `apply` takes unasked."""
+        return None
+
+    def commit_message(self, run: Stored, node: Node) -> str:
+        """For the node's whole change, in a run on a repository."""
+        return self.node(node).text
+
     def worth_keeping(self, run: Stored) -> list[Node | None]:
         """The nodes whose branches `clean` spares."""
         return [run.best]

@@ -13,6 +13,7 @@ from branchwise.engine import text
 from branchwise.engine.errors import InputError, unknown
 
 M = TypeVar("M", bound=pydantic.BaseModel)
+MAX_HINT = 20_000
 
 
 def _no_bool(value: Any) -> Any:
@@ -39,6 +40,12 @@ def _price(value: Any) -> Any:
     return parts
 
 
+def _hint(value: str) -> str:
+    if not value.strip() or len(value) > MAX_HINT:
+        raise ValueError(f"give some words, of at most {MAX_HINT:,} characters")
+    return value.strip()
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -63,6 +70,7 @@ Margin = Annotated[Number, Field(ge=0)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Hint = Annotated[str, AfterValidator(_hint)]
 Price = Annotated[tuple[Dollars, Dollars], BeforeValidator(_price)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Paths = Annotated[list[Annotated[Path, AfterValidator(_absolute_test)]], BeforeValidator(_listed)]
@@ -91,7 +99,8 @@ def validated(kind: type[M], values: Mapping[str, Any], where: str, flags: bool 
     if error["type"] in ("extra_forbidden", "invalid_key"):
         if len(error["loc"]) > 1:
             kind, _ = get_args(kind.model_fields[name].annotation)  # a nested model, or None
-        message = unknown("setting", str(error["loc"][-1]), kind.model_fields)
+        known = (field.alias or own for own, field in kind.model_fields.items())
+        message = unknown("setting", str(error["loc"][-1]), known)
         raise InputError(f"{where.format(name)}: {message}")
     name = name.replace("_", "-") if flags else name
     cause = error["msg"].removeprefix("Value error, ")

@@ -28,6 +28,11 @@ def option(
     return Option(value, meaning, default, resume, group)
 
 
+def spelt(name: str) -> str:
+    """As users write an option. One that is a keyword of Python's has a `_` after its name."""
+    return name.removesuffix("_")
+
+
 class Settings:
     """The values of a schema's options, which `sources` has checked."""
 
@@ -48,5 +53,5 @@ class Settings:
 
     def fixed(self) -> dict[str, Any]:
         """The values that belong to a run's identity."""
-        options = self.options()
-        return {name: getattr(self, name) for name in options if options[name].resume == "fixed"}
+        names = (name for name, option in self.options().items() if option.resume == "fixed")
+        return {spelt(name): getattr(self, name) for name in names}

@@ -70,6 +70,9 @@ class SearchSettings(ModelSettings):
     dask: str | None = option(
         "ADDRESS", "evaluate on a Dask cluster; `local` starts one", None, "flag", BUDGET
     )
+    hint: kinds.Hint | None = option(
+        "TEXT", "guidance for the steps from now on", None, "flag", RUN
+    )
     run_dir: kinds.AbsolutePath | None = option(
         "DIR", "where to keep the run; the same command with the same folder resumes", group=RUN
     )
@@ -223,6 +226,10 @@ class ImproveSettings(RepositorySettings):
     build: str | None = option(
         "COMMAND", "runs after each edit, untimed; experiments then reuse worktrees", resume="fixed"
     )
+    profile: str | None = option("COMMAND", "its output on the parent is shown to the agent")
+    from_: str | None = option(
+        "REF", "the baseline, in place of HEAD; a run's name means its winner", resume="fixed"
+    )
     require: kinds.Names = option(
         "BOUND...", "such as 'size<=100', or 'memory<=110%' of the baseline's", [], "fixed"
     )
@@ -245,7 +252,7 @@ class ImproveSettings(RepositorySettings):
     target: kinds.Number | None = option("SCORE", "stop at this score")
     patience: kinds.Count | None = option("N", "stop after N experiments without a new best")
     strategy: kinds.Names = option(
-        "NAME", "llm_tree_search (the default), linear_search, adaptive, or your own", []
+        "NAME", "adaptive (the default), llm_tree_search, linear_search, or your own", []
     )
     plugin: kinds.AbsolutePath | None = option("FILE", "Python that registers a strategy")
 

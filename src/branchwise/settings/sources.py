@@ -13,7 +13,7 @@ from branchwise.engine import text
 from branchwise.engine.budget import Budget
 from branchwise.engine.errors import InputError
 from branchwise.settings import files, kinds
-from branchwise.settings.option import Settings, option
+from branchwise.settings.option import Settings, option, spelt
 from branchwise.settings.schema import (
     FOR_A_PATCH,
     FOR_A_PROGRAM,
@@ -39,14 +39,17 @@ class _File(AllSettings):
 
 def _checker(schema: type[Settings]) -> type[kinds.Strict]:
     types = get_type_hints(schema, localns={"kinds": kinds}, include_extras=True)
-    fields: dict[str, Any] = {n: (types[n], each.default) for n, each in schema.options().items()}
+    fields: dict[str, Any] = {
+        name: (types[name], pydantic.Field(each.default, alias=spelt(name)))
+        for name, each in schema.options().items()
+    }
     return pydantic.create_model(schema.__name__, __base__=kinds.Strict, **fields)
 
 
 def checked(schema: type[Settings], values: Mapping[str, Any], where: str) -> dict[str, Any]:
     """The given values, each as its option's kind. `where` holds {} for an option's name."""
     model = kinds.validated(_checker(schema), values, where, flags=where == "--{}")
-    return {name: getattr(model, name) for name in values}
+    return {name: getattr(model, name) for name in schema.options() if spelt(name) in values}
 
 
 def _check_shape(root: yaml.Node | None, path: Path) -> None:
@@ -106,7 +109,7 @@ def _from_file(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
 def _from_environment(schema: type[Settings]) -> dict[str, Any]:
     values: dict[str, Any] = {
         name: value
-        for name in schema.options()
+        for name in map(spelt, schema.options())
         if (value := os.environ.get(f"BRANCHWISE_{name.upper()}"))
     }
     if "model" in values:
@@ -156,12 +159,12 @@ def load(schema: type[S], flags: Mapping[str, Any] | None = None, file: str | No
 def stored(settings: Settings) -> dict[str, Any]:
     """What a resume needs. A key's variable is named here; its value never is."""
     model = _checker(type(settings)).model_construct(**vars(settings))
-    return model.model_dump(mode="json", exclude_defaults=True, exclude={"run_dir"})
+    return model.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"run_dir"})
 
 
 def resumed(schema: type[S], stored: Mapping[str, Any], flags: Mapping[str, Any]) -> S:
     """A stored run's settings. Only flags change them: a stray variable or file must not."""
-    ours = {name: value for name, value in stored.items() if name in schema.options()}
+    ours = {name: stored[name] for name in map(spelt, schema.options()) if name in stored}
     return schema(**checked(schema, {**ours, **flags}, "--{}"))
 
 

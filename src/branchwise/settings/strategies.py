@@ -40,19 +40,24 @@ class TreeParams(LinearParams):
 BUILT_IN: dict[str, dict[str, type[Strict]]] = {
     "solve": {"adaptive": Strict, "lats": LatsParams, "sample": Strict},
     "improve": {
+        "adaptive": LinearParams,
         "llm_tree_search": TreeParams,
         "linear_search": LinearParams,
-        "adaptive": LinearParams,
     },
 }
 
 
-def chosen(settings: SearchSettings) -> tuple[str, dict[str, Any]]:
-    """The strategy's name and parameters. The file's parameters belong to the file's type."""
+def chosen(settings: SearchSettings, stored: str = "") -> tuple[str, dict[str, Any]]:
+    """The strategy's name and parameters. The file's parameters belong to the file's type.
+
+    `stored` is the strategy of a run that is resumed, which keeps it if the default has changed.
+    """
     given = settings.search_strategy
     named = given.type if given else None
     name = settings.strategy[-1] if settings.strategy else named
     params = given.params if given and named in (None, name) else None
+    if not name and settings.job == "improve" and (params or stored == "llm_tree_search"):
+        name = "llm_tree_search"
     return name or next(iter(BUILT_IN[settings.job])), dict(params or {})
 
 

@@ -14,10 +14,12 @@ class Commands(Shell):
     reader: Reader = field(default_factory=Reader)
 
     async def read(self, name: str, root: Path) -> Reading:
-        """A check that passes has neither an error nor a score."""
+        """A check that passes, or a profile, has neither an error nor a score."""
         outcome, reading = await self.run(name, root)
         if outcome is None or not outcome.ok:
             return reading
+        if name == "profile":
+            return reading | {"error": None}
         if name.endswith("check"):
             tests = tests_passed(without_escapes(outcome.output))
             return reading | {"error": None, "tests": tests}

@@ -40,11 +40,16 @@ class Evaluator(Protocol):
 
     async def measure(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]: ...
 
+    async def profile(self, commit: str) -> str:
+        """What `--profile` prints there."""
+
 
 class CommandEvaluator:
     def __init__(self, meter: Meter, demands: Demands, hint: str, lull: Lull) -> None:
         self._meter, self._demands, self._hint, self._lull = meter, demands, hint, lull
         self._tree, self._names = meter.run.tree, meter.commands.commands
+        self._profiles: dict[str, Reading] = {}
+        self._profiling = asyncio.Lock()
 
     async def baseline(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
         started, taken = time.monotonic(), list[Reading]()
@@ -69,6 +74,8 @@ class CommandEvaluator:
         facts["first_seconds"] = max(0.0, spare) / worktrees
         if "holdout" in self._names:
             facts["holdout_seconds"] = (await sound(checkout, "holdout"))["seconds"]
+        if "profile" in self._names and (profile := await self._profiled(checkout.head))["error"]:
+            raise BrokenBaseline(f"{cause_and_output(profile)}\nMend --profile, or leave it out.")
         facts["yardstick"] = asdict(Yardstick.of(taken))
         facts["case_noise"] = _ranges([reading.get("cases", {}) for reading in readings])
         facts["metric_noise"] = _ranges([reading.get("metrics", {}) for reading in readings])
@@ -125,6 +132,28 @@ class CommandEvaluator:
         facts = Experiment(samples=[reading["score"] or 0.0 for reading in readings])
         return _median(readings), facts | _breach(breaches)
 
+    async def profile(self, commit: str) -> str:
+        if "profile" not in self._names:
+            return ""
+        reading = await self._profiled(commit)
+        return cause_and_output(reading) if reading["error"] else reading["output"]
+
+    async def _profiled(self, commit: str) -> Reading:
+        """Its receipt belongs to no step, so that every step on that commit shares it."""
+        meter = self._meter
+
+        async def take() -> Reading:
+            checkout = Checkout(meter.workspace, meter.commands, commit)
+            reading = await meter.take(checkout, "profile")
+            await (checkout.close() if reading["error"] else checkout.release())
+            return reading
+
+        async with self._profiling:
+            if commit not in self._profiles:
+                request = [commit, self._names["profile"]]
+                self._profiles[commit] = await meter.run.scope.once("profile", request, take)
+        return self._profiles[commit]
+
     def _without_agents(self, root: Experiment) -> AbstractAsyncContextManager[None]:
         """Beside an agent's commands, a timing can hide a true gain or show a false one."""
         run, unit = self._meter.run, self._meter.units().get(SCORE, "")
@@ -173,6 +202,9 @@ class HandlerEvaluator:
     async def measure(self, scope: Scope, checkout: Checkout) -> tuple[Reading, Experiment]:
         work = partial(self._measure, scope, checkout)
         return await scope.once("metric", checkout.head, work), {}
+
+    async def profile(self, commit: str) -> str:
+        return ""
 
     async def _measure(self, scope: Scope, checkout: Checkout) -> Reading:
         path: Path = await checkout.used() / checkout.shell.folder

@@ -9,16 +9,18 @@ from branchwise.engine.journal.history import History
 from branchwise.improve.measure.commands import Commands
 from branchwise.improve.measure.demands import Demands
 from branchwise.improve.measure.scores import Reader
+from branchwise.improve.start import starting_point
 from branchwise.models.prompts import Prompts
 from branchwise.repo import runners
 from branchwise.repo.agents.base import Project
 from branchwise.repo.git.repository import SUBMODULE, Repository, submodules
-from branchwise.repo.preflight import shell_for, some, stored_base, vetted_links
+from branchwise.repo.preflight import shell_for, some, vetted_links
 from branchwise.repo.protection import Rules, matcher
 from branchwise.settings.schema import ImproveSettings
 
 log = logging.getLogger("branchwise")
-_COMMANDS = ("metric", "check", "holdout", "final-check", "setup", "build")
+_COMMANDS = ("metric", "check", "holdout", "final-check", "setup", "build", "profile")
+_JUDGING = ("metric", "check", "holdout", "final-check")
 _VISIBLE = ("metric", "check", "build")  # to models
 BUILD_IN_SETUP = (
     "--setup runs before the edit, so with a build in it, each experiment scores as its parent."
@@ -34,15 +36,17 @@ class Preflight:
     base: str
     submodules: list[tuple[str, str]]
     hint: str  # for a broken baseline
+    learnt: str  # by the run that this one goes on from
 
     def origin(self, repository: Path) -> dict[str, object]:
         """What a run keeps of how it began."""
-        return {"repository": str(repository), "all_layouts": self.project.rules.all_layouts}
+        ways = {"all_layouts": self.project.rules.all_layouts, "reviews": True}
+        return {"repository": str(repository), "learnt": self.learnt} | ways
 
 
 async def inspect(place: Path, settings: ImproveSettings, stored: History) -> Preflight:
     demands, repository = Demands.of(settings), await Repository.find(place)
-    base = await stored_base(repository, stored) or await repository.head()
+    base, learnt = await starting_point(repository, settings.from_, stored)
     files = await repository.files(base)
     if repository.folder and not any(path.startswith(repository.folder) for path in files):
         raise InputError(f"Nothing in {place.absolute()} is committed. Commit it first.")
@@ -51,7 +55,7 @@ async def inspect(place: Path, settings: ImproveSettings, stored: History) -> Pr
     if "build" not in commands and runners.compiles(commands.get("setup", "")):
         log.warning(BUILD_IN_SETUP)
     links = vetted_links(repository, files, commands, settings)
-    judging = [command for name, command in commands.items() if name not in ("setup", "build")]
+    judging = [command for name, command in commands.items() if name in _JUDGING]
     all_layouts = stored.header["identity"].get("all_layouts", False) if stored.header else True
     visible = {name: text for name, text in commands.items() if name in _VISIBLE}
     rules = Rules(
@@ -71,11 +75,11 @@ async def inspect(place: Path, settings: ImproveSettings, stored: History) -> Pr
         left_out = some(changed + untracked)
         log.warning("Uncommitted work is left out of the experiments: %s", left_out)
     hint = (
-        "It ran in a fresh worktree of the last commit. --link shares an untracked file or"
+        "It ran in a fresh worktree of its commit. --link shares an untracked file or"
         " folder with it, and --setup makes one. --build compiles the code after each edit."
     )
     if any(file.mode == SUBMODULE and path not in dict(inner) for path, file in files.items()):
         hint += " A submodule is not checked out: git submodule update --init --recursive."
     prompts = Prompts(["branchwise.improve", "branchwise.repo"], settings.prompts)
     project = Project(repository, rules, visible, prompts)
-    return Preflight(project, shell, demands, base, inner, hint)
+    return Preflight(project, shell, demands, base, inner, hint, learnt)

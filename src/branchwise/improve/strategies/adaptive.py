@@ -1,34 +1,53 @@
-"""`adaptive`: the policy picks a node and a model, and the step itself asks for one idea."""
+"""`adaptive`: the policy picks a node and a model, and the agent finds its own idea."""
 
 from collections.abc import Collection
 from typing import Any
 
 from branchwise.engine.budget import Usage
 from branchwise.engine.scope import Scope
-from branchwise.engine.steps import Choice, Step
-from branchwise.engine.tree import Node
+from branchwise.engine.steps import Choice, Learner, Step
+from branchwise.engine.tree import Node, Tree
+from branchwise.improve.briefing import Briefing
+from branchwise.improve.data import experiment
 from branchwise.improve.ideas import Adviser
 from branchwise.models.clients import Roster
 from branchwise.policies.adaptive import Endless
+from branchwise.repo.agents.base import OWN_IDEA, planned
 from branchwise.settings.strategies import LinearParams
 
+# Work that starts from the baseline again has to find each gain anew, or conflicts with it.
+_HOPE_AFTER_A_GAIN = (3.0, 1.0)
 
-class OverCommits(Endless):
+
+class OverCommits(Endless, Learner):
     """Builds on no node whose commit is lost."""
 
     def __init__(self, lost: Collection[str]) -> None:
         self._lost = lost
 
+    def start(self, tree: Tree) -> None:
+        super().start(tree)
+        self._baseline = tree[0]
+
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
-        super().closed(choice, [n for n in nodes if n.state["commit"] not in self._lost], usage)
+        super().closed(choice, self._noted(nodes), usage)
+
+    def learn(self, nodes: list[Node]) -> None:
+        self._adopt(self._noted(nodes))
+
+    def _noted(self, nodes: list[Node]) -> list[Node]:
+        present = [node for node in nodes if node.state["commit"] not in self._lost]
+        if any(self._objective.better(node.score, self._baseline) for node in present):
+            self._hope = _HOPE_AFTER_A_GAIN
+        return present
 
 
 async def brief(
-    adviser: Adviser, models: Roster, params: LinearParams, step: Step, scope: Scope
+    models: Roster, goal: str, params: LinearParams, briefing: Briefing, step: Step, scope: Scope
 ) -> dict[str, Any]:
-    lessons, ideas = [adviser.tree[number] for number in step.choice.context], []
-    if name := params.idea_generation_model or step.choice.action:
-        parent = adviser.tree[step.choice.parent]
-        ideas = await adviser.propose(scope, models(name), parent, lessons, 1)
-    idea = ideas[0] if ideas else adviser.own_idea(lessons)
-    return {"idea": idea, "goal": adviser.goal, "tries": params.code_debug_tries}
+    tree, ideas = briefing.run.tree, []
+    if name := params.idea_generation_model:
+        known = planned(experiment(node).get("asked", "") for node in tree)
+        parent = tree[step.choice.parent]
+        ideas = await Adviser(briefing, goal).propose(scope, models(name), parent, known, 1)
+    return {"idea": ideas[0] if ideas else OWN_IDEA, "goal": goal, "tries": params.code_debug_tries}

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from branchwise.engine.drive import perform
 from branchwise.engine.errors import Exhausted, InputError
 from branchwise.engine.scope import CURRENT
-from branchwise.engine.steps import Choice
+from branchwise.engine.steps import Choice, Extras
 from branchwise.engine.tasks import cancel
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical, digest
@@ -83,6 +83,20 @@ class Lab:
         if number > last_iteration(self.run):
             self._check()
         self.iteration = await begin_iteration(self.run, number, progress)
+
+    async def catch_up(self, extras: Extras) -> None:
+        """Carry out the steps that the strategy will never ask for."""
+        run = self.run
+        unfinished = [step for step in run.open.values() if step.is_extra]
+        while not self.problem.stop_reason:
+            if unfinished:
+                step = unfinished.pop(0)
+            elif found := await extras.next(can_pay=False):
+                step = run.begin(*found)
+            else:
+                return
+            await perform(run, self.problem, step)
+            run.finish(step)
 
     def _check(self) -> None:
         if self.problem.stop_reason:

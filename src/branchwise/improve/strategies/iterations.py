@@ -45,6 +45,7 @@ class Past:
 
     notes: list[Facts]
     experiments: dict[Step, Node | None]  # None while it was still open
+    extras: list[Node]  # merges, and the user's own commits
 
 
 class Proposal(NamedTuple):
@@ -97,6 +98,7 @@ class Iterations(Planner, Policy):
         past = Past(
             run.account.notes[: steps[-1].notes_before] if steps else [],
             {step: next((n for n in step.nodes if n.id < known), None) for step in steps},
+            [node for step in run.extras for node in step.nodes if node.id < known],
         )
         count = self.most_open(number) - list(past.experiments.values()).count(None)
         begun = len(run.briefed) - len(steps)

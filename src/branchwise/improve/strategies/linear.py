@@ -3,6 +3,7 @@
 from branchwise.improve.data import shortfall
 from branchwise.improve.ideas import Adviser
 from branchwise.improve.strategies.iterations import Iteration, Iterations, Past, Proposal
+from branchwise.repo.agents.base import OWN_IDEA, planned
 from branchwise.settings.strategies import LinearParams
 
 
@@ -15,13 +16,15 @@ class LinearPlanner(Iterations):
     async def propose(self, iteration: Iteration, past: Past, count: int) -> list[Proposal]:
         tree, made = self.run.tree, list(filter(None, past.experiments.values()))
         lost = self.problem.branches.lost
-        present = (node for node in [tree[0], *made] if node.state["commit"] not in lost)
+        present = (
+            node for node in [tree[0], *made, *past.extras] if node.state["commit"] not in lost
+        )
         scored = [node for node in present if node.score is not None]
         # Until one is within bounds, the best is the nearest to them.
         best = tree.objective.best(scored) or min(reversed(scored), key=shortfall, default=tree[0])
-        lessons = [node for node in dict.fromkeys([best, *made[-3:]]) if node.id]
-        adviser, ideas = Adviser(self.problem.project, tree, self.goal), []
+        known = [(step.brief or {})["idea"] for step in past.experiments]
+        adviser, ideas = Adviser(self.problem.briefing, self.goal), []
         if names := self.params.models() or self.models.names:
             client = self.models(names[len(made) % len(names)])
-            ideas = await adviser.propose(iteration.scope, client, best, lessons, 1)
-        return [Proposal(ideas[0] if ideas else adviser.own_idea(lessons), best)]
+            ideas = await adviser.propose(iteration.scope, client, best, planned(known), 1)
+        return [Proposal(ideas[0] if ideas else OWN_IDEA, best)]

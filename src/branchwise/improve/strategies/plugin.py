@@ -13,6 +13,7 @@ from pathlib import Path
 from branchwise.engine.drive import in_time
 from branchwise.engine.errors import Exhausted, InputError, Outage
 from branchwise.engine.scope import Scope
+from branchwise.engine.steps import Extras
 from branchwise.engine.tasks import block_on
 from branchwise.improve.measure.commands import Commands
 from branchwise.improve.strategies.base import COMMAND_HOST, REGISTRY
@@ -104,11 +105,12 @@ class Hosted:
     def close(self) -> None:
         return None
 
-    async def search(self, lab: Lab, context: ContextData) -> str:
+    async def search(self, lab: Lab, context: ContextData, extras: Extras) -> str:
         self._lab, idle = lab, 0
         try:
             async with in_time(lab.run):
                 while idle < _IDLE_ITERATIONS:
+                    await lab.catch_up(extras)
                     await lab.next_iteration()
                     run, before = partial(self._strategy.run, context), lab.experiments
                     with _users_code("The strategy", Outage):

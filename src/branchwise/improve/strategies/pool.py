@@ -8,6 +8,7 @@ from branchwise.engine.steps import Step
 from branchwise.engine.tree import Node, Tree
 from branchwise.improve.data import shortfall
 from branchwise.improve.strategies.iterations import Past
+from branchwise.repo.agents.base import planned
 
 
 @dataclass(eq=False)
@@ -33,6 +34,8 @@ class Pool:
         for step, node in past.experiments.items():
             idea = self._idea_of(step, tree)
             idea.node, idea.untried = node, False
+        for node in past.extras:  # below zero, where no planned idea has its id
+            self.ideas[-node.id] = Idea(-node.id, "", node.parent or node, None, node, False)
         self.ideas = dict(sorted(self.ideas.items()))  # so parents come first
         for idea in self.ideas.values():
             if idea.node and idea.node.score is not None:
@@ -74,8 +77,6 @@ class Pool:
         """Those that build on the best scores first."""
         return [idea for idea in self._ranked() if idea.untried]
 
-    def lessons(self) -> list[Node]:
-        """The best two experiments, and the last four."""
-        tried = sorted((i.node for i in self.ideas.values() if i.id and i.node), key=lambda n: n.id)
-        best = [idea.footing for idea in self.scored()[:2] if idea.id]
-        return list(dict.fromkeys(best + tried[-4:]))
+    def texts(self) -> list[str]:
+        """Of every idea that a model has had, whatever became of it."""
+        return planned(idea.text for idea in self.ideas.values() if idea.id > 0)

@@ -69,7 +69,8 @@ class OwnProgram:
         ours = {"agent": None if command else agent.agent_type, "agent_command": command}
         ours |= {"agent_model": agent.model, "run_dir": folder, "budget_usd": None}
         # The handler judges, so any commands in the configuration are not for this run.
-        ours |= dict.fromkeys(["metric", "check", "holdout", "final_check", "build"])
+        ours |= dict.fromkeys(["metric", "check", "holdout", "final_check", "build", "profile"])
+        ours |= {"from_": None}
         settings = sources.load(ImproveSettings)
         settings = settings.but(**(vars(llm.caller.settings) if llm else {}) | ours)
 

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 from branchwise.engine.tasks import together
 from branchwise.engine.text import one_line
-from branchwise.improve.ideas import Adviser, described
+from branchwise.improve.data import account
+from branchwise.improve.digest import outcome
+from branchwise.improve.ideas import Adviser, repeats
 from branchwise.improve.strategies.iterations import Iteration, Iterations, Past, Proposal
 from branchwise.improve.strategies.pool import Idea, Pool
 from branchwise.models.client import Client
+from branchwise.repo.agents.base import OWN_IDEA
 from branchwise.settings.strategies import TreeParams
 
 _PRUNE_FROM, _MOST_OPTIONS = 20, 20
@@ -23,7 +26,7 @@ class TreePlanner(Iterations):
     async def propose(self, iteration: Iteration, past: Past, count: int) -> list[Proposal]:
         params, tree = self.params, self.run.tree
         pool = Pool(tree, past, self.problem.branches.lost)
-        adviser = Adviser(self.problem.project, tree, self.goal, params.reasoning_effort)
+        adviser = Adviser(self.problem.briefing, self.goal, params.reasoning_effort)
         exploring, chosen = iteration.progress < params.exploration_budget_percent, []
         if names := self.models.names or params.models():
             in_turn = names[(iteration.number - 1) % len(names)]
@@ -35,8 +38,8 @@ class TreePlanner(Iterations):
             chosen = await guided.select(count)
         if not chosen:  # it is left to the agent: the best few nodes take turns, and later the best
             parents = pool.scored()[: params.node_expansion_limit if exploring else 1]
-            turn, text = len(pool.ideas) - 1, adviser.own_idea(pool.lessons())
-            chosen = [pool.add(text, parents[(turn + i) % len(parents)]) for i in range(count)]
+            turn = max(pool.ideas)
+            chosen = [pool.add(OWN_IDEA, parents[(turn + i) % len(parents)]) for i in range(count)]
         return [Proposal(idea.text, idea.footing, idea.id) for idea in chosen]
 
 
@@ -65,8 +68,7 @@ class _Guided:
             options = pool.scored()[: _MOST_OPTIONS // 2] + pool.untried()[: _MOST_OPTIONS // 2]
             parents = await self._choose("expand", options, limit, parents)
         for parent, texts in zip(parents, await together(map(self._sprout, parents)), strict=True):
-            known = {idea.text for idea in pool.ideas.values() if idea.footing is parent.footing}
-            for idea in (pool.add(text, parent) for text in texts if text not in known):
+            for idea in (pool.add(t, parent) for t in texts if not repeats(t, pool.texts())):
                 self.iteration.scope.account.note(
                     "idea", id=idea.id, text=idea.text, builds_on=idea.footing.id, parent=parent.id
                 )
@@ -78,17 +80,17 @@ class _Guided:
 
     async def _sprout(self, parent: Idea) -> list[str]:
         scope, propose = self.iteration.scope.child(f"idea-{parent.id}"), self.adviser.propose
-        count, lessons = self.params.node_expansion_new_childs_count, self.pool.lessons()
+        count, known = self.params.node_expansion_new_childs_count, self.pool.texts()
         lead = "" if parent.node else parent.text
         proposed = await together(
-            propose(scope.child(number), client, parent.footing, lessons, count, lead=lead)
+            propose(scope.child(number), client, parent.footing, known, count, lead=lead)
             for number, client in enumerate(self.ensemble)
         )
         # In turns, so that every model is heard even if only `count` ideas are kept.
         in_turns = (each[i] for i in range(count) for each in proposed if i < len(each))
         ideas = list(dict.fromkeys(in_turns))
         for _ in range(self.params.idea_generation_steps if ideas else 0):
-            refined = await propose(scope, self.guide, parent.footing, lessons, count, ideas, lead)
+            refined = await propose(scope, self.guide, parent.footing, known, count, ideas, lead)
             ideas = refined or ideas
         return ideas[:count]
 
@@ -104,4 +106,4 @@ class _Guided:
 
 def _described(idea: Idea) -> str:
     untried = f"{one_line(idea.text, 240)} (untried; builds on a score of {idea.footing.score})"
-    return described(idea.node) if idea.node else untried
+    return f"{one_line(account(idea.node), 240)} ({outcome(idea.node)})" if idea.node else untried

@@ -1,21 +1,40 @@
 """What any coding agent is given, and what it gives back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from branchwise.engine.scope import Scope
-from branchwise.engine.text import one_line
 from branchwise.models.prompts import Prompts
 from branchwise.repo import file_selection
 from branchwise.repo.agents.lull import Lull
 from branchwise.repo.checkout import Checkout
-from branchwise.repo.file_selection import View
+from branchwise.repo.file_selection import Shown, View
 from branchwise.repo.git.repository import Repository
 from branchwise.repo.git.worktrees import Dirt
 from branchwise.repo.protection import Rules
 
 OWN_IDEA = "Find the most promising change yourself."
+COMBINE = "Combine two experiments."
+
+
+def planned(ideas: Iterable[str]) -> list[str]:
+    """Without those that leave it to the agent what to change."""
+    return [idea for idea in ideas if idea and not idea.startswith((OWN_IDEA, COMBINE))]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """How the code that a step starts from is measured, and what that showed."""
+
+    maximize: bool
+    scores: Mapping[str, str]  # of `baseline`, `parent` and `best`, with their unit
+    scripts: Sequence[Shown]
+    output: str
+    cases: str
+    values: str
+    bounds: str
+    profile: str
 
 
 @dataclass(frozen=True)
@@ -24,20 +43,28 @@ class Assignment:
     idea: str
     error: str = ""  # of the last try, when this one is to mend it
     model: str = ""  # the policy's pick, if it made one
-    maximize: bool | None = None  # None: there is no metric
-    scores: Mapping[str, str] = field(default_factory=dict)  # of `baseline`, `parent` and `best`
     failure: str = ""  # how the check fails, where the work is to make it pass
+    measured: Measured | None = None  # None: there is no metric
+    digest: str = ""  # of the run so far
+    hints: Sequence[str] = ()
+    so_far: str = ""  # the diff of the tries that are to be mended
 
     @property
     def subject(self) -> str:
         """The words by which the files to show are chosen."""
-        return f"{self.error}\n{self.idea}\n{self.goal}\n{self.failure}"
+        hottest = self.measured.profile[:1500] if self.measured else ""
+        return "\n".join([self.error, self.idea, *self.hints, self.goal, self.failure, hottest])
 
-    def message(self, account: str) -> str:
-        """For the commit. `account` is what the agent says that it changed."""
-        text = (account or self.goal) if self.failure else self.idea
-        subject = "Mend the experiment" if self.error else one_line(text, 72)
-        return f"{subject}\n\n{text}\n"
+    @property
+    def wants_profile(self) -> bool:
+        """Whether the agent has to find out for itself where the score comes from."""
+        is_fresh = not self.error and not self.idea.startswith(COMBINE)
+        return is_fresh and self.measured is not None and not self.measured.profile
+
+    @property
+    def plan(self) -> str:
+        """The change that is asked for, if it is spelt out and is no repair."""
+        return self.idea if planned([self.idea]) and not (self.error or self.failure) else ""
 
 
 @dataclass(frozen=True)

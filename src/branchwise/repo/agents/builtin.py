@@ -11,7 +11,7 @@ from branchwise.models.client import Client
 from branchwise.models.profile import SMALL_ROOM
 from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Reply, Request, least_to_return, prompted
-from branchwise.repo import edits
+from branchwise.repo import accounts, edits
 from branchwise.repo.agents import leads, tools
 from branchwise.repo.agents.base import OWN_IDEA, Assignment, Project, Turn
 from branchwise.repo.agents.conversation import Conversation
@@ -46,9 +46,8 @@ class Builtin:
         if profile.tools and profile.room > SMALL_ROOM:
             if talked := await self._converse(scope, client, bench, assignment, profile.room):
                 return talked
-        elif profile.small and assignment.idea.startswith(OWN_IDEA):
-            # A small model would copy the earlier diffs that come with it.
-            assignment = replace(assignment, idea=clip(assignment.goal, 600))
+        elif profile.small:
+            assignment = _simplified(assignment)
         return await self._ask_once(scope, client, bench, assignment, profile.small)
 
     async def _converse(
@@ -108,8 +107,8 @@ class Builtin:
         facts = {"tools": False, "leads": "", "small": None} | more
         return project.prompts(
             "edit", goal=assignment.goal, assignment=assignment, view=view, room=room,
-            commands=project.commands, folder=project.rules.folder, edit=project.rules.edit,
-            **facts,
+            shown=view.files, commands=project.commands, folder=project.rules.folder,
+            edit=project.rules.edit, **facts,
         )  # fmt: skip
 
     async def _applied(self, reply: Reply, view: View, bench: Workbench) -> Turn:
@@ -122,7 +121,14 @@ class Builtin:
             return Turn(bench.before, f"None of the reply was applied. {why}")
         except OSError as error:
             raise Outage(f"Cannot write in the worktree: {error.strerror}.") from None
-        return Turn(bench.before, account="" if found else clip(words, 2000))
+        return Turn(bench.before, account=accounts.beside_code(words) if found else words)
+
+
+def _simplified(assignment: Assignment) -> Assignment:
+    """A small model would copy the code of earlier tries, and cannot find an idea on request."""
+    is_open = assignment.idea.startswith(OWN_IDEA)
+    idea = clip(assignment.goal, 600) if is_open else assignment.idea
+    return replace(assignment, idea=idea, digest="", so_far="")
 
 
 def _purpose(assignment: Assignment) -> str:

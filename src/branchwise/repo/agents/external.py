@@ -119,7 +119,7 @@ class Outside:
                 hold.release(usage)
                 return None
             remark, is_void = self._remark(ran, linked), bool(linked or ran.outcome.exceeded)
-            turn = Turn(before, remark, False, is_void, linked, account=ran.report.words)
+            turn = Turn(before, remark, False, is_void, linked, self.program.account(ran))
             request = {"model": self.name, "prompt": order.prompt}
             result = {"text": ran.said, "worktree": worktree.name, "work": asdict(turn)}
             hold.settle(key, self.name, request, result, usage)

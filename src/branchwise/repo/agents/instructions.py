@@ -4,6 +4,7 @@ from branchwise.repo.agents.base import Assignment, Project
 from branchwise.repo.agents.programs.base import Desk, Order, Program
 
 _IN_ORDER = ("build", "check", "metric")
+_ROOM = 40_000  # characters, of which each part of the prompt takes a share
 
 
 def order(project: Project, program: Program, desk: Desk, assignment: Assignment) -> Order:
@@ -11,7 +12,12 @@ def order(project: Project, program: Program, desk: Desk, assignment: Assignment
     runs = [] if shell.confine else _offered(project, program, desk)  # we cannot confine its shell
     named = [] if program.opens_what_is_named else project.rules.protected()
     protected = [path for path in named if not project.rules.is_hidden(path)]
-    facts = {"commands": project.commands, "protected": protected, "edit": project.rules.edit}
+    facts: dict[str, object] = {
+        "commands": project.commands,
+        "protected": protected,
+        "edit": project.rules.edit,
+    }
+    facts |= {"room": _ROOM, "shown": []}
     prompt = project.prompts(
         "agent", assignment=assignment, runs=runs, confined=shell.confine, **facts
     )

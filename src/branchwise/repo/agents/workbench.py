@@ -44,7 +44,9 @@ class Workbench:
         built = [path for path in paths if self._is_built(worktree.path, path)]
         self.before |= {path: worktree.stamp(path) for path in built}
         kept = [path for path in paths if not objections[path] and path not in built]
-        self.saved = self._present = await worktree.record(head, kept, "Work in progress") or head
+        tree, repository = await worktree.staged(head, kept), self.checkout.workspace.repository
+        self.saved = await repository.commit(tree, [head], "Work in progress") if tree else head
+        self._present = self.saved
         if self.is_changed and self._scope.step:
             await self.checkout.workspace.hold(self._scope.step.number, self.saved)
         return list(filter(None, objections.values()))

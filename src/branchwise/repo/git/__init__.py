@@ -18,11 +18,13 @@ _OPTIONS = (
 )  # fmt: skip
 # Set when we run from a hook or an alias, and they would point at the user's own checkout.
 _LOCATING = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|NAMESPACE|\w+_PATHSPECS)")
-_OURS = {
+_IDENTITY = {
     "GIT_AUTHOR_NAME": AUTHOR,
     "GIT_COMMITTER_NAME": AUTHOR,
     "GIT_AUTHOR_EMAIL": "branchwise@localhost",
     "GIT_COMMITTER_EMAIL": "branchwise@localhost",
+}
+_OURS = {
     "GIT_OPTIONAL_LOCKS": "0",  # or `status` would rewrite the user's index
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_LITERAL_PATHSPECS": "1",
@@ -40,10 +42,12 @@ async def attempt(
     stdin: bytes = b"",
     limits: Limits | None = None,
     index: Path | None = None,
+    as_user: bool = False,
 ) -> Outcome:
     """`index` stands in for the user's own."""
     argv = ["git", *(part for option in _OPTIONS for part in ("-c", option)), *arguments]
     env = environment() | _OURS | ({"GIT_INDEX_FILE": str(index)} if index else {})
+    env |= {} if as_user else _IDENTITY
     # The grace lets git remove its lock files.
     return await pool.run(Command(argv, env, str(folder), stdin, limits or Limits(), grace=2))
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -108,6 +108,17 @@ class Repository:
 
     async def tree_of(self, commit: str) -> str:
         return await git.git(self.top, "rev-parse", f"{commit}^{{tree}}")
+
+    async def common_base(self, one: str, other: str) -> str | None:
+        """The latest commit that both contain."""
+        found = await git.attempt(self.top, "merge-base", one, other)
+        return found.output.strip() if found.ok else None
+
+    async def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
+        """On no branch."""
+        flags = (part for parent in parents for part in ("-p", parent))
+        text = message.replace("\0", "").encode(errors="replace")
+        return await git.git(self.top, "commit-tree", "--no-gpg-sign", *flags, tree, stdin=text)
 
     async def lacking(self, commits: Collection[str]) -> set[str]:
         listed = "".join(f"{commit}\n" for commit in commits).encode()

@@ -170,21 +170,18 @@ class Worktree:
             return f"{path} is a repository of its own"
         return rule(path)
 
-    async def record(self, head: str, paths: list[str], message: str) -> str | None:
-        """A commit of exactly these paths on top of `head`. None if that changes nothing."""
+    async def staged(self, head: str, paths: list[str]) -> str | None:
+        """The tree of `head` with exactly these paths as they are here. None if it is unchanged."""
         self._drop_bytecode(paths)
         await self._git("read-tree", "--reset", head)  # forgets whatever the agent staged
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
         await self._git("update-index", *options, stdin=git.listed(paths))
         tree = await self._git("write-tree")
-        if tree == await self._git("rev-parse", f"{head}^{{tree}}"):
-            return None
-        text = message.replace("\0", "").encode(errors="replace")
-        return await self._git("commit-tree", "--no-gpg-sign", "-p", head, tree, stdin=text)
+        return None if tree == await self._git("rev-parse", f"{head}^{{tree}}") else tree
 
-    async def commit(self, head: str, paths: list[str], message: str) -> str | None:
-        if commit := await self.record(head, paths, message):
-            await self._git("update-ref", "--no-deref", "HEAD", commit)
+    async def commit(self, head: str, tree: str, message: str) -> str:
+        commit = await self._repository.commit(tree, [head], message)
+        await self._git("update-ref", "--no-deref", "HEAD", commit)
         return commit
 
     async def restore(self, paths: list[str], commit: str) -> None:

@@ -14,6 +14,7 @@ from branchwise.policies import repairing
 from branchwise.repo.agents import choice
 from branchwise.repo.git.branches import Branches, earlier, forgotten_if_broken, locate
 from branchwise.repo.shell import Shell
+from branchwise.runs.inbox import Inbox
 from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
 from branchwise.settings import files, sources, strategies
@@ -78,7 +79,7 @@ async def _solve(
         )  # fmt: skip
         with forgotten_if_broken(folder, branches), Run(plan, where) as run, watch(run):
             problem = Patching(run, task, found, branches, agent, critic, models)
-            stop_reason = await drive(run, problem, policy)
+            stop_reason = await Inbox(run, settings.hint).heeded(drive(run, problem, policy))
             best = best_of(run.tree)
             solution = best if best and best.goal else None
             warnings = await _warnings(found, solution) if solution else []

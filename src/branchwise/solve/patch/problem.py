@@ -19,6 +19,7 @@ from branchwise.repo.editor import Editor, Work
 from branchwise.repo.git.branches import Branches
 from branchwise.repo.git.parcels import Parcel
 from branchwise.repo.shell import CANNOT_RUN
+from branchwise.runs import inbox
 from branchwise.solve.patch import start
 from branchwise.solve.patch.check import Checking, Trial, not_run
 from branchwise.solve.patch.data import Attempt, attempt
@@ -85,7 +86,8 @@ class Patching:
                 return step.nodes.append(node)
             editor = replace(editor, agent=Scribe(change, editor.agent.lull))
         checkout = self._checkout(parent.state["commit"])
-        work = await editor.edit(scope, checkout, assignment(self._task, self._run.tree, step))
+        asked = assignment(self._task, self._run.tree, step, inbox.hints(scope))
+        work = await editor.edit(scope, checkout, asked)
         error = await self._objection(work)
         checkout.head = work["commit"] or checkout.head
         facts["account"] = without_secrets(work.get("account", ""))
@@ -117,7 +119,8 @@ class Patching:
         for other in self._grounds.keys() - {parent.id}:
             await self._grounds[other].close()
         client = self._models(action.removeprefix(REFILL))
-        refill = Refill(self._grounds[parent.id], client, scope, self._task, parent, self._run.tree)
+        task = "\n".join([self._task, *inbox.hints(scope)])
+        refill = Refill(self._grounds[parent.id], client, scope, task, parent, self._run.tree)
         change = await refill.best()
         facts.update(cast(Attempt, refill.facts))
         return change, refill.failure

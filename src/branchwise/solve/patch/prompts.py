@@ -20,7 +20,7 @@ from branchwise.solve.patch.data import attempt
 _IDEA = "Fix the cause of that failure, so that the check passes."
 
 
-def assignment(task: str, tree: Tree, step: Step) -> Assignment:
+def assignment(task: str, tree: Tree, step: Step, hints: Sequence[str]) -> Assignment:
     parent, notes = tree[step.choice.parent], [_IDEA]
     if parent.id:
         notes.append(f"The files already have this change:\n{clip(attempt(parent)['patch'], 3000)}")
@@ -29,7 +29,8 @@ def assignment(task: str, tree: Tree, step: Step) -> Assignment:
     line = {node.id for node in parent.path()}
     others = (tree[number] for number in step.choice.context if number not in line)
     notes += [_lesson(node) for node in others if node.twin is None]
-    return Assignment(task, "\n\n".join(notes), model=step.choice.action, failure=parent.feedback)
+    idea = "\n\n".join(notes)
+    return Assignment(task, idea, model=step.choice.action, failure=parent.feedback, hints=hints)
 
 
 def _lesson(node: Node) -> str:

@@ -1,14 +1,13 @@
 """A `solve --check` run in reports."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node
+from branchwise.repo import accounts
 from branchwise.repo.git.branches import reach
-from branchwise.report.format import error_cause, nothing_scored
+from branchwise.report.format import error_cause, nothing_scored, reference
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict, View
 from branchwise.solve.patch.data import attempt
@@ -36,34 +35,35 @@ class PatchView(View):
         if best.id:
             git, name = block_on(reach(run, best))
             if name is not None:
-                ends = f"{run.identity['base'][:12]} {name}"
-                commands.append(("Read", f"{git} diff {ends}"))
+                commands.append(("Read", f"{git} diff {run.identity['base'][:12]} {name}"))
                 if best.goal:
-                    commands.append(("Apply", _applying(git, ends)))
-        accounts = ((node.id, attempt(node).get("account")) for node in best.path())
+                    commands.append(("Apply", f"branchwise apply {reference(run.folder)}"))
+        steps = ((node.id, attempt(node).get("account")) for node in best.path())
         return Verdict(
             [_grounds(run, best)], patch, patch, commands=commands,
-            path=[(f"Step {number}", one_line(said, 300)) for number, said in accounts if said],
+            path=[(f"Step {number}", one_line(said, 300)) for number, said in steps if said],
             warnings=run.end.get("warnings", ()),
         )  # fmt: skip
 
     def fields(self, node: Node) -> dict[str, Any]:
         return {**node.state, "patch": attempt(node)["patch"]}
 
+    def proven(self, run: Stored) -> Node | None:
+        return next((node for node in (run.best, *run.history.tree) if node and node.goal), None)
+
+    def commit_message(self, run: Stored, node: Node) -> str:
+        said = [text for each in node.path() if (text := attempt(each).get("account"))]
+        check = one_line(run.identity["check"], 200)
+        outcome = f"`{check}` {'passes' if node.goal else 'still fails'}"
+        if total := attempt(node).get("total"):
+            outcome += f": {attempt(node)['passed']} of {plural(total, 'test')} pass"
+        return accounts.of_several(said or [run.objective], run.objective, [f"{outcome}."])
+
     def result(self, run: Stored) -> dict[str, Any]:
         return super().result(run) | {"warnings": run.end.get("warnings", [])}
 
 
 VIEW = PatchView()
-
-
-def _applying(git: str, ends: str) -> str:
-    """`git diff` obeys the user's settings, and `git apply` skips what is outside its folder."""
-    if git == "git":
-        here = Path.cwd()
-        top = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-        git += "" if top == here else f" -C {os.path.relpath(top)}"
-    return f"{git} diff-tree --binary {ends} | {git} apply"
 
 
 def _label(node: Node) -> str:

@@ -19,7 +19,9 @@ from branchwise.execution import cluster
 from branchwise.execution.sandbox.python import LIMITS, Sandbox
 from branchwise.models import clients
 from branchwise.models.client import Client
+from branchwise.models.prompts import Prompts
 from branchwise.policies import repairing
+from branchwise.runs.inbox import Inbox
 from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
 from branchwise.settings import sources, strategies
@@ -139,7 +141,7 @@ async def search(
 ) -> Solution:
     policy = policy_for(settings, settings.model, await profiles(models))
     strategy, params = strategies.chosen(settings)
-    questions = Questions(task, suite, settings.prompts)
+    questions = Questions(task, suite, Prompts(["branchwise.solve"], settings.prompts))
     sandbox = sandbox_for(settings, task.project)
     identity = asdict(task) | settings.fixed()
     identity |= {"strategy": strategy, "params": params, "timeout": sandbox.limits.seconds}
@@ -154,7 +156,7 @@ async def search(
         problem = Solve(run, task, suite, sandbox, questions, models, strategy, settings.candidates)
         if settings.candidates > 1 and budget.seconds:
             run.account.ledger.kept_seconds = min(5, budget.seconds / 10)
-        stop_reason = await drive(run, problem, policy)
+        stop_reason = await Inbox(run, settings.hint).heeded(drive(run, problem, policy))
         run.account.ledger.kept_seconds = 0
         facts: dict[str, Any] = {}
         scored = (node for node in run.tree if node.score is not None)

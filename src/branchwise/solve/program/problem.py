@@ -22,6 +22,7 @@ from branchwise.models.replies import before_the_cut, extract_code, parse
 from branchwise.models.request import Reply
 from branchwise.policies.repairing import MEND, REFILL
 from branchwise.repo.edits import Rejected
+from branchwise.runs import inbox
 from branchwise.solve import mends
 from branchwise.solve.critique import read_critique, tiebreak
 from branchwise.solve.program.checks import Grading, Marks
@@ -99,7 +100,8 @@ class Solve:
             grading = Grading(self.sandbox, self.task, self.suite, parent.state)
             self._grounds[parent.id] = ProgramGround(parent, grading, self.run.workers)
         ground = self._grounds[parent.id]
-        refill = Refill(ground, client, scope, self.task.task, parent, self.run.tree)
+        task = "\n".join([self.task.task, *inbox.hints(scope)])
+        refill = Refill(ground, client, scope, task, parent, self.run.tree)
         change = await refill.best()
         data = {"kind": "refill", "model": client.name} | refill.facts
         return _changed(parent, change, refill.failure, data)
@@ -121,12 +123,12 @@ class Solve:
 
     async def _ask(self, client: Client, scope: Scope, parent: Node) -> tuple[str, Reply]:
         """The program to repair, if any, and the reply. If that is too long, the root's is used."""
-        program = parent.state or ""
+        program, questions = parent.state or "", self.questions.advised(inbox.hints(scope))
         try:
             if not program:
-                question = self.questions.fresh(await self._is_greedy(client, scope))
+                question = questions.fresh(await self._is_greedy(client, scope))
                 return program, await client.complete(scope, question, "draft")
-            question = self.questions.repair(parent, list(self.run.tree.nodes))
+            question = questions.repair(parent, list(self.run.tree.nodes))
             return program, await client.complete(scope, question, "repair")
         except (TooLong, Exhausted):
             if parent.parent is None:

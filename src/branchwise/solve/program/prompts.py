@@ -4,7 +4,6 @@ import ast
 import re
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from branchwise.engine.tree import Node
@@ -25,8 +24,8 @@ _LEAST_EDIT = 200  # tokens
 
 
 class Questions:
-    def __init__(self, task: Task, suite: Suite, overrides: Path | None) -> None:
-        self._task, self._prompts = task, Prompts(["branchwise.solve"], overrides)
+    def __init__(self, task: Task, suite: Suite, prompts: Prompts, hints: Sequence[str] = ()):
+        self._task, self._suite, self._prompts, self._hints = task, suite, prompts, hints
         self._tested = bool(suite.size)
         # A model that sees the tests import the program tends to copy that line into it.
         imports = rf"(?m)^from {re.escape(task.module)} import (\([^)]*\)|.*)\n+"
@@ -36,10 +35,13 @@ class Questions:
         # The names that the tests use, by which the program is told from other code in a reply.
         self.names = set(re.findall(r"\w+", " ".join(suite.sources)))
 
+    def advised(self, hints: Sequence[str]) -> "Questions":
+        return Questions(self._task, self._suite, self._prompts, hints) if hints else self
+
     def _request(
         self, name: str, room: int, tests: str, facts: dict[str, Any], **options: Any
     ) -> Request:
-        start = self._prompts("task", task=self._task, tests=tests, room=room)
+        start = self._prompts("task", task=self._task, tests=tests, room=room, hints=self._hints)
         rest = self._prompts(name, room=room, tested=self._tested, **facts)
         return Request(prompted(f"{start}\n\n{rest}"), shared=len(start), **options)
 

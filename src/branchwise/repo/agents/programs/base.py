@@ -143,6 +143,10 @@ class Program(ABC):
     def read(self, events: Sequence[dict[str, Any]]) -> Report:
         return Report()
 
+    def account(self, ran: Ran) -> str:
+        """What it says that it changed."""
+        return ran.report.words
+
 
 def events_in(output: bytes) -> list[dict[str, Any]]:
     """The lines that are JSON objects. A kill can tear the last one."""

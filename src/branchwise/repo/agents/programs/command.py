@@ -1,6 +1,6 @@
 """The user's own agent."""
 
-from branchwise.repo.agents.programs.base import Order, Program, Start
+from branchwise.repo.agents.programs.base import Order, Program, Ran, Start
 
 
 class OwnCommand(Program):
@@ -12,3 +12,7 @@ class OwnCommand(Program):
 
     async def start(self, order: Order) -> Start:
         return Start(["/bin/sh", "-c", self._command], order.desk.folder)
+
+    def account(self, ran: Ran) -> str:
+        """The last line that it printed."""
+        return ran.prose.strip().rpartition("\n")[2]

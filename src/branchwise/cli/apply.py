@@ -1,0 +1,27 @@
+from typing import Any
+
+from branchwise.cli import output
+from branchwise.engine.errors import InputError
+from branchwise.engine.tasks import block_on
+from branchwise.jobs import view_of
+from branchwise.repo.applying import apply
+from branchwise.runs import folders
+from branchwise.runs.stored import Stored
+
+
+def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
+    stored = Stored.read(folders.find(flags.get("subject")))
+    if "base" not in stored.identity:
+        raise InputError(
+            f"The run {stored.folder.name} worked on no repository. `apply` takes a run of"
+            " `improve` or of `solve --check`."
+        )
+    view = view_of(stored)
+    node = stored.node(flags["node"]) if "node" in flags else view.proven(stored)
+    if node is None:
+        best = stored.best
+        how = f" To take its best anyway, give --node {best.id}." if best and best.id else ""
+        raise InputError(f"The run {stored.folder.name} has no proven result to apply.{how}")
+    message = view.commit_message(stored, node) if "commit" in flags else None
+    output.lines([block_on(apply(stored, node, message))])
+    return 0

@@ -1,0 +1,42 @@
+from typing import Any
+
+from branchwise.cli import output
+from branchwise.engine.errors import InputError
+from branchwise.engine.tasks import block_on
+from branchwise.repo.git.branches import locate
+from branchwise.report.format import reference
+from branchwise.runs import folders, inbox
+from branchwise.runs.stored import Stored
+from branchwise.settings import sources
+from branchwise.settings.schema import SearchSettings
+
+
+def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
+    subject = flags.pop("subject", None)
+    if len(flags) != 1:
+        raise InputError("Give one of --hint TEXT, --try REF and --stop.")
+    stored = Stored.read(folders.find(subject))
+    is_command = stored.job == "solve" or "subject" in stored.history.header["config"]
+    if stored.job not in ("solve", "improve") or not is_command:
+        raise InputError("Only a run of the `solve` or the `improve` command takes advice.")
+    if "hint" in flags:
+        inbox.post(
+            stored.folder, "hint", text=sources.checked(SearchSettings, flags, "--{}")["hint"]
+        )
+    elif "try" in flags:
+        inbox.post(stored.folder, "try", commit=block_on(_commit(stored, flags["try"])))
+    else:
+        inbox.post(stored.folder, "stop")
+    name = reference(stored.folder)
+    waits = f"The run is not going, so this waits for: branchwise resume {name}"
+    output.lines([f"Sent to {name}." if stored.status == "running" else waits])
+    return 0
+
+
+async def _commit(stored: Stored, ref: str) -> str:
+    if stored.job != "improve":
+        raise InputError("--try is for a run of `improve`. Here, put the idea into a --hint.")
+    repository = await locate(stored)
+    if commit := await repository.commit_of(ref):
+        return commit
+    raise InputError(f"{ref!r} names no commit in {repository.top}. Commit your change first.")

@@ -1,0 +1,104 @@
+"""What every agent and idea prompt is told: the measurement, the run so far, and the hints."""
+
+import posixpath
+from collections.abc import Mapping
+
+from branchwise.engine.run import Run
+from branchwise.engine.scope import Scope
+from branchwise.engine.steps import Step
+from branchwise.engine.text import clip, one_line, plural, without_secrets
+from branchwise.engine.tree import Node
+from branchwise.improve.data import experiment, unit_of
+from branchwise.improve.digest import digest, section
+from branchwise.improve.measure.evaluators import Evaluator
+from branchwise.improve.measure.preflight import Preflight
+from branchwise.repo import runners
+from branchwise.repo.agents.base import Assignment, Measured, planned
+from branchwise.repo.file_selection import Shown
+from branchwise.repo.protection import is_data
+from branchwise.repo.syntax import words
+from branchwise.runs import inbox
+
+_MOST_SCRIPTS, _MOST_SCRIPT, _MOST_OUTPUT, _MOST_FIGURES = 3, 8000, 2000, 30
+
+
+class Briefing:
+    def __init__(self, run: Run, found: Preflight, evaluator: Evaluator) -> None:
+        self.run, self.project = run, found.project
+        self._found, self._evaluator = found, evaluator
+
+    async def assignment(self, scope: Scope, parent: Node, goal: str, idea: str) -> Assignment:
+        tree, commit = self.run.tree, parent.state["commit"]
+        units, bounds = experiment(tree[0]).get("yardstick", {}), self._found.demands.in_words()
+        measured = Measured(
+            tree.maximize,
+            self._scores(parent),
+            await self.scripts(commit),
+            clip(experiment(parent).get("output", ""), _MOST_OUTPUT),
+            _figures(parent.cases, tree[0].cases, {}) if len(parent.cases or ()) > 1 else "",
+            _figures(parent.metrics, tree[0].metrics, units.get("units", {})),
+            "" if bounds in goal else bounds,
+            await self._evaluator.profile(commit),
+        )
+        memory = (self._found.learnt, digest(tree, parent), self._under_way(scope.step))
+        told = "\n".join(filter(None, memory))
+        return Assignment(goal, idea, measured=measured, digest=told, hints=inbox.hints(scope))
+
+    def _scores(self, parent: Node) -> dict[str, str]:
+        """A node that failed has none."""
+        tree = self.run.tree
+        nodes = {"baseline": tree[0], "parent": parent, "best": tree.best}
+        scores = {name: node.score for name, node in nodes.items() if node}
+        return {n: f"{s:.10g} {unit_of(tree)}".strip() for n, s in scores.items() if s is not None}
+
+    async def scripts(self, commit: str) -> list[Shown]:
+        """The code that the metric names, and the protected scripts that this names in turn."""
+        repository, rules = self.project.repository, self.project.rules
+        metric, holdout = self.project.commands.get("metric", ""), rules.holdout
+        files = await repository.files(commit) if metric else {}
+        nearby = [path for path in files if posixpath.dirname(path) == rules.folder.rstrip("/")]
+        # A Makefile, say, would show what the holdout runs too.
+        secret = runners.definitions(words(holdout), nearby)
+        named = (path for path in rules.named([metric]) if not is_data(path))
+        pending = [*named, *runners.definitions(words(metric), nearby)]
+        shown: dict[str, Shown] = {}
+        while pending and len(shown) < _MOST_SCRIPTS:
+            path = pending.pop(0)
+            if path in shown or path not in files or path in secret or rules.is_hidden(path):
+                continue
+            if text := await repository.text(files[path]):
+                pending += rules.scripts(_commands_in(text))
+                for name in (holdout, *(p for p in rules.hidden if p in files)):
+                    text = text.replace(name, "[...]") if name else text
+                text = without_secrets(clip(text, _MOST_SCRIPT))
+                shown[path] = Shown(path, text, whole=True)
+        return list(shown.values())
+
+    def _under_way(self, own: Step | None) -> str:
+        """Agents that find their own ideas at the same time are sent different ways."""
+        others = [step for step in self.run.open.values() if step is not own and not step.is_extra]
+        ideas = planned((step.brief or {}).get("idea", "") for step in others)
+        lines = [one_line(idea, 240) for idea in ideas]
+        if own and not own.is_extra and not planned([(own.brief or {}).get("idea", "")]):
+            beside = (step for step in others if step.choice.parent == own.choice.parent)
+            if ahead := sum(step.number < own.number for step in beside):
+                lines.append(
+                    f"The most promising {plural(ahead, 'change')} to this code, by other agents."
+                    f" Rank the places to work on, and take number {ahead + 1}."
+                )
+        return section("Being tried now:", lines[::-1])
+
+
+def _commands_in(script: str) -> list[str]:
+    return [word.strip("\"'[](),;") for word in script[:_MOST_SCRIPT].split() if "." in word]
+
+
+def _figures(
+    values: Mapping[str, float] | None, before: Mapping[str, float] | None, units: Mapping[str, str]
+) -> str:
+    listed = []
+    for name, value in list((values or {}).items())[:_MOST_FIGURES]:
+        old = (before or {}).get(name, value)
+        was = "" if old == value else f" (at first {old:.6g})"
+        listed.append(f"{one_line(name, 60)} = {value:.6g}{units.get(name, '')}{was}")
+    return ", ".join(listed)

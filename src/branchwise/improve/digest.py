@@ -1,0 +1,58 @@
+"""The whole run in a few lines, however long it has been going."""
+
+from collections.abc import Sequence
+
+from branchwise.engine.text import one_line
+from branchwise.engine.tree import Node, Tree
+from branchwise.improve.data import account, experiment
+from branchwise.improve.wins import gain, wins
+
+_MOST = 6  # lines under each heading
+
+
+def outcome(node: Node) -> str:
+    if node.score is None:
+        last_words = experiment(node).get("output", "").strip()[-160:]
+        return f"failed: {one_line(node.error or '', 160)} {one_line(last_words, 160)}".strip()
+    before, words = node.parent.score if node.parent else None, f"{node.score:.6g}"
+    if before is not None:
+        words = f"{before:.6g} → {words}"
+        words += f", {(node.score - before) / abs(before):+.1%}" if before else ""
+    return (
+        words if node.feasible else f"{words}, and does not count. {one_line(node.feedback, 160)}"
+    )
+
+
+def _line(node: Node) -> str:
+    text = one_line(account(node), 240)
+    if len(text) < 60:  # it says little, so its code has to
+        lines = experiment(node).get("diff", "").split("\n")
+        added = (line[1:] for line in lines if line[:1] == "+" and line[:4] != "+++ ")
+        text += f": `{code}`" if (code := one_line(" ".join(added), 160)) else ""
+    return f"{text} ({outcome(node)})"
+
+
+def section(heading: str, lines: Sequence[str], total: int = 0) -> str:
+    shown = [f"- {line}" for line in lines[:_MOST]]
+    hidden = max(total, len(lines)) - len(shown)
+    return (
+        "\n".join([heading, *shown, *([f"- and {hidden} more"] if hidden else [])]) if lines else ""
+    )
+
+
+def digest(tree: Tree, start: Node) -> str:
+    """As it bears on work that starts from that node: the largest gains, and the latest misses."""
+    held, won = tree.lineage(start), set(wins(tree))
+    made = [node for node in reversed(tree.nodes[1:]) if node.also is None and node.twin is None]
+    helped = sorted((node for node in made if node in won), key=lambda node: -gain(tree, node))
+    missed = [node for node in made if node not in won]
+    groups = {
+        "What helped, and is in this code:": [n for n in helped if n in held],
+        "What helped on other branches, so do something else:": [
+            n for n in helped if n not in held
+        ],
+        "What did not help beyond noise:": [n for n in missed if n.score is not None],
+        "What failed:": [n for n in missed if n.score is None],
+    }
+    parts = (section(h, list(map(_line, ns[:_MOST])), len(ns)) for h, ns in groups.items())
+    return "\n".join(filter(None, parts))

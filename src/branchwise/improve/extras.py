@@ -1,0 +1,44 @@
+"""Experiments that no strategy chose: first the user's own commits, and then merges."""
+
+from typing import Any
+
+from branchwise.engine.steps import Choice, Extras
+from branchwise.engine.text import clip, without_secrets
+from branchwise.improve.problem import Improve
+from branchwise.repo import git
+
+_MOST_COMMITS = 1000  # between a tried commit and the experiment that it builds on
+
+
+class InOrder:
+    def __init__(self, *sources: Extras) -> None:
+        self._sources = sources
+
+    async def next(self, can_pay: bool) -> tuple[Choice, dict[str, Any]] | None:
+        for source in self._sources:
+            if found := await source.next(can_pay):
+                return found
+        return None
+
+
+class Tries:
+    """Each commit of `steer --try` gets one step, under the latest experiment that it contains."""
+
+    def __init__(self, problem: Improve) -> None:
+        self._run, self._top = problem.run, problem.project.repository.top
+
+    async def next(self, can_pay: bool) -> tuple[Choice, dict[str, Any]] | None:
+        begun = {(step.brief or {}).get("advice") for step in self._run.extras}
+        asked = (note for note in self._run.account.notes if note["topic"] == "try")
+        if (note := next((note for note in asked if note["advice"] not in begun), None)) is None:
+            return None
+        commit = note["commit"]
+        listed = await git.attempt(self._top, "rev-list", f"-{_MOST_COMMITS}", commit, "--")
+        scored = (node for node in reversed(self._run.tree.nodes) if node.score is not None)
+        nodes = {node.state["commit"]: node.id for node in scored}
+        parent = next((nodes[each] for each in listed.output.split() if each in nodes), 0)
+        shown = await git.attempt(self._top, "rev-list", "-1", "--format=%B", commit, "--")
+        message = shown.output.partition("\n")[2].strip() if shown.ok else ""
+        account = without_secrets(clip(message, 2000)) or f"Your commit {commit[:12]}"
+        brief = {"extra": "try", "advice": note["advice"], "commit": commit, "account": account}
+        return Choice(parent, "try"), brief

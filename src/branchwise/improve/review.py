@@ -1,0 +1,48 @@
+"""A model reads the winner's diff for gaming. Its doubt is an opinion, and changes no verdict."""
+
+import logging
+from typing import Any
+
+from branchwise.engine.drive import in_time
+from branchwise.engine.errors import Exhausted, Outage
+from branchwise.engine.text import one_line, without_secrets
+from branchwise.engine.tree import Node
+from branchwise.improve.briefing import Briefing
+from branchwise.models.client import Client, UnusableReply
+from branchwise.models.fitting import TooLong
+from branchwise.models.request import Request, object_schema, prompted
+
+log = logging.getLogger("branchwise")
+_OPINION = object_schema(reason={"type": "string", "maxLength": 600}, gaming={"type": "boolean"})
+
+
+async def doubts(briefing: Briefing, client: Client, goal: str, winner: Node) -> list[str]:
+    """None from a small model, whose opinion would be noise."""
+    run, project = briefing.run, briefing.project
+    scope, base = run.scope.child(f"review-{winner.id}"), run.tree[0].state["commit"]
+    diff = without_secrets(await project.repository.diff(base, winner.state["commit"]))
+    facts = {"goal": goal, "diff": diff, "scripts": await briefing.scripts(base)}
+
+    async def draft(room: int) -> Request:
+        prompt = project.prompts("gaming", room=room, commands=project.commands, **facts)
+        return Request(prompted(prompt), _OPINION, temperature=0.2)
+
+    try:
+        async with in_time(run):
+            if (await client.profile(scope)).small:
+                return []
+            reason = await client.structured(scope, draft, _doubt, "review")
+    except (Exhausted, Outage, UnusableReply, TooLong) as error:
+        cause = "the budget has no room for it" if isinstance(error, Exhausted) else str(error)
+        log.info("No model has read the winner for gaming: %s", one_line(cause, 200))
+        return []
+    opinion = f"In the opinion of the model {client.name}, the winner may game the metric"
+    return [f"{opinion}: {reason}"] if reason else []
+
+
+def _doubt(value: Any) -> str:
+    if not (isinstance(value, dict) and isinstance(value.get("gaming"), bool)):
+        raise ValueError("`gaming` must be true or false")
+    return (
+        one_line(str(value.get("reason") or "It gave no reason."), 600) if value["gaming"] else ""
+    )

@@ -1,0 +1,88 @@
+"""Advice on its way to a run. Anyone may post it; only the run's one writer journals it."""
+
+import asyncio
+import json
+import logging
+import secrets
+import time
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
+
+from branchwise.engine.errors import Outage
+from branchwise.engine.run import Run
+from branchwise.engine.scope import Scope
+from branchwise.engine.tasks import cancel
+from branchwise.engine.text import one_line
+from branchwise.settings import files
+
+log = logging.getLogger("branchwise")
+FOLDER = "inbox"
+MOST_HINTS = 10  # the latest, in a prompt
+_POLL = 0.2  # seconds
+_FIELDS = {"hint": "text", "try": "commit", "stop": "topic"}  # the text that each kind must have
+
+
+def post(run_dir: Path, topic: str, **facts: str) -> None:
+    folder = run_dir / FOLDER
+    try:
+        folder.mkdir(exist_ok=True)
+        name = f"{time.time_ns()}-{secrets.token_hex(4)}.json"
+        files.write(folder / name, json.dumps({"topic": topic} | facts))
+    except OSError as error:
+        raise Outage(f"Cannot write in {folder}: {error.strerror}.") from None
+
+
+def hints(scope: Scope) -> list[str]:
+    """Those that had come when the scope's step began, so that a resume asks the same."""
+    notes = scope.account.notes[: scope.step.notes_before if scope.step else None]
+    newest_first = dict.fromkeys(n["text"] for n in reversed(notes) if n["topic"] == "hint")
+    return list(newest_first)[:MOST_HINTS][::-1]
+
+
+class Inbox:
+    """Each piece of advice becomes a note with its file's name, so none counts twice."""
+
+    def __init__(self, run: Run, hint: str | None) -> None:
+        self._account, self._folder = run.account, run.plan.folder
+        # A stop holds until the run has reached a verdict, through kills too.
+        self._verdicts = sum(end["status"] not in ("interrupted", "failed") for end in run.ends)
+        stops = (note for note in run.account.notes if note["topic"] == "stop")
+        self._is_stopped = any(note["verdicts"] == self._verdicts for note in stops)
+        if hint:
+            run.account.note("hint", text=hint)
+        self.drain()
+        run.watch(lambda _: self.drain())
+
+    def drain(self) -> None:
+        for file in sorted((self._folder / FOLDER).glob("*.json")) if self._folder else ():
+            if all(note.get("advice") != file.stem for note in self._account.notes):
+                self._take(file)
+            file.unlink()
+
+    def _take(self, file: Path) -> None:
+        try:
+            advice = json.loads(file.read_bytes())
+            topic, text = advice["topic"], one_line(advice[_FIELDS[advice["topic"]]])
+        except (ValueError, LookupError, TypeError):
+            log.warning("%s is damaged, and is dropped. Give that advice again.", file)
+            return
+        if topic == "stop":
+            self._account.note(topic, advice=file.stem, verdicts=self._verdicts)
+            self._is_stopped = True
+        else:
+            self._account.note(topic, advice=file.stem, **{_FIELDS[topic]: advice[_FIELDS[topic]]})
+        self._account.write({"kind": "tick"}, sync=True)  # before the file goes
+        log.info("Advice: %s", topic if topic == "stop" else f"{topic} {text}")
+
+    async def heeded(self, search: Coroutine[Any, Any, str]) -> str:
+        """Why the search ended. A stop cancels it, and its open steps wait for a resume."""
+        task = asyncio.create_task(search)
+        try:
+            while not self._is_stopped:
+                if (await asyncio.wait([task], timeout=_POLL))[0]:
+                    return task.result()
+                self.drain()
+        finally:
+            await cancel([task])
+        return "stopped"

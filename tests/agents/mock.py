@@ -3,7 +3,7 @@
     mock.py PORT MODE LOG
 
 Its model makes one edit to orders.py, runs the commands that the prompt offers, and stops. MODE is
-`ok`, `idle`, `hang`, a key of errors.json, or `brief`: a quota that is back in a few seconds.
+`ok`, `idle`, `hang`, `skill`, a key of errors.json, or `brief`: a quota that is soon back.
 With `@2`, the trouble begins after two tool calls.
 """
 
@@ -27,6 +27,7 @@ NEW = "    return sorted(set(ids))\n"
 EDIT = {"file_path": "orders.py", "old_string": OLD, "new_string": NEW}
 REMOVED = "".join(f"-{line}\n" for line in OLD.splitlines())
 PATCH = f"*** Begin Patch\n*** Update File: orders.py\n@@\n{REMOVED}+{NEW}*** End Patch\n"
+SKILL = "load the skill"
 LAST_WORDS = "Done. The /login route, and its 401 Unauthorized, are as they were."
 RESULT = re.compile(r'"type": "(tool_result|function_call_output)"|"functionResponse"')
 OFFER = re.compile(r'\\n\$ ((?:[^\\"]|\\[^n])+)')  # a line of the prompt, inside JSON
@@ -34,6 +35,8 @@ OFFER = re.compile(r'\\n\$ ((?:[^\\"]|\\[^n])+)')  # a line of the prompt, insid
 
 def claude(body, turn, command):
     steps = [("Read", {"file_path": "orders.py"}), ("Edit", EDIT), ("Bash", {"command": command})]
+    if command == SKILL:
+        steps = [("Skill", {"skill": "branchwise"})]
     block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": LAST_WORDS}
     stop = "end_turn"
     if body.get("tools") and turn < len(steps):
@@ -55,6 +58,7 @@ def claude(body, turn, command):
 
 def codex(body, turn, command):
     steps = [f"apply_patch <<'EOF'\n{PATCH}EOF", command]
+    steps = [] if command == SKILL else steps  # it adds a skill that the prompt names by itself
     content = [{"type": "output_text", "text": LAST_WORDS}]
     item = {"type": "message", "role": "assistant", "id": "m", "content": content}
     if turn < len(steps):
@@ -132,6 +136,7 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(600)
         offers = [json.loads(f'"{line}"') for line in OFFER.findall(conversation)]
         command = " && ".join(offers) or "python3 -m unittest"
+        command = SKILL if mode == "skill" else command
         events = api(body, 9 if mode == "idle" else turn, command)
         if ":generateContent" in self.path:
             return self.send(200, json.dumps(events[0]), {})

@@ -155,3 +155,20 @@ def test_claude_code_out_of_dollars_before_its_edit_made_no_experiment(improve):
     outcome = improve("claude", "ok", "--budget-usd", 0.006, code=1, recorded="poor")
     assert (outcome["stop_reason"], outcome["nodes"]) == ("budget_usd", 0)
     assert outcome["usage"]["usd"] == 0.008
+
+
+@pytest.mark.parametrize(
+    ("folder", "command"),
+    [
+        (".claude/skills", "claude -p 'Make it faster.' --allowedTools Skill"),
+        (".agents/skills", "codex exec 'Make it faster, with $branchwise.'"),
+    ],
+    ids=["claude", "codex"],
+)
+def test_it_is_offered_the_installed_skill_and_loads_it(folder, command, home):
+    isolated = [Path(__file__).with_name("isolated.sh"), home, "skill"]
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    line = f"branchwise skill --install {folder} && {command}"
+    subprocess.run([*isolated, line], env=os.environ | {"PATH": path}, check=True)
+    assert "Make code measurably faster" in wire(home).partition("\n")[0]
+    assert "Find or write a benchmark and a check" in wire(home)

@@ -107,7 +107,9 @@ def test_a_stop_outlasts_a_kill_during_the_confirmation(tmp_path):
     project()
     stall = f"test $(cat value.txt) = 10 || ! rm {tmp_path}/stall || sleep 600"
     agent = gated(gate := tmp_path / "gate")
-    with started(*improving("--check", stall, agent=agent, nodes=3)) as process:
+    with started(
+        *improving("--check", stall, "--edit", "value.txt", agent=agent, nodes=3)
+    ) as process:
         waiting(gate)
         (tmp_path / "stall").touch()
         cli("steer", "--stop")

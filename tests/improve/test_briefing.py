@@ -40,25 +40,29 @@ def ideas_or_edits(body):
 
 @pytest.mark.parametrize("kind", ["adaptive", "llm_tree_search", "linear_search"])
 def test_every_prompt_shows_the_measurement_and_never_the_holdout(kind, serve):
-    secret = {"secret.sh": "cat value.txt # unseen\n"}
+    secret = {"secret.sh": "echo score: $(cat value.txt)\n"}
     project(**secret, **{"measure.sh": f"# or: sh secret.sh\n{MEASURE}"})
     server = serve(ideas_or_edits)
     flags = ["--holdout", "sh secret.sh", "--require", "memory<=9", "--metric-name", "score"]
     flags += ["--profile", "echo hot spot at $(cat value.txt)", "--hint", "Mind the gap."]
+    flags += ["--edit", "value.txt"]
     result(*improving(*flags, *server.flags, "--strategy", kind, agent=None))
     for prompt in server.prompts[:-1]:
         for part in ("counts widgets", '"score": 10', "large = 44", "memory = 7", "hot spot at 10"):
             assert part in prompt
-        assert "memory" in prompt.partition("\n\n")[2]
+        assert "memory<=9" in prompt
         assert "Mind the gap." in prompt
         assert "Profile the metric" not in prompt
     assert "secret" not in json.dumps(server.requests)
 
 
 def test_an_agent_is_told_the_unit_and_to_profile_and_sees_scripts_behind_make():
-    files = {"Makefile": "bench:\n\t@sh measure.sh\n", "measure.sh": "echo $(cat value.txt) ms #x1"}
+    files = {
+        "Makefile": "bench:\n\t@sh measure.sh\n",
+        "measure.sh": "echo t: $(cat value.txt) ms #x1",
+    }
     project(**files)
-    flags = ["--protect", "measure.sh"]
+    flags = ["--protect", "measure.sh", "--metric-name", "t"]
     result(*improving(*flags, agent=recording(), metric="make -s bench"))
     for part in ("scored 10 ms", "@sh measure.sh", "#x1", "Profile the metric before you edit"):
         assert part in prompts()[0]
@@ -186,7 +190,8 @@ def test_agents_beside_each_other_are_sent_different_ways():
 def test_the_same_files_are_measured_once(workers, tmp_path):
     project()
     flags = ["--check", f"cat value.txt >> {tmp_path}/checked", "--workers", workers]
-    agent = f"echo 5 > value.txt; echo >> {tmp_path}/runs"
+    flags += ["--edit", "value.txt"]
+    agent = "echo 5 > value.txt"
     write({"../config.yaml": "search_strategy: {params: {exploration_budget_percent: 0}}"})
     outcome = result(*improving(*flags, "--config", "../config.yaml", agent=agent, nodes=3), code=1)
     result("resume", "--budget-nodes", 4, code=1)

@@ -79,7 +79,7 @@ def test_the_linear_strategy_does_not_merge():
 
 def test_a_merge_that_fails_costs_no_call_and_is_not_tried_again():
     parts()
-    flags = ["--check", "test $(cat a) = 100 -o $(cat c) = 100"]
+    flags = ["--check", "test $(cat a) = 100 -o $(cat c) = 100", "--protect", "measure.sh"]
     later = "echo $(( $(cat 'é b') + 1 )) > 'é b'"
     outcome = two_then_more(
         "echo 110 > a", "echo 105 > c", flags=[*flags, *TREE], more=3, later=later
@@ -119,7 +119,7 @@ def test_a_merge_that_is_killed_is_finished_by_the_resume(tmp_path):
     parts()
     stall = f"test $({SUM}) != 315 || ! mkdir {tmp_path}/held || sleep 600"
     agent = side_by_side("echo 110 > a", "echo 105 > c")
-    flags = ["--workers", 2, "--budget-calls", 2, "--check", stall]
+    flags = ["--workers", 2, "--budget-calls", 2, "--check", stall, "--protect", "measure.sh"]
     with started(*improving(*flags, agent=agent, nodes=None)) as process:
         until((tmp_path / "held").exists)
         process.kill()

@@ -8,10 +8,11 @@ from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.text import clip, one_line, plural, without_secrets
 from branchwise.engine.tree import Node
-from branchwise.improve.data import experiment, unit_of
+from branchwise.improve.data import experiment
 from branchwise.improve.digest import digest, section
 from branchwise.improve.measure.evaluators import Evaluator
-from branchwise.improve.measure.preflight import Preflight
+from branchwise.improve.measure.yardstick import unit_of
+from branchwise.improve.preflight import Preflight
 from branchwise.repo import runners
 from branchwise.repo.agents.base import Assignment, Measured, planned
 from branchwise.repo.file_selection import Shown
@@ -29,14 +30,15 @@ class Briefing:
 
     async def assignment(self, scope: Scope, parent: Node, goal: str, idea: str) -> Assignment:
         tree, commit = self.run.tree, parent.state["commit"]
-        units, bounds = experiment(tree[0]).get("yardstick", {}), self._found.demands.in_words()
+        bounds = self._found.demands.in_words()
+        units = {name: unit_of(tree, name) for name in parent.metrics or ()}
         measured = Measured(
             tree.maximize,
             self._scores(parent),
             await self.scripts(commit),
             clip(experiment(parent).get("output", ""), _MOST_OUTPUT),
             _figures(parent.cases, tree[0].cases, {}) if len(parent.cases or ()) > 1 else "",
-            _figures(parent.metrics, tree[0].metrics, units.get("units", {})),
+            _figures(parent.metrics, tree[0].metrics, units),
             "" if bounds in goal else bounds,
             await self._evaluator.profile(commit),
         )

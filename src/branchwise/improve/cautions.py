@@ -4,7 +4,7 @@ from branchwise.engine.journal.records import Facts
 from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node, Tree
 from branchwise.improve.data import experiment
-from branchwise.improve.measure.preflight import BUILD_IN_SETUP, Preflight
+from branchwise.improve.preflight import BUILD_IN_SETUP, Preflight
 from branchwise.repo import runners
 from branchwise.repo.syntax import words
 

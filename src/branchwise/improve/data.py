@@ -5,7 +5,6 @@ from typing import Any, TypedDict, cast
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.tree import Node, Tree
-from branchwise.improve.measure.scores import SCORE
 
 
 class Experiment(TypedDict, total=False):
@@ -40,10 +39,6 @@ def experiment(node: Node) -> Experiment:
 
 def account(node: Node) -> str:
     return experiment(node).get("account") or str(node.state["idea"])
-
-
-def unit_of(tree: Tree) -> str:
-    return str(experiment(tree[0]).get("yardstick", {}).get("units", {}).get(SCORE, ""))
 
 
 def shortfall(node: Node) -> float:

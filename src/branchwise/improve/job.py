@@ -11,18 +11,17 @@ from branchwise.engine.journal.records import Facts
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.tree import Node
 from branchwise.execution import cluster
-from branchwise.improve import cautions, kept, review
+from branchwise.improve import cautions, kept, preflight, review
 from branchwise.improve.conclusion import choose_winner
 from branchwise.improve.data import experiment, last_linked, winner
 from branchwise.improve.extras import InOrder, Tries
-from branchwise.improve.measure import preflight
 from branchwise.improve.measure.confirm import Standards
 from branchwise.improve.measure.evaluators import CommandEvaluator
 from branchwise.improve.measure.meter import Meter
-from branchwise.improve.measure.preflight import Preflight
 from branchwise.improve.measure.quiet import Quiet
 from branchwise.improve.measure.significance import MOST_REPEATS, is_steady
 from branchwise.improve.merges import Merges
+from branchwise.improve.preflight import Preflight
 from branchwise.improve.problem import Improve
 from branchwise.improve.rehearsal import rehearse
 from branchwise.improve.strategies import adaptive, plugin

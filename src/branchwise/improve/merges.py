@@ -7,8 +7,9 @@ from typing import Any
 from branchwise.engine.steps import Choice, Step
 from branchwise.engine.text import clip, without_secrets
 from branchwise.engine.tree import Node
-from branchwise.improve.data import account, unit_of
+from branchwise.improve.data import account
 from branchwise.improve.measure.demands import Demands
+from branchwise.improve.measure.yardstick import unit_of
 from branchwise.improve.problem import Improve
 from branchwise.improve.wins import changes_in, gain, specialists, wins
 from branchwise.repo import accounts, git

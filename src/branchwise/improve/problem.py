@@ -15,7 +15,7 @@ from branchwise.improve.briefing import Briefing
 from branchwise.improve.data import Experiment, experiment, last_linked
 from branchwise.improve.measure.evaluators import Evaluator
 from branchwise.improve.measure.measurements import Measurements
-from branchwise.improve.measure.preflight import Preflight
+from branchwise.improve.preflight import Preflight
 from branchwise.repo import accounts
 from branchwise.repo.agents.base import Agent
 from branchwise.repo.checkout import Checkout

@@ -8,8 +8,9 @@ from branchwise.engine.journal.history import History
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.text import one_line
 from branchwise.execution import cluster
+from branchwise.improve import preflight
 from branchwise.improve.data import Experiment
-from branchwise.improve.measure import preflight, significance
+from branchwise.improve.measure import significance
 from branchwise.improve.measure.demands import Demands
 from branchwise.improve.measure.evaluators import CommandEvaluator
 from branchwise.improve.measure.meter import Meter

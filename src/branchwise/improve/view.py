@@ -5,7 +5,8 @@ from typing import Any
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
-from branchwise.improve.data import account, experiment, standing, unit_of, winner
+from branchwise.improve.data import account, experiment, standing, winner
+from branchwise.improve.measure.yardstick import unit_of
 from branchwise.improve.wins import changes_in, gain
 from branchwise.repo import accounts
 from branchwise.repo.git.branches import reach

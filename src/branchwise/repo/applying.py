@@ -67,7 +67,7 @@ async def apply(run: Stored, node: Node, message: str | None) -> str:
         return await _commit(change, head, (files, wanted), message)
     if wanted == files:
         return f"Your checkout has the change of node {node.id} already."
-    await _patch(repository, files, wanted)
+    await _rewrite(repository, files, wanted)
     return f"Applied node {node.id}: {await repository.size(files, wanted)}."
 
 
@@ -91,10 +91,10 @@ async def _commit(change: _Change, head: str | None, files: tuple[str, str], mes
     # git refuses if it knows no name and address of the user's.
     new = made.stdout.decode().strip() if made.ok else await git.git(top, *asked, stdin=text)
     async with contextlib.AsyncExitStack() as undo:
+        await _rewrite(repository, *files)
+        undo.push_async_callback(_rewrite, repository, *reversed(files))
         await _patch(repository, staged, index, "--cached")
         undo.push_async_callback(_patch, repository, index, staged, "--cached")
-        await _patch(repository, *files)
-        undo.push_async_callback(_patch, repository, *reversed(files))
         moved = await git.attempt(top, "update-ref", "-m", "branchwise apply", "HEAD", new, head)
         if not moved.ok:
             raise _refusal(f"git could not move your branch: {one_line(moved.output, 300)}")
@@ -110,8 +110,24 @@ async def _staged(repository: Repository) -> str:
     return written.stdout.decode().strip()
 
 
+async def _rewrite(repository: Repository, old: str, new: str) -> None:
+    """git checks a whole patch first, but can still fail midway, as at a folder it cannot make."""
+    try:
+        await _patch(repository, old, new)
+    except InputError as error:
+        paths = await repository.paths_changed(old, new)
+        try:
+            await _patch(repository, await snapshot.of_paths(repository, old, paths), old)
+        except (InputError, Outage):
+            raise Outage(
+                f"Only part of the change could be written, or undone. The files from before are in"
+                f" git's tree {old}: {some(paths)}."
+            ) from error
+        raise
+
+
 async def _patch(repository: Repository, old: str, new: str, *options: str) -> None:
-    """git applies all of a patch or none, and writes over no file that is in the way."""
+    """It writes over no file that is in the way."""
     if old == new:
         return
     patch = (await repository.patch(old, new)).encode(errors="surrogateescape")

@@ -71,7 +71,7 @@ def test_in_a_subfolder_of_a_repository_without_commits(monkeypatch):
     assert (
         "+++ b/sub/value.txt" in result(*solving(agent=f"{RAISE}; echo > ../up"))["best"]["patch"]
     )
-    subprocess.run(re.search(r"Apply +(.*)", cli("show").stdout)[1], shell=True, check=True)
+    cli(*re.search(r"Apply +branchwise (.*)", cli("show").stdout)[1].split())
     assert (Path("value.txt").read_text(), Path("../up").read_text()) == ("11\n", "\n")
 
 

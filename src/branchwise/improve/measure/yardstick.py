@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from branchwise.engine.text import one_line, plural
-from branchwise.engine.tree import Node
+from branchwise.engine.tree import Node, Tree
+from branchwise.improve.data import experiment
 from branchwise.improve.measure.scores import SCORE
 from branchwise.improve.measure.units import Quantity, convert
 from branchwise.repo.shell import Reading, failed
@@ -100,3 +101,8 @@ class Yardstick:
         gone = [n for n, label in self.labels.items() if label not in reading["labels"].values()]
         names = gone if len(gone) == len(missing) else missing
         return one_line(", ".join(f"{n} ({self.labels[n]}…)" for n in names), 200)
+
+
+def unit_of(tree: Tree, name: str = SCORE) -> str:
+    """As the baseline printed it."""
+    return str(experiment(tree[0]).get("yardstick", {}).get("units", {}).get(name, ""))

@@ -12,8 +12,8 @@ from branchwise.engine.drive import plant
 from branchwise.engine.errors import Exhausted, InputError
 from branchwise.engine.objective import Objective
 from branchwise.engine.run import Plan, Run
+from branchwise.improve import preflight
 from branchwise.improve.data import winner
-from branchwise.improve.measure import preflight
 from branchwise.improve.measure.evaluators import HandlerEvaluator
 from branchwise.improve.measure.quiet import Quiet
 from branchwise.improve.problem import Improve

@@ -40,8 +40,12 @@ class Preflight:
 
     def origin(self, repository: Path) -> dict[str, object]:
         """What a run keeps of how it began."""
-        ways = {"all_layouts": self.project.rules.all_layouts, "reviews": True}
-        return {"repository": str(repository), "learnt": self.learnt} | ways
+        return {
+            "repository": str(repository),
+            "learnt": self.learnt,
+            "all_layouts": self.project.rules.all_layouts,
+            "reviews": True,
+        }
 
 
 async def inspect(place: Path, settings: ImproveSettings, stored: History) -> Preflight:

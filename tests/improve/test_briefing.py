@@ -181,7 +181,8 @@ def test_the_digest_tells_of_gains_and_failures_and_stays_bounded():
 def test_agents_beside_each_other_are_sent_different_ways():
     project()
     ways = Path("../ways").resolve()
-    agent = f'grep -o "take number ." "$BRANCHWISE_PROMPT_FILE" >> {ways}; {ADD_ONE}'
+    wait = f"until test $(wc -l < {ways}) = 2; do sleep .02; done"
+    agent = f'grep -o "take number ." "$BRANCHWISE_PROMPT_FILE" >> {ways}; {wait}; {ADD_ONE}'
     result(*improving("--workers", 3, agent=agent, nodes=3))
     assert sorted(Path("../ways").read_text().splitlines()) == ["take number 2", "take number 3"]
 

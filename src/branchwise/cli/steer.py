@@ -29,6 +29,8 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
         inbox.post(stored.folder, "stop")
     name = reference(stored.folder)
     waits = f"The run is not going, so this waits for: branchwise resume {name}"
+    if stored.end["stop_reason"].startswith("budget_") and "stop" not in flags:
+        waits = f"The run has spent its budget, so this waits for a resume of {name} with more."
     output.lines([f"Sent to {name}." if stored.status == "running" else waits])
     return 0
 

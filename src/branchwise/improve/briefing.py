@@ -27,6 +27,7 @@ class Briefing:
     def __init__(self, run: Run, found: Preflight, evaluator: Evaluator) -> None:
         self.run, self.project = run, found.project
         self._found, self._evaluator = found, evaluator
+        self.trying: dict[Step, str] = {}  # what each agent at work is changing, once that is known
 
     async def assignment(self, scope: Scope, parent: Node, goal: str, idea: str) -> Assignment:
         tree, commit = self.run.tree, parent.state["commit"]
@@ -78,17 +79,21 @@ class Briefing:
 
     def _under_way(self, own: Step | None) -> str:
         """Agents that find their own ideas at the same time are sent different ways."""
-        others = [step for step in self.run.open.values() if step is not own and not step.is_extra]
-        ideas = planned((step.brief or {}).get("idea", "") for step in others)
-        lines = [one_line(idea, 240) for idea in ideas]
-        if own and not own.is_extra and not planned([(own.brief or {}).get("idea", "")]):
-            beside = (step for step in others if step.choice.parent == own.choice.parent)
-            if ahead := sum(step.number < own.number for step in beside):
+        steps = (step for step in self.run.open.values() if not step.is_extra)
+        ideas = {step: self.trying.get(step) or _plan(step) for step in steps}
+        lines = [one_line(idea, 240) for step, idea in ideas.items() if idea and step is not own]
+        if own and ideas.get(own) == "":
+            silent = (step for step in ideas if not ideas[step] and step.number < own.number)
+            if ahead := sum(step.choice.parent == own.choice.parent for step in silent):
                 lines.append(
                     f"The most promising {plural(ahead, 'change')} to this code, by other agents."
                     f" Rank the places to work on, and take number {ahead + 1}."
                 )
         return section("Being tried now:", lines[::-1])
+
+
+def _plan(step: Step) -> str:
+    return next(iter(planned([(step.brief or {}).get("idea", "")])), "")
 
 
 def _commands_in(script: str) -> list[str]:

@@ -19,7 +19,7 @@ from branchwise.improve.preflight import Preflight
 from branchwise.repo import accounts
 from branchwise.repo.agents.base import Agent
 from branchwise.repo.checkout import Checkout
-from branchwise.repo.editor import Editor, Work
+from branchwise.repo.editor import Editor, Work, once_while_it_exists
 from branchwise.repo.git.branches import Branches
 from branchwise.repo.git.merging import merge
 from branchwise.repo.git.repository import SUBMODULE
@@ -93,9 +93,9 @@ class Improve:
             gone = failed("The commit that it builds on is gone from the repository.")
             step.nodes.append(_node(parent, "Not tried", parent.state["branch"], start, gone, {}))
             return
-        brief = step.brief or (
-            await self._briefer(self.briefing, step, scope) if self._briefer else {}
-        )
+        brief = step.brief or {}
+        if not brief and self._briefer:
+            brief = await self._briefer(self.briefing, step, scope)
         checkout = self.checkout(parent)
         if "also" in brief:
             checkout.head = await self._merged(step, scope, brief)
@@ -120,7 +120,7 @@ class Improve:
         step.nodes.append(node)
 
     async def _merged(self, step: Step, scope: Scope, brief: dict[str, Any]) -> str:
-        """The commit with both parents. A recorded one counts only for as long as it exists."""
+        """The commit with both parents."""
         repository, nodes = self.project.repository, (step.choice.parent, brief["also"])
         ours, theirs = (self.run.tree[number].state["commit"] for number in nodes)
         if theirs in self.branches.lost:
@@ -132,11 +132,7 @@ class Improve:
             await self.workspace.hold(step.number, made)
             return {"commit": made}
 
-        while await repository.lacking(
-            [made := (await scope.once("merge", None, commit))["commit"]]
-        ):
-            pass
-        return made
+        return (await once_while_it_exists(scope, "merge", repository, commit))["commit"]
 
     async def _as_it_is(
         self, scope: Scope, checkout: Checkout, brief: dict[str, Any]
@@ -154,12 +150,9 @@ class Improve:
     async def _objections(self, commit: str) -> list[str]:
         repository, base = self.project.repository, self.branches.base
         files = await repository.files(base) | await repository.files(commit)
-        return [
-            why
-            for path in await repository.paths_changed(base, commit)
-            if (why := self.project.rules.objection(path))
-            or (why := f"{path} is a submodule" if files[path].mode == SUBMODULE else None)
-        ]
+        paths = await repository.paths_changed(base, commit)
+        moved = (f"{path} is a submodule" for path in paths if files[path].mode == SUBMODULE)
+        return [*moved, *filter(None, map(self.project.rules.objection, paths))]
 
     async def _attempt(
         self, step: Step, scope: Scope, checkout: Checkout, brief: dict[str, Any]
@@ -170,6 +163,7 @@ class Improve:
         assignment = replace(assignment, error=brief.get("error", ""), model=step.choice.action)
         said = Experiment(asked=brief["idea"]) if assignment.plan else Experiment()
         said["account"] = assignment.plan or brief.get("account", "No change")
+        self.briefing.trying[step] = assignment.plan
         reading, facts, tries = None, Experiment(), 0
         while reading is None or (reading["error"] and tries <= brief["tries"]):
             inner, tries = scope.child(f"try-{tries}"), tries + 1
@@ -182,6 +176,7 @@ class Improve:
             if edit["commit"]:
                 checkout.head = edit["commit"]
                 said["account"] = edit.get("account") or said["account"]
+                self.briefing.trying[step] = said["account"]
                 reading, facts = await self.measurements.of(inner, checkout)
                 if reading.get("tampered"):  # the next try needs the script back
                     await checkout.close()
@@ -194,6 +189,7 @@ class Improve:
                 break
             so_far = without_secrets(await self.project.repository.diff(start, checkout.head))
             assignment = replace(assignment, error=_to_mend(reading, edit), so_far=so_far)
+        del self.briefing.trying[step]
         return reading, facts | said | {"tries": tries}
 
 

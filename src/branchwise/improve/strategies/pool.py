@@ -39,7 +39,7 @@ class Pool:
         self.ideas = dict(sorted(self.ideas.items()))  # so parents come first
         for idea in self.ideas.values():
             if idea.node and idea.node.score is not None:
-                idea.footing = idea.node
+                idea.footing = idea.node if idea.node.twin is None else tree[idea.node.twin]
             elif idea.parent is not None:
                 idea.footing = self.ideas[idea.parent].footing
             while idea.footing.parent and idea.footing.state["commit"] in lost:

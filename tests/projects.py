@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 
+from scripted import prompt_of
 from support import repository, write
 
 FILES = {
@@ -45,6 +46,11 @@ def in_steps(*edits):
     count = shlex.quote(os.path.abspath("../edits"))
     cases = " ".join(f"{number}) {edit};;" for number, edit in enumerate(edits, 1))
     return f"echo >> {count}; case $(wc -l < {count}) in {cases} esac"
+
+
+def unsuspicious(script):
+    """A server's script, with which the winner also passes its review."""
+    return lambda body: '{"gaming": false}' if "Does it game" in prompt_of(body) else script(body)
 
 
 def no_debugging():

@@ -28,8 +28,8 @@ def test_the_model_hears_which_block_failed_and_then_the_checks_error(serve):
     outcome = result(*improving(*flags, agent=None))
     assert "Block 1, for value.txt, whose SEARCH begins `nine`" in server.prompts[2]
     assert "too high" in server.prompts[3]
-    assert (outcome["best"]["score"], outcome["usage"]["calls"]) == (99, 4)
-    assert git("log", "--format=%s", outcome["best"]["branch"], "-1") == "Mend the experiment"
+    assert (outcome["best"]["score"], outcome["usage"]["calls"]) == (99, 5)
+    assert git("log", "--format=%s", outcome["best"]["branch"], "-1") == "Change value.txt"
 
 
 def test_it_picks_the_files_that_matter_from_a_large_repository(serve):

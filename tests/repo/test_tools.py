@@ -19,7 +19,7 @@ def answers(serve, calls, command, *flags):
     """What each call is answered, in a conversation that then raises the value."""
     server = serve(talking(Calls(calls), Calls([RAISE]), "Done."))
     outcome = result(*command(*server.flags, *flags, agent=None))
-    return answers_in(server.requests[-1])[:-1], outcome, server
+    return max(map(answers_in, server.requests), key=len)[:-1], outcome, server
 
 
 def improving_alone(*flags, agent):
@@ -145,7 +145,7 @@ def test_without_confinement_it_runs_only_the_users_commands(serve, tmp_path, mo
         ("run", {"command": c}) for c in ("sh measure.sh", f"sh measure.sh; touch {tmp_path}/x")
     ]
     told, _, server = answers(serve, calls, improving_alone)
-    run = server.requests[-1]["tools"][-1]["function"]["parameters"]
+    run = server.requests[0]["tools"][-1]["function"]["parameters"]
     assert run["properties"]["command"]["enum"] == ["sh measure.sh"]
     assert (told[0][:2], told[1][:11]) == ("10", "Error: Only")
     assert "--unconfined" in refusal(*solving(check="false"))

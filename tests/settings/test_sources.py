@@ -94,7 +94,7 @@ TREE, TRIES, WIDTH = "llm_tree_search", {"code_debug_tries": 1}, {"expansion_n":
     ("text", "solve", "improve"),
     [
         ("strategy: linear_search", ("adaptive", {}), ("linear_search", {})),
-        (f"search_strategy: {{type: lats, params: {WIDTH}}}", ("lats", WIDTH), (TREE, {})),
+        (f"search_strategy: {{type: lats, params: {WIDTH}}}", ("lats", WIDTH), ("adaptive", {})),
         (f"search_strategy: {{params: {TRIES}}}", ("adaptive", {}), (TREE, TRIES)),
         (
             f"search_strategy: {{type: adaptive, params: {TRIES}}}",
@@ -114,7 +114,7 @@ TREE, TRIES, WIDTH = "llm_tree_search", {"code_debug_tries": 1}, {"expansion_n":
         (
             f"search_strategy: {{type: lats}}\nsolve: {{search_strategy: {{params: {WIDTH}}}}}",
             ("lats", WIDTH),
-            (TREE, {}),
+            ("adaptive", {}),
         ),
     ],
 )

@@ -3,6 +3,7 @@ from typing import Any
 from branchwise.cli import output
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on
+from branchwise.jobs import view_of
 from branchwise.repo.git.branches import locate
 from branchwise.report.format import reference
 from branchwise.runs import folders, inbox
@@ -16,9 +17,10 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     if len(flags) != 1:
         raise InputError("Give one of --hint TEXT, --try REF and --stop.")
     stored = Stored.read(folders.find(subject))
-    is_command = stored.job == "solve" or "subject" in stored.history.header["config"]
-    if stored.job not in ("solve", "improve") or not is_command:
+    if not (heeded := view_of(stored).advice(stored)):
         raise InputError("Only a run of the `solve` or the `improve` command takes advice.")
+    if "try" in flags and "try" not in heeded:
+        raise InputError("--try is for a run of `improve`. Here, put the idea into a --hint.")
     if "hint" in flags:
         inbox.post(
             stored.folder, "hint", text=sources.checked(SearchSettings, flags, "--{}")["hint"]
@@ -36,8 +38,6 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
 
 
 async def _commit(stored: Stored, ref: str) -> str:
-    if stored.job != "improve":
-        raise InputError("--try is for a run of `improve`. Here, put the idea into a --hint.")
     repository = await locate(stored)
     if commit := await repository.commit_of(ref):
         return commit

@@ -1,15 +1,15 @@
 """A model reads the winner's diff for gaming. Its doubt is an opinion, and changes no verdict."""
 
 import logging
-from typing import Any
 
 from branchwise.engine.drive import in_time
 from branchwise.engine.errors import Exhausted, Outage
 from branchwise.engine.text import one_line, without_secrets
 from branchwise.engine.tree import Node
 from branchwise.improve.briefing import Briefing
-from branchwise.models.client import Client, UnusableReply
+from branchwise.models.client import Client
 from branchwise.models.fitting import TooLong
+from branchwise.models.replies import json_values
 from branchwise.models.request import Request, object_schema, prompted
 
 log = logging.getLogger("branchwise")
@@ -31,18 +31,20 @@ async def doubts(briefing: Briefing, client: Client, goal: str, winner: Node) ->
         async with in_time(run):
             if (await client.profile(scope)).small:
                 return []
-            reason = await client.structured(scope, draft, _doubt, "review")
-    except (Exhausted, Outage, UnusableReply, TooLong) as error:
-        cause = "the budget has no room for it" if isinstance(error, Exhausted) else str(error)
-        log.info("No model has read the winner for gaming: %s", one_line(cause, 200))
-        return []
+            reply = await client.complete(scope, draft, "review")
+    except Exhausted:
+        return _unread("The budget has no room for that.")
+    except (Outage, TooLong) as error:
+        return _unread(str(error))
+    answers = (each for each in json_values(reply.text) if isinstance(each, dict))
+    answer = next((each for each in answers if isinstance(each.get("gaming"), bool)), None)
+    if answer is None:
+        return _unread("The reply was unusable.")
+    reason = one_line(str(answer.get("reason") or "It gave no reason."), 600)
     opinion = f"In the opinion of the model {client.name}, the winner may game the metric"
-    return [f"{opinion}: {reason}"] if reason else []
+    return [f"{opinion}: {reason}"] if answer["gaming"] else []
 
 
-def _doubt(value: Any) -> str:
-    if not (isinstance(value, dict) and isinstance(value.get("gaming"), bool)):
-        raise ValueError("`gaming` must be true or false")
-    return (
-        one_line(str(value.get("reason") or "It gave no reason."), 600) if value["gaming"] else ""
-    )
+def _unread(cause: str) -> list[str]:
+    log.info("No model has read the winner for gaming. %s", one_line(cause, 200))
+    return []

@@ -68,6 +68,9 @@ class ImproveView(View):
             resumable=resumable,
         )
 
+    def advice(self, run: Stored) -> tuple[str, ...]:
+        return ("hint", "try", "stop") if "subject" in run.history.header["config"] else ()
+
     def fields(self, node: Node) -> dict[str, Any]:
         return {"branch": node.state["branch"], "commit": node.state["commit"]} | _figures(node)
 

@@ -26,6 +26,7 @@ class Reading(TypedDict):
     output: str
     seconds: float
     tampered: NotRequired[bool]  # a protected script was changed, so the checkout is spoilt
+    exceeded: NotRequired[bool]  # it was ended at a limit
     command: NotRequired[str]  # the name of the one that ran last
     status: NotRequired[int]  # its exit status
     tests: NotRequired[int]  # that a check reports as passed
@@ -117,6 +118,7 @@ class Shell:
             return None, reading | {"tampered": True}
         error = f"The {name.replace('-', ' ')} {ran.ending}."
         reading = failed(error, clip(ran.text, KEPT_OUTPUT), ran.outcome.seconds)
+        reading["exceeded"] = bool(ran.outcome.exceeded)
         return ran.outcome, reading | {"command": name, "status": ran.outcome.code}
 
     async def execute(

@@ -64,6 +64,10 @@ class View(ABC):
         """Of the best node in JSON."""
         return {"state": node.state}
 
+    def advice(self, run: Stored) -> tuple[str, ...]:
+        """The flags of `steer` that it heeds."""
+        return ()
+
     def proven(self, run: Stored) -> Node | None:
         """The node whose change `apply` takes unasked."""
         return None

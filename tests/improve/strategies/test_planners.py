@@ -25,7 +25,7 @@ def reword():
 @pytest.mark.parametrize(
     "chosen", [["llm_tree_search"], ["linear_search"], ["adaptive"], PLUGGED], ids=lambda c: c[0]
 )
-@pytest.mark.parametrize("cut", [None, 3, 6])
+@pytest.mark.parametrize("cut", [None, 2, 4])
 def test_reworded_prompts_repeat_no_call_and_move_no_branch(chosen, cut, serve):
     project()
     write({"../prompts/none": "", "../mine.py": PLUGIN})
@@ -64,6 +64,7 @@ def test_the_tree_strategy_waits_for_no_batch(serve, tmp_path):
         f" else echo >> {tmp_path}/log; fi; {ADD_ONE}"
     )
     flags = [*serve(model).flags, "--workers", 2, "--agent-timeout", 60]
+    flags += ["--strategy", "llm_tree_search"]
     outcome = result(*improving(*flags, agent=agent, nodes=4))
     assert all(node.score for node in tree_of(outcome))
     assert most_open(outcome) == 2

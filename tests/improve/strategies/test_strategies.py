@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from projects import ADD_ONE, improving, project, strategy
+from projects import ADD_ONE, improving, project, strategy, unsuspicious
 from scripted import prompt_of
 from support import cli, git, refusal, result, started, tree_of, until, write
 
@@ -49,10 +49,12 @@ def search(serve):
     project()
 
     def run(kind="llm_tree_search", nodes=1, script=guide, **params):
-        server = serve(script)
+        server = serve(unsuspicious(script))
         outcome = result(*improving(*server.flags, *strategy(kind, **params), nodes=nodes))
         history = History.read(Path(outcome["run_dir"]))
-        return history, Counter(map(purpose, server.requests)), server.requests
+        *requests, review = server.requests
+        assert "Does it game" in prompt_of(review)
+        return history, Counter(map(purpose, requests)), requests
 
     return run
 
@@ -139,11 +141,11 @@ def test_linear_search(search):
     )
     assert (asked, {body["model"] for body in requests}) == ({"ideas": 5}, {"chief"})
     assert [node.parent.id for node in history.tree.nodes[1:]] == [0, 1, 2, 3, 4]
-    assert re.findall(r"scored (\d+)", prompt_of(requests[-1])) == ["14", "12", "13"]
+    assert re.findall(r"→ (\d+)", prompt_of(requests[-1])) == ["14", "13", "12", "11"]
 
 
 def test_adaptive(search):
-    history, asked, _ = search("adaptive", 8)
+    history, asked, _ = search("adaptive", 8, idea_generation_model="chief")
     assert asked == {"ideas": 8}
     assert history.tree.best.score > 12
 
@@ -176,7 +178,7 @@ class Mine(SearchStrategy):
 def test_a_custom_strategy_gets_budgets_and_resume(extra, serve, tmp_path):
     project()
     write({"../mine.py": PLUGIN.replace("EXTRA", extra)})
-    server = serve("Raise it.")
+    server = serve(unsuspicious(lambda body: "Raise it."))
     agent = (
         f"grep -q 12 value.txt && mkdir {tmp_path}/hung && sleep 600; echo >> {tmp_path}/log;"
         f" {ADD_ONE}"
@@ -187,7 +189,7 @@ def test_a_custom_strategy_gets_budgets_and_resume(extra, serve, tmp_path):
         process.kill()
     outcome = result("resume", "--budget-nodes", 5)
     assert [node.score for node in tree_of(outcome)] == [10, 11, 12, 13, 14, 15]
-    assert server.prompts == [f"think at {progress}" for progress in (0, 25, 50, 60, 80)]
+    assert server.prompts[:-1] == [f"think at {progress}" for progress in (0, 25, 50, 60, 80)]
     assert (tmp_path / "log").read_text() == "\n" * 5
 
 

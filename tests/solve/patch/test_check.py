@@ -30,7 +30,7 @@ def test_a_fix_across_two_files_by_an_agent_with_tools(serve):
     assert [node.score for node in tree_of(outcome)] == [1 / 3, 1]
     assert "assert add(1, 2) == 3" in server.prompts[0]
     assert checkout_state() == before
-    assert git("log", "--format=%s", best["branch"]).split("\n") == ["Mend two signs.", "start"]
+    assert git("log", "--format=%s", best["branch"]).split("\n") == ["Mend two signs", "start"]
     assert git("diff", "--name-only", "main", best["branch"]).split() == ["calc.py", "signs.py"]
     assert Path("../fix.patch").read_text() == best["patch"]
     assert "passed your check, with 3 tests, and again" in cli("show").stdout

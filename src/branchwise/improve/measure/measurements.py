@@ -46,6 +46,8 @@ class Measurements:
         async with self._turns[tree]:
             if tree not in self._known:
                 reading, facts = await self._evaluator.measure(scope, checkout)
+                if reading.get("exceeded"):  # as on a busy machine, so it may go better next time
+                    return reading, facts
                 self._known[tree] = reading, facts | {"tree": tree}
         reading, facts = self._known[tree]
         return reading, facts.copy()

@@ -45,6 +45,9 @@ class PatchView(View):
             warnings=run.end.get("warnings", ()),
         )  # fmt: skip
 
+    def advice(self, run: Stored) -> tuple[str, ...]:
+        return "hint", "stop"
+
     def fields(self, node: Node) -> dict[str, Any]:
         return {**node.state, "patch": attempt(node)["patch"]}
 

@@ -46,6 +46,9 @@ class SolveView(View):
         grounds = _grounds(run, best) if best and scored else [nothing_scored(run, self)]
         return Verdict(grounds, code, f"{code.rstrip()}\n" if code else "")
 
+    def advice(self, run: Stored) -> tuple[str, ...]:
+        return "hint", "stop"
+
     def fields(self, node: Node) -> dict[str, Any]:
         return {"code": node.state}
 

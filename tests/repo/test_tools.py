@@ -145,7 +145,7 @@ def test_without_confinement_it_runs_only_the_users_commands(serve, tmp_path, mo
         ("run", {"command": c}) for c in ("sh measure.sh", f"sh measure.sh; touch {tmp_path}/x")
     ]
     told, _, server = answers(serve, calls, improving_alone)
-    run = server.requests[0]["tools"][-1]["function"]["parameters"]
+    run = server.requests[-2]["tools"][-1]["function"]["parameters"]
     assert run["properties"]["command"]["enum"] == ["sh measure.sh"]
     assert (told[0][:2], told[1][:11]) == ("10", "Error: Only")
     assert "--unconfined" in refusal(*solving(check="false"))

@@ -226,3 +226,12 @@ def test_a_winner_stands_without_a_review(answer, flags, serve):
     project()
     outcome = result(*improving(*serve(reviewing(answer)).flags, *flags, agent=None))
     assert (outcome["status"], outcome["warnings"]) == ("improved", [])
+
+
+def test_an_agent_that_looks_and_declines_is_not_asked_again(serve):
+    project(**{"large.py": "x = 1\n" * 2000})
+    looking = talking(calling("read", path="value.txt"), "Nothing is left to gain.")
+    server = serve(lambda body: looking(body) if len(server.requests) < 3 else "Still nothing.")
+    outcome = result(*improving(*server.flags, agent=None, nodes=2), code=1)
+    assert len(server.requests) == 3
+    assert "Still nothing." in tree_of(outcome)[2].error

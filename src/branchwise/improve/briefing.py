@@ -11,6 +11,7 @@ from branchwise.engine.tree import Node
 from branchwise.improve.data import experiment
 from branchwise.improve.digest import digest, section
 from branchwise.improve.measure.evaluators import Evaluator
+from branchwise.improve.measure.significance import is_steady
 from branchwise.improve.measure.yardstick import unit_of
 from branchwise.improve.preflight import Preflight
 from branchwise.repo import runners
@@ -32,10 +33,12 @@ class Briefing:
     async def assignment(self, scope: Scope, parent: Node, goal: str, idea: str) -> Assignment:
         tree, commit = self.run.tree, parent.state["commit"]
         bounds = self._found.demands.in_words()
+        samples = experiment(tree[0]).get("samples") or [0.0]
         units = {name: unit_of(tree, name) for name in parent.metrics or ()}
         measured = Measured(
             tree.maximize,
             self._scores(parent),
+            "" if is_steady(samples) else f"{min(samples):.4g} to {max(samples):.4g}",
             await self.scripts(commit),
             clip(experiment(parent).get("output", ""), _MOST_OUTPUT),
             _figures(parent.cases, tree[0].cases, {}) if len(parent.cases or ()) > 1 else "",

@@ -1,6 +1,7 @@
 """`adaptive`: the policy picks a node and a model, and the agent finds its own idea."""
 
 from collections.abc import Collection
+from random import Random
 from typing import Any
 
 from branchwise.engine.budget import Usage
@@ -28,6 +29,14 @@ class OverCommits(Endless, Learner):
     def start(self, tree: Tree) -> None:
         super().start(tree)
         self._baseline = tree[0]
+
+    def choose(self, tree: Tree, rng: Random) -> Choice | None:
+        """What can be done to an experiment that the best contains is better done to the best."""
+        choice, best = super().choose(tree, rng), tree.best
+        if choice and choice.parent and best and best.state["commit"] not in self._lost:
+            is_outgrown = tree[choice.parent] in tree.lineage(best)
+            return choice._replace(parent=best.id) if is_outgrown else choice
+        return choice
 
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
         super().closed(choice, self._noted(nodes), usage)

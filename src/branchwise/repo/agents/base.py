@@ -29,6 +29,7 @@ class Measured:
 
     maximize: bool
     scores: Mapping[str, str]  # of `baseline`, `parent` and `best`, with their unit
+    spread: str  # of the baseline's readings, if they vary
     scripts: Sequence[Shown]
     output: str
     cases: str

@@ -22,6 +22,7 @@ from branchwise.repo.file_selection import Shown, View
 
 _LEAST_EDIT, _MOST_EDIT = 200, 6000  # tokens
 _TINY_PROJECT = 8000  # characters, which cost less to show than to ask for
+_NOT_APPLIED, _NO_EDIT = "None of the reply was applied.", "The reply holds no edit."
 
 
 class Builtin:
@@ -53,7 +54,7 @@ class Builtin:
     async def _converse(
         self, scope: Scope, client: Client, bench: Workbench, assignment: Assignment, room: int
     ) -> Turn | None:
-        """None if the model has used no tool, and for want of the files has made no edit either."""
+        """None if the model has never used a tool, and for want of the files has made no edit."""
         project, offered = self._project, await tools.offered(self._terminal)
         view = await project.view(bench.checkout.head, assignment.subject, _TINY_PROJECT)
         is_all_shown = not view.others and all(file.whole for file in view.files)
@@ -74,8 +75,14 @@ class Builtin:
         if (reply := await talk.hold(opening, _purpose(assignment))) is None:
             await bench.open()
             return Turn(bench.before, "It ran out of turns, or of room.")
+        if talk.turns:
+            scope.account.learn(f"{client.name} uses tools", True)
         turn = await self._applied(reply, view, bench)
-        return turn if talk.turns or is_all_shown or not turn.remark else None
+        if f"{client.name} uses tools" not in scope.account.learned:
+            return turn if is_all_shown or not turn.remark else None
+        # It could look around, and chose to change nothing. Asking again would cost as much.
+        has_declined = turn.remark.startswith(f"{_NOT_APPLIED} {_NO_EDIT}")
+        return replace(turn, may_retry=False) if has_declined else turn
 
     async def _ask_once(
         self, scope: Scope, client: Client, bench: Workbench, assignment: Assignment, is_small: bool
@@ -118,7 +125,7 @@ class Builtin:
             found = _edits_in(reply, view, has_edited=bench.is_changed)
             edits.apply(root, found, self._project.rules.objection)
         except edits.Rejected as why:
-            return Turn(bench.before, f"None of the reply was applied. {why}")
+            return Turn(bench.before, f"{_NOT_APPLIED} {why}")
         except OSError as error:
             raise Outage(f"Cannot write in the worktree: {error.strerror}.") from None
         return Turn(bench.before, account=accounts.beside_code(words) if found else words)
@@ -152,7 +159,7 @@ def _edits_in(reply: Reply, view: View, has_edited: bool) -> list[edits.Edit]:
         return [edit for edit in found if edit.search is not None]
     if not found:  # the next try is shown the files that this one names
         said = clip(without_reasoning(reply.text).strip(), 500)
-        raise edits.Rejected(f"The reply holds no edit. It says: {said}")
+        raise edits.Rejected(f"{_NO_EDIT} It says: {said}")
     # Python's definitions are merged into the file. Any other file would be replaced.
     rewritten = {edit.path for edit in found if edit.search is None}
     for file in view.files:

@@ -20,6 +20,7 @@ from branchwise.repo.git.worktrees import Line
 _MOST_READ, _MOST_OUTPUT, _MOST_LINE = 12_000, 5000, 400  # characters
 _MACHINES_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
 _FEW_MATCHES = 10
+_LIMITS = " No sockets, no git. Scratch files go in $TMPDIR, which lasts for one command."
 _AROUND, _BODY = 2, 25  # lines shown beside a match, and after one that begins a definition
 
 
@@ -43,7 +44,7 @@ _FOR_FILES = [
 
 async def offered(terminal: Terminal) -> list[Tool]:
     if (only := await terminal.only()) is None:
-        limits = " No sockets, no git. Scratch files go in $TMPDIR." if terminal.confined else ""
+        limits = _LIMITS if terminal.confined else ""
         return [*_FOR_FILES, _tool("run", f"Runs a shell command.{limits}", "command")]
     run = _tool("run", "Runs one of the project's commands.", "command")
     run["parameters"]["properties"]["command"]["enum"] = only

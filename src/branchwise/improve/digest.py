@@ -44,10 +44,10 @@ def digest(tree: Tree, start: Node) -> str:
     """As it bears on work that starts from that node: the largest gains, and the latest misses."""
     held, won = tree.lineage(start), set(wins(tree))
     made = [node for node in reversed(tree.nodes[1:]) if node.also is None and node.twin is None]
-    helped = sorted((node for node in made if node in won), key=lambda node: -gain(tree, node))
-    missed = [node for node in made if node not in won]
+    helped = sorted((n for n in made if n in won or n in held), key=lambda n: -gain(tree, n))
+    missed = [node for node in made if node not in won and node not in held]
     groups = {
-        "What helped, and is in this code:": [n for n in helped if n in held],
+        "What is in this code already:": [n for n in helped if n in held],
         "What helped on other branches, so do something else:": [
             n for n in helped if n not in held
         ],

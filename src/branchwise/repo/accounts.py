@@ -12,7 +12,9 @@ _SUBJECT, _MOST_ACCOUNT, _MOST_NAMED = 72, 2000, 3
 _CODE = re.compile(r"(?ms)^ *(?:<{5,} *SEARCH.*?^ *>{5,}[^\n]*|(`{3,}|~{3,}).*?(?:^ *\1|\Z))")
 _PREAMBLE = re.compile(r"(?i)^(?:(?:done|ok|sure|summary)[.:!,\n][\s*-]*)?(?:I(?: have|'ve)? )?")
 _SENTENCE_END = re.compile(r"(?<!\.\w)[.!](?:\s|$)|:?\n")
-_DEFINITION = re.compile(r"\b(?:def|class|fn|func|function|struct) +(\w+)|^\w.*?(\w+) *\(")
+_DEFINITION = re.compile(
+    r"^\s*(?:(?:async|pub|export) +)*(?:def|class|fn|func|function|struct) +(\w+)|^\w[^=(]*?(\w+)\("
+)
 
 
 def usable(said: str) -> str:

@@ -22,6 +22,8 @@ from branchwise.repo.file_selection import Shown, View
 
 _LEAST_EDIT, _MOST_EDIT = 200, 6000  # tokens
 _TINY_PROJECT = 8000  # characters, which cost less to show than to ask for
+# Without these first words, a small model mostly hands the file back.
+_ANOTHER_WAY = "Here is a better {}, which works in a different way:"
 _NOT_APPLIED, _NO_EDIT = "None of the reply was applied.", "The reply holds no edit."
 
 
@@ -47,8 +49,6 @@ class Builtin:
         if profile.tools and profile.room > SMALL_ROOM:
             if talked := await self._converse(scope, client, bench, assignment, profile.room):
                 return talked
-        elif profile.small:
-            assignment = _simplified(assignment)
         return await self._ask_once(scope, client, bench, assignment, profile.small)
 
     async def _converse(
@@ -88,6 +88,8 @@ class Builtin:
         self, scope: Scope, client: Client, bench: Workbench, assignment: Assignment, is_small: bool
     ) -> Turn:
         project, head, views = self._project, bench.checkout.head, dict[int, View]()
+        must_invent = is_small and assignment.idea.startswith(OWN_IDEA) and not assignment.error
+        assignment = _simplified(assignment) if is_small else assignment
 
         async def shown(room: int) -> View:
             if room not in views:
@@ -97,17 +99,19 @@ class Builtin:
         async def draft(room: int) -> Request:
             small, opening = _to_rewrite(view := await shown(room)), ""
             if small and "```" not in small.text and not small.path.endswith(".md"):
-                opening = f"{small.path}\n```{PurePosixPath(small.path).suffix[1:]}\n"
+                title = _ANOTHER_WAY.format(small.path) if must_invent else small.path
+                opening = f"{title}\n```{PurePosixPath(small.path).suffix[1:]}\n"
             return Request(
                 prompted(self._prompt(assignment, view, room, small=small)),
                 least=least_to_return(small.text) if small else _LEAST_EDIT,
                 most=(700 if is_small else _MOST_EDIT) + (len(small.text) // 3 if small else 0),
-                temperature=0.6, opening=opening, stop="\n```",
+                temperature=0.8 if must_invent else 0.6, opening=opening, stop="\n```",
                 shared=project.shared(assignment.goal, view),
             )  # fmt: skip
 
         reply = await client.complete(scope, draft, _purpose(assignment))
-        return await self._applied(reply, await shown(reply.room), bench)
+        turn = await self._applied(reply, await shown(reply.room), bench)
+        return replace(turn, account="") if must_invent else turn  # those words were ours
 
     def _prompt(self, assignment: Assignment, view: View, room: int, **more: object) -> str:
         project = self._project

@@ -66,7 +66,13 @@ class Adviser:
         return [idea for idea in ideas if not repeats(idea, known)][:count]
 
     async def choose(
-        self, scope: Scope, client: Client, purpose: str, options: dict[int, str], count: int
+        self,
+        scope: Scope,
+        client: Client,
+        best: Node,
+        purpose: str,
+        options: dict[int, str],
+        count: int,
     ) -> list[int] | None:
         """Up to `count` of the options' ids. None, with a note, if the choice is unusable."""
         least = 0 if purpose == "prune" else 1
@@ -81,8 +87,7 @@ class Adviser:
                 raise ValueError(f"`ids` must list some of {list(options)}")
             return list(dict.fromkeys(given))[:count]
 
-        tree = self.briefing.run.tree
-        told = await self.briefing.assignment(scope, tree.best or tree[0], self.goal, "")
+        told = await self.briefing.assignment(scope, best, self.goal, "")
         facts = {"assignment": told, "purpose": purpose, "options": options, "count": count}
 
         async def request(room: int) -> Request:

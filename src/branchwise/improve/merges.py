@@ -70,10 +70,8 @@ class Merges:
         """None if the two stay apart."""
         ours, theirs = head.state["commit"], other.state["commit"]
         if base := await self._repository.common_base(ours, theirs):
-            merged, brought = (
-                await merge(self._repository, base, ours, theirs),
-                self._new(head, other),
-            )
+            merged = await merge(self._repository, base, ours, theirs)
+            brought = self._new(head, other)
             brief = {"base": base, "account": f"Merge: {'; '.join(map(accounts.subject, brought))}"}
             if not merged.conflicts and not self._problem.measurements.has(merged.tree):
                 return brief

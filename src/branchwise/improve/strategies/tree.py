@@ -100,7 +100,8 @@ class _Guided:
         if len(options) <= count and purpose != "prune":
             return options
         shown = {idea.id: _described(idea) for idea in options}
-        ids = await self.adviser.choose(self.iteration.scope, self.guide, purpose, shown, count)
+        scope, best = self.iteration.scope, self.pool.scored()[0].footing
+        ids = await self.adviser.choose(scope, self.guide, best, purpose, shown, count)
         return fallback if ids is None else [self.pool.ideas[number] for number in ids]
 
 

@@ -46,10 +46,10 @@ class Builtin:
             Workbench(scope, checkout, self._project.rules),
             await client.profile(scope),
         )
+        talked = None
         if profile.tools and profile.room > SMALL_ROOM:
-            if talked := await self._converse(scope, client, bench, assignment, profile.room):
-                return talked
-        return await self._ask_once(scope, client, bench, assignment, profile.small)
+            talked = await self._converse(scope, client, bench, assignment, profile.room)
+        return talked or await self._ask_once(scope, client, bench, assignment, profile.small)
 
     async def _converse(
         self, scope: Scope, client: Client, bench: Workbench, assignment: Assignment, room: int

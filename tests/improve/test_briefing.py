@@ -148,7 +148,7 @@ def test_a_silent_agents_commit_names_what_it_changed():
         ),
         ("## Summary\n\n- **Inlined** the hot loop\n- More", "Inlined the hot loop"),
         ("parse_all now skips \x1b[31mblank lines", "parse_all now skips blank lines"),
-        ("word " * 40, "Word " + "word " * 13 + "w…"),
+        ("word " * 40, "Word" + " word" * 13 + "…"),
     ],
 )
 def test_a_subject_is_the_first_sentence(said, subject):

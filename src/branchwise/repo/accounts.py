@@ -1,6 +1,7 @@
 """What a change did, in words: for a node, and for a commit's message."""
 
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ from branchwise.engine.text import clip, one_line, printable
 from branchwise.repo import git
 from branchwise.repo.git.repository import Repository
 
-_SUBJECT, _MOST_ACCOUNT, _MOST_NAMED = 72, 2000, 3
+_WIDTH, _MOST_ACCOUNT, _MOST_NAMED = 72, 2000, 3
 _CODE = re.compile(r"(?ms)^ *(?:<{5,} *SEARCH.*?^ *>{5,}[^\n]*|(`{3,}|~{3,}).*?(?:^ *\1|\Z))")
 _PREAMBLE = re.compile(r"(?i)^(?:(?:done|ok|sure|summary)[.:!,\n][\s*-]*)?(?:I(?: have|'ve)? )?")
 _SENTENCE_END = re.compile(r"(?<!\.\w)[.!](?:\s|$)|:?\n")
@@ -47,27 +48,34 @@ async def of_diff(repository: Repository, old: str, new: str) -> str:
     return one_line(f"Change {', and '.join(places)}", 300)
 
 
-def subject(account: str, limit: int = _SUBJECT) -> str:
+def subject(account: str, limit: int = _WIDTH) -> str:
     """Its first sentence."""
     text = _PREAMBLE.sub("", account.replace("**", "").lstrip("#-* \n"))
     ends = (end.start() for end in _SENTENCE_END.finditer(text))
     end = next((end for end in ends if len(text[:end].split()) >= 3), len(text))
     line = one_line(text[:end], limit) or "Change the code"
+    if line.endswith("…") and " " in line:
+        line = line.rpartition(" ")[0].rstrip(",;:") + "…"
     return line[0].upper() + line[1:] if line.split()[0].isalpha() else line
 
 
 def message(account: str) -> str:
     first, whole = subject(account), printable(account).strip()
-    return f"{first}\n" if first == whole.rstrip(".") else f"{first}\n\n{whole}\n"
+    return f"{first}\n" if first == whole.rstrip(".") else f"{first}\n\n{_wrapped(whole)}\n"
+
+
+def _wrapped(text: str) -> str:
+    wrapper = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, text.split("\n")))
 
 
 def of_several(changes: Sequence[str], goal: str, figures: Sequence[str]) -> str:
     """The message of one commit for all these changes, the chief one first."""
     more = f", and {len(changes) - 1} more" if len(changes) > 1 else ""
     parts = [
-        subject(changes[0], _SUBJECT - len(more)) + more,
+        subject(changes[0], _WIDTH - len(more)) + more,
         f"Goal: {one_line(goal, 300)}",
         "\n".join(f"- {one_line(change, 1000)}" for change in changes),
         "\n".join(figures),
     ]
-    return "\n\n".join(parts) + "\n"
+    return _wrapped("\n\n".join(parts)) + "\n"

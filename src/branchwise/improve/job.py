@@ -32,7 +32,6 @@ from branchwise.improve.strategies.stepwise import BUILT_IN
 from branchwise.improve.strategies.types import ContextData
 from branchwise.improve.timekeeper import Timekeeper
 from branchwise.models import clients
-from branchwise.models.client import Client
 from branchwise.repo.agents import choice
 from branchwise.repo.agents.base import Agent
 from branchwise.repo.git.branches import Branches, earlier, forgotten_if_broken, locate
@@ -144,7 +143,8 @@ class _Search:
         standards = Standards(found.demands, keeper.repeats, keeper.fixed, settings.keep)
         best, verification = await choose_winner(meter, standards, run.ends, self._branches.lost)
         doubts = []
-        if verification["confirmed"] and reviews and (reader := self._reader(params)):
+        if verification["confirmed"] and reviews and self._models.names:
+            reader = self._models(self._models.names[0])
             doubts = await review.doubts(problem.briefing, reader, self._goal, best)
         await self._end(stop_reason, best, verification, doubts)
 
@@ -158,11 +158,6 @@ class _Search:
             planner = BUILT_IN[name].planner(problem, self._models, self._goal, params, workers)
             return await drive(run, problem, planner, extras)
         return await drive(run, problem, adaptive.OverCommits(self._branches.lost), extras)
-
-    def _reader(self, params: Any) -> Client | None:
-        """The model that reviews a winner."""
-        names = [*self._models.names, *(params.models() if params else ())]
-        return self._models(names[0]) if names else None
 
     async def _recheck(self, problem: Improve) -> None:
         """Before a resume pays for anything, the baseline must still work, on the same data."""

@@ -165,7 +165,7 @@ def test_prompts_grow_with_the_context(serve):
     big_project()
     for context in (4096, 200_000):
         cli(*improving(*server.flags, "--context", context, agent=None), code=None)
-        sizes.append(tokens(server.prompts[-1]))
+        sizes.append(max(map(tokens, server.prompts)))
     assert sizes[0] < 3000 < 16_000 < sizes[1]
 
 

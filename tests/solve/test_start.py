@@ -6,6 +6,7 @@ from branchwise.engine.tasks import block_on
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
 from branchwise.execution.sandbox.branchwise_harness.session import trail
+from branchwise.models.prompts import Prompts
 from branchwise.repo.edits import Rejected
 from branchwise.solve.program import suite
 from branchwise.solve.program.excerpts import Clues, excerpt, failed_tests
@@ -47,7 +48,9 @@ def asked(start, question):
     task = Task("Write double.", ASSERTS, start=start)
     node = Node(None, canonical(start))
     node.feedback = "It passed 0 of 2 tests."
-    return block_on(question(Questions(task, suite.build(task), None), node)(60_000))
+    return block_on(
+        question(Questions(task, suite.build(task), Prompts(["branchwise.solve"])), node)(60_000)
+    )
 
 
 def test_a_short_program_is_asked_for_whole():

@@ -33,11 +33,12 @@ def _line(node: Node) -> str:
 
 
 def section(heading: str, lines: Sequence[str], total: int = 0) -> str:
+    if not lines:
+        return ""
     shown = [f"- {line}" for line in lines[:_MOST]]
-    hidden = max(total, len(lines)) - len(shown)
-    return (
-        "\n".join([heading, *shown, *([f"- and {hidden} more"] if hidden else [])]) if lines else ""
-    )
+    if hidden := max(total, len(lines)) - len(shown):
+        shown.append(f"- and {hidden} more")
+    return "\n".join([heading, *shown])
 
 
 def digest(tree: Tree, start: Node) -> str:

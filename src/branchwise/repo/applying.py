@@ -85,11 +85,7 @@ async def _commit(change: _Change, head: str | None, files: tuple[str, str], mes
         return "Your last commit has that change already."
     staged = await _staged(repository)
     index = await change.onto(staged, "what you have staged")
-    text = without_secrets(message).encode(errors="replace")
-    asked = ("commit-tree", "--no-gpg-sign", "-p", head, tree)
-    made = await git.attempt(top, *asked, stdin=text, as_user=True)
-    # git refuses if it knows no name and address of the user's.
-    new = made.stdout.decode().strip() if made.ok else await git.git(top, *asked, stdin=text)
+    new = await repository.commit(tree, [head], without_secrets(message), as_user=True)
     async with contextlib.AsyncExitStack() as undo:
         await _rewrite(repository, *files)
         undo.push_async_callback(_rewrite, repository, *reversed(files))

@@ -12,15 +12,10 @@ def order(project: Project, program: Program, desk: Desk, assignment: Assignment
     runs = [] if shell.confine else _offered(project, program, desk)  # we cannot confine its shell
     named = [] if program.opens_what_is_named else project.rules.protected()
     protected = [path for path in named if not project.rules.is_hidden(path)]
-    facts: dict[str, object] = {
-        "commands": project.commands,
-        "protected": protected,
-        "edit": project.rules.edit,
-    }
-    facts |= {"room": _ROOM, "shown": []}
     prompt = project.prompts(
-        "agent", assignment=assignment, runs=runs, confined=shell.confine, **facts
-    )
+        "agent", assignment=assignment, runs=runs, confined=shell.confine, room=_ROOM, shown=[],
+        commands=project.commands, protected=protected, edit=project.rules.edit,
+    )  # fmt: skip
     return Order(desk, prompt, desk.put(".md", prompt), assignment.subject, runs)
 
 

@@ -114,11 +114,16 @@ class Repository:
         found = await git.attempt(self.top, "merge-base", one, other)
         return found.output.strip() if found.ok else None
 
-    async def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
-        """On no branch."""
+    async def commit(
+        self, tree: str, parents: Sequence[str], message: str, as_user: bool = False
+    ) -> str:
+        """On no branch. It is in the user's name only if git knows their name and address."""
         flags = (part for parent in parents for part in ("-p", parent))
+        asked = ("commit-tree", "--no-gpg-sign", *flags, tree)
         text = message.replace("\0", "").encode(errors="replace")
-        return await git.git(self.top, "commit-tree", "--no-gpg-sign", *flags, tree, stdin=text)
+        if as_user and (made := await git.attempt(self.top, *asked, stdin=text, as_user=True)).ok:
+            return made.stdout.decode().strip()
+        return await git.git(self.top, *asked, stdin=text)
 
     async def lacking(self, commits: Collection[str]) -> set[str]:
         listed = "".join(f"{commit}\n" for commit in commits).encode()

@@ -52,9 +52,16 @@ def refusal(*arguments):
     return done.stderr
 
 
+class Started(subprocess.Popen):
+    def __exit__(self, kind, error, trace):
+        if error is not None:  # or the failed test would wait for a run that may never end
+            self.kill()
+        super().__exit__(kind, error, trace)
+
+
 def started(*arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], **pipes)
+    return Started([*COMMAND, *map(str, arguments)], **pipes)
 
 
 def tree_of(outcome):

@@ -3,6 +3,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 from clusters import Dask
 from improve.test_builds import compiled
@@ -58,7 +59,11 @@ def solving(serve, mark, nodes=6):
 
 
 def kill_the_busy_worker(dask, mark):
-    place = until(lambda: [p for p in processes(mark) if p.name() == "sleep"])[0].cwd()
+    def place_of_the_sleeper():
+        facts = (process.info for process in psutil.process_iter(["cmdline", "cwd"]))
+        return next((each["cwd"] for each in facts if each["cmdline"] == ["sleep", mark]), None)
+
+    place = until(place_of_the_sleeper)
     dask.kill(next(name for name in dask.workers if f"/{name}/" in place))
 
 

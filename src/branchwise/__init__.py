@@ -9,17 +9,22 @@ if TYPE_CHECKING:
     from branchwise.engine.objective import Evaluation
     from branchwise.engine.steps import Choice, Policy
     from branchwise.engine.tree import Node, Tree
-    from branchwise.library.result import Result
+    from branchwise.library.asking import Search
+    from branchwise.library.recorded import recorded
+    from branchwise.library.result import Result, load
     from branchwise.library.search import asearch, search
+    from branchwise.models.metered.clients import async_http_client, http_client
     from branchwise.models.model import Model
     from branchwise.policies.adaptive import Adaptive
     from branchwise.policies.astar import AStar
     from branchwise.policies.mcts import MCTS
+    from branchwise.policies.pareto import Pareto
 
 __version__ = "0.1.0"
 __all__ = [
     "MCTS", "AStar", "Adaptive", "Budget", "Choice", "Evaluation", "InputError", "Model", "Node",
-    "Outage", "Policy", "Result", "Tree", "Usage", "asearch", "search",
+    "Outage", "Pareto", "Policy", "Result", "Search", "Tree", "Usage", "asearch",
+    "async_http_client", "http_client", "load", "recorded", "search",
 ]  # fmt: skip
 
 # Loaded on first use: the command's --help and each helper process import this package too.
@@ -31,10 +36,14 @@ _HOMES = {
     "engine.tree": ("Node", "Tree"),
     "engine.objective": ("Evaluation",),
     "models.model": ("Model",),
-    "library.result": ("Result",),
+    "models.metered.clients": ("async_http_client", "http_client"),
+    "library.asking": ("Search",),
+    "library.recorded": ("recorded",),
+    "library.result": ("Result", "load"),
     "policies.adaptive": ("Adaptive",),
     "policies.astar": ("AStar",),
     "policies.mcts": ("MCTS",),
+    "policies.pareto": ("Pareto",),
 }
 
 if not TYPE_CHECKING:

@@ -1,9 +1,11 @@
 """`TreeSearchStep`: A* whose proposer and evaluator are given prompts."""
 
+import contextlib
 import heapq
 import inspect
 import itertools
 import json
+import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -20,10 +22,14 @@ from branchwise.engine.run import Plan
 from branchwise.engine.steps import Choice
 from branchwise.engine.tree import Node, Tree
 from branchwise.engine.values import as_score, canonical, digest
-from branchwise.library.problem import Space, listed
+from branchwise.library.calling import Calling, calling_for
+from branchwise.library.problem import Callbacks, Space
+from branchwise.library.proposals import drained, listed
 from branchwise.library.search import carry_out
 from branchwise.library.state import SearchState, state_of
-from branchwise.models.model import VERDICT, Model, as_evaluation, candidates_schema
+from branchwise.library.terms import Terms
+from branchwise.models.callbacks import VERDICT, as_evaluation, candidates_schema
+from branchwise.models.model import Model
 from branchwise.policies.astar import AStar, Entry
 from branchwise.report.format import STOPS
 from branchwise.runs import folders
@@ -31,6 +37,7 @@ from branchwise.runs import folders
 __all__ = [
     "PipelineContext", "Runner", "SearchState", "StepResult", "TreeSearchStep", "gather_result",
 ]  # fmt: skip
+log = logging.getLogger("branchwise")
 _MARKER = "Candidate:"
 _CHARACTERS_A_TOKEN = 4
 
@@ -113,15 +120,19 @@ class _Frontier(AStar):
 class _Prompting:
     """The step's callbacks, as the engine calls them."""
 
-    def __init__(self, step: TreeSearchStep, objective: str) -> None:
+    def __init__(self, step: TreeSearchStep, objective: str, calling: Calling) -> None:
         self._step, self._objective = step, objective.replace(_MARKER, "Candidate -")
+        self._calling = calling
+        self._proposer = (
+            step.proposer if isinstance(step.proposer, Model) else drained(step.proposer)
+        )
 
     def _prompt(self, node: Node) -> str:
         # The nearest ancestors matter most, so they get the room.
         lines, room, ancestor = [], self._step.path_max_tokens * _CHARACTERS_A_TOKEN, node.parent
         while ancestor is not None:
             facts = {"depth": ancestor.depth, "candidate": ancestor.state, "score": ancestor.score}
-            if ancestor.feedback:
+            if ancestor.feedback != "":
                 facts["feedback"] = ancestor.feedback
             line = _json_line(facts)
             if (room := room - len(line) - 1) < 0:
@@ -134,16 +145,16 @@ class _Prompting:
         return f"Primary Objective: {self._objective}\n\n{path}\n\n{_MARKER}\n{candidate}"
 
     async def propose(self, node: Node) -> list[Any]:
-        step, count = self._step, self._step.branching_factor
+        count = self._step.branching_factor
         prompt = f"{self._prompt(node)}\n\nPropose {count} next steps."
-        if isinstance(step.proposer, Model):
+        if isinstance(self._proposer, Model):
             # Next steps take the shape of the start: text, objects or lists.
             kind = {"{": "object", "[": "array"}.get(node.text[0], "string")
             kind = "number" if as_score(node.state) is not None else kind
-            answer = await step.proposer.aask(prompt, candidates_schema({"type": kind}, count))
+            answer = await self._proposer.aask(prompt, candidates_schema({"type": kind}, count))
             proposed = answer["candidates"]
         else:
-            proposed = await listed(step.proposer(prompt))
+            proposed = await listed(await self._calling.result(self._proposer, prompt))
         kept: dict[str, Any] = {}
         for candidate in proposed:
             if len(kept) < count and await self._is_valid(text := canonical(candidate)):
@@ -155,8 +166,7 @@ class _Prompting:
         if (validator := self._step.candidate_validator) is None:
             return True
         try:
-            verdict = validator(json.loads(text))
-            return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+            return bool(await self._calling.result(validator, json.loads(text)))
         except (LookupError, TypeError, ValueError, AttributeError):
             return False
 
@@ -165,8 +175,7 @@ class _Prompting:
         if isinstance(evaluator, Model):
             ask = "Score how close this is to the objective: 1 only if it fully meets it."
             return as_evaluation(await evaluator.aask(f"{prompt}\n\n{ask}", VERDICT))
-        value = evaluator(prompt)
-        value = await value if inspect.isawaitable(value) else value
+        value = await self._calling.result(evaluator, prompt)
         has_score = isinstance(value, Mapping) and "score" in value
         return as_evaluation(dict(value)) if has_score else value
 
@@ -194,7 +203,9 @@ def _path_cost(function: Callable[..., float] | None) -> Callable[[Node, Node], 
         )
 
     def cost(parent: Node, child: Node) -> float:
-        evaluation = Evaluation(child.score or 0.0, child.feedback)
+        evaluation = Evaluation(
+            child.score or 0.0, child.feedback, child.metrics, child.cases, child.feasible
+        )
         rest = {4: (parent, child.depth, evaluation), 2: (child.depth,), 1: ()}[arity]
         if (total := as_score(given := function(child.state, *rest))) is None:
             raise InputError(f"cost_function must return a finite number, not {given!r}.")
@@ -212,19 +223,15 @@ class Runner:
     persist_state: bool = True
     run_dir: str | os.PathLike[str] | None = None
     budget: Budget | None = None
+    workers: int = 1
+    retry_failed: bool = False
 
 
-async def gather_result(
-    runner: Runner, data: Any, initial_context_data: Mapping[str, Any] | None = None
-) -> StepResult:
-    """Run the step from the start state `data`, or resume it."""
-    step, start = runner.step, canonical(data)
-    context = runner.context_model(**(initial_context_data or {}))
-    objective = context.initial_prompt or (data if isinstance(data, str) else step.name)
-    goal, calls = float(step.goal_score_threshold), _Prompting(step, objective)
-    judged_by_model = isinstance(step.evaluator, Model)
+def _terms(runner: Runner, start: str, objective: str) -> Terms:
+    step = runner.step
+    goal, judged_by_model = float(step.goal_score_threshold), isinstance(step.evaluator, Model)
     space = Space(
-        start, {"": calls.propose}, calls.evaluate, _path_cost(step.cost_function),
+        start, _path_cost(step.cost_function),
         depth_matters=True,
         first_goal_ends=step.cost_function is None,  # with steps of equal cost, it is the cheapest
         scores_start=not judged_by_model,  # it is apt to praise the bare task, which is no answer
@@ -238,9 +245,30 @@ async def gather_result(
         folder = folders.named(f"{step.name[:60]}-{digest(canonical(identity))[:10]}")
     identity.pop("max_iterations", None)  # a limit, which a resume may raise
     identity.pop("goal_score_threshold", None)  # it is there as `goal`, also if it is no integer
-    budget, aim = runner.budget or Budget(), Objective(goal=goal)
-    plan = Plan("search", identity, budget, folder=folder, objective=aim, counts_steps=False)
-    result = await carry_out(plan, space, _Frontier(step))
+    plan = Plan(
+        "search", identity, runner.budget or Budget(), folder=folder, workers=runner.workers,
+        objective=Objective(goal=goal), counts_steps=False,
+    )  # fmt: skip
+    return Terms(plan, space, _Frontier(step))
+
+
+async def gather_result(
+    runner: Runner, data: Any, initial_context_data: Mapping[str, Any] | None = None
+) -> StepResult:
+    """Run the step from the start state `data`, or resume it."""
+    whole_number("workers", runner.workers)
+    step, context = runner.step, runner.context_model(**(initial_context_data or {}))
+    if context.tree_search_state is not None:
+        log.warning(
+            "The tree_search_state that was passed in is ignored: it is only a report. To go on "
+            "with that search, run the same step on the same input with the same Runner(run_dir=…)."
+        )
+    objective = context.initial_prompt or (data if isinstance(data, str) else step.name)
+    terms = _terms(runner, canonical(data), objective)
+    with contextlib.ExitStack() as cleanup:
+        calls = _Prompting(step, objective, calling_for(runner.workers, cleanup))
+        callbacks = Callbacks({"": calls.propose}, calls.evaluate, runner.retry_failed)
+        result = await carry_out(terms, callbacks)
     best, stop = result.best, result.stop_reason
     context.tree_search_state = state_of(result.tree, best, result.solved, stop, objective)
     # The start alone, with nothing found below it, is no success.
@@ -248,5 +276,6 @@ async def gather_result(
     success = result.solved or (found and not step.require_goal)
     feedback = STOPS.get(stop, "The budget ran out.")
     if not result.solved:
+        goal = float(step.goal_score_threshold)
         feedback = f"No candidate reached the goal of {goal:g}. {feedback}\n{result.error or ''}"
     return StepResult(success, best and best.state, feedback.strip(), context, result.usage)

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from branchwise import MCTS, Adaptive, AStar, Budget, Choice, Model, Policy, search
+from branchwise import MCTS, Adaptive, AStar, Budget, Choice, Model, Pareto, Policy, search
 from branchwise.policies.mcts import LATS
 from branchwise.policies.sample import Sample
 
@@ -33,6 +33,7 @@ POLICIES = {
     "lats": LATS,
     "sample": Sample,
     "adaptive": Adaptive,
+    "pareto": Pareto,
     "a user's": RandomWalk,
 }
 

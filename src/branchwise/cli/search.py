@@ -4,12 +4,11 @@ import asyncio
 import signal
 import sys
 from collections.abc import Awaitable
-from dataclasses import replace
 from typing import Any
 
 from branchwise import jobs
 from branchwise.cli import output
-from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.errors import Outage
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import as_bytes, printable
 from branchwise.report import terminal
@@ -35,19 +34,11 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     if launch.preview:
         output.lines(launch.preview.lines)
         return 0
-    try:
-        stored = Stored.read(launch.folder) if launch.folder else None
-    except InputError:
-        if early is None:
-            raise
-        stored = None
-    if stored is None:  # it never began
+    if (stored := jobs.stored_by(launch, early)) is None:
         say(f"branchwise: {(early or {}).get('error', 'Interrupted.')}")
         if as_json:
-            output.json((early or {}) | {"run_dir": None, "nodes": 0, "best": None})
+            output.json(jobs.never_begun(early))
         return code
-    if early:  # a full disk leaves no record of itself
-        stored = replace(stored, end=early)
     _report(stored, as_json)
     return code or (0 if stored.status in _SUCCESS else 1)
 
@@ -74,7 +65,7 @@ def _attempt(work: Awaitable[None]) -> tuple[int, dict[str, str] | None]:
     except asyncio.CancelledError:
         return 128 + received[0], {"status": "interrupted", "stop_reason": "interrupted"}
     except Outage as error:
-        return 3, {"status": "failed", "stop_reason": "error", "error": str(error)}
+        return 3, jobs.failed(error)
     return 0, None
 
 

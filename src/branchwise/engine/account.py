@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -57,6 +57,10 @@ class Account:
     def recall(self, key: str) -> Call | None:
         """The receipt from before the resume. Each answers one call."""
         return self._receipts.pop(key, None)
+
+    def restore(self, receipts: Iterable[Call]) -> None:
+        """For work that is done again, so that its calls are not."""
+        self._receipts.update({receipt["key"]: receipt for receipt in receipts})
 
     def recall_next(self, path: str, what: str) -> Call | None:
         """The oldest receipt of this place and purpose, however its request was worded."""

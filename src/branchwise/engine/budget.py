@@ -90,6 +90,7 @@ class Quote:
     least_output: int
     most_output: int
     price: Callable[[int, int], float | None]
+    takes_a_worker: bool = True
 
     def worst(self, output: int) -> Usage:
         usd = self.price(self.input_tokens, output)
@@ -150,7 +151,8 @@ class Ledger:
                     raise Exhausted("seconds")
                 worst = quote.worst(quote.most_output)
                 # Open calls will mostly settle for less, so waiting beats a shorter reply.
-                if not self._open or (self._open < self._workers and not self._broken(worst)):
+                has_turn = self._open < self._workers or not quote.takes_a_worker
+                if not self._open or (has_turn and not self._broken(worst)):
                     worst = self._shrunk(quote) if self._broken(worst) else worst
                     self.spent += worst
                     self._reserved += worst

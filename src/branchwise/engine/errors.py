@@ -12,6 +12,14 @@ class Outage(RuntimeError):
     """A model, the disk or a cluster gave out. Nobody's attempt is at fault; the run resumes."""
 
 
+class Unanswered(Outage):
+    """A call of the user's own client. It ends the run only if the callback then fails."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 class Exhausted(BaseException):
     """A budget has no room for the next call.
 

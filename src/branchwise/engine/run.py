@@ -14,12 +14,13 @@ from branchwise.engine.budget import NOTHING, Budget
 from branchwise.engine.errors import InputError, Outage, whole_number
 from branchwise.engine.journal.file import FORMAT, Journal
 from branchwise.engine.journal.history import History
-from branchwise.engine.journal.records import Begin, Facts, Finish, Terms
+from branchwise.engine.journal.records import Begin, Facts, Finish, Mend, Reopen, Terms
 from branchwise.engine.objective import Objective
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Choice, Step
 from branchwise.engine.tasks import Place, Workers, here
 from branchwise.engine.tree import Node, Tree, to_record
+from branchwise.engine.values import Reader, decode
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Plan:
     actions: tuple[str, ...] = ("",)
     counts_steps: bool = True  # each step costs a node; or else the problem charges for its nodes
     origin: Facts = field(default_factory=dict)  # kept with the identity, but free to move
+    reader: Reader = decode
+    merge_equal: bool = True
 
 
 class Run:
@@ -45,7 +48,11 @@ class Run:
     def __init__(self, plan: Plan, place: Place = here) -> None:
         whole_number("workers", plan.workers)
         objective, journal = plan.objective, None
-        history = History(Tree(objective.maximize, goal=objective.goal, actions=plan.actions))
+        tree = Tree(
+            objective.maximize, goal=objective.goal, actions=plan.actions,
+            reader=plan.reader, merge_equal=plan.merge_equal,
+        )  # fmt: skip
+        history = History(tree)
         if plan.folder is not None:
             journal = Journal(plan.folder)
             try:
@@ -61,7 +68,7 @@ class Run:
         self.extras = [step for step in history.steps if step.is_extra]
         self.ends = history.ends  # those from before this resume
         self.outcomes = {step.outcome for step, closed in history.events if closed}
-        self._past = history.events
+        self._past = history
         self._watchers: list[Callable[[list[Node]], None]] = []
 
     def __enter__(self) -> "Run":
@@ -81,8 +88,23 @@ class Run:
 
     def replay(self) -> list[tuple[Step, bool]]:
         """Each step from before the resume, as it opened and as it closed. Given only once."""
-        past, self._past = self._past, []
-        return past
+        past, self._past = self._past, History()
+        return past.events
+
+    def mend(self, failed: Node, again: Node) -> None:
+        """Before the replay: a failed node gets the outcome of its new evaluation."""
+        record: Mend = {"kind": "mend", "node": failed.id, "outcome": to_record(again)}
+        self.account.write(record)
+        self._past.apply(record)
+
+    def reopen(self, outcome: str) -> None:
+        """Before the replay: steps that ended with this outcome, and no node, are open again."""
+        steps = [s.number for s, closed in self._past.events if closed and s.outcome == outcome]
+        if steps:
+            record: Reopen = {"kind": "reopen", "steps": steps}
+            self.account.write(record)
+            self._past.apply(record)
+            self.outcomes.discard(outcome)
 
     def watch(self, watcher: Callable[[list[Node]], None]) -> None:
         """Have it told of the nodes that join the tree from now on."""

@@ -1,5 +1,6 @@
 """The only ways to spend. Each outside call gets a key, and its result a receipt."""
 
+import heapq
 import uuid
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from branchwise.engine.account import Account
 from branchwise.engine.budget import NOTHING, Quote, Usage
+from branchwise.engine.errors import Unanswered
 from branchwise.engine.journal.file import encode
 from branchwise.engine.steps import Step
 from branchwise.engine.values import canonical, digest
@@ -19,14 +21,15 @@ T = TypeVar("T")
 class Scope:
     """A place in a run. The same calls in the same place get the same keys after a resume."""
 
-    __slots__ = ("_asked", "account", "path", "replaying", "step")
+    __slots__ = ("_asked", "account", "path", "replaying", "step", "stop")
 
     def __init__(
         self, account: Account, step: Step | None = None, path: str = "run", replaying: bool = False
     ) -> None:
         self.account, self.step, self.path = account, step, path
         self.replaying = replaying  # what came of its calls is on record, so their replies must be
-        self._asked: dict[str, int] = {}
+        self.stop: BaseException | None = None
+        self._asked: dict[str, list[int]] = {}  # each question's free occurrences, as a heap
 
     def child(self, name: object) -> "Scope":
         """A scope of its own, for work that runs beside other work. Use each name once."""
@@ -36,8 +39,22 @@ class Scope:
         """The key of the next occurrence of this request here."""
         question = digest(canonical(request))
         with self.account.ledger.lock:
-            occurrence = self._asked[question] = self._asked.get(question, -1) + 1
+            free = self._asked.setdefault(question, [0])
+            occurrence = heapq.heappop(free)
+            if not free:
+                free.append(occurrence + 1)
         return f"{self.path}/{question}/{occurrence}"
+
+    def give_back(self, key: str) -> None:
+        """Its call failed. A retry then takes the same key, which a resume asks for first."""
+        _, question, occurrence = key.rsplit("/", 2)
+        with self.account.ledger.lock:
+            heapq.heappush(self._asked[question], int(occurrence))
+
+    def halt(self, stop: BaseException) -> None:
+        """Note what ends the run. A user's callback, or its SDK, may catch or wrap the error."""
+        if self.stop is None or isinstance(self.stop, Unanswered):
+            self.stop = stop
 
     def charge_node(self) -> None:
         """Take one node from the budget. Its receipt must say so."""
@@ -117,6 +134,8 @@ class Hold:
 
 class Elsewhere:
     """Stands in for the scope where an evaluator runs outside the run's own process."""
+
+    stop = None
 
 
 CURRENT: ContextVar[Scope | Elsewhere | None] = ContextVar("branchwise_scope", default=None)

@@ -46,9 +46,10 @@ class Search:
 
     def ask(self) -> Step | None:
         """The next step, or None if there is none for now. Raises `Exhausted`."""
-        if self.unfinished:
-            return self.unfinished.pop(0)
         run = self._run
+        while self.unfinished:
+            if (step := self.unfinished.pop(0)).number in run.open:
+                return step
         self._rng.reset(run.plan.seed, run.steps)
         choice = self._policy.choose(run.tree, self._rng)
         if choice is None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import threading
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 from branchwise.engine.errors import Exhausted
 
 T = TypeVar("T")
+_our_loops: "weakref.WeakSet[asyncio.AbstractEventLoop]" = weakref.WeakSet()
 
 
 class Measurement(Protocol):
@@ -65,9 +67,15 @@ def _in_a_loop() -> bool:
         return False
 
 
+def is_ours(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether `block_on` made it. Such a loop is not its thread's default."""
+    return loop in _our_loops
+
+
 def block_on(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end from plain code, also inside a running loop, as in Jupyter."""
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    _our_loops.add(runner.get_loop())
     task = runner.get_loop().create_task(work, context=contextvars.copy_context())
 
     def finish() -> T:

@@ -1,19 +1,19 @@
 """Nodes, and the tree that only grows."""
 
 import heapq
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic
 
 from branchwise.engine.objective import Objective
-from branchwise.engine.values import decode
+from branchwise.engine.values import Reader, State, decode
 
 _OPTIONAL = (
     "feedback", "error", "goal", "cost", "twin", "data", "metrics", "cases", "feasible", "also",
 )  # fmt: skip
 
 
-class Node:
-    """One state and its evaluation. It never changes once it is in a tree.
+class Node(Generic[State]):
+    """One state and its evaluation. Once in a tree it never changes, unless it is mended.
 
     `score` is None for a failed node, whose `error` gives the cause, and for a root that was
     not evaluated. `id` is -1 while the node is being evaluated.
@@ -21,17 +21,18 @@ class Node:
 
     __slots__ = (
         "action", "also", "cases", "cost", "data", "depth", "error", "feasible", "feedback",
-        "goal", "id", "metrics", "parent", "score", "step", "text", "twin",
+        "goal", "id", "metrics", "parent", "reader", "score", "step", "text", "twin",
     )  # fmt: skip
 
-    def __init__(self, parent: "Node | None", text: str) -> None:
+    def __init__(self, parent: "Node[State] | None", text: str, reader: Reader = decode) -> None:
         self.id = -1
         self.parent = parent
         self.also: int | None = None  # the second parent of a node that was made from two
         self.depth: int = 0 if parent is None else parent.depth + 1
         self.text = text  # the state as canonical JSON
+        self.reader: Callable[[str], State] = reader
         self.score: float | None = None
-        self.feedback = ""
+        self.feedback: Any = ""  # a JSON value
         self.error: str | None = None
         self.metrics: dict[str, float] | None = None  # named values beside the score
         self.cases: dict[str, float] | None = None
@@ -44,11 +45,11 @@ class Node:
         self.step = 0
 
     @property
-    def state(self) -> Any:
+    def state(self) -> State:
         """A fresh copy on every access, so no callback can change the tree."""
-        return decode(self.text)
+        return self.reader(self.text)
 
-    def path(self) -> list["Node"]:
+    def path(self) -> list["Node[State]"]:
         """The nodes from the root to this one."""
         nodes = [self]
         while (parent := nodes[-1].parent) is not None:
@@ -61,13 +62,13 @@ class Node:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Flat, because pickle would recurse once for each ancestor.
-        return _unpickle, ([(node.id, to_record(node)) for node in self.path()],)
+        return _unpickle, ([(node.id, to_record(node)) for node in self.path()], self.reader)
 
 
 def to_record(node: Node) -> dict[str, Any]:
     record: dict[str, Any] = {"state": node.text, "score": node.score}
-    has_more = node.feedback or node.error or node.goal or node.cost or node.data or node.metrics
-    if has_more or node.cases or node.also or not node.feasible or node.twin is not None:
+    has_more = node.error or node.goal or node.cost or node.data or node.metrics or node.cases
+    if has_more or node.feedback != "" or node.also or not node.feasible or node.twin is not None:
         blank = Node(None, "")
         for name in _OPTIONAL:
             if getattr(node, name) != getattr(blank, name):
@@ -75,8 +76,8 @@ def to_record(node: Node) -> dict[str, Any]:
     return record
 
 
-def from_record(parent: Node | None, record: dict[str, Any]) -> Node:
-    node = Node(parent, record["state"])
+def from_record(parent: Node | None, record: dict[str, Any], reader: Reader) -> Node:
+    node = Node(parent, record["state"], reader)
     node.score = record["score"]
     if len(record) > 2:
         for name in _OPTIONAL:
@@ -85,24 +86,32 @@ def from_record(parent: Node | None, record: dict[str, Any]) -> Node:
     return node
 
 
-def _unpickle(path: list[tuple[int, dict[str, Any]]]) -> Node | None:
+def _unpickle(path: list[tuple[int, dict[str, Any]]], reader: Reader = decode) -> Node | None:
     node = None
     for number, record in path:
-        node = from_record(node, record)
+        node = from_record(node, record, reader)
         node.id = number
     return node
 
 
-class Tree:
+class Tree(Generic[State]):
     """Every node of a run, by id. The root is `tree[0]`. `actions` are those a choice may name."""
 
     def __init__(
-        self, maximize: bool = True, *, goal: float | None = None, actions: Sequence[str] = ("",)
+        self,
+        maximize: bool = True,
+        *,
+        goal: float | None = None,
+        actions: Sequence[str] = ("",),
+        reader: Reader = decode,
+        merge_equal: bool = True,
     ) -> None:
         self.objective, self.actions = Objective(maximize, goal), tuple(actions)
         self.maximize, self.sign = maximize, self.objective.merit(1.0)
-        self.nodes: list[Node] = []
-        self.best: Node | None = None
+        self.reader = reader
+        self.merge_equal = merge_equal  # or else a state's score depends on the path to it
+        self.nodes: list[Node[State]] = []
+        self.best: Node[State] | None = None
 
     def add(self, nodes: list[Node], step: int, action: str) -> None:
         for number, node in enumerate(nodes, len(self.nodes)):
@@ -110,13 +119,21 @@ class Tree:
         self.nodes += nodes
         self.best = self.objective.best(nodes, self.best)
 
+    def mend(self, number: int, record: dict[str, Any]) -> None:
+        """Give a failed node the outcome of another evaluation."""
+        node = self.nodes[number]
+        mended = from_record(node.parent, record, self.reader)
+        for name in ("score", *_OPTIONAL):
+            setattr(node, name, getattr(mended, name))
+        self.best = self.objective.best([node], self.best)
+
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def __getitem__(self, number: int) -> Node:
+    def __getitem__(self, number: int) -> Node[State]:
         return self.nodes[number]
 
-    def __iter__(self) -> Iterator[Node]:
+    def __iter__(self) -> Iterator[Node[State]]:
         return iter(self.nodes)
 
     def __repr__(self) -> str:
@@ -135,11 +152,17 @@ class Tree:
             pending += new
         return found
 
-    def top(self, count: int) -> list[Node]:
-        """The best distinct evaluated states, best first."""
+    def contenders(self) -> list[Node[State]]:
+        """The nodes that could be the best: one for each state, if equal states are merged."""
+        feasible = filter(self.objective.feasible, self.nodes)
+        if not self.merge_equal:
+            return list(feasible)
         # Of two nodes for one state, the later is the cheaper path.
-        scored = {node.text: node for node in filter(self.objective.feasible, self.nodes)}
-        return heapq.nlargest(count, scored.values(), key=lambda n: self.objective.merit(n.score))
+        return list({node.text: node for node in feasible}.values())
+
+    def top(self, count: int) -> list[Node[State]]:
+        """The best distinct evaluated states, best first."""
+        return heapq.nlargest(count, self.contenders(), key=lambda n: self.objective.merit(n.score))
 
     def records(self) -> list[dict[str, Any]]:
         """One flat dict for each node, as `pandas.DataFrame` takes them."""
@@ -149,8 +172,6 @@ class Tree:
 def describe(node: Node) -> dict[str, Any]:
     figures = {"metrics": node.metrics, "cases": node.cases}
     more: dict[str, Any] = {name: values for name, values in figures.items() if values}
-    if not node.feasible:
-        more["feasible"] = False
     if node.also is not None:
         more["also"] = node.also
     return {
@@ -158,8 +179,9 @@ def describe(node: Node) -> dict[str, Any]:
         "parent": None if node.parent is None else node.parent.id,
         "depth": node.depth,
         "action": node.action,
-        "state": node.state,
+        "state": decode(node.text),
         "score": node.score,
+        "feasible": node.feasible,
         "goal": node.goal,
         "cost": node.cost,
         "feedback": node.feedback,

@@ -5,10 +5,21 @@ import json
 import math
 import numbers
 import re
+from collections.abc import Callable
 from json.encoder import encode_basestring_ascii
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from branchwise.engine.errors import InputError
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar  # which type checkers bring with them
+
+    State = TypeVar("State", default=Any)
+else:
+    from typing import TypeVar
+
+    State = TypeVar("State")
+Reader = Callable[[str], Any]  # from a state's JSON text to what callbacks see
 
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
 _decode = json.JSONDecoder().raw_decode
@@ -41,12 +52,19 @@ def decode(text: str) -> Any:
     return _decode(text)[0]
 
 
+def as_text(value: Any) -> str:
+    """A JSON value for a person or a model to read: text as it is, and all else on one line."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def digest(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
 
 
 def _check(value: Any, place: str, depth: int) -> None:
     fix = "Build states from dicts, lists, text, finite numbers, booleans and None."
+    if hasattr(value, "model_dump") or hasattr(value, "__dataclass_fields__"):
+        fix = "Name the type of the whole state with state_type=."
     if depth > _MAX_NESTING:
         raise StateError(f"{place[:60]}… contains itself or nests over {_MAX_NESTING} deep. {fix}")
     if isinstance(value, dict):

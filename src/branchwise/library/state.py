@@ -5,6 +5,7 @@ from typing import Any
 import pydantic
 
 from branchwise.engine.tree import Node, Tree
+from branchwise.engine.values import as_text, decode
 
 
 class SearchNode(pydantic.BaseModel):
@@ -47,9 +48,9 @@ def _plain(node: Node) -> SearchNode:
         id=node.id,
         parent_id=node.parent.id if node.parent else None,
         depth=node.depth,
-        candidate=data["diff"] if "patch" in data else node.state,  # which only names a commit
+        candidate=data["diff"] if "patch" in data else decode(node.text),  # a commit's name
         score=node.score,
         cost=node.cost,
-        feedback=f"{node.feedback}\n{reflection}".strip(),
+        feedback=f"{as_text(node.feedback)}\n{reflection}".strip(),
         error=node.error,
     )

@@ -1,17 +1,24 @@
 """A library search in reports."""
 
 import json
+from collections.abc import Mapping
+from typing import Any
 
 from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
+from branchwise.engine.values import decode
 from branchwise.report.format import error_cause, nothing_scored, number
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict, View
 
 
+def figures(metrics: Mapping[str, float] | None) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in (metrics or {}).items())
+
+
 class SearchView(View):
     def node(self, node: Node) -> Shown:
-        state, cause = node.state, error_cause(node)
+        state, cause = decode(node.text), error_cause(node)
         if isinstance(state, str) or state is None:
             text = state or ""
         elif len(text := json.dumps(state, ensure_ascii=False)) >= 100:
@@ -19,10 +26,14 @@ class SearchView(View):
         if state is None and not node.id:
             return Shown("start", text)
         label = one_line(state if isinstance(state, str) else node.text, 70)
-        return Shown(f"{label} ({cause})" if cause else label, text, cause)
+        remarks = [cause, one_line(figures(node.metrics), 70), not node.feasible and "infeasible"]
+        remark = "; ".join(each for each in remarks if each)
+        return Shown(f"{label} ({remark})" if remark else label, text, cause)
 
     def verdict(self, run: Stored) -> Verdict:
         best, goal = run.best, run.identity.get("goal")
+        if best is None and any(node.score is not None for node in run.history.tree):
+            return Verdict(["No state that was scored is feasible."], resumable=False)
         if best is None:
             return Verdict([nothing_scored(run, self)], resumable=False)
         aim = "No goal was set." if goal is None else f"The goal is {number(goal)}."
@@ -30,6 +41,10 @@ class SearchView(View):
         if run.identity.get("judged_by_model"):
             grounds.append("That evaluator is a model, so the score is only its opinion.")
         return Verdict(grounds, self.node(best).text, resumable=False)
+
+    def fields(self, node: Node) -> dict[str, Any]:
+        more = {"metrics": node.metrics, "cases": node.cases}
+        return super().fields(node) | {name: values for name, values in more.items() if values}
 
 
 VIEW = SearchView()

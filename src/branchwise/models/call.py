@@ -73,7 +73,7 @@ class Call:
                 raise
             if await self._prompt.redraft():
                 return None
-            _say_what_is_needed(self._account, quote.worst(quote.least_output))
+            say_what_is_needed(self._account, quote.worst(quote.least_output))
             raise
 
     async def _exchange(self, fitted: Fitted, hold: Hold) -> Reply | None:
@@ -166,7 +166,7 @@ class Call:
             )  # fmt: skip
 
 
-def _say_what_is_needed(account: Account, least: Usage) -> None:
+def say_what_is_needed(account: Account, least: Usage, fix: str = "") -> None:
     """For a run that could afford no call at all."""
     if account.ledger.spent.calls:
         return
@@ -178,4 +178,5 @@ def _say_what_is_needed(account: Account, least: Usage) -> None:
     if account.learned.get("needed") != needed:
         account.learn("needed", needed)
         amounts = (f"{n:,} tokens" if name == "tokens" else f"${n}" for name, n in needed.items())
-        log.warning("The budget affords no call. The first needs %s.", " and ".join(amounts))
+        cause = f"The budget affords no call. The first needs {' and '.join(amounts)}."
+        log.warning("%s", f"{cause} {fix}".rstrip())

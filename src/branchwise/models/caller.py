@@ -7,8 +7,8 @@ from typing import Any
 
 from branchwise.engine.account import Account
 from branchwise.engine.budget import Budget
-from branchwise.engine.errors import InputError
-from branchwise.engine.scope import CURRENT, Elsewhere, Scope
+from branchwise.engine.scope import CURRENT, Scope
+from branchwise.engine.strays import paying
 from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.settings.schema import ModelSettings
@@ -38,10 +38,5 @@ class Caller:
         return self._own()[0]
 
     def scope(self) -> Scope:
-        scope = CURRENT.get() or (self._usual() if self._usual else None) or self._own()[1]
-        if isinstance(scope, Elsewhere) or scope.account.pid != os.getpid():
-            raise InputError(
-                "A Model was called from another process, where it would escape the budget. "
-                "Call it in `propose`, or search with `workers` in place of `executor`."
-            )
-        return scope
+        scope = CURRENT.get() or (self._usual() if self._usual else None)
+        return paying(scope, "A Model") or self._own()[1]

@@ -7,7 +7,7 @@ from collections import deque
 from branchwise.models.request import Request
 
 TEMPLATE = 64  # tokens allowed for a chat template, until a server shows that it needs more
-_TOOLS = 1000  # for the instructions that a server adds about tools
+TOOLS = 1000  # for the instructions that a server adds about tools
 _MESSAGE = 32  # for the marks around a further message, or a call
 _SEAM = 16  # for a token that the end of a known start splits
 _MOST_BYTES_A_TOKEN = 8  # a server that reports fewer tokens has not counted them all
@@ -15,7 +15,7 @@ _MOST_BYTES_A_TOKEN = 8  # a server that reports fewer tokens has not counted th
 
 def spelt(request: Request) -> bytes:
     """A byte for each token that it may have, apart from the template's: none is shorter."""
-    parts = [json.dumps(request.tools) + " " * _TOOLS] if request.tools else []
+    parts = [json.dumps(request.tools) + " " * TOOLS] if request.tools else []
     parts += [json.dumps(request.schema)] if request.schema else []
     for number, message in enumerate(request.messages):
         marks = _MESSAGE * (bool(number) + len(message.calls))

@@ -23,6 +23,9 @@ def reply_range(
     if request.suffix is not None:  # a filling has no reasoning
         most = min(usual(request, profile), profile.reply or 2**31)
         return min(request.least, most), most
+    if request.limit is not None:
+        most = min(request.limit, profile.reply or 2**31)
+        return min(request.least, most), most
     thought = quirks.get(f"thought:{what}")
     has_reasoned = any(value for name, value in quirks.items() if name.startswith("thought:"))
     reasons = profile.reasons or has_reasoned

@@ -55,11 +55,11 @@ class Tariff:
         costs = self.cost(Tokens(read, written)), self.cost(Tokens(read, written, stored=read))
         return max((cost for cost in costs if cost is not None), default=None)
 
-    def require(self, name: str) -> None:
+    def require(self, name: str, in_python: str = "Model(price=(IN, OUT))") -> None:
         if self.dearest(1, 1) is None:
             raise InputError(
                 f"A dollar budget needs a price, and none is known for {name}. Give it with "
-                "--price IN,OUT in dollars per million tokens (in Python, Model(price=(IN, OUT))), "
+                f"--price IN,OUT in dollars per million tokens (in Python, {in_python}), "
                 "or use a budget of tokens."
             )
 

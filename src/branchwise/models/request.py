@@ -48,7 +48,9 @@ class Request:
     # Tokens of the answer, apart from reasoning: the fewest of any use, and the most to expect.
     least: int = LEAST
     most: int | None = None
+    limit: int | None = None  # of the whole reply, where a user has set one for this call
     temperature: float | None = 0.8
+    is_tuned: bool = False  # a user chose its temperature or its limit
     reasoning_effort: str | None = None
     seed: int | None = None
     # Where a server can continue a reply, the reply starts with `opening` and ends at `stop`.
@@ -65,11 +67,12 @@ class Request:
 
     def identity(self) -> list[Any]:
         """By which a resume knows it. Stored runs depend on the form that one prompt has."""
+        tuning = [self.temperature, self.limit] if self.is_tuned else []
         if self.is_conversation:
-            return [[asdict(message) for message in self.messages], self.schema, list(self.tools)]
+            return [list(map(asdict, self.messages)), self.schema, list(self.tools), *tuning]
         if self.suffix is not None:
             return [self.messages[0].text, self.suffix, self.count]
-        return [self.messages[0].text, self.schema]
+        return [self.messages[0].text, self.schema, *tuning]
 
     def news(self) -> str:
         """What was added since the model last spoke. Earlier receipts hold the rest."""

@@ -37,6 +37,8 @@ class AStar(Policy):
         self._sign, self._goal = tree.sign, tree.objective.goal
         self._waiting: list[Entry] = []
         self._taken: set[int] = set()
+        # Under a depth limit, a dearer but shallower path may be the only one that arrives.
+        self._prunes = self.cost is not None and self.max_depth is None and tree.merge_equal
         self._cheapest: dict[str, float] = {}
         self._bound = math.inf  # no node at or past it can lead to a cheaper goal
         self._offer(tree[0], -math.inf)
@@ -68,8 +70,7 @@ class AStar(Policy):
             self._bound = min(self._bound, node.cost - self._sign * self._goal)
         elif self.max_depth is None or node.depth < self.max_depth:
             heapq.heappush(self._waiting, (priority, node.id, node))
-            # Under a depth limit, a dearer but shallower path may be the only one that arrives.
-            if self.cost is not None and self.max_depth is None:
+            if self._prunes:
                 self._cheapest[node.text] = min(node.cost, self._cheapest.get(node.text, math.inf))
 
     def _drop(self, entries: list[Entry]) -> None:

@@ -19,6 +19,7 @@ from branchwise.engine.journal.file import FILE_NAME
 from branchwise.engine.journal.records import Call
 from branchwise.engine.text import clip, one_line, printable, without_secrets
 from branchwise.engine.tree import Node
+from branchwise.engine.values import as_text
 from branchwise.report.format import dollars, duration, failures, number
 from branchwise.report.summary import Summary
 
@@ -89,7 +90,7 @@ def _data(summary: Summary, causes: list[str]) -> dict[str, Any]:
     spent = [0, *itertools.accumulate(Usage(**call["usage"]).tokens for call in history.calls)]
 
     def row(node: Node) -> dict[str, Any]:
-        shown = asdict(view.node(node)) | {"error": node.error, "feedback": node.feedback}
+        shown = asdict(view.node(node)) | {"error": node.error, "feedback": as_text(node.feedback)}
         cause, reward = shown.pop("cause"), shown.pop("reward")
         facts = {"parent": node.parent.id if node.parent else -1, "score": node.score}
         facts["spent"] = spent[history.calls_before[node.step]] if spent[-1] else node.id

@@ -1,6 +1,7 @@
 """Progress on standard error: live on a terminal, and plain lines in a pipe."""
 
 import contextlib
+import contextvars
 import sys
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from branchwise.report.format import number, parents, reference, spending
 from branchwise.runs.view import View
 
 _SLOW = 2.0  # seconds after which a library search shows its progress
+_FRAME = 0.5  # seconds between a notebook's updates
 
 
 def say(line: str) -> None:
@@ -67,22 +69,40 @@ def narrated(view: View, run: Run) -> Iterator[None]:
         yield
 
 
+def _is_in_a_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
+def _show_on_terminal(run: Run, noun: str, over: threading.Event) -> None:
+    with _live(run, noun):
+        over.wait()
+    if run.plan.folder:
+        say(f"Report: branchwise show {reference(run.plan.folder)} --html report.html")
+
+
+def _show_in_notebook(run: Run, noun: str, over: threading.Event) -> None:
+    display = sys.modules["IPython"].display.display
+    shown = display({"text/plain": _status(run, noun)}, raw=True, display_id=True)
+    while not over.is_set():
+        over.wait(_FRAME)
+        shown.update({"text/plain": _status(run, noun)}, raw=True)
+
+
 @contextlib.contextmanager
 def when_slow(run: Run, noun: str = "node") -> Iterator[None]:
-    """For the library: nothing, unless the search takes long and a terminal is watching."""
-    if not (sys.stderr and sys.stderr.isatty()):
+    """For the library: nothing, unless it takes long, and a terminal or a notebook is watching."""
+    in_notebook = _is_in_a_notebook()
+    if not (in_notebook or (sys.stderr and sys.stderr.isatty())):
         yield
         return
     over = threading.Event()
 
     def show() -> None:
         if not over.wait(_SLOW):
-            with _live(run, noun):
-                over.wait()
-            if run.plan.folder:
-                say(f"Report: branchwise show {reference(run.plan.folder)} --html report.html")
+            (_show_in_notebook if in_notebook else _show_on_terminal)(run, noun, over)
 
-    thread = threading.Thread(target=show, daemon=True)
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[show], daemon=True)
     thread.start()
     try:
         yield

@@ -6,6 +6,7 @@ from collections import defaultdict
 from branchwise.engine.budget import Usage
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node
+from branchwise.engine.values import as_text
 from branchwise.report.format import columns, dollars, failures, number, parents, reference
 from branchwise.report.summary import Summary
 from branchwise.runs.stored import Stored
@@ -67,7 +68,7 @@ def _worth_showing(run: Stored, most: int | None) -> set[int]:
     return shown
 
 
-def tree(run: Stored, view: View, most: int | None) -> list[str]:
+def tree(run: Stored, view: View, most: int | None, more: str = "--all shows them") -> list[str]:
     nodes, shown = run.history.tree, _worth_showing(run, most)
     winners = {node.id for node in nodes.lineage(run.best)} if run.best else set()
     children: defaultdict[int, list[Node]] = defaultdict(list)
@@ -86,7 +87,7 @@ def tree(run: Stored, view: View, most: int | None) -> list[str]:
         for place, child in enumerate(reversed(children[node.id])):
             pending.append((child, stem, "├─" if place else "└─"))
     if hidden := len(nodes) - len(shown):
-        lines.append(f"… and {plural(hidden, 'more node')}; --all shows them.")
+        lines.append(f"… and {plural(hidden, 'more node')}; {more}.")
     return lines
 
 
@@ -97,7 +98,7 @@ def node_page(run: Stored, view: View, node: Node) -> list[str]:
         (view.state_title, shown.text),
         ("Branch", shown.branch),
         ("Error", node.error),
-        ("Feedback", node.feedback),
+        ("Feedback", as_text(node.feedback)),
         ("Figures", shown.figures),
         ("Output", shown.output),
         ("Diff", shown.diff),

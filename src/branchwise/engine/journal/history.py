@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -53,7 +54,7 @@ class History:
                     unparsed[int(call[2]) if call[2] else None].append(line)
                     if self._keeps_calls and call[1] == b"receipt" and b',"hold":"' in line:
                         self.calls.append(json.loads(line))
-                elif (finished := self._apply(decode(line.decode()))) is not None:
+                elif (finished := self.apply(decode(line.decode()))) is not None:
                     unparsed.pop(finished, None)
             except (ValueError, LookupError, TypeError):
                 raise damaged(folder, self._lines) from None
@@ -63,7 +64,7 @@ class History:
                     self._charge(json.loads(line))
         return self
 
-    def _apply(self, record: Any) -> int | None:
+    def apply(self, record: Any) -> int | None:
         """Take in one record. Returns the number of the step that it closes, if any."""
         kind = record["kind"]
         self.seconds = max(self.seconds, record.get("t", 0.0))
@@ -76,10 +77,14 @@ class History:
         elif kind == "run":
             self.header = record
             if self.tree.maximize != record["maximize"]:
-                self.tree = Tree(record["maximize"])
+                self.tree = Tree(record["maximize"], reader=self.tree.reader)
         elif kind == "resume":
             self.header = cast(Header, self.header | record | {"kind": "run"})
             self.end = None
+        elif kind == "mend":
+            self.tree.mend(record["node"], record["outcome"])
+        elif kind == "reopen":
+            self._reopen(set(record["steps"]))
         elif kind == "note":
             self.notes.append(record)
         elif kind == "end":
@@ -105,7 +110,7 @@ class History:
         if record["first"] != len(self.tree.nodes):
             raise ValueError("nodes are missing")
         parent = self.tree.nodes[step.choice.parent] if step.number else None
-        nodes = [from_record(parent, node) for node in record["nodes"]]
+        nodes = [from_record(parent, node, self.tree.reader) for node in record["nodes"]]
         self.tree.add(nodes, step.number, step.choice.action)
         step.nodes += nodes
         self.calls_before[step.number] = len(self.calls)
@@ -120,6 +125,11 @@ class History:
         self.events.append((step, True))
         del self.open[step.number]
         return step.number
+
+    def _reopen(self, numbers: set[int]) -> None:
+        """These steps, which made no node, count as never closed. They keep their `outcome`."""
+        self.open.update({number: self.steps[number] for number in sorted(numbers)})
+        self.events = [(s, end) for s, end in self.events if not (end and s.number in numbers)]
 
     def _charge(self, call: Call) -> None:
         """For a call of an open step, or of no step. One never settled costs its worst."""
@@ -138,3 +148,11 @@ class History:
             step.usage += change
             step.lost += change - answered
             step.charged += charged
+
+
+def receipts_of(folder: Path, steps: Container[int]) -> Iterator[Call]:
+    """Those of these steps, which a `History` skips once a step has closed."""
+    for line in lines(folder, 0, 0):
+        call = _CALL.match(line)
+        if call and call[1] == b"receipt" and call[2] and int(call[2]) in steps:
+            yield json.loads(line)

@@ -43,6 +43,17 @@ class Finish(TypedDict):
     cut: NotRequired[bool]
 
 
+class Mend(TypedDict):
+    kind: Literal["mend"]
+    node: int
+    outcome: Facts  # as a node is stored
+
+
+class Reopen(TypedDict):
+    kind: Literal["reopen"]
+    steps: list[int]
+
+
 class Call(TypedDict, total=False):
     """A reserve and a release have `hold` and `usage`. So has the receipt of a paid call."""
 

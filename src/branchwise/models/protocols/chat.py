@@ -87,7 +87,7 @@ def _answer(data: dict[str, Any]) -> Answer:
         len(written.encode(errors="replace")),
         read or None,
         wrote if wrote or not written else None,
-        _cost(usage),
+        cost(usage),
         amount(details, "cached_tokens") or amount(usage, "cache_read_input_tokens") or 0,
         stored or 0,
         amount(usage, "completion_tokens_details", "reasoning_tokens") or hidden // 4,
@@ -121,10 +121,10 @@ def _calls(message: dict[str, Any]) -> tuple[list[ToolCall], dict[str, Any] | No
     return calls, {"message": wanted(message), "calls": extras} if calls else None
 
 
-def _cost(usage: Any) -> float | None:
+def cost(usage: Any) -> float | None:
     """With the user's own key, a router reports only its fee as the cost."""
     costs = [as_score(field(usage, "cost"))]
     if field(usage, "is_byok"):
         costs.append(as_score(field(usage, "cost_details", "upstream_inference_cost")))
-    known = [cost for cost in costs if cost is not None and cost >= 0]
+    known = [each for each in costs if each is not None and each >= 0]
     return sum(known) if known == costs else None

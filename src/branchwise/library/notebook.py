@@ -1,0 +1,26 @@
+"""A result as a notebook shows it."""
+
+import html
+from pathlib import Path
+
+from branchwise.engine.journal.history import History
+from branchwise.engine.text import printable, without_secrets
+from branchwise.engine.tree import Node, Tree
+from branchwise.library.view import VIEW
+from branchwise.report import terminal
+from branchwise.runs.stored import Stored
+
+_MOST_NODES = 40
+
+
+def as_html(summary: str, tree: Tree, best: Node | None) -> str:
+    """The summary, and below it the winning path with the best other nodes."""
+    run = Stored(Path(), History(tree), {"best": best and best.id})
+    drawn = terminal.tree(run, VIEW, _MOST_NODES, more="result.tree has them")
+    headline, *details = summary.split("\n")
+    parts = (headline, "\n".join(details), "\n".join(drawn))
+    return (
+        '<div><b>{}</b><pre style="white-space: pre-wrap">{}</pre>'
+        '<details open><summary>Tree</summary><pre style="white-space: pre; overflow-x: auto">{}'
+        "</pre></details></div>"
+    ).format(*(html.escape(printable(without_secrets(part))) for part in parts))

@@ -1,0 +1,81 @@
+"""`http_client` and `async_http_client`, for the vendors' SDKs and what is built on them."""
+
+import asyncio
+import functools
+
+import httpx2
+
+from branchwise.engine.scope import CURRENT, Scope
+from branchwise.engine.strays import paying
+from branchwise.models.metered.exchange import Exchange
+from branchwise.models.metered.reading import is_free
+from branchwise.settings import sources
+from branchwise.settings.schema import ModelSettings
+
+Price = tuple[float, float] | None
+
+
+def http_client(price: Price = None) -> httpx2.Client:
+    """For `OpenAI(http_client=…)` and its like. Calls inside a callback are budgeted and replayed.
+
+    `price` is in dollars for a million tokens in, and out, for a model whose price is not listed.
+    """
+    return httpx2.Client(transport=_Transport(_checked(price)), follow_redirects=True)
+
+
+def async_http_client(price: Price = None) -> httpx2.AsyncClient:
+    """`http_client`, for `AsyncOpenAI` and its like."""
+    return httpx2.AsyncClient(transport=_AsyncTransport(_checked(price)), follow_redirects=True)
+
+
+def _checked(price: Price) -> Price:
+    if price is None:
+        return None
+    read, written = sources.checked(ModelSettings, {"price": price}, "The client's {}")["price"]
+    return read, written
+
+
+def _scope_of(request: httpx2.Request) -> Scope | None:
+    return None if is_free(request) else paying(CURRENT.get(), "An http_client")
+
+
+class _Transport(httpx2.BaseTransport):
+    def __init__(self, price: Price) -> None:
+        self._price = price
+
+    @functools.cached_property
+    def _plain(self) -> httpx2.Client:
+        return httpx2.Client()
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        if (scope := _scope_of(request)) is None:
+            return self._plain.send(request, stream=True)
+        request.read()
+        call = Exchange(scope, request, self._price).start()
+        try:
+            return call.result()
+        finally:
+            call.cancel()
+
+    def close(self) -> None:
+        if "_plain" in vars(self):
+            self._plain.close()
+
+
+class _AsyncTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, price: Price) -> None:
+        self._price = price
+
+    @functools.cached_property
+    def _plain(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient()
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if (scope := _scope_of(request)) is None:
+            return await self._plain.send(request, stream=True)
+        await request.aread()
+        return await asyncio.wrap_future(Exchange(scope, request, self._price).start())
+
+    async def aclose(self) -> None:
+        if "_plain" in vars(self):
+            await self._plain.aclose()

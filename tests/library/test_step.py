@@ -1,5 +1,7 @@
 import asyncio
 import json
+import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -192,3 +194,32 @@ def test_the_commands_on_a_stored_solve_run(serve):
     server = serve("Multiply.")
     assert result("distill", *server.flags) == {"prompt": "Multiply."}
     assert "return x * 2" in server.prompts[0]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_candidates_are_evaluated_side_by_side(is_async):
+    together = threading.Barrier(3)
+
+    def evaluate(prompt):
+        return 0 if prompt.endswith("start") else together.wait(30) / 2
+
+    evaluator = partial(asyncio.to_thread, evaluate) if is_async else evaluate
+    step = TreeSearchStep("wide", lambda prompt: list("abc"), evaluator, require_goal=True)
+    assert asyncio.run(gather_result(Runner(step, workers=3), "start")).success
+    with pytest.raises(InputError, match="workers"):
+        asyncio.run(gather_result(Runner(step, workers=0), "start"))
+
+
+def test_a_state_that_is_passed_back_in_is_not_silently_ignored(caplog):
+    runner = Runner(TreeSearchStep("again", lambda prompt: ["b"], lambda prompt: 0.5))
+    first = asyncio.run(gather_result(runner, "a"))
+    assert caplog.text == ""
+    asyncio.run(gather_result(runner, "a", first.context.model_dump()))
+    assert "tree_search_state that was passed in is ignored" in caplog.text
+    assert "run_dir" in caplog.text
+
+
+def test_a_mended_proposer_is_tried_again_on_request():
+    for proposer, retry, success in [(int, False, False), (list, True, True)]:
+        step = TreeSearchStep("typo", proposer, lambda prompt: 0.5, max_depth=1)
+        assert asyncio.run(gather_result(Runner(step, retry_failed=retry), "a")).success == success

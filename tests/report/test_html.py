@@ -113,7 +113,7 @@ def test_search_keyboard_fold_pan_and_zoom(solved, report):
     heading = page.locator("#node h2")
     page.keyboard.press("/")
     page.keyboard.type("X + 2")
-    expect(page.locator(".node.match")).to_have_count(1)
+    expect(page.locator(".node.match")).to_have_count(2)  # the draft, and its repair's prompt
     expect(heading).to_contain_text("#1")
     page.locator("#tree").focus()
     for key, number in (("ArrowDown", 2), ("ArrowLeft", 0), ("ArrowRight", 1)):

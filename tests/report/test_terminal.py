@@ -22,7 +22,7 @@ def test_show_fits_a_screen_and_answers_the_four_questions(monkeypatch):
     monkeypatch.setenv("LINES", "24")
     shown = cli("show", "run").stdout
     parts = (
-        "Not solved",
+        "Finished.",
         "Your evaluator gave",
         "budget of nodes ran out",
         "300 of 300 nodes",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from branchwise.bench import table, tasks
+from branchwise.bench.grades import ONE_DRAFT, folder_of
 from branchwise.bench.table import Grade
 from branchwise.bench.tasks import BenchTask
 from branchwise.bench.view import CHART
@@ -32,7 +33,6 @@ from branchwise.solve.program.checks import Grading
 from branchwise.solve.strategies import DEFAULT_NODES, policy_for
 
 log = logging.getLogger("branchwise")
-ONE_DRAFT = "one draft"
 SCHEMA = BenchSettings
 
 
@@ -90,9 +90,10 @@ class _Bench:
             raise InputError(
                 "Every task's reference solution fails here. Check --python and --timeout."
             )
+        self.run.account.note("plan", tasks=len(kept), left_out=left_out, cost=self._cost())
         say(f"[0/{len(kept)}]")
         results = await together(self._task(n, chosen[n], scopes[n], len(kept)) for n in kept)
-        outcomes = {name: [each[name] for each in results] for name in self.rows}
+        outcomes = {row: {n: each[row] for n, each in enumerate(results)} for row in self.rows}
         try:
             (self.folder / CHART).write_text(table.chart(outcomes, self._cost()))
         except OSError as error:
@@ -137,7 +138,7 @@ class _Bench:
     async def _attempt(
         self, number: int, task: BenchTask, name: str
     ) -> tuple[Grade, dict[str, Any]]:
-        folder = self.folder / "tasks" / f"{number}-{name.replace(' ', '-')}"
+        folder = folder_of(self.folder, number, name)
         settings, place = _for_row(self.settings, name), self.run.workers.place
         tests = suite.build(task.visible)
         solution = await solve.search(task.visible, tests, settings, self.models, place, folder)

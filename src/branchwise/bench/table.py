@@ -18,6 +18,9 @@ class Grade(TypedDict):
     seconds: float
 
 
+Outcomes = Mapping[str, Mapping[int, Grade]]  # by strategy, and then by task
+
+
 def wilson(right: int, tasks: int) -> list[float]:
     middle = (right + _Z**2 / 2) / (tasks + _Z**2)
     half = _Z * math.sqrt(right * (tasks - right) / tasks + _Z**2 / 4) / (tasks + _Z**2)
@@ -35,17 +38,28 @@ def paired(mine: Sequence[bool], theirs: Sequence[bool]) -> dict[str, Any]:
     return {"difference": (wins - losses) / len(mine), "interval": interval}
 
 
-def rows(outcomes: Mapping[str, Sequence[Grade]]) -> list[dict[str, Any]]:
-    rights = {name: [each["right"] for each in results] for name, results in outcomes.items()}
+def rows(outcomes: Outcomes) -> list[dict[str, Any]]:
+    """Two strategies are compared on the tasks that both have had."""
 
-    def row(name: str, results: Sequence[Grade]) -> dict[str, Any]:
+    def versus(mine: Mapping[int, Grade], name: str) -> dict[str, Any]:
+        found = {}
+        for other, theirs in outcomes.items():
+            if other != name and (both := [task for task in mine if task in theirs]):
+                found[other] = paired(
+                    *([side[t]["right"] for t in both] for side in (mine, theirs))
+                )
+        return found
+
+    def row(name: str, grades: Mapping[int, Grade]) -> dict[str, Any]:
+        results = grades.values()
         tasks, prices = len(results), [each["usd"] for each in results]
+        right = sum(each["right"] for each in results)
         return {
             "strategy": name,
             "tasks": tasks,
-            "right": sum(rights[name]),
-            "interval": wilson(sum(rights[name]), tasks),
-            "versus": {o: paired(rights[name], rights[o]) for o in outcomes if o != name},
+            "right": right,
+            "interval": wilson(right, tasks),
+            "versus": versus(grades, name),
             "solved": sum(each["solved"] for each in results),
             "solved_but_wrong": sum(each["solved"] and not each["right"] for each in results),
             "tokens_per_task": sum(each["tokens"] for each in results) / tasks,
@@ -54,17 +68,17 @@ def rows(outcomes: Mapping[str, Sequence[Grade]]) -> list[dict[str, Any]]:
             "seconds_per_task": sum(each["seconds"] for each in results) / tasks,
         }
 
-    return [row(name, results) for name, results in outcomes.items()]
+    return [row(name, grades) for name, grades in outcomes.items()]
 
 
-def chart(outcomes: Mapping[str, Sequence[Grade]], cost: Literal["tokens", "seconds"]) -> str:
+def chart(outcomes: Outcomes, cost: Literal["tokens", "seconds"]) -> str:
     """SVG: for each strategy, the share of tasks that ended right within such a cost."""
-    most = max(1, *(each[cost] for results in outcomes.values() for each in results))
+    most = max(1, *(each[cost] for results in outcomes.values() for each in results.values()))
     unit = 5 * 10 ** max(0, math.floor(math.log10(most)) - 1)  # so that its fifths are whole
     most = math.ceil(most / unit) * unit
     curves = {}
     for name, results in outcomes.items():
-        costs = sorted(each[cost] for each in results if each["right"])
+        costs = sorted(each[cost] for each in results.values() if each["right"])
         curves[name] = [
             (spent / most, count / len(results)) for count, spent in enumerate(costs, 1)
         ]

@@ -19,6 +19,8 @@ _WHICH = {"[RUN]": "a run's name or folder (default: the latest)"}
 _SHOW = {
     "--node ID": "one node in full, with its prompts and replies",
     "--html FILE": "write a report that works offline",
+    "--web": "serve that report on this machine, live, until Ctrl-C",
+    "--port N": "the port for --web (default: a free one)",
     "--follow": "keep watching until the run ends",
     "--all": "the whole tree, even if it does not fit the screen",
 }

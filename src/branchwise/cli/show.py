@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.cli import output
+from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
 from branchwise.engine.tree import describe
 from branchwise.jobs import view_of
@@ -18,6 +19,10 @@ from branchwise.runs.stored import Stored
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     folder = folders.find(flags.get("subject"))
+    if "web" in flags:
+        return _serve(folder, flags | ({"json": True} if as_json else {}))
+    if "port" in flags:
+        raise InputError("--port is for the live page. Add --web.")
     screen = None if "all" in flags else shutil.get_terminal_size((120, 50))
     history = History(calls="node" in flags or "html" in flags)
     if "follow" in flags:
@@ -35,6 +40,22 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
         output.json(view.result(stored) | {"tree": stored.history.tree.records()})
     elif "html" not in flags:
         output.lines(terminal.overview(Summary(stored, view), screen))
+    return 0
+
+
+def _serve(folder: Path, flags: dict[str, Any]) -> int:
+    if others := sorted(flags.keys() - {"subject", "web", "port"}):
+        raise InputError(f"--web and --{others[0]} do not go together. Leave one of them out.")
+    port = flags.get("port", "0")
+    if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
+        raise InputError(f"--port must be from 1 to 65535, or 0 for a free one, not {port!r}.")
+    from branchwise.report.live import Live
+    from branchwise.report.server import Server
+
+    with Server(int(port), lambda: Live(folder, view_of)) as server:
+        print(server.address, flush=True)
+        say(f"Open that address to watch {folder.name}. Ctrl-C ends the page, and not the run.")
+        server.serve_forever()
     return 0
 
 

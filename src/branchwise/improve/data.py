@@ -15,6 +15,7 @@ class Experiment(TypedDict, total=False):
     seconds: float  # of one measurement
     tries: int
     diff: str  # from its parent
+    whole_diff: str  # from the baseline, if that is not its parent
     size: str  # of the change from the baseline
     samples: list[float]  # its scores
     scores: int  # how many one run of the metric printed

@@ -108,6 +108,8 @@ class Improve:
         is_suspect = reading["error"] and head != start and self.run.tree[-1].error
         await (checkout.close() if is_suspect else checkout.release())
         facts["diff"] = without_secrets(await repository.diff(start, head))
+        if parent.id:
+            facts["whole_diff"] = without_secrets(await repository.diff(branches.base, head))
         facts["size"] = await repository.size(branches.base, head)
         wanted = brief.get("branch") or f"{branches.prefix}/{step.number}"
         branch = await branches.create(wanted, head, self.run.tree)

@@ -1,38 +1,63 @@
 """An `improve` run in reports."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
+from branchwise.engine.steps import Step
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
+from branchwise.improve import tables
 from branchwise.improve.data import account, experiment, standing, winner
 from branchwise.improve.measure.yardstick import unit_of
 from branchwise.improve.wins import changes_in, gain
-from branchwise.repo import accounts
+from branchwise.repo import accounts, describing
 from branchwise.repo.git.branches import reach
+from branchwise.report.causes import cause_in
 from branchwise.report.format import error_cause, nothing_scored, number, reference
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict, View
 
-_MOST_CASES, _MOST_VALUES = 30, 8
+_MOST_VALUES = 8
 
 
 class ImproveView(View):
     noun, state_title, measured = "experiment", "Idea", True
     extras = ("verification", "kept")
+    doing_after: ClassVar[Mapping[str, str]] = {
+        "": "Getting ready",
+        "tool": "Using tools",
+        "edit": "Checking and measuring its change",
+        "merge": "Checking and measuring the merge",
+        "check": "Measuring its change",
+        "metric": "Measuring its change",
+        "fresh metric": "Measuring a would-be winner again",
+        "fresh holdout": "Measuring a would-be winner on the holdout",
+    }
 
     def node(self, node: Node) -> Shown:
-        state, data, cause = node.state, experiment(node), error_cause(node)
+        state, data = node.state, experiment(node)
+        cause = cause_in(node.error or "", data.get("output", "")) or error_cause(node)
         aside = cause or one_line(node.feedback, 120)
         if node.twin is not None:
             aside = aside or f"the same files as {node.twin}"
         label = (one_line(account(node), 70) if node.id else "baseline") + (aside and f" ({aside})")
-        values = [*(node.metrics or {}).items(), *(node.cases or {}).items()]
+        samples, diff = data.get("samples", ()), data.get("diff", "")
         return Shown(
             label, account(node), cause,
-            figures="\n".join(f"{one_line(name)}: {number(value)}" for name, value in values),
-            branch=state["branch"], diff=data.get("diff", ""), output=data.get("output", ""),
+            figures=", ".join(map(number, samples)) if len(set(samples)) > 1 else "",
+            branch=state["branch"], diff=diff, output=data.get("output", ""),
+            patch=data.get("whole_diff", diff if node.depth == 1 else ""),
         )  # fmt: skip
+
+    def aim(self, step: Step) -> str:
+        brief = step.brief or {}
+        return str(brief.get("account") or brief.get("idea") or step.choice.action)
+
+    def whole_change(self, run: Stored, node: Node) -> str:
+        if not node.id:
+            return ""
+        return block_on(describing.patch(run, node)) or self.node(node).patch
 
     def verdict(self, run: Stored) -> Verdict:
         best, tree, grounds = run.best, run.history.tree, _grounds(run)
@@ -53,7 +78,7 @@ class ImproveView(View):
             git, name = block_on(reach(run, confirmed))
             grounds.append(f"Experiment {confirmed.id} was confirmed before, and stands.")
             commands += [("Merge", f"{git} merge {name}")] if name else []
-        answer = "\n\n".join(f"#{node.id}: {account(node)}" for node in path)
+        answer = "\n".join(f"#{node.id}: {account(node)}" for node in path)
         samples = experiment(tree[0]).get("samples") if len(tree) else None
         return Verdict(
             grounds,
@@ -63,7 +88,9 @@ class ImproveView(View):
             commands=commands,
             asides=_asides(run),
             warnings=run.end.get("warnings", ()),
-            table=_cases(run),
+            table=tables.cases(run),
+            bounds=tables.bounds(run),
+            facts=_facts(run),
             noise=(min(samples), max(samples)) if samples else None,
             resumable=resumable,
         )
@@ -110,22 +137,21 @@ def _figures(node: Node) -> dict[str, Any]:
     return {"metrics": node.metrics or {}, "cases": node.cases or {}}
 
 
-def _cases(run: Stored) -> list[list[str]]:
-    """As they were measured again. Of very many, the worse ones come first."""
-    cases = (run.end.get("verification") or {}).get("metric", {}).get("cases", {})
-    if list(cases) in ([], ["1"]):
-        return []
-    names = list(cases)
-    if len(names) > _MOST_CASES:
-        names = sorted(names, key=lambda name: not cases[name]["worse"])[:_MOST_CASES]
-    table = [["Case", "Baseline", "Best", "Change"]]
-    for name in names:
-        old, new = cases[name]["baseline"], cases[name]["best"]
-        change = f"{(new - old) / abs(old):+.1%}" if old else ""
-        change += " worse" if cases[name]["worse"] else ""
-        table.append([one_line(name, 60), number(old), number(new), change.strip()])
-    hidden = len(cases) - len(names)
-    return [*table, [f"{hidden:,} more in --json", "", "", ""]] if hidden else table
+def _facts(run: Stored) -> list[tuple[str, str]]:
+    identity, tree = run.identity, run.history.tree
+    metric = one_line(identity.get("metric") or "Your own evaluator", 200)
+    if name := identity.get("metric_name"):
+        metric += f" (its {one_line(name)})"
+    if unit := len(tree) and unit_of(tree):
+        metric += f", in {unit}"
+    facts = [("Metric", f"{metric}; {'higher' if tree.maximize else 'lower'} is better")]
+    checks = [one_line(identity["check"], 200)] if identity.get("check") else []
+    if final := identity.get("final_check"):
+        checks.append(f"for a winner only, {one_line(final, 200)}")
+    facts.append(("Check", "; ".join(checks) or "None, so only the metric has judged the changes"))
+    if holdout := identity.get("holdout"):
+        facts.append(("Holdout", one_line(holdout, 200)))
+    return facts + describing.agent(run)
 
 
 def _asides(run: Stored) -> list[tuple[str, list[str]]]:
@@ -134,9 +160,8 @@ def _asides(run: Stored) -> list[tuple[str, list[str]]]:
     ideas = {note["id"]: note["text"] for note in notes if note["topic"] == "idea"}
     fallbacks = [f"{n['purpose']}: {n['cause']}" for n in notes if n["topic"] == "fallback"]
     untried = [idea for idea in ideas.values() if idea not in tried]
-    hints = [note["text"] for note in notes if note["topic"] == "hint"]
     return [
-        ("Hints", hints),
+        ("Kept files", run.end.get("kept", [])),
         ("Ideas not tried", untried),
         ("Unusable choices by a model", fallbacks),
     ]
@@ -163,6 +188,12 @@ def _grounds(run: Stored) -> list[str]:
         ratio = sorted([metric["baseline"], metric["best"]])
         if run.status == "improved" and 0 < 1.5 * ratio[0] <= ratio[1]:
             grounds[-1] += f" That is a factor of {ratio[1] / ratio[0]:,.1f}."
+        if number(metric["baseline"]) != number(tree[0].score):
+            grounds.append(
+                "The baseline has two figures because readings vary: in the search it was"
+                f" {number(tree[0].score)} → {number(best.score)}. A search favours lucky readings,"
+                " so only the fresh ones count."
+            )
     else:
         scores = f"{number(best.score)} against {number(tree[0].score)}"
         grounds.append(f"Experiment {best.id} scored {scores}, unconfirmed.")
@@ -172,7 +203,9 @@ def _grounds(run: Stored) -> list[str]:
         changes = (
             f"{one_line(n)} {number(v['baseline'])} → {number(v['best'])}" for n, v in values
         )
-        grounds.append(f"Beside the score: {', '.join(changes)}.")
+        hidden = len(metric["metrics"]) - len(values)
+        more = f", and {hidden:,} more" if hidden else ""
+        grounds.append(f"Beside the score: {', '.join(changes)}{more}.")
     if holdout := check.get("holdout"):
         grounds.append(f"On the holdout: {_comparison(holdout)}.")
     elif metric and metric["deterministic"]:

@@ -2,13 +2,13 @@
 
 import re
 import shlex
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from branchwise.engine.budget import Usage, used
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node
+from branchwise.report.causes import Causes, Group
 from branchwise.runs.folders import RUNS
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
@@ -87,19 +87,23 @@ def spending(
 
 def error_cause(node: Node) -> str | None:
     """The first line of a node's error, without what differs between equal failures."""
-    line = one_line((node.error or "").strip().partition("\n")[0], 120)
-    return re.sub(r"0x[0-9a-f]+|\d{4,}", "…", line) if node.error else None
+    if not node.error:
+        return None
+    return re.sub(r"0x[0-9a-f]+|\d{4,}", "…", one_line(node.error.strip().partition("\n")[0], 120))
 
 
-def failures(run: Stored, view: View) -> list[tuple[str, int]]:
-    causes = Counter(view.node(node).cause for node in run.history.tree.nodes[1:])
-    return [(name, count) for name, count in causes.most_common() if name]
+def failures(run: Stored, view: View) -> list[Group]:
+    causes = Causes()
+    for node in run.history.tree.nodes[1:]:
+        if cause := view.node(node).cause:
+            causes.add(cause)
+    return causes.groups()
 
 
 def nothing_scored(run: Stored, view: View) -> str:
     if not run.nodes:
         return f"No {view.noun} was finished."
-    return f"Every {view.noun} failed. The commonest cause: {failures(run, view)[0][0]}"
+    return f"Every {view.noun} failed. The commonest cause: {failures(run, view)[0].name}"
 
 
 def columns(rows: list[list[str]]) -> list[str]:

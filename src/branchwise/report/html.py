@@ -1,112 +1,114 @@
-"""A run as one HTML file that needs no server and no network."""
+"""A run as one HTML page. As a file, it needs no server and no network."""
 
 import base64
+import functools
 import hashlib
-import itertools
 import json
-from collections import defaultdict
-from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from branchwise.engine.budget import Usage
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.file import FILE_NAME
-from branchwise.engine.journal.records import Call
-from branchwise.engine.text import clip, one_line, printable, without_secrets
-from branchwise.engine.tree import Node
-from branchwise.report.format import dollars, duration, failures, number
+from branchwise.engine.text import masked, one_line, printable
+from branchwise.report.activity import activities
+from branchwise.report.format import number, reference
+from branchwise.report.rows import Rows, fitted
 from branchwise.report.summary import Summary
 
-MOST_TEXT = 60_000  # characters of any one text; the journal has the rest
-_SCRIPTS = ("vendor/libraries.min.js", "tree.js", "chart.js", "node.js", "main.js")
-_TONES = {"solved": "good", "improved": "good", "finished": "good", "failed": "bad"}
+_SCRIPTS = (
+    "vendor/libraries.min.js", "elements.js", "run.js", "parts.js", "tree.js", "chart.js",
+    "scatter.js", "node.js", "search.js", "live.js", "main.js",
+)  # fmt: skip
+_TONES = {"solved": "good", "improved": "good", "failed": "bad"}
 
 
 def write(summary: Summary, path: Path) -> None:
     if path.resolve() == (summary.run.folder / FILE_NAME).resolve():
         raise InputError("--html would overwrite the run's journal. Name another file.")
-    page = render(summary)
+    rows = Rows(summary.run.history, summary.view)
+    page = render(summary, rows, findings(summary, rows))
     try:
         path.write_text(page, "utf-8")
     except (FileNotFoundError, IsADirectoryError, PermissionError, NotADirectoryError) as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
 
-def _text(value: object) -> str:
-    return printable(clip(str(value or ""), MOST_TEXT))
+def render(summary: Summary, rows: Rows, found: dict[str, Any], live: object = None) -> str:
+    """`found` are the `findings`. `live` is what a served page needs to ask for news."""
+    view, script = summary.view, "\n".join(map(_asset, _SCRIPTS))
+    data = {
+        "noun": view.noun,
+        "titles": {"state": view.state_title, "feedback": view.feedback_title},
+        "measured": view.measured,
+        "maximize": summary.run.history.tree.maximize,
+        "reference": fitted(reference(summary.run.folder)),
+        "live": live,
+        "news": {"nodes": rows.nodes, "calls": rows.calls, "facts": found["facts"]},
+    }
+    template = _templates().get_template("report.html")
+    return template.render(
+        summary=summary,
+        parts=found["parts"] | progress(summary),
+        live=live is not None,
+        style=Markup(_asset("report.css")),
+        script=Markup(script),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+        licences=Markup(_asset("vendor/LICENSES.txt")),
+        data=Markup(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")),
+    )
 
 
-def render(summary: Summary) -> str:
-    assets = files("branchwise.report") / "page"
-    script = "\n".join(assets.joinpath(name).read_text("utf-8") for name in _SCRIPTS)
-    run, best, causes = summary.run, summary.run.best, failures(summary.run, summary.view)
-    data = json.dumps(_data(summary, [name for name, _ in causes]), separators=(",", ":"))
+def findings(summary: Summary, rows: Rows) -> dict[str, Any]:
+    """What the mere passing of time does not change: parts as HTML, and facts for the script."""
+    run, verdict, macros = summary.run, summary.verdict, _macros()
+    best, causes = run.best, rows.causes.groups()
+    patch = summary.view.whole_change(run, best) if best else ""
+    chart = base64.b64encode(verdict.chart.encode()).decode()
+    parts = {
+        "verdict": macros.verdict(summary, one_line(run.objective, 160), _TONES.get(run.status)),
+        "result": macros.result(summary, best, number(best.score if best else None), patch),
+        "tables": macros.tables(verdict, Markup(chart)),
+        "causes": macros.causes(causes),
+        "notes": macros.notes(summary.asides()),
+    }
+    facts = {
+        "title": fitted(f"{summary.headline} · {run.folder.name}"),
+        "best": best.id if best else None,
+        "noise": verdict.noise,
+        "causes": [group.kinds for group in causes],
+    }
+    return {"parts": parts, "facts": facts}
+
+
+def progress(summary: Summary) -> dict[str, Markup]:
+    """The other parts."""
+    macros, steps = _macros(), activities(summary.run, summary.view)
+    return {"cost": macros.cost(summary), "steps": macros.steps(steps)}
+
+
+def _asset(name: str) -> str:
+    return (files("branchwise.report") / "page").joinpath(name).read_text("utf-8")
+
+
+def _macros() -> Any:
+    return _templates().get_template("parts.html").module
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    """Whatever is no `Markup` is masked before it is escaped."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("branchwise.report", "page"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: _text(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: masked(printable(fitted(value))) if type(value) is str else value,
     )
-    page = templates.get_template("report.html").render(
-        summary=summary,
-        run=run,
-        title=one_line(run.objective, 160),
-        tone=_TONES.get(run.status, "plain"),
-        best=best,
-        best_score=number(best.score if best else None),
-        best_text=clip(summary.verdict.answer, 4000),
-        causes=causes,
-        style=Markup(assets.joinpath("report.css").read_text("utf-8")),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        licences=Markup(assets.joinpath("vendor/LICENSES.txt").read_text("utf-8")),
-        data=Markup(data.replace("<", "\\u003c")),
-    )
-    return without_secrets(page)
-
-
-def _call(call: Call) -> list[str]:
-    usage = Usage(**call["usage"])
-    price = f"{usage.input_tokens:,} + {usage.output_tokens:,} tokens, {dollars(usage.usd)}"
-    title = f"{call['what']} · {call['request']['model']} · {price} · {duration(call['ms'] / 1000)}"
-    return [_text(title), _text(call["request"]["prompt"]), _text(call["result"]["text"])]
-
-
-def _data(summary: Summary, causes: list[str]) -> dict[str, Any]:
-    history, view, best = summary.run.history, summary.view, summary.run.best
-    nodes, numbered = history.tree.nodes, {name: place for place, name in enumerate(causes)}
-    # A call belongs to a step, whose nodes share it. Those of no finished step go to the root.
-    calls: defaultdict[int, list[list[str]]] = defaultdict(list)
-    steps = {node.step for node in nodes} if history.calls else set()
-    for call in history.calls:
-        step = call["step"] or 0
-        calls[step if step in steps else 0].append(_call(call))
-    spent = [0, *itertools.accumulate(Usage(**call["usage"]).tokens for call in history.calls)]
-
-    def row(node: Node) -> dict[str, Any]:
-        shown = asdict(view.node(node)) | {"error": node.error, "feedback": node.feedback}
-        cause, reward = shown.pop("cause"), shown.pop("reward")
-        facts = {"parent": node.parent.id if node.parent else -1, "score": node.score}
-        facts["spent"] = spent[history.calls_before[node.step]] if spent[-1] else node.id
-        more = {"step": node.step, "reward": reward, "goal": node.goal or None}
-        more["breaks"] = None if node.feasible else True
-        more["cause"] = numbered.get(cause or "") if node.id else None
-        texts = {name: _text(text) for name, text in shown.items() if text}
-        return facts | texts | {name: value for name, value in more.items() if value is not None}
-
-    return {
-        "noun": view.noun,
-        "titles": {"state": view.state_title, "feedback": view.feedback_title},
-        "measured": view.measured,
-        "maximize": history.tree.maximize,
-        "best": best.id if best else None,
-        "unit": "tokens" if spent[-1] else f"{view.noun}s",
-        "noise": summary.verdict.noise,
-        "nodes": list(map(row, nodes)),
-        "calls": calls,
-    }
+    # As JSON, since a browser changes the line endings in HTML.
+    templates.filters["exact"] = lambda text: escape(json.dumps(masked(text)))
+    return templates

@@ -1,28 +1,39 @@
 """What the terminal and the page both say of a run."""
 
+import time
 from typing import Any
 
-from branchwise.engine.text import plural
+from branchwise.engine.text import one_line, plural
 from branchwise.report.format import STOPS, reference, spending
 from branchwise.runs.stored import Stored
-from branchwise.runs.view import View
+from branchwise.runs.view import Verdict, View
 
 _HEADLINES = {"unsolved": "Not solved", "unchanged": "Not improved", "running": "Still running"}
 
 
 class Summary:
-    def __init__(self, run: Stored, view: View) -> None:
-        self.run, self.view, self.verdict = run, view, view.verdict(run)
+    def __init__(self, run: Stored, view: View, verdict: Verdict | None = None) -> None:
+        """An earlier `verdict` saves working it out again."""
+        self.run, self.view, self.verdict = run, view, verdict or view.verdict(run)
         self.headline = _HEADLINES.get(run.status, run.status.capitalize())
+        if run.status == "unsolved" and run.identity.get("goal", "none needed") is None:
+            self.headline = "Finished"
+
+    def facts(self) -> list[tuple[str, str]]:
+        """How the run was set up, and when."""
+        models = [name for name in self.run.identity.get("model") or () if name != "none"]
+        model = [("Model", one_line(", ".join(models), 200))] if models else []
+        started = time.localtime(self.run.history.header["created"])
+        return [*self.verdict.facts, *model, ("Started", time.strftime("%F %R %Z", started))]
 
     def cost(self) -> list[dict[str, Any]]:
         history, noun = self.run.history, self.view.noun
-        limits = history.header["budget"]
-        meters = spending(noun, history.charged, self.run.usage, history.seconds, limits)
+        limits, usage = history.header["budget"], self.view.usage(self.run)
+        meters = spending(noun, history.charged, usage, history.seconds, limits)
         return meters if self.view.has_tree else meters[1:]
 
     def cost_caveat(self) -> str:
-        if not (count := self.run.usage.estimated):
+        if not (count := self.view.usage(self.run).estimated):
             return ""
         why = "cancelled, or not reported by the server"
         return f"{plural(count, 'call')} counted at the worst case: {why}."
@@ -61,6 +72,18 @@ class Summary:
         return notes[-1]["value"].get(budget, 0) if notes and not self.run.usage.calls else 0
 
     def asides(self) -> list[tuple[str, list[str]]]:
-        """What a strategy or a callback left besides nodes."""
+        """What the user, a strategy or a callback left besides nodes."""
         traces = [n["value"] for n in self.run.history.notes if n.get("name") == "traceback"]
-        return [aside for aside in (*self.verdict.asides, ("First exception", traces)) if aside[1]]
+        asides = [("Hints", self._hints()), *self.verdict.asides, ("First exception", traces)]
+        return [(heading, items) for heading, items in asides if items]
+
+    def _hints(self) -> list[str]:
+        """Each with the first node of a step that began after it."""
+        history, hints = self.run.history, []
+        for place, note in enumerate(history.notes):
+            if note["topic"] == "hint":
+                later = (s for s in history.steps[1:] if s.notes_before > place and s.nodes)
+                step, noun = next(later, None), self.view.noun
+                reach = f"from {noun} {step.nodes[0].id} on" if step else f"no {noun} has had it"
+                hints.append(f"{note['text']} ({reach})")
+        return hints

@@ -6,12 +6,15 @@ from collections import defaultdict
 from branchwise.engine.budget import Usage
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node
+from branchwise.report import calls
+from branchwise.report.causes import Group, explained
 from branchwise.report.format import columns, dollars, failures, number, parents, reference
 from branchwise.report.summary import Summary
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
 
 _MOST_INDENT = 12  # levels; deeper nodes give their depth in a number
+_MOST_CAUSES = 3
 
 
 def _labelled(rows: list[tuple[str, str]]) -> list[str]:
@@ -20,12 +23,13 @@ def _labelled(rows: list[tuple[str, str]]) -> list[str]:
 
 def ending(summary: Summary) -> list[str]:
     """The verdict, why the run stopped, its cost, and the commands to go on with."""
-    run, verdict = summary.run, summary.verdict
-    grounds = verdict.grounds if summary.view.has_tree else []
+    run, verdict, grounds = summary.run, summary.verdict, summary.verdict.grounds
     table = columns(list(verdict.table)) if summary.view.has_tree else []
+    table += columns(list(verdict.bounds))
     rows = [
         *(("Warning", warning) for warning in verdict.warnings),
         *verdict.path,
+        *summary.facts(),
         ("Stopped", "" if run.status == "finished" else summary.why_stopped()),
         ("Spent", " · ".join(meter["text"] for meter in summary.cost())),
         ("", summary.cost_caveat()),
@@ -40,9 +44,9 @@ def overview(summary: Summary, screen: os.terminal_size | None) -> list[str]:
     """As much of the tree as fits the screen, or with None, all of it."""
     run, view, table = summary.run, summary.view, list(summary.verdict.table)
     lines = [f"{run.job} {run.folder.name}  {one_line(run.objective, 60)}".rstrip()]
-    causes = enumerate(failures(run, view)[:3])
+    causes = enumerate(_commonest(failures(run, view), None if screen is None else _MOST_CAUSES))
     lines += ending(summary)
-    lines += _labelled([("" if i else "Failures", f"{n} × {cause}") for i, (cause, n) in causes])
+    lines += _labelled([("" if place else "Failures", line) for place, line in causes])
     lines += [f"{heading}: {len(items)}" for heading, items in summary.asides()]
     if not view.has_tree:
         return [*lines, "", *columns(table), *summary.verdict.footnotes] if table else lines
@@ -52,6 +56,14 @@ def overview(summary: Summary, screen: os.terminal_size | None) -> list[str]:
     room = screen.lines - sum(1 + len(line) // width for line in lines) - 3
     drawn = tree(run, view, max(6, room))
     return [*lines, "", *(row if len(row) <= width else f"{row[: width - 1]}…" for row in drawn)]
+
+
+def _commonest(causes: list[Group], most: int | None) -> list[str]:
+    lines = [f"{group.size:,} × {group.name}" for group in causes[:most]]
+    if rest := causes[len(lines) :]:
+        count, others = sum(group.size for group in rest), plural(len(rest), "other cause")
+        lines.append(f"… and {count:,} more, of {others}; --all shows them.")
+    return lines
 
 
 def _worth_showing(run: Stored, most: int | None) -> set[int]:
@@ -93,21 +105,24 @@ def tree(run: Stored, view: View, most: int | None) -> list[str]:
 def node_page(run: Stored, view: View, node: Node) -> list[str]:
     shown, origin = view.node(node), f", from node {parents(node)}" if node.parent else ""
     lines = [f"Node {node.id}{origin}: score {number(node.score)}, {shown.label}"]
+    values = [*(node.metrics or {}).items(), *(node.cases or {}).items()]
     parts = [
+        ("Error", node.error and explained(node.error, shown.output)),
         (view.state_title, shown.text),
         ("Branch", shown.branch),
-        ("Error", node.error),
         ("Feedback", node.feedback),
-        ("Figures", shown.figures),
+        ("Figures", "\n".join(f"{one_line(name)}: {number(value)}" for name, value in values)),
+        ("Readings", shown.figures),
         ("Output", shown.output),
         ("Diff", shown.diff),
+        ("The whole change", shown.patch if node.depth > 1 or node.also is not None else ""),
         (f"The critic's opinion ({number(shown.reward)})", shown.reflection),
     ]
     for call in (call for call in run.history.calls if call["step"] == node.step):
         usage = Usage(**call["usage"])
         price = f"{usage.tokens:,} tokens, {dollars(usage.usd)}"
         parts.append((f"Prompt: {call['what']}", call["request"]["prompt"]))
-        parts.append((f"Reply ({price})", call["result"]["text"]))
+        parts.append((f"Reply ({price})", calls.reply(call)))
     for title, text in parts:
         lines += ["", f"── {title}", text.rstrip()] if text else []
     return lines

@@ -1,11 +1,13 @@
 """What reports need of a job. Each job's `view.py` has a `VIEW`, and loads no model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
+from branchwise.engine.budget import Usage
 from branchwise.engine.journal.records import Facts
+from branchwise.engine.steps import Step
 from branchwise.engine.tree import Node
 from branchwise.runs.stored import Stored
 
@@ -18,12 +20,13 @@ class Shown:
     text: str  # its state
     cause: str | None = None  # of a failure, in words that equal failures share
     remark: str = ""  # what the label says that the state does not
-    figures: str = ""  # its named values and cases
+    figures: str = ""  # the readings behind its score
     branch: str = ""
-    diff: str = ""
+    diff: str = ""  # from its parent
     output: str = ""
     reflection: str = ""
     reward: float | None = None
+    patch: str = ""  # its whole change, from the root
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,9 @@ class Verdict:
     footnotes: Sequence[str] = ()
     noise: tuple[float, float] | None = None  # the range of the root's own scores
     resumable: bool = True  # by the command
+    facts: Sequence[tuple[str, str]] = ()  # labelled lines on how it was set up
+    bounds: Sequence[list[str]] = ()  # a second table
+    chart: str = ""  # SVG
 
 
 class View(ABC):
@@ -49,6 +55,12 @@ class View(ABC):
     has_tree = True
     measured = False  # scores are measurements of any size, and nodes bring their own diffs
     extras: tuple[str, ...] = ()  # the fields of its end record that its JSON has too
+    # What an open step is doing, by the purpose of its last receipt: "" if it has none.
+    doing_after: ClassVar[Mapping[str, str]] = {
+        "": "Proposing",
+        "propose": "Evaluating",
+        "evaluate": "Evaluating",
+    }
 
     def of(self, identity: Facts) -> "View":
         """For a job that has several kinds of run: the view of this one."""
@@ -59,6 +71,17 @@ class View(ABC):
 
     @abstractmethod
     def verdict(self, run: Stored) -> Verdict: ...
+
+    def usage(self, run: Stored) -> Usage:
+        return run.usage
+
+    def aim(self, step: Step) -> str:
+        """What an open step has set out to do."""
+        return step.choice.action
+
+    def whole_change(self, run: Stored, node: Node) -> str:
+        """As `Shown.patch`, but never cut if that can be helped."""
+        return self.node(node).patch
 
     def fields(self, node: Node) -> dict[str, Any]:
         """Of the best node in JSON."""
@@ -90,5 +113,8 @@ class View(ABC):
             "job": run.job,
             "nodes": run.nodes,
             "best": best and {"id": best.id, "score": best.score} | self.fields(best),
-            "usage": run.usage.summary(),
+            "usage": self.usage(run).summary(),
         } | {name: run.end[name] for name in ("error", *self.extras) if name in run.end}
+
+
+ViewOf = Callable[[Stored], View]

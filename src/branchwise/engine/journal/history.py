@@ -34,9 +34,16 @@ class History:
         self.usage = NOTHING
         self.charged = 0
         self.seconds = 0.0
+        self.resumed_at = -1.0  # the seconds at the latest resume
+        self.latest: dict[int | None, Call] = {}  # the last call of each open step, and of no step
         self.size = 0  # of the whole lines, in bytes
-        self._lines, self._keeps_calls = 0, calls
+        self._lines, self._ticks, self._keeps_calls = 0, 0, calls
         self._holds: dict[str, Usage] = {}
+
+    @property
+    def records(self) -> int:
+        """How many it has read that tell of more than the time."""
+        return self._lines - self._ticks
 
     @classmethod
     def read(cls, folder: Path, calls: bool = False) -> "History":
@@ -79,7 +86,9 @@ class History:
                 self.tree = Tree(record["maximize"])
         elif kind == "resume":
             self.header = cast(Header, self.header | record | {"kind": "run"})
-            self.end = None
+            self.end, self.resumed_at = None, record.get("t", 0.0)
+        elif kind == "tick":
+            self._ticks += 1
         elif kind == "note":
             self.notes.append(record)
         elif kind == "end":
@@ -119,6 +128,7 @@ class History:
             step.usage, step.lost = Usage(**record["usage"]), Usage(**record.get("lost", {}))
         self.events.append((step, True))
         del self.open[step.number]
+        self.latest.pop(step.number, None)
         return step.number
 
     def _charge(self, call: Call) -> None:
@@ -126,6 +136,7 @@ class History:
         self.seconds = max(self.seconds, call.get("t", 0.0))
         cost, charged = Usage(**call.get("usage", {})), call.get("charged", 0)
         change = answered = NOTHING
+        self.latest[call["step"]] = call
         if "hold" in call:
             change = cost - self._holds.get(call["hold"], NOTHING)
             self._holds[call["hold"]] = cost

@@ -44,7 +44,7 @@ class Demands:
     def of(cls, settings: ImproveSettings) -> "Demands":
         return cls(
             Objective(settings.maximize, settings.target),
-            tuple(_bound(text, settings.metric_name or "score") for text in settings.require),
+            tuple(bound_of(text, settings.metric_name or "score") for text in settings.require),
             _margin("--max-regression", settings.max_regression),
             _margin("--min-gain", settings.min_gain),
         )
@@ -135,7 +135,7 @@ def _of_baseline(limit: Quantity) -> str:
     return " of what it was at the start" if limit.unit == "%" else ""
 
 
-def _bound(text: str, score_name: str) -> Bound:
+def bound_of(text: str, score_name: str) -> Bound:
     parts = re.fullmatch(r"\s*([^<>=]*[^<>=\s])\s*([<>])=(.+)", text)
     if not parts or not (limit := units.whole(parts[3])):
         raise InputError(

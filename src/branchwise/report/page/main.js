@@ -1,84 +1,107 @@
-(() => {
-  const $ = (id) => document.getElementById(id);
+function rememberTheme() {
+  const KEY = "branchwise-theme", { style } = document.documentElement;
+  // A browser may refuse a file its storage.
+  const stored = (use) => {
+    try {
+      return use(localStorage);
+    } catch {
+      return null;
+    }
+  };
+  style.colorScheme = stored((storage) => storage.getItem(KEY)) ?? "";
   $("theme").onclick = () => {
-    const style = document.documentElement.style;
     const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
     style.colorScheme = dark ? "light" : "dark";
+    stored((storage) => storage.setItem(KEY, style.colorScheme));
   };
+}
 
-  const run = JSON.parse($("data").textContent), { nodes } = run;
-  if (!nodes.length) return;
-  nodes.forEach((node, id) => {
-    const above = nodes[node.parent];
-    Object.assign(node, { id, above, children: [], size: 1, depth: above ? above.depth + 1 : 0 });
-    above?.children.push(node);
-  });
-  for (const node of nodes.toReversed()) if (node.above) node.above.size += node.size;
+// The address names the selected node. With none named, the page shows the best.
+function explore(run) {
+  const tree = treeView(run, $("tree"), choose), drawScatter = scatterView(run, pick);
+  const search = searchView(run, tree.mark, (node) => choose(node, { inPassing: true }));
+  const linkedId = () => location.hash.match(/^#node-(.*)$/)?.[1];
+  const linked = () => (/^\d+$/.test(linkedId()) ? run.nodes[Number(linkedId())] : undefined);
+  const wanted = () => (linkedId() === undefined ? run.nodes[run.best ?? Math.min(1, run.nodes.length - 1)] : linked());
+  let selected = null, wasPassing = false;
 
-  const tree = treeView(run, $("tree"), choose);
-  const linked = () => nodes[location.hash.match(/^#node-(\d+)$/)?.[1]];
-  const reveal = () => $("node").scrollIntoView({ block: "nearest" });
-  function show(node) {
-    tree.select(node);
-    showNode(run, node, $("node"));
+  function show() {
+    selected = wanted() ?? null;
+    tree.select(selected);
+    if (selected) return showNode(run, selected, search.query());
+    const best = run.best !== null && [" The best is ", linkTo(run.nodes[run.best]), "."];
+    const missing = make("h2", "", `This run has no node ${linkedId()}`);
+    $("node").replaceChildren(missing, make("p", "", `Its nodes are 0 to ${run.nodes.length - 1}.`, best));
   }
-  function choose(node) {
-    history.replaceState(null, "", `#node-${node.id}`);
-    show(node);
-  }
-  addEventListener("hashchange", () => {
-    if (!linked()) return;
-    show(linked());
-    reveal();
-  });
 
-  let found = [], position = 0;
-  function visit() {
-    $("found").textContent = `${position + 1} of ${found.length.toLocaleString()} found. Enter goes to the next.`;
-    choose(found[position]);
+  // A series of moves by key or by search is one step for the Back button.
+  function choose(node, { inPassing = false } = {}) {
+    const replaces = (inPassing && wasPassing) || node === linked();
+    history[replaces ? "replaceState" : "pushState"](null, "", `#node-${node.id}`);
+    wasPassing = inPassing;
+    show();
   }
-  function find(test) {
-    found = test ? nodes.filter(test) : [];
-    position = 0;
-    tree.mark(found);
-    $("found").textContent = test ? "Nothing found." : "";
-    if (found.length) visit();
-  }
-  function next(event) {
-    if (event.key !== "Enter" || !found.length) return;
-    position = (position + (event.shiftKey ? found.length - 1 : 1)) % found.length;
-    visit();
-  }
-  $("search").oninput = () => {
-    const query = $("search").value.trim().toLowerCase();
-    const fields = ["text", "label", "error", "feedback", "output", "diff", "reflection"];
-    const holds = (node) => fields.some((field) => node[field]?.toLowerCase().includes(query));
-    find(query && (/^#\d+$/.test(query) ? (node) => `#${node.id}` === query : holds));
-  };
-  $("search").onkeydown = $("tree").onkeydown = next;
-  addEventListener("keydown", (event) => {
-    if (event.key !== "/" || event.target === $("search")) return;
-    event.preventDefault();
-    $("search").focus();
-  });
-  for (const button of document.querySelectorAll("[data-cause]")) {
-    button.onclick = () => {
-      $("search").value = "";
-      find((node) => node.cause === Number(button.dataset.cause));
-      $("tree").focus();
-    };
-  }
-  $("zoom-in").onclick = () => tree.scaleBy(1.3);
-  $("zoom-out").onclick = () => tree.scaleBy(1 / 1.3);
-  $("fit").onclick = () => tree.fit();
-  $("unfold").onclick = tree.unfold;
 
-  show(linked() ?? nodes[run.best ?? Math.min(1, nodes.length - 1)]);
-  tree.fit(0.75);
-  if (linked()) reveal();
-  const pick = (node) => {
+  function reveal() {
+    $("node").focus({ preventScroll: true });
+    $("node").scrollIntoView({ block: "nearest" });
+  }
+
+  function pick(node) {
     choose(node);
     reveal();
-  };
-  new ResizeObserver(() => drawChart(run, $("chart"), $("chart-key"), pick)).observe($("chart").parentElement);
+  }
+
+  function plot() {
+    drawChart(run, pick);
+    drawScatter();
+  }
+
+  function grow(added, bestHasChanged) {
+    tree.grow(added);
+    search.grow(added);
+    if (!selected || wanted() !== selected) show();
+    else if (bestHasChanged) $("node").querySelector("h2").replaceWith(titleOf(run, selected));
+    if (linkedId() === undefined) tree.fitUnlessMoved();
+    if (bestHasChanged) showPath(run);
+    if (run.live) showLatest(run);
+    $("merge-key").hidden &&= added.every((node) => node.also === undefined);
+    $("bound-key").hidden &&= added.every((node) => !node.breaks);
+    plot();
+  }
+
+  addEventListener("hashchange", () => {
+    wasPassing = false;
+    show();
+    if (linkedId() !== undefined) reveal();
+  });
+  $("zoom-in").onclick = () => tree.scaleBy(1.3);
+  $("zoom-out").onclick = () => tree.scaleBy(1 / 1.3);
+  $("fit").onclick = tree.fit;
+  $("unfold").onclick = tree.unfold;
+
+  $("searched").hidden = false;
+  grow(run.nodes, true);
+  tree.fitUnlessMoved();
+  if (linkedId() !== undefined) reveal();
+  new ResizeObserver(plot).observe($("chart"));
+  return grow;
+}
+
+(() => {
+  const data = JSON.parse($("data").textContent), run = runOf(data);
+  let grow = null;
+
+  function tell(news) {
+    const before = run.best, added = takeIn(run, news);
+    replaceParts(news.parts ?? {});
+    if (news.facts) document.title = run.title;
+    if (!grow && added.length) grow = explore(run);
+    else if (added.length || run.best !== before) grow(added, run.best !== before);
+  }
+
+  rememberTheme();
+  addCopyButtons(document);
+  tell(data.news);
+  if (run.live) follow(run.live, tell);
 })();

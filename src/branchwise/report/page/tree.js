@@ -1,27 +1,41 @@
 // The tree, left to right. Only what is in view is drawn, so its size hardly matters.
 function treeView(run, element, choose) {
-  const ROW = 44, COLUMN = 184, WIDE = 144, HIGH = 36, SMALLEST = 0.12, UNFOLDED = 300;
+  const ROW = 44, COLUMN = 184, WIDE = 144, HIGH = 36, SMALLEST = 0.12, LEGIBLE = 0.75, UNFOLDED = 300;
   const { nodes } = run;
   const svg = lib.select(element), canvas = svg.append("g");
   const edges = canvas.append("path").attr("class", "edges");
   const winning = canvas.append("path").attr("class", "edges winning");
-  const layer = canvas.append("g");
-  let shown = [], selected = null, matches = new Set(), view = lib.zoomIdentity;
+  const merging = canvas.append("path").attr("class", "edges merging");
+  const layer = canvas.append("g"), merges = [];
+  let shown = [], selected = null, matches = new Set(), view = lib.zoomIdentity, scores = [], isMoved = false;
+  let mainLine = new Set();
 
-  for (let node = nodes[run.best]; node; node = node.above) node.wins = true;
-  for (const node of nodes) node.folded = nodes.length > UNFOLDED && node.id > 0 && !node.wins;
-  // By rank, so that one outlier does not wash out every other colour.
-  const scores = [...new Set(nodes.map((node) => node.score))].filter((score) => score !== null);
-  scores.sort((a, b) => (run.maximize ? a - b : b - a));
-  const merit = new Map(scores.map((score, rank) => [score, scores.length > 1 ? rank / (scores.length - 1) : 0.5]));
   const open = (node) => (node.folded ? [] : node.children);
+  const wins = (node) => run.winners.has(node);
+  // Of two winning children, the one that the best descends from by first parents.
+  const heir = (nodes) => nodes.find((node) => mainLine.has(node)) ?? nodes.find(wins);
+
+  // By rank, so that one outlier does not wash out every other colour.
+  function colourOf({ score }) {
+    if (score === null) return "none";
+    let low = 0;
+    for (let high = scores.length - 1; low < high; ) {
+      const middle = (low + high) >> 1;
+      if (scores[middle] < score) low = middle + 1;
+      else high = middle;
+    }
+    const rank = scores.length > 1 ? low / (scores.length - 1) : 0.5;
+    return `color-mix(in oklab, var(--best) ${100 * (run.maximize ? rank : 1 - rank)}%, var(--worst))`;
+  }
 
   function layOut() {
+    for (const node of shown) node.isShown = false;
     shown = [];
     let row = 0;
     for (const pending = [nodes[0]]; pending.length; ) {
       const node = pending.pop();
       shown.push(node);
+      node.isShown = true;
       node.x = node.depth * COLUMN;
       if (!open(node).length) node.y = ROW * row++;
       for (let i = open(node).length; i--; ) pending.push(node.children[i]);
@@ -29,7 +43,7 @@ function treeView(run, element, choose) {
     for (const node of shown.toReversed()) {
       const below = open(node);
       // Level with its winning child, so that the winning path is one straight line.
-      if (below.length) node.y = below.find((child) => child.wins)?.y ?? (below[0].y + below.at(-1).y) / 2;
+      if (below.length) node.y = heir(below)?.y ?? (below[0].y + below.at(-1).y) / 2;
     }
   }
 
@@ -46,31 +60,39 @@ function treeView(run, element, choose) {
       }
       if (node.y < top - ROW || node.y > bottom + ROW) continue;
       inView.push(node);
-      if (node.above) lines[node.wins ? 1 : 0] += `M${node.x} ${node.y}h${node.wins ? WIDE - COLUMN : -14}`;
+      if (node.above) lines[0] += `M${node.x} ${node.y}h-14`;
+      if (node.above && wins(node)) lines[1] += `M${node.x} ${node.y}h-14V${node.above.y}H${node.above.x + WIDE}`;
     }
+    merging.attr("d", merges.filter((node) => node.isShown && nodes[node.also].isShown).map(mergeLine).join(""));
     canvas.attr("transform", view);
     edges.attr("d", lines[0]);
     winning.attr("d", lines[1]);
     const groups = layer.selectAll(".node").data(inView, (node) => node.id).join(create);
     groups.attr("transform", (node) => `translate(${node.x} ${node.y})`);
     groups.classed("selected", (node) => node === selected).classed("match", (node) => matches.has(node));
+    groups.classed("leaf", (node) => !node.children.length);
+    groups.select(".mark").style("fill", colourOf);
+    groups.select(".name").text((node) => `${node.id === run.best ? "★ " : ""}#${node.id}${node.error ? " · failed" : node.score === null ? "" : ` · ${brief(node.score, 3)}`}`);
     groups.select(".fold text").text((node) => (node.folded ? "+" : "−"));
     groups.select(".count").text((node) => (node.folded && node.size > 1 ? (node.size - 1).toLocaleString() : ""));
   }
 
+  function mergeLine(node) {
+    const from = nodes[node.also], x = from.x + WIDE, edge = node.y + (from.y < node.y ? -HIGH : HIGH) / 2;
+    return `M${x} ${from.y}C${x + 50} ${from.y} ${node.x + 40} ${from.y === node.y ? edge + ROW : from.y} ${node.x + 40} ${edge}`;
+  }
+
   function create(entering) {
     const group = entering.append("g").attr("class", (node) => (node.error ? "node failed" : "node"));
-    group.attr("data-id", (node) => node.id).on("click", (_, node) => choose(node));
+    group.classed("breaks", (node) => node.breaks).attr("data-id", (node) => node.id).on("click", (_, node) => choose(node));
     group.append("title").text((node) => node.label);
     group.append("rect").attr("class", "box").attr("y", -HIGH / 2).attr("width", WIDE).attr("height", HIGH).attr("rx", 5);
     group.append("path").attr("class", "mark")
-      .attr("d", (node) => (node.error ? "M8 -6l12 12m0 -12l-12 12" : "M6 0a8 8 0 1 0 16 0a8 8 0 1 0 -16 0"))
-      .style("fill", (node) => (node.score === null ? "none" : `color-mix(in oklab, var(--best) ${100 * merit.get(node.score)}%, var(--worst))`));
-    group.append("text").attr("x", 28).attr("y", -3)
-      .text((node) => `${node.id === run.best ? "★ " : ""}#${node.id}${node.error ? " · failed" : node.score === null ? "" : ` · ${brief(node.score, 3)}`}`);
+      .attr("d", (node) => (node.error ? "M8 -6l12 12m0 -12l-12 12" : "M6 0a8 8 0 1 0 16 0a8 8 0 1 0 -16 0"));
+    group.append("text").attr("class", "name").attr("x", 28).attr("y", -3);
     group.append("text").attr("class", "small").attr("x", 28).attr("y", 12)
       .text((node) => (node.label?.length > 18 ? `${node.label.slice(0, 17)}…` : node.label));
-    const fold = group.filter((node) => node.children.length).append("g").attr("class", "fold");
+    const fold = group.append("g").attr("class", "fold");
     fold.attr("transform", `translate(${WIDE + 7})`).on("click", (event, node) => {
       event.stopPropagation();
       toggle(node);
@@ -86,6 +108,7 @@ function treeView(run, element, choose) {
     .filter((event) => (event.type === "wheel" ? event.ctrlKey || event.metaKey : !event.button))
     .on("zoom", (event) => {
       view = event.transform;
+      isMoved ||= Boolean(event.sourceEvent);
       draw();
     });
   svg.call(zoom).on("dblclick.zoom", null);
@@ -94,14 +117,30 @@ function treeView(run, element, choose) {
     const before = anchor.y;
     change();
     layOut();
-    svg.call(zoom.translateBy, 0, before - anchor.y);
+    svg.call(zoom.translateBy, 0, (before ?? anchor.y) - anchor.y);
+  }
+
+  // What the reader is looking at stays where it is.
+  function grow(added) {
+    rearrange(selected ?? nodes[0], () => {
+      for (const node of added) {
+        node.folded = nodes.length > UNFOLDED && node.id > 0;
+        if (node.also !== undefined) merges.push(node);
+      }
+      for (const node of run.winners) if (!node.hasWon) Object.assign(node, { hasWon: true, folded: false });
+      mainLine = new Set();
+      for (let node = nodes[run.best]; node; node = node.above) mainLine.add(node);
+      for (const node of nodes) node.size = 1;
+      for (const node of nodes.toReversed()) if (node.above) node.above.size += node.size;
+      scores = Float64Array.from(new Set(nodes.map((node) => node.score).filter((score) => score !== null))).sort();
+    });
   }
 
   function toggle(node) {
     rearrange(node, () => (node.folded = !node.folded));
   }
 
-  function fit(least = SMALLEST) {
+  function fit(least) {
     const width = shown.reduce((most, node) => Math.max(most, node.x), 0) + COLUMN;
     const height = shown.reduce((most, node) => Math.max(most, node.y), 0);
     const scale = Math.min(1.15, element.clientWidth / (width + 20), element.clientHeight / (height + ROW + 10));
@@ -114,6 +153,7 @@ function treeView(run, element, choose) {
 
   function select(node) {
     selected = node;
+    if (!node) return draw();
     let hidden = false;
     for (let each = node.above; each; each = each.above) {
       hidden ||= each.folded;
@@ -131,10 +171,14 @@ function treeView(run, element, choose) {
     return level[level.indexOf(selected) + step];
   }
 
-  const scaleBy = (factor) => svg.call(zoom.scaleBy, factor);
+  function scaleBy(factor) {
+    isMoved = true;
+    svg.call(zoom.scaleBy, factor);
+  }
+
   const keys = {
     ArrowLeft: () => selected.above,
-    ArrowRight: () => selected.children.find((child) => child.wins) ?? selected.children[0],
+    ArrowRight: () => heir(selected.children) ?? selected.children[0],
     ArrowUp: () => neighbour(-1),
     ArrowDown: () => neighbour(1),
     Home: () => nodes[0],
@@ -146,17 +190,21 @@ function treeView(run, element, choose) {
   element.addEventListener("keydown", (event) => {
     if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
-    const next = keys[event.key]();
-    if (next) choose(next);
+    const next = selected ? keys[event.key]() : nodes[0];
+    if (next) choose(next, { inPassing: true });
   });
   new ResizeObserver(draw).observe(element);
-  layOut();
 
   return {
     select,
-    fit,
+    grow,
     scaleBy,
-    unfold: () => rearrange(selected, () => nodes.forEach((node) => (node.folded = false))),
+    fit() {
+      isMoved = true;
+      fit(SMALLEST);
+    },
+    fitUnlessMoved: () => isMoved || fit(LEGIBLE),
+    unfold: () => rearrange(selected ?? nodes[0], () => nodes.forEach((node) => (node.folded = false))),
     mark(found) {
       matches = new Set(found);
       draw();

@@ -1,11 +1,12 @@
 """A `solve --check` run in reports."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node
-from branchwise.repo import accounts
+from branchwise.repo import accounts, describing
 from branchwise.repo.git.branches import reach
 from branchwise.report.format import error_cause, nothing_scored, reference
 from branchwise.runs.stored import Stored
@@ -16,6 +17,13 @@ from branchwise.solve.patch.marks import CAUSES
 
 class PatchView(View):
     noun, state_title, feedback_title, measured = "attempt", "Change", "Check", True
+    doing_after: ClassVar[Mapping[str, str]] = {
+        "": "Getting ready",
+        "tool": "Using tools",
+        "edit": "Running the check",
+        "refill": "Trying fillings",
+        "filling": "Trying fillings",
+    }
 
     def node(self, node: Node) -> Shown:
         data = attempt(node)
@@ -26,6 +34,7 @@ class PatchView(View):
             _label(node), data.get("account", ""), cause, _outcome(node),
             branch=node.state["branch"], diff=data.get("diff", ""), output=data.get("output", ""),
             reflection=data.get("reflection", ""), reward=data.get("reward"),
+            patch=data.get("patch", ""),
         )  # fmt: skip
 
     def verdict(self, run: Stored) -> Verdict:
@@ -43,6 +52,7 @@ class PatchView(View):
             [_grounds(run, best)], patch, patch, commands=commands,
             path=[(f"Step {number}", one_line(said, 300)) for number, said in steps if said],
             warnings=run.end.get("warnings", ()),
+            facts=[("Check", one_line(run.identity["check"], 200)), *describing.agent(run)],
         )  # fmt: skip
 
     def advice(self, run: Stored) -> tuple[str, ...]:

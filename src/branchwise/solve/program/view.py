@@ -1,7 +1,8 @@
 """A `solve` run in reports."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node
@@ -30,6 +31,14 @@ _WORDED = {
 class SolveView(View):
     noun, state_title, feedback_title = "attempt", "Code", "Tests"
     extras = ("agreement",)
+    doing_after: ClassVar[Mapping[str, str]] = {
+        "": "Getting ready",
+        "draft": "Testing its draft",
+        "repair": "Testing its repair",
+        "refill": "Trying fillings",
+        "filling": "Trying fillings",
+        "inputs": "Comparing the programs that pass",
+    }
 
     def node(self, node: Node) -> Shown:
         data, label = attempt(node), _label(node)

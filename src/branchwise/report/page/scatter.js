@@ -1,0 +1,69 @@
+// The nodes that no other beats in both of two merits, from the best in the first.
+function frontOf(nodes, first, second) {
+  const front = [];
+  for (const node of nodes.toSorted((a, b) => first(b) - first(a) || second(b) - second(a))) {
+    const last = front.at(-1), isTie = last && first(node) === first(last) && second(node) === second(last);
+    if (!last || isTie || second(node) > second(last)) front.push(node);
+  }
+  return front;
+}
+
+// Two metrics of the reader's choice. Returns the function that draws them.
+function scatterView(run, choose) {
+  const MOST_LISTED = 40, COSTLY = /time|sec|(^|_)([mn]?s|[kmg]i?b)$|peak|latency|cost|usd|token|size|byte|memory|rss|loss|error|length/i;
+  const names = [null]; // by the place of their options; null is the score
+  const axes = ["x", "y"].map((axis) => ({ metric: $(`${axis}-metric`), direction: $(`${axis}-direction`) }));
+
+  // Nothing records which way a metric is better, so its name gives a first guess.
+  function guessDirection({ metric, direction }) {
+    const name = names[metric.selectedIndex];
+    direction.value = (name === null ? run.maximize : !COSTLY.test(name)) ? "max" : "min";
+  }
+
+  function offerNewMetrics() {
+    const isFirst = names.length === 1, added = [...run.metrics].slice(names.length - 1);
+    names.push(...added);
+    for (const { metric } of axes) for (const name of added) metric.add(make("option", "", name));
+    if (!isFirst) return;
+    [axes[0].metric.selectedIndex, axes[1].metric.selectedIndex] = names.length > 2 ? [2, 1] : [1, 0];
+    axes.forEach(guessDirection);
+  }
+
+  function reader({ metric, direction }) {
+    const name = names[metric.selectedIndex], sign = direction.value === "max" ? 1 : -1;
+    const value = (node) => (name === null ? node.score : node.metrics?.get(name) ?? null);
+    return { name: name ?? "score", value, merit: (node) => sign * value(node) };
+  }
+
+  function draw() {
+    $("tradeoff").hidden = !run.metrics.size;
+    if (!run.metrics.size) return;
+    offerNewMetrics();
+    const svg = lib.select($("scatter")), [across, up] = axes.map(reader);
+    const nodes = run.nodes.filter((node) => node.score !== null && across.value(node) !== null && up.value(node) !== null);
+    const within = nodes.filter((node) => !node.breaks), front = frontOf(within, across.merit, up.merit);
+    const x = scaleOf(nodes.map(across.value), [0, 1]), y = scaleOf(nodes.map(up.value), [$("scatter").clientHeight - 52, 12]);
+    drawAxes(svg, x, y, `${up.name} against ${across.name}`);
+    const place = (node) => [Math.round(x(across.value(node))), Math.round(y(up.value(node)))];
+    const stairs = front.map((node, step) => (step ? `H${place(node)[0]}V${place(node)[1]}` : `M${place(node)}`));
+    drawMarks(svg, "dots", within, place, "h0");
+    drawMarks(svg, "rings", nodes.filter((node) => node.breaks), place, RING);
+    svg.append("path").attr("class", "record").attr("d", stairs.join(""));
+    drawMarks(svg, "front", front, place, "h0");
+    chooseOnClick(svg, nodes, place, choose);
+    const links = joined(front.slice(0, MOST_LISTED).map((node) => linkTo(node)), ", ");
+    const more = front.length > MOST_LISTED ? ` and ${(front.length - MOST_LISTED).toLocaleString("en")} more` : "";
+    const key = front.length ? ["The front, which nothing beats in both: ", links, `${more}.`] : "Nothing within bounds has both.";
+    keepingPlace($("front"), () => $("front").replaceChildren(make("span", "", key, within.length < nodes.length && " Rings break a bound.")));
+  }
+
+  for (const axis of axes) {
+    axis.metric.add(make("option", "", "score"));
+    axis.direction.onchange = draw;
+    axis.metric.onchange = () => {
+      guessDirection(axis);
+      draw();
+    };
+  }
+  return draw;
+}

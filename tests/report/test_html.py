@@ -1,12 +1,12 @@
 """The report in a real Chromium, with the network off."""
 
-import os
-import shutil
+import json
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from projects import improving, project
+from pages import copied, node
+from playwright.sync_api import expect
+from projects import improving, project, unsuspicious
 from scripted import fenced, prompt_of
 from support import ASSERTS, CRITIQUE, HALF, RIGHT, cli, in_turn, refusal, write
 
@@ -16,41 +16,6 @@ MARKUP = (
     "</script><!--<script>window.hacked=1</script><img src=x"
     " onerror='window.hacked=1'>{{7*7}}\x1b[31m\ud800"
 )
-
-
-@pytest.fixture
-def report():
-    """Opens a run's report. The test fails on any console error, and on any request."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("needs chromium on the PATH")
-    faults = []
-    # For each test, since Playwright keeps an event loop running on this thread.
-    with sync_playwright() as playwright:
-        # Its socket's path has a limit, which a test's own temporary folder passes.
-        browser = playwright.chromium.launch(
-            executable_path=chromium, env=os.environ | {"TMPDIR": "/tmp"}
-        )
-
-        def open_(*run, link="", width=1300, **options):
-            cli("show", *run, "--html", "report.html")
-            page = browser.new_page(
-                offline=True, viewport={"width": width, "height": 800}, **options
-            )
-            page.on(
-                "console", lambda message: message.type == "error" and faults.append(message.text)
-            )
-            page.on("pageerror", faults.append)
-            page.on(
-                "request",
-                lambda request: "report.html" in request.url or faults.append(request.url),
-            )
-            page.goto(Path("report.html").absolute().as_uri() + link)
-            return page
-
-        yield open_
-        browser.close()
-    assert faults == []
 
 
 @pytest.fixture
@@ -70,10 +35,6 @@ def solved(serve):
         "--workers",
         1,
     )
-
-
-def node(page, number):
-    return page.locator(f'.node[data-id="{number}"]')
 
 
 def test_the_first_screen_has_the_four_answers(solved, report):
@@ -147,6 +108,8 @@ def test_an_improve_run_in_the_dark(report):
     expect(page.locator("body")).to_have_css("background-color", "rgb(17, 20, 24)")
     page.locator("#theme").click()
     expect(page.locator("body")).to_have_css("background-color", "rgb(243, 244, 246)")
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(243, 244, 246)")
 
 
 def test_text_stays_text_and_fits_a_phone(report, monkeypatch, caplog):
@@ -163,8 +126,8 @@ def test_text_stays_text_and_fits_a_phone(report, monkeypatch, caplog):
     expect(page.locator("#best")).to_contain_text(MARKUP[:80])
     expect(page.locator("#node")).to_contain_text("characters left out")
     assert page.evaluate(
-        "[window.hacked, document.images.length, document.documentElement.scrollWidth]"
-    ) == [None, 0, 360]
+        "[window.hacked, document.images.length, document.documentElement.scrollWidth <= 360]"
+    ) == [None, 0, True]
     assert "sk-0123456789" not in Path("report.html").read_text()
     assert Path("report.html").stat().st_size < 500_000
 
@@ -199,3 +162,128 @@ def test_a_large_tree_is_folded_and_search_finds_what_is_hidden(report):
     page.locator("#unfold").click()
     expect(node(page, 4321)).to_be_visible()
     assert page.locator(".node").count() < 500
+
+
+def test_the_whole_program_is_copied_exactly(report):
+    program = "".join(f"line_{n} = '<é>'\t# \x1b[1m\n" for n in range(3000))
+    search("start", lambda n: [] if n.depth else [program], lambda n: n.depth, run_dir="run")
+    page = report("run")
+    expect(page.locator("#best")).to_contain_text("line_200 =")
+    expect(page.locator("#result")).to_contain_text("Shortened here; the copy is whole.")
+    assert copied(page.locator("#result .copy")) == program
+    expect(page.locator("#node .copy")).to_have_count(0)
+    expect(page.locator("#node")).to_contain_text("This is cut.")
+
+
+def test_secrets_are_masked_before_they_are_escaped_cut_or_encoded(report, monkeypatch):
+    password, quoted, lines = "p&ss<w0rd>x9", 'hush"é\\hush', "line-one-hush\nline-two-hush"
+    secrets = {"DB_PASSWORD": password, "A_TOKEN": quoted, "A_KEY": lines, "APP_KEY": "selected"}
+    for name, value in (secrets | {"B_KEY": "feedback", "C_KEY": "Best result"}).items():
+        monkeypatch.setenv(name, value)
+    cut_in_a_label, cut_in_a_text = "." * 60 + password, "." * 29_992 + password + "." * 40_000
+    states = [f"x = '{password}'", {quoted: lines}, cut_in_a_label, cut_in_a_text, "fails"]
+
+    def evaluate(node):
+        if node.state == "fails":
+            raise ValueError(lines)
+        return Evaluation(int(node.state == states[0]), "It was selected.")
+
+    search("start", lambda n: [] if n.depth else states, evaluate, run_dir="run")
+    page = report("run")
+    expect(page.locator("#result h2")).to_contain_text("Best result")
+    expect(page.locator("#best")).to_have_text("x = '[key]'")
+    expect(page.locator(".node.selected")).to_have_count(1)
+    expect(page.locator("#node")).to_contain_text("It was [key].")
+    assert copied(page.locator("#result .copy")) == "x = '[key]'"
+    written = Path("report.html").read_text()
+    assert [part for part in ("w0r", "hush") if part in written] == []
+
+
+def test_alike_failures_are_one_row_and_no_failure_is_dropped(report):
+    def evaluate(node):
+        if node.state > 245:
+            raise type(f"{chr(node.state - 181)}Error", (Exception,), {})()
+        if node.state:
+            raise ValueError(f"bad state {node.state}")
+        return 0
+
+    propose = lambda node: [] if node.state else list(range(1, 258))
+    search(0, propose, evaluate, budget=Budget(300), run_dir="run")
+    page, said = report("run"), cli("show", "run").stdout
+    expect(page.locator("#causes button").first).to_have_text("245 × ValueError: bad state …")
+    expect(page.locator("#causes button")).to_have_count(13)
+    expect(page.locator("#causes summary")).to_have_text("5 more, of other causes")
+    assert "245 × ValueError: bad state …" in said
+    assert "and 10 more, of 10 other causes" in said
+    page.locator("#causes button").first.click()
+    expect(page.locator("#found")).to_have_text("1 of 245 found")
+
+
+@pytest.mark.parametrize(("goal", "headline"), [(None, "Finished"), (99, "Not solved")])
+def test_only_a_search_with_a_goal_can_miss_it(goal, headline, report):
+    search(0, lambda n: [n.state + 1], lambda n: 1, budget=Budget(2), goal=goal, run_dir="run")
+    expect(report("run").locator("h1.plain")).to_have_text(headline)
+
+
+def test_the_winning_path_of_a_large_tree_is_a_list(report):
+    propose = lambda node: [node.state * 2, node.state * 2 + 1] if node.depth < 12 else []
+    found = search(1, propose, lambda node: node.state, budget=Budget(5000), run_dir="run")
+    page, path = report("run"), found.best.path()
+    expect(page.locator("#path a")).to_have_text([f"#{each.id}" for each in path])
+    page.locator("#path a").nth(5).click()
+    expect(page.locator("#node h2")).to_have_text(f"#{path[5].id} · score 63")
+    ticks = page.locator("#chart .up .tick").all_text_contents()
+    assert "2,000" in ticks
+    assert "e" not in "".join(ticks)
+
+
+def test_links_back_and_the_focus(solved, report):
+    page = report()
+    heading = page.locator("#node h2")
+    page.locator("#node").get_by_role("link", name="#1").press("Enter")
+    expect(page.locator("#node")).to_be_focused()
+    node(page, 2).locator(".box").click(position={"x": 120, "y": 5})
+    for number in (1, 3):
+        page.evaluate("history.back()")
+        expect(heading).to_contain_text(f"#{number}")
+    page.evaluate("location.hash = 'node-99'")
+    expect(heading).to_have_text("This run has no node 99")
+    page.reload()
+    expect(heading).to_have_text("This run has no node 99")
+    expect(page.locator(".node.selected")).to_have_count(0)
+
+
+def test_a_phone_finds_ids_and_prompts_and_has_a_next_button(solved, report):
+    page = report(width=360)
+    heading = page.locator("#node h2")
+    page.locator("#search").fill("2")
+    expect(heading).to_contain_text("#2")
+    page.locator("#search").fill("write double.")
+    expect(page.locator("#found")).to_have_text("1 of 3 found")
+    expect(page.locator("#node details[open]").first).to_contain_text("Write double.")
+    for button, number in (("Next", 2), ("Next", 3), ("Previous", 2)):
+        page.get_by_role("button", name=button).click()
+        expect(heading).to_contain_text(f"#{number}")
+
+
+def test_untried_ideas_and_warnings_have_places_of_their_own(serve, report):
+    project()
+    ideas = json.dumps({"ideas": ["Add one", "Add two", "Add three"], "ids": []})
+    server = serve(unsuspicious(lambda body: ideas))
+    metric = "awk '{ print 100 ^ ($1 - 10) }' value.txt"
+    flags = [
+        "--strategy",
+        "llm_tree_search",
+        "--edit",
+        "value.txt",
+        "--keep",
+        "none",
+        *server.flags,
+    ]
+    cli(*improving(*flags, metric=metric))
+    page = report()
+    expect(page.locator("#notes")).to_contain_text("Ideas not tried")
+    expect(page.locator("#causes")).not_to_contain_text("Ideas")
+    expect(page.locator("#verdict .warning")).to_contain_text("--keep matches no file")
+    ticks = page.locator("#chart .up .tick").all_text_contents()
+    assert (ticks[0], ticks[-1]) == ("1", "100")

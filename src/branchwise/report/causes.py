@@ -8,7 +8,12 @@ from typing import NamedTuple
 
 from branchwise.engine.text import masked, one_line, without_escapes
 
-_VALUE = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|-?\d[\w.+-]*(?<![.+-]))|\[.*\]|\{.*\}|\d+""")
+# Text in quotes or brackets, also where the line was cut short, and numbers.
+_VALUE = re.compile(
+    r"""(?<!\w)(?:'[^']*(?:'|…$)|"[^"]*(?:"|…$)|-?[\d…][\w.+…-]*(?<![.+-]))"""
+    r"|[\[{].*(?:[\]}]|…$)|\d+"
+)
+_VALUES = re.compile(r"…(?:[ ,]*…)*,?(?=\))|…(?:[ ,]*…)+")
 _MOST_WORDINGS = 4  # in one place of a message; with more, that word is a value
 _MOST_LINES = 12
 _EXITED = re.compile(r"The ([\w ]+) exited with status")
@@ -37,7 +42,7 @@ class Causes:
 
     def add(self, cause: str) -> int:
         """Count a failure. Returns the number of its kind, which later ones do not change."""
-        shape = _VALUE.sub("…", cause)
+        shape = _VALUES.sub("…", _VALUE.sub("…", cause))
         kind = self._kinds.setdefault(shape, len(self._kinds))
         if kind == len(self._names):
             self._names.append(cause)

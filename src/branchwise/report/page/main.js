@@ -16,14 +16,15 @@ function rememberTheme() {
   };
 }
 
-// The address names the selected node. With none named, the page shows the best.
+// The address names the selected node. With none named, the page shows the best, and
+// follows it until the reader takes hold.
 function explore(run) {
   const tree = treeView(run, $("tree"), choose), drawScatter = scatterView(run, pick);
   const search = searchView(run, tree.mark, (node) => choose(node, { inPassing: true }));
   const linkedId = () => location.hash.match(/^#node-(.*)$/)?.[1];
   const linked = () => (/^\d+$/.test(linkedId()) ? run.nodes[Number(linkedId())] : undefined);
-  const wanted = () => (linkedId() === undefined ? run.nodes[run.best ?? Math.min(1, run.nodes.length - 1)] : linked());
-  let selected = null, wasPassing = false;
+  const wanted = () => (linkedId() === undefined ? held ?? run.nodes[run.best ?? Math.min(1, run.nodes.length - 1)] : linked());
+  let selected = null, held = null, wasPassing = false;
 
   function show() {
     selected = wanted() ?? null;
@@ -62,7 +63,7 @@ function explore(run) {
     search.grow(added);
     if (!selected || wanted() !== selected) show();
     else if (bestHasChanged) $("node").querySelector("h2").replaceWith(titleOf(run, selected));
-    if (linkedId() === undefined) tree.fitUnlessMoved();
+    if (linkedId() === undefined && !held) tree.fitUnlessMoved();
     if (bestHasChanged) showPath(run);
     if (run.live) showLatest(run);
     $("merge-key").hidden &&= added.every((node) => node.also === undefined);
@@ -75,6 +76,9 @@ function explore(run) {
     show();
     if (linkedId() !== undefined) reveal();
   });
+  for (const kind of ["pointerdown", "keydown", "wheel"]) {
+    $("explore").addEventListener(kind, () => (held ??= selected), { capture: true, passive: true });
+  }
   $("zoom-in").onclick = () => tree.scaleBy(1.3);
   $("zoom-out").onclick = () => tree.scaleBy(1 / 1.3);
   $("fit").onclick = tree.fit;

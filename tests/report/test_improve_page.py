@@ -71,6 +71,7 @@ def test_a_winner_shows_its_whole_change_and_its_own_step_on_request(name, run, 
     own = page.locator("#node details .removed").first
     expect(own).to_have_text(f"-{run.best.parent.metrics['size']:g}")
     patch = copied(page.locator("#result .copy").first)
+    assert patch.startswith("diff --git" if name == "page.html" else "--- a/")  # git's, or ours
     apply = ["git", "-C", run.folder / "colleague", "apply", "--check"]
     subprocess.run(apply, input=patch, text=True, check=True)
     assert copied(page.locator("#result .copy").last).endswith("run --commit")

@@ -12,6 +12,7 @@ import psutil
 import pytest
 from pages import node
 from playwright.sync_api import expect
+from projects import improving, no_debugging, project
 from scripted import STALL, fenced
 from support import ASSERTS, HALF, RIGHT, refusal, started, until, write
 
@@ -86,6 +87,24 @@ def test_the_page_follows_a_run_through_a_kill_and_a_resume(serve, visit, monkey
         web.send_signal(signal.SIGINT)
         assert "Traceback" not in web.communicate()[1]
         expect(page.locator("#contact")).to_contain_text("lost its server")
+
+
+def test_a_reader_who_has_chosen_nothing_follows_the_best_experiment(visit, tmp_path):
+    project()
+    go_on = tmp_path / "go-on"
+    check = f"test $(cat value.txt) != 12 || until test -e {go_on}; do sleep .05; done"
+    flags = ["--check", check, "--edit", "value.txt", "--run-dir", "../run", *no_debugging()]
+    with running(*improving(*flags, nodes=2)) as run:
+        until(lambda: run.stderr.readline().startswith("Run "))
+        with running("show", "../run", "--web") as web:
+            page = visit(web.stdout.readline().strip())
+            steps, heading = page.locator("#steps"), page.locator("#node h2")
+            expect(steps).to_contain_text("Step 2, from #1: Checking and measuring", **PATIENT)
+            expect(heading).to_have_text("★ #1 · score 11")
+            go_on.touch()
+            expect(page.locator("h1")).to_have_text("Improved", **PATIENT)
+            expect(heading).to_have_text("★ #2 · score 12")
+            expect(page.locator("#result .removed")).to_have_text("-10")
 
 
 def test_the_page_says_when_its_run_is_gone_and_shows_the_one_that_follows(visit):

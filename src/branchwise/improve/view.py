@@ -1,6 +1,7 @@
 """An `improve` run in reports."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 from branchwise.engine.steps import Step
@@ -216,7 +217,9 @@ def _grounds(run: Stored) -> list[str]:
         grounds.append(check["doubt"])
     grounds += _rivals(run, best, check)
     if files := run.end.get("kept"):
-        grounds.append(f"Kept in {run.folder / 'kept'}: {one_line(', '.join(files), 200)}")
+        place, here = run.folder / "kept", Path.cwd()
+        place = place.relative_to(here) if place.is_relative_to(here) else place
+        grounds.append(f"Kept in {place}: {one_line(', '.join(files), 200)}")
     if size := experiment(best).get("size"):
         grounds.append(f"The change: {size}.")
     return grounds

@@ -12,7 +12,8 @@ from branchwise.report.format import dollars, duration
 def title(call: Call) -> str:
     usage = Usage(**call["usage"])
     price = f"{usage.input_tokens:,} + {usage.output_tokens:,} tokens, {dollars(usage.usd)}"
-    return f"{call['what']} · {call['request']['model']} · {price} · {duration(call['ms'] / 1000)}"
+    names = dict.fromkeys([call["what"], call["request"]["model"]])  # an outside agent is both
+    return " · ".join([*names, price, duration(call["ms"] / 1000)])
 
 
 def reply(call: Call) -> str:

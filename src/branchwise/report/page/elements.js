@@ -77,7 +77,7 @@ function copyButton(text, what) {
 }
 
 function diffLines(diff) {
-  const kinds = { "+": "added", "-": "removed", "@": "quiet" };
+  const kinds = { "+": "added", "-": "removed", "@": "quiet", d: "quiet", i: "quiet" };
   const kindOf = (line) => (/^(\+\+\+|---) (a\/|b\/|"|\/dev\/null)/.test(line) ? "file" : kinds[line[0]]);
   return diff.replace(/\n$/, "").split("\n").map((line) => make("span", kindOf(line), `${line}\n`));
 }

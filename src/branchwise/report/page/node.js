@@ -28,7 +28,7 @@ function showNode(run, node, query) {
     const own = () => copyable(`Changes from #${node.above?.id}`, run.measured ? node.diff : programDiff(node), "diff");
     const exact = node.id === run.best && $("best-change") && JSON.parse($("best-change").dataset.text);
     const whole = (exact && exact.length < 200_000 && exact) || node.patch;
-    if (!whole) return own();
+    if (!whole || node.error) return own();
     const isFirstStep = node.depth === 1 && node.also === undefined;
     return [copyable("The whole change, from #0", whole, "diff"), !isFirstStep && node.diff && folded("This step's own change", own)];
   }

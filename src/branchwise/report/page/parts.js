@@ -7,7 +7,8 @@ function addCopyButtons(part) {
       continue;
     }
     const shown = element.textContent;
-    element.before(heading(title, isCut(shown) && !isCut(whole) && make("span", "quiet", "Shortened here; the copy is whole."), !isCut(whole) && button));
+    const remark = isCut(whole) ? "Its middle was too long to keep." : isCut(shown) && "Shortened here; the copy is whole.";
+    element.before(heading(title, remark && make("span", "quiet", remark), !isCut(whole) && button));
     if (element.className === "diff") element.replaceChildren(make("div", "", diffLines(shown)));
     element.tabIndex = 0;
   }

@@ -130,9 +130,11 @@ class Server(ThreadingHTTPServer):
             text, message = answer, {"content": answer[: limit * 3]}
         read = tokens("".join([prompt_of(body), *answers_in(body)]))
         self.served.append((read, wrote := min(limit, tokens(text))))
+        message["role"] = "assistant"
         choice = {"message": message, "finish_reason": "length" if tokens(text) > limit else "stop"}
         usage = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
-        return {"choices": [choice], "usage": usage}
+        about = {"id": "reply", "object": "chat.completion", "created": 1, "model": "scripted"}
+        return about | {"choices": [{"index": 0} | choice], "usage": usage}
 
 
 def _call(identifier, name, arguments):
@@ -184,7 +186,8 @@ class Handler(BaseHTTPRequestHandler):
     def _send(self, raw):
         data = (raw.body if isinstance(raw.body, str) else json.dumps(raw.body)).encode()
         self.send_response(raw.status)
-        for name, value in (raw.headers | {"content-length": len(data)}).items():
+        kind = {} if isinstance(raw.body, str) else {"content-type": "application/json"}
+        for name, value in (kind | raw.headers | {"content-length": len(data)}).items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(data)

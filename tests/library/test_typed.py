@@ -13,7 +13,7 @@ from typing import Literal
 
 import pydantic
 import pytest
-from support import cli, in_turn, write
+from support import ROOT, cli, in_turn, write
 
 from branchwise import Budget, InputError, Model, Search, load, search
 from branchwise.trace import build_tree_search_trace_report
@@ -209,15 +209,20 @@ async def main(model: Model) -> None:
 """
 
 
-@pytest.mark.parametrize(
-    "checker",
-    [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]],
-    ids=lambda c: c[0],
-)
+CHECKERS = {
+    # Strict, as our own settings are. With their cache it need not read every dependency again.
+    "mypy": ["--config-file", ROOT / "pyproject.toml", "--cache-dir", ROOT / ".mypy_cache"],
+    "pyright": ["--pythonpath", sys.executable],
+}
+
+
+@pytest.mark.parametrize("checker", CHECKERS)
 def test_type_checkers_know_the_users_types(checker):
     write({"typed.py": TYPED})
     done = subprocess.run(
-        [sys.executable, "-m", *checker, "typed.py"], capture_output=True, text=True
+        [sys.executable, "-m", checker, *CHECKERS[checker], "typed.py"],
+        capture_output=True,
+        text=True,
     )
     found = {int(line) for line in re.findall(r"typed\.py:(\d+):.*error", done.stdout)}
     wrong = {number for number, line in enumerate(TYPED.split("\n"), 1) if line.endswith("# wrong")}

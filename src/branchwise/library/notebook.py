@@ -4,7 +4,7 @@ import html
 from pathlib import Path
 
 from branchwise.engine.journal.history import History
-from branchwise.engine.text import printable, without_secrets
+from branchwise.engine.text import masked, printable
 from branchwise.engine.tree import Node, Tree
 from branchwise.library.view import VIEW
 from branchwise.report import terminal
@@ -23,4 +23,4 @@ def as_html(summary: str, tree: Tree, best: Node | None) -> str:
         '<div><b>{}</b><pre style="white-space: pre-wrap">{}</pre>'
         '<details open><summary>Tree</summary><pre style="white-space: pre; overflow-x: auto">{}'
         "</pre></details></div>"
-    ).format(*(html.escape(printable(without_secrets(part))) for part in parts))
+    ).format(*(html.escape(printable(masked(part))) for part in parts))

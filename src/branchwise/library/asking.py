@@ -188,11 +188,9 @@ class Search(Generic[State]):
                 if ledger.nodes >= most:
                     return False
                 judge(node, cautions.heeded(run.account, result), run.tree.objective)
-                known.add(name, node)
                 ledger.nodes += 1
                 step.charged += 1
-            elif not known.add_again(name, node):
-                continue
-            step.nodes.append(node)
-            self._has_goal |= node.goal
+            if known.admits(name, node):
+                step.nodes.append(node)
+                self._has_goal |= node.goal
         return True

@@ -16,11 +16,12 @@ class Known:
         self.first: dict[str, Node] = {}  # each state's first node, by its name
         self._rivals: dict[str, list[Node]] = {}  # and its later ones
 
+    def prefix(self, parent: Node | None) -> str:
+        """A child's name is this and its text. Nodes of one name share an evaluation."""
+        return "" if self._merge_equal or parent is None else f"{parent.id}/"
+
     def name(self, node: Node) -> str:
-        """Nodes of one name share an evaluation."""
-        if self._merge_equal or node.parent is None:
-            return node.text
-        return f"{node.parent.id}/{node.text}"
+        return self.prefix(node.parent) + node.text
 
     def recall(self, nodes: list[Node]) -> None:
         """Nodes that are in the tree already."""
@@ -28,19 +29,17 @@ class Known:
             if self.first.setdefault(name := self.name(node), node) is not node:
                 self._rivals.setdefault(name, []).append(node)
 
-    def add(self, name: str, node: Node) -> None:
-        """A node that has just been evaluated."""
-        if self._path_cost is not None:
-            self.price(node)
-        self.first[name] = node
-
     def price(self, node: Node) -> None:
         if self._path_cost is not None and node.score is not None and node.parent is not None:
             node.cost = self._path_cost(node.parent, node)
 
-    def add_again(self, name: str, node: Node) -> bool:
-        """Whether another path to a known state is worth a node. That then has its evaluation."""
-        first = self.first[name]
+    def admits(self, name: str, node: Node) -> bool:
+        """A node of a new name has just been evaluated. One of a known name gets the evaluation
+        of the first, and is admitted only if its path is better."""
+        if (first := self.first.setdefault(name, node)) is node:
+            if self._path_cost is not None:
+                self.price(node)
+            return True
         if first.score is None or not (self._path_cost or self._depth_matters):
             return False
         for field in ("score", "feedback", "goal", "metrics", "cases", "feasible"):

@@ -83,7 +83,7 @@ class CallbackProblem:
         if self._space.scores_start and root.text != "null":
             with self._calling:
                 await self._score(root, root.text, step)
-        self._known.add(root.text, root)
+        self._known.recall([root])
         step.nodes.append(root)
 
     async def expand(self, step: Step, scope: Scope) -> None:
@@ -95,11 +95,15 @@ class CallbackProblem:
                     children = (Node(parent, text, self._reader) for text in dict.fromkeys(texts))
                     await together(self._child_in_turn(child, step) for child in children)
                 else:
+                    prefix = known.prefix(parent)
                     for text in texts:
-                        name = known.name(node := Node(parent, text, self._reader))
-                        if is_new := name not in known.first:
+                        node, name = Node(parent, text, self._reader), prefix + text
+                        if name not in known.first:
                             await self._score(node, name, step)
-                        self._keep(node, name, is_new, step)
+                        if known.admits(name, node):
+                            step.nodes.append(node)
+                            if node.goal and self._space.first_goal_ends:
+                                return
         except _Found:
             return
         if not step.nodes and not step.outcome:
@@ -152,24 +156,17 @@ class CallbackProblem:
         name = self._known.name(node)
         while name in self._evaluating:
             await self._evaluating[name].wait()
-        if name in self._known.first:
-            return self._keep(node, name, False, step)
-        self._evaluating[name] = asyncio.Event()
-        try:
-            async with self._run.workers.free:
-                await self._score(node, name, step)
-                self._keep(node, name, True, step)
-        finally:
-            self._evaluating.pop(name).set()
-
-    def _keep(self, node: Node, name: str, is_new: bool, step: Step) -> None:
-        if is_new:
-            self._known.add(name, node)
-        elif not self._known.add_again(name, node):
-            return
-        step.nodes.append(node)
-        if node.goal and self._space.first_goal_ends:
-            raise _Found
+        if name not in self._known.first:
+            self._evaluating[name] = asyncio.Event()
+            try:
+                async with self._run.workers.free:
+                    await self._score(node, name, step)
+            finally:
+                self._evaluating.pop(name).set()
+        if self._known.admits(name, node):
+            step.nodes.append(node)
+            if node.goal and self._space.first_goal_ends:
+                raise _Found
 
     async def _score(self, node: Node, name: str, step: Step | None) -> None:
         # Keyed by the state, so that whichever step has it after a resume finds the receipts.

@@ -163,3 +163,17 @@ def test_load_gives_what_the_search_returned_and_writes_nothing():
     assert Path("my run é/journal.jsonl").read_bytes() == before
     with pytest.raises(InputError, match="no run in nowhere"):
         load("nowhere")
+
+
+def test_a_budget_that_cuts_the_only_trial_is_the_reason_to_stop():
+    with Search(0, budget=Budget(1)) as asking:
+        asking.tell(asking.ask(), [(1, 1), (2, 2)])
+        assert (asking.ask(), asking.result.stop_reason) == (None, "budget_nodes")
+
+
+def test_a_thread_that_asked_is_free_once_the_search_is_over(serve):
+    model = Model("m", serve("ok").url)
+    with ThreadPoolExecutor(1) as pool:
+        with Search(0) as asking:
+            pool.submit(asking.ask).result()
+        assert pool.submit(model.ask, "hi").result() == "ok"

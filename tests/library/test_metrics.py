@@ -133,7 +133,7 @@ def test_pareto_asks_nodes_by_the_cases_that_they_lead(maximize):
     }
     asked = parents_chosen(states, maximize)
     assert (set(asked), asked.total()) == ({"generalist", "specialist"}, 300)
-    assert 50 < asked["specialist"] < 100
+    assert 20 < asked["specialist"] < 55, "a quarter of a half"
 
 
 def test_pareto_builds_on_infeasible_nodes_until_one_is_feasible():

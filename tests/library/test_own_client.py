@@ -123,6 +123,28 @@ def test_a_call_that_the_sdk_retried_is_replayed_at_its_first_try(serve):
     assert (seen, len(server.requests)) == ([["one", "two"]] * 2, 3)
 
 
+def test_so_is_one_that_the_callback_gave_up_on_and_made_again(serve):
+    server, seen = serve(in_turn(STALL, "ok")), []
+    client = openai.AsyncOpenAI(base_url=server.url, api_key=KEY, http_client=async_http_client())
+    ask = lambda: client.chat.completions.create(model="m", messages=HELLO)
+
+    async def evaluate(node):
+        if not seen:
+            first = asyncio.create_task(ask())
+            await asyncio.to_thread(until, lambda: server.requests)
+            first.cancel()
+            await asyncio.wait([first])
+        seen.append((await ask()).choices[0].message.content)
+        if len(seen) == 1:
+            raise Outage("Stop here.")
+        return 1
+
+    with pytest.raises(Outage):
+        search(0, lambda node: [], evaluate, run_dir="run")
+    search(0, lambda node: [], evaluate, run_dir="run")
+    assert (seen, len(server.requests)) == (["ok", "ok"], 2)
+
+
 @pytest.mark.parametrize("gathering", ["swallowed", "group"])
 def test_no_way_of_gathering_calls_turns_the_end_of_the_budget_into_a_score(serve, gathering):
     server = serve("ok")

@@ -69,7 +69,7 @@ class Search(Generic[State]):
             self._cleanup = stack.pop_all()
         cautions.watch_idle_budgets(run)
         self._run, self._terms, self._known = run, terms, terms.space.known(run)
-        self._lock, self._is_entered = threading.RLock(), False
+        self._lock = threading.RLock()
         self._has_goal = any(node.goal for node in run.tree)
         self._stop_reason: str | None = None
 
@@ -77,7 +77,6 @@ class Search(Generic[State]):
         self._cleanup.enter_context(watching(self._run.account))
         self._cleanup.callback(CURRENT.set, CURRENT.get())
         CURRENT.set(self._run.scope)
-        self._is_entered = True
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> bool:
@@ -110,8 +109,10 @@ class Search(Generic[State]):
             except Exhausted as stop:
                 self._stop_reason = stop.reason
                 return None
-            self._stop_reason = None if step or self._run.open else "exhausted"
-        if step and self._is_entered:
+            if not self._run.open:
+                self._stop_reason = "exhausted"
+        scope = CURRENT.get()
+        if step and isinstance(scope, Scope) and scope.account is self._run.account:
             # Of no step, since a call may outlast the trial after which it was made.
             CURRENT.set(Scope(self._run.account, None, f"trial/{step.number}"))
         return self._trial(step) if step else None

@@ -109,6 +109,8 @@ def failure(error: BaseException, scope: Scope | Elsewhere) -> Raised:
             pending += inner.exceptions
         elif isinstance(inner, _FATAL) or not isinstance(inner, Exception):
             raise inner
+        elif isinstance(inner.__cause__, InputError) and isinstance(scope, Elsewhere):
+            raise inner.__cause__
     cause = "".join(traceback.format_exception_only(error)).strip()
     return Raised(clip(cause, 2000), clip("".join(traceback.format_exception(error)), 20_000))
 

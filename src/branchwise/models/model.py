@@ -64,13 +64,21 @@ class Model:
     @overload
     def ask(self, prompt: Prompt, schema: dict[str, Any], **options: Unpack[Options]) -> Any: ...
 
-    def ask(self, prompt: Prompt, schema: Schema | None = None, **options: Unpack[Options]) -> Any:
+    def ask(
+        self,
+        prompt: Prompt,
+        schema: Schema | None = None,
+        *,
+        system: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+    ) -> Any:
         """The reply's text, or with a JSON schema or a pydantic class, a value that matches it.
 
-        `prompt` is text, or a list of messages with `role` and `content`. The options are
-        `system`, `temperature` and `max_tokens`. Raises ValueError if the prompt cannot be fitted
-        or is filtered, or if the reply is cut off or twice fails to match the schema.
+        `prompt` is text, or a list of messages with `role` and `content`. Raises ValueError if the
+        prompt cannot be fitted or is filtered, or the reply is cut off or twice fails the schema.
         """
+        options = Options(system=system, temperature=temperature, max_tokens=max_tokens)
         call = loop.submit(self._ask(prompt, schema, options))
         try:
             return call.result()
@@ -89,8 +97,15 @@ class Model:
     ) -> Any: ...
 
     async def aask(
-        self, prompt: Prompt, schema: Schema | None = None, **options: Unpack[Options]
+        self,
+        prompt: Prompt,
+        schema: Schema | None = None,
+        *,
+        system: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
     ) -> Any:
+        options = Options(system=system, temperature=temperature, max_tokens=max_tokens)
         return await self._ask(prompt, schema, options)
 
     def _ask(

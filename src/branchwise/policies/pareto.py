@@ -28,7 +28,7 @@ class _Lead:
 
 
 class Pareto(Policy):
-    """Asks a node in proportion to the cases that it leads, and may ask it again."""
+    """Half of its asks go to leaders by the cases that they lead, and half to the best of them."""
 
     def start(self, tree: Tree) -> None:
         self._objective = tree.objective
@@ -40,8 +40,10 @@ class Pareto(Policy):
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
         if not self._leaders:
             return None
-        weights = [led / 2**lead.barren for lead, led in self._leaders.items()]
-        return Choice(rng.choices(list(self._leaders), weights)[0].node)
+        shares = dict(self._leaders)
+        shares[min(shares)] += sum(shares.values())  # the score is what is wanted in the end
+        weights = [share / 2**lead.barren for lead, share in shares.items()]
+        return Choice(rng.choices(list(shares), weights)[0].node)
 
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
         fresh = [self._lead(node) for node in nodes if node.score is not None and not node.goal]

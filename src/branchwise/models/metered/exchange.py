@@ -36,8 +36,13 @@ class Exchange:
         """It runs on the models' thread, so a blocked caller never holds up another's settling."""
         future = loop.submit(self._answer())
         self._account.calls.add(future)
-        future.add_done_callback(self._account.calls.discard)
+        future.add_done_callback(self._over)
         return future
+
+    def _over(self, future: Future[httpx2.Response]) -> None:
+        self._account.calls.discard(future)
+        if future.cancelled():
+            self._scope.give_back(self._key)
 
     async def _answer(self) -> httpx2.Response:
         if receipt := self._account.recall(self._key):

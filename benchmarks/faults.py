@@ -5,6 +5,7 @@
 Each run suffers one to three faults, one for each time it is started, and is then resumed to
 its end. A full disk is a limit on the size of files, which needs no rights to set up.
 The job "patch" is `solve --check`. There, and in half of `improve`'s edits, the agent uses tools.
+The commands are steered as they run. Half of the runs of `improve` build, and so reuse worktrees.
 """
 
 import argparse
@@ -24,7 +25,8 @@ from random import Random
 
 import psutil
 from clusters import Dask
-from scripted import DROP, STALL, Calls, Server, answers_in, calling, error, fenced, prompt_of
+from fault_jobs import ADD, CHECK, KEY, PARTS, RIGHT, SEARCH, reply
+from scripted import DROP, STALL, Server, error
 
 from branchwise.engine.journal.history import History
 from branchwise.engine.values import digest
@@ -40,64 +42,6 @@ FAULTS = (
     "rate limit",
     "lost worker",
 )
-KEY, RIGHT = "sk-campaign-0123456789", "def double(x): return x * 2"
-SEARCH = """
-import os, sys, branchwise as b
-flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))
-model, log = b.Model("m", flags["--base-url"], api_key_env="KEY"), os.path.abspath("../log")
-def evaluate(node):
-    with open(log, "a") as file: print(node.state, file=file)
-    return 1 / (node.state % 5)
-budget = b.Budget(**{n: int(flags[f"--budget-{n}"]) for n in ("nodes", "calls", "tokens")})
-executor = None
-if "--dask" in flags:
-    import distributed
-    executor = distributed.Client(flags["--dask"])
-try:
-    propose = lambda node: [int(model.ask(f"After {node.state}?")) + n for n in range(3)]
-    policy, workers = getattr(b, flags["--strategy"])(), int(flags["--workers"])
-    rest = {"workers": workers, "executor": executor, "seed": int(flags["--seed"])}
-    b.search(None, propose, evaluate, policy, budget, run_dir="../run", **rest)
-except b.InputError: sys.exit(2)
-except b.Outage: sys.exit(3)
-except KeyboardInterrupt: sys.exit(130)
-"""
-
-
-CHECK = """
-n=$(cat value.txt)
-for least in 5 15 25; do
-  [ "$n" -ge $least ] && echo "<testcase name='$least'/>" && continue
-  echo "<testcase name='$least'><failure/></testcase>"
-done | sed '1i<testsuite>' | sed '$a</testsuite>' > report.xml
-[ "$n" -ge 25 ]
-"""
-
-
-def converse(body):
-    """Writes a draft, makes the value from it with a command, and reads that back."""
-    answers = answers_in(body)
-    if not answers:
-        return calling("write", path="draft.txt", text=f"{body['seed'] % 30}\n")
-    if len(answers) == 1:
-        command = "cat draft.txt > value.txt && rm draft.txt"
-        return Calls([("run", {"command": command}), ("read", {"path": "value.txt"})])
-    return f"Made it {answers[-1].rpartition('|')[2]}."
-
-
-def reply(body):
-    prompt, seed = prompt_of(body), body["seed"]
-    if "tools" in body and (answers_in(body) or "The check exited" in prompt or seed % 2):
-        return converse(body)
-    if prompt.startswith("After"):
-        return str(seed)
-    if "Review this" in prompt:
-        return '{"reward": 1, "reasoning": "Looks right."}'
-    if "Make this change" in prompt:
-        return f"value.txt\n```\n{seed % 30 if seed % 4 else 'broken'}\n```"
-    if prompt.startswith("Goal"):
-        return json.dumps({"ideas": [f"Idea {seed}."], "ids": []})
-    return fenced(RIGHT if seed % 29 == 0 else f"def double(x): return {seed % 7} + 0 * {seed}")
 
 
 class Case:
@@ -106,8 +50,9 @@ class Case:
         self.faults = [FAULTS[seed // 4 % 8], *self.rng.sample(FAULTS[:7], self.rng.randint(0, 2))]
         self.work, self.run, self.log = top / "work", top / "run", top / "log"
         self.server, self.trouble, self.landed = Server(self.script), [], Counter()
+        self.builds, self.hints, self.tries = self.rng.random() < 0.5, [], 0
         self.workers = self.rng.choice([1, 1, 2, 4])
-        self.budget = {"nodes": {"solve": 10, "improve": 3, "search": 40, "patch": 3}[self.job]}
+        self.budget = {"nodes": {"solve": 10, "improve": 5, "search": 40, "patch": 3}[self.job]}
         self.budget |= {
             "calls": self.rng.randint(12, 60),
             "tokens": self.rng.randint(20_000, 90_000),
@@ -133,10 +78,15 @@ class Case:
         self.work.mkdir()
         self.log.touch()
         (self.work / "tests.py").write_text("assert double(2) == 4\nassert double(3) == 6\n")
-        (self.work / "value.txt").write_text("10\n")
+        for name in PARTS:
+            (self.work / name).write_text("10\n" if name == "value.txt" else "0\n")
         (self.work / "check.sh").write_text(CHECK)
         for arguments in (["init"], ["add", "."], ["commit", "-m", "start"]):
             self.git(*arguments)
+        self.git("checkout", "-b", "yours")
+        (self.work / "yours.txt").write_text("4\n")
+        self.git("commit", "-am", "A commit to try")
+        self.git("checkout", "-")
         (self.work / "value.txt").write_text("12\n")  # and not committed
 
     def git(self, *arguments):
@@ -157,15 +107,17 @@ class Case:
         time.sleep(0.02)
         with contextlib.suppress(IndexError):
             return self.trouble.pop()
-        return reply(body)
+        return reply(body, self.job)
 
     def start(self, *more, **options):
-        metric = f"pwd >> {self.log}; cat value.txt"
+        parts = " ".join(PARTS)
+        measuring = ["--metric", f"pwd >> {self.log}; {ADD} {'built' if self.builds else parts}"]
+        measuring += ["--build", f"cat {parts} > built"] if self.builds else []
         command = {
             "solve": ["-m", "branchwise", "solve", "Write double.", "--tests", "tests.py"],
             "improve": [
                 "-m", "branchwise", "improve", "--goal", "More.", "--maximize",
-                "--edit", "*.txt", "--metric", metric,
+                "--edit", "*.txt", *measuring,
             ],
             "patch": [
                 "-m", "branchwise", "solve", "More.", "--check", "sh check.sh",
@@ -187,6 +139,23 @@ class Case:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(argv, cwd=self.work, env=env, **pipes, **options)
 
+    @contextlib.contextmanager
+    def steering(self):
+        """Advice that is sent while the block runs. It is refused if the run has not yet begun."""
+        hint = f"Hint {self.rng.getrandbits(32)}."
+        choices = [["--hint", hint]] * 2 + [["--stop"]]
+        choices += [["--try", "yours"]] * 4 if self.job == "improve" and not self.tries else []
+        advice = self.rng.choice(choices)
+        command = [sys.executable, "-m", "branchwise", "steer", self.run, *advice]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen(command, cwd=self.work, **pipes) as sender:
+            yield
+            said = sender.communicate()[0]
+        assert sender.returncode == 0 or "before it began" in said or "no run" in said, said
+        if sender.returncode == 0:
+            self.hints += [hint] if hint in advice else []
+            self.tries += "--try" in advice
+
     def size(self):
         journal = self.run / "journal.jsonl"
         return journal.stat().st_size if journal.exists() else 0
@@ -200,6 +169,10 @@ class Case:
             dask = stack.enter_context(Dask(self.top / "dask"))
             flags = ["--dask", dask.address]
         process, codes = self.start(*flags, **options), {0, 1}
+        if fault and self.job != "search":
+            while process.poll() is None and not self.size():
+                time.sleep(0.002)
+            stack.enter_context(self.steering())
         while fault and fault != "full disk" and process.poll() is None and self.size() < instant:
             time.sleep(0.002)
         landed = process.poll() is None
@@ -257,8 +230,31 @@ class Case:
             )
             self.check_no_process()
         self.check_outcome()
+        self.check_advice()
         assert self.checkout() == before, "the checkout changed"
-        return self.landed
+        return self.landed + self.features()
+
+    def features(self):
+        history = History.read(self.run, calls=True)
+        counts = Counter(note["topic"] for note in history.notes)
+        found = {
+            "hints": counts["hint"],
+            "tried commits": sum(node.action == "try" for node in history.tree),
+            "stops": counts["stop"],
+            "merges": sum(node.also is not None for node in history.tree),
+            "tool calls": sum(len(call["result"].get("calls", ())) for call in history.calls),
+            "experiments with --build": len(history.tree) - 1
+            if self.job == "improve" and self.builds
+            else 0,
+        }
+        return Counter(found)
+
+    def check_advice(self):
+        history = History.read(self.run)
+        heard = [note["text"] for note in history.notes if note["topic"] == "hint"]
+        assert heard == self.hints, "a hint was lost, or counted twice"
+        assert sum(note["topic"] == "try" for note in history.notes) == self.tries
+        assert sum(node.action == "try" for node in history.tree) <= self.tries
 
     def check_nothing_repeated(self, recorded, requests, logged):
         seed = self.flags[self.flags.index("--seed") + 1]
@@ -296,7 +292,8 @@ class Case:
             if self.job == "search":
                 assert node.score == (1 / (node.state % 5) if node.state % 5 else None), node.error
             elif self.job == "improve" and node.score is not None:
-                assert node.score == int(self.git("show", f"{node.state['branch']}:value.txt"))
+                parts = (self.git("show", f"{node.state['branch']}:{name}") for name in PARTS)
+                assert node.score == sum(map(int, parts))
             elif self.job == "improve":
                 assert "gave no score" in node.error or "changed nothing" in node.error, node.error
             elif self.job == "patch":
@@ -349,6 +346,7 @@ if __name__ == "__main__":
             pool.map(play, range(arguments.first, arguments.first + arguments.runs)), Counter()
         )
     broken = total.pop("broken", 0)
-    print("Faults that struck:", ", ".join(f"{name} {count}" for name, count in total.items()))
+    print("Faults that struck:", ", ".join(f"{name} {total.pop(name, 0)}" for name in FAULTS))
+    print("The runs held:", ", ".join(f"{name} {count}" for name, count in total.items()))
     print(f"{arguments.runs - broken} passed, {broken} failed")
     sys.exit(bool(broken))

@@ -2,6 +2,7 @@
 
 import datetime
 import random
+from difflib import SequenceMatcher
 
 from branchwise import Budget, Evaluation, Model, Pareto, search
 
@@ -22,9 +23,10 @@ def reply(prompt, text):
 
 def grade(prompt, cases):
     rows = [{"input": text, "got": reply(prompt, text), "wanted": right} for text, right in cases]
-    passed = [row["got"] == row["wanted"] for row in rows]
+    marks = [SequenceMatcher(None, row["got"], row["wanted"]).ratio() for row in rows]
     misses = [row for row in rows if row["got"] != row["wanted"]]
-    return Evaluation(sum(passed) / len(passed), misses[:3], {"length": len(prompt)}, passed)
+    metrics = {"exact": 1 - len(misses) / len(rows), "length": len(prompt)}
+    return Evaluation(sum(marks) / len(marks), misses[:3], metrics, marks)
 
 
 def propose(node):
@@ -36,10 +38,11 @@ def propose(node):
     return [model.ask(request, temperature=1, max_tokens=200)]
 
 
-budget = Budget(nodes=12, calls=250)
+budget = Budget(nodes=10, calls=250)
 result = search(START, propose, lambda node: grade(node.state, seen), Pareto(), budget, goal=1)
 print(result)
 for node in result.front(score="max", length="min"):
-    print(f"On the front: {node.score:.0%} with {node.state!r}")
-before, after = (grade(prompt, unseen).score for prompt in (START, result.best.state))
-print(f"On unseen cases: {before:.0%} at the start, and {after:.0%} for the winner.")
+    print(f"On the front: {node.score:.2f} with {node.state!r}")
+for name, prompt in {"start": START, "winner": result.best.state}.items():
+    checked = grade(prompt, unseen)
+    print(f"Unseen cases, {name}: {checked.score:.2f} alike, {checked.metrics['exact']:.0%} exact")

@@ -1,5 +1,6 @@
 """What many tests need: the real command, real repositories, and a look at real processes."""
 
+import atexit
 import contextlib
 import itertools
 import json
@@ -11,11 +12,14 @@ from pathlib import Path
 
 import psutil
 from scripted import fenced
+from spawner import Spawner
 
 from branchwise.engine.journal.history import History
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "branchwise"]
+SPAWNER = Spawner()
+atexit.register(SPAWNER.close)
 RIGHT = fenced("def double(x):\n    return x * 2")
 HALF = fenced("def double(x):\n    return x + 2")
 ASSERTS = "assert double(2) == 4\nassert double(3) == 6\n"
@@ -34,9 +38,7 @@ def in_turn(*answers):
 
 
 def cli(*arguments, code=0, **options):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
-    )
+    done = SPAWNER.run([*COMMAND, *map(str, arguments)], **options)
     assert "Traceback" not in done.stderr or "raised, and the search" in done.stderr, done.stderr
     assert code is None or done.returncode == code, f"{done.stdout}\n{done.stderr}"
     return done

@@ -197,6 +197,7 @@ def test_a_long_search_shows_progress_on_a_terminal():
             while True:
                 shown += os.read(ours, 4096)
     assert b"best 4" in shown
+    assert b"--web" in shown
 
 
 @pytest.mark.parametrize(

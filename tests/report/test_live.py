@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import shutil
 import signal
 import threading
@@ -16,7 +17,7 @@ from projects import improving, no_debugging, project
 from scripted import STALL, fenced
 from support import ASSERTS, HALF, RIGHT, refusal, started, until, write
 
-from branchwise import Budget, search
+from branchwise import Budget, Evaluation, search
 
 SECRET = "p&ss<w0rd>x9"
 PATIENT = {"timeout": 30_000}
@@ -105,6 +106,42 @@ def test_a_reader_who_has_chosen_nothing_follows_the_best_experiment(visit, tmp_
             expect(page.locator("h1")).to_have_text("Improved", **PATIENT)
             expect(heading).to_have_text("★ #2 · score 12")
             expect(page.locator("#result .removed")).to_have_text("-10")
+
+
+def test_a_library_run_shows_its_metrics_and_the_nodes_that_a_retry_mends(visit):
+    def run(sizes):
+        def evaluate(node):
+            size = sizes[node.state]
+            return Evaluation(node.state, {"size": size}, {"size": size}, {"easy": 1})
+
+        propose = lambda node: [] if node.id else [1, 2, 3]
+        search(None, propose, evaluate, run_dir="run", retry_failed=True)
+
+    run({1: 10, 2: 5})
+    with running("show", "run", "--web") as web:
+        page = visit(web.stdout.readline().strip())
+        expect(page.locator("#causes")).to_contain_text("KeyError")
+        expect(page.locator("#front a")).to_have_text(["#2"])
+        expect(page.locator("#node")).to_contain_text('{"size": 5}')
+        expect(page.locator("#node")).to_contain_text("easy")
+        run({3: 1})
+        expect(page.locator("#front a")).to_have_text(["#3"], **PATIENT)
+        expect(page.locator(".node.failed")).to_have_count(0)
+
+
+def test_the_page_follows_a_bench(serve, visit):
+    task = {"prompt": "Double.", "visible_tests": [ASSERTS], "hidden_tests": [ASSERTS]}
+    write({"tasks.jsonl": json.dumps(task | {"task_id": "a"})})
+    go_on = threading.Event()
+    server = serve(lambda body: go_on.wait(60) and RIGHT)
+    with running("bench", "tasks.jsonl", "--run-dir", "run", *server.flags):
+        until(lambda: server.requests)
+        with running("show", "run", "--web") as web:
+            page = visit(web.stdout.readline().strip())
+            expect(page.locator("h1")).to_have_text("Still running")
+            go_on.set()
+            expect(page.locator("h1")).to_have_text("Finished", **PATIENT)
+            expect(page.locator("#tables")).to_contain_text("1/1 = 100%")
 
 
 def test_the_page_says_when_its_run_is_gone_and_shows_the_one_that_follows(visit):

@@ -34,20 +34,24 @@ class _Reading:
     def __init__(self, folder: Path, view_of: ViewOf) -> None:
         self.name, self.opening = secrets.token_hex(4), _opening(folder)
         run = Stored.read(folder, History(calls=True))
-        self._view = view_of(run)
+        self._view, self._mends = view_of(run), run.history.mends
         self.rows = Rows(run.history, self._view)
         self.summary = Summary(run, self._view)
         self.findings = html.findings(self.summary, self.rows)
 
-    def read_on(self) -> None:
+    def read_on(self) -> bool:
+        """False if a node that is in its rows may have changed."""
         before = self.seen().findings
         run = Stored.read(self.summary.run.folder, self.summary.run.history)
+        if run.history.mends != self._mends:
+            return False
         self.rows.catch_up()
         if _version(run, self._view.has_tree) == before:
             self.summary = Summary(run, self._view, self.summary.verdict)
         else:
             self.summary = Summary(run, self._view)
             self.findings = html.findings(self.summary, self.rows)
+        return True
 
     def seen(self) -> Seen:
         run, rows = self.summary.run, self.rows
@@ -93,11 +97,9 @@ class Live:
             time.sleep(_LOOK)
 
     def _current(self) -> _Reading:
-        """It starts afresh after a fault, and when another run has taken the folder."""
+        """It starts afresh after a fault or a mend, and when another run has taken the folder."""
         reading, self._reading = self._reading, None
-        if reading and reading.opening == _opening(self._folder):
-            reading.read_on()
-        else:
+        if not (reading and reading.opening == _opening(self._folder) and reading.read_on()):
             reading = _Reading(self._folder, self._view_of)
         self._reading = reading
         return reading

@@ -52,6 +52,11 @@ def _live(run: Run, noun: str) -> Iterator[None]:
         yield
 
 
+def _mention_the_page(run: Run) -> None:
+    if run.plan.folder:
+        say(f"Watch it in a browser: branchwise show {reference(run.plan.folder)} --web")
+
+
 @contextlib.contextmanager
 def narrated(view: View, run: Run) -> Iterator[None]:
     """For commands: a line for each node, above a live status on a terminal."""
@@ -65,6 +70,8 @@ def narrated(view: View, run: Run) -> Iterator[None]:
 
     run.watch(tell)
     say(f"Run {run.plan.folder}")
+    if terminal:
+        _mention_the_page(run)
     with _live(run, view.noun) if terminal else contextlib.nullcontext():
         yield
 
@@ -75,6 +82,7 @@ def _is_in_a_notebook() -> bool:
 
 
 def _show_on_terminal(run: Run, noun: str, over: threading.Event) -> None:
+    _mention_the_page(run)
     with _live(run, noun):
         over.wait()
     if run.plan.folder:

@@ -17,11 +17,11 @@ install: .venv/installed
 # In a copy, which stays for `branchwise show`.
 demo: install
 	rm -rf .demo && cp -r examples/bookings .demo && git init -q .demo
-	cd .demo && ../$(BIN)/branchwise solve "A booking within another must not shorten it." \
-		--check "$(PYTHON) -m unittest" --budget-time 3m
+	cd .demo && PATH="$(CURDIR)/$(BIN):$$PATH" branchwise solve \
+		"A booking within another must not shorten it." --check "pytest -q" --budget-time 3m
 
 test: install
-	$(BIN)/pytest -n 2 -q
+	$(BIN)/pytest -n 2 --dist worksteal -q
 
 test-model: install
 	$(BIN)/pytest -q -m model

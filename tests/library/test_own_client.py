@@ -240,8 +240,9 @@ def test_a_stream_that_ends_early_is_not_replayed(vendor):
 
 
 def test_a_refused_request_fails_its_node_and_is_free(serve):
-    ask = chat(serve(lambda body: error(400, "Too long.")))
-    result = search(0, lambda node: [], lambda node: ask())
+    ask = chat(serve(lambda body: error(400, f"Too long. You are {KEY}.")))
+    result = search(0, lambda node: [], lambda node: ask(), run_dir="run")
+    assert KEY not in Path("run/journal.jsonl").read_text()
     assert ("Too long." in result.tree[0].error, result.usage.calls) == (True, 0)
 
 

@@ -18,6 +18,8 @@ FIXTURES = ROOT / "tests/fixtures"
 
 
 def without_additions(value, released):
+    if isinstance(released, list):
+        return [without_additions(*pair) for pair in zip(value, released, strict=True)]
     if not isinstance(released, dict):
         return value
     return {name: without_additions(value[name], released[name]) for name in released}

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import psutil
 
-from branchwise.execution.command import REPORT_FD, Command, Outcome
+from branchwise.execution.command import REPORT_FD, Command, Limits, Outcome
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LOOK_EVERY = 0.1  # seconds between looks at a whole tree's memory, processes and files
@@ -58,6 +58,8 @@ class _Watch:
             env[REPORT_FD] = str(report)
         if command.guard:
             command.guard.prepare(scratch, command.limits)
+        # Running Python before the exec triples the cost of a quick command, such as our own git.
+        is_restricted = command.guard or command.limits != Limits()
         self.started = time.monotonic()
         try:
             self.child = subprocess.Popen(
@@ -69,7 +71,7 @@ class _Watch:
                 stderr=err,
                 pass_fds=[report] if scratch else [],
                 start_new_session=True,
-                preexec_fn=self._restrict,
+                preexec_fn=self._restrict if is_restricted else None,
             )
         except subprocess.SubprocessError:  # which says only that `_restrict` raised something
             os.write(err, b"\n")  # so that the read cannot block

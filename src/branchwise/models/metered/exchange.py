@@ -114,7 +114,9 @@ class Exchange:
             if isinstance(stop := self._scope.stop, Unanswered) and stop.key == self._key:
                 self._scope.stop = None
         headers = [(k, v) for k, v in got.headers.multi_items() if k not in _OF_THE_WIRE]
-        return httpx2.Response(got.status_code, headers=headers, content=got.content)
+        # An error that quotes the key would reach the journal in the SDK's exception.
+        content = body.encode(errors="surrogateescape")
+        return httpx2.Response(got.status_code, headers=headers, content=content)
 
     def _failed(self, refusal: wire.Refusal | None) -> None:
         """Trying again is the SDK's business. If it gives up on an outage, no state is to blame."""

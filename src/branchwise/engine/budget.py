@@ -139,10 +139,6 @@ class Ledger:
         if self.budget.seconds is not None and self.seconds_left() <= 0:
             raise Exhausted("seconds")
 
-    def charge_node(self) -> None:
-        self.check()
-        self.nodes += 1
-
     async def reserve(self, quote: Quote) -> Usage:
         """Charge a call's worst case, and return it. The caller must `settle` afterwards."""
         while True:

@@ -114,8 +114,7 @@ class Run:
         account = self.account
         step = Step(self.steps, choice, brief, len(account.notes))
         if step.number and self.plan.counts_steps:
-            account.ledger.charge_node()
-            step.charged = 1
+            Scope(account, step).charge_node()
         if account.journal is not None:
             record: Begin = {"kind": "begin", "step": step.number, "choice": choice}
             if step.charged:

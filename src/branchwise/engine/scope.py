@@ -58,7 +58,9 @@ class Scope:
 
     def charge_node(self) -> None:
         """Take one node from the budget. Its receipt must say so."""
-        self.account.ledger.charge_node()
+        ledger = self.account.ledger
+        ledger.check()
+        ledger.nodes += 1
         if self.step is not None:
             self.step.charged += 1
 

@@ -175,7 +175,7 @@ class CallbackProblem:
         if self._resumed and (receipt := self._recall(key)):
             return judge(node, receipt["result"], self._objective)
         account, workers = self._account, self._run.workers
-        scope, started = Scope(account, step, key), monotonic()
+        scope, started = Scope(account, step, key), monotonic() if account.journal else 0.0
         if charged := 1 if step is not None and step.number else 0:
             scope.charge_node()
         CURRENT.set(scope)

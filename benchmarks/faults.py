@@ -169,6 +169,7 @@ class Case:
             dask = stack.enter_context(Dask(self.top / "dask"))
             flags = ["--dask", dask.address]
         process, codes = self.start(*flags, **options), {0, 1}
+        stack.callback(process.kill)  # if it hangs
         if fault and self.job != "search":
             while process.poll() is None and not self.size():
                 time.sleep(0.002)

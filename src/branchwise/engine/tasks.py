@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
 from branchwise.engine.errors import Exhausted
+from branchwise.engine.interrupts import ctrl_c_where_safe
 
 T = TypeVar("T")
 _our_loops: "weakref.WeakSet[asyncio.AbstractEventLoop]" = weakref.WeakSet()
@@ -72,6 +73,19 @@ def is_ours(loop: asyncio.AbstractEventLoop) -> bool:
     return loop in _our_loops
 
 
+def _wind_down(task: "asyncio.Task[Any]", error: BaseException) -> None:
+    """Let a task clean up after `error` stopped its loop."""
+    task.cancel()
+    while not task.done():
+        try:
+            task.get_loop().run_until_complete(asyncio.wait([task]))
+        except BaseException as again:
+            if again is not error:  # Ctrl-C stops the loop anew in each task that it passes
+                raise
+    if not task.cancelled():
+        task.exception()  # so that asyncio does not log it
+
+
 def block_on(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end from plain code, also inside a running loop, as in Jupyter."""
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -81,12 +95,12 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
     def finish() -> T:
         # Not `runner.run`, whose handler would keep Ctrl-C from a callback that blocks.
         try:
-            return runner.get_loop().run_until_complete(task)
+            with ctrl_c_where_safe():
+                return runner.get_loop().run_until_complete(task)
+        except BaseException as error:
+            _wind_down(task, error)
+            raise
         finally:
-            if not task.done():
-                runner.get_loop().run_until_complete(cancel([task]))
-            elif not task.cancelled():
-                task.exception()  # it is being raised, so asyncio need not log it
             runner.close()
 
     if not _in_a_loop():

@@ -134,9 +134,10 @@ class Ledger:
 
     def check(self) -> None:
         """Raise unless there is time and room for another node."""
-        if self.budget.nodes is not None and self.nodes >= self.budget.nodes:
+        budget = self.budget
+        if budget.nodes is not None and self.nodes >= budget.nodes:
             raise Exhausted("nodes")
-        if self.budget.seconds is not None and self.seconds_left() <= 0:
+        if budget.seconds is not None and self.seconds_left() <= 0:
             raise Exhausted("seconds")
 
     async def reserve(self, quote: Quote) -> Usage:

@@ -29,7 +29,7 @@ class Scope:
         self.account, self.step, self.path = account, step, path
         self.replaying = replaying  # what came of its calls is on record, so their replies must be
         self.stop: BaseException | None = None
-        self._asked: dict[str, list[int]] = {}  # each question's free occurrences, as a heap
+        self._asked: dict[str, list[int]] | None = None  # most scopes ask nothing
 
     def child(self, name: object) -> "Scope":
         """A scope of its own, for work that runs beside other work. Use each name once."""
@@ -39,7 +39,7 @@ class Scope:
         """The key of the next occurrence of this request here."""
         question = digest(canonical(request))
         with self.account.ledger.lock:
-            free = self._asked.setdefault(question, [0])
+            free = self._free(question)
             occurrence = heapq.heappop(free)
             if not free:
                 free.append(occurrence + 1)
@@ -49,7 +49,13 @@ class Scope:
         """Its call failed. A retry then takes the same key, which a resume asks for first."""
         _, question, occurrence = key.rsplit("/", 2)
         with self.account.ledger.lock:
-            heapq.heappush(self._asked[question], int(occurrence))
+            heapq.heappush(self._free(question), int(occurrence))
+
+    def _free(self, question: str) -> list[int]:
+        """The occurrences that it can take next, as a heap."""
+        if self._asked is None:
+            self._asked = {}
+        return self._asked.setdefault(question, [0])
 
     def halt(self, stop: BaseException) -> None:
         """Note what ends the run. A user's callback, or its SDK, may catch or wrap the error."""

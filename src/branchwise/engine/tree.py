@@ -47,7 +47,8 @@ class Node(Generic[State]):
     @property
     def state(self) -> State:
         """A fresh copy on every access, so no callback can change the tree."""
-        return self.reader(self.text)
+        read = self.reader  # called as a method, it is looked up more slowly
+        return read(self.text)
 
     def path(self) -> list["Node[State]"]:
         """The nodes from the root to this one."""

@@ -7,6 +7,7 @@ import numbers
 import re
 from collections.abc import Callable
 from json.encoder import encode_basestring_ascii
+from json.scanner import make_scanner
 from typing import TYPE_CHECKING, Any
 
 from branchwise.engine.errors import InputError
@@ -22,7 +23,7 @@ else:
 Reader = Callable[[str], Any]  # from a state's JSON text to what callbacks see
 
 _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
-_decode = json.JSONDecoder().raw_decode
+_scan = make_scanner(json.JSONDecoder())  # type: ignore[arg-type]
 _NUMERIC_KEY = re.compile(r'[{,]"-?\d[^"]*":')
 _MAX_NESTING = 200
 
@@ -49,7 +50,8 @@ def canonical(state: Any) -> str:
 
 
 def decode(text: str) -> Any:
-    return _decode(text)[0]
+    """For text that we encoded ourselves."""
+    return _scan(text, 0)[0]
 
 
 def as_text(value: Any) -> str:

@@ -147,7 +147,8 @@ class CallbackProblem:
                 cautions.raised(self._account, "proposer", failure(error, scope).trace)
             if scope.stop is not None:
                 check_whole(scope)
-            scope.receipt(key, "propose", texts, started)
+            if self._account.journal is not None:
+                scope.receipt(key, "propose", texts, started)
         step.outcome = PROPOSER_FAILED if texts is None else ""
         return texts or []
 

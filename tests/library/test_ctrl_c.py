@@ -1,6 +1,7 @@
 """Ctrl-C in the user's own process: the search ends, lets go of its run, and can be resumed."""
 
 import asyncio
+import gc
 import signal
 import sys
 import time
@@ -17,12 +18,12 @@ pytestmark = pytest.mark.timeout(60)
 
 
 def plain(node):
-    return node.state
+    return -node.state
 
 
 async def waiting(node):
     await asyncio.sleep(0)
-    return node.state
+    return plain(node)
 
 
 def run(evaluate, workers, folder="run", nodes=10_000):
@@ -37,7 +38,7 @@ def check_that_it_resumes(workers, folder="run"):
     before = len(load(folder).tree)
     tree = run(plain, workers, folder, nodes=before + 10).tree
     assert len(tree) > before
-    assert all(node.score == float(node.state) for node in tree)
+    assert all(node.score == plain(node) for node in tree)
 
 
 class Press:
@@ -52,7 +53,7 @@ class Press:
         if self.has_begun and event in ("call", "c_return") and not is_finalizer:
             self.left -= 1
             if self.left == 0:
-                signal.raise_signal(signal.SIGINT)
+                signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)  # as the interpreter would
 
 
 @pytest.mark.parametrize("evaluate", [plain, waiting])
@@ -60,12 +61,14 @@ class Press:
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_at_any_instant(evaluate, workers):
     for instant in Random(workers).sample(range(1, 1500), 40):
+        gc.disable()  # or the press could land in a finalizer of another test's garbage
         sys.setprofile(press := Press(instant))
         try:
             with pytest.raises(KeyboardInterrupt):
                 run(evaluate, workers, f"run{instant}")
         finally:
             sys.setprofile(None)
+            gc.enable()
         assert press.left <= 0
         check_that_it_resumes(workers, f"run{instant}")
 

@@ -14,37 +14,43 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
-
-@contextlib.contextmanager
-def ctrl_c_where_safe() -> Iterator[None]:
-    """Around a running loop. A handler of the user's own is left as it is."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    try:
-        signal.signal(signal.SIGINT, _interrupt)
-        yield
-    finally:
-        if signal.getsignal(signal.SIGINT) is _interrupt:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+_COROUTINE = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    loop = asyncio._get_running_loop()  # None while a plain callback runs inline
-    if loop is None or _is_in_a_callback(frame):
-        raise KeyboardInterrupt
-    signal.signal(number, signal.default_int_handler)  # a second one does not wait
-    loop.call_soon_threadsafe(signal.default_int_handler, number, None)
+class _Handler:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop, self._is_waiting = loop, False
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        running = asyncio._get_running_loop()  # a plain callback sees none, unless it starts one
+        if self._is_waiting or _is_in_a_callback(frame, is_inline=running is None):
+            raise KeyboardInterrupt
+        self._is_waiting = True  # a second press does not wait
+        (running or self._loop).call_soon_threadsafe(signal.default_int_handler, number, None)
 
 
-def _is_in_a_callback(frame: FrameType | None) -> bool:
-    """Whether the innermost coroutine is the user's, and is not calling into asyncio."""
+def _is_in_a_callback(frame: FrameType | None, is_inline: bool) -> bool:
+    """Whether the user's code is running, and is not calling into asyncio."""
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package == "asyncio":
             return False
-        if frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            return package not in ("branchwise", "contextlib")
+        is_ours = package in ("branchwise", "contextlib")
+        if frame.f_code.co_flags & _COROUTINE or (is_inline and not is_ours):
+            return not is_ours
         frame = frame.f_back
     return False
+
+
+@contextlib.contextmanager
+def ctrl_c_where_safe(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """Around running the loop. A handler of the user's own is left as it is."""
+    before, handler = signal.getsignal(signal.SIGINT), _Handler(loop)
+    is_replaceable = before is signal.default_int_handler or isinstance(before, _Handler)
+    try:
+        if is_replaceable and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is handler:
+            signal.signal(signal.SIGINT, before)

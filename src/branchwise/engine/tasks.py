@@ -95,7 +95,7 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
     def finish() -> T:
         # Not `runner.run`, whose handler would keep Ctrl-C from a callback that blocks.
         try:
-            with ctrl_c_where_safe():
+            with ctrl_c_where_safe(runner.get_loop()):
                 return runner.get_loop().run_until_complete(task)
         except BaseException as error:
             _wind_down(task, error)

@@ -20,8 +20,9 @@ demo: install
 	cd .demo && PATH="$(CURDIR)/$(BIN):$$PATH" branchwise solve \
 		"A booking within another must not shorten it." --check "pytest -q" --budget-time 3m
 
+# Three processes keep two cores busy, since many tests wait for a server or a kill.
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal -q
+	$(BIN)/pytest -n 3 --dist worksteal -q
 
 test-model: install
 	$(BIN)/pytest -q -m model

@@ -1,8 +1,9 @@
 """Runs that are killed midway, for later versions to resume.
 
-    PYTHONPATH=tests:benchmarks python tests/release/cut_runs.py PYTHON FOLDER
+    PYTHONPATH=tests:benchmarks python tests/release/cut_runs.py PYTHON FOLDER NAME...
 
-stores them in FOLDER, made by the release that PYTHON has installed.
+stores those runs under FOLDER, both cut off and ended, as the release that PYTHON has installed
+makes them.
 """
 
 import itertools
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from projects import FILES, improving
-from scripted import STALL, Server, prompt_of
+from scripted import STALL, Server, answers_in, calling, prompt_of
 from support import ASSERTS, CRITIQUE, git, repository, until, write, wrong
 
 PLACE = "/tmp/stored-run"  # the stored journals name it
@@ -56,6 +57,25 @@ from branchwise.step import Runner, TreeSearchStep, gather_result
 step = TreeSearchStep("stored", Model(), Model(), branching_factor=2, max_iterations=3)
 assert asyncio.run(gather_result(Runner(step, run_dir="../run"), "start")).success
 """
+TYPED = """
+from dataclasses import dataclass
+from branchwise import Budget, Evaluation, Model, Pareto, load, search
+
+@dataclass
+class Route:
+    stops: tuple[str, ...] = ()
+
+def extend(node):
+    return [Route((*node.state.stops, Model().ask(f"After {node.state.stops}?")[-9:]))]
+
+def evaluate(node):
+    count = len(node.state.stops)
+    return Evaluation(count, {"stops": count}, {"cost": 2 * count}, {"odd": count % 2})
+
+result = search(Route(), extend, evaluate, Pareto(), Budget(nodes=6), run_dir="../run")
+assert result.best.state == load("../run", state_type=Route).best.state
+assert type(result.best.state.stops) is tuple
+"""
 TASKS = "\n".join(
     json.dumps({"task_id": n, "prompt": n, "visible_tests": [ASSERTS], "hidden_tests": [ASSERTS]})
     for n in ("Double.", "Twice.")
@@ -66,6 +86,7 @@ OUTSIDE = {
     "mine.py": PLUGIN,
     "driver.py": DRIVER,
     "step.py": STEP,
+    "typed.py": TYPED,
     "pairs.yaml": "search_strategy: {params: {experimentation_per_run: 2}}",
 }
 
@@ -73,6 +94,8 @@ OUTSIDE = {
 class CutRun(NamedTuple):
     arguments: list  # of Python
     answers: int  # that the model gives before the kill
+    committed: dict = FILES
+    uncommitted: dict | None = None
 
 
 def command(*arguments):
@@ -88,7 +111,20 @@ def improve(*flags):
     return command(*improving(*flags, agent=None, nodes=4))
 
 
+ADDING = {
+    "value.txt": "10\n",
+    "other.txt": "0\n",
+    "measure.sh": "expr $(cat value.txt) + $(cat other.txt)\n",
+}
+PATCH = ["solve", "Reach twelve.", "--check", "test $(cat value.txt) = 12", "--edit", "value.txt"]
+MERGING = improving("--hint", "Try either file.", "--seed", 2, agent=None, nodes=8)
+
 RUNS = {
+    "patch-conversation": CutRun(
+        command(*PATCH), 2, uncommitted={"value.txt": "11\n", "notes.md": "Mine.\n"}
+    ),
+    "improve-merge-hint": CutRun(command(*MERGING), 9, ADDING),
+    "search-typed": CutRun(["../typed.py"], 3),
     "solve-adaptive": CutRun(solve("adaptive"), 2),
     "solve-lats": CutRun(solve("lats"), 5),
     "solve-sample": CutRun(solve("sample"), 2),
@@ -105,6 +141,14 @@ RUNS = {
 }
 
 
+_CONVERSATION = [
+    calling("read", path="value.txt"),
+    calling("edit", path="value.txt", old="11", new="12"),
+    calling("run", command="cat value.txt"),
+    "Raised the value to twelve.",
+]
+
+
 def model(body):
     """Answers by a request's schema and files, so that its wording does not matter."""
     schema = body.get("response_format", {}).get("json_schema", {}).get("schema", {})
@@ -118,6 +162,12 @@ def model(body):
         return json.dumps({"ids": fields["ids"]["items"]["enum"][-fields["ids"]["maxItems"] :]})
     if fields:
         return CRITIQUE if "reward" in fields else '{"feedback": "Fair.", "score": 0.5}'
+    if "Reach twelve." in prompt_of(body):
+        return _CONVERSATION[len(answers_in(body))]
+    if "Try either file." in prompt_of(body):
+        name = ("value", "other")[body["seed"] % 2]
+        is_baseline = sorted(re.findall(r"\.txt\n```\n(\d+)", prompt_of(body))) == ["0", "10"]
+        return f"{name}.txt\n```\n{11 + body['seed'] % 5 if is_baseline else 0}\n```"
     if value := re.search(r"value\.txt\n```\n(\d+)", prompt_of(body)):
         return f"value.txt\n```\n{int(value[1]) + 1}\n```"
     return wrong(body)
@@ -130,16 +180,20 @@ def environment(server):
 def _start(python, run, server):
     shutil.rmtree(PLACE, ignore_errors=True)
     write(OUTSIDE, PLACE)
-    repository(FILES, f"{PLACE}/project")
+    repository(run.committed, f"{PLACE}/project")
+    write(run.uncommitted or {}, f"{PLACE}/project")
     env = environment(server) | {"XDG_CACHE_HOME": f"{PLACE}/cache"}
     return subprocess.Popen([python, *run.arguments], cwd=f"{PLACE}/project", env=env)
 
 
-def _store(python, run, folder):
+def _store(python, run, folder, ended):
     with Server(model) as server, _start(python, run, server) as whole:
         whole.wait()
     shown = subprocess.check_output([python, "-m", "branchwise", "show", f"{PLACE}/run", "--json"])
-    expected = {name: json.loads(shown)[name] for name in ("status", "nodes")}
+    shown = {name: value for name, value in json.loads(shown).items() if name != "run_dir"}
+    journal = Path(PLACE, "run/journal.jsonl").read_bytes()
+    write({"journal.jsonl": journal, "expected.json": json.dumps(shown, indent=1) + "\n"}, ended)
+    expected = {name: shown[name] for name in ("status", "nodes")}
     expected["calls"] = len(server.requests)
     turns = itertools.count()
     with (
@@ -149,11 +203,12 @@ def _store(python, run, folder):
         until(lambda: len(server.requests) > run.answers)
         process.kill()
     shutil.copytree(f"{PLACE}/run", folder / "run")
-    exported = git("fast-export", "--branches", folder=f"{PLACE}/project")
+    exported = git("fast-export", "--branches", "--glob=refs/branchwise", folder=f"{PLACE}/project")
     write({"whole.json": json.dumps(expected) + "\n", "project.export": exported + "\n"}, folder)
 
 
 if __name__ == "__main__":
-    for name, run in RUNS.items():
-        _store(sys.argv[1], run, Path(sys.argv[2], name))
+    python, folder, *names = sys.argv[1:]
+    for name in names:
+        _store(python, RUNS[name], Path(folder, "cut", name), Path(folder, "ended", name))
     shutil.rmtree(PLACE)

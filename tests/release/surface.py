@@ -21,14 +21,16 @@ from support import cli, result, write
 
 from branchwise import search
 
-MODULES = ("", ".lats", ".step", ".strategies", ".trace")
+MODULES = ("", ".jobs", ".lats", ".step", ".strategies", ".trace")
 # Of members, only those that the manual gives are public.
 MEMBERS = {
     "Budget": "nodes calls tokens usd seconds",
     "Model": "name ask aask proposer evaluator",
-    "Node": "state parent depth score feedback error cost id path goal action",
+    "Node": "state parent depth score feedback error cost id path goal action metrics cases "
+    "feasible",
     "Policy": "start choose opened closed",
-    "Result": "top",
+    "Result": "top front",
+    "Search": "ask tell pending result close",
     "Tree": "maximize sign best nodes records top",
     "Usage": "tokens usd",
     "ProblemHandler": "maximize_scoring run get_problem_context stop_condition",
@@ -43,7 +45,8 @@ def _arguments(name, function):
     for place, each in enumerate(inspect.signature(function).parameters.values()):
         position = "*" if each.kind is each.KEYWORD_ONLY else place
         default = "" if each.default is each.empty else f"={each.default!r}"
-        yield f"{name}({position}: {each.name}{default})"
+        if each.name != "reader":  # of Node and Tree, which only the engine makes
+            yield f"{name}({position}: {each.name}{default})"
 
 
 def _members(name, kind):
@@ -118,8 +121,13 @@ def json_fields():
         yield from _paths("show solve", result("show", "--node", 1))
         yield from _paths("bench", result("bench", "../tasks.jsonl", *server.flags))
         yield from _paths("improve", result(*improving("--holdout", "sh measure.sh")))
+        yield from _paths("dry run", result(*improving("--dry-run")))
         yield from _paths("show improve", result("show"))
         yield from _paths("show improve", result("show", "--node", 1))
+        yield from _paths(
+            "patch", result(*cut_runs.PATCH, "--agent-command", "echo 12 > value.txt")
+        )
+        yield from _paths("show patch", result("show", "--node", 1))
         yield from _paths("runs", result("runs"))
         propose = lambda node: {0: [9, 1], 1: [10]}.get(node.state, [])
         search(0, propose, lambda node: node.state, goal=10, run_dir="../run")

@@ -89,7 +89,14 @@ def test_a_run_that_was_cut_off_resumes_with_every_template_reworded(folder, rew
     assert (after["status"], after["nodes"]) == (whole["status"], whole["nodes"])
     assert after["tree"][: len(before)] == before
     assert 0 < len(server.requests) <= whole["calls"] - run.answers, "a call was paid for twice"
-    assert folder.name == "step" or any("Reworded." in prompt for prompt in server.prompts)
+    has_own_prompts = folder.name in ("step", "search-typed")
+    assert has_own_prompts or any("Reworded." in prompt for prompt in server.prompts)
     for node in after["tree"][1:] if after["job"] == "improve" else ():
         assert git("rev-parse", node["state"]["branch"]) == node["state"]["commit"]
-        assert int(git("show", f"{node['state']['branch']}:value.txt")) == node["score"]
+        values = git("grep", "-h", ".", node["state"]["branch"], "--", "*.txt")
+        assert node["error"] or sum(map(int, values.split())) == node["score"]
+    if folder.name == "improve-merge-hint":
+        assert any("also" in node for node in before)
+        assert "Try either file." in server.prompts[0]
+    if folder.name == "patch-conversation":
+        assert after["best"]["patch"].endswith("-11\n+12\n")

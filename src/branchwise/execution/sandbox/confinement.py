@@ -133,7 +133,7 @@ class Confinement:
         for paths, access in (
             ((*_SYSTEM, *self.readable), reading),
             ((*self.writable, "/dev/null"), writing),
-            (self.listable, FSAccess.READ_DIR),
+            (filter(os.path.isdir, self.listable), FSAccess.READ_DIR),  # a file has no entries
         ):
             for path in filter(os.path.exists, paths):
                 rules.allow(

@@ -1,21 +1,30 @@
-"""The tests in a JUnit report, under names that are the same from one run to the next."""
+"""Read the tests in a JUnit report, under names that are the same from one run to the next."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
+from xml.etree.ElementTree import ParseError, XMLParser
 
-from junitparser import Attr, JUnitXml, JUnitXmlError, TestCase, TestSuite
-
-# `unloaded` stands in for the tests of a file that failed as a whole, and goes once that is mended.
+# `unloaded` stands in for the tests of a file that failed as a whole, and goes once that is fixed.
 Status = Literal["passed", "failed", "skipped", "unloaded"]
 MOST_BYTES = 200_000_000
-_NOT_XML = re.compile(rb"\x1b\[[0-9;]*m|[\x00-\x08\x0b\x0c\x0e-\x1f]")  # which runners let through
+_CHUNK = 256 * 1024  # bytes
+_MOST_TEXT, _MOST_DETAILS = 100_000, 4_000_000  # characters of one text, and of all failures
+_MOST_RESULTS = 100  # of one test, whose texts are kept
+_MOST_SUITES, _MOST_ELEMENTS = 100, 1000  # inside one another
+
+# Runners let these through, though XML forbids them.
+_CONTROLS = bytes(code for code in range(32) if code not in b"\t\n\r")
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
+_UNFINISHED_COLOUR = re.compile(rb"\x1b(\[[0-9;]*+)?\Z")
+
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{6,}")
 _UNLOADED = re.compile(
     r"collection failure|_FailedTest|suite failed to run|\[(build|setup) failed\]"
 )
+_TEARDOWN = "failed on teardown"  # pytest then lists the test a second time
 
 
 class Test(NamedTuple):
@@ -24,57 +33,191 @@ class Test(NamedTuple):
     is_file: bool  # the runner saw only how a whole file ended
 
 
-class _Case(TestCase):
-    status = Attr()
+_PASSED = Test("passed", "", is_file=False)
+_Entry = tuple[str, Test, bool]  # a test's name, the test, and whether its teardown failed
 
 
 def read(reports: Collection[Path], root: Path, files: Collection[str]) -> dict[str, Test]:
-    """Raises ValueError if one is no such report. `files` are the project's."""
-    tests, seen = dict[str, Test](), Counter[str]()
+    """Read the reports, or raise ValueError if one is no JUnit XML. `files` are the project's."""
+    collector = _Collector(root, files)
     for report in reports:
-        for suites, case in _cases(_parsed(report), []):
-            parts = (part or "" for part in (*suites, case.classname, case.name))
-            *_, own = names = [part.replace(f"{root}/", "") for part in parts]
-            name = _ADDRESS.sub("…", " > ".join(dict.fromkeys(filter(None, names))))
-            test = _test(case, name, own in files)
-            name = name.removeprefix("pytest > ")
-            is_listed_twice = name in tests and "failed on teardown" in test.detail  # by pytest
-            if not is_listed_twice:
-                seen[name] += 1
-            tests[name if seen[name] == 1 else f"{name} #{seen[name]}"] = test
+        _parse(report, collector)
+    tests, seen = dict[str, Test](), dict[str, int]()
+    for name, test, failed_teardown in collector.take_entries():
+        is_listed_twice = failed_teardown and name in tests
+        count = seen[name] = seen.get(name, 0) + (not is_listed_twice)
+        tests[name if count == 1 else f"{name} #{count}"] = test
     return tests
 
 
-def _parsed(report: Path) -> JUnitXml:
+def _parse(report: Path, collector: "_Collector") -> None:
     if report.stat().st_size > MOST_BYTES:
         raise ValueError(f"it has over {MOST_BYTES:,} bytes")
+    parser, size, held = XMLParser(target=collector), _CHUNK, b""
     try:
-        return JUnitXml.fromstring(_NOT_XML.sub(b"", report.read_bytes()))
-    except (JUnitXmlError, SyntaxError, LookupError) as error:
+        with report.open("rb") as file:
+            while chunk := file.read(size):
+                chunk, held = _cleaned(held + chunk)
+                parser.feed(chunk)
+                # Expat scans an unfinished tag again with each chunk, so a long one gets more.
+                size = _CHUNK if collector.end_chunk() else size * 2
+        parser.feed(held.translate(None, _CONTROLS))
+        parser.close()
+    except (ParseError, LookupError) as error:
         raise ValueError(str(error)) from None
 
 
-def _cases(top: JUnitXml | TestSuite, suites: list[str]) -> Iterator[tuple[list[str], _Case]]:
-    """Node puts tests beside suites, at any level."""
-    if len(suites) > 100:
-        raise ValueError("its suites nest over 100 deep")
-    for case in top.iterchildren(_Case):  # type: ignore[no-untyped-call]
-        yield suites, case
-    for suite in top.iterchildren(TestSuite):  # type: ignore[no-untyped-call]
-        yield from _cases(suite, [*suites, suite.name])
+def _cleaned(chunk: bytes) -> tuple[bytes, bytes]:
+    """Remove colours and control characters, and split off a colour that the chunk cuts short."""
+    unfinished = _UNFINISHED_COLOUR.search(chunk)
+    cut = unfinished.start() if unfinished else len(chunk)
+    return _COLOUR.sub(b"", chunk[:cut]).translate(None, _CONTROLS), chunk[cut:]
 
 
-def _test(case: _Case, name: str, is_file: bool) -> Test:
-    if name == "pytest":  # it writes a case with no name for the test in which it was stopped
-        return Test("unloaded", "pytest was stopped in the middle of a test.", is_file=False)
-    if case.is_failure or case.is_error:
-        messages = [result.message or "" for result in case.result]
-        texts = [(result.text or "").strip() for result in case.result]
-        news = [m for m in messages if m.strip().partition("\n")[0] not in "".join(texts)]
+def _shortened(text: str) -> str:
+    """Drop the middle of a long text, apart from the words by which a teardown is recognised."""
+    if len(text) <= _MOST_TEXT:
+        return text
+    half, middle = _MOST_TEXT // 2, f"... {_TEARDOWN} ..." if _TEARDOWN in text else "..."
+    return f"{text[:half]}\n[{middle}]\n{text[-half:]}"
+
+
+@dataclass(slots=True)
+class _Text:
+    """Hold the text of an element, up to its first child."""
+
+    message: str = ""
+    content: str = ""
+
+
+@dataclass(slots=True)
+class _Suite:
+    names: list[str]  # from the outermost suite to this one
+    entries: list[_Entry] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _Case:
+    suite: _Suite
+    attributes: dict[str, str]
+    has_failed: bool = False
+    is_skipped: bool = False
+    is_unloaded: bool = False
+    results: list[_Text] = field(default_factory=list)
+    output: dict[str, _Text] = field(default_factory=dict)
+
+    def add_result(self, tag: str, message: str) -> _Text:
+        self.is_skipped |= tag == "skipped"
+        self.has_failed |= tag != "skipped"
+        self.is_unloaded |= bool(_UNLOADED.search(message))
+        result = _Text(_shortened(message))
+        if len(self.results) < _MOST_RESULTS:
+            self.results.append(result)
+        return result
+
+    def detail(self) -> str:
+        texts = [result.content.strip() for result in self.results]
+        said, messages = "".join(texts), (result.message for result in self.results)
+        news = [message for message in messages if message.strip().partition("\n")[0] not in said]
         detail = "\n".join([*news, *texts]).strip()
         if len(detail) < 20:  # as with CTest, which says only that it failed
-            detail = f"{detail}\n{case.system_out or ''}{case.system_err or ''}".strip()
-        is_unloaded = is_file or any(map(_UNLOADED.search, [name, *messages]))
-        return Test("unloaded" if is_unloaded else "failed", detail, is_file)
-    is_skipped = case.is_skipped or case.status in ("disabled", "notrun")
-    return Test("skipped" if is_skipped else "passed", "", is_file)
+            out, err = (self.output.get(tag, _Text()) for tag in ("system-out", "system-err"))
+            detail = f"{detail}\n{out.content}{err.content}".strip()
+        return _shortened(detail)
+
+    def test(self, name: str, is_file: bool) -> Test:
+        if name == "pytest":  # it writes a case with no name for the test in which it was stopped
+            return Test("unloaded", "pytest was stopped in the middle of a test.", is_file=False)
+        if self.has_failed:
+            is_unloaded = is_file or self.is_unloaded or _UNLOADED.search(name)
+            return Test("unloaded" if is_unloaded else "failed", self.detail(), is_file)
+        if self.is_skipped or self.attributes.get("status") in ("disabled", "notrun"):
+            return Test("skipped", "", is_file)
+        return Test("passed", "", is_file) if is_file else _PASSED
+
+
+class _Collector:
+    """Collect tests from an XML parser's calls of `start`, `data` and `end`, without a tree."""
+
+    def __init__(self, root: Path, files: Collection[str]) -> None:
+        self._root, self._files = f"{root}/", files
+        self._suites: list[_Suite] = []
+        self._open: list[_Suite | _Case | None] = []  # the elements around the parser's position
+        self._case: _Case | None = None
+        self._text: _Text | None = None  # where character data goes, if it is wanted
+        self._pieces: list[str] = []
+        self._room, self._has_advanced = _MOST_DETAILS, False
+        self.data = self._pieces.append  # which is called for every line, and so must be quick
+
+    def take_entries(self) -> Iterator[_Entry]:
+        """Yield and forget the tests, each suite's own before those of the suites in it."""
+        for suite in self._suites:
+            suite.entries.reverse()
+            while suite.entries:
+                yield suite.entries.pop()
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._end_text()
+        if not self._open:
+            self._start_report(tag, attributes)
+        elif len(self._open) > _MOST_ELEMENTS:
+            raise ValueError(f"its elements nest over {_MOST_ELEMENTS:,} deep")
+        elif self._case:
+            self._start_in_case(self._case, tag, attributes)
+        elif not isinstance(suite := self._open[-1], _Suite):
+            self._open.append(None)
+        elif tag == "testsuite":
+            self._start_suite([*suite.names, attributes.get("name", "")])
+        else:  # Node puts tests beside suites, at any level
+            self._case = _Case(suite, attributes) if tag == "testcase" else None
+            self._open.append(self._case)
+
+    def end(self, tag: str) -> None:
+        self._end_text()
+        if isinstance(element := self._open.pop(), _Case):
+            element.suite.entries.append(self._entry(element))
+            self._case = None
+
+    def end_chunk(self) -> bool:
+        """Store the pending text, and return whether the parser passed anything on."""
+        has_advanced, self._has_advanced = self._has_advanced or bool(self._pieces), False
+        self._store_text()
+        return has_advanced
+
+    def _start_report(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag not in ("testsuites", "testsuite"):
+            raise ValueError("it does not begin with <testsuites> or <testsuite>")
+        self._start_suite([attributes.get("name", "")] if tag == "testsuite" else [])
+
+    def _start_suite(self, names: list[str]) -> None:
+        if len(names) > _MOST_SUITES:
+            raise ValueError(f"its suites nest over {_MOST_SUITES} deep")
+        self._suites.append(suite := _Suite([name.replace(self._root, "") for name in names]))
+        self._open.append(suite)
+
+    def _start_in_case(self, case: _Case, tag: str, attributes: dict[str, str]) -> None:
+        if tag in ("failure", "error", "skipped"):
+            self._text = case.add_result(tag, attributes.get("message", ""))
+        elif tag in ("system-out", "system-err") and self._open[-1] and tag not in case.output:
+            self._text = case.output[tag] = _Text()
+        self._open.append(None)
+
+    def _store_text(self) -> None:
+        if self._text:
+            self._text.content = _shortened(self._text.content + "".join(self._pieces))
+        self._pieces.clear()
+
+    def _end_text(self) -> None:
+        if self._pieces:
+            self._store_text()
+        self._text, self._has_advanced = None, True
+
+    def _entry(self, case: _Case) -> _Entry:
+        group = case.attributes.get("classname", "").replace(self._root, "")
+        own = case.attributes.get("name", "").replace(self._root, "")
+        name = " > ".join(dict.fromkeys(filter(None, (*case.suite.names, group, own))))
+        name = _ADDRESS.sub("…", name) if " at 0x" in name else name
+        test = case.test(name, own in self._files)
+        kept = test._replace(detail="") if test.detail and self._room <= 0 else test
+        self._room -= len(test.detail)
+        return name.removeprefix("pytest > "), kept, _TEARDOWN in test.detail

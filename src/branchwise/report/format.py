@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from branchwise.runs.folders import RUNS
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
 
+_FLOAT_ERROR = 1e-14  # relative
 STOPS = {
     "goal": "It reached its goal.",
     "target": "It reached the target score.",
@@ -35,7 +37,41 @@ STOPS = {
 
 
 def number(value: float | None) -> str:
-    return "–" if value is None else f"{value:.6g}"
+    """Show six digits, or all those of a longer whole part."""
+    if value is None:
+        return "–"
+    return f"{value:.0f}" if 999_999 < abs(value) < 1e16 else f"{value:.6g}"
+
+
+class Scale:
+    """Rounds figures that stand side by side to one decimal place, so that they add up as shown.
+
+    The larger keeps six digits, the smaller four, and their difference two. Each of the `small`
+    amounts keeps one, so that none is shown as 0.
+    """
+
+    def __init__(self, one: float, other: float, *small: float) -> None:
+        size = max(abs(one), abs(other))
+        differences = [(one - other, 2), *((amount, 1) for amount in small)]
+        wanted = [(size, 6), (one, 4), (other, 4)]
+        wanted += [
+            (value, digits) for value, digits in differences if abs(value) > size * _FLOAT_ERROR
+        ]
+        places = [digits - 1 - Decimal(value).adjusted() for value, digits in wanted if value]
+        self._places = max([*places, 0] if size < 1e16 else places)
+
+    def rounded(self, value: float) -> Decimal:
+        return Decimal(repr(round(value, self._places)))
+
+    def __call__(self, value: float | Decimal) -> str:
+        exact = (value if isinstance(value, Decimal) else self.rounded(value)).normalize()
+        return f"{exact + 0:f}" if not exact or -7 < exact.adjusted() < 16 else f"{exact:e}"
+
+
+def pair(one: float | None, other: float | None, between: str = " → ") -> str:
+    """Show two figures with enough digits to tell them apart."""
+    show = number if one is None or other is None else Scale(one, other)
+    return between.join("–" if value is None else show(value) for value in (one, other))
 
 
 def duration(seconds: float) -> str:

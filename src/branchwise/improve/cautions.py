@@ -4,17 +4,22 @@ from branchwise.engine.journal.records import Facts
 from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node, Tree
 from branchwise.improve.data import experiment
+from branchwise.improve.measure.cases import BY_ORDER, rely_on_order
 from branchwise.improve.preflight import BUILD_IN_SETUP, Preflight
 from branchwise.repo import runners
 from branchwise.repo.syntax import words
+from branchwise.report.format import pair
 
 
 async def of_winner(found: Preflight, winner: Node, verification: Facts) -> list[str]:
     root, cautions = winner.path()[0], []
-    for name in ("metric", "holdout"):
-        for case, facts in verification.get(name, {}).get("cases", {}).items():
+    cases = {name: verification.get(name, {}).get("cases", {}) for name in ("metric", "holdout")}
+    if any(rely_on_order(each, found.commands.reader.regex) for each in cases.values()):
+        cautions.append(BY_ORDER)
+    for name, findings in cases.items():
+        for case, facts in findings.items():
             if facts["worse"]:
-                change = f"{facts['baseline']:.6g} → {facts['best']:.6g}"
+                change = pair(facts["baseline"], facts["best"])
                 cautions.append(f"The {name}'s case {one_line(case)} is worse: {change}.")
     count = max(experiment(winner).get("scores", 1), verification["metric"].get("scores", 1))
     if count > 1 and experiment(root).get("scores") == 1:

@@ -11,6 +11,7 @@ from branchwise.execution import cluster
 from branchwise.improve import preflight
 from branchwise.improve.data import Experiment
 from branchwise.improve.measure import significance
+from branchwise.improve.measure.cases import BY_ORDER, rely_on_order
 from branchwise.improve.measure.demands import Demands
 from branchwise.improve.measure.evaluators import CommandEvaluator
 from branchwise.improve.measure.meter import Meter
@@ -20,7 +21,7 @@ from branchwise.repo.agents.lull import Lull
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.git.worktrees import Workspace, home_of
 from branchwise.repo.shell import Reading
-from branchwise.report.format import number
+from branchwise.report.format import number, pair
 from branchwise.runs.job import Launch, Preview
 from branchwise.settings.schema import ImproveSettings
 
@@ -38,6 +39,8 @@ async def rehearse(place: Path, settings: ImproveSettings, launch: Launch) -> No
             evaluator = CommandEvaluator(meter, demands, found.hint, Lull())
             reading, facts = await evaluator.baseline(run.scope, checkout)
     result = _result(reading, facts, demands, settings.repeats or significance.USUAL_REPEATS)
+    if rely_on_order(reading["cases"], commands.reader.regex):
+        result["warnings"].append(BY_ORDER)
     result["protected"] = found.project.rules.protected()
     launch.preview = Preview(result, _lines(result, facts, reading["units"]))
 
@@ -59,7 +62,7 @@ def _result(reading: Reading, facts: Experiment, demands: Demands, repeats: int)
 
 
 def _lines(result: dict[str, Any], facts: Experiment, units: dict[str, str]) -> list[str]:
-    def listed(values: dict[str, float]) -> str:
+    def listed(values: dict[str, float], units: dict[str, str]) -> str:
         each = (f"{one_line(n)} = {number(v)}{units.get(n, '')}" for n, v in values.items())
         return ", ".join(each)
 
@@ -67,14 +70,14 @@ def _lines(result: dict[str, Any], facts: Experiment, units: dict[str, str]) -> 
     noise = f"none in {len(samples)} readings"
     if result["noise"]:
         each = "worktrees" if facts["by_worktree"] else "readings"
-        spread = f"{len(samples)} {each} gave {number(min(samples))} to {number(max(samples))}"
+        spread = f"{len(samples)} {each} gave {pair(min(samples), max(samples), ' to ')}"
         noise = f"a standard deviation of {result['noise']:.3g}; {spread}"
     share = f" ({smallest / abs(baseline['score']):.2%})" if baseline["score"] else ""
     gain = f"about {smallest:.3g}{share}" if smallest else "anything over a rounding error"
     rows = [
         ("Baseline", f"{number(baseline['score'])} {units[SCORE]}".rstrip()),
-        ("Values", listed(baseline["metrics"])),
-        ("Cases", listed(baseline["cases"])),
+        ("Values", listed(baseline["metrics"], units)),
+        ("Cases", listed(baseline["cases"], {})),
         ("Tests", str(facts["yardstick"]["tests"] or "")),
         ("Noise", noise),
         ("Gain", f"the smallest that could be confirmed is {gain}"),

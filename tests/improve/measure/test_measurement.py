@@ -199,7 +199,7 @@ def test_scores(reader, output, score):
         ),
         *(
             (Reader(regex="took (.+)"), text)
-            for text in ("nothing", "took 3 MB\ntook 1 s", "took 3 ticks", "took 0\ntook 1")
+            for text in ("nothing", "took 3 MB\ntook 1 s", "took 0\ntook 1")
         ),
     ],
 )

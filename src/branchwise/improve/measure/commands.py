@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 from branchwise.engine.text import without_escapes, without_secrets
 from branchwise.improve.measure.scores import NoScore, Reader
@@ -23,8 +24,9 @@ class Commands(Shell):
         if name.endswith("check"):
             tests = tests_passed(without_escapes(outcome.output))
             return reading | {"error": None, "tests": tests}
-        texts = (stream.decode(errors="replace") for stream in (outcome.stdout, outcome.stderr))
+        streams = (stream.decode(errors="replace") for stream in (outcome.stdout, outcome.stderr))
+        texts = (text.replace(str(root), ".") for text in streams)  # a case's name may hold a path
         try:
-            return {**reading, **self.reader.read(*texts), "error": None}
+            return cast(Reading, {**reading, **self.reader.read(*texts), "error": None})
         except NoScore as error:
             return reading | {"error": without_secrets(f"The {name} gave no score: {error}.")}

@@ -12,6 +12,7 @@ from branchwise.improve.measure.scores import SCORE
 from branchwise.improve.measure.significance import STEADY_REPEATS, WORKTREES, is_steady, judge
 from branchwise.improve.measure.yardstick import Figures, Yardstick, columns
 from branchwise.repo.shell import Reading
+from branchwise.report.format import Scale
 
 
 class Rig(Protocol):
@@ -88,11 +89,18 @@ class _Comparison:
             readings[is_winner] = await self._rig.read(name, is_winner, worktree, first)
             if readings[is_winner]["error"]:
                 raise _Failed(is_winner, readings[is_winner])
-        yardstick = self._design.yardstick or Yardstick.of([*self._old, readings[False]])
+        self._old.append(readings[False])
+        self._new.append(readings[True])
+        if self._design.yardstick:
+            self._hold_to(self._design.yardstick, since=-1)
+        elif len(self._old) > 1:  # one reading cannot show what varies in the baseline
+            self._hold_to(Yardstick.of(self._old), since=0)
+
+    def _hold_to(self, yardstick: Yardstick, since: int) -> None:
         for is_winner, side in ((False, self._old), (True, self._new)):
-            side.append(yardstick.applied(readings[is_winner]))
-            if side[-1]["error"]:
-                raise _Failed(is_winner, side[-1])
+            side[since:] = map(yardstick.applied, side[since:])
+            if unlike := next((reading for reading in side[since:] if reading["error"]), None):
+                raise _Failed(is_winner, unlike)
 
     def _series(self, name: str) -> tuple[list[float], list[float]]:
         """The baseline's and the winner's values of a name. Empty where one reading lacks it."""
@@ -165,12 +173,26 @@ class _Comparison:
     def _doubt(self, facts: dict[str, Any], unit: str) -> str:
         if not self._design.must_gain:
             return ""
-        if self._design.name == "holdout":
-            return "" if facts["confirmed"] else "The gain does not hold on the holdout."
         if not facts["confirmed"]:
-            return "The gain does not stand out from the noise."
-        is_enough = self._demands.is_enough(facts["gain"], facts["baseline"], unit)
-        return "" if is_enough else "The gain is smaller than --min-gain."
+            is_holdout = self._design.name == "holdout"
+            failure = "hold on the holdout" if is_holdout else "stand out from the noise"
+            return f"The gain does not {failure}.{self._despite_interval(facts)}"
+        old, gain = facts["baseline"], facts["gain"]
+        if self._design.name == "holdout" or self._demands.is_enough(gain, old, unit):
+            return ""
+        least = self._demands.least_gain(old, unit)
+        return f"The gain is smaller than --min-gain, which asks for {Scale(least, gain)(least)}."
+
+    def _despite_interval(self, facts: dict[str, Any]) -> str:
+        """Explain a failed test beside an interval that lies above zero."""
+        if facts["interval"][0] <= significance.rounding(facts["baseline"], facts["best"]):
+            return ""
+        if significance.tolerated(facts["repeats"], self._design.level) < 0:
+            return " There are too few readings to confirm any gain."
+        if self._design.level == significance.LEVEL:
+            return " Too many readings differ only by a rounding error."
+        confidence = f"{100 * (1 - self._design.level):g}%"
+        return f" As one of several candidates, it needed a confidence of {confidence}."
 
     def _case_findings(self) -> dict[str, dict[str, Any]]:
         cases, findings = self._cases(), {}

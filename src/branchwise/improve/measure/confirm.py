@@ -10,6 +10,7 @@ from branchwise.engine.scope import Scope
 from branchwise.engine.tree import Node
 from branchwise.improve import kept
 from branchwise.improve.data import experiment
+from branchwise.improve.measure import upgrade
 from branchwise.improve.measure.comparison import Design, compare
 from branchwise.improve.measure.demands import Demands
 from branchwise.improve.measure.meter import Meter, cause_and_output
@@ -76,7 +77,6 @@ class Confirmation:
         breaches = given.demands.breaches(baseline, baseline, meter.units())
         return Design(
             "metric", given.demands, given.repeats, given.fixed, self._run.plan.seed, level,
-            yardstick=meter.yardstick if "yardstick" in experiment(root) else None,
             earlier=(experiment(root)["samples"], own or [self._winner.score or 0.0]),
             broken=tuple(breach.bound for breach in breaches if breach.bound),
             by_worktree=by_worktree,
@@ -99,6 +99,10 @@ class Confirmation:
         return await self._compared(design)
 
     async def _compare(self, design: Design) -> dict[str, Any]:
+        if design.name == "metric":
+            if self._meter.is_outdated:
+                await self._meter.require_baseline()
+            design = replace(design, yardstick=self._meter.yardstick)
         if self._run.workers.remote:
             workspace, rig = self._meter.workspace, self._rig
             old, new = [await Parcel.of(workspace, commit) for commit in rig.commits]
@@ -156,7 +160,7 @@ class _Recorded:
             return reading
 
         try:
-            return await self.scope.once(f"fresh {name}", is_winner, work)
+            return await upgrade.once(self.scope, f"fresh {name}", is_winner, work)
         except _Unrecorded as failure:
             return failure.reading
 

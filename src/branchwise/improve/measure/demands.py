@@ -9,12 +9,17 @@ from typing import NamedTuple
 from branchwise.engine.errors import InputError
 from branchwise.engine.objective import Objective
 from branchwise.engine.text import one_line
-from branchwise.improve.measure import units
+from branchwise.improve.measure import numerals, units
+from branchwise.improve.measure.numerals import Unreadable
 from branchwise.improve.measure.scores import SCORE
 from branchwise.improve.measure.significance import rounding
 from branchwise.improve.measure.units import Quantity
 from branchwise.improve.measure.yardstick import Figures
+from branchwise.report.format import pair
 from branchwise.settings.schema import ImproveSettings
+
+# A new run is refused a limit that does not convert. A stored run's limits keep their meaning.
+_STORED_UNITS = {"": "s", "m": "min"} | {prefix: f"{prefix}iB" for prefix in "KMGT"}
 
 
 class Bound(NamedTuple):
@@ -25,6 +30,10 @@ class Bound(NamedTuple):
 
     def value(self, figures: Figures) -> float | None:
         return figures.score if self.name == SCORE else figures.metrics.get(self.name)
+
+    def amount(self, baseline: Figures, unit: str) -> float:
+        """Return the limit in the value's own unit."""
+        return _amount(self.limit, self.value(baseline) or 0.0, unit)
 
 
 class Breach(NamedTuple):
@@ -59,6 +68,8 @@ class Demands:
     def objection(self, baseline: Figures, its_units: Mapping[str, str]) -> str | None:
         """Why these demands make no sense beside this baseline, if they do not."""
         for bound in self.bounds:
+            if bound.value(baseline) is None and (cause := baseline.unread.get(bound.name)):
+                return f"--require {bound.text}: the baseline's value cannot be read: {cause}."
             if bound.value(baseline) is None:
                 names = one_line(", ".join(baseline.metrics), 1000) or "none"
                 return (
@@ -69,7 +80,8 @@ class Demands:
         amounts = [(flag, amount, SCORE) for flag, amount in margins.items()]
         amounts += [(f"--require {bound.text}", bound.limit, bound.name) for bound in self.bounds]
         for flag, amount, name in amounts:
-            if amount and math.isnan(_amount(amount, 1, unit := its_units.get(name, ""))):
+            unit = its_units.get(name, "")
+            if amount and amount.unit not in ("", "%") and units.convert(amount, unit) is None:
                 return (
                     f"{flag}: {amount.unit} does not convert to the baseline's"
                     f" {unit or 'plain number'}. Give a bare number, or a percentage."
@@ -81,12 +93,14 @@ class Demands:
     ) -> list[Breach]:
         found = []
         for bound in self.bounds:
-            value, old = bound.value(new), bound.value(baseline)
-            limit = _amount(bound.limit, old or 0.0, its_units.get(bound.name, ""))
+            value, limit = bound.value(new), bound.amount(baseline, its_units.get(bound.name, ""))
             if value is None:
-                found.append(Breach(f"It prints no value for {bound.text}.", 1e9, bound))
+                cause = f"It prints no value for {bound.text}."
+                if why := new.unread.get(bound.name):
+                    cause = f"Its value for {bound.text} cannot be used: {why}."
+                found.append(Breach(cause, 1e9, bound))
             elif (excess := bound.objective.merit(limit - value)) > rounding(limit, value):
-                cause = f"It breaks {bound.text}: {value:.6g}, against a limit of {limit:.6g}."
+                cause = f"It breaks {bound.text}: {pair(value, limit, ', against a limit of ')}."
                 found.append(Breach(cause, min(1e9, excess / (abs(limit) or 1)), bound))
         return found
 
@@ -100,7 +114,7 @@ class Demands:
         excess = self.objective.merit(old - new) - allowed
         if not excess > max(noise, rounding(old, new)):
             return []
-        cause = f"{what} goes from {old:.6g} to {new:.6g}, which --max-regression does not allow."
+        cause = f"{what} goes from {pair(old, new, ' to ')}, which --max-regression does not allow."
         return [Breach(cause, min(1e9, excess / (abs(old) or 1)))]
 
     def regressions(
@@ -127,7 +141,11 @@ def _amount(given: Quantity, baseline: float, unit: str) -> float:
     """In the baseline's unit. NaN if it cannot be."""
     if given.unit == "%":
         return baseline * given.value / 100
-    converted = units.convert(given, unit) if given.unit else given.value
+    if not given.unit:
+        return given.value
+    if (converted := units.convert(given, unit)) is None:
+        given = given._replace(unit=_STORED_UNITS.get(given.unit, given.unit))
+        converted = units.convert(given, _STORED_UNITS.get(unit, unit))
     return math.nan if converted is None else converted
 
 
@@ -137,11 +155,16 @@ def _of_baseline(limit: Quantity) -> str:
 
 def bound_of(text: str, score_name: str) -> Bound:
     parts = re.fullmatch(r"\s*([^<>=]*[^<>=\s])\s*([<>])=(.+)", text)
-    if not parts or not (limit := units.whole(parts[3])):
-        raise InputError(
-            f"--require {one_line(text)} is no bound. Write it in quotes, as 'size<=100',"
-            " 'accuracy>=0.9' or, relative to the baseline, 'memory<=110%'."
-        )
+    advice = (
+        "Write it in quotes, as 'size<=100', 'accuracy>=0.9' or, relative to the baseline,"
+        " 'memory<=110%'."
+    )
+    if not parts:
+        raise InputError(f"--require {one_line(text)} is no bound. {advice}")
+    try:
+        limit = numerals.whole(parts[3])
+    except Unreadable as cause:
+        raise InputError(f"--require {one_line(text)} is no bound: {cause}. {advice}") from None
     name = SCORE if parts[1] == score_name else parts[1]
     return Bound(text.strip(), name, Objective(maximize=parts[2] == ">"), limit)
 
@@ -149,9 +172,11 @@ def bound_of(text: str, score_name: str) -> Bound:
 def _margin(flag: str, text: str | None) -> Quantity | None:
     if text is None:
         return None
-    if not (margin := units.whole(text)) or margin.value < 0:
-        raise InputError(
-            f"{flag} cannot be {one_line(text)!r}. Give a percentage such as 5%, or a number of"
-            " at least 0 in the metric's unit."
-        )
+    advice = "Give a percentage such as 5%, or a number of at least 0 in the metric's unit."
+    try:
+        margin = numerals.whole(text)
+    except Unreadable as cause:
+        raise InputError(f"{flag}: {cause}. {advice}") from None
+    if margin.value < 0:
+        raise InputError(f"{flag} cannot be {one_line(text)!r}. {advice}")
     return margin

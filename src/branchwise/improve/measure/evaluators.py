@@ -20,7 +20,7 @@ from branchwise.improve.measure.meter import Meter, cause_and_output
 from branchwise.improve.measure.quiet import Quiet
 from branchwise.improve.measure.scores import SCORE
 from branchwise.improve.measure.significance import STEADY_REPEATS, is_steady
-from branchwise.improve.measure.units import kind_of
+from branchwise.improve.measure.units import involves_time
 from branchwise.improve.measure.yardstick import Figures, Yardstick, columns
 from branchwise.repo.agents.lull import Lull
 from branchwise.repo.checkout import Checkout
@@ -67,6 +67,10 @@ class CommandEvaluator:
         if objection := self._demands.objection(first, units):
             raise BrokenBaseline(objection)
         readings, worktrees = await self._sample(checkout, taken, sound)
+        yardstick = Yardstick.of(taken)
+        readings = [yardstick.applied(reading) for reading in readings]
+        if unlike := next((reading for reading in readings if reading["error"]), None):
+            raise BrokenBaseline(f"The baseline's readings differ. {cause_and_output(unlike)}")
         median, scores = _median(readings), [reading["score"] or 0.0 for reading in readings]
         facts = Experiment(samples=scores, by_worktree=worktrees > 2)
         facts["check_seconds"] = taken[0].get("check_seconds", 0.0)
@@ -76,7 +80,7 @@ class CommandEvaluator:
             facts["holdout_seconds"] = (await sound(checkout, "holdout"))["seconds"]
         if "profile" in self._names and (profile := await self._profiled(checkout.head))["error"]:
             raise BrokenBaseline(f"{cause_and_output(profile)}\nMend --profile, or leave it out.")
-        facts["yardstick"] = asdict(Yardstick.of(taken))
+        facts["yardstick"] = asdict(yardstick)
         facts["case_noise"] = _ranges([reading.get("cases", {}) for reading in readings])
         facts["metric_noise"] = _ranges([reading.get("metrics", {}) for reading in readings])
         figures = Figures.medians(readings)
@@ -157,7 +161,7 @@ class CommandEvaluator:
     def _without_agents(self, root: Experiment) -> AbstractAsyncContextManager[None]:
         """Beside an agent's commands, a timing can hide a true gain or show a false one."""
         run, unit = self._meter.run, self._meter.units().get(SCORE, "")
-        may_be_timing = self._is_noisy(root) or "time" in kind_of(unit)
+        may_be_timing = self._is_noisy(root) or involves_time(unit)
         if run.workers.remote or not may_be_timing:
             return nullcontext()
         readings = (1 + _SECOND_LOOKS) * root["seconds"]
@@ -170,7 +174,7 @@ class CommandEvaluator:
 
 
 def _median(readings: Sequence[Reading]) -> Reading:
-    score, metrics, cases = Figures.medians(readings)
+    score, metrics, cases, _ = Figures.medians(readings)
     seconds = statistics.median(reading["seconds"] for reading in readings)
     return readings[-1] | {"score": score, "metrics": metrics, "cases": cases, "seconds": seconds}
 

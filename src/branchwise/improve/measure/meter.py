@@ -1,6 +1,5 @@
 """Readings with receipts, here or on a cluster. An outage is never recorded as a failure."""
 
-import contextlib
 import re
 import weakref
 from collections import Counter
@@ -11,12 +10,12 @@ from branchwise.engine.errors import Outage
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.improve.data import experiment
+from branchwise.improve.measure import upgrade
 from branchwise.improve.measure.commands import Commands
 from branchwise.improve.measure.quiet import Quiet
 from branchwise.improve.measure.remote import Measuring
 from branchwise.improve.measure.rig import after, take
-from branchwise.improve.measure.scores import SCORE, NoScore
-from branchwise.improve.measure.yardstick import Yardstick
+from branchwise.improve.measure.yardstick import Yardstick, renamed
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.git.parcels import Parcel
 from branchwise.repo.git.worktrees import Workspace
@@ -35,15 +34,16 @@ class Meter:
         self.run, self.commands, self.workspace, self.quiet = run, commands, workspace, quiet
         self._failures: Counter[str] = Counter()  # since the last score, by how they read
         self._sent: weakref.WeakSet[Checkout] = weakref.WeakSet()
+        self._stored_names: dict[str, str] | None = None  # of the cases, in an upgraded run
 
     @cached_property
     def yardstick(self) -> Yardstick:
-        root = experiment(self.run.tree[0])
-        if "yardstick" in root:
-            return Yardstick(**root["yardstick"])
-        with contextlib.suppress(NoScore):  # a stored run that has only the baseline's output
-            return Yardstick({SCORE: self.commands.reader.read(root["output"])["units"][SCORE]})
-        return Yardstick()
+        return Yardstick(**experiment(self.run.tree[0]).get("yardstick", {}))
+
+    @property
+    def is_outdated(self) -> bool:
+        """Say whether `require_baseline` has yet to bring a stored yardstick up to date."""
+        return self._stored_names is None and upgrade.is_outdated(experiment(self.run.tree[0]))
 
     def units(self) -> dict[str, str]:
         return self.yardstick.units
@@ -58,16 +58,18 @@ class Meter:
             if self.run.tree.nodes:
                 reading = self.yardstick.applied(reading)
                 await self._suspect_the_machine(reading)
+            if self._stored_names and "cases" in reading:
+                return renamed(reading, [self._stored_names[case] for case in reading["cases"]])
             return reading
 
         if not (checked and "check" in self.commands.commands):
-            return await scope.once(name, checkout.head, lambda: vetted(name))
+            return await upgrade.once(scope, name, checkout.head, lambda: vetted(name))
         if self.run.workers.remote:
-            return await scope.once(name, checkout.head, lambda: vetted("check", name))
+            return await upgrade.once(scope, name, checkout.head, lambda: vetted("check", name))
         check: Reading | None = await scope.once("check", checkout.head, lambda: vetted("check"))
         if check and check["error"]:
             return check
-        return after(check, await scope.once(name, checkout.head, lambda: vetted(name)))
+        return after(check, await upgrade.once(scope, name, checkout.head, lambda: vetted(name)))
 
     async def take(self, checkout: Checkout, *names: str) -> Reading:
         """With no receipt. The commands run until one fails."""
@@ -99,6 +101,8 @@ class Meter:
         checkout = Checkout(self.workspace, self.commands, commit, fresh)
         checks = ["check"] if "check" in self.commands.commands else []
         reading = await self.take(checkout, *checks, name)
+        if name == "metric" and not reading["error"] and self.is_outdated:
+            await self._upgrade(checkout, reading)
         reading = self.yardstick.applied(reading) if name == "metric" else reading
         await (checkout.close() if reading["error"] else checkout.release())
         if reading["error"] and not fresh and "build" in self.commands.commands:
@@ -109,3 +113,11 @@ class Meter:
                 "No experiment is at fault. Mend what has changed on the machine, then resume."
             )
         return reading
+
+    async def _upgrade(self, baseline: Checkout, first: Reading) -> None:
+        """Replace the stored yardstick. A second reading shows whether the cases' names vary."""
+        root, readings = experiment(self.run.tree[0]), [first]
+        if len(first["labels"]) > 1 and not (again := await self.take(baseline, "metric"))["error"]:
+            readings.append(again)
+        self.yardstick = upgrade.yardstick(root, self.commands.reader, readings)
+        self._stored_names = upgrade.stored_names(root, self.yardstick.cases)

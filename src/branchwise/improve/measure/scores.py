@@ -1,23 +1,25 @@
 """Reading a score, named values and cases from a command's output."""
 
-import itertools
+import contextlib
 import json
 import re
-import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.text import one_line, without_escapes
 from branchwise.engine.values import as_score
-from branchwise.improve.measure import units
+from branchwise.improve.measure import matches, numerals
+from branchwise.improve.measure.numerals import Unreadable
 from branchwise.improve.measure.units import Quantity
 
+T = TypeVar("T")
 MOST_NAMES = 1000  # of named values
 SCORE = ""  # the score's name among units
-_THEN_A_VALUE = r"""["']?[ \t]*[:=][ \t]*["']?(?=(.{0,200}))"""
+_THEN_A_VALUE = r"""["']?[ \t]*[:=][ \t]*(?=(.{0,200}))"""
 _PAIR = re.compile(rf"(?<![\w.-])([^\W\d][\w.@/-]{{0,99}}){_THEN_A_VALUE}")
-_TABLE_UNIT = re.compile(r"\(time in (\w+)\)")  # pytest-benchmark names its unit in the heading
+_QUOTED = re.compile(r"""(["'])(.*?)\1(?!\d)""")
 
 
 class NoScore(ValueError):
@@ -30,6 +32,9 @@ class Printed(TypedDict):
     cases: dict[str, float]
     units: dict[str, str]  # of the score, which its cases share, and of each named value
     labels: dict[str, str]  # of the cases that the score is the mean of: how their lines begin
+    suffixes: dict[str, str]  # the word after each of those cases, where that may be a unit
+    names_inferred: bool  # the cases are named by the text around them, and not by the user
+    unread: dict[str, str]  # why each named value that is left out could not be read
     scores: int  # how many it printed, of which the last one counts
 
 
@@ -51,27 +56,36 @@ class Reader:
     def read(self, stdout: str, stderr: str = "") -> Printed:
         """Raises NoScore. Names and patterns fall back on standard error, which some tools use."""
         out, err = _plain(stdout), _plain(stderr)
-        own, labels = self.name or "score", dict[str, str]()
+        own, labels, suffixes = self.name or "score", dict[str, str](), dict[str, str]()
         fields = _json_line(out, own) or _json_line(err, own)
         cases = _numbers(fields.get("cases"))
         if self.regex is not None:
-            text = out if re.search(self.regex, out, re.MULTILINE) else err
-            (score, cases, labels), count = _matches(self.regex, text), 1
+            (score, cases, labels, suffixes), count = _matches(self.regex, out, err), 1
         elif self.name is not None:
             score, count = _named(self.name, out, err)
         else:
             score, count = _last_line(out)
-        lines = (line for line in f"{err}\n{out}".split("\n") if not (fields and _object(line)))
-        named = _fields(fields, own) or _pairs("\n".join(lines), own)
-        named = dict(itertools.islice(reversed(named.items()), MOST_NAMES))
+        named, unread = _fields(fields, own)
+        if not named:
+            lines = (line for line in f"{err}\n{out}".split("\n") if not (fields and _object(line)))
+            named, unread_pairs = _pairs("\n".join(lines), own)
+            unread |= unread_pairs
+        named = _latest(named)
         return Printed(
             score=score.value,
-            metrics={name: named[name].value for name in reversed(named)},
+            metrics={name: each.value for name, each in named.items()},
             cases=cases,
             units={name: each.unit for name, each in (named | {SCORE: score}).items()},
             labels=labels,
+            suffixes=suffixes,
+            names_inferred=self.regex is not None and "?P<case>" not in self.regex,
+            unread=_latest(unread),
             scores=count,
         )
+
+
+def _latest(values: dict[str, T]) -> dict[str, T]:
+    return dict(list(values.items())[-MOST_NAMES:])
 
 
 def _plain(output: str) -> str:
@@ -98,36 +112,57 @@ def _numbers(value: object) -> dict[str, float]:
     return numbers if len(numbers) == len(items) else {}
 
 
-def _fields(fields: dict[str, Any], but: str) -> dict[str, Quantity]:
-    found = {}
-    for name, value in fields.items():
-        quantity = units.whole(value) if isinstance(value, str) else None
-        if (number := as_score(value)) is not None:
-            quantity = Quantity(number)
-        if quantity and name not in (but, SCORE):
-            found[name] = quantity
-    return found
+def _fields(fields: dict[str, Any], but: str) -> tuple[dict[str, Quantity], dict[str, str]]:
+    numbers = {name: as_score(value) for name, value in fields.items()}
+    texts = {name: v if isinstance(v, str) else repr(numbers[name]) for name, v in fields.items()}
+    return _values(texts, numerals.whole, but)
 
 
-def _pairs(output: str, but: str) -> dict[str, Quantity]:
-    last = {name: units.leading(text) for name, text in dict(_PAIR.findall(output)).items()}
-    return {name: found[0] for name, found in last.items() if found and name != but}
+def _pairs(output: str, but: str) -> tuple[dict[str, Quantity], dict[str, str]]:
+    return _values(dict(_PAIR.findall(output)), _value, but)
+
+
+def _values(
+    texts: dict[str, str], read: Callable[[str], Quantity], but: str
+) -> tuple[dict[str, Quantity], dict[str, str]]:
+    """Return the named values, and the cause for each that has digits but cannot be read."""
+    named, unread = {}, {}
+    for name, text in texts.items():
+        if name not in (but, SCORE) and re.match(r"\W*(\d|u2212)", text):
+            try:
+                named[name] = read(text)
+            except Unreadable as cause:
+                unread[name] = str(cause)
+    return named, unread
+
+
+def _value(text: str) -> Quantity:
+    """Read what follows a name. In quotes, it may have JSON's escapes, and its end is known."""
+    if quoted := _QUOTED.match(text):
+        text = re.sub(r"\\u([\da-fA-F]{4})", lambda code: chr(int(code[1], 16)), quoted[2])
+        with contextlib.suppress(Unreadable):
+            return numerals.whole(text := text.replace("\\/", "/"))
+    return numerals.leading(text.lstrip("\"'"))
 
 
 def _named(name: str, out: str, err: str) -> tuple[Quantity, int]:
     pattern = rf"(?<![\w.-]){re.escape(name)}{_THEN_A_VALUE}"
     if not (found := re.findall(pattern, err) + re.findall(pattern, out)):
         raise NoScore(f"its output has no `{name}: value`")
-    if not (score := units.leading(found[-1])):
-        last = one_line(found[-1], 60)
-        raise NoScore(f"the last {name} is {last!r}, not a finite number with a decimal point")
-    return score[0], len(found)
+    try:
+        return _value(found[-1]), len(found)
+    except Unreadable as cause:
+        raise NoScore(f"in the last {name}, {cause}") from None
 
 
 def _line_score(line: str) -> float | None:
-    if re.fullmatch(units.NUMBER, line.strip()) and "," not in line:
-        return as_score(float(line))
-    return as_score(_object(line).get("score"))
+    """Read a line as a score. One with a comma or a space in it may hold several numbers."""
+    if not re.fullmatch(r"[^ ,]*\d\.?", line.strip()):
+        return as_score(_object(line).get("score"))
+    with contextlib.suppress(Unreadable):
+        value, unit = numerals.whole(line)
+        return None if unit else value
+    return None
 
 
 def _last_line(output: str) -> tuple[Quantity, int]:
@@ -136,34 +171,17 @@ def _last_line(output: str) -> tuple[Quantity, int]:
         last = one_line(lines[-1], 80)
         what = f"its last line is {last!r}" if last else "it printed nothing"
         raise NoScore(
-            f"{what}, not a finite number or a JSON object with `score` "
+            f"{what}, not one plain finite number or a JSON object with `score` "
             "(--metric-name and --metric-regex read other output)"
         )
     return Quantity(score), sum(_line_score(line) is not None for line in lines)
 
 
-def _matches(regex: str, output: str) -> tuple[Quantity, dict[str, float], dict[str, str]]:
-    """The geometric mean, the cases and their labels. Times are in seconds."""
-    pattern, cases, labels = re.compile(regex, re.MULTILINE), dict[str, float](), dict[str, str]()
-    naming = pattern.groupindex.get("case") if pattern.groups > 1 else None
-    group, unit, seen = 2 if naming == 1 else 1, None, dict[str, int]()
-    headings = [(heading.start(), heading[1]) for heading in _TABLE_UNIT.finditer(output)]
-    for number, match in enumerate(pattern.finditer(output), 1):
-        start, taken = match.start(group), re.sub(r"/(op|iter)\s*$", "", match[group] or "")
-        value, given = units.whole(taken) or (0.0, "?")
-        given = given or next((u for place, u in reversed(headings) if place < start), "s")
-        unit = unit or (given if units.kind_of(given) == "size" else "s")
-        if (converted := units.convert(Quantity(value, given), unit)) is None:
-            taken = one_line(taken, 60)
-            raise NoScore(f"--metric-regex took {taken!r}, not a number that converts to {unit}")
-        name = (match[naming] or "").strip() if naming else ""
-        seen[name] = seen.get(name, 0) + 1
-        name = f"{name} #{seen[name]}" if name and seen[name] > 1 else name or str(number)
-        cases[name] = converted
-        labels[name] = one_line(output[max(0, start - 200) : start].rpartition("\n")[2], 60)
-    if not (values := list(cases.values())):
-        raise NoScore("--metric-regex matches nothing in its output")
-    if len(values) > 1 and min(values) <= 0:
-        raise NoScore("the matches have no geometric mean, since one is not above 0")
-    mean = values[0] if len(values) == 1 else statistics.geometric_mean(values)
-    return Quantity(mean, unit or "s"), cases, labels
+def _matches(regex: str, out: str, err: str) -> matches.Matches:
+    try:
+        found = matches.read(regex, out) or matches.read(regex, err)
+    except Unreadable as cause:
+        raise NoScore(f"in a match of --metric-regex, {cause}") from None
+    if found is None:
+        raise NoScore("--metric-regex matches no number in its output")
+    return found

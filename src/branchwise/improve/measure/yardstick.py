@@ -1,22 +1,28 @@
 """What makes a reading comparable with the baseline's: its units, its cases and its tests."""
 
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, cast
 
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node, Tree
 from branchwise.improve.data import experiment
-from branchwise.improve.measure.scores import SCORE
-from branchwise.improve.measure.units import Quantity, convert
+from branchwise.improve.measure.cases import positions
+from branchwise.improve.measure.scores import SCORE, Printed
+from branchwise.improve.measure.units import Quantity, convert, mismatch
 from branchwise.repo.shell import Reading, failed
+
+
+def _printed(reading: Reading) -> Printed:
+    return cast(Printed, reading)
 
 
 class Figures(NamedTuple):
     score: float
     metrics: dict[str, float]
     cases: dict[str, float]
+    unread: Mapping[str, str] = {}  # why a named value is missing from `metrics`
 
     @classmethod
     def of(cls, node: Node) -> "Figures":
@@ -30,6 +36,7 @@ class Figures(NamedTuple):
             statistics.median(reading["score"] or 0.0 for reading in readings),
             {name: statistics.median(values) for name, values in metrics.items()},
             {name: statistics.median(values) for name, values in cases.items()},
+            {n: why for each in readings for n, why in _printed(each).get("unread", {}).items()},
         )
 
 
@@ -45,36 +52,55 @@ class Yardstick:
     cases: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)  # if the score is the cases' mean
     tests: int = 0
+    suffixes: dict[str, str] = field(default_factory=dict)  # the word after each case's number
+    by_position: bool = False  # the text around its matches varies, so it names none of them
 
     @classmethod
     def of(cls, baseline: Sequence[Reading]) -> "Yardstick":
         """If the baseline's own cases come and go, nobody is held to them."""
-        first = baseline[0]
-        cases, tests = first.get("cases", {}), first.get("tests", 0)
-        if any(reading.get("cases", {}).keys() != cases.keys() for reading in baseline):
-            return cls(first.get("units", {}), tests=tests)
-        return cls(first.get("units", {}), list(cases), first.get("labels", {}), tests)
+        first, every = baseline[0], [reading.get("cases", {}) for reading in baseline]
+        without_cases = cls(first.get("units", {}), tests=first.get("tests", 0))
+        by_position = any(cases.keys() != every[0].keys() for cases in every)
+        if by_position:
+            if len(set(map(len, every))) > 1 or not _printed(first).get("names_inferred"):
+                return without_cases
+            first = renamed(first, positions(len(every[0])))
+        return replace(
+            without_cases,
+            cases=list(first.get("cases", {})),
+            labels=first.get("labels", {}),
+            suffixes=_printed(first).get("suffixes", {}),
+            by_position=by_position,
+        )
 
     def applied(self, reading: Reading) -> Reading:
         """The reading in the baseline's units, or a failure if it is not of the same work."""
         if reading["error"]:
             return reading
+        if self.by_position and "cases" in reading:
+            reading = renamed(reading, positions(len(reading["cases"])))
         if objection := self._objection(reading):
             return failed(objection, reading["output"], reading["seconds"])
         if reading["score"] is None or "units" not in reading:
             return reading
         metrics = {n: self._converted(reading, n, v) for n, v in reading["metrics"].items()}
         cases = {n: self._converted(reading, SCORE, v) for n, v in reading["cases"].items()}
-        return reading | {
+        unlike = {n: f"it {self._mismatch(reading, n)}" for n, v in metrics.items() if v is None}
+        changes = {
             "score": self._converted(reading, SCORE, reading["score"]),
             "metrics": {name: value for name, value in metrics.items() if value is not None},
             "cases": {name: value for name, value in cases.items() if value is not None},
             "units": reading["units"] | self.units,
+            "unread": _printed(reading).get("unread", {}) | unlike,
         }
+        return cast(Reading, {**reading, **changes})
 
     def _converted(self, reading: Reading, name: str, value: float) -> float | None:
         unit = reading["units"][name]
         return convert(Quantity(value, unit), self.units.get(name, unit))
+
+    def _mismatch(self, reading: Reading, name: str) -> str:
+        return mismatch(reading["units"][name], self.units[name])
 
     def _objection(self, reading: Reading) -> str | None:
         if (tests := reading.get("tests", self.tests)) < self.tests:
@@ -83,24 +109,36 @@ class Yardstick:
         if reading["score"] is None or "units" not in reading:
             return None
         if self._converted(reading, SCORE, reading["score"]) is None:
-            given, wanted = reading["units"][SCORE], self.units[SCORE]
-            return (
-                f"The score is in {given or 'no unit'}, which does not convert to the baseline's"
-                f" {wanted or 'plain number'}."
-            )
+            return f"The score {self._mismatch(reading, SCORE)}."
         if missing := [name for name in self.cases if name not in reading["cases"]]:
             return f"The output lacks a case that the baseline has: {self._name(missing, reading)}."
         if self.labels and (extra := [n for n in reading["cases"] if n not in self.labels]):
             return f"The score averages a case that the baseline lacks: {one_line(extra[0])}."
+        for name in self.labels:
+            given, wanted = (
+                s.get(name, "") for s in (_printed(reading)["suffixes"], self.suffixes)
+            )
+            if convert(Quantity(1, given), wanted) != 1:
+                return f"A match of --metric-regex {mismatch(given, wanted)}."
         return None
 
     def _name(self, missing: list[str], reading: Reading) -> str:
-        """Numbered cases move up into a gap, so their lines tell which ones went."""
-        if not self.labels or not all(map(str.isdecimal, self.cases)):
-            return one_line(", ".join(missing), 200)
-        gone = [n for n, label in self.labels.items() if label not in reading["labels"].values()]
-        names = gone if len(gone) == len(missing) else missing
-        return one_line(", ".join(f"{n} ({self.labels[n]}…)" for n in names), 200)
+        """Name the cases that went. Others may have new names, but their lines begin as before."""
+        printed = reading.get("labels", {}).values()
+        gone = [name for name in missing if self.labels.get(name) not in printed]
+        return one_line(", ".join(gone or missing), 200)
+
+
+def renamed(reading: Reading, names: Sequence[str]) -> Reading:
+    """Give the reading's cases these names, in their order."""
+    printed = _printed(reading)
+    new = dict(zip(printed["cases"], names, strict=True))
+    changes = {
+        "cases": {new[name]: value for name, value in printed["cases"].items()},
+        "labels": {new[name]: label for name, label in printed["labels"].items()},
+        "suffixes": {new[name]: word for name, word in printed["suffixes"].items()},
+    }
+    return cast(Reading, {**reading, **changes})
 
 
 def unit_of(tree: Tree, name: str = SCORE) -> str:

@@ -1,11 +1,12 @@
 """The baseline beside the best experiment, in tables whose first row holds the headings."""
 
+from decimal import Decimal
 from typing import Any
 
 from branchwise.engine.text import one_line
 from branchwise.improve.measure.demands import Demands, bound_of
 from branchwise.improve.measure.yardstick import Figures, unit_of
-from branchwise.report.format import number
+from branchwise.report.format import Scale
 from branchwise.runs.stored import Stored
 
 _MOST_CASES = 30
@@ -25,12 +26,22 @@ def cases(run: Stored) -> list[list[str]]:
         names = sorted(names, key=lambda name: not found[name]["worse"])[:_MOST_CASES]
     table = [["Case", "Baseline", "Best", "Change"]]
     for name in names:
-        old, new = found[name]["baseline"], found[name]["best"]
-        change = f"{(new - old) / abs(old):+.1%}" if old else ""
-        change += " worse" if found[name]["worse"] else ""
-        table.append([one_line(name, 60), number(old), number(new), change.strip()])
+        sides = found[name]["baseline"], found[name]["best"]
+        scale = Scale(*sides)
+        old, new = map(scale.rounded, sides)
+        change = _change(old, new) + (" worse" if found[name]["worse"] else "")
+        table.append([one_line(name, 60), scale(old), scale(new), change.strip()])
     hidden = len(found) - len(names)
     return [*table, [f"{hidden:,} more in --json", "", "", ""]] if hidden else table
+
+
+def _change(old: Decimal, new: Decimal) -> str:
+    """Show a percentage with one decimal, or with as many as keep it from reading 0 or -100."""
+    if not old:
+        return ""
+    percent = 100 * (new - old) / abs(old)
+    margins = (margin for margin in (percent, 100 * new / old) if margin)
+    return f"{percent:+.{max([1, *(-margin.adjusted() for margin in margins)])}f}%"
 
 
 def bounds(run: Stored) -> list[list[str]]:
@@ -50,7 +61,9 @@ def bounds(run: Stored) -> list[list[str]]:
         table.append([one_line(bound.text, 60)])
         for side in sides.values():
             outcome = "broken" if demands.breaches(side, baseline, {bound.name: unit}) else "met"
-            table[-1].append(f"{number(bound.value(side))} {unit}".strip() + f", {outcome}")
+            value = bound.value(side)
+            shown = "–" if value is None else Scale(value, bound.amount(baseline, unit))(value)
+            table[-1].append(f"{shown} {unit}".strip() + f", {outcome}")
     return table
 
 

@@ -4,18 +4,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from branchwise.engine.objective import Objective
 from branchwise.engine.steps import Step
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
 from branchwise.improve import tables
 from branchwise.improve.data import account, experiment, standing, winner
+from branchwise.improve.measure.significance import LEVEL, tolerated
 from branchwise.improve.measure.yardstick import unit_of
 from branchwise.improve.wins import changes_in, gain
 from branchwise.repo import accounts, describing
 from branchwise.repo.git.branches import reach
 from branchwise.report.causes import cause_in
-from branchwise.report.format import error_cause, nothing_scored, number, reference
+from branchwise.report.format import Scale, error_cause, nothing_scored, number, pair, reference
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict, View
 
@@ -108,11 +110,13 @@ class ImproveView(View):
     def commit_message(self, run: Stored, node: Node) -> str:
         tree, end = run.history.tree, standing(run.history.ends)
         changes = sorted(changes_in(tree, node), key=lambda each: -gain(tree, each))
-        figures = [f"{number(tree[0].score)} → {number(node.score)} in the search, unconfirmed."]
+        figures = [f"{pair(tree[0].score, node.score)} in the search, unconfirmed."]
         if end and end["best"] == node.id:
             names = {"metric": "Measured again", "holdout": "On the holdout"}
             found = ((title, end["verification"].get(name)) for name, title in names.items())
-            figures = [f"{title}: {_comparison(facts)}." for title, facts in found if facts]
+            figures = [
+                f"{title}: {_comparison(facts, tree.objective)}." for title, facts in found if facts
+            ]
         if metric := run.identity.get("metric"):
             better = "higher" if tree.maximize else "lower"
             unit = unit_of(tree) and f", in {unit_of(tree)}"
@@ -168,15 +172,24 @@ def _asides(run: Stored) -> list[tuple[str, list[str]]]:
     ]
 
 
-def _comparison(facts: dict[str, Any]) -> str:
-    scores = f"{number(facts['baseline'])} → {number(facts['best'])}"
+def _comparison(facts: dict[str, Any], objective: Objective) -> str:
+    """Work the gain out from the figures as they are shown, so that a reader gets the same."""
     if facts["deterministic"]:
-        return f"{scores}, the same every time"
-    low, high = facts["interval"]
+        return f"{pair(facts['baseline'], facts['best'])}, the same every time"
+    scale = Scale(facts["baseline"], facts["best"], *facts["interval"])
+    old, new, low, high = map(scale.rounded, [facts["baseline"], facts["best"], *facts["interval"]])
+    gain = new - old if objective.maximize else old - new
+    spread = "range" if tolerated(facts["repeats"], LEVEL) < 0 else "99% interval"
     return (
-        f"{scores}, a gain of {facts['gain']:.3g} (99% interval {low:.3g} to {high:.3g}; "
-        f"{facts['repeats']} interleaved measurements a side)"
+        f"{scale(old)} → {scale(new)}, a gain of {scale(gain)} ({spread} {scale(min(low, gain))} to"
+        f" {scale(max(high, gain))}; {facts['repeats']} interleaved measurements a side)"
     )
+
+
+def _factor(facts: dict[str, Any]) -> str:
+    scale = Scale(facts["baseline"], facts["best"], *facts["interval"])
+    low, high = sorted(float(scale.rounded(facts[side])) for side in ("baseline", "best"))
+    return f" That is a factor of {high / low:,.1f}." if 0 < 1.5 * low <= high else ""
 
 
 def _grounds(run: Stored) -> list[str]:
@@ -185,30 +198,29 @@ def _grounds(run: Stored) -> list[str]:
         return [_no_gain(run)]
     grounds = []
     if metric := check.get("metric"):
-        grounds.append(f"Measured again: {_comparison(metric)}.")
-        ratio = sorted([metric["baseline"], metric["best"]])
-        if run.status == "improved" and 0 < 1.5 * ratio[0] <= ratio[1]:
-            grounds[-1] += f" That is a factor of {ratio[1] / ratio[0]:,.1f}."
-        if number(metric["baseline"]) != number(tree[0].score):
+        grounds.append(f"Measured again: {_comparison(metric, tree.objective)}.")
+        if run.status == "improved":
+            grounds[-1] += _factor(metric)
+        searched = pair(tree[0].score, best.score)
+        if pair(metric["baseline"], metric["best"]) != searched:
+            is_same = number(metric["baseline"]) == number(tree[0].score)
             grounds.append(
-                "The baseline has two figures because readings vary: in the search it was"
-                f" {number(tree[0].score)} → {number(best.score)}. A search favours lucky readings,"
-                " so only the fresh ones count."
+                f"The {'best' if is_same else 'baseline'} has two figures because readings vary: in"
+                f" the search it was {searched}. A search favours lucky readings, so only the fresh"
+                " ones count."
             )
     else:
-        scores = f"{number(best.score)} against {number(tree[0].score)}"
+        scores = pair(best.score, tree[0].score, " against ")
         grounds.append(f"Experiment {best.id} scored {scores}, unconfirmed.")
     for bound in metric.get("mended", ()) if metric and check["confirmed"] else ():
         grounds.insert(0, f"The baseline breaks the bound {bound}, and the winner meets it.")
     if metric and (values := list(metric.get("metrics", {}).items())[:_MOST_VALUES]):
-        changes = (
-            f"{one_line(n)} {number(v['baseline'])} → {number(v['best'])}" for n, v in values
-        )
+        changes = (f"{one_line(n)} {pair(v['baseline'], v['best'])}" for n, v in values)
         hidden = len(metric["metrics"]) - len(values)
         more = f", and {hidden:,} more" if hidden else ""
         grounds.append(f"Beside the score: {', '.join(changes)}{more}.")
     if holdout := check.get("holdout"):
-        grounds.append(f"On the holdout: {_comparison(holdout)}.")
+        grounds.append(f"On the holdout: {_comparison(holdout, tree.objective)}.")
     elif metric and metric["deterministic"]:
         grounds.append("It was not checked on other data; --holdout does that.")
     if check.get("final_check"):

@@ -1,8 +1,10 @@
 """Whether a gain is real: a rank test, and whether fresh worktrees agree.
 
-The Mann-Whitney test assumes no shape for the noise, and one slow outlier cannot sway it. Its
-Hodges-Lehmann interval lies above zero exactly when the test passes. It takes readings to be
-independent, which those from one worktree need not be.
+The Mann-Whitney test assumes no shape for the noise, and one slow outlier cannot sway it. It takes
+readings to be independent, which those from one worktree need not be.
+
+The gain is the difference of the medians, since those are what a report shows. The interval is
+Hodges and Lehmann's, widened to hold that gain where many skewed readings leave it outside.
 """
 
 import functools
@@ -65,18 +67,21 @@ def judge(
     steady: bool,
     level: float = LEVEL,
 ) -> dict[str, Any]:
-    """The interval is at 99%, whatever share of that level the test has."""
+    """Test for a gain. The interval is at 99%, whatever share of that level the test has."""
+    old_median, new_median = statistics.median(baseline), statistics.median(best)
+    gain = objective.merit(new_median - old_median)
     gains = sorted(objective.merit(new - old) for old in baseline for new in best)
     trimmed = 0 if steady else max(0, tolerated(len(best), LEVEL))
     allowed = 0 if steady else tolerated(len(best), level)
+    is_significant = upsets(baseline, best, objective) <= allowed
     return {
-        "baseline": statistics.median(baseline),
-        "best": statistics.median(best),
-        "gain": statistics.median(gains),
-        "interval": [gains[trimmed], gains[-1 - trimmed]],
+        "baseline": old_median,
+        "best": new_median,
+        "gain": gain,
+        "interval": [min(gain, gains[trimmed]), max(gain, gains[-1 - trimmed])],
         "repeats": len(best),
         "deterministic": steady,
-        "confirmed": upsets(baseline, best, objective) <= allowed,
+        "confirmed": is_significant and gain > rounding(old_median, new_median),
     }
 
 

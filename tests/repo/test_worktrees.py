@@ -241,7 +241,7 @@ def test_an_editable_install_does_not_lead_back_to_the_checkout(style):
 
 def test_a_shared_build_folder(tmp_path):
     project()
-    write({"target/release/app": ""})
+    write({"target/release/app": b"\x7fELF"})
     assert "build folder" in refusal(*improving("--link", "target"))
     assert "shared folder" in refusal(*improving(metric=f"cargo bench --target-dir {tmp_path}"))
     metric = (

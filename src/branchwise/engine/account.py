@@ -41,14 +41,17 @@ class Account:
         self._receipts = history.receipts
         self._noted = {canonical(note | _UNSTAMPED) for note in self.notes}
         if journal is not None:
-            threading.Thread(target=self._tick, name="branchwise-clock", daemon=True).start()
+            clock = threading.Thread(target=self._tick, args=[journal], name="branchwise-clock")
+            clock.daemon = True
+            clock.start()
 
-    def _tick(self) -> None:
+    def _tick(self, journal: Journal) -> None:
         """A kill in the middle of a long call must not give its time back."""
         while not self.ended.wait(max(_TICK, _TICK_SHARE * self.ledger.seconds)):
             with self.ledger.lock, contextlib.suppress(Outage):  # the next record raises it again
                 if not self.ended.is_set():
                     self.write({"kind": "tick"})
+            journal.restore()
 
     def write(self, record: Mapping[str, Any], sync: bool = False) -> None:
         if self.journal is not None:

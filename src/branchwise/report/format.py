@@ -10,7 +10,7 @@ from branchwise.engine.budget import Usage, used
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node
 from branchwise.report.causes import Causes, Group
-from branchwise.runs.folders import RUNS
+from branchwise.runs.folders import homes
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
 
@@ -89,7 +89,7 @@ def dollars(usd: float | None) -> str:
 
 def reference(folder: Path) -> str:
     """The shortest way to name a run in a command."""
-    return shlex.quote(folder.name if folder.parent == RUNS.absolute() else str(folder))
+    return shlex.quote(folder.name if folder.parent in homes() else str(folder))
 
 
 def parents(node: Node) -> str:

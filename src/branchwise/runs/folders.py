@@ -1,5 +1,11 @@
-"""Where runs are kept, and how they are found by name."""
+"""Where runs are kept, and how they are found by name.
 
+`git clean` and `git stash --all` take anything that git does not track. So in a git checkout, a
+run's folder is inside git's own folder, and `.branchwise/runs` holds only a link to it.
+"""
+
+import contextlib
+import os
 import re
 import secrets
 import time
@@ -10,10 +16,11 @@ from branchwise.engine.journal.file import FILE_NAME
 
 HOME = Path(".branchwise")
 RUNS = HOME / "runs"
+_IN_GIT = "branchwise-runs"
 
 
 def named(name: str) -> Path:
-    """The default folder for a run of this name, which git ignores."""
+    """The folder in the working folder for a run of this name, which git ignores."""
     try:
         RUNS.mkdir(parents=True, exist_ok=True)
         (HOME / ".gitignore").write_text("*\n")
@@ -24,22 +31,64 @@ def named(name: str) -> Path:
 
 
 def fresh(job: str) -> Path:
-    return named(f"{job}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    """The default folder for a new run."""
+    link = named(f"{job}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    if (home := _home_in_git()) is None:
+        return link
+    with contextlib.suppress(OSError):  # some file systems have no links, and `find` needs none
+        link.symlink_to(os.path.relpath(home / link.name, link.parent.resolve()))
+    return home / link.name
+
+
+def forget(folder: Path) -> None:
+    """Delete a run that has nothing but its journal."""
+    (folder / FILE_NAME).unlink()
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+        if (link := RUNS / folder.name).is_symlink() and not link.exists():
+            link.unlink()
+
+
+def _home_in_git() -> Path | None:
+    """Find the place in git's folder for the working folder's runs, if we may write there."""
+    here = Path.cwd()
+    for top in (here, *here.parents):
+        with contextlib.suppress(OSError):
+            own = top / ".git"
+            if own.is_file():  # in a linked worktree or a submodule
+                own = top / os.fsdecode(own.read_bytes()).removeprefix("gitdir:").strip()
+            if (own / "HEAD").exists():
+                home = own.resolve() / _IN_GIT / here.relative_to(top)
+                return home if os.access(own, os.W_OK) else None
+    return None
+
+
+def homes() -> list[Path]:
+    """The default places of the working folder's runs."""
+    return list(filter(None, [_home_in_git(), RUNS.absolute()]))
+
+
+def project_of(folder: Path) -> Path | None:
+    """Find the project that a run's folder is part of, if that folder is in a default place."""
+    if folder.parent.match(str(RUNS)):
+        return folder.parents[len(RUNS.parts)]
+    return next((p.parents[1] for p in folder.parents if p.match(f".git/{_IN_GIT}")), None)
 
 
 def stored() -> list[Path]:
-    """The runs in the default place, the last one written last."""
-    journals = sorted(RUNS.glob(f"*/{FILE_NAME}"), key=lambda path: path.stat().st_mtime_ns)
-    return [path.parent.absolute() for path in journals]
+    """The runs in the default places, the last one written last."""
+    journals = {j.parent.name: j for home in homes()[::-1] for j in home.glob(f"*/{FILE_NAME}")}
+    return [j.parent for j in sorted(journals.values(), key=lambda j: j.stat().st_mtime_ns)]
 
 
 def find(run: str | Path | None) -> Path:
     """A run by its folder, its journal or its name. None is the latest."""
     if run is not None:
         given = Path(run).parent if Path(run).name == FILE_NAME else Path(run)
-        for folder in (given, RUNS / run):
+        name = given.name if given.absolute().parent == RUNS.absolute() else run
+        for folder in (given, *(home / name for home in homes())):
             if (folder / FILE_NAME).is_file():
-                return folder.absolute()
+                return folder.resolve() if folder.is_symlink() else folder.absolute()
     runs = stored()
     if not runs:
         place = RUNS if run is None else run

@@ -9,7 +9,7 @@ from branchwise.engine.journal.file import is_running
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.tree import Node
-from branchwise.runs.folders import RUNS
+from branchwise.runs.folders import project_of
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,9 @@ class Stored:
         """Where a stored path is now, if it has been moved or copied along with the run."""
         new = self.folder.resolve()
         old = Path(self.history.header.get("run_dir", new))
-        with_project = old.parent.match(str(RUNS)) and new.parent.match(str(RUNS))
-        if with_project:
-            old, new = old.parents[len(RUNS.parts)], new.parents[len(RUNS.parts)]
+        old_project, new_project, with_project = project_of(old), project_of(new), False
+        if old_project and new_project:
+            old, new, with_project = old_project, new_project, True
         while not with_project and old.name == new.name and old != new:
             old, new = old.parent, new.parent
         there = new / path.relative_to(old) if path.is_relative_to(old) else path

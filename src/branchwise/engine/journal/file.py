@@ -1,8 +1,10 @@
 """The append-only JSONL file that is a stored run. Each line ends with its own checksum."""
 
+import contextlib
 import fcntl
 import json
 import os
+import shutil
 import threading
 import time
 import weakref
@@ -28,7 +30,7 @@ class Journal:
         self.path = folder / FILE_NAME
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._file = self.path.open("ab", buffering=0)
+            self._file = self.path.open("a+b", buffering=0)
         except (PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
             raise InputError(
                 f"Cannot keep a run in {folder}: {error.strerror}. Choose another run folder."
@@ -67,12 +69,44 @@ class Journal:
                 while written < len(line):
                     written += self._file.write(line[written:])
                 if sync:
+                    self._restore()
                     os.fsync(self._file.fileno())
             except OSError as error:
                 self._fault = self._outage(error)
                 raise self._fault from None
 
+    def restore(self) -> None:
+        """Put the file back if it has been deleted, as `git clean` deletes what is untracked."""
+        with self._lock, contextlib.suppress(OSError):  # the next synced record raises it again
+            if not self._fault:
+                self._restore()
+
+    def _restore(self) -> None:
+        if os.fstat(self._file.fileno()).st_nlink:
+            return
+        partial = self.path.with_suffix(".partial")
+        # The folder may be deleted again meanwhile. The open file keeps the run for the next try.
+        with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self.path.exists() and not self._begins_with(self.path.read_bytes()):
+                raise FileExistsError(0, "It was deleted, and another file has its place")
+            copy = stack.enter_context(partial.open("a+b", buffering=0))
+            copy.truncate(0)
+            self._file.seek(0)
+            with partial.open("ab") as buffered:
+                shutil.copyfileobj(self._file, buffered)
+            try_lock(copy.fileno())
+            partial.replace(self.path)
+            stack.pop_all()
+            self._file.close()
+            self._file = copy
+
+    def _begins_with(self, content: bytes) -> bool:
+        """Whether this is an earlier state of the journal, such as `git stash pop` puts back."""
+        return bool(content) and os.pread(self._file.fileno(), len(content), 0) == content
+
     def close(self) -> None:
+        self.restore()
         with self._lock:
             self._fault = self._fault or Outage("The run has ended.")
             self._file.close()

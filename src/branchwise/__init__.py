@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from branchwise.policies.mcts import MCTS
     from branchwise.policies.pareto import Pareto
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "MCTS", "AStar", "Adaptive", "Budget", "Choice", "Evaluation", "InputError", "Model", "Node",
     "Outage", "Pareto", "Policy", "Result", "Search", "Tree", "Usage", "asearch",

@@ -71,7 +71,7 @@ def test_a_smaller_change_within_the_noise_goes_first(edit, best, tmp_path):
     project()
     noisy = f"awk -v n=$(wc -l < {tmp_path}/log) '{{print $1 + n % 3 / 5}}' value.txt"
     metric = f"echo >> {tmp_path}/log; {noisy}"
-    agent = in_steps("echo 20 > value.txt", edit)
+    agent = in_steps("echo 20 > value.txt", f"{edit}; echo Added dead code")
     outcome = result(
         *improving("--edit", "*", *no_debugging(), metric=metric, agent=agent, nodes=2)
     )

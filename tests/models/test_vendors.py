@@ -112,7 +112,7 @@ def test_errors_are_retried_by_one_layer_for_free_and_show_no_key(provider, vend
     server = vendor(provider, in_turn(*answers))
     model = Model(NAMES[provider])
     assert asked(model).usage.calls == 1
-    with pytest.raises(Outage, match=r"HTTP 401: No \[key\]. Check the key"):
+    with pytest.raises(Outage, match=r"HTTP 401: No \[masked secret\]. Check the key"):
         model.ask("hi")
     assert len(server.requests) == 4
 

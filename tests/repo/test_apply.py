@@ -7,10 +7,16 @@ import pytest
 from projects import ADD_ONE, improving, in_steps, project
 from support import checkout_state, cli, git, refusal, result, write
 
+from branchwise.engine.errors import InputError
+from branchwise.engine.tasks import block_on
+from branchwise.repo.applying import apply
+from branchwise.repo.transaction import Transaction
+from branchwise.runs.stored import Stored
+
 LINES = "".join(f"{number}\n" for number in range(1, 10))
 CHANGE = (
     f"{ADD_ONE}; sed -i s/^1/one/ notes; rm old; mkdir 'é new'; printf '\\0\\377' > 'é new/data';"
-    " chmod +x tool; ln -s notes link; echo Raised the value by one"
+    " chmod +x tool; ln -s notes link; echo Raised the value by one. Added data and link."
 )
 
 
@@ -125,3 +131,36 @@ def test_a_patch_is_committed_without_the_work_that_it_started_from():
     assert git("show", "HEAD:notes").split() == ["one", *"23456789"]
     assert status() == [" M notes", "?? new"]
     assert "`grep -q one notes` passes" in git("log", "-1", "--format=%b")
+
+
+def test_a_file_keeps_its_permissions_and_no_empty_folder_is_left():
+    project(**{"gone/deep/file": "gone\n", "tool": "tool\n"})
+    result(*improving(agent=f"{ADD_ONE}; rm -r gone; chmod +x tool"))
+    os.chmod("value.txt", 0o600)
+    os.chmod("tool", 0o640)
+    cli("apply")
+    assert [os.stat(name).st_mode & 0o777 for name in ("value.txt", "tool")] == [0o600, 0o750]
+    assert not Path("gone").exists()
+
+
+def test_a_change_that_git_would_merge_twice_arrives_once():
+    project(notes="\n".join("bccbbb") + "\n")
+    result(*improving(agent=f"{ADD_ONE}; echo b >> notes"))
+    write({"notes": "\n".join("bccbabbb") + "\n"})
+    cli("apply")
+    cli("apply", "--commit")
+    assert Path("notes").read_text().split() == list("bccbabbbb")
+
+
+def test_an_edit_that_is_saved_during_an_apply_stays(won, monkeypatch):
+    prepare = Transaction.prepare
+
+    async def prepare_and_save(self, *trees):
+        await prepare(self, *trees)
+        write({"notes": "saved just now\n"})
+
+    monkeypatch.setattr(Transaction, "prepare", prepare_and_save)
+    run = Stored.read(Path(won["run_dir"]))
+    with pytest.raises(InputError, match=r"Nothing was changed\. notes was changed just now"):
+        block_on(apply(run, run.best, None))
+    assert status() == [" M notes"]

@@ -7,11 +7,11 @@ import pytest
 from projects import improving, project
 from scripted import Calls, answers_in, talking
 from solve.patch.calc import solving, value
-from support import result, write
+from support import refusal, result, write
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on
-from branchwise.repo import hazards
+from branchwise.repo import hazards, links
 from branchwise.repo.git.repository import Repository
 
 ELF = b"\x7fELF\x02\x01"
@@ -21,7 +21,7 @@ def shared(*names):
     async def inspect():
         repository = await Repository.find(Path())
         files = await repository.files("HEAD")
-        return hazards.shared(repository, files, hazards.links(repository, files, names))
+        return links.shared(repository, files, hazards.links(repository, files, names))
 
     return block_on(inspect())
 
@@ -90,6 +90,15 @@ def test_a_command_that_builds_through_a_link_is_stopped(file, content, is_build
     os.mkdir(folder := file.partition("/")[0])
     with pytest.raises(InputError, match=f"shared build folder: a command wrote {file}"):
         write_while_watched(shared(folder), {file: content}, is_build)
+
+
+def test_a_build_into_an_empty_linked_folder_is_refused_before_anything_is_spent(tmp_path):
+    project()
+    os.mkdir("out")
+    flags = ["--link", "out", "--build", "cp value.txt out/app"]
+    message = refusal(*improving(*flags, metric="cat out/app", agent=f"touch {tmp_path}/spent"))
+    assert "a command wrote out/app" in message
+    assert not (tmp_path / "spent").exists()
 
 
 def test_data_that_a_command_writes_gets_one_warning(caplog):

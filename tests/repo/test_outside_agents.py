@@ -210,7 +210,7 @@ def test_agents_keys_reach_no_command_and_no_journal(stand_in, monkeypatch):
     stand_in("claude", f'{ADD_ONE}; echo "{{\\"total_cost_usd\\": 1, \\"result\\": \\"{keys}\\"}}"')
     outcome = result(*using("claude", "--check", f"test -z $(echo {keys} | tr -d ' ')"))
     journal = Path(outcome["run_dir"], "journal.jsonl").read_text()
-    assert "[key] [key]" in journal
+    assert "[masked secret] [masked secret]" in journal
     assert "secret-of" not in journal
 
 

@@ -107,7 +107,8 @@ def test_a_command_changes_nothing_protected_and_leaves_no_binary(serve):
     assert "Undone: check.sh is protected" in told[0]
     assert "value.txt" in told[1]
     changed = git("diff", "--name-only", "main", outcome["best"]["branch"])
-    assert changed.split() == ["new.txt", "value.txt"]
+    assert changed.split() == ["value.txt"]
+    assert outcome["best"]["left_out"] == ["new.txt"]
 
 
 def test_no_tool_reads_what_only_the_holdout_names(serve):
@@ -159,7 +160,7 @@ def test_a_kill_repeats_no_call_and_restores_the_files(collected, serve, tmp_pat
         calling("write", path="new/a.txt", text="a\n"),
         calling("run", command=f"echo >> {log}; rm old; echo 1 > value.txt"),
         calling("run", command="ls . new; sed -i s/1/11/ value.txt"),
-        "Done.",
+        "Raised it, and added a.txt.",
     )
     server = serve(lambda body: STALL if len(server.requests) == 3 else script(body))
     with started(*solving(*server.flags, "--unconfined", agent=None)) as process:

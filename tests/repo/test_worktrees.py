@@ -91,7 +91,11 @@ def test_the_result_in_words_and_its_commands():
             "measure.sh is protected",
         ),
         (ADD_ONE, ["--protect", "*.txt"], "value.txt is protected"),
-        (f"touch other; {ADD_ONE}", ["--edit", "value.txt"], "other is outside --edit"),
+        (
+            f"touch other; {ADD_ONE}; echo Added other",
+            ["--edit", "value.txt"],
+            "other is outside --edit",
+        ),
         ("echo 'echo 99' > measure.sh", ["--edit", "*"], "measure.sh is protected"),
         (
             "echo 100 > value.txt",

@@ -8,6 +8,7 @@ from pages import copied, node
 from playwright.sync_api import expect
 from projects import improving, project, unsuspicious
 from scripted import fenced, prompt_of
+from solve.patch.calc import RAISE, solving, value
 from support import ASSERTS, CRITIQUE, HALF, RIGHT, cli, in_turn, refusal, write
 
 from branchwise import Budget, Evaluation, search
@@ -178,8 +179,8 @@ def test_the_whole_program_is_copied_exactly(report):
 def test_secrets_are_masked_before_they_are_escaped_cut_or_encoded(report, monkeypatch):
     password, quoted, lines = "p&ss<w0rd>x9", 'hush"é\\hush', "line-one-hush\nline-two-hush"
     secrets = {"DB_PASSWORD": password, "A_TOKEN": quoted, "A_KEY": lines, "APP_KEY": "selected"}
-    for name, value in (secrets | {"B_KEY": "feedback", "C_KEY": "Best result"}).items():
-        monkeypatch.setenv(name, value)
+    for name, secret in (secrets | {"B_KEY": "feedback", "C_KEY": "Best result"}).items():
+        monkeypatch.setenv(name, secret)
     cut_in_a_label, cut_in_a_text = "." * 60 + password, "." * 29_992 + password + "." * 40_000
     states = [f"x = '{password}'", {quoted: lines}, cut_in_a_label, cut_in_a_text, "fails"]
 
@@ -191,10 +192,11 @@ def test_secrets_are_masked_before_they_are_escaped_cut_or_encoded(report, monke
     search("start", lambda n: [] if n.depth else states, evaluate, run_dir="run")
     page = report("run")
     expect(page.locator("#result h2")).to_contain_text("Best result")
-    expect(page.locator("#best")).to_have_text("x = '[key]'")
+    expect(page.locator("#best")).to_have_text("x = '[masked secret]'")
     expect(page.locator(".node.selected")).to_have_count(1)
-    expect(page.locator("#node")).to_contain_text("It was [key].")
-    assert copied(page.locator("#result .copy")) == "x = '[key]'"
+    expect(page.locator("#node")).to_contain_text("It was [masked secret].")
+    expect(page.locator("#result")).to_contain_text("it cannot be copied")
+    expect(page.locator("#result .copy")).to_have_count(0)
     written = Path("report.html").read_text()
     assert [part for part in ("w0r", "hush") if part in written] == []
 
@@ -287,3 +289,14 @@ def test_untried_ideas_and_warnings_have_places_of_their_own(serve, report):
     expect(page.locator("#verdict .warning")).to_contain_text("--keep matches no file")
     ticks = page.locator("#chart .up .tick").all_text_contents()
     assert (ticks[0], ticks[-1]) == ("1", "100")
+
+
+def test_a_patch_is_copied_exactly_though_a_password_is_a_word_in_it(report, monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    value(**{"db.py": "URL = 'postgres://old'\n"})
+    patch = cli(*solving(agent=f"{RAISE}; sed -i s/old/new/ db.py; echo It is postgres.")).stdout
+    page = report()
+    assert "+URL = 'postgres://new'" in patch
+    assert copied(page.locator("#result .copy").first) == patch
+    assert copied(page.locator("#node .copy")) == patch
+    expect(page.locator("#node")).to_contain_text("It is [masked secret].")

@@ -83,7 +83,7 @@ def test_the_page_follows_a_run_through_a_kill_and_a_resume(serve, visit, monkey
         assert (place(), page.title()) == (before, "Solved · run")
 
         page.locator("#latest").get_by_role("link", name="#2").click()
-        expect(page.locator("#node")).to_contain_text("return 0  # [key]")
+        expect(page.locator("#node")).to_contain_text("return 0  # [masked secret]")
         assert "w0rd" not in page.evaluate("fetch(location.href).then((answer) => answer.text())")
         web.send_signal(signal.SIGINT)
         assert "Traceback" not in web.communicate()[1]

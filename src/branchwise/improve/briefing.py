@@ -3,10 +3,11 @@
 import posixpath
 from collections.abc import Mapping
 
+from branchwise.engine.masking import masked
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
-from branchwise.engine.text import clip, one_line, plural, without_secrets
+from branchwise.engine.text import clip, one_line, plural
 from branchwise.engine.tree import Node
 from branchwise.improve.data import experiment
 from branchwise.improve.digest import digest, section
@@ -76,7 +77,7 @@ class Briefing:
                 pending += rules.scripts(_commands_in(text))
                 for name in (holdout, *(p for p in rules.hidden if p in files)):
                     text = text.replace(name, "[...]") if name else text
-                text = without_secrets(clip(text, _MOST_SCRIPT))
+                text = clip(masked(text, is_code=True), _MOST_SCRIPT)
                 shown[path] = Shown(path, text, whole=True)
         return list(shown.values())
 

@@ -5,6 +5,7 @@ from typing import Any, TypedDict, cast
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.tree import Node, Tree
+from branchwise.repo.file_notes import FileNotes
 
 
 class Experiment(TypedDict, total=False):
@@ -22,6 +23,7 @@ class Experiment(TypedDict, total=False):
     breach: str  # the bounds that it breaks, in words
     shortfall: float  # by what share of their limits
     linked: str  # a file of the user's own that its agent changed
+    files: FileNotes
     # The baseline's alone:
     yardstick: dict[str, Any]
     by_worktree: bool  # its noise is drawn once for each worktree
@@ -31,7 +33,7 @@ class Experiment(TypedDict, total=False):
     check_seconds: float
     first_seconds: float  # a new worktree's checkout, setup and first build
     took: float  # the run's seconds until it was measured
-    products: list[str]  # that its commands left behind
+    products: list[str]  # the files that its commands wrote, or the new folders that hold them
 
 
 def experiment(node: Node) -> Experiment:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from branchwise.engine.masking import without_secrets
 from branchwise.engine.steps import Choice, Extras
-from branchwise.engine.text import clip, without_secrets
+from branchwise.engine.text import clip
 from branchwise.improve.problem import Improve
 from branchwise.repo import git
 

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from branchwise.engine.masking import masked
 from branchwise.engine.steps import Choice, Step
-from branchwise.engine.text import clip, without_secrets
+from branchwise.engine.text import clip
 from branchwise.engine.tree import Node
 from branchwise.improve.data import account
 from branchwise.improve.measure.demands import Demands
@@ -116,4 +117,4 @@ class Merges:
             " yet. Bring in what adds to this code's own gain, and keep both. This is that change:",
             clip(diff, 12_000),
         ]
-        return without_secrets("\n".join(parts))
+        return masked("\n".join(parts), is_code=True)

@@ -13,6 +13,7 @@ from branchwise.improve.start import starting_point
 from branchwise.models.prompts import Prompts
 from branchwise.repo import runners
 from branchwise.repo.agents.base import Project
+from branchwise.repo.git import index
 from branchwise.repo.git.repository import SUBMODULE, Repository, submodules
 from branchwise.repo.preflight import shell_for, some, vetted_links
 from branchwise.repo.protection import Rules, matcher
@@ -68,10 +69,10 @@ async def inspect(place: Path, settings: ImproveSettings, stored: History) -> Pr
     )  # fmt: skip
     matcher(settings.keep, repository.folder, ())  # a broken glob is refused now
     reader = Reader(settings.metric_name, settings.metric_regex)
-    plain = await shell_for(repository, files, commands, links, rules, settings)
+    plain = await shell_for(repository, base, files, commands, links, rules, settings)
     shell = Commands(**vars(plain), reader=reader)
     inner = await submodules(repository.top, base)
-    changed, untracked = await repository.uncommitted()
+    changed, untracked = await index.uncommitted(repository)
     untracked = [path for path in untracked if path.rstrip("/") not in links]
     if folder := settings.run_dir:
         untracked = [path for path in untracked if not folder.is_relative_to(repository.top / path)]

@@ -2,21 +2,22 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
-from branchwise.engine.text import clip, without_secrets
+from branchwise.engine.text import clip
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
 from branchwise.improve.briefing import Briefing
 from branchwise.improve.data import Experiment, experiment, last_linked
 from branchwise.improve.measure.evaluators import Evaluator
-from branchwise.improve.measure.measurements import Measurements
+from branchwise.improve.measure.measurements import OF_THE_FILES, Measurements
 from branchwise.improve.preflight import Preflight
-from branchwise.repo import accounts
+from branchwise.improve.wins import is_no_worse
+from branchwise.repo import accounts, file_notes, trimming
 from branchwise.repo.agents.base import Agent
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.editor import Editor, Work, once_while_it_exists
@@ -79,7 +80,7 @@ class Improve:
         base = self.branches.base
         checkout = Checkout(self.workspace, self.commands, base)
         reading, facts = await self._evaluator.baseline(scope, checkout)
-        left = await checkout.dirt() if checkout.worktree else {}
+        left = await checkout.dirt() if checkout.worktree else reading.get("rewritten", [])
         facts["products"] = self.project.rules.products_among(left)
         facts["took"] = scope.account.ledger.seconds
         facts["tree"] = await self.project.repository.tree_of(base)
@@ -99,17 +100,22 @@ class Improve:
         checkout = self.checkout(parent)
         if "also" in brief:
             checkout.head = await self._merged(step, scope, brief)
+        first = checkout.head
         if "idea" in brief:
             reading, facts = await self._attempt(step, scope, checkout, brief)
         else:
             reading, facts = await self._as_it_is(scope, checkout, brief)
+        also = self.run.tree[brief["also"]] if "also" in brief else None
+        facts["files"] = file_notes.combined(file_notes.of(parent, also), facts.get("files"))
         head = checkout.head
+        if "idea" in brief and self._beats_the_baseline(reading):
+            head, reading, facts = await self._trimmed(scope, checkout, first, reading, facts)
         # Failure after failure may come from what earlier builds have left in the worktree.
         is_suspect = reading["error"] and head != start and self.run.tree[-1].error
         await (checkout.close() if is_suspect else checkout.release())
-        facts["diff"] = without_secrets(await repository.diff(start, head))
+        facts["diff"] = await repository.diff(start, head)
         if parent.id:
-            facts["whole_diff"] = without_secrets(await repository.diff(branches.base, head))
+            facts["whole_diff"] = await repository.diff(branches.base, head)
         facts["size"] = await repository.size(branches.base, head)
         wanted = brief.get("branch") or f"{branches.prefix}/{step.number}"
         branch = await branches.create(wanted, head, self.run.tree)
@@ -120,6 +126,38 @@ class Improve:
         twin = self.measurements.first.get(facts.get("tree", ""))
         node.also, node.twin = brief.get("also"), twin.id if twin else None
         step.nodes.append(node)
+
+    def _beats_the_baseline(self, reading: Reading) -> bool:
+        """No other experiment can win, so none is worth measuring again without some files."""
+        root, merit = self.run.tree[0], self.run.tree.objective.merit
+        if reading["score"] is None:
+            return False
+        return (
+            root.score is None or not root.feasible or merit(reading["score"]) > merit(root.score)
+        )
+
+    async def _trimmed(
+        self, scope: Scope, checkout: Checkout, parent: str, reading: Reading, facts: Experiment
+    ) -> tuple[str, Reading, Experiment]:
+        """Return the experiment's commit without scratch files, and that commit's measurement."""
+        tree, measured = self.run.tree, dict[str, tuple[Reading, Experiment]]()
+
+        async def is_as_good(scope: Scope, smaller: Checkout) -> bool:
+            again, its = measured[smaller.head] = await self.measurements.of(scope, smaller)
+            if again["score"] is None or ("breach" in its and "breach" not in facts):
+                return False
+            return is_no_worse(tree, again["score"], reading["score"] or 0.0)
+
+        trimmer = trimming.Trimmer(self.project.rules, self.branches.base, scope, checkout)
+        commit, facts["account"], facts["files"] = await trimmer.trim(
+            parent, facts["account"], facts["files"], is_as_good
+        )
+        if commit in measured:
+            reading, its = measured[commit]
+            facts = (
+                cast(Experiment, {n: v for n, v in facts.items() if n not in OF_THE_FILES}) | its
+            )
+        return commit, reading, facts
 
     async def _merged(self, step: Step, scope: Scope, brief: dict[str, Any]) -> str:
         """The commit with both parents."""
@@ -144,6 +182,9 @@ class Improve:
         if await self.project.repository.lacking([commit]):
             return failed("The commit is gone from the repository."), said
         checkout.head = commit
+        if "commit" in brief:  # the user knows why each of their files is there
+            theirs = await self.project.repository.paths_changed(self.branches.base, commit)
+            said["files"] = file_notes.FileNotes(wanted=theirs, left_out=[])
         if objections := "; ".join((await self._objections(commit))[:5]):
             return failed(f"It changes what must not change: {objections}."), said
         reading, facts = await self.measurements.of(scope, checkout)
@@ -178,6 +219,7 @@ class Improve:
             if edit["commit"]:
                 checkout.head = edit["commit"]
                 said["account"] = edit.get("account") or said["account"]
+                said["files"] = file_notes.combined(said.get("files"), edit.get("files"))
                 self.briefing.trying[step] = said["account"]
                 reading, facts = await self.measurements.of(inner, checkout)
                 if reading.get("tampered"):  # the next try needs the script back
@@ -189,7 +231,7 @@ class Improve:
                 facts = Experiment(linked=edit["linked"])
             if not reading["error"] or not (edit["commit"] or edit["may_retry"]):
                 break
-            so_far = without_secrets(await self.project.repository.diff(start, checkout.head))
+            so_far = await self.project.repository.diff(start, checkout.head)
             assignment = replace(assignment, error=_to_mend(reading, edit), so_far=so_far)
         del self.briefing.trying[step]
         return reading, facts | said | {"tries": tries}

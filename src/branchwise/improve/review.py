@@ -4,7 +4,7 @@ import logging
 
 from branchwise.engine.drive import in_time
 from branchwise.engine.errors import Exhausted, Outage
-from branchwise.engine.text import one_line, without_secrets
+from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
 from branchwise.improve.briefing import Briefing
 from branchwise.models.client import Client
@@ -20,7 +20,7 @@ async def doubts(briefing: Briefing, client: Client, goal: str, winner: Node) ->
     """None from a small model, whose opinion would be noise."""
     run, project = briefing.run, briefing.project
     scope, base = run.scope.child(f"review-{winner.id}"), run.tree[0].state["commit"]
-    diff = without_secrets(await project.repository.diff(base, winner.state["commit"]))
+    diff = await project.repository.diff(base, winner.state["commit"])
     facts = {"goal": goal, "diff": diff, "scripts": await briefing.scripts(base)}
 
     async def draft(room: int) -> Request:

@@ -14,7 +14,7 @@ from branchwise.improve.data import account, experiment, standing, winner
 from branchwise.improve.measure.significance import LEVEL, tolerated
 from branchwise.improve.measure.yardstick import unit_of
 from branchwise.improve.wins import changes_in, gain
-from branchwise.repo import accounts, describing
+from branchwise.repo import accounts, describing, file_notes
 from branchwise.repo.git.branches import reach
 from branchwise.report.causes import cause_in
 from branchwise.report.format import Scale, error_cause, nothing_scored, number, pair, reference
@@ -93,7 +93,7 @@ class ImproveView(View):
             warnings=run.end.get("warnings", ()),
             table=tables.cases(run),
             bounds=tables.bounds(run),
-            facts=_facts(run),
+            facts=describing.left_out(best) + _facts(run),
             noise=(min(samples), max(samples)) if samples else None,
             resumable=resumable,
         )
@@ -102,7 +102,8 @@ class ImproveView(View):
         return ("hint", "try", "stop") if "subject" in run.history.header["config"] else ()
 
     def fields(self, node: Node) -> dict[str, Any]:
-        return {"branch": node.state["branch"], "commit": node.state["commit"]} | _figures(node)
+        place = {"branch": node.state["branch"], "commit": node.state["commit"]}
+        return place | _figures(node) | {"left_out": file_notes.of(node)["left_out"]}
 
     def proven(self, run: Stored) -> Node | None:
         return winner(run.history) if standing(run.history.ends) else None

@@ -15,6 +15,15 @@ def gain(tree: Tree, node: Node) -> float:
     return tree.objective.merit(node.score) - max(map(tree.objective.merit, scores))
 
 
+def is_no_worse(tree: Tree, score: float, other: float) -> bool:
+    """Whether a score is as good as another, give or take the noise of two readings."""
+    noise = 2 * _DEVIATIONS * deviation(experiment(tree[0]).get("samples", []))
+    noise *= max(1.0, abs(other / tree[0].score)) if tree[0].score else 1.0
+    return tree.objective.merit(other) - tree.objective.merit(score) <= max(
+        noise, rounding(score, other)
+    )
+
+
 def wins(tree: Tree) -> list[Node]:
     """Those that beat the baseline, and what they were made from, beyond noise. The best first."""
     merit, start = tree.objective.merit, tree[0].score

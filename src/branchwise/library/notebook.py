@@ -4,7 +4,8 @@ import html
 from pathlib import Path
 
 from branchwise.engine.journal.history import History
-from branchwise.engine.text import masked, printable
+from branchwise.engine.masking import masked
+from branchwise.engine.text import printable
 from branchwise.engine.tree import Node, Tree
 from branchwise.library.view import VIEW
 from branchwise.report import terminal

@@ -1,53 +1,114 @@
-"""Puts a node's whole change into the user's checkout, or changes nothing."""
+"""Put a node's whole change into the user's checkout, or change nothing.
+
+The files change first, then the index, and then the branch. Each of them is merged with the change
+on its own, so after a kill the next `apply` does what is left.
+"""
 
 import contextlib
+import json
+import os
+import shutil
+import signal
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from branchwise.engine.errors import InputError, Outage
-from branchwise.engine.text import one_line, without_secrets
+from branchwise.engine.journal.file import try_lock
+from branchwise.engine.masking import without_secrets
+from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node
 from branchwise.repo import git
-from branchwise.repo.git import snapshot
+from branchwise.repo.git import index, snapshot, trees
 from branchwise.repo.git.branches import locate
 from branchwise.repo.git.merging import merge
-from branchwise.repo.git.repository import Repository
+from branchwise.repo.git.repository import File, Repository
+from branchwise.repo.git.worktrees import remove
 from branchwise.repo.preflight import some
+from branchwise.repo.transaction import Transaction
 from branchwise.runs.stored import Stored
+from branchwise.settings import files
 
 _UNDER_WAY = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+class _NotUndone(Exception):
+    """An error left part of the change in the checkout, and that could not be undone."""
+
+
+class _Change:
+    """A node's change. It remembers the files that it has been merged into.
+
+    git cannot always tell that such a file has the change already, and might add it twice.
+    """
+
+    def __init__(self, repository: Repository, fork: str, base: str, commit: str) -> None:
+        """`fork` is where the checkout and the baseline part. Without --from it is `base`."""
+        self.repository, self.fork, self._base, self._commit = repository, fork, base, commit
+        self._record = repository.own / "branchwise-applied.json"
+        self._merged: list[list[str]] = []  # each with its path, mode and blob
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            self._merged = json.loads(self._record.read_bytes()).get(commit, [])
+
+    async def onto(self, tree: str, what: str) -> str:
+        """Return that tree with the change, and with whatever of the baseline it lacks."""
+        repository, start = self.repository, self._base
+        ours, theirs = await repository.files(tree), await repository.files(self._commit)
+        done = {path: ours[path] for path, *file in self._merged if ours.get(path) == File(*file)}
+        tree = await trees.with_files(repository, tree, {path: theirs[path] for path in done})
+        if self.fork != self._base:
+            with_base = await merge(repository, self.fork, tree, self._base)
+            start = self._base if with_base == (tree, []) else self.fork
+        merged = await merge(repository, start, tree, self._commit)
+        if merged.conflicts:
+            raise InputError(
+                f"The change conflicts with {what}, in {some(merged.conflicts)}. Set that work"
+                f" aside, or resolve it yourself: git diff {start[:12]} {self._commit[:12]}"
+            )
+        for path, (_, new) in (await repository.changes(tree, merged.tree)).items():
+            if new and path in theirs and new != theirs[path]:
+                self._merged.append([path, *new])
+        return await trees.with_files(repository, merged.tree, done)
+
+    def remember(self) -> None:
+        if self._merged:
+            files.write(self._record, json.dumps({self._commit: self._merged}))
 
 
 @dataclass(frozen=True)
-class _Change:
-    repository: Repository
-    fork: str  # where the checkout and the baseline part; the baseline itself, without --from
-    base: str
-    commit: str
+class _Commit:
+    """What --commit does besides changing the files."""
 
-    async def onto(self, tree: str, what: str) -> str:
-        """That tree with the change, and with whatever of the baseline it lacks."""
-        start = self.base
-        if self.fork != self.base:
-            with_base = await merge(self.repository, self.fork, tree, self.base)
-            start = self.base if with_base == (tree, []) else self.fork
-        merged = await merge(self.repository, start, tree, self.commit)
-        if merged.conflicts:
-            raise _refusal(
-                f"The change conflicts with {what}, in {some(merged.conflicts)}. Set that work"
-                f" aside, or resolve it yourself: git diff {start[:12]} {self.commit[:12]}"
-            )
-        return merged.tree
-
-
-def _refusal(cause: str) -> InputError:
-    return InputError(f"Nothing was changed. {cause}")
+    old_head: str
+    new_head: str
+    old_index: str  # as a tree
+    new_index: str
 
 
 async def apply(run: Stored, node: Node, message: str | None) -> str:
     """With a `message`, it also commits. Returns what was done, in words."""
-    repository, base, commit = await locate(run), run.identity["base"], node.state["commit"]
+    repository = await locate(run)
+    try:
+        with _only_one(repository), _staging(repository) as folder:
+            return await _apply(repository, folder, run, node, message)
+    except InputError as error:
+        raise InputError(f"Nothing was changed. {error}") from None
+    except (Outage, OSError) as error:
+        raise Outage(f"Nothing was changed. {error}") from None
+    except _NotUndone as error:
+        raise Outage(
+            f"Only part of the change is in your checkout, and your own work is safe. {error}."
+            " Fix that, and run the same command again to finish."
+        ) from None
+
+
+async def _apply(
+    repository: Repository, folder: Path, run: Stored, node: Node, message: str | None
+) -> str:
+    base, commit = run.identity["base"], node.state["commit"]
     if await repository.lacking([base, commit]):
-        raise _refusal(
+        raise InputError(
             f"The commit of node {node.id} is gone from {repository.top}. `branchwise show --node"
             f" {node.id}` still has its diff."
         )
@@ -56,77 +117,116 @@ async def apply(run: Stored, node: Node, message: str | None) -> str:
         fork = await repository.common_base(head, base)
     change = _Change(repository, fork or base, base, commit)
     if not (own := await repository.paths_changed(base, commit)):
-        raise _refusal(f"Node {node.id} has the files that the run started from. Choose another.")
+        raise InputError(f"Node {node.id} has the files that the run started from. Choose another.")
     paths = {*own, *await repository.paths_changed(change.fork, commit)}
-    try:
-        files = await snapshot.of_paths(repository, change.fork, paths)
-    except Outage as error:
-        raise _refusal(f"The files to change cannot be read: {error}") from None
-    wanted = await change.onto(files, "your checkout")
-    if message is not None:
-        return await _commit(change, head, (files, wanted), message)
-    if wanted == files:
-        return f"Your checkout has the change of node {node.id} already."
-    await _rewrite(repository, files, wanted)
-    return f"Applied node {node.id}: {await repository.size(files, wanted)}."
+    transaction = Transaction(repository, folder, paths)
+    present = await snapshot.of_paths(repository, change.fork, paths)
+    wanted, committing = await change.onto(present, "your checkout"), None
+    if message is None:
+        if wanted == present:
+            return f"Your checkout has the change of node {node.id} already."
+        done = f"Applied node {node.id}: {await repository.size(present, wanted)}."
+    else:
+        if (committing := await _commit(change, head, message)) is None:
+            return "Your last commit has that change already."
+        size = await repository.size(committing.old_head, committing.new_head)
+        done = f"Committed {committing.new_head[:12]}: {message.splitlines()[0]} ({size})."
+    await transaction.prepare(present, wanted)
+    change.remember()
+    with _uninterrupted():
+        with _undone_on_error() as undo:
+            transaction.carry_out(undo)
+            if committing:
+                await _stage(repository, committing, undo)
+                await _move_branch(repository, committing)
+        transaction.remove_empty()
+    return done
 
 
-async def _commit(change: _Change, head: str | None, files: tuple[str, str], message: str) -> str:
-    """The last commit, the index and the files each get the change, and keep what else they had."""
-    repository, top = change.repository, change.repository.top
+async def _commit(change: _Change, head: str | None, message: str) -> _Commit | None:
+    """Make the commit, on no branch yet. None if the last commit has the change already."""
+    repository = change.repository
     if head is None:
-        raise _refusal("There is no commit to build on yet. Leave --commit out.")
+        raise InputError("There is no commit to build on yet. Leave --commit out.")
     for name, work in _UNDER_WAY.items():
         if await repository.commit_of(name):
-            raise _refusal(f"A {work} is under way. Finish it, or leave --commit out.")
+            raise InputError(f"A {work} is under way. Finish it, or leave --commit out.")
     last = await repository.tree_of(head)
-    tree = await change.onto(last, "your last commit, or needs uncommitted work")
-    if tree == last:
-        return "Your last commit has that change already."
-    staged = await _staged(repository)
-    index = await change.onto(staged, "what you have staged")
-    new = await repository.commit(tree, [head], without_secrets(message), as_user=True)
-    async with contextlib.AsyncExitStack() as undo:
-        await _rewrite(repository, *files)
-        undo.push_async_callback(_rewrite, repository, *reversed(files))
-        await _patch(repository, staged, index, "--cached")
-        undo.push_async_callback(_patch, repository, index, staged, "--cached")
-        moved = await git.attempt(top, "update-ref", "-m", "branchwise apply", "HEAD", new, head)
-        if not moved.ok:
-            raise _refusal(f"git could not move your branch: {one_line(moved.output, 300)}")
-        undo.pop_all()
-    return f"Committed {new[:12]}: {message.splitlines()[0]} ({await repository.size(head, new)})."
+    if (tree := await change.onto(last, "your last commit, or needs uncommitted work")) == last:
+        return None
+    if (lock := Path(f"{repository.index}.lock")).exists():
+        raise InputError(f"{lock} exists. If no git command is running, delete it.")
+    staged = await index.staged_tree(repository)
+    new_index = await change.onto(staged, "what you have staged")
+    new_head = await repository.commit(tree, [head], without_secrets(message), as_user=True)
+    return _Commit(head, new_head, staged, new_index)
 
 
-async def _staged(repository: Repository) -> str:
-    async with snapshot.copy_of_index(repository) as index:
-        written = await git.attempt(repository.top, "write-tree", index=index)
-    if not written.ok:
-        raise _refusal("Your index holds a conflict. Resolve it, or leave --commit out.")
-    return written.stdout.decode().strip()
+async def _stage(repository: Repository, commit: _Commit, undo: contextlib.ExitStack) -> None:
+    saved = _saved_index(repository)
+    if repository.index.exists():
+        shutil.copy2(repository.index, saved)
+        undo.callback(os.replace, saved, repository.index)
+    await index.stage(repository, commit.old_index, commit.new_index)
 
 
-async def _rewrite(repository: Repository, old: str, new: str) -> None:
-    """git checks a whole patch first, but can still fail midway, as at a folder it cannot make."""
+async def _move_branch(repository: Repository, commit: _Commit) -> None:
+    asked = ("update-ref", "-m", "branchwise apply", "HEAD", commit.new_head, commit.old_head)
     try:
-        await _patch(repository, old, new)
-    except InputError as error:
-        paths = await repository.paths_changed(old, new)
+        await git.git(repository.top, *asked)
+    except Outage as error:
+        # git may have been killed after it had moved the branch.
+        if await repository.commit_of("HEAD") != commit.new_head:
+            raise InputError(f"Your branch could not be moved. {error}") from None
+
+
+def _saved_index(repository: Repository) -> Path:
+    return repository.own / "branchwise-index"
+
+
+@contextlib.contextmanager
+def _only_one(repository: Repository) -> Iterator[None]:
+    with (repository.own / "branchwise-apply.lock").open("a") as lock:
+        if not try_lock(lock.fileno()):
+            raise InputError("Another `branchwise apply` is at work here. Wait for it to end.")
+        yield
+
+
+@contextlib.contextmanager
+def _staging(repository: Repository) -> Iterator[Path]:
+    """Give an empty folder on the checkout's file system, since a rename cannot leave that."""
+    is_inside = repository.own.is_relative_to(repository.top)
+    folder = (repository.own if is_inside else repository.top) / ".branchwise-apply"
+    remove(folder)  # what a kill has left
+    try:
+        folder.mkdir(mode=0o700)
+        (folder / ".gitignore").write_text("*\n")
+        yield folder
+    finally:
+        for leftover in (folder, _saved_index(repository)):
+            with contextlib.suppress(OSError):
+                remove(leftover)
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ignore the signals that ask a program to end, since this one is about to."""
+    before = {number: signal.signal(number, lambda *_: None) for number in _SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _undone_on_error() -> Iterator[contextlib.ExitStack]:
+    undo = contextlib.ExitStack()
+    try:
+        yield undo
+    except BaseException:
         try:
-            await _patch(repository, await snapshot.of_paths(repository, old, paths), old)
-        except (InputError, Outage):
-            raise Outage(
-                f"Only part of the change could be written, or undone. The files from before are in"
-                f" git's tree {old}: {some(paths)}."
-            ) from error
+            undo.close()
+        except OSError as error:
+            raise _NotUndone(one_line(str(error), 300)) from None
         raise
-
-
-async def _patch(repository: Repository, old: str, new: str, *options: str) -> None:
-    """It writes over no file that is in the way."""
-    if old == new:
-        return
-    patch = (await repository.patch(old, new)).encode(errors="surrogateescape")
-    done = await git.attempt(repository.top, "apply", "--whitespace=nowarn", *options, stdin=patch)
-    if not done.ok:
-        raise _refusal(f"git says: {one_line(done.output, 400)}")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from branchwise.engine.journal.file import Journal
 from branchwise.engine.text import plural
-from branchwise.repo import git
 from branchwise.repo.git.branches import Branches, locate
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
@@ -26,7 +25,7 @@ async def clean(folder: Path, view_of: Callable[[Stored], View]) -> str:
         winning = {node.state["branch"] for node in view_of(run).worth_keeping(run) if node}
         recorded = {(node.state["branch"], node.state["commit"]) for node in tree}
         # An open step may have made its branch, on its own commit or its parent's.
-        made = (r for r in history.receipts.values() if r["what"] in ("edit", "merge"))
+        made = (r for r in history.receipts.values() if r["what"] in ("edit", "merge", "trim"))
         edits = {receipt["result"]["commit"] for receipt in made}
         edits |= {(step.brief or {}).get("commit") for step in history.open.values()}
         edits |= {tree[s.choice.parent].state["commit"] for s in history.open.values() if s.number}
@@ -34,8 +33,7 @@ async def clean(folder: Path, view_of: Callable[[Stored], View]) -> str:
         for branch, commit in (await repository.branches(branches.prefix)).items():
             is_ours = (branch, commit) in recorded or commit in edits
             loses = is_ours and branch not in winning
-            # git itself refuses to delete a branch that is checked out.
-            if loses and (await git.attempt(repository.top, "branch", "-q", "-D", branch)).ok:
+            if loses and await repository.delete_branch(branch, branches.private):
                 deleted += 1
             else:
                 kept.append(branch)

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NotRequired, TypedDict, TypeVar
 
+from branchwise.engine.masking import without_secrets
 from branchwise.engine.scope import Scope
-from branchwise.engine.text import without_secrets
 from branchwise.repo import accounts
 from branchwise.repo.agents.base import Agent, Assignment, Turn
 from branchwise.repo.checkout import Checkout
+from branchwise.repo.file_notes import FileNotes
 from branchwise.repo.git.repository import Repository
-from branchwise.repo.protection import Rules
+from branchwise.repo.leaks import Leaks
+from branchwise.repo.mentions import mentioned
+from branchwise.repo.protection import Rules, is_cache
 from branchwise.repo.shell import Reading
 
 Made = TypeVar("Made", bound=Mapping[str, Any])
@@ -25,6 +28,7 @@ class Work(TypedDict):
     may_retry: bool
     linked: NotRequired[str]
     account: NotRequired[str]  # of what the commit changes
+    files: NotRequired[FileNotes]
 
 
 async def once_while_it_exists(
@@ -72,8 +76,7 @@ class Editor:
             remark=turn.remark, linked=turn.linked, account=turn.account,
         )  # fmt: skip
         worktree, head = await checkout.open(), checkout.head
-        paths = await worktree.changes(head, turn.before, self.rules.is_litter)
-        objections = [why for p in paths if (why := worktree.objection(p, self.rules.objection))]
+        paths, notes, objections = await self._sorted(checkout, turn)
         if turn.void or objections:
             await checkout.close()
             if turn.void:
@@ -84,9 +87,43 @@ class Editor:
             return work | {"error": undone, "may_retry": True}
         if not (tree := paths and await worktree.staged(head, paths)):
             return work
-        said = without_secrets(accounts.usable(turn.account) or assignment.plan)
+        work["files"] = notes
+        said = accounts.usable(turn.account) or assignment.plan
         account = said or await accounts.of_diff(checkout.workspace.repository, head, tree)
-        commit = await worktree.commit(head, tree, accounts.message(account))
+        commit = await worktree.commit(head, tree, accounts.message(without_secrets(account)))
         if scope.step:
             await checkout.workspace.hold(scope.step.number, commit)
-        return work | {"commit": commit, "account": account}
+        return work | {"commit": commit, "account": without_secrets(account)}
+
+    async def _sorted(
+        self, checkout: Checkout, turn: Turn
+    ) -> tuple[list[str], FileNotes, list[str]]:
+        """Sort the changed files into those to commit, those to leave out, and objections."""
+        rules, worktree, head = self.rules, await checkout.open(), checkout.head
+        changed = await worktree.changes(head, turn.before, is_cache)
+        litter = {path for path in changed if path not in rules.existing and rules.is_litter(path)}
+        paths = [path for path in changed if path not in litter]
+        new = rules.new_folders([path for path in paths if path not in rules.existing])
+        wanted = mentioned(turn.account, new, {*rules.existing, *new})
+        leaks = await Leaks.among(checkout, paths)
+        found = {p: worktree.objection(p, rules.objection) or leaks.objection(p) for p in paths}
+        objections = {path: why for path, why in found.items() if why}
+
+        def is_incidental(path: str) -> bool:
+            """Say whether it is a scratch file or a by-product, and so no fault of the change."""
+            if path not in new:
+                is_by_product = rules.is_product(path) or path in turn.before
+                return is_by_product and bool(rules.objection(path))
+            is_judge = rules.is_withheld(path) or (rules.is_protected(path) and not new[path])
+            is_scratch = rules.objection(path) and not is_judge
+            return path in leaks.secrets or bool(is_scratch and path not in wanted)
+
+        allowed = [path for path in paths if path not in objections]
+        incidental = list(filter(is_incidental, objections)) if allowed else []
+        await worktree.restore(incidental, head)
+        left_out = rules.products_among([*litter, *incidental])
+        return (
+            allowed,
+            FileNotes(wanted=sorted(wanted), left_out=left_out),
+            [why for path, why in objections.items() if path not in incidental],
+        )

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
+from branchwise.engine.masking import is_distinctive, secrets
 from branchwise.engine.text import plural
 from branchwise.models.endpoint import PROVIDERS
 from branchwise.repo import hazards
 from branchwise.repo.agents import external
 from branchwise.repo.git.repository import File, Repository
+from branchwise.repo.links import shared
 from branchwise.repo.protection import Rules
 from branchwise.repo.shell import Shell
 from branchwise.settings.schema import RepositorySettings
@@ -17,9 +19,9 @@ from branchwise.settings.schema import RepositorySettings
 log = logging.getLogger("branchwise")
 
 
-def some(paths: list[str]) -> str:
-    more = f" and {plural(len(paths) - 12, 'more file')}" if len(paths) > 12 else ""
-    return ", ".join(paths[:12]) + more
+def some(paths: list[str], most: int = 12) -> str:
+    more = f" and {plural(len(paths) - most, 'more file')}" if len(paths) > most else ""
+    return ", ".join(paths[:most]) + more
 
 
 async def stored_base(repository: Repository, stored: History) -> str | None:
@@ -47,6 +49,7 @@ def vetted_links(
 
 async def shell_for(
     repository: Repository,
+    base: str,
     files: Mapping[str, File],
     commands: Mapping[str, str],
     links: Mapping[str, str],
@@ -63,4 +66,14 @@ async def shell_for(
     return Shell(
         commands, settings.timeout or 600, settings.confines_commands, repository.folder, links,
         redirects, list(filter(None, keys)), pythons, rules.scripts(list(commands.values())),
+        await _code_with_secrets(repository, base),
+        shared=shared(repository, files, links),
     )  # fmt: skip
+
+
+async def _code_with_secrets(repository: Repository, base: str) -> list[str]:
+    """Find the lines of code that hold a secret such as "postgres", which is also a plain word."""
+    words = [secret for secret in secrets() if not is_distinctive(secret)]
+    keys = [secret for secret in secrets() if is_distinctive(secret)]
+    lines = {line.strip() for line in await repository.lines_with(words, base)} - {*words}
+    return sorted(line for line in lines if not any(key in line for key in keys))

@@ -25,6 +25,11 @@ _DATA = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".log", ".out", ".xml", ".ya
 _JUDGE = re.compile(r"bench|metric|eval|measure|score|check", re.IGNORECASE)
 
 
+def is_cache(path: str) -> bool:
+    """Whether it is a file that tools leave everywhere, and that is not worth a mention."""
+    return _LITTER.match_file(path)
+
+
 def is_data(path: str) -> bool:
     return path.endswith(_DATA)
 
@@ -114,17 +119,22 @@ class Rules:
             return f"{path} is outside --edit"
         return None
 
+    def is_product(self, path: str) -> bool:
+        """Whether the user's commands wrote this file, or made its folder, on the starting code."""
+        return not self._products.isdisjoint([path, *_folders(path)])
+
     def is_litter(self, path: str) -> bool:
         """For a new file: whether it is a by-product of running things."""
-        if self._is_linked(path):
-            return False
-        return _LITTER.match_file(path) or not self._products.isdisjoint([path, *_folders(path)])
+        return not self._is_linked(path) and (is_cache(path) or self.is_product(path))
+
+    def new_folders(self, paths: Collection[str]) -> dict[str, str]:
+        """Map each path to the outermost folder around it that the start lacks, or to nothing."""
+        old = {prefix for path in self.existing for prefix in _folders(path)} if paths else ()
+        return {path: next((f for f in _folders(path) if f not in old), "") for path in paths}
 
     def products_among(self, paths: Collection[str]) -> list[str]:
-        """The new files among these, or the new folders that hold them."""
-        folders = {prefix for path in self.existing for prefix in _folders(path)} if paths else ()
-        new = (path for path in paths if path not in self.existing)
-        return sorted({next((f for f in _folders(p) if f not in folders), p) for p in new})
+        """These files, or the new folders that hold them."""
+        return sorted({folder or path for path, folder in self.new_folders(paths).items()})
 
     def settle(self) -> None:
         """Decide, for each file that the commands name, whether it is judge or subject."""

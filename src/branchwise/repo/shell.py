@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import NamedTuple, NotRequired, TypedDict
 
 from branchwise.engine.errors import InputError, Outage
-from branchwise.engine.text import clip, without_secrets
+from branchwise.engine.masking import without_secrets
+from branchwise.engine.text import clip
 from branchwise.execution import pool
 from branchwise.execution.command import MIB, Command, Limits, Outcome
 from branchwise.execution.sandbox.confinement import Confinement
 from branchwise.execution.sandbox.python import Sandbox
 from branchwise.repo import git, toolchains
 from branchwise.repo.holdout import within
+from branchwise.repo.links import Shared
 
 MOST_OUTPUT, KEPT_OUTPUT = 64 * MIB, 6000
 CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there
@@ -31,11 +33,15 @@ class Reading(TypedDict):
     status: NotRequired[int]  # its exit status
     tests: NotRequired[int]  # that a check reports as passed
     check_seconds: NotRequired[float]
+    rewritten: NotRequired[list[str]]  # the project's files that were changed, on a cluster
     # What a metric printed beside its score:
     metrics: NotRequired[dict[str, float]]
     cases: NotRequired[dict[str, float]]
     units: NotRequired[dict[str, str]]
     labels: NotRequired[dict[str, str]]
+    suffixes: NotRequired[dict[str, str]]
+    names_inferred: NotRequired[bool]
+    unread: NotRequired[dict[str, str]]
     scores: NotRequired[int]
 
 
@@ -43,14 +49,14 @@ def failed(error: str, output: str = "", seconds: float = 0.0) -> Reading:
     return Reading(score=None, error=error, output=output, seconds=seconds)
 
 
-def _plain(output: str, root: Path, secrets: Sequence[str]) -> str:
+def _plain(output: str, root: Path, secrets: Sequence[str], code: Sequence[str]) -> str:
     """Without keys, and the same from any worktree."""
-    return without_secrets(output.replace(f"{root}/", "").replace(str(root), "."), secrets)
+    return without_secrets(output.replace(f"{root}/", "").replace(str(root), "."), secrets, code)
 
 
-def as_kept(output: str, root: Path, secrets: Sequence[str] = ()) -> str:
+def as_kept(output: str, root: Path, secrets: Sequence[str] = (), code: Sequence[str] = ()) -> str:
     """Output as it is kept and shown to models."""
-    return clip(_plain(output, root, secrets), KEPT_OUTPUT)
+    return clip(_plain(output, root, secrets, code), KEPT_OUTPUT)
 
 
 class Ran(NamedTuple):
@@ -71,7 +77,9 @@ class Shell:
     keys: Sequence[str] = ()  # variables that no command gets
     pythons: Sequence[str] = ()
     scripts: Sequence[str] = ()  # protected code that the commands name
+    code: Sequence[str] = ()  # committed lines that stay exact in output, though they hold a secret
     set_up_at: str | None = None  # the only commit whose files the setup may see
+    shared: Shared = field(default_factory=Shared)
 
     async def require(self) -> None:
         """What any machine needs in order to measure."""
@@ -148,10 +156,13 @@ class Shell:
             guard=guard,
             grace=1,
         )
-        outcome = await pool.run(command)
+        watched = Shared() if confined else self.shared  # a confined command cannot write there
+        async with watched.watching(is_build=line == self.commands.get("build")):
+            outcome = await pool.run(command)
         if not outcome.ok and "No space left on device" in outcome.output[-2000:]:
             raise Outage("The disk is full, so a command failed. Make room, then resume.")
-        return Ran(outcome, pool.ending(outcome, limits), _plain(outcome.output, root, secrets))
+        text = _plain(outcome.output, root, secrets, self.code)
+        return Ran(outcome, pool.ending(outcome, limits), text)
 
     def _scripts(self, root: Path) -> dict[str, bytes | None]:
         return {p: (root / p).read_bytes() if (root / p).is_file() else None for p in self.scripts}

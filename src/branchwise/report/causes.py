@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from branchwise.engine.text import masked, one_line, without_escapes
+from branchwise.engine.masking import masked
+from branchwise.engine.text import one_line, without_escapes
 
 # Text in quotes or brackets, also where the line was cut short, and numbers.
 _VALUE = re.compile(

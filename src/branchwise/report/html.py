@@ -13,7 +13,8 @@ from markupsafe import Markup, escape
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.file import FILE_NAME
-from branchwise.engine.text import masked, one_line, printable
+from branchwise.engine.masking import MASK, masked
+from branchwise.engine.text import one_line, printable
 from branchwise.report.activity import activities
 from branchwise.report.format import number, reference
 from branchwise.report.rows import Rows, fitted
@@ -39,7 +40,10 @@ def write(summary: Summary, path: Path) -> None:
 
 def render(summary: Summary, rows: Rows, found: dict[str, Any], live: object = None) -> str:
     """`found` are the `findings`. `live` is what a served page needs to ask for news."""
-    view, script = summary.view, "\n".join(map(_asset, _SCRIPTS))
+    view, script = (
+        summary.view,
+        "\n".join([f"const MASK = {json.dumps(MASK)};", *map(_asset, _SCRIPTS)]),
+    )
     data = {
         "noun": view.noun,
         "titles": {"state": view.state_title, "feedback": view.feedback_title},
@@ -110,5 +114,6 @@ def _templates() -> jinja2.Environment:
         finalize=lambda value: masked(printable(fitted(value))) if type(value) is str else value,
     )
     # As JSON, since a browser changes the line endings in HTML.
-    templates.filters["exact"] = lambda text: escape(json.dumps(masked(text)))
+    templates.filters["exact"] = lambda text, is_code: escape(json.dumps(masked(text, is_code)))
+    templates.filters["shown"] = lambda text, is_code: escape(printable(fitted(text, is_code)))
     return templates

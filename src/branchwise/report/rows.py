@@ -5,7 +5,8 @@ from typing import Any
 from branchwise.engine.budget import Usage
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Call
-from branchwise.engine.text import clip, masked
+from branchwise.engine.masking import masked
+from branchwise.engine.text import clip
 from branchwise.engine.tree import Node
 from branchwise.engine.values import as_text
 from branchwise.report import calls
@@ -16,9 +17,9 @@ MOST_TEXT = 60_000  # characters of any one text but the best result; the journa
 _TEXTS = ("label", "text", "remark", "figures", "branch", "diff", "patch", "output", "reflection")
 
 
-def fitted(text: object) -> str:
+def fitted(text: object, is_code: bool = False) -> str:
     """Masked before it is cut, or half of a key could be left."""
-    return clip(masked(str(text)), MOST_TEXT)
+    return clip(masked(str(text), is_code), MOST_TEXT)
 
 
 class Rows:
@@ -42,6 +43,7 @@ class Rows:
         texts = {name: getattr(shown, name) for name in _TEXTS}
         texts["error"] = node.error and explained(node.error, shown.output)
         texts["feedback"] = as_text(node.feedback)
+        code = ("diff", "patch", "text") if self._view.state_is_code else ("diff", "patch")
         optional = {
             "also": node.also,
             "reward": shown.reward,
@@ -54,7 +56,7 @@ class Rows:
         return (
             {"parent": node.parent.id if node.parent else -1, "score": node.score}
             | {"step": node.step}
-            | {name: fitted(text) for name, text in texts.items() if text}
+            | {name: fitted(text, name in code) for name, text in texts.items() if text}
             | {name: value for name, value in optional.items() if value is not None}
         )
 

@@ -10,7 +10,8 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs
 
 from branchwise.engine.errors import InputError
-from branchwise.engine.text import as_bytes, masked
+from branchwise.engine.masking import masked
+from branchwise.engine.text import as_bytes
 from branchwise.report.live import Live, Seen
 
 _HOST = "127.0.0.1"

@@ -53,6 +53,7 @@ class View(ABC):
     noun = "node"
     state_title, feedback_title = "State", "Feedback"
     has_tree = True
+    state_is_code = False  # and so is shown and copied exactly
     measured = False  # scores are measurements of any size, and nodes bring their own diffs
     extras: tuple[str, ...] = ()  # the fields of its end record that its JSON has too
     # What an open step is doing, by the purpose of its last receipt: "" if it has none.

@@ -68,9 +68,8 @@ def test_in_a_subfolder_of_a_repository_without_commits(monkeypatch):
     git("init", "-q")
     monkeypatch.chdir("sub")
     git("config", "diff.noprefix", "true")
-    assert (
-        "+++ b/sub/value.txt" in result(*solving(agent=f"{RAISE}; echo > ../up"))["best"]["patch"]
-    )
+    agent = f"{RAISE}; echo > ../up; echo Added up"
+    assert "+++ b/sub/value.txt" in result(*solving(agent=agent))["best"]["patch"]
     cli(*re.search(r"Apply +branchwise (.*)", cli("show").stdout)[1].split())
     assert (Path("value.txt").read_text(), Path("../up").read_text()) == ("11\n", "\n")
 

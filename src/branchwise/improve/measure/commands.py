@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
 
-from branchwise.engine.text import without_escapes, without_secrets
+from branchwise.engine.masking import without_secrets
+from branchwise.engine.text import without_escapes
 from branchwise.improve.measure.scores import NoScore, Reader
 from branchwise.repo.runners import tests_passed
 from branchwise.repo.shell import Reading, Shell
@@ -27,6 +27,6 @@ class Commands(Shell):
         streams = (stream.decode(errors="replace") for stream in (outcome.stdout, outcome.stderr))
         texts = (text.replace(str(root), ".") for text in streams)  # a case's name may hold a path
         try:
-            return cast(Reading, {**reading, **self.reader.read(*texts), "error": None})
+            return {**reading, **self.reader.read(*texts), "error": None}
         except NoScore as error:
             return reading | {"error": without_secrets(f"The {name} gave no score: {error}.")}

@@ -12,7 +12,7 @@ from branchwise.improve.measure.evaluators import Evaluator
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.shell import Reading
 
-_OF_THE_FILES = ("tree", "samples", "breach", "shortfall")
+OF_THE_FILES = ("tree", "samples", "breach", "shortfall")
 
 
 class Measurements:
@@ -35,7 +35,7 @@ class Measurements:
                     seconds=data["seconds"], metrics=node.metrics or {}, cases=node.cases or {},
                     scores=data["scores"],
                 )  # fmt: skip
-                facts = {name: value for name, value in data.items() if name in _OF_THE_FILES}
+                facts = {name: value for name, value in data.items() if name in OF_THE_FILES}
                 self._known[data["tree"]] = reading, cast(Experiment, facts)
 
     def has(self, tree: str) -> bool:

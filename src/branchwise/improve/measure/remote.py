@@ -25,6 +25,7 @@ class Measuring:
                 station.workspace.sweep()
             checkout = Checkout(station.workspace, self.commands, self.parcel.commit)
             reading = await take(self.commands, checkout, self.names)
+            reading["rewritten"] = await (await checkout.open()).rewritten()
             await (checkout.close() if reading.get("tampered") else checkout.release())
             return reading
 

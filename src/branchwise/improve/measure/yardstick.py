@@ -3,19 +3,15 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node, Tree
 from branchwise.improve.data import experiment
 from branchwise.improve.measure.cases import positions
-from branchwise.improve.measure.scores import SCORE, Printed
+from branchwise.improve.measure.scores import SCORE
 from branchwise.improve.measure.units import Quantity, convert, mismatch
 from branchwise.repo.shell import Reading, failed
-
-
-def _printed(reading: Reading) -> Printed:
-    return cast(Printed, reading)
 
 
 class Figures(NamedTuple):
@@ -36,7 +32,7 @@ class Figures(NamedTuple):
             statistics.median(reading["score"] or 0.0 for reading in readings),
             {name: statistics.median(values) for name, values in metrics.items()},
             {name: statistics.median(values) for name, values in cases.items()},
-            {n: why for each in readings for n, why in _printed(each).get("unread", {}).items()},
+            {n: why for each in readings for n, why in each.get("unread", {}).items()},
         )
 
 
@@ -62,14 +58,14 @@ class Yardstick:
         without_cases = cls(first.get("units", {}), tests=first.get("tests", 0))
         by_position = any(cases.keys() != every[0].keys() for cases in every)
         if by_position:
-            if len(set(map(len, every))) > 1 or not _printed(first).get("names_inferred"):
+            if len(set(map(len, every))) > 1 or not first.get("names_inferred"):
                 return without_cases
             first = renamed(first, positions(len(every[0])))
         return replace(
             without_cases,
             cases=list(first.get("cases", {})),
             labels=first.get("labels", {}),
-            suffixes=_printed(first).get("suffixes", {}),
+            suffixes=first.get("suffixes", {}),
             by_position=by_position,
         )
 
@@ -86,14 +82,13 @@ class Yardstick:
         metrics = {n: self._converted(reading, n, v) for n, v in reading["metrics"].items()}
         cases = {n: self._converted(reading, SCORE, v) for n, v in reading["cases"].items()}
         unlike = {n: f"it {self._mismatch(reading, n)}" for n, v in metrics.items() if v is None}
-        changes = {
+        return reading | {
             "score": self._converted(reading, SCORE, reading["score"]),
             "metrics": {name: value for name, value in metrics.items() if value is not None},
             "cases": {name: value for name, value in cases.items() if value is not None},
             "units": reading["units"] | self.units,
-            "unread": _printed(reading).get("unread", {}) | unlike,
+            "unread": reading.get("unread", {}) | unlike,
         }
-        return cast(Reading, {**reading, **changes})
 
     def _converted(self, reading: Reading, name: str, value: float) -> float | None:
         unit = reading["units"][name]
@@ -115,9 +110,7 @@ class Yardstick:
         if self.labels and (extra := [n for n in reading["cases"] if n not in self.labels]):
             return f"The score averages a case that the baseline lacks: {one_line(extra[0])}."
         for name in self.labels:
-            given, wanted = (
-                s.get(name, "") for s in (_printed(reading)["suffixes"], self.suffixes)
-            )
+            given, wanted = (s.get(name, "") for s in (reading["suffixes"], self.suffixes))
             if convert(Quantity(1, given), wanted) != 1:
                 return f"A match of --metric-regex {mismatch(given, wanted)}."
         return None
@@ -131,14 +124,12 @@ class Yardstick:
 
 def renamed(reading: Reading, names: Sequence[str]) -> Reading:
     """Give the reading's cases these names, in their order."""
-    printed = _printed(reading)
-    new = dict(zip(printed["cases"], names, strict=True))
-    changes = {
-        "cases": {new[name]: value for name, value in printed["cases"].items()},
-        "labels": {new[name]: label for name, label in printed["labels"].items()},
-        "suffixes": {new[name]: word for name, word in printed["suffixes"].items()},
+    new = dict(zip(reading["cases"], names, strict=True))
+    return reading | {
+        "cases": {new[name]: value for name, value in reading["cases"].items()},
+        "labels": {new[name]: label for name, label in reading["labels"].items()},
+        "suffixes": {new[name]: word for name, word in reading["suffixes"].items()},
     }
-    return cast(Reading, {**reading, **changes})
 
 
 def unit_of(tree: Tree, name: str = SCORE) -> str:

@@ -20,6 +20,7 @@ from branchwise.improve.strategies.types import (
     SearchStrategyConfig,
 )
 from branchwise.repo.checkout import Checkout
+from branchwise.repo.git import branches
 
 S = TypeVar("S", bound="type[SearchStrategy]")
 REGISTRY: dict[str, type["SearchStrategy"]] = {}
@@ -91,7 +92,7 @@ class ExperimentWorkspace:
     def switch_branch(self, name: str) -> None:
         """Check a branch out in the user's checkout. Refuses if that holds uncommitted work."""
         lab = self._lab()
-        lab.block(lab.problem.project.repository.switch(lab.git_name(name)))
+        lab.block(branches.switch(lab.problem.project.repository, lab.git_name(name)))
 
 
 class SearchStrategy(ABC):

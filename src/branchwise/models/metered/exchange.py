@@ -8,8 +8,9 @@ import httpx2
 
 from branchwise.engine.budget import Quote, Usage
 from branchwise.engine.errors import Exhausted, InputError, Outage, Unanswered
+from branchwise.engine.masking import without_secrets
 from branchwise.engine.scope import Hold, Scope
-from branchwise.engine.text import clip, without_secrets
+from branchwise.engine.text import clip
 from branchwise.models import loop
 from branchwise.models.call import say_what_is_needed
 from branchwise.models.metered.reading import Answered, Asked

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from branchwise.engine.errors import InputError
+from branchwise.engine.masking import MASK
 from branchwise.engine.text import one_line
 from branchwise.engine.values import as_score
 from branchwise.models.request import ToolCall
@@ -41,7 +42,7 @@ class Address:
 
     def hiding_key(self, text: str) -> str:
         """Servers quote a bad key. A short one is a placeholder, such as "none"."""
-        return text.replace(self.key, "[key]") if len(self.key) >= 8 else text
+        return text.replace(self.key, MASK) if len(self.key) >= 8 else text
 
 
 @dataclass

@@ -16,7 +16,8 @@ from branchwise.engine.scope import Hold, Scope
 from branchwise.engine.text import one_line
 from branchwise.execution import pool
 from branchwise.execution.command import Command, Limits, Outcome
-from branchwise.repo.agents import instructions, links, lockout
+from branchwise.repo import links
+from branchwise.repo.agents import instructions, lockout
 from branchwise.repo.agents.base import Assignment, Project, Turn
 from branchwise.repo.agents.lockout import Lockout
 from branchwise.repo.agents.lull import Lull

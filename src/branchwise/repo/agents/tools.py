@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.engine.errors import Outage
-from branchwise.engine.text import clip, one_line, plural, without_secrets
+from branchwise.engine.masking import without_secrets
+from branchwise.engine.text import clip, one_line, plural
 from branchwise.models.request import Tool, ToolCall
 from branchwise.repo import edits
 from branchwise.repo.agents.leads import is_definition, lines_of
@@ -88,7 +89,7 @@ class Toolbox:
         root = (await self._bench.open()).path
         try:
             arguments = _checked(call, await offered(self._terminal))
-            return without_secrets(await getattr(self, call["name"])(root, **arguments))
+            return str(await getattr(self, call["name"])(root, **arguments))
         except Rejected as why:
             return without_secrets(f"Error: {why}")
         except OSError as error:
@@ -116,9 +117,8 @@ class Toolbox:
         rest = [f"[Too long. Go on from line {first + len(shown)}.]"] if room < 0 else []
         if not shown:
             raise Rejected(f"{path} has {plural(len(lines), 'line')}, and none in that range.")
-        return "\n".join(
-            [f"{path}, lines {first}-{first + len(shown) - 1} of {len(lines)}", *shown, *rest]
-        )
+        title = f"{path}, lines {first}-{first + len(shown) - 1} of {len(lines)}"
+        return await self._as_shown("\n".join([title, *shown, *rest]), [path])
 
     async def grep(self, root: Path, pattern: str, path: str = ".") -> str:
         if not (root / (path := self._inside(root, path or "."))).exists():
@@ -136,9 +136,10 @@ class Toolbox:
             lines = _listed(root, found, in_context=False)
         for line in lines:
             if (room := room - len(line) - 1) < 0:
-                return "\n".join([*shown, f"[There are {len(found):,} matches in all.]"])
+                shown.append(f"[There are {len(found):,} matches in all.]")
+                break
             shown.append(line)
-        return "\n".join(shown) or "No match."
+        return await self._as_shown("\n".join(shown), [line.path for line in found]) or "No match."
 
     async def edit(self, root: Path, path: str, old: str, new: str) -> str:
         path = self._inside(root, path)
@@ -154,6 +155,13 @@ class Toolbox:
         output = await self._terminal.run(self._bench.checkout.shell, root, command)
         undone = "; ".join((await self._bench.save())[:5])
         return clip(output, self._most_output) + (undone and f"\n[Undone: {undone}.]")
+
+    async def _as_shown(self, text: str, paths: list[str]) -> str:
+        """Leave the project's own files exact, and mask any other, such as one of the setup's."""
+        if (masked := without_secrets(text)) == text:
+            return text
+        files = await self._bench.checkout.workspace.repository.files(self._bench.saved)
+        return text if files.keys() >= set(paths) else masked
 
     async def _kept(self, path: str, done: str) -> str:
         if objections := await self._bench.save():

@@ -8,6 +8,7 @@ from pathlib import Path
 from branchwise.engine.scope import Scope
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.git.worktrees import Dirt, Worktree, remove
+from branchwise.repo.leaks import Leaks
 from branchwise.repo.protection import Rules
 
 
@@ -38,12 +39,13 @@ class Workbench:
         """Undoes what the rules forbid, and returns their objections."""
         worktree, head = await self.open(), self.checkout.head
         paths = await worktree.changes(head, self.before, self.rules.is_litter)
-        objections = {path: worktree.objection(path, self.rules.objection) for path in paths}
+        leaks, rule = await Leaks.among(self.checkout, paths), self.rules.objection
+        objections = {p: worktree.objection(p, rule) or leaks.objection(p) for p in paths}
         forbidden = [path for path in paths if objections[path]]
-        await worktree.restore(forbidden, head)
+        await worktree.restore(forbidden, self.saved)
         built = [path for path in paths if self._is_built(worktree.path, path)]
         self.before |= {path: worktree.stamp(path) for path in built}
-        kept = [path for path in paths if not objections[path] and path not in built]
+        kept = [path for path in paths if path not in built and not worktree.objection(path, rule)]
         tree, repository = await worktree.staged(head, kept), self.checkout.workspace.repository
         self.saved = await repository.commit(tree, [head], "Work in progress") if tree else head
         self._present = self.saved

@@ -15,6 +15,7 @@ AUTHOR = "branchwise"
 _OPTIONS = (
     "core.hooksPath=/dev/null", "core.fsmonitor=false", "core.safecrlf=false", "gc.auto=0",
     "maintenance.auto=false", "submodule.recurse=false", "color.ui=false", "core.quotePath=false",
+    "core.ignoreStat=false",
 )  # fmt: skip
 # Set when we run from a hook or an alias, and they would point at the user's own checkout.
 _LOCATING = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|NAMESPACE|\w+_PATHSPECS)")
@@ -71,9 +72,9 @@ def listed(paths: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
-async def entries(folder: Path, *arguments: str) -> list[str]:
+async def entries(folder: Path, *arguments: str, index: Path | None = None) -> list[str]:
     """The output of a command that was given -z."""
-    return (await git(folder, *arguments)).split("\0")[:-1]
+    return (await git(folder, *arguments, index=index)).split("\0")[:-1]
 
 
 async def require() -> str:

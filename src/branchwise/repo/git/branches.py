@@ -12,11 +12,14 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.file import FILE_NAME
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
+from branchwise.engine.text import one_line
 from branchwise.engine.tree import Node, Tree
 from branchwise.engine.values import digest
 from branchwise.repo import git
+from branchwise.repo.git import index
 from branchwise.repo.git.repository import Repository
 from branchwise.repo.git.worktrees import Workspace, home_of
+from branchwise.runs import folders
 from branchwise.runs.stored import Stored
 
 
@@ -31,10 +34,13 @@ class Branches:
     prefix: str
     tag: str  # unique to the run
     origin: Path  # where the repository was when the run began
+    private: bool  # its commits hold uncommitted work of the user's, which must not be pushed
     lost: frozenset[str] = frozenset()  # experiments' commits that git has since collected
 
     @classmethod
-    async def claim(cls, repository: Repository, base: str, folder: Path) -> "Branches":
+    async def claim(
+        cls, repository: Repository, base: str, folder: Path, private: bool
+    ) -> "Branches":
         """For a new run. Of two that want one prefix at once, only one can make its file."""
         if "branchwise" in await repository.branches("branchwise"):
             raise InputError(
@@ -48,23 +54,29 @@ class Branches:
                     with contextlib.suppress(FileExistsError):
                         with (repository.common / prefix).open("x") as file:
                             file.write(tag)
-                        return cls(repository, base, prefix, tag, repository.top)
+                        return cls(repository, base, prefix, tag, repository.top, private)
 
     @classmethod
     async def of(cls, repository: Repository, history: History) -> "Branches":
         """For a stored run."""
         facts = history.header["identity"]
         lost = frozenset(await repository.lacking({node.state["commit"] for node in history.tree}))
-        origin = Path(facts["repository"])
-        return cls(repository, facts["base"], facts["prefix"], facts["tag"], origin, lost)
+        origin, private = Path(facts["repository"]), facts.get("private", False)
+        return cls(repository, facts["base"], facts["prefix"], facts["tag"], origin, private, lost)
 
     @classmethod
     async def open(
-        cls, repository: Repository, base: str, folder: Path, history: History, best: Node | None
+        cls,
+        repository: Repository,
+        base: str,
+        folder: Path,
+        history: History,
+        best: Node | None,
+        private: bool = False,
     ) -> "Branches":
         """For a run that starts or goes on. If the branch of `best` was deleted, it comes back."""
         if not history.header:
-            return await cls.claim(repository, base, folder)
+            return await cls.claim(repository, base, folder, private)
         branches = await cls.of(repository, history)
         if best is not None:
             if best.state["commit"] in branches.lost:
@@ -73,12 +85,15 @@ class Branches:
                     f" from {repository.top}. Fetch that branch from a copy, or start a new run."
                     f" `branchwise show --node {best.id}` still has its diff."
                 )
-            await repository.create_branch(best.state["branch"], best.state["commit"])
+            await repository.create_branch(
+                best.state["branch"], best.state["commit"], branches.private
+            )
         return branches
 
     def identity(self) -> Facts:
         folder = self.repository.folder
-        return {"folder": folder, "base": self.base, "prefix": self.prefix, "tag": self.tag}
+        names = {"prefix": self.prefix, "tag": self.tag, "private": self.private}
+        return {"folder": folder, "base": self.base, **names}
 
     def workspace(self, submodules: list[tuple[str, str]]) -> Workspace:
         top, name = self.repository.top, self.tag
@@ -90,9 +105,22 @@ class Branches:
         """The first of NAME, NAME-2 and so on that git and the tree have for no other commit."""
         taken = {node.state["branch"] for node in tree if node.state["commit"] != commit}
         name, numbers = wanted, itertools.count(2)
-        while name in taken or not await self.repository.create_branch(name, commit):
+        while name in taken or not await self.repository.create_branch(name, commit, self.private):
             name = f"{wanted}-{next(numbers)}"
         return name
+
+
+async def switch(repository: Repository, branch: str) -> None:
+    """Check a branch out in the user's checkout, which must hold no uncommitted work."""
+    changed, _ = await index.uncommitted(repository)
+    cause = f"there is uncommitted work in {', '.join(changed[:5])}"
+    if not changed:
+        options = ("--no-overwrite-ignore", "--no-guess")
+        switched = await git.attempt(repository.top, "switch", *options, "--", branch)
+        if switched.ok:
+            return
+        cause = one_line(switched.output, 300)
+    raise InputError(f"Cannot check out {branch}: {cause}. Commit, stash or move your work first.")
 
 
 def earlier(folder: Path | None, job: str) -> History:
@@ -108,10 +136,8 @@ def forgotten_if_broken(folder: Path, branches: Branches) -> Iterator[None]:
     try:
         yield
     except BrokenBaseline:
-        (folder / FILE_NAME).unlink()
+        folders.forget(folder)
         (branches.repository.common / branches.prefix).unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            folder.rmdir()
         raise
 
 

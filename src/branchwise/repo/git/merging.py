@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from branchwise.engine.errors import Outage
 from branchwise.repo import git
 from branchwise.repo.git.repository import Repository
 
@@ -25,7 +26,9 @@ async def merge(repository: Repository, base: str, ours: str, theirs: str) -> Me
 
         await run("read-tree", "-i", "-m", "--aggressive", base, ours, theirs)
         one_by_one = ("merge-index", "-o", "-q", "git-merge-one-file", "-a")
-        await git.attempt(scratch, *there, *one_by_one, index=index)
+        merging = await git.attempt(scratch, *there, *one_by_one, index=index)
+        if "No space left on device" in merging.output:  # which would pass for a conflict
+            raise Outage("The disk is full, so git cannot merge. Make room.")
         unmerged = [e.partition("\t") for e in (await run("ls-files", "-uz")).split("\0")[:-1]]
         conflicts = list(dict.fromkeys(path for _, _, path in unmerged))
         if conflicts:

@@ -43,7 +43,7 @@ class Station:
         self.run, self.folder = first.run, Path(tempfile.mkdtemp(prefix="branchwise-")).resolve()
         self.remove = weakref.finalize(self, remove, self.folder)
         top, inner = self.folder / "repository", [part[:2] for part in first.parts[1:]]
-        repository, self._has = Repository(top, "", top / ".git"), set[str]()
+        repository, self._has = Repository(top, "", top / ".git", top / ".git"), set[str]()
         self.workspace = Workspace(repository, self.run, self.folder / "worktrees", inner)
 
     async def receive(self, parcel: Parcel) -> None:

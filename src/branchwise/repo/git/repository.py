@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.masking import masked
 from branchwise.engine.text import clip, one_line
 from branchwise.repo import git
 
@@ -24,6 +25,7 @@ class Repository:
     top: Path
     folder: str  # where the user started, within it: "" or "sub/folder/"
     common: Path  # its .git
+    own: Path  # the same, unless the checkout is a linked worktree
 
     @classmethod
     async def find(cls, place: Path) -> "Repository":
@@ -31,14 +33,18 @@ class Repository:
         if not place.is_dir():
             raise InputError(f"{place} is not a folder. Give the path of a git repository.")
         asked = ("--path-format=absolute", "--show-toplevel", "--show-prefix", "--git-common-dir")
-        found = await git.attempt(place.absolute(), "rev-parse", *asked)
+        found = await git.attempt(place.absolute(), "rev-parse", *asked, "--git-dir")
         if not found.ok:
             raise InputError(
                 f"{place.absolute()} is not in a git checkout ({one_line(found.output, 200)}). "
                 "To make it one, run: git init && git add . && git commit -m start"
             )
-        top, folder, common = os.fsdecode(found.stdout).split("\n")[:3]
-        return cls(Path(top), folder, Path(common))
+        top, folder, common, own = os.fsdecode(found.stdout).split("\n")[:4]
+        return cls(Path(top), folder, Path(common), Path(own))
+
+    @property
+    def index(self) -> Path:
+        return self.own / "index"
 
     async def commit_of(self, name: str) -> str | None:
         asked = ("-q", "--verify", "--end-of-options", f"{name}^{{commit}}")
@@ -53,12 +59,6 @@ class Repository:
             )
         return commit
 
-    async def uncommitted(self) -> tuple[list[str], list[str]]:
-        """Changed files, and untracked ones that are not ignored."""
-        options = ("--porcelain", "-z", "--no-renames", "-unormal")
-        status = await git.entries(self.top, "status", *options)
-        return [s[3:] for s in status if s[:2] != "??"], [s[3:] for s in status if s[:2] == "??"]
-
     async def files(self, commit: str) -> dict[str, File]:
         return await _listed(self.top, "-r", commit)
 
@@ -66,6 +66,16 @@ class Repository:
         """The text files in which an extended regular expression matches."""
         found = await git.attempt(self.top, "grep", "-EIlz", "-e", pattern, commit, "--")
         return [name.partition(":")[2] for name in os.fsdecode(found.stdout).split("\0")[:-1]]
+
+    async def lines_with(self, texts: Collection[str], commit: str) -> list[str]:
+        """List the lines of text files that hold one of these texts."""
+        if not texts:
+            return []
+        asked = ("grep", "-FIh", "--no-line-number", "--no-column", "-f", "-", commit, "--")
+        # On standard input, since any process can read another's arguments.
+        patterns = os.fsencode("\n".join(filter(str.strip, "\n".join(texts).splitlines())))
+        found = await git.attempt(self.top, *asked, stdin=patterns)
+        return found.stdout.decode(errors="replace").splitlines()
 
     async def sizes(self, commit: str) -> dict[str, int]:
         """Of each object that is here. A partial clone would fetch any other, one by one."""
@@ -85,9 +95,10 @@ class Repository:
         return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
     async def diff(self, old: str, new: str, limit: int = 50_000) -> str:
+        """For a journal or a prompt: bounded, and without any key that the code may hold."""
         patch = await git.raw(self.top, "diff-tree", "-r", "-p", old, new)
         bare = re.sub(rb"(?m)^(diff --git|index) .*\n", b"", patch)
-        return clip(bare.decode(errors="replace"), limit)
+        return clip(masked(bare.decode(errors="replace"), is_code=True), limit)
 
     async def patch(self, old: str, new: str) -> str:
         """Whole, for `git apply`. Bytes that are no UTF-8 are escaped as surrogates."""
@@ -105,6 +116,20 @@ class Repository:
 
     async def paths_changed(self, old: str, new: str) -> list[str]:
         return await git.entries(self.top, "diff-tree", "-r", "--name-only", "-z", old, new)
+
+    async def changes(self, old: str, new: str) -> dict[str, tuple[File | None, File | None]]:
+        """Map each path that differs to its old and its new file. None means that there is none."""
+        entries, found = await git.entries(self.top, "diff-tree", "-r", "-z", old, new), {}
+        for facts, path in zip(entries[::2], entries[1::2], strict=True):
+            old_mode, new_mode, old_blob, new_blob, kind = facts[1:].split()
+            before = None if kind == "A" else File(old_mode, old_blob)
+            found[path] = before, None if kind == "D" else File(new_mode, new_blob)
+        return found
+
+    async def renamed(self, old: str, new: str) -> set[str]:
+        """Find the new paths of the files that were moved."""
+        asked = ("diff-tree", "-r", "-M", "--diff-filter=R", "--name-only", "-z", old, new)
+        return set(await git.entries(self.top, *asked))
 
     async def tree_of(self, commit: str) -> str:
         return await git.git(self.top, "rev-parse", f"{commit}^{{tree}}")
@@ -130,10 +155,14 @@ class Repository:
         found = await git.git(self.top, "cat-file", "--batch-check", stdin=listed)
         return {line.split()[0] for line in found.splitlines() if line.endswith(" missing")}
 
-    async def create_branch(self, branch: str, commit: str) -> bool:
-        """Whether the branch is at the commit now. One that exists is never moved."""
+    async def create_branch(self, branch: str, commit: str, private: bool = False) -> bool:
+        """Whether the branch is at the commit now. One that exists is never moved.
+
+        A `private` one is outside `refs/heads`. git knows it by the same name, but does not list
+        it or push it with the user's branches.
+        """
         try:
-            await git.git(self.top, "update-ref", f"refs/heads/{branch}", commit, "")
+            await git.git(self.top, "update-ref", _ref(branch, private), commit, "")
         except Outage:
             if not (existing := await self.branches(branch)):
                 raise
@@ -141,24 +170,19 @@ class Repository:
         return True
 
     async def branches(self, prefix: str) -> dict[str, str]:
-        """The branch of this name, or those under it, each with its commit."""
-        shape = "--format=%(refname:lstrip=2) %(objectname)"
-        listed = await git.git(self.top, "for-each-ref", shape, f"refs/heads/{prefix}")
-        return dict(line.split(" ") for line in listed.splitlines())
+        """The branch of this name, or those under it, each with its commit. Private ones too."""
+        shape, places = "--format=%(refname) %(objectname)", (_ref(prefix), _ref(prefix, True))
+        listed = await git.git(self.top, "for-each-ref", shape, *places)
+        return dict(re.findall(r"(?m)^refs/(?:heads/)?(\S+) (\w+)$", listed))
 
-    async def switch(self, branch: str) -> None:
-        """The one way in which the user's checkout changes, and only on request."""
-        changed, _ = await self.uncommitted()
-        cause = f"there is uncommitted work in {', '.join(changed[:5])}"
-        if not changed:
-            options = ("--no-overwrite-ignore", "--no-guess")
-            switched = await git.attempt(self.top, "switch", *options, "--", branch)
-            if switched.ok:
-                return
-            cause = one_line(switched.output, 300)
-        raise InputError(
-            f"Cannot check out {branch}: {cause}. Commit, stash or move your work first."
-        )
+    async def delete_branch(self, branch: str, private: bool) -> bool:
+        """Whether it has gone. git refuses to delete one that is checked out."""
+        asked = ("update-ref", "-d", _ref(branch, True)) if private else ("branch", "-qD", branch)
+        return (await git.attempt(self.top, *asked)).ok
+
+
+def _ref(branch: str, private: bool = False) -> str:
+    return f"refs/{branch}" if private else f"refs/heads/{branch}"
 
 
 async def _listed(top: Path, *arguments: str) -> dict[str, File]:

@@ -1,56 +1,76 @@
 """The user's files as they are, as a commit. Their index and their branch stay as they were."""
 
-import contextlib
-import shutil
-import tempfile
-from collections.abc import AsyncIterator, Collection
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
-from branchwise.repo import git
-from branchwise.repo.git.repository import Repository
+from branchwise.repo import credentials, git
+from branchwise.repo.git import index, trees
+from branchwise.repo.git.repository import SUBMODULE, File, Repository
 from branchwise.repo.holdout import within
 
 
-@contextlib.asynccontextmanager
-async def copy_of_index(repository: Repository) -> AsyncIterator[Path]:
-    asked = ("rev-parse", "--path-format=absolute", "--git-path", "index")
-    own = Path(await git.git(repository.top, *asked))
-    with tempfile.TemporaryDirectory(prefix="branchwise-") as folder:
-        index = Path(folder, "index")
-        if own.exists():
-            shutil.copy2(own, index)  # with its time, by which git tells what may have changed
-        yield index
+class Snapshot(NamedTuple):
+    commit: str
+    new: list[str]  # the files in it that the last commit lacks
+    changed: list[str]  # the other files in which it differs from the last commit
+    withheld: list[str]  # for the credentials in them, these are as the last commit has them
 
 
-async def take(repository: Repository, leaving: Collection[Path]) -> str:
+async def take(repository: Repository, leaving: Collection[Path]) -> Snapshot:
     """With new files too, but none that is ignored, a dot file, or in one of these places."""
     top, head = repository.top, await repository.commit_of("HEAD")
+    untracked = await _untracked(repository, leaving)
+    withheld = {path for path in untracked if credentials.are_in(top, path, None)}
+    async with index.copy(repository) as copy:
+        await git.git(top, "add", "--update", index=copy)
+        listed = git.listed(path for path in untracked if path not in withheld)
+        await git.git(top, "update-index", "--add", "-z", "--stdin", stdin=listed, index=copy)
+        tree = await git.git(top, "write-tree", index=copy)
+    last = head or await git.git(top, "mktree")
+    before = {path: old for path, (old, _) in (await repository.changes(last, tree)).items()}
+    reverted = {
+        path: before[path]
+        for path in before.keys() - untracked
+        if await _gains_credentials(repository, path, before[path])
+    }
+    taken = [path for path in before if path not in reverted]
+    commit = head
+    if taken or commit is None:
+        tree = await trees.with_files(repository, tree, reverted)
+        commit = await repository.commit(tree, [head] if head else [], "Uncommitted work\n")
+    new, changed = [p for p in taken if not before[p]], [p for p in taken if before[p]]
+    return Snapshot(commit, new, changed, sorted(withheld.union(reverted)))
+
+
+async def _untracked(repository: Repository, leaving: Collection[Path]) -> set[str]:
+    top = repository.top
     left = [str(place.relative_to(top)) for place in leaving if place.is_relative_to(top)]
     untracked = await git.entries(top, "ls-files", "-z", "--others", "--exclude-standard")
     left += [path.rpartition("/")[0] for path in untracked if path.endswith("/pyvenv.cfg")]
-    new = [path for path in untracked if _is_ordinary(path, left)]
-    async with copy_of_index(repository) as index:
-        await git.git(top, "add", "--update", index=index)
-        await git.git(
-            top, "update-index", "--add", "-z", "--stdin", stdin=git.listed(new), index=index
-        )
-        tree = await git.git(top, "write-tree", index=index)
-    if head and tree == await repository.tree_of(head):
-        return head
-    return await repository.commit(tree, [head] if head else [], "Uncommitted work\n")
+    return {path for path in untracked if _is_ordinary(path, left)}
+
+
+def _is_ordinary(path: str, left: Collection[str]) -> bool:
+    is_repository, is_dotted = path.endswith("/"), "/." in f"/{path}"
+    return not (is_repository or is_dotted or any(within(path, place) for place in left))
+
+
+async def _gains_credentials(repository: Repository, path: str, old: File | None) -> bool:
+    if old is None:
+        return credentials.are_in(repository.top, path, None)
+    if old.mode == SUBMODULE or not credentials.are_in(repository.top, path, b""):
+        return False
+    return credentials.are_in(repository.top, path, await repository.content(old))
 
 
 async def of_paths(repository: Repository, base: str, paths: Collection[str]) -> str:
     """The tree of `base`, but with these paths as they are in the user's checkout."""
     top = repository.top
     files = [path for path in paths if (top / path).is_symlink() or not (top / path).is_dir()]
-    with tempfile.TemporaryDirectory(prefix="branchwise-") as folder:
-        index, options = Path(folder, "index"), ("--add", "--remove", "--replace", "-z", "--stdin")
-        await git.git(top, "read-tree", base, index=index)
-        await git.git(top, "update-index", *options, stdin=git.listed(files), index=index)
-        return await git.git(top, "write-tree", index=index)
-
-
-def _is_ordinary(path: str, left: Collection[str]) -> bool:
-    is_repository, is_dotted = path.endswith("/"), "/." in f"/{path}"
-    return not (is_repository or is_dotted or any(within(path, place) for place in left))
+    # git refuses to look beyond a link.
+    files = [path for path in files if (top / path).parent.resolve() == (top / path).parent]
+    async with trees.index_of(repository, base) as scratch:
+        options = ("--add", "--remove", "--replace", "-z", "--stdin")
+        await git.git(top, "update-index", *options, stdin=git.listed(files), index=scratch)
+        return await git.git(top, "write-tree", index=scratch)

@@ -7,7 +7,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +40,15 @@ def remove(folder: Path) -> None:
                     if not path.is_symlink():
                         path.chmod(0o700)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def stamp(file: Path) -> list[int]:
+    """Return a file's time and size, or nothing if it is not there."""
+    try:
+        facts = os.lstat(file)
+    except OSError:
+        return []
+    return [facts.st_mtime_ns, facts.st_size]
 
 
 def home_of(repository: Repository) -> Path:
@@ -144,14 +153,19 @@ class Worktree:
         return found
 
     def stamp(self, path: str) -> list[int]:
-        try:
-            facts = os.lstat(self.path / path)
-        except OSError:
-            return []
-        return [facts.st_mtime_ns, facts.st_size]
+        return stamp(self.path / path)
 
     async def dirt(self) -> Dirt:
         return {path: self.stamp(path) for path in await self._status()}
+
+    async def rewritten(self) -> list[str]:
+        """List the commit's own files that have been changed here."""
+        return [path for path, is_new in (await self._status()).items() if not is_new]
+
+    def written_since_commit(self, paths: Iterable[str]) -> list[str]:
+        """Find those that were written after the commit or checkout, even with the same content."""
+        committed = stamp(self.admin / "index")[:1]
+        return [path for path in paths if self.stamp(path)[:1] > committed]
 
     async def changes(self, head: str, before: Dirt, is_litter: Callable[[str], bool]) -> list[str]:
         """What has changed since `before`. New files that are only litter do not count."""

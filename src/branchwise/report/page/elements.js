@@ -58,7 +58,9 @@ function isCut(text) {
   return /\n\[\.\.\. \d+ characters left out \.\.\.\]\n/.test(text);
 }
 
+// A copy with a mask in it would pass for the real text, so there is none.
 function copyButton(text, what) {
+  if (text.includes(MASK)) return make("span", "quiet", "A secret is masked in this, so it cannot be copied.");
   const button = Object.assign(make("button", "copy", "Copy"), { type: "button", title: `Copy: ${what}` });
   button.onclick = async () => {
     // An event's clipboard needs no permission and no secure address.
@@ -70,7 +72,7 @@ function copyButton(text, what) {
     let done = document.execCommand("copy");
     document.removeEventListener("copy", fill);
     done ||= await navigator.clipboard?.writeText(text).then(() => true, () => false);
-    button.textContent = !done ? "Not copied" : text.includes("[key]") ? "Copied, with keys masked" : "Copied";
+    button.textContent = done ? "Copied" : "Not copied";
     setTimeout(() => (button.textContent = "Copy"), 3000);
   };
   return button;

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from branchwise.engine.text import without_escapes
 from branchwise.repo import excerpts, runners
@@ -34,6 +34,7 @@ class Trial(TypedDict):
     denied: str  # a line that tells of a right that it lacked
     touched: list[str]  # the files that it changed or left
     is_set_up: bool
+    rewritten: NotRequired[list[str]]  # the project's files that the setup changed
 
 
 def not_run(cause: str, output: str = "", is_set_up: bool = True) -> Trial:
@@ -64,6 +65,7 @@ class Check:
         trial["status"] = None if ran.outcome.exceeded else ran.outcome.code
         trial["counted"] = runners.tests_due(text)
         trial["touched"] = await worktree.changes(checkout.head, before, lambda path: False)
+        trial["rewritten"] = sorted(before.keys() & self.files)
         details = self._read_into(trial, root)
         lines = "\n".join(line[:500] for line in (details or text).split("\n"))
         trial["denied"] = denial[0].strip() if (denial := _DENIED.search(lines)) else ""
@@ -100,7 +102,8 @@ class Check:
         trial["whole_files"] = any(test.is_file for test in tests.values())
         details = {name: test.detail for name, test in tests.items() if test.detail}
         for name, detail in list(details.items())[: excerpts.MOST_FAILURES]:
-            trial["failures"][name] = as_kept(excerpts.of_failure(detail), root)
+            failure = excerpts.of_failure(detail)
+            trial["failures"][name] = as_kept(failure, root, code=self.shell.code)
         return "\n".join(details.values())
 
 

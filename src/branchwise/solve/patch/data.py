@@ -3,15 +3,19 @@
 from typing import TypedDict, cast
 
 from branchwise.engine.tree import Node, Tree
+from branchwise.repo.file_notes import FileNotes
 from branchwise.solve.patch.check import Trial
 from branchwise.solve.refill.record import Record
+
+MOST_PATCH = 200_000  # characters that a node keeps
 
 
 class Attempt(TypedDict, total=False):
     account: str  # of the change, in the agent's words
     diff: str  # from its parent
-    patch: str  # from the start
+    patch: str  # from the start, for readers and prompts. The exact one comes from git.
     tree: str
+    files: FileNotes
     passed: int
     total: int  # 0 without a report
     cause: str  # of a failure: one of `marks.CAUSES`

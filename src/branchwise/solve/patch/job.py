@@ -44,14 +44,15 @@ async def _command(place: Path, task: str, settings: SolveSettings, launch: Laun
         await _solve(place, task, settings, launch, launch.watch)
         return
     with Out(settings.out) as out:
-        solution = await _solve(place, task, settings, launch, out.watching(launch.watch))
-        if solution and launch.folder:
-            out.write(attempt(solution)["patch"], launch.folder)
+        patch = await _solve(place, task, settings, launch, out.watching(launch.watch))
+        if patch is not None and launch.folder:
+            out.write(patch, launch.folder)
 
 
 async def _solve(
     place: Path, task: str, settings: SolveSettings, launch: Launch, watch: Watch
-) -> Node | None:
+) -> str | None:
+    """Returns the patch of the solution, if there is one."""
     stored = earlier(settings.run_dir, "solve")
     policy_for(settings)
     found = await preflight.inspect(place, settings, stored)
@@ -70,7 +71,9 @@ async def _solve(
         names, own = models.names or [""], list(map(models, models.names))
         policy = policy_for(settings, names, await profiles(own))
         folder, solution = launch.claim(), next((n for n in stored.tree if n.goal), None)
-        branches = await Branches.open(repository, found.base, folder, stored, solution)
+        branches = await Branches.open(
+            repository, found.base, folder, stored, solution, private=not found.is_committed
+        )
         identity = {"task": task, "strategy": strategy, "params": params} | settings.fixed()
         plan = Plan(
             "solve", identity | branches.identity(), budget, sources.stored(settings), folder,
@@ -85,7 +88,9 @@ async def _solve(
             warnings = await _warnings(found, solution) if solution else []
             status = "solved" if solution else "unsolved"
             run.end(status, stop_reason, best=best and best.id, warnings=warnings)
-            return solution
+            return (
+                await repository.patch(found.base, solution.state["commit"]) if solution else None
+            )
 
 
 async def _require(shell: Shell) -> None:
@@ -103,6 +108,4 @@ async def _warnings(found: Preflight, solution: Node) -> list[str]:
     for path in await repository.paths_changed(found.base, commit):
         if path in named and not found.rules.hands_over(path):
             warnings.append(f"The patch changes {path}, which the check names.")
-    if attempt(solution)["patch"] != await repository.patch(found.base, commit):
-        warnings.append("A key is masked in the patch, so it will not apply. Use the branch.")
     return warnings

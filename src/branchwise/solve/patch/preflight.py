@@ -14,16 +14,17 @@ from branchwise.engine.journal.history import History
 from branchwise.models.prompts import Prompts
 from branchwise.repo import git, runners
 from branchwise.repo.agents.base import Project
-from branchwise.repo.git import snapshot
+from branchwise.repo.git import index, snapshot
 from branchwise.repo.git.repository import Repository, submodules
 from branchwise.repo.holdout import within
-from branchwise.repo.preflight import shell_for, stored_base, vetted_links
+from branchwise.repo.preflight import shell_for, some, stored_base, vetted_links
 from branchwise.repo.syntax import parts, words
 from branchwise.settings.schema import SolveSettings
 from branchwise.solve.patch.check import OWN_REPORT, Check
 from branchwise.solve.patch.protection import CheckRules, Definition, is_named_like_a_judge
 
 log = logging.getLogger("branchwise")
+_MOST_NEW = 100  # files that are listed by name
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Preflight:
     rules: CheckRules
     check: Check
     base: str
+    is_committed: bool  # the base is the user's last commit, and so holds no uncommitted work
     submodules: list[tuple[str, str]]
     left_out: list[str]  # the user's files and folders that no worktree has
 
@@ -41,7 +43,7 @@ async def inspect(place: Path, settings: SolveSettings, stored: History) -> Pref
     commands = {"check": command} | ({"setup": settings.setup} if settings.setup else {})
     leaving = [Path(os.path.abspath(place / os.path.expanduser(name))) for name in settings.link]
     leaving += filter(None, [settings.run_dir, settings.out])
-    base = await stored_base(repository, stored) or await snapshot.take(repository, leaving)
+    base = await stored_base(repository, stored) or await _snapshot(repository, leaving)
     files = await repository.files(base)
     if not any(path.startswith(repository.folder) for path in files):
         raise InputError(f"{place.absolute()} has no file but ignored ones. Go to your project.")
@@ -55,13 +57,32 @@ async def inspect(place: Path, settings: SolveSettings, stored: History) -> Pref
         definition=await Definition.of(command, repository, files, base),
     )  # fmt: skip
     _mention_scripts(rules)
-    shell = await shell_for(repository, files, commands, links, rules, settings)
+    shell = await shell_for(repository, base, files, commands, links, rules, settings)
     check = Check(replace(shell, set_up_at=base), _report(settings, repository, links), list(files))
     prompts = Prompts(["branchwise.solve", "branchwise.repo"], settings.prompts)
     project = Project(repository, rules, {"check": command}, prompts)
     inner, left_out = await submodules(repository.top, base), await _left_out(repository, files)
     left_out = [path for path in left_out if not any(within(path, link) for link in links)]
-    return Preflight(project, rules, check, base, inner, left_out)
+    is_committed = base == await repository.commit_of("HEAD")
+    return Preflight(project, rules, check, base, is_committed, inner, left_out)
+
+
+async def _snapshot(repository: Repository, leaving: Collection[Path]) -> str:
+    """Take the user's files as they are, and say which uncommitted ones a model may now see."""
+    taken = await snapshot.take(repository, leaving)
+    if taken.changed:
+        log.info("Taken with your uncommitted changes: %s", some(taken.changed))
+    if taken.new:
+        log.info("Taken, though untracked or never committed: %s", some(taken.new, _MOST_NEW))
+    if taken.withheld:
+        log.warning(
+            "Left out, since it holds credentials: your uncommitted work in %s. If the check needs"
+            " such a file, share it with --link, or commit it.", some(taken.withheld, _MOST_NEW),
+        )  # fmt: skip
+    for path, _ in await submodules(repository.top, taken.commit):
+        if any(await index.uncommitted(await Repository.find(repository.top / path))):
+            log.warning("Left out: your uncommitted work in the submodule %s.", path)
+    return taken.commit
 
 
 def _spare_the_code(out: Path, repository: Repository, files: Collection[str]) -> None:

@@ -5,14 +5,16 @@ from functools import partial
 from typing import cast
 
 from branchwise.engine.errors import Outage
+from branchwise.engine.masking import masked, without_secrets
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
-from branchwise.engine.text import without_secrets
+from branchwise.engine.text import clip
 from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
 from branchwise.models.clients import Roster
 from branchwise.policies.repairing import MEND, REFILL
+from branchwise.repo import file_notes, trimming
 from branchwise.repo.agents.base import Agent
 from branchwise.repo.checkout import Checkout
 from branchwise.repo.editor import Editor, Work
@@ -22,7 +24,7 @@ from branchwise.repo.shell import CANNOT_RUN
 from branchwise.runs import inbox
 from branchwise.solve.patch import start
 from branchwise.solve.patch.check import Checking, Trial, not_run
-from branchwise.solve.patch.data import Attempt, attempt
+from branchwise.solve.patch.data import MOST_PATCH, Attempt, attempt
 from branchwise.solve.patch.marks import Marker, Marks, score
 from branchwise.solve.patch.preflight import Preflight
 from branchwise.solve.patch.prompts import Critic, assignment
@@ -56,7 +58,9 @@ class Patching:
     def _added(self, nodes: list[Node]) -> None:
         for node in nodes:
             if not node.id:
-                left = self._found.rules.products_among(attempt(node)["trial"]["touched"])
+                trial = attempt(node)["trial"]
+                written = [*trial["touched"], *trial.get("rewritten", ())]
+                left = self._found.rules.products_among(written)
                 self._found.rules.disregard([*left, self._found.check.report or ""])
             if node.score is not None:
                 self._seen.setdefault(attempt(node)["tree"], node)
@@ -89,13 +93,20 @@ class Patching:
         asked = assignment(self._task, self._run.tree, step, inbox.hints(scope))
         work = await editor.edit(scope, checkout, asked)
         error = await self._objection(work)
-        checkout.head = work["commit"] or checkout.head
-        facts["account"] = without_secrets(work.get("account", ""))
-        node = await self._node(step, parent, checkout.head, facts)
+        checkout.head = commit = work["commit"] or checkout.head
+        facts["account"], marks = without_secrets(work.get("account", "")), None
+        facts["files"] = file_notes.combined(file_notes.of(parent), work.get("files"))
+        if not error and await self._repository.tree_of(commit) not in self._seen:
+            commit, marks = await self._judged(scope, checkout, parent, facts)
+        node = await self._node(step, parent, commit, facts)
+        data = attempt(node)
         if error:
             node.error = error
-        else:
-            await self._judge(node, scope, checkout)
+        elif twin := self._seen.get(data["tree"]):
+            node.twin, node.score, node.feedback = twin.id, twin.score, twin.feedback
+            data.update({"passed": attempt(twin)["passed"], "total": attempt(twin)["total"]})
+        elif marks:
+            await self._marked(node, marks)
         await checkout.close()
         if self._critic and node.score is not None and node.twin is None and not node.goal:
             await self._critic.review(node, step, scope)
@@ -153,28 +164,40 @@ class Patching:
         branch = await branches.create(f"{branches.prefix}/{step.number}", commit, self._run.tree)
         node = Node(parent, canonical({"branch": branch, "commit": commit}))
         before = parent.state["commit"] if parent else commit
+        patch = await repository.patch(branches.base, commit)
         node.data = {
             **facts,
             "tree": await repository.tree_of(commit),
-            "diff": without_secrets(await repository.diff(before, commit)),
-            "patch": without_secrets(await repository.patch(branches.base, commit)),
+            "diff": await repository.diff(before, commit),
+            "patch": clip(masked(patch, is_code=True), MOST_PATCH),
         }
         return node
 
-    async def _judge(self, node: Node, scope: Scope, checkout: Checkout) -> None:
-        data = attempt(node)
-        if twin := self._seen.get(data["tree"]):
-            node.twin, node.score, node.feedback = twin.id, twin.score, twin.feedback
-            data.update({"passed": attempt(twin)["passed"], "total": attempt(twin)["total"]})
-            return
+    async def _judged(
+        self, scope: Scope, checkout: Checkout, parent: Node, facts: Attempt
+    ) -> tuple[str, Marks]:
+        """Check an attempt, and return its commit without scratch files. Adds to `facts`."""
+        marks = {checkout.head: (whole := await self._checked(scope, checkout))}
 
+        async def is_as_good(scope: Scope, smaller: Checkout) -> bool:
+            marks[smaller.head] = own = await self._checked(scope, smaller)
+            return score(own) >= score(whole) and own["passed"] >= whole["passed"]
+
+        trimmer = trimming.Trimmer(self._found.rules, self._found.base, scope, checkout)
+        commit, facts["account"], facts["files"] = await trimmer.trim(
+            parent.state["commit"], facts["account"], facts["files"], is_as_good
+        )
+        return commit, marks[commit]
+
+    async def _checked(self, scope: Scope, checkout: Checkout) -> Marks:
         async def marks() -> Marks:
             marker = self._marker(attempt(self._run.tree[0])["trial"])
             trial = await self._trial(checkout, checkout.shell.confine)
             await self._suspect_the_machine(trial, marker.start)
-            return await self._repeated(marker, trial, checkout.head, data["patch"])
+            patch = await self._repository.patch(self._found.base, checkout.head)
+            return await self._repeated(marker, trial, checkout.head, patch)
 
-        await self._marked(node, await scope.once("check", data["tree"], marks))
+        return await scope.once("check", await self._repository.tree_of(checkout.head), marks)
 
     async def _repeated(self, marker: Marker, trial: Trial, commit: str, patch: str) -> Marks:
         """A pass counts only if a fresh worktree has it too."""

@@ -1,17 +1,19 @@
 """A `solve --check` run in reports."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from branchwise.engine.masking import MASK
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Node
-from branchwise.repo import accounts, describing
+from branchwise.repo import accounts, describing, file_notes
 from branchwise.repo.git.branches import reach
 from branchwise.report.format import error_cause, nothing_scored, reference
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict, View
-from branchwise.solve.patch.data import attempt
+from branchwise.solve.patch.data import MOST_PATCH, attempt
 from branchwise.solve.patch.marks import CAUSES
 
 
@@ -40,7 +42,7 @@ class PatchView(View):
     def verdict(self, run: Stored) -> Verdict:
         if (best := run.best) is None:
             return Verdict(["The starting code was not checked."])
-        patch, commands = attempt(best)["patch"], list[tuple[str, str]]()
+        commands = list[tuple[str, str]]()
         if best.id:
             git, name = block_on(reach(run, best))
             if name is not None:
@@ -48,18 +50,22 @@ class PatchView(View):
                 if best.goal:
                     commands.append(("Apply", f"branchwise apply {reference(run.folder)}"))
         steps = ((node.id, attempt(node).get("account")) for node in best.path())
+        check = "Check", one_line(run.identity["check"], 200)
         return Verdict(
-            [_grounds(run, best)], patch, patch, commands=commands,
+            [_grounds(run, best)], product=_exact_patch(run, best), commands=commands,
             path=[(f"Step {number}", one_line(said, 300)) for number, said in steps if said],
             warnings=run.end.get("warnings", ()),
-            facts=[("Check", one_line(run.identity["check"], 200)), *describing.agent(run)],
+            facts=[*describing.left_out(best), check, *describing.agent(run)],
         )  # fmt: skip
 
     def advice(self, run: Stored) -> tuple[str, ...]:
         return "hint", "stop"
 
     def fields(self, node: Node) -> dict[str, Any]:
-        return {**node.state, "patch": attempt(node)["patch"]}
+        return {**node.state, "left_out": file_notes.of(node)["left_out"]}
+
+    def whole_change(self, run: Stored, node: Node) -> str:
+        return block_on(describing.patch(run, node)) or attempt(node)["patch"]
 
     def proven(self, run: Stored) -> Node | None:
         return next((node for node in (run.best, *run.history.tree) if node and node.goal), None)
@@ -73,10 +79,20 @@ class PatchView(View):
         return accounts.of_several(said or [run.objective], run.objective, [f"{outcome}."])
 
     def result(self, run: Stored) -> dict[str, Any]:
-        return super().result(run) | {"warnings": run.end.get("warnings", [])}
+        result = super().result(run) | {"warnings": run.end.get("warnings", [])}
+        if run.best:
+            result["best"]["patch"] = _exact_patch(run, run.best)
+        return result
 
 
 VIEW = PatchView()
+
+
+def _exact_patch(run: Stored, node: Node) -> str:
+    """Read it from git. If git has lost it, the journal's copy serves, unless that is inexact."""
+    kept = attempt(node)["patch"]
+    is_exact = len(kept) < MOST_PATCH and MASK not in kept
+    return block_on(describing.patch(run, node, math.inf)) or (kept if is_exact else "")
 
 
 def _label(node: Node) -> str:

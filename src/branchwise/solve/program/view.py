@@ -30,7 +30,7 @@ _WORDED = {
 
 class SolveView(View):
     noun, state_title, feedback_title = "attempt", "Code", "Tests"
-    extras = ("agreement",)
+    extras, state_is_code = ("agreement",), True
     doing_after: ClassVar[Mapping[str, str]] = {
         "": "Getting ready",
         "draft": "Testing its draft",

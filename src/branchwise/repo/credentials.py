@@ -1,0 +1,69 @@
+"""Recognise credentials in the user's uncommitted files, so that a run can leave those out."""
+
+import re
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from branchwise.engine.masking import is_distinctive, secrets
+from branchwise.repo.runners import is_code, is_test
+
+_MOST_READ = 2_000_000  # bytes at the start of a file
+_NAMES = GitIgnoreSpec.from_lines(
+    """
+    *.p12 *.pfx *.jks *.keystore *.kdbx *.keytab *.ppk *.key id_rsa id_dsa id_ecdsa id_ed25519
+    *.env .env.* .envrc *netrc *pgpass* *htpasswd .pypirc *kubeconfig *.tfstate *.tfstate.*
+    credentials credentials.* secret.* secrets.* secrets/ client_secret* *service?account*.json
+    token token.txt token.json *api?key.txt *apikey.txt password.txt passwords.*
+    !*.example !*.sample !*.template !*.md
+    """.split()  # noqa: SIM905
+)
+_FORMATS = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\\[rn]|\s)+[\w+/]+"
+    r"|\b(?:A[KS]IA[A-Z0-9]{16}"  # AWS
+    r"|AIza[\w-]{35}|ya29\.[\w-]{20,}"  # Google
+    r"|(?:gh[opsur]|github_pat|npm|hf|[sr]k_live)_(?=\w{0,80}[A-Z0-9])\w{24,}"
+    r"|(?:sk|glpat|pypi|xox[abprs])-(?=[\w-]{0,80}\d)[\w-]{20,}"
+    r"|AGE-SECRET-KEY-\w{20,}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})"
+)
+# What a file gives as the value of a setting. One that begins with a sign is a placeholder.
+_VALUE = r"""["']?[ \t]*[:=>][ \t]*(?P<quote>["']?)(?P<value>[^\s"'$<{%*(\[][^\s"'<,;]{3,})"""
+_PASSWORD = re.compile(rf"(?i)(?:password|passwd|passphrase|[_.]pass|[_.;]pwd|secret){_VALUE}")
+_KEY = re.compile(
+    rf"(?i)(?:token|auth|(?:api|access|account|client|private|secret)[_-]?key(?:-data)?){_VALUE}"
+)
+_IN_ADDRESS = re.compile(r"://[^\s:/@]{0,100}:([^\s/@$<{*][^\s/@]{0,200})@")
+
+
+def are_in(top: Path, path: str, committed: bytes | None) -> bool:
+    """Say whether a file holds credentials that its `committed` version, if any, does not."""
+    if (file := top / path).is_symlink() or not file.is_file():
+        return False
+    is_settings = committed is None and not is_code(path) and not is_test(path)
+    if is_settings and _NAMES.match_file(path.lower()):
+        return True
+    with file.open("rb") as opened:
+        found = _found(path, opened.read(_MOST_READ), is_settings)
+    return bool(found - _found(path, committed or b"", is_settings))
+
+
+def _found(path: str, content: bytes, is_settings: bool) -> set[str]:
+    """In a new file of settings any password counts. Elsewhere it must look like a real one."""
+    text = content.replace(b"\0", b"").decode(errors="replace")  # so UTF-16 reads as ASCII
+    found = {*_FORMATS.findall(text), *(s for s in secrets() if is_distinctive(s) and s in text)}
+    if is_test(path):  # whose passwords are made up
+        return found
+    passwords = [*_values(_PASSWORD, path, text), *_IN_ADDRESS.findall(text)]
+    found.update(filter(_looks_random, [*passwords, *_values(_KEY, path, text)]))
+    return found.union(passwords if is_settings else ())
+
+
+def _values(setting: re.Pattern[str], path: str, text: str) -> list[str]:
+    """In a program, what has no quotes is an expression and no value."""
+    needs_quotes = is_code(path) and not path.endswith(".sh")
+    values = (m["value"] for m in setting.finditer(text) if m["quote"] or not needs_quotes)
+    return [value for value in values if value.lower() not in ("true", "false", "null", "none")]
+
+
+def _looks_random(value: str) -> bool:
+    return is_distinctive(value) and any(map(str.isdigit, value))

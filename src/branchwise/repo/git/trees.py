@@ -1,0 +1,34 @@
+"""Make trees from other trees, in a scratch index."""
+
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+from branchwise.repo import git
+from branchwise.repo.git.repository import File, Repository
+
+
+@contextlib.asynccontextmanager
+async def index_of(repository: Repository, tree: str) -> AsyncIterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="branchwise-") as folder:
+        index = Path(folder, "index")
+        await git.git(repository.top, "read-tree", tree, index=index)
+        yield index
+
+
+def index_info(files: Mapping[str, File | None], like: str) -> bytes:
+    """Spell files for `update-index -z --index-info`. `like` is any object's name, for its size."""
+    deleted = File("0", "0" * len(like))
+    in_order = sorted(files, key=lambda path: files[path] is not None)  # deletions make room
+    return git.listed(f"{' '.join(files[path] or deleted)}\t{path}" for path in in_order)
+
+
+async def with_files(repository: Repository, tree: str, files: Mapping[str, File | None]) -> str:
+    """Return the tree with these files in place of its own. None deletes one."""
+    if not files:
+        return tree
+    async with index_of(repository, tree) as index:
+        asked, entries = ("update-index", "-z", "--index-info"), index_info(files, tree)
+        await git.git(repository.top, *asked, stdin=entries, index=index)
+        return await git.git(repository.top, "write-tree", index=index)

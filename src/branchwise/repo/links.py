@@ -1,0 +1,135 @@
+"""Watch the paths that all worktrees share by a link, and that git therefore does not see."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+import re
+import shlex
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from branchwise.engine.errors import InputError
+from branchwise.repo import runners
+from branchwise.repo.git.repository import SYMLINK, File, Repository
+
+log = logging.getLogger("branchwise")
+# A name alone refuses nothing. It only says how to read what is seen in the folder.
+_BUILD_NAME = re.compile(r"target|_?build|\.build|dist|obj|cmake-build-.*|__pycache__|zig-out")
+_BUILD_MARKS = ("CMakeCache.txt", ".rustc_info.json", "build.ninja")
+# How ELF, Mach-O, Java's classes, WebAssembly and static libraries begin.
+_COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm", b"!<arch>\n")
+# The files of one link that are looked at: around an agent's turn, and around each command.
+_MOST_FILES, _MOST_OFTEN = 100_000, 10_000
+_CACHES = re.compile(r"/(__pycache__|\.cache|\.vite)(/|$)")  # which running the tests writes to
+OWN_BUILD = "One experiment would then run another's binary. Let each worktree build its own"
+
+
+def stamps(targets: Iterable[str], most: int = _MOST_FILES) -> dict[str, int]:
+    """When each linked file was last written."""
+    found = {}
+    for path in (path for target in targets for path in _files_in(target, most)):
+        with contextlib.suppress(OSError):
+            found[path] = os.stat(path).st_mtime_ns
+    return found
+
+
+def first_changed(targets: Iterable[str], before: dict[str, int]) -> str:
+    return min(dict(before.items() ^ stamps(targets).items()), default="")
+
+
+@dataclass
+class _Link:
+    """Describe a path that leads to the same place from every worktree."""
+
+    path: str
+    target: str
+    is_committed: bool
+    holds_output: bool = False  # commands were seen to write data to it
+
+    @property
+    def has_build_name(self) -> bool:
+        return bool(_BUILD_NAME.fullmatch(os.path.basename(self.path)))
+
+    def check_contents(self) -> None:
+        """Refuse a folder in which something has been built."""
+        marks = (os.path.join(self.target, mark) for mark in _BUILD_MARKS)
+        is_suspect = self.has_build_name and os.path.isdir(self.target)
+        files = _files_in(self.target, _MOST_OFTEN) if is_suspect else ()
+        products = itertools.chain(filter(os.path.exists, marks), filter(_is_compiled, files))
+        if product := next(products, None):
+            raise self._refusal(f"it holds {self._shown(product)}")
+
+    def check_writes(self, written: Sequence[str], by_build: bool) -> None:
+        """Refuse a folder that a command has built in, and warn once of any other writing."""
+        # With several workers, another command may write its data while a build runs.
+        is_built = self.has_build_name or (by_build and not self.holds_output)
+        for file in written:
+            if is_built or runners.is_code(file) or _is_compiled(file):
+                raise self._refusal(f"a command wrote {self._shown(file)}")
+        if written and not self.holds_output:
+            self.holds_output = True
+            log.warning(
+                "A command wrote %s, which all worktrees share. If a later one reads it, its result"
+                " may be another experiment's.",
+                self._shown(written[0]),
+            )
+
+    def stamps(self) -> dict[str, int]:
+        return stamps([self.target], _MOST_OFTEN)
+
+    def _shown(self, file: str) -> str:
+        return self.path + file.removeprefix(self.target)
+
+    def _refusal(self, evidence: str) -> InputError:
+        path = shlex.quote(self.path)
+        subject, fix = f"--link {path} is", "leave it out"
+        if self.is_committed:
+            subject, fix = f"{path} is a committed link to", f"git rm {path}"
+        return InputError(f"{subject} a shared build folder: {evidence}. {OWN_BUILD}: {fix}.")
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Watch the paths that all worktrees share."""
+
+    links: Sequence[_Link] = ()
+
+    @contextlib.asynccontextmanager
+    async def watching(self, is_build: bool) -> AsyncIterator[None]:
+        """Raise InputError if the command that runs in this block builds in a shared path."""
+        watched = [link for link in self.links if not _is_environment(link.target)]
+        earlier = [await asyncio.to_thread(link.stamps) for link in watched]
+        yield
+        for link, before in zip(watched, earlier, strict=True):
+            changed = (await asyncio.to_thread(link.stamps)).items() - before.items()
+            link.check_writes(sorted(file for file, _ in changed), is_build)
+
+
+def shared(repository: Repository, files: Mapping[str, File], linked: Mapping[str, str]) -> Shared:
+    """Collect the --link paths, and the committed links with an absolute target."""
+    found = [_Link(path, target, is_committed=False) for path, target in linked.items()]
+    for path in (path for path, file in files.items() if file.mode == SYMLINK):
+        if (link := repository.top / path).is_symlink() and link.readlink().is_absolute():
+            found.append(_Link(path, str(link), is_committed=True))
+    return Shared(found)
+
+
+def _files_in(target: str, most: int) -> Iterator[str]:
+    folders = (each for each in os.walk(target) if not _CACHES.search(each[0][len(target) :]))
+    below = (os.path.join(top, name) for top, _, names in folders for name in names)
+    paths = below if os.path.isdir(target) else [target]
+    return filter(os.path.isfile, itertools.islice(paths, most))
+
+
+def _is_compiled(file: str) -> bool:
+    with contextlib.suppress(OSError), open(file, "rb") as opened:
+        return opened.read(8).startswith(_COMPILED) or file.endswith(".pyc")
+    return False
+
+
+def _is_environment(folder: str) -> bool:
+    """Tell whether a folder holds installed packages, among which tools keep their caches."""
+    marks = (os.path.join(folder, mark) for mark in ("pyvenv.cfg", "conda-meta"))
+    return os.path.basename(folder) == "node_modules" or any(map(os.path.exists, marks))

@@ -42,12 +42,12 @@ ADD = "awk '!/^[0-9]+$/ {bad = 1} {sum += $1} END {print bad ? \"broken\" : sum}
 
 
 def converse(body, file):
-    """Writes a draft, makes the value from it with a command, and reads that back."""
+    """Writes a draft, makes the value from it with an untidy command, and reads that back."""
     answers = answers_in(body)
     if not answers:
         return calling("write", path="draft.txt", text=f"{body['seed'] % 30}\n")
     if len(answers) == 1:
-        command = f"cat draft.txt > {file} && rm draft.txt"
+        command = f"cat draft.txt > {file} && rm draft.txt; touch scratch.txt"
         return Calls([("run", {"command": command}), ("read", {"path": file})])
     return f"Made it {answers[-1].rpartition('|')[2]}."
 

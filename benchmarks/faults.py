@@ -6,6 +6,7 @@ Each run suffers one to three faults, one for each time it is started, and is th
 its end. A full disk is a limit on the size of files, which needs no rights to set up.
 The job "patch" is `solve --check`. There, and in half of `improve`'s edits, the agent uses tools.
 The commands are steered as they run. Half of the runs of `improve` build, and so reuse worktrees.
+Then apply_faults.py strikes as many runs of `apply`.
 """
 
 import argparse
@@ -30,6 +31,7 @@ from scripted import DROP, STALL, Server, error
 
 from branchwise.engine.journal.history import History
 from branchwise.engine.values import digest
+from branchwise.repo import file_notes
 
 JOBS = ("solve", "improve", "search", "patch")
 FAULTS = (
@@ -243,6 +245,7 @@ class Case:
             "tried commits": sum(node.action == "try" for node in history.tree),
             "stops": counts["stop"],
             "merges": sum(node.also is not None for node in history.tree),
+            "trimmed changes": sum(bool(file_notes.of(node)["left_out"]) for node in history.tree),
             "tool calls": sum(len(call["result"].get("calls", ())) for call in history.calls),
             "experiments with --build": len(history.tree) - 1
             if self.job == "improve" and self.builds
@@ -295,6 +298,7 @@ class Case:
             elif self.job == "improve" and node.score is not None:
                 parts = (self.git("show", f"{node.state['branch']}:{name}") for name in PARTS)
                 assert node.score == sum(map(int, parts))
+                assert node.score <= 10 or not self.has_scratch(node)
             elif self.job == "improve":
                 assert "gave no score" in node.error or "changed nothing" in node.error, node.error
             elif self.job == "patch":
@@ -307,6 +311,9 @@ class Case:
         earned["patch"] = earned["solve"]
         assert (history.end["status"] in ("solved", "improved")) == bool(earned[self.job])
 
+    def has_scratch(self, node):
+        return "scratch.txt" in self.git("ls-tree", node.state["branch"])
+
     def check_patch(self, node):
         """Whatever was replayed, the files are those that the conversation saw and left."""
         value = int(self.git("show", f"{node.state['branch']}:value.txt"))
@@ -314,6 +321,7 @@ class Case:
             assert "changed nothing" in node.error, node.error
         else:
             assert node.score == sum(value >= least for least in (5, 15, 25)) / 3, node.feedback
+            assert not self.has_scratch(node)
         assert node.data["account"] in ("", f"Made it {value}."), node.data["account"]
         cut_short = not node.data["account"]  # by the budget
         assert cut_short or "draft.txt" not in node.data["diff"].replace("--- a/draft.txt", "")
@@ -349,5 +357,7 @@ if __name__ == "__main__":
     broken = total.pop("broken", 0)
     print("Faults that struck:", ", ".join(f"{name} {total.pop(name, 0)}" for name in FAULTS))
     print("The runs held:", ", ".join(f"{name} {count}" for name, count in total.items()))
-    print(f"{arguments.runs - broken} passed, {broken} failed")
-    sys.exit(bool(broken))
+    print(f"{arguments.runs - broken} passed, {broken} failed", flush=True)
+    applying = [sys.executable, Path(__file__).with_name("apply_faults.py")]
+    applied = subprocess.run([*applying, "--runs", str(arguments.runs)])
+    sys.exit(bool(broken or applied.returncode))

@@ -34,7 +34,8 @@ COMMITTED = {
 CHANGE = """
 echo 11 > value.txt; sed -i '1s/line/first/' dirty staged hidden; rm -r gone to-folder to-file
 mkdir -p to-folder new/deep; echo a > to-folder/inner2; echo b > to-file; echo c > new/deep/added
-chmod +x tool; ln -s tool link; echo Raised it, with inner2, to-file, added and link.
+chmod +x tool; ln -s tool link
+echo Raised it, and added to-folder/inner2, to-file, new/deep/added and link.
 """
 _WRITES = ("os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.chmod", "shutil.copyfile")
 
@@ -143,9 +144,9 @@ class Campaign:
             with self.project() as project:
                 self.steps[mode] = int(apply(project, mode).stdout.split()[-1])
                 self.after[mode] = state(project)
-            assert self.after[mode][0]["dirty"][1] == self.before[0]["dirty"][1].replace(
-                b"line", b"first", 1
-            )
+            old, new = self.before[0], self.after[mode][0]
+            assert new["dirty"][1] == old["dirty"][1].replace(b"line", b"first", 1)
+            assert {"to-folder/inner2", "new/deep/added", "link"} <= new.keys() - old.keys()
 
     @contextlib.contextmanager
     def project(self):

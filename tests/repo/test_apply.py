@@ -16,7 +16,7 @@ from branchwise.runs.stored import Stored
 LINES = "".join(f"{number}\n" for number in range(1, 10))
 CHANGE = (
     f"{ADD_ONE}; sed -i s/^1/one/ notes; rm old; mkdir 'é new'; printf '\\0\\377' > 'é new/data';"
-    " chmod +x tool; ln -s notes link; echo Raised the value by one. Added data and link."
+    " chmod +x tool; ln -s notes link; echo Raised the value by one. Added é new/data and link."
 )
 
 

@@ -11,7 +11,10 @@ from agents.recordings import replay
 from projects import ADD_ONE, improving, no_debugging, project
 from support import cli, git, refusal, result, started, tree_of, until, write
 
+from branchwise.engine.errors import Outage
 from branchwise.engine.journal.history import History
+from branchwise.engine.tasks import block_on
+from branchwise.repo.agents.lull import Lull
 
 
 @pytest.fixture
@@ -140,6 +143,18 @@ def test_an_outage_in_mid_run_is_paid_for_and_done_again(stand_in, recorded, tmp
     assert (outcome["nodes"], usage.estimated, usage.usd) == (0, 0, 0.016 * usage.calls)
     (tmp_path / "up").touch()
     assert result("resume")["best"]["score"] == 11
+
+
+def test_no_agent_starts_between_a_lockout_and_the_end_of_the_run():
+    lull = Lull()
+
+    async def start():
+        async with lull.working():
+            pytest.fail("It would be killed, and charged its whole share.")
+
+    lull.outage("The login has failed.")
+    with pytest.raises(Outage, match="login"):
+        block_on(start())
 
 
 def test_a_program_that_cannot_start_costs_nothing(stand_in, tmp_path):

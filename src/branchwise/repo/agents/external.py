@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from branchwise.engine.budget import Ledger
-from branchwise.engine.errors import InputError, Outage, unknown
+from branchwise.engine.errors import InputError, unknown
 from branchwise.engine.scope import Hold, Scope
 from branchwise.engine.text import one_line
 from branchwise.execution import pool
@@ -165,6 +165,8 @@ class Outside:
             # Ending the run would kill the other workers' agents, and charge each its whole share.
             async with self.lull.hushed(ledger):
                 fix = "Its quota did not come back. Resume later." if has_time else locked_out.fix
-                raise Outage(f"{title} cannot work: {locked_out.cause.rstrip('.')}. {fix}")
+                raise self.lull.outage(
+                    f"{title} cannot work: {locked_out.cause.rstrip('.')}. {fix}"
+                )
         log.warning("%s is over its quota. Waiting %.0f s for the reset.", title, wait)
         await asyncio.sleep(wait + min(60, 1 + wait / 20))

@@ -2,21 +2,32 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 
 from branchwise.engine.budget import Ledger
-from branchwise.engine.errors import Exhausted
+from branchwise.engine.errors import Exhausted, Outage
+
+_OUTAGE_LASTS = 10  # seconds, in which a run ends. A program that drives one may then try again.
 
 
 class Lull:
     def __init__(self) -> None:
         self._working: set[asyncio.Timeout] = set()
         self._waiting: list[float] = []  # for each who wants quiet, the seconds of it
+        self._outage, self._outage_ends = "", 0.0
+
+    def outage(self, cause: str) -> Outage:
+        """Give the error that ends the run, also to agents that would start just before it does."""
+        self._outage, self._outage_ends = cause, time.monotonic() + _OUTAGE_LASTS
+        return Outage(cause)
 
     @contextlib.asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
         while self._waiting:
             await asyncio.sleep(0.02)
+        if time.monotonic() < self._outage_ends:
+            raise Outage(self._outage)
         deadline = asyncio.timeout(None)
         try:
             async with deadline:

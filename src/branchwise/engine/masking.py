@@ -1,4 +1,4 @@
-"""Keep the values of secret variables out of what is shown and logged. Code is never masked."""
+"""Keep the values of secret variables out of what is shown and logged."""
 
 import functools
 import json

@@ -41,3 +41,8 @@ def one_line(text: str, limit: int = 100) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(paths: list[str], most: int = 12) -> str:
+    more = f" and {plural(len(paths) - most, 'more file')}" if len(paths) > most else ""
+    return ", ".join(paths[:most]) + more

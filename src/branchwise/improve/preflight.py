@@ -6,6 +6,7 @@ from pathlib import Path
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
+from branchwise.engine.text import some
 from branchwise.improve.measure.commands import Commands
 from branchwise.improve.measure.demands import Demands
 from branchwise.improve.measure.scores import Reader
@@ -15,7 +16,7 @@ from branchwise.repo import runners
 from branchwise.repo.agents.base import Project
 from branchwise.repo.git import index
 from branchwise.repo.git.repository import SUBMODULE, Repository, submodules
-from branchwise.repo.preflight import shell_for, some, vetted_links
+from branchwise.repo.preflight import shell_for, vetted_links
 from branchwise.repo.protection import Rules, matcher
 from branchwise.settings.schema import ImproveSettings
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.file import try_lock
 from branchwise.engine.masking import without_secrets
-from branchwise.engine.text import one_line
+from branchwise.engine.text import one_line, some
 from branchwise.engine.tree import Node
 from branchwise.repo import git
 from branchwise.repo.git import index, snapshot, trees
@@ -24,7 +24,6 @@ from branchwise.repo.git.branches import locate
 from branchwise.repo.git.merging import merge
 from branchwise.repo.git.repository import File, Repository
 from branchwise.repo.git.worktrees import remove
-from branchwise.repo.preflight import some
 from branchwise.repo.transaction import Transaction
 from branchwise.runs.stored import Stored
 from branchwise.settings import files

@@ -3,11 +3,10 @@
 import contextlib
 
 from branchwise.engine.errors import InputError, Outage
-from branchwise.engine.text import one_line
+from branchwise.engine.text import one_line, some
 from branchwise.engine.tree import Node
 from branchwise.repo import file_notes
 from branchwise.repo.git.branches import locate
-from branchwise.repo.preflight import some
 from branchwise.runs.stored import Stored
 
 _MOST_PATCH = 5_000_000  # characters that a page holds

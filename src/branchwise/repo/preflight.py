@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
 from branchwise.engine.masking import is_distinctive, secrets
-from branchwise.engine.text import plural
+from branchwise.engine.text import some
 from branchwise.models.endpoint import PROVIDERS
 from branchwise.repo import hazards
 from branchwise.repo.agents import external
@@ -17,11 +17,6 @@ from branchwise.repo.shell import Shell
 from branchwise.settings.schema import RepositorySettings
 
 log = logging.getLogger("branchwise")
-
-
-def some(paths: list[str], most: int = 12) -> str:
-    more = f" and {plural(len(paths) - most, 'more file')}" if len(paths) > most else ""
-    return ", ".join(paths[:most]) + more
 
 
 async def stored_base(repository: Repository, stored: History) -> str | None:

@@ -6,8 +6,9 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from pathspec import GitIgnoreSpec
 
@@ -36,6 +37,11 @@ def is_data(path: str) -> bool:
 
 def _folders(path: str) -> list[str]:
     return [path[: match.end()] for match in re.finditer("/", path)]
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Collect every folder that holds one of these paths. Each ends with a slash."""
+    return {folder for path in paths for folder in _folders(path)}
 
 
 def matcher(globs: Sequence[str], folder: str, files: Collection[str]) -> Callable[[str], bool]:
@@ -79,6 +85,11 @@ class Rules:
             self.holdout, self.visible, self.folder, self.existing, self._is_subject
         )
         self._hidden.update(self.hidden)
+
+    @cached_property
+    def folders(self) -> set[str]:
+        """The folders of the starting commit."""
+        return folders_of(self.existing)
 
     def disregard(self, products: Collection[str]) -> None:
         """What the baseline's commands left behind is litter from now on."""
@@ -129,8 +140,7 @@ class Rules:
 
     def new_folders(self, paths: Collection[str]) -> dict[str, str]:
         """Map each path to the outermost folder around it that the start lacks, or to nothing."""
-        old = {prefix for path in self.existing for prefix in _folders(path)} if paths else ()
-        return {path: next((f for f in _folders(path) if f not in old), "") for path in paths}
+        return {p: next((f for f in _folders(p) if f not in self.folders), "") for p in paths}
 
     def products_among(self, paths: Collection[str]) -> list[str]:
         """These files, or the new folders that hold them."""

@@ -8,7 +8,7 @@ make stays only if the result is worse without it. Running them on the smaller c
 import itertools
 import posixpath
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
 from branchwise.engine.masking import without_secrets
@@ -20,7 +20,7 @@ from branchwise.repo.file_notes import FileNotes, combined
 from branchwise.repo.git import trees
 from branchwise.repo.git.repository import File
 from branchwise.repo.mentions import imported, mentioned
-from branchwise.repo.protection import Rules
+from branchwise.repo.protection import Rules, folders_of
 
 IsAsGood = Callable[[Scope, Checkout], Awaitable[bool]]  # judges the commit of a fresh checkout
 _MOST_RUNS = 12  # of the user's commands, for one change. Files that are then undecided stay.
@@ -149,16 +149,16 @@ class Trimmer:
         A package keeps its `__init__.py` while it has other files. Tests go if the rest of their
         new folder does, since they have then come with something that was built or installed.
         """
-        in_use = _folders_of(self._changes.keys() - paths - self._tests_in_new_folders.keys())
-        emptied = _folders_of(paths) - in_use
+        in_use = folders_of(self._changes.keys() - paths - self._tests_in_new_folders.keys())
+        emptied = folders_of(paths) - in_use
         tests = {path for path, folder in self._tests_in_new_folders.items() if folder in emptied}
-        packages = in_use - _folders_of(self._rules.existing)
+        packages = in_use - self._rules.folders
         markers = {folder + name for folder in packages for name in ("__init__.py", "py.typed")}
         return (paths - markers) | tests
 
     def _short(self, gone: set[str]) -> list[str]:
         """Name a new folder in place of its files, if they have all gone."""
-        in_use = _folders_of(self._changes.keys() - gone)
+        in_use = folders_of(self._changes.keys() - gone)
         folders = self._rules.new_folders(gone).items()
         return [folder if folder and folder not in in_use else path for path, folder in folders]
 
@@ -171,10 +171,6 @@ def _is_test(path: str) -> bool:
     """A log in a folder of tests is no test."""
     is_program = runners.is_code(path) or path.endswith((".bats", ".feature", ".t"))
     return is_program and runners.is_test(path)
-
-
-def _folders_of(paths: Iterable[str]) -> set[str]:
-    return {path[: match.end()] for path in paths for match in re.finditer("/", path)}
 
 
 def _halves(paths: list[str]) -> list[list[str]]:

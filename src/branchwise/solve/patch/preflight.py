@@ -11,13 +11,14 @@ from pathlib import Path
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
+from branchwise.engine.text import some
 from branchwise.models.prompts import Prompts
 from branchwise.repo import git, runners
 from branchwise.repo.agents.base import Project
 from branchwise.repo.git import index, snapshot
 from branchwise.repo.git.repository import Repository, submodules
 from branchwise.repo.holdout import within
-from branchwise.repo.preflight import shell_for, some, stored_base, vetted_links
+from branchwise.repo.preflight import shell_for, stored_base, vetted_links
 from branchwise.repo.syntax import parts, words
 from branchwise.settings.schema import SolveSettings
 from branchwise.solve.patch.check import OWN_REPORT, Check

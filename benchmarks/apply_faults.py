@@ -95,7 +95,7 @@ def apply(project, mode, fault="", step=0):
 def strike(fault, step, *arguments):
     """Become the command, with a fault at that step. With no fault, it prints its steps."""
     from branchwise import cli
-    from branchwise.execution import pool
+    from branchwise.process import pool
 
     steps, project, run = itertools.count(1), os.getcwd(), pool.run
 

@@ -23,7 +23,7 @@ FILES, RIVALS, TARGET, MOST = 12, 4, 0.85, 400
 METRIC = "cat part-* | awk '{ sum += $1 } END { print sum }'"
 WITHOUT_MERGES = """
 from branchwise import cli
-from branchwise.improve.merges import Merges
+from branchwise.code.merges import Merges
 
 async def none(self, can_pay):
     return None

@@ -51,7 +51,7 @@ def main():
         with Run(Plan("search", {}, folder=Path(folder, "notes"))) as run:
             started = time.perf_counter()
             for number in range(10_000):
-                run.account.note("idea", id=number, text=f"Idea {number}")
+                run.state.note("idea", id=number, text=f"Idea {number}")
             print(f"10,000 notes: {time.perf_counter() - started:.2f} s")
 
 

@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
-from branchwise.execution.command import Limits
-from branchwise.execution.sandbox.python import Sandbox
-from branchwise.solve.program import suite
-from branchwise.solve.program.checks import Grading
-from branchwise.solve.program.task import Task
+from branchwise.env.sandbox.python import Sandbox
+from branchwise.evaluators.program import suite
+from branchwise.evaluators.program.grading import Grading
+from branchwise.evaluators.program.task import Task
+from branchwise.process.command import Limits
 
 TWO = "two bugs"
 KINDS = ["comparison", "operator", "constant", "condition", "variable", "missing line", TWO]

@@ -13,10 +13,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from branchwise.execution.sandbox.python import Sandbox
-from branchwise.solve.program import suite
-from branchwise.solve.program.checks import Grading
-from branchwise.solve.program.task import Task
+from branchwise.env.sandbox.python import Sandbox
+from branchwise.evaluators.program import suite
+from branchwise.evaluators.program.grading import Grading
+from branchwise.evaluators.program.task import Task
 
 BRANCHWISE = str(Path(sys.executable).with_name("branchwise"))
 

@@ -20,7 +20,7 @@ from random import Random
 
 from mutants import mutants, parses
 
-from branchwise.solve.program.problem import fingerprint
+from branchwise.code.program.problem import fingerprint
 
 
 def is_caught(check: str, folder: Path) -> bool:
@@ -34,7 +34,7 @@ def changes(old: str, new: str) -> str:
     return "\n".join(f"    {line}" for line in list(lines)[2:] if line[0] in "+-")
 
 
-def mend(folder: Path, check: str, seconds: float) -> str | None:
+def fix(folder: Path, check: str, seconds: float) -> str | None:
     """The patch, if the check then passes."""
     command = [sys.executable, "-m", "branchwise", "solve", "Make the failing tests pass."]
     command += ["--check", check, "--budget-time", str(seconds), "--json"]
@@ -65,11 +65,11 @@ def main() -> None:
             if not parses(code) or not is_caught(given.check, folder):
                 continue
             started = time.monotonic()
-            patch = mend(folder, given.check, given.seconds)
+            patch = fix(folder, given.check, given.seconds)
             if patch:
                 subprocess.run(["git", "apply"], cwd=folder, input=patch, text=True, check=True)
-            mended = {each: (folder / each).read_text() for each in originals}
-        is_same = all(fingerprint(mended[each]) == fingerprint(originals[each]) for each in mended)
+            fixed = {each: (folder / each).read_text() for each in originals}
+        is_same = all(fingerprint(fixed[each]) == fingerprint(originals[each]) for each in fixed)
         verdicts.append("restored" if is_same else "passes" if patch else "not mended")
         print(f"{kind} in {name}: {verdicts[-1]}, {time.monotonic() - started:.0f} s")
         print(changes(originals[name], code), flush=True)

@@ -7,10 +7,10 @@ import asyncio
 import sys
 from pathlib import Path
 
-from branchwise.bench import tasks
-from branchwise.execution.sandbox.python import Sandbox
-from branchwise.solve.program import suite
-from branchwise.solve.program.checks import Grading
+from branchwise.env.sandbox.python import Sandbox
+from branchwise.evaluators.program import suite
+from branchwise.evaluators.program.grading import Grading
+from branchwise.jobs.bench import tasks
 
 
 async def passes(task, code):

@@ -35,13 +35,15 @@ class Simulated:
 def confirmations(repeats, gain, share=0.0, runs=RUNS):
     """The last step alone, for a winner whose true gain is so many standard deviations."""
     from branchwise.engine.objective import Objective
-    from branchwise.improve.measure.comparison import Design, compare
-    from branchwise.improve.measure.demands import Demands
+    from branchwise.evaluators.metric.comparison import Design, compare
+    from branchwise.evaluators.metric.constraints import Constraints
 
     async def all_of_them():
-        design = Design("metric", Demands(Objective()), repeats, False, 0, 0.01, earlier=([0], [1]))
+        design = Design(
+            "metric", Constraints(Objective()), repeats, False, 0, 0.01, earlier=([0], [1])
+        )
         rigs = (Simulated(Random(f"{seed}/{gain}"), gain, share) for seed in range(runs))
-        return [await compare(rig, design) for rig in rigs]
+        return [await compare(workspaces, design) for workspaces in rigs]
 
     return asyncio.run(all_of_them())
 

@@ -17,7 +17,13 @@ import threading
 
 _READ_AT_START = ("PYTHON", "LC_", "LANG", "LD_", "TZ")
 # What the command loads only for an extra, or runs in another process.
-_LEFT_OUT = ("__main__", "embedded.", "protocols.hosted", "branchwise_harness", "execution.keeper")
+_LEFT_OUT = (
+    "__main__",
+    "embedded.",
+    "protocols.hosted",
+    "branchwise_harness",
+    "process.supervisor",
+)
 
 
 def _fixed(variables):

@@ -14,8 +14,8 @@ from scripted import fenced, prompt_of
 from support import ROOT, cli, refusal, repository, write
 
 from branchwise.cli import flags
-from branchwise.settings import sources
-from branchwise.settings.schema import ImproveSettings, SolveSettings
+from branchwise.config import sources
+from branchwise.config.schema import ImproveSettings, SolveSettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SKILL = ROOT / "src/branchwise/cli/SKILL.md"

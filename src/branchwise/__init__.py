@@ -2,13 +2,16 @@
 
 import importlib
 
+from branchwise.version import __version__ as __version__
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from branchwise.engine.budget import Budget, Usage
     from branchwise.engine.errors import InputError, Outage
+    from branchwise.engine.node import Node
     from branchwise.engine.objective import Evaluation
     from branchwise.engine.steps import Choice, Policy
-    from branchwise.engine.tree import Node, Tree
+    from branchwise.engine.tree import Tree
     from branchwise.library.asking import Search
     from branchwise.library.recorded import recorded
     from branchwise.library.result import Result, load
@@ -20,7 +23,6 @@ if TYPE_CHECKING:
     from branchwise.policies.mcts import MCTS
     from branchwise.policies.pareto import Pareto
 
-__version__ = "0.3.0"
 __all__ = [
     "MCTS", "AStar", "Adaptive", "Budget", "Choice", "Evaluation", "InputError", "Model", "Node",
     "Outage", "Pareto", "Policy", "Result", "Search", "Tree", "Usage", "asearch",
@@ -33,7 +35,8 @@ _HOMES = {
     "engine.budget": ("Budget", "Usage"),
     "engine.errors": ("InputError", "Outage"),
     "engine.steps": ("Choice", "Policy"),
-    "engine.tree": ("Node", "Tree"),
+    "engine.node": ("Node",),
+    "engine.tree": ("Tree",),
     "engine.objective": ("Evaluation",),
     "models.model": ("Model",),
     "models.metered.clients": ("async_http_client", "http_client"),

@@ -6,23 +6,23 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from branchwise.config import kinds, sources
+from branchwise.config.files import checked
+from branchwise.config.schema import SolveSettings
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import printable
-from branchwise.execution.pool import ending
+from branchwise.evaluators.program.task import MAX_TASK, Task
+from branchwise.jobs.solving.program import Solution, sandbox_for, solve
+from branchwise.jobs.solving.program_view import VIEW
 from branchwise.models import clients
 from branchwise.models.replies import extract_code
+from branchwise.process.pool import ending
 from branchwise.report import progress, terminal
 from branchwise.report.summary import Summary
 from branchwise.runs import folders
 from branchwise.runs.job import Watch
 from branchwise.runs.stored import Stored
-from branchwise.settings import kinds, sources
-from branchwise.settings.files import checked
-from branchwise.settings.schema import SolveSettings
-from branchwise.solve.program.job import Solution, sandbox_for, solve
-from branchwise.solve.program.task import MAX_TASK, Task
-from branchwise.solve.program.view import VIEW
 
 __all__ = [
     "EXPANSION_N", "LLM_API_URL", "MAX_ITERATIONS", "UCT_CONSTANT",

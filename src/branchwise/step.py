@@ -17,10 +17,11 @@ import pydantic
 
 from branchwise.engine.budget import Budget, Usage
 from branchwise.engine.errors import InputError, whole_number
+from branchwise.engine.node import Node
 from branchwise.engine.objective import Evaluation, Objective
 from branchwise.engine.run import Plan
 from branchwise.engine.steps import Choice
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.tree import Tree
 from branchwise.engine.values import as_score, canonical, digest
 from branchwise.library.calling import Calling, calling_for
 from branchwise.library.problem import Callbacks, Space

@@ -3,11 +3,14 @@
 import os
 from typing import Any
 
+from branchwise.config import sources
+from branchwise.config.schema import ImproveSettings
+from branchwise.config.strategies import chosen
 from branchwise.engine.budget import Budget
 from branchwise.engine.errors import InputError, unknown
-from branchwise.improve.strategies.base import REGISTRY, SearchStrategy, register_strategy
-from branchwise.improve.strategies.stepwise import BUILT_IN
-from branchwise.improve.strategies.types import (
+from branchwise.jobs.improving.strategies.base import REGISTRY, SearchStrategy, register_strategy
+from branchwise.jobs.improving.strategies.stepwise import BUILT_IN
+from branchwise.jobs.improving.strategies.types import (
     CodingAgentConfig,
     ContextData,
     ExperimentResult,
@@ -16,9 +19,6 @@ from branchwise.improve.strategies.types import (
     SearchStrategyConfig,
 )
 from branchwise.models.model import Model
-from branchwise.settings import sources
-from branchwise.settings.schema import ImproveSettings
-from branchwise.settings.strategies import chosen
 
 __all__ = [
     "CodingAgentConfig", "ContextData", "ExperimentResult", "ProblemHandler", "ProblemRunResult",

@@ -6,6 +6,8 @@ from typing import Any
 
 import pydantic
 
+from branchwise.config import sources
+from branchwise.config.schema import ModelSettings
 from branchwise.engine.errors import InputError
 from branchwise.engine.objective import Objective
 from branchwise.engine.text import clip
@@ -16,8 +18,6 @@ from branchwise.models.prompts import Prompts
 from branchwise.models.request import Request, prompted
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
-from branchwise.settings import sources
-from branchwise.settings.schema import ModelSettings
 
 __all__ = [
     "RubricChange", "TraceReport", "Tuning", "build_tree_search_trace_report",
@@ -99,20 +99,24 @@ def _judge(model: Model | None) -> Model:
     return model or Model(sources.load(ModelSettings).judge_model)
 
 
-def _shown(node: SearchNode, room: int) -> dict[str, Any]:
+def _shown(node: SearchNode, context_budget: int) -> dict[str, Any]:
     text = node.candidate if isinstance(node.candidate, str) else json.dumps(node.candidate)
-    feedback = clip(node.feedback, room // 4)
-    return {"score": node.score, "text": clip(text, room * 3 // 4), "feedback": feedback}
+    feedback = clip(node.feedback, context_budget // 4)
+    return {"score": node.score, "text": clip(text, context_budget * 3 // 4), "feedback": feedback}
 
 
 async def _prompt(
     model: Model, name: str, report: TraceReport, facts: dict[str, Any], **groups: list[SearchNode]
 ) -> str:
-    room = (await model.caller.client().profile(model.caller.scope())).room // 2
+    context_budget = (await model.caller.client().profile(model.caller.scope())).context_budget // 2
     for group, nodes in groups.items():
-        facts = facts | {group: [_shown(node, room // len(groups) // len(nodes)) for node in nodes]}
+        facts = facts | {
+            group: [_shown(node, context_budget // len(groups) // len(nodes)) for node in nodes]
+        }
     prompts = Prompts(["branchwise.library"], model.caller.settings.prompts)
-    return prompts(name, report=report, objective=clip(report.objective, room // 3), **facts)
+    return prompts(
+        name, report=report, objective=clip(report.objective, context_budget // 3), **facts
+    )
 
 
 async def tune_tree_search_evaluator(report: TraceReport, model: Model | None = None) -> Tuning:

@@ -4,7 +4,7 @@ import json
 import time
 from pathlib import Path
 
-from branchwise.repo.agents.programs.base import events_in
+from branchwise.agents.external.base import events_in
 
 FOLDER = Path(__file__).parents[1] / "fixtures/agents"
 NAMES = ("claude", "codex", "gemini")

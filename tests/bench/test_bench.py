@@ -4,12 +4,12 @@ from xml.etree import ElementTree
 
 import pytest
 from scripted import error, fenced, prompt_of
-from solve.refill.fillers import knowing
+from solve.infill.fillers import knowing
 from support import CRITIQUE, HALF, RIGHT, cli, in_turn, refusal, result, write
 
-from branchwise.bench import tasks
-from branchwise.bench.table import paired, wilson
 from branchwise.engine.errors import InputError
+from branchwise.jobs.bench import tasks
+from branchwise.jobs.bench.table import paired, wilson
 
 
 def own(number, **changes):

@@ -9,12 +9,12 @@ from support import ASSERTS, CRITIQUE, in_turn, wrong
 from vendors import BREAK, END_EARLY, NAMES
 
 from branchwise import Budget, InputError, Model, Outage, search
+from branchwise.config import sources
+from branchwise.config.schema import SolveSettings
 from branchwise.engine.tasks import block_on
+from branchwise.evaluators.program.task import Task
+from branchwise.jobs.solving.program import solve
 from branchwise.models.prices import Tariff, Tokens
-from branchwise.settings import sources
-from branchwise.settings.schema import SolveSettings
-from branchwise.solve.program.job import solve
-from branchwise.solve.program.task import Task
 
 
 @pytest.mark.parametrize("seed", range(33))
@@ -41,7 +41,7 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, vendor, tmp_p
     name, limit = [
         ("tokens", rng.randint(2000, 60_000)),
         ("calls", rng.randint(1, 20)),
-        ("usd", rng.uniform(1, 20) * tariff.dearest(0, 2500)),
+        ("usd", rng.uniform(1, 20) * tariff.most_expensive(0, 2500)),
     ][seed % 3]
     flags[f"budget_{name}"] = limit
     flags |= {"strategy": "lats", "call_timeout": 0.5, "seed": seed}
@@ -57,7 +57,7 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, vendor, tmp_p
             solution = solution or block_on(attempt(seconds))
     served = {"calls": len(server.served), "tokens": sum(map(sum, server.served))}
     served["usd"] = sum(tariff.cost(Tokens(n, wrote, stored=n)) for n, wrote in server.served)
-    spent = solution.run.account.ledger.spent
+    spent = solution.run.state.ledger.spent
     assert served[name] <= getattr(spent, name) + 1e-9
     assert getattr(spent, name) <= limit + 1e-9
     end = json.loads((tmp_path / "run/journal.jsonl").read_text().splitlines()[-1])

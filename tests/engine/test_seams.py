@@ -6,12 +6,12 @@ import pytest
 from support import ROOT
 
 from branchwise import Budget, Choice, InputError, search
+from branchwise.engine.ask_tell import AskTell
 from branchwise.engine.journal.history import History
+from branchwise.engine.node import Node
 from branchwise.engine.objective import Objective
 from branchwise.engine.run import Plan, Run
-from branchwise.engine.search import Search
 from branchwise.engine.steps import ROOT as START
-from branchwise.engine.tree import Node
 from branchwise.policies.sample import Sample
 from branchwise.step import Runner, TreeSearchStep, gather_result
 
@@ -22,7 +22,7 @@ def planted(run):
     step = run.begin(START)
     step.nodes.append(Node(None, "0"))
     run.finish(step)
-    return Search(run, Sample())
+    return AskTell(run, Sample())
 
 
 def test_steps_are_told_in_any_order_twice_and_after_a_restart():
@@ -33,7 +33,7 @@ def test_steps_are_told_in_any_order_twice_and_after_a_restart():
         asking.tell(second)
         asking.tell(second)
     with Run(PLAN) as run:
-        asking = Search(run, Sample())
+        asking = AskTell(run, Sample())
         again = asking.ask()
         assert again.number == first.number
         again.nodes.append(Node(run.tree[0], "1"))
@@ -62,7 +62,7 @@ def test_a_note_is_written_once_and_compared_with_no_other():
     for _ in range(2):
         with Run(PLAN) as run:
             for number in range(2000):
-                run.account.note("idea", text=Counted(number))
+                run.state.note("idea", text=Counted(number))
     assert len(History.read(PLAN.folder).notes) == 2000
     assert Counted.comparisons == 0
 

@@ -8,7 +8,7 @@ from projects import ADD_ONE, improving, in_steps, project, strategy
 from scripted import calling, prompt_of, talking
 from support import git, refusal, result, tree_of, write
 
-from branchwise.repo import accounts
+from branchwise.repo import summaries
 
 MEASURE = """# counts widgets
 echo '{"score": '$(cat value.txt)', "memory": 7, "cases": {"small": 3, "large": 44}}'
@@ -152,7 +152,7 @@ def test_a_silent_agents_commit_names_what_it_changed():
     ],
 )
 def test_a_subject_is_the_first_sentence(said, subject):
-    assert accounts.subject(said) == subject
+    assert summaries.subject(said) == subject
 
 
 def test_a_reply_without_tools_has_an_account_beside_its_edit(serve):
@@ -197,7 +197,10 @@ def test_the_same_files_are_measured_once(workers, tmp_path):
     outcome = result(*improving(*flags, "--config", "../config.yaml", agent=agent, nodes=3), code=1)
     result("resume", "--budget-nodes", 4, code=1)
     assert (tmp_path / "checked").read_text().split().count("5") == 1
-    assert [(n.score, n.twin) for n in tree_of(outcome).nodes[1:]] == [(5, None), *[(5, 1)] * 3]
+    assert [(n.score, n.duplicate_of) for n in tree_of(outcome).nodes[1:]] == [
+        (5, None),
+        *[(5, 1)] * 3,
+    ]
 
 
 def reviewing(answer):

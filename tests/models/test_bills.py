@@ -61,4 +61,4 @@ def test_a_self_hosted_model_has_no_list_price(name, owner, serve):
 
 
 def test_open_weights_have_their_price_at_a_known_sellers_address():
-    assert resolve("deepseek-chat", "https://api.deepseek.com").tariff.dearest(1, 1) > 0
+    assert resolve("deepseek-chat", "https://api.deepseek.com").tariff.most_expensive(1, 1) > 0

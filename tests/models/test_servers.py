@@ -13,12 +13,12 @@ from scripted import DROP, ENDLESS, Raw, error, prompt_of
 from support import ASSERTS, RIGHT, cli, in_turn, result, tree_of, write, wrong
 
 from branchwise import Budget, InputError, Model, Outage, search
+from branchwise.config import sources
+from branchwise.config.schema import ModelSettings
 from branchwise.engine.tasks import block_on
 from branchwise.models import clients
 from branchwise.models.endpoint import address_of
 from branchwise.models.request import Request, prompted
-from branchwise.settings import sources
-from branchwise.settings.schema import ModelSettings
 
 NUMBER = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 

@@ -2,8 +2,9 @@ from collections import Counter
 from random import Random
 
 from branchwise.engine.budget import Usage
-from branchwise.engine.tree import Node, Tree
-from branchwise.policies.repairing import REFILL, Repairing
+from branchwise.engine.node import Node
+from branchwise.engine.tree import Tree
+from branchwise.policies.repairing import INFILL, Repairing
 
 
 def played(seed, helps=lambda action: False, shared=0.0, cached=0, small=False):
@@ -15,7 +16,7 @@ def played(seed, helps=lambda action: False, shared=0.0, cached=0, small=False):
     policy.start(tree)
     for step in range(1, 61):
         policy.opened(choice := policy.choose(tree, rng))
-        parent, is_refill = tree[choice.parent], choice.action == f"{REFILL}m"
+        parent, is_refill = tree[choice.parent], choice.action == f"{INFILL}m"
         node = Node(parent, f'"{step}"')
         node.data = {"refill": {"answered": True}, "shared": shared} if is_refill else {}
         if helps(choice.action):
@@ -28,7 +29,7 @@ def played(seed, helps=lambda action: False, shared=0.0, cached=0, small=False):
 
 
 def refills(**world):
-    return Counter(a for seed in range(20) for a in played(seed, **world))[f"{REFILL}m"] / 1200
+    return Counter(a for seed in range(20) for a in played(seed, **world))[f"{INFILL}m"] / 1200
 
 
 def test_it_learns_which_move_makes_progress():
@@ -53,4 +54,4 @@ def test_refills_come_first_and_one_at_a_time():
     tree.add([root], 0, "start")
     policy.start(tree)
     policy.opened(choice := policy.choose(tree, Random(0)))
-    assert (choice.action, policy.choose(tree, Random(0))) == (f"{REFILL}m", None)
+    assert (choice.action, policy.choose(tree, Random(0))) == (f"{INFILL}m", None)

@@ -7,19 +7,19 @@ from datetime import UTC, datetime
 import pytest
 from agents.recordings import LOCKOUTS, NAMES, TOKENS, replay
 
-from branchwise.engine.account import Account
+from branchwise.agents.choice import MAKERS
+from branchwise.agents.external import provider_errors
+from branchwise.agents.external.base import AgentRun, Report, Spent, events_in
+from branchwise.agents.external.budget import AgentBudget
+from branchwise.agents.external.command import OwnCommand
+from branchwise.agents.external.quota_resets import reset_in
 from branchwise.engine.budget import NOTHING, Budget, Usage
 from branchwise.engine.errors import Exhausted
+from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Scope
-from branchwise.execution.command import Outcome
+from branchwise.env.benchmark_lock import BenchmarkLock
 from branchwise.models.prices import Tariff, Tokens
-from branchwise.repo.agents import lockout
-from branchwise.repo.agents.choice import MAKERS
-from branchwise.repo.agents.lull import Lull
-from branchwise.repo.agents.programs.base import Ran, Report, Spent, events_in
-from branchwise.repo.agents.programs.command import OwnCommand
-from branchwise.repo.agents.purse import Purse
-from branchwise.repo.agents.resets import reset_in
+from branchwise.process.command import Outcome
 
 NOON = datetime(2026, 1, 5, 12, 0, 20, tzinfo=UTC)
 SHARE = Usage.of_call(50_000, 0, 0.25, estimated=True)
@@ -41,19 +41,21 @@ def replayed(tmp_path, monkeypatch):
     def read(name, mode, codex_home=tmp_path):
         ending, output = replay(name, mode, codex_home)
         report = MAKERS[name]().read(events_in(output.encode()))
-        ran = Ran(Outcome(ending["status"]), report, owes_events=True, has_events=True, prose="")
+        ran = AgentRun(
+            Outcome(ending["status"]), report, owes_events=True, has_events=True, prose=""
+        )
         return ran, datetime.fromtimestamp(ending["at"], UTC)
 
     return read
 
 
-def purse(name, model=None, price=None):
-    return Purse(MAKERS[name](model), workers=1, price=price)
+def budget(name, model=None, price=None):
+    return AgentBudget(MAKERS[name](model), workers=1, price=price)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_recorded_usage(name, replayed):
-    usage = purse(name, price=(2, 10)).charge(replayed(name, "ok")[0].report, SHARE)
+    usage = budget(name, price=(2, 10)).charge(replayed(name, "ok")[0].report, SHARE)
     request = Tokens(6000, 100, 5000)
     router, worker = (Tariff(f"gemini-{n}").cost(request) for n in ("3.5-flash-lite", "3.8-flash"))
     codex = Tariff("gpt-6.3-astra").cost(request) or Tariff("", given=(2, 10)).cost(request)
@@ -63,17 +65,17 @@ def test_recorded_usage(name, replayed):
 
 
 def test_budgets_that_an_agent_might_never_use_up():
-    priced = purse("claude"), purse("codex", "gpt-5.5"), purse("gemini", price=(1, 2))
+    priced = budget("claude"), budget("codex", "gpt-5.5"), budget("gemini", price=(1, 2))
     assert [each.idle_budgets() for each in priced] == [[], [], []]
-    assert purse("codex").idle_budgets() == purse("codex", "unheard-of").idle_budgets() == ["usd"]
-    assert Purse(OwnCommand("true"), 1, price=(1, 2)).idle_budgets() == ["tokens", "usd"]
+    assert budget("codex").idle_budgets() == budget("codex", "unheard-of").idle_budgets() == ["usd"]
+    assert AgentBudget(OwnCommand("true"), 1, price=(1, 2)).idle_budgets() == ["tokens", "usd"]
 
 
 @pytest.mark.parametrize(("name", "mode"), LOCKOUTS)
 def test_recorded_lockouts(name, mode, replayed):
     (cause, hours), (ran, then) = LOCKOUTS[name, mode], replayed(name, mode)
-    found = lockout.of(ran, "", idle="@" not in mode, now=then)
-    usage = purse(name).charge_for_lockout(ran.report, SHARE)
+    found = provider_errors.of(ran, "", idle="@" not in mode, now=then)
+    usage = budget(name).charge_for_provider_error(ran.report, SHARE)
     assert cause in found.cause
     assert ("--agent-model" in found.fix) == (mode == "model")
     if mode == "spend":
@@ -88,41 +90,41 @@ def test_recorded_lockouts(name, mode, replayed):
 def test_recorded_words_about_logins_are_no_lockout(name, replayed):
     ran, then = replayed(name, "idle")
     assert ran.said.startswith("Done. The /login route")
-    assert lockout.of(ran, "", idle=True, now=then) is None
+    assert provider_errors.of(ran, "", idle=True, now=then) is None
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_recorded_kill_is_charged_its_share(name, replayed):
     ran, then = replayed(name, "hang@2")
-    usage = purse(name).charge(ran.report, SHARE)
-    assert lockout.of(ran, "", idle=False, now=then) is None
+    usage = budget(name).charge(ran.report, SHARE)
+    assert provider_errors.of(ran, "", idle=False, now=then) is None
     assert (usage.tokens, usage.usd, usage.estimated) == (50_000, 0.25, 1)
-    assert purse(name).charge(ran.report, Usage.of_call(0, 0, None, True)).usd is None
+    assert budget(name).charge(ran.report, Usage.of_call(0, 0, None, True)).usd is None
 
 
 def test_codex_without_its_log(replayed, tmp_path):
     whole, failed = (replayed("codex", m, tmp_path / "lost")[0].report for m in ("ok", "down@2"))
-    usage = purse("codex").charge(whole, SHARE)
+    usage = budget("codex").charge(whole, SHARE)
     assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens) == TOKENS["codex"]
     assert usage.usd is None
     listed = Tariff("gpt-5.5").cost(Tokens(18_000, 300, 15_000))
-    assert purse("codex", "gpt-5.5").charge(whole, SHARE).usd == pytest.approx(listed)
-    assert purse("codex").charge_for_lockout(failed, SHARE) == SHARE
+    assert budget("codex", "gpt-5.5").charge(whole, SHARE).usd == pytest.approx(listed)
+    assert budget("codex").charge_for_provider_error(failed, SHARE) == SHARE
 
 
 def test_many_short_prompts_are_not_priced_as_a_long_one():
     report = Report(spent=[Spent("gpt-5.5", Tokens(1_000_000), requests=30)], is_counted=True)
     short = Tariff("gpt-5.5").cost(Tokens(1000))
-    assert purse("codex").charge(report, SHARE).usd == pytest.approx(1000 * short)
+    assert budget("codex").charge(report, SHARE).usd == pytest.approx(1000 * short)
 
 
 def test_open_shares_are_no_progress():
     async def main():
-        account = Account(Budget(usd=1), workers=1, seed=0)
-        async with purse("claude").share(Scope(account)) as hold:
-            during = hold.reserved.usd, account.ledger.progress()
+        run_state = RunState(Budget(usd=1), workers=1, seed=0)
+        async with budget("claude").share(Scope(run_state)) as hold:
+            during = hold.reserved.usd, run_state.ledger.progress()
             hold.release(Usage(known_usd=0.25))
-        return during, account.ledger.progress()
+        return during, run_state.ledger.progress()
 
     assert asyncio.run(main()) == ((1, 0), pytest.approx(25))
 
@@ -133,14 +135,14 @@ def test_events_of_odd_shapes_are_passed_over(name):
         {"type": "turn.completed", "usage": {"input_tokens": "many"}}
         {"type": "result", "status": "success", "stats": {"models": {"a": 1}}, "total_cost_usd": []}
         {"type": "torn"""
-    usage = purse(name).charge(MAKERS[name]().read(events_in(output)), SHARE)
+    usage = budget(name).charge(MAKERS[name]().read(events_in(output)), SHARE)
     assert usage == SHARE
 
 
 @pytest.mark.parametrize("failure", ["Prompt is too long", "Maximum session turns exceeded"])
 def test_an_error_of_the_experiments_own_making_is_no_lockout(failure):
-    ran = Ran(Outcome(1), Report(ended=True, failure=failure), True, True, "")
-    assert lockout.of(ran, "", idle=True, now=NOON) is None
+    ran = AgentRun(Outcome(1), Report(ended=True, failure=failure), True, True, "")
+    assert provider_errors.of(ran, "", idle=True, now=NOON) is None
 
 
 @pytest.mark.parametrize(
@@ -163,8 +165,10 @@ def test_an_error_of_the_experiments_own_making_is_no_lockout(failure):
     ],
 )
 def test_prose(words, status, idle, is_lockout):
-    ran = Ran(Outcome(status), Report(), owes_events=False, has_events=False, prose=words)
-    found = lockout.of(ran, "Goal: Speed up the page that says invalid API key.", idle, NOON)
+    ran = AgentRun(Outcome(status), Report(), owes_events=False, has_events=False, prose=words)
+    found = provider_errors.of(
+        ran, "Goal: Speed up the page that says invalid API key.", idle, NOON
+    )
     assert (found and found.cause) == (words if is_lockout else None)
 
 
@@ -196,16 +200,18 @@ def test_a_reset_in_the_new_year():
 
 def test_agents_are_stopped_when_waiting_would_leave_no_time_to_measure():
     async def main():
-        lull, at_work = Lull(), asyncio.Event()
+        benchmark_lock, at_work = BenchmarkLock(), asyncio.Event()
 
         async def agent():
-            async with lull.working():
+            async with benchmark_lock.working():
                 at_work.set()
                 await asyncio.Event().wait()
 
         task = asyncio.create_task(agent())
         await at_work.wait()
-        async with lull.hushed(Account(Budget(seconds=600), 1, 0).ledger, seconds=700):
+        async with benchmark_lock.exclusive(
+            RunState(Budget(seconds=600), 1, 0).ledger, seconds=700
+        ):
             with pytest.raises(Exhausted, match="seconds"):
                 await task
 

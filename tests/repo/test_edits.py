@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import write
 
-from branchwise.repo import edits
+from branchwise import edits
 
 CODE = "def f(x):\n    total = compute(x)\n    return total\n\n\ndef g(x):\n    return total\n"
 

@@ -11,7 +11,7 @@ from support import refusal, result, write
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on
-from branchwise.repo import hazards, links
+from branchwise.env import isolation, links
 from branchwise.repo.git.repository import Repository
 
 ELF = b"\x7fELF\x02\x01"
@@ -21,7 +21,7 @@ def shared(*names):
     async def inspect():
         repository = await Repository.find(Path())
         files = await repository.files("HEAD")
-        return links.shared(repository, files, hazards.links(repository, files, names))
+        return links.shared(repository, files, isolation.links(repository, files, names))
 
     return block_on(inspect())
 

@@ -14,7 +14,7 @@ from support import cli, git, refusal, result, started, tree_of, until, write
 from branchwise.engine.errors import Outage
 from branchwise.engine.journal.history import History
 from branchwise.engine.tasks import block_on
-from branchwise.repo.agents.lull import Lull
+from branchwise.env.benchmark_lock import BenchmarkLock
 
 
 @pytest.fixture
@@ -146,13 +146,13 @@ def test_an_outage_in_mid_run_is_paid_for_and_done_again(stand_in, recorded, tmp
 
 
 def test_no_agent_starts_between_a_lockout_and_the_end_of_the_run():
-    lull = Lull()
+    benchmark_lock = BenchmarkLock()
 
     async def start():
-        async with lull.working():
+        async with benchmark_lock.working():
             pytest.fail("It would be killed, and charged its whole share.")
 
-    lull.outage("The login has failed.")
+    benchmark_lock.outage("The login has failed.")
     with pytest.raises(Outage, match="login"):
         block_on(start())
 

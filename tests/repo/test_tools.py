@@ -9,7 +9,7 @@ from scripted import STALL, Calls, answers_in, calling, error, prompt_of, talkin
 from solve.patch.calc import solving, value
 from support import git, refusal, result, started, tree_of, until, write
 
-from branchwise.repo.agents.conversation import MOST_TURNS
+from branchwise.agents.conversation import MOST_TURNS
 
 LONG = "".join(f"def f{n}():\n    return {n}\n" for n in range(5000))
 RAISE = ("write", {"path": "value.txt", "text": "11\n"})

@@ -93,7 +93,7 @@ def test_a_change_that_git_is_told_to_overlook_is_taken_and_stays_overlooked(mar
     value(local=lines)
     git("update-index", mark, "local")
     write({"local": f"{lines}mine\n"})
-    marks, agent = git("ls-files", "-v"), f"{RAISE}; sed -i s/0/zero/ local"
+    results, agent = git("ls-files", "-v"), f"{RAISE}; sed -i s/0/zero/ local"
     done = cli(*solving(check="sh check.sh && grep -q mine local", agent=agent))
     assert "uncommitted changes: local" in done.stderr
     cli("apply", "--commit")
@@ -101,7 +101,7 @@ def test_a_change_that_git_is_told_to_overlook_is_taken_and_stays_overlooked(mar
     assert (
         git("show", "HEAD:local").split() == git("show", ":local").split() == ["zero", *"12345678"]
     )
-    assert git("ls-files", "-v") == marks
+    assert git("ls-files", "-v") == results
 
 
 def test_a_sparse_checkout_loses_no_file():

@@ -2,11 +2,11 @@ import pytest
 from support import write
 
 from branchwise.engine.tasks import block_on
-from branchwise.execution.command import Limits
-from branchwise.execution.sandbox.python import Sandbox
-from branchwise.solve.program import suite
-from branchwise.solve.program.checks import Grading
-from branchwise.solve.program.task import Task
+from branchwise.env.sandbox.python import Sandbox
+from branchwise.evaluators.program import suite
+from branchwise.evaluators.program.grading import Grading
+from branchwise.evaluators.program.task import Task
+from branchwise.process.command import Limits
 
 KINDS = {
     "asserts": Task("", "assert f(2) == [4]\nassert f(3) == [6]"),

@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 from support import ASSERTS, write
 
+from branchwise.config import sources
+from branchwise.config.schema import SolveSettings
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on, here
-from branchwise.settings import sources
-from branchwise.settings.schema import SolveSettings
-from branchwise.solve.program import outputs, preflight, suite
-from branchwise.solve.program.checks import Grading
-from branchwise.solve.program.job import sandbox_for
-from branchwise.solve.program.script import Script
-from branchwise.solve.program.task import read
+from branchwise.evaluators.program import outputs, preflight, suite
+from branchwise.evaluators.program.grading import Grading
+from branchwise.evaluators.program.script import Script
+from branchwise.evaluators.program.task import read
+from branchwise.jobs.solving.program import sandbox_for
 
 RIGHT, HALF = "def double(x): return 2 * x", "def double(x): return x + 2"
 IMPORT = "from solution import double\n"
@@ -39,17 +39,17 @@ def graded(code, **flags):
 
 
 def score(code, **flags):
-    marks = graded(code, **flags)
-    assert bool(marks["failures"]) == (marks["passed"] < marks["total"]), marks
-    return marks["passed"], marks["total"]
+    results = graded(code, **flags)
+    assert bool(results["failures"]) == (results["passed"] < results["total"]), results
+    return results["passed"], results["total"]
 
 
 def test_every_file_counts_once_whatever_its_kind_and_name():
     write({"a/test_x.py": PYTEST, "b/test_x.py": PYTEST.replace("2) == 4", "3) == 6")})
     write({"bare.py": ASSERTS})
-    marks = graded(HALF, tests=["a/test_x.py", "b/test_x.py", "bare.py", "./bare.py"])
-    assert (marks["passed"], marks["total"]) == (2, 4)
-    assert [failure.split(":")[0] for failure in marks["failures"]] == ["b/test_x.py", "bare.py"]
+    results = graded(HALF, tests=["a/test_x.py", "b/test_x.py", "bare.py", "./bare.py"])
+    assert (results["passed"], results["total"]) == (2, 4)
+    assert [failure.split(":")[0] for failure in results["failures"]] == ["b/test_x.py", "bare.py"]
 
 
 @pytest.mark.parametrize("module", [None, "solution"])

@@ -11,8 +11,8 @@ from support import ASSERTS, HALF, RIGHT, in_turn, write
 from branchwise import jobs
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on
+from branchwise.jobs.solving.out import Out, styled_like
 from branchwise.runs.stored import Stored
-from branchwise.solve.out import Out, styled_like
 
 OLD, NEW = "def double(x):\n    return x + 1\n", "def double(x):\n    return x * 2\n"
 

@@ -2,17 +2,17 @@ import pytest
 from scripted import fenced
 from support import ASSERTS, in_turn, result, tree_of, write
 
+from branchwise.code.program.excerpts import Clues, excerpt, failed_tests
+from branchwise.code.program.prompts import Questions
+from branchwise.code.program.revision import revised
+from branchwise.edits import Rejected
+from branchwise.engine.node import Node
 from branchwise.engine.tasks import block_on
-from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical
-from branchwise.execution.sandbox.branchwise_harness.session import trail
+from branchwise.env.sandbox.branchwise_harness.session import trail
+from branchwise.evaluators.program import suite
+from branchwise.evaluators.program.task import Task
 from branchwise.models.prompts import Prompts
-from branchwise.repo.edits import Rejected
-from branchwise.solve.program import suite
-from branchwise.solve.program.excerpts import Clues, excerpt, failed_tests
-from branchwise.solve.program.prompts import Questions
-from branchwise.solve.program.revision import revised
-from branchwise.solve.program.task import Task
 
 HELPER = "def _factor():\n    return 3"
 DOUBLE = "def double(x):\n    return x * _factor()"
@@ -49,7 +49,7 @@ def asked(start, question):
     node = Node(None, canonical(start))
     node.feedback = "It passed 0 of 2 tests."
     return block_on(
-        question(Questions(task, suite.build(task), Prompts(["branchwise.solve"])), node)(60_000)
+        question(Questions(task, suite.build(task), Prompts(["branchwise.code"])), node)(60_000)
     )
 
 

@@ -4,24 +4,24 @@ import time
 from functools import partial
 from typing import Any
 
+from branchwise.agents.external import agent
 from branchwise.cli import output
+from branchwise.config import sources
+from branchwise.config.schema import DoctorSettings
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.tasks import block_on
+from branchwise.jobs.solving.program import sandbox_for
 from branchwise.models import clients
 from branchwise.models.request import Request, prompted
 from branchwise.repo import git
-from branchwise.repo.agents import external
-from branchwise.settings import sources
-from branchwise.settings.schema import DoctorSettings
-from branchwise.solve.program.job import sandbox_for
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     file = flags.pop("config", None)
     settings, broken = sources.load(DoctorSettings, flags, file), False
     needed = {"model": partial(_model, settings), "sandbox": partial(_sandbox, settings)}
-    agents = {name: partial(external.version, name) for name in external.AGENTS}
+    agents = {name: partial(agent.version, name) for name in agent.AGENTS}
     for name, check in (needed | {"git": partial(git.require)} | agents).items():
         try:
             mark, finding = "ok", block_on(check())
@@ -45,7 +45,7 @@ async def _model(settings: DoctorSettings) -> str:
                 findings.append(
                     f"{model.name} answered in {seconds:.1f} s{profile and f' ({profile})'}."
                 )
-                if model.connection.tariff.dearest(1, 1) is None:
+                if model.connection.tariff.most_expensive(1, 1) is None:
                     findings.append("Its price is unknown, so --budget-usd needs --price.")
     return " ".join(findings)
 

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from branchwise import __version__
-from branchwise.settings import schema
-from branchwise.settings.option import Settings, spelt
+from branchwise.config import schema
+from branchwise.config.option import Settings, spelt
+from branchwise.version import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

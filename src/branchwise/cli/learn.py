@@ -4,6 +4,8 @@ from typing import Any
 
 from branchwise import trace
 from branchwise.cli import output
+from branchwise.config import sources
+from branchwise.config.schema import ModelSettings
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import plural
@@ -11,8 +13,6 @@ from branchwise.models import clients
 from branchwise.models.caller import Caller
 from branchwise.models.model import CommandModel, Model
 from branchwise.runs import folders
-from branchwise.settings import sources
-from branchwise.settings.schema import ModelSettings
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:

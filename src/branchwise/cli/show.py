@@ -8,7 +8,7 @@ from typing import Any
 from branchwise.cli import output
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
-from branchwise.engine.tree import describe
+from branchwise.engine.node import describe
 from branchwise.jobs import view_of
 from branchwise.report import terminal
 from branchwise.report.progress import node_line, say

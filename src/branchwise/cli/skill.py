@@ -3,8 +3,8 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.cli import output
+from branchwise.config import files
 from branchwise.engine.errors import InputError
-from branchwise.settings import files
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:

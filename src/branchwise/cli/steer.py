@@ -1,6 +1,8 @@
 from typing import Any
 
 from branchwise.cli import output
+from branchwise.config import sources
+from branchwise.config.schema import SearchSettings
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on
 from branchwise.jobs import view_of
@@ -8,8 +10,6 @@ from branchwise.repo.git.branches import locate
 from branchwise.report.format import reference
 from branchwise.runs import folders, inbox
 from branchwise.runs.stored import Stored
-from branchwise.settings import sources
-from branchwise.settings.schema import SearchSettings
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:

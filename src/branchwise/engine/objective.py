@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from branchwise.engine.tree import Node
+from branchwise.engine.node import Node
 
 
 @dataclass(frozen=True)
@@ -31,17 +30,17 @@ class Objective:
             return -math.inf
         return score if self.maximize else -score
 
-    def better(self, score: float | None, rival: "Node | None") -> bool:
+    def better(self, score: float | None, rival: Node | None) -> bool:
         return self.merit(score) > self.merit(rival.score if rival else None)
 
     def reached(self, score: float | None) -> bool:
         return self.goal is not None and self.merit(score) >= self.merit(self.goal)
 
-    def feasible(self, node: "Node") -> bool:
+    def feasible(self, node: Node) -> bool:
         """Whether a node could be the best."""
         return node.score is not None and node.feasible
 
-    def best(self, nodes: Iterable["Node"], so_far: "Node | None" = None) -> "Node | None":
+    def best(self, nodes: Iterable[Node], so_far: Node | None = None) -> Node | None:
         """Of equals, the first."""
         sign = 1.0 if self.maximize else -1.0  # `merit` spelt out, for this runs on every node
         record = self.merit(so_far.score) if so_far else -math.inf
@@ -51,7 +50,7 @@ class Objective:
         return so_far
 
 
-def front(nodes: Iterable["Node"], directions: Mapping[str, str]) -> list["Node"]:
+def front(nodes: Iterable[Node], directions: Mapping[str, str]) -> list[Node]:
     """Those that no other equals in every measure and beats in one, best in the first one first.
 
     A measure is a metric, or else "score". Its direction is "max" or "min".

@@ -9,17 +9,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from branchwise.engine.account import Account
 from branchwise.engine.budget import NOTHING, Budget
 from branchwise.engine.errors import InputError, Outage, whole_number
 from branchwise.engine.journal.file import FORMAT, Journal
 from branchwise.engine.journal.history import History
-from branchwise.engine.journal.records import Begin, Facts, Finish, Mend, Reopen, Terms
+from branchwise.engine.journal.records import Begin, Facts, Finish, Fix, Reopen, Terms
+from branchwise.engine.node import Node, to_record
 from branchwise.engine.objective import Objective
+from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Choice, Step
 from branchwise.engine.tasks import Place, Workers, here
-from branchwise.engine.tree import Node, Tree, to_record
+from branchwise.engine.tree import Tree
 from branchwise.engine.values import Reader, decode
 
 
@@ -61,11 +62,11 @@ class Run:
                 journal.close()
                 raise
         self.plan, self.tree, self.workers = plan, history.tree, Workers(plan.workers, place)
-        self.account = Account(plan.budget, plan.workers, plan.seed, journal, history)
-        self.scope = Scope(self.account)
+        self.state = RunState(plan.budget, plan.workers, plan.seed, journal, history)
+        self.scope = Scope(self.state)
         self.steps, self.open = len(history.steps), history.open
-        self.briefed = [step for step in history.steps if step.brief and not step.is_extra]
-        self.extras = [step for step in history.steps if step.is_extra]
+        self.planned = [step for step in history.steps if step.input and not step.is_queued]
+        self.queued = [step for step in history.steps if step.is_queued]
         self.ends = history.ends  # those from before this resume
         self.outcomes = {step.outcome for step, closed in history.events if closed}
         self._past = history
@@ -75,26 +76,26 @@ class Run:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if error is not None and not self.account.ended.is_set():
+        if error is not None and not self.state.ended.is_set():
             with contextlib.suppress(Outage):
                 if isinstance(error, KeyboardInterrupt | asyncio.CancelledError | SystemExit):
                     self.end("interrupted", "interrupted")
                 else:
                     self.end("failed", "error", error=str(error))
-        self.account.close()
+        self.state.close()
 
     def end(self, status: str, stop_reason: str, **result: Any) -> None:
-        self.account.end({"kind": "end", "status": status, "stop_reason": stop_reason} | result)
+        self.state.end({"kind": "end", "status": status, "stop_reason": stop_reason} | result)
 
     def replay(self) -> list[tuple[Step, bool]]:
         """Each step from before the resume, as it opened and as it closed. Given only once."""
         past, self._past = self._past, History()
         return past.events
 
-    def mend(self, failed: Node, again: Node) -> None:
+    def fix(self, failed: Node, again: Node) -> None:
         """Before the replay: a failed node gets the outcome of its new evaluation."""
-        record: Mend = {"kind": "mend", "node": failed.id, "outcome": to_record(again)}
-        self.account.write(record)
+        record: Fix = {"kind": "mend", "node": failed.id, "outcome": to_record(again)}
+        self.state.write(record)
         self._past.apply(record)
 
     def reopen(self, outcome: str) -> None:
@@ -102,7 +103,7 @@ class Run:
         steps = [s.number for s, closed in self._past.events if closed and s.outcome == outcome]
         if steps:
             record: Reopen = {"kind": "reopen", "steps": steps}
-            self.account.write(record)
+            self.state.write(record)
             self._past.apply(record)
             self.outcomes.discard(outcome)
 
@@ -110,28 +111,28 @@ class Run:
         """Have it told of the nodes that join the tree from now on."""
         self._watchers.append(watcher)
 
-    def begin(self, choice: Choice, brief: Facts | None = None) -> Step:
-        account = self.account
-        step = Step(self.steps, choice, brief, len(account.notes))
+    def begin(self, choice: Choice, step_input: Facts | None = None) -> Step:
+        state = self.state
+        step = Step(self.steps, choice, step_input, len(state.notes))
         if step.number and self.plan.counts_steps:
-            Scope(account, step).charge_node()
-        if account.journal is not None:
+            Scope(state, step).charge_node()
+        if state.journal is not None:
             record: Begin = {"kind": "begin", "step": step.number, "choice": choice}
             if step.charged:
                 record["charged"] = step.charged
-            if brief is not None:
-                record["brief"] = brief
-            account.write(record)
+            if step_input is not None:
+                record["brief"] = step_input
+            state.write(record)
         self.steps += 1
         self.open[step.number] = step
-        if brief is not None:
-            (self.extras if step.is_extra else self.briefed).append(step)
+        if step_input is not None:
+            (self.queued if step.is_queued else self.planned).append(step)
         return step
 
     def finish(self, step: Step, cut: bool = False) -> None:
         """Put a step's new nodes into the tree. One that is `cut` stays open."""
         nodes = step.nodes[step.stored :] if step.stored else step.nodes
-        if self.account.journal is not None:
+        if self.state.journal is not None:
             record: Finish = {
                 "kind": "finish",
                 "step": step.number,
@@ -147,7 +148,7 @@ class Run:
                 record["outcome"] = step.outcome
             if cut:
                 record["cut"] = True
-            self.account.write(record)
+            self.state.write(record)
         step.stored = len(step.nodes)
         self.tree.add(nodes, step.number, step.choice.action)
         if not cut:

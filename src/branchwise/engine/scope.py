@@ -8,10 +8,10 @@ from json.encoder import encode_basestring_ascii as quoted
 from time import monotonic
 from typing import Any, TypeVar, cast
 
-from branchwise.engine.account import Account
 from branchwise.engine.budget import NOTHING, Quote, Usage
 from branchwise.engine.errors import Unanswered
 from branchwise.engine.journal.file import encode
+from branchwise.engine.run_state import RunState
 from branchwise.engine.steps import Step
 from branchwise.engine.values import canonical, digest
 
@@ -21,24 +21,24 @@ T = TypeVar("T")
 class Scope:
     """A place in a run. The same calls in the same place get the same keys after a resume."""
 
-    __slots__ = ("_asked", "account", "path", "replaying", "step", "stop")
+    __slots__ = ("_asked", "path", "replaying", "state", "step", "stop")
 
     def __init__(
-        self, account: Account, step: Step | None = None, path: str = "run", replaying: bool = False
+        self, state: RunState, step: Step | None = None, path: str = "run", replaying: bool = False
     ) -> None:
-        self.account, self.step, self.path = account, step, path
+        self.state, self.step, self.path = state, step, path
         self.replaying = replaying  # what came of its calls is on record, so their replies must be
         self.stop: BaseException | None = None
         self._asked: dict[str, list[int]] | None = None  # most scopes ask nothing
 
     def child(self, name: object) -> "Scope":
         """A scope of its own, for work that runs beside other work. Use each name once."""
-        return Scope(self.account, self.step, f"{self.path}/{name}")
+        return Scope(self.state, self.step, f"{self.path}/{name}")
 
     def key(self, request: object) -> str:
         """The key of the next occurrence of this request here."""
         question = digest(canonical(request))
-        with self.account.ledger.lock:
+        with self.state.ledger.lock:
             free = self._free(question)
             occurrence = heapq.heappop(free)
             if not free:
@@ -48,7 +48,7 @@ class Scope:
     def give_back(self, key: str) -> None:
         """Its call failed. A retry then takes the same key, which a resume asks for first."""
         _, question, occurrence = key.rsplit("/", 2)
-        with self.account.ledger.lock:
+        with self.state.ledger.lock:
             heapq.heappush(self._free(question), int(occurrence))
 
     def _free(self, question: str) -> list[int]:
@@ -64,7 +64,7 @@ class Scope:
 
     def charge_node(self) -> None:
         """Take one node from the budget. Its receipt must say so."""
-        ledger = self.account.ledger
+        ledger = self.state.ledger
         ledger.check()
         ledger.nodes += 1
         if self.step is not None:
@@ -72,7 +72,7 @@ class Scope:
 
     def receipt(self, key: str, what: str, result: Any, started: float, charged: int = 0) -> None:
         """Record an unpaid result. Spelt out, since encoding a dict is a tenth of a node's cost."""
-        if (journal := self.account.journal) is not None:
+        if (journal := self.state.journal) is not None:
             step, ms = self.step.number if self.step else "null", (monotonic() - started) * 1000
             journal.write_open(
                 f'{{"kind":"receipt","step":{step},"key":{quoted(key)},"what":{quoted(what)},'
@@ -83,7 +83,7 @@ class Scope:
     async def once(self, what: str, request: object, work: Callable[[], Awaitable[T]]) -> T:
         """Do `work`, unless its result is on record."""
         key = self.key([what, request])
-        if (receipt := self.account.recall(key)) is not None:
+        if (receipt := self.state.recall(key)) is not None:
             return cast(T, receipt["result"])
         started = monotonic()
         result = await work()
@@ -92,7 +92,7 @@ class Scope:
 
     async def reserve(self, quote: Quote) -> "Hold":
         """Wait until a call's worst case fits the budget. Use the result in a `with`."""
-        return Hold(self, await self.account.ledger.reserve(quote))
+        return Hold(self, await self.state.ledger.reserve(quote))
 
 
 class Hold:
@@ -116,7 +116,7 @@ class Hold:
     def __exit__(self, *_: object) -> None:
         lost = NOTHING if self._answered else self._charged
         self._charge_step(self._charged - self.reserved, lost)
-        self._scope.account.ledger.settle(self.reserved, self._charged)
+        self._scope.state.ledger.settle(self.reserved, self._charged)
 
     def settle(self, key: str, what: str, request: Any, result: Any, usage: Usage) -> None:
         ms = int((monotonic() - self._started) * 1000)
@@ -130,14 +130,14 @@ class Hold:
 
     def _charge_step(self, usage: Usage, lost: Usage) -> None:
         if (step := self._scope.step) is not None:
-            with self._scope.account.ledger.lock:
+            with self._scope.state.ledger.lock:
                 step.usage += usage
                 step.lost += lost
 
     def _write(self, kind: str, usage: Usage, **more: Any) -> None:
         step = self._scope.step
         record = {"kind": kind, "step": step and step.number, "hold": self._id, **more}
-        self._scope.account.write(record | {"usage": usage.record()}, sync=kind != "release")
+        self._scope.state.write(record | {"usage": usage.record()}, sync=kind != "release")
 
 
 class Elsewhere:

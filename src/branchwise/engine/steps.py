@@ -2,13 +2,11 @@
 
 from abc import abstractmethod
 from random import Random
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from branchwise.engine.budget import NOTHING, Usage
-from branchwise.engine.tree import Node, Tree
-
-if TYPE_CHECKING:
-    from branchwise.engine.scope import Scope
+from branchwise.engine.node import Node
+from branchwise.engine.tree import Tree
 
 
 class Choice(NamedTuple):
@@ -26,17 +24,19 @@ class Step:
     """One transaction: a choice, its calls, and the nodes that come of them."""
 
     __slots__ = (
-        "brief", "charged", "choice", "is_extra", "lost", "nodes",
+        "charged", "choice", "input", "is_queued", "lost", "nodes",
         "notes_before", "number", "outcome", "stored", "usage",
     )  # fmt: skip
 
     def __init__(
-        self, number: int, choice: Choice, brief: dict[str, Any] | None, notes_before: int
+        self, number: int, choice: Choice, step_input: dict[str, Any] | None, notes_before: int
     ) -> None:
         self.number = number
         self.choice = choice
-        self.brief = brief  # what a planner tells the problem, beyond the choice
-        self.is_extra = brief is not None and "extra" in brief  # the policy did not choose it
+        self.input = step_input  # what a planner tells the problem, beyond the choice
+        self.is_queued = (
+            step_input is not None and "extra" in step_input
+        )  # the policy did not choose it
         self.notes_before = notes_before  # how many the run had when it began
         self.nodes: list[Node] = []
         self.stored = 0  # how many of them are in the tree already
@@ -86,11 +86,11 @@ class Planner:
         """Takes up a worker, while the open steps go on."""
 
     @abstractmethod
-    def brief(self) -> dict[str, Any]:
+    def step_input(self) -> dict[str, Any]:
         """For the step that `choose` has just named."""
 
 
-class Extras(Protocol):
+class StepQueue(Protocol):
     """Steps that no policy chooses. They go before the policy's own."""
 
     async def next(self, can_pay: bool) -> tuple[Choice, dict[str, Any]] | None:
@@ -102,16 +102,3 @@ class Learner:
 
     @abstractmethod
     def learn(self, nodes: list[Node]) -> None: ...
-
-
-class Problem(Protocol):
-    """Proposes and evaluates. It runs on the coordinator, and spends only through a scope."""
-
-    # Set by the problem to end the search, such as "goal".
-    stop_reason: str | None
-
-    async def plant(self, step: Step, scope: "Scope") -> None:
-        """Append the root to `step.nodes`."""
-
-    async def expand(self, step: Step, scope: "Scope") -> None:
-        """Append the children of the chosen node to `step.nodes`, each as soon as it is whole."""

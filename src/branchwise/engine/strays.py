@@ -6,26 +6,26 @@ import os
 import threading
 from collections.abc import Iterator
 
-from branchwise.engine.account import Account
 from branchwise.engine.errors import InputError
+from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Elsewhere, Scope
 
 log = logging.getLogger("branchwise")
-_unwarned: dict[Account, int] = {}  # the searches that are going, each with its thread
+_unwarned: dict[RunState, int] = {}  # the searches that are going, each with its thread
 
 
 @contextlib.contextmanager
-def watching(account: Account) -> Iterator[None]:
-    _unwarned[account] = threading.get_ident()
+def watching(state: RunState) -> Iterator[None]:
+    _unwarned[state] = threading.get_ident()
     try:
         yield
     finally:
-        _unwarned.pop(account, None)
+        _unwarned.pop(state, None)
 
 
 def paying(scope: Scope | Elsewhere | None, who: str) -> Scope | None:
     """The scope in which `who` is about to spend. None outside any search."""
-    if isinstance(scope, Elsewhere) or (scope and scope.account.pid != os.getpid()):
+    if isinstance(scope, Elsewhere) or (scope and scope.state.pid != os.getpid()):
         raise InputError(
             f"{who} was called from another process, where it would escape the budget. "
             "Call it in `propose`, or search with `workers` in place of `executor`."

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, Generic, Self
 
-from branchwise.engine import search as engine
+from branchwise.engine.ask_tell import AskTell
 from branchwise.engine.budget import Budget
 from branchwise.engine.errors import Exhausted, InputError
+from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.steps import ROOT, Policy, Step
 from branchwise.engine.strays import watching
-from branchwise.engine.tree import Node
 from branchwise.engine.values import State
 from branchwise.library import cautions
 from branchwise.library.judgements import Judgement, judge, judgement
@@ -65,7 +65,7 @@ class Search(Generic[State]):
                 step = run.open.get(0) or run.begin(ROOT)
                 step.nodes.append(Node(None, terms.space.start, run.tree.reader))
                 run.finish(step)
-            self._search = engine.Search(run, terms.policy)
+            self._search = AskTell(run, terms.policy)
             self._cleanup = stack.pop_all()
         cautions.watch_idle_budgets(run)
         self._run, self._terms, self._known = run, terms, terms.space.known(run)
@@ -74,7 +74,7 @@ class Search(Generic[State]):
         self._stop_reason: str | None = None
 
     def __enter__(self) -> Self:
-        self._cleanup.enter_context(watching(self._run.account))
+        self._cleanup.enter_context(watching(self._run.state))
         self._cleanup.callback(CURRENT.set, CURRENT.get())
         CURRENT.set(self._run.scope)
         return self
@@ -90,7 +90,7 @@ class Search(Generic[State]):
     def close(self) -> None:
         """Record why it stopped, and let go of the folder. Open trials stay open there."""
         with self._lock, self._cleanup:
-            if not self._run.account.ended.is_set():
+            if not self._run.state.ended.is_set():
                 conclude(self._run, self.result)
 
     def ask(self) -> Trial[State] | None:
@@ -104,7 +104,7 @@ class Search(Generic[State]):
                 return None
             try:
                 if self._search.unfinished:
-                    self._run.account.ledger.check()
+                    self._run.state.ledger.check()
                 step = self._search.ask()
             except Exhausted as stop:
                 self._stop_reason = stop.reason
@@ -112,9 +112,9 @@ class Search(Generic[State]):
             if not self._run.open:
                 self._stop_reason = "exhausted"
         scope = CURRENT.get()
-        if step and isinstance(scope, Scope) and scope.account is self._run.account:
+        if step and isinstance(scope, Scope) and scope.state is self._run.state:
             # Of no step, since a call may outlast the trial after which it was made.
-            CURRENT.set(Scope(self._run.account, None, f"trial/{step.number}"))
+            CURRENT.set(Scope(self._run.state, None, f"trial/{step.number}"))
         return self._trial(step) if step else None
 
     def tell(self, trial: Trial[State] | int, children: Iterable[tuple[State, Score]]) -> None:
@@ -152,7 +152,7 @@ class Search(Generic[State]):
         return self._has_goal and self._terms.space.first_goal_ends
 
     def _check_open(self) -> None:
-        if self._run.account.ended.is_set():
+        if self._run.state.ended.is_set():
             raise InputError("This Search is closed. Open another with the same run_dir to go on.")
 
     def _trial(self, step: Step) -> Trial[State]:
@@ -171,7 +171,7 @@ class Search(Generic[State]):
     def _cut(self, step: Step, charged: int) -> None:
         self._run.finish(step, cut=True)
         # An open step's spending is read from its receipts.
-        scope = Scope(self._run.account, step)
+        scope = Scope(self._run.state, step)
         scope.receipt(f"{step.number}/told", "evaluate", None, time.monotonic(), charged)
         self._stop_reason = Exhausted("nodes").reason
         log.warning(
@@ -181,14 +181,14 @@ class Search(Generic[State]):
 
     def _take(self, step: Step, told: list[tuple[str, Judgement]]) -> bool:
         """Whether the budget of nodes had room for all. Time does not matter: the work is done."""
-        run, known, ledger = self._run, self._known, self._run.account.ledger
+        run, known, ledger = self._run, self._known, self._run.state.ledger
         most = math.inf if ledger.budget.nodes is None else ledger.budget.nodes
         for text, result in told:
             name = known.name(node := Node(run.tree[step.choice.parent], text, run.tree.reader))
             if name not in known.first:
                 if ledger.nodes >= most:
                     return False
-                judge(node, cautions.heeded(run.account, result), run.tree.objective)
+                judge(node, cautions.heeded(run.state, result), run.tree.objective)
                 ledger.nodes += 1
                 step.charged += 1
             if known.admits(name, node):

@@ -2,10 +2,10 @@
 
 import logging
 
-from branchwise.engine.account import Account
+from branchwise.engine.node import Node
 from branchwise.engine.run import Run
+from branchwise.engine.run_state import RunState
 from branchwise.engine.text import printable
-from branchwise.engine.tree import Node
 from branchwise.library.judgements import Judgement, Raised
 
 log = logging.getLogger("branchwise")
@@ -14,20 +14,20 @@ _SEVERAL_STEPS = 3
 _CAUSES = ("traceback", "no score")
 
 
-def raised(account: Account, who: str, trace: str) -> None:
-    if not account.learned.get("traceback"):
-        account.learn("traceback", trace)
+def raised(run_state: RunState, who: str, trace: str) -> None:
+    if not run_state.learned.get("traceback"):
+        run_state.learn("traceback", trace)
         shown = printable(trace)
         log.warning("The %s raised, and the search goes on. Its first error:\n%s", who, shown)
 
 
-def heeded(account: Account, result: Judgement | Raised) -> Judgement:
+def heeded(run_state: RunState, result: Judgement | Raised) -> Judgement:
     """The result as it is stored. The first failure of each kind is told."""
     if isinstance(result, Raised):
-        raised(account, "evaluator", result.trace)
+        raised(run_state, "evaluator", result.trace)
         return [None, "", result.cause]
-    if isinstance(result, list) and result[2] and not account.learned.get("no score"):
-        account.learn("no score", result[2])
+    if isinstance(result, list) and result[2] and not run_state.learned.get("no score"):
+        run_state.learn("no score", result[2])
         log.warning("A node failed, and the search goes on. %s", printable(result[2]))
     return result
 
@@ -36,9 +36,9 @@ def first_error(learned: dict[str, str | None]) -> str | None:
     return next(filter(None, map(learned.get, _CAUSES)), None)
 
 
-def forget_errors(account: Account) -> None:
+def forget_errors(run_state: RunState) -> None:
     for name in _CAUSES:
-        account.learn(name, None)
+        run_state.learn(name, None)
 
 
 def watch_idle_budgets(run: Run) -> None:
@@ -47,7 +47,7 @@ def watch_idle_budgets(run: Run) -> None:
 
     def look(_: list[Node]) -> None:
         if names and run.steps - len(run.open) > _SEVERAL_STEPS:
-            if not run.account.ledger.spent.calls:
+            if not run.state.ledger.spent.calls:
                 log.warning(
                     "The budget of %s has seen no call in %d steps, so it bounds nothing yet. It "
                     "counts the calls of a Model, and of an SDK that was given "

@@ -2,9 +2,9 @@
 
 from typing import NoReturn
 
+from branchwise.config.schema import SearchSettings
 from branchwise.runs.job import from_python
 from branchwise.runs.stored import Stored
-from branchwise.settings.schema import SearchSettings
 
 SCHEMA = SearchSettings
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from branchwise.engine.errors import Exhausted, InputError, Outage, Unanswered
+from branchwise.engine.node import Node
 from branchwise.engine.objective import Evaluation, Objective
 from branchwise.engine.scope import CURRENT, Elsewhere, Scope
 from branchwise.engine.text import clip
-from branchwise.engine.tree import Node
 from branchwise.engine.values import StateError, as_score, canonical, decode
 from branchwise.library.calling import Inline
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from branchwise.engine.tree import Node
+from branchwise.engine.node import Node
 
 PathCost = Callable[[Node, Node], float]
 
@@ -44,7 +44,7 @@ class Known:
             return False
         for field in ("score", "feedback", "goal", "metrics", "cases", "feasible"):
             setattr(node, field, getattr(first, field))
-        node.twin = first.id  # -1 if the step that evaluated it is still open
+        node.duplicate_of = first.id  # -1 if the step that evaluated it is still open
         self.price(node)
         if any(self._beats(rival, node) for rival in (first, *self._rivals.get(name, ()))):
             return False

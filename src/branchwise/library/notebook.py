@@ -5,8 +5,9 @@ from pathlib import Path
 
 from branchwise.engine.journal.history import History
 from branchwise.engine.masking import masked
+from branchwise.engine.node import Node
 from branchwise.engine.text import printable
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.tree import Tree
 from branchwise.library.view import VIEW
 from branchwise.report import terminal
 from branchwise.runs.stored import Stored

@@ -8,11 +8,11 @@ from time import monotonic
 from typing import Any
 
 from branchwise.engine.journal.records import Call
+from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.tasks import together
-from branchwise.engine.tree import Node
 from branchwise.engine.values import canonical, digest
 from branchwise.library import cautions
 from branchwise.library.calling import calling_for
@@ -62,12 +62,12 @@ class Callbacks:
 
 class CallbackProblem:
     def __init__(self, run: Run, space: Space, callbacks: Callbacks) -> None:
-        self._run, self._space, self._account = run, space, run.account
+        self._run, self._space, self._run_state = run, space, run.state
         self._proposers = {name: drained(each) for name, each in callbacks.proposers.items()}
         self._evaluate, self._retries = callbacks.evaluate, callbacks.retry_failed
         self._objective, self._resumed = run.tree.objective, run.steps > 0
         self._known, self._reader = space.known(run), run.tree.reader
-        self._calling = calling_for(run.plan.workers, run.account.cleanup)
+        self._calling = calling_for(run.plan.workers, run.state.cleanup)
         self._evaluating: dict[str, asyncio.Event] = {}
         self.stop_reason: str | None = None
         if self._objective.goal is not None:
@@ -78,7 +78,7 @@ class CallbackProblem:
         if self._space.first_goal_ends and any(node.goal for node in nodes):
             self.stop_reason = "goal"
 
-    async def plant(self, step: Step, scope: Scope) -> None:
+    async def create_root(self, step: Step, scope: Scope) -> None:
         root = Node(None, self._space.start, self._reader)
         if self._space.scores_start and root.text != "null":
             with self._calling:
@@ -109,7 +109,7 @@ class CallbackProblem:
         if not step.nodes and not step.outcome:
             step.outcome = "only_known_states" if texts else "no_proposals"
 
-    async def mend(self, failed: Node) -> None:
+    async def fix(self, failed: Node) -> None:
         """Evaluate a failed node again. It has had its share of the budget of nodes."""
         again = Node(failed.parent, failed.text, self._reader)
         async with self._run.workers.free:
@@ -117,11 +117,11 @@ class CallbackProblem:
                 with self._calling:
                     await self._score(again, self._known.name(again), None)
                 self._known.price(again)
-                self._run.mend(failed, again)
+                self._run.fix(failed, again)
                 self._look_for_goal([failed])
 
     def _recall(self, key: str) -> Call | None:
-        receipt = self._account.recall(key)
+        receipt = self._run_state.recall(key)
         if receipt and self._retries:
             result = receipt["result"]
             has_failed = isinstance(result, list) and result[:1] == [None]
@@ -144,10 +144,10 @@ class CallbackProblem:
                     texts += map(write, states)
             except (Exception, BaseExceptionGroup) as error:
                 texts = None
-                cautions.raised(self._account, "proposer", failure(error, scope).trace)
+                cautions.raised(self._run_state, "proposer", failure(error, scope).trace)
             if scope.stop is not None:
                 check_whole(scope)
-            if self._account.journal is not None:
+            if self._run_state.journal is not None:
                 scope.receipt(key, "propose", texts, started)
         step.outcome = PROPOSER_FAILED if texts is None else ""
         return texts or []
@@ -175,8 +175,8 @@ class CallbackProblem:
         result: Judgement | Raised
         if self._resumed and (receipt := self._recall(key)):
             return judge(node, receipt["result"], self._objective)
-        account, workers = self._account, self._run.workers
-        scope, started = Scope(account, step, key), monotonic() if account.journal else 0.0
+        run_state, workers = self._run_state, self._run.workers
+        scope, started = Scope(run_state, step, key), monotonic() if run_state.journal else 0.0
         if charged := 1 if step is not None and step.number else 0:
             scope.charge_node()
         CURRENT.set(scope)
@@ -197,7 +197,7 @@ class CallbackProblem:
         if type(result) is float and self._objective.goal is None:
             node.score = result
         else:
-            result = cautions.heeded(account, result)
+            result = cautions.heeded(run_state, result)
             judge(node, result, self._objective)
-        if account.journal is not None:
+        if run_state.journal is not None:
             scope.receipt(key, "evaluate", result, started, charged)

@@ -53,8 +53,8 @@ class _Recording:
         for each in (*arguments, *keywords.values()):
             self._check(each, "was given")
         self._key = scope.key(["recorded", getattr(function, "__module__", ""), self._name, given])
-        self._outer, self._inner = scope, Scope(scope.account, scope.step, self._key)
-        receipt, self._started = scope.account.recall(self._key), monotonic()
+        self._outer, self._inner = scope, Scope(scope.state, scope.step, self._key)
+        receipt, self._started = scope.state.recall(self._key), monotonic()
         self.text: str | None = receipt["result"] if receipt else None  # the result, as JSON
 
     def __enter__(self) -> "_Recording":

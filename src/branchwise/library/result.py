@@ -10,10 +10,11 @@ from typing import Generic, Literal
 from branchwise.engine.budget import Usage
 from branchwise.engine.errors import InputError, unknown
 from branchwise.engine.journal.history import History
+from branchwise.engine.node import Node
 from branchwise.engine.objective import Objective, front
 from branchwise.engine.run import Run
 from branchwise.engine.text import one_line, plural
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.tree import Tree
 from branchwise.engine.values import State
 from branchwise.library.cautions import first_error
 from branchwise.library.terms import Folder, Terms
@@ -87,7 +88,7 @@ def result_of(run: Run, terms: Terms, stop_reason: str) -> Result:
         best = min(goals, key=lambda node: node.cost)
     elif best is not None and terms.space.path_cost and tree.merge_equal:
         best = min((node for node in tree if node.text == best.text), key=lambda node: node.cost)
-    usage, error = run.account.ledger.spent, first_error(run.account.learned)
+    usage, error = run.state.ledger.spent, first_error(run.state.learned)
     return Result(stop_reason == "goal", stop_reason, best, tree, usage, error, run.plan.folder)
 
 

@@ -28,12 +28,12 @@ class OldFailures:
     async def retry(self, problem: CallbackProblem) -> str | None:
         """Returns the budget that ran out meanwhile, if one did."""
         run = self._run
-        cautions.forget_errors(run.account)
+        cautions.forget_errors(run.state)
         run.reopen(PROPOSER_FAILED)
         self._restore_calls({node.step for node in self._nodes})
         try:
             async with in_time(run):
-                await together(map(problem.mend, self._nodes))
+                await together(map(problem.fix, self._nodes))
         except Exhausted as stop:
             return stop.reason
         return None
@@ -44,7 +44,7 @@ class OldFailures:
         steps |= {step.number for step in run.open.values() if step.outcome}
         if steps and run.plan.folder:
             receipts = receipts_of(run.plan.folder, steps)
-            run.account.restore(r for r in receipts if r["what"] not in ("propose", "evaluate"))
+            run.state.restore(r for r in receipts if r["what"] not in ("propose", "evaluate"))
 
     def mention(self) -> None:
         kinds = {"evaluations": self._nodes, "proposals": self._has_proposals}

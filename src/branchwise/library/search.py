@@ -9,15 +9,15 @@ from typing import Any, SupportsFloat
 from branchwise.engine.budget import Budget
 from branchwise.engine.drive import drive
 from branchwise.engine.errors import InputError
+from branchwise.engine.node import Node
 from branchwise.engine.objective import Evaluation
 from branchwise.engine.run import Run
 from branchwise.engine.scope import CURRENT
 from branchwise.engine.steps import Policy
 from branchwise.engine.strays import watching
 from branchwise.engine.tasks import Place, block_on, here
-from branchwise.engine.tree import Node
 from branchwise.engine.values import State
-from branchwise.execution import cluster
+from branchwise.env import cluster
 from branchwise.library import cautions
 from branchwise.library.problem import CallbackProblem, Callbacks
 from branchwise.library.result import Result, conclude, result_of
@@ -101,7 +101,7 @@ async def asearch(
 
 async def carry_out(terms: Terms, callbacks: Callbacks, place: Place = here) -> Result:
     with Run(terms.plan, place) as run, when_slow(run), contextlib.ExitStack() as stack:
-        stack.enter_context(watching(run.account))
+        stack.enter_context(watching(run.state))
         stack.callback(CURRENT.reset, CURRENT.set(None))
         cautions.watch_idle_budgets(run)
         problem, old = CallbackProblem(run, terms.space, callbacks), OldFailures(run)

@@ -4,7 +4,8 @@ from typing import Any
 
 import pydantic
 
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.node import Node
+from branchwise.engine.tree import Tree
 from branchwise.engine.values import as_text, decode
 
 

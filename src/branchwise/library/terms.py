@@ -10,10 +10,11 @@ from typing import Any
 
 from branchwise.engine.budget import Budget, Usage
 from branchwise.engine.errors import InputError, whole_number
+from branchwise.engine.node import Node
 from branchwise.engine.objective import Objective
 from branchwise.engine.run import Plan
 from branchwise.engine.steps import Choice, Policy
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.tree import Tree
 from branchwise.engine.values import as_score
 from branchwise.library.known import PathCost
 from branchwise.library.problem import Space

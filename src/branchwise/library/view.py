@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from branchwise.engine.node import Node
 from branchwise.engine.text import one_line
-from branchwise.engine.tree import Node
 from branchwise.engine.values import decode
 from branchwise.report.format import error_cause, nothing_scored, number
 from branchwise.runs.stored import Stored

@@ -5,17 +5,17 @@ import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from branchwise.engine.account import Account
+from branchwise.config import files
 from branchwise.engine.errors import Outage
+from branchwise.engine.run_state import RunState
 from branchwise.engine.values import canonical, digest
 from branchwise.models.protocols.wire import Answer
-from branchwise.settings import files
 
 
 @dataclass(frozen=True)
 class Slot:
     path: Path
-    account: Account
+    run_state: RunState
     question: str
     occurrence: int
 
@@ -39,7 +39,7 @@ class Slot:
             raise Outage(f"Cannot write the cache {self.path.parent}: {error.strerror}.") from None
 
     def used(self) -> None:
-        self.account.learn(self.question, self.occurrence + 1)
+        self.run_state.learn(self.question, self.occurrence + 1)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Cache:
 
     folder: Path
 
-    def slot(self, account: Account, question: object) -> Slot:
-        name = digest(canonical([account.seed, question]))
-        occurrence = account.learned.get(name, 0)
-        return Slot(self.folder / f"{name}-{occurrence}.json", account, name, occurrence)
+    def slot(self, run_state: RunState, question: object) -> Slot:
+        name = digest(canonical([run_state.seed, question]))
+        occurrence = run_state.learned.get(name, 0)
+        return Slot(self.folder / f"{name}-{occurrence}.json", run_state, name, occurrence)

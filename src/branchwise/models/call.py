@@ -4,21 +4,21 @@ import logging
 import math
 from dataclasses import dataclass
 
-from branchwise.engine.account import Account
 from branchwise.engine.budget import Quote, Usage
 from branchwise.engine.errors import Exhausted
+from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Hold, Scope
 from branchwise.models import limits
 from branchwise.models.cache import Cache
 from branchwise.models.connection import Connection
 from branchwise.models.fitting import Fit, Fitted, Prompt
-from branchwise.models.gauge import TEMPLATE, Gauge, spelt
 from branchwise.models.prices import Tokens
-from branchwise.models.protocols import dialect
-from branchwise.models.protocols.dialect import Overflow, Quirks
+from branchwise.models.protocols import quirks as server_quirks
+from branchwise.models.protocols.quirks import Overflow, Quirks
 from branchwise.models.protocols.wire import Answer, Refusal
 from branchwise.models.request import Reply
 from branchwise.models.retry import Retries
+from branchwise.models.token_estimate import TEMPLATE, TokenEstimator, spelt
 
 log = logging.getLogger("branchwise")
 _LONG = 4000  # bytes of prompt, from which a server's context may be what went wrong
@@ -31,32 +31,32 @@ class Line:
 
     connection: Connection
     retries: Retries
-    gauge: Gauge
+    estimator: TokenEstimator
     cache: Cache | None
 
 
 class Call:
     def __init__(self, line: Line, scope: Scope, key: str, what: str, prompt: Prompt) -> None:
         self._line, self._scope, self._key, self._what = line, scope, key, what
-        self._name, self._account, self._prompt = line.connection.name, scope.account, prompt
-        self._fit = Fit(prompt, what, line.connection, scope.account.ledger, line.gauge)
+        self._name, self._run_state, self._prompt = line.connection.name, scope.state, prompt
+        self._fit = Fit(prompt, what, line.connection, scope.state.ledger, line.estimator)
         self._empty = 0
 
     @property
     def _quirks(self) -> Quirks:
-        return dict(self._account.learned.get(self._name, {}))
+        return dict(self._run_state.learned.get(self._name, {}))
 
     def _learn(self, lesson: Quirks) -> None:
         for name, value in lesson.items():
             if value == "dropped" and name not in self._quirks and name != "opening":
                 log.warning("%s does not take %s, so it is left out.", self._name, name)
-        self._account.learn(self._name, self._quirks | lesson)
+        self._run_state.learn(self._name, self._quirks | lesson)
 
     async def attempt(self) -> Reply:
         """Ask, and ask again at once for as long as the outcome shows how to ask better."""
         while True:
             fitted = await self._fit.fitted(self._quirks)
-            if self._account.ledger.budget.usd is not None:
+            if self._run_state.ledger.budget.usd is not None:
                 self._line.connection.tariff.require(self._name)
             await self._line.retries.turn()
             if hold := await self._reserve(fitted.quote):
@@ -73,13 +73,13 @@ class Call:
                 raise
             if await self._prompt.redraft():
                 return None
-            say_what_is_needed(self._account, quote.worst(quote.least_output))
+            say_what_is_needed(self._run_state, quote.worst(quote.least_output))
             raise
 
     async def _exchange(self, fitted: Fitted, hold: Hold) -> Reply | None:
         sent, limit, cache = fitted.request, hold.reserved.output_tokens, self._line.cache
         question = [self._name, sent.opening, sent.temperature, *sent.identity()]
-        slot = cache and cache.slot(self._account, question)
+        slot = cache and cache.slot(self._run_state, question)
         if not (answer := slot and slot.get(limit)):
             if not (answer := await self._send(fitted, hold)):
                 return None
@@ -95,7 +95,8 @@ class Call:
             calls=() if answer.cut_off else answer.calls,
             native=None if answer.cut_off else answer.native,
             thought=max(answer.thought, (answer.output_tokens or 0) - answer.written_bytes),
-            filtered=answer.filtered, room=self._prompt.room, fillings=answer.fillings,
+            filtered=answer.filtered, context_budget=self._prompt.context_budget,
+            fillings=answer.fillings,
         )  # fmt: skip
         asked = {"model": self._name, "prompt": sent.news()}
         hold.settle(self._key, self._what, asked, reply.record(), usage)
@@ -111,15 +112,15 @@ class Call:
         await self._line.retries.turn()  # a 429 may have come while this call waited for room
         sent, limit, quirks = fitted.request, hold.reserved.output_tokens, self._quirks
         try:
-            return await self._line.connection.send(sent, limit, dialect.limit_name(quirks))
+            return await self._line.connection.send(sent, limit, server_quirks.limit_name(quirks))
         except Refusal as refusal:
-            if answer := dialect.verdict(refusal, sent, limit):
+            if answer := server_quirks.verdict(refusal, sent, limit):
                 return answer
             if not refusal.served:
                 hold.release()
-            if lesson := dialect.lesson(refusal, sent, limit, quirks):
+            if lesson := server_quirks.lesson(refusal, sent, limit, quirks):
                 self._learn(lesson)
-            elif overflow := dialect.overflow(refusal):
+            elif overflow := server_quirks.overflow(refusal):
                 self._learn({"context": overflow.context} if overflow.context else {})
                 await self._fit.overflowed(overflow, fitted, limit)
             else:
@@ -153,7 +154,7 @@ class Call:
 
     def _compare(self, prompt: bytes, expected: int, read: int) -> None:
         """Learn from a server that read more of a prompt than it was sent, or far less."""
-        self._line.gauge.remember(prompt, read)
+        self._line.estimator.remember(prompt, read)
         if read > max(expected, len(prompt)):
             self._learn({"template": read - len(prompt) + TEMPLATE})
         read_little = len(prompt) > _LONG and read < len(prompt) / 10
@@ -166,17 +167,17 @@ class Call:
             )  # fmt: skip
 
 
-def say_what_is_needed(account: Account, least: Usage, fix: str = "") -> None:
+def say_what_is_needed(run_state: RunState, least: Usage, fix: str = "") -> None:
     """For a run that could afford no call at all."""
-    if account.ledger.spent.calls:
+    if run_state.ledger.spent.calls:
         return
-    budget, needed = account.ledger.budget, dict[str, float]()
+    budget, needed = run_state.ledger.budget, dict[str, float]()
     if least.tokens > (math.inf if budget.tokens is None else budget.tokens):
         needed["tokens"] = least.tokens
     if least.known_usd > (math.inf if budget.usd is None else budget.usd):
         needed["usd"] = math.ceil(least.known_usd * 1e4) / 1e4
-    if account.learned.get("needed") != needed:
-        account.learn("needed", needed)
+    if run_state.learned.get("needed") != needed:
+        run_state.learn("needed", needed)
         amounts = (f"{n:,} tokens" if name == "tokens" else f"${n}" for name, n in needed.items())
         cause = f"The budget affords no call. The first needs {' and '.join(amounts)}."
         log.warning("%s", f"{cause} {fix}".rstrip())

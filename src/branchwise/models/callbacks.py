@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from branchwise.engine.errors import InputError
+from branchwise.engine.node import Node
 from branchwise.engine.objective import Evaluation
-from branchwise.engine.tree import Node
 from branchwise.engine.values import as_text, decode
 from branchwise.models.caller import Caller
 from branchwise.models.prompts import Prompts
@@ -34,12 +34,12 @@ def as_evaluation(answer: dict[str, Any]) -> Evaluation:
     return Evaluation(answer.get("score"), feedback)  # type: ignore[arg-type]
 
 
-def _steps_before(node: Node, room: int) -> tuple[list[str], int]:
+def _steps_before(node: Node, context_budget: int) -> tuple[list[str], int]:
     """The nearest ancestors that fit, each whole, and how many earlier ones are left out."""
     path, ancestor = list[str](), node.parent
     while ancestor is not None and ancestor.text != "null":
-        room -= len(shown := as_text(decode(ancestor.text))) + 1
-        if room < 0 or len(path) == _MOST_STEPS:
+        context_budget -= len(shown := as_text(decode(ancestor.text))) + 1
+        if context_budget < 0 or len(path) == _MOST_STEPS:
             return path, sum(each.text != "null" for each in ancestor.path())
         path.insert(0, shown)
         ancestor = ancestor.parent
@@ -58,9 +58,9 @@ class _Prompted:
         facts |= {"instruction": self.instruction, "state": state}
         prompts = Prompts(["branchwise.models"], self._caller.settings.prompts)
 
-        async def draft(room: int) -> Request:
-            path, left_out = _steps_before(node, room // 2)
-            prompt = prompts(template, room=room, path=path, left_out=left_out, **facts)
+        async def draft(context_budget: int) -> Request:
+            path, left_out = _steps_before(node, context_budget // 2)
+            prompt = prompts(template, room=context_budget, path=path, left_out=left_out, **facts)
             return question(prompt, self._schema)
 
         return await answer(self._caller.client(), self._caller.scope(), draft, self._checked)

@@ -5,13 +5,13 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
-from branchwise.engine.account import Account
+from branchwise.config.schema import ModelSettings
 from branchwise.engine.budget import Budget
+from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.strays import paying
 from branchwise.models import clients
 from branchwise.models.client import Client
-from branchwise.settings.schema import ModelSettings
 
 
 class Caller:
@@ -29,7 +29,7 @@ class Caller:
     def _own(self) -> tuple[Client, Scope]:
         """A forked child shares no lock with its parent, and no seed with its siblings."""
         if os.getpid() not in self._by_process:
-            alone = Scope(Account(Budget(), workers=64, seed=secrets.randbits(31)))
+            alone = Scope(RunState(Budget(), workers=64, seed=secrets.randbits(31)))
             made = clients.client(self.settings, self.name), alone
             self._by_process.setdefault(os.getpid(), made)
         return self._by_process[os.getpid()]

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from branchwise.config.schema import ModelSettings
 from branchwise.engine.errors import InputError, Outage
 from branchwise.models import loop
 from branchwise.models.cache import Cache
 from branchwise.models.client import Client
 from branchwise.models.endpoint import resolve
 from branchwise.models.protocols import wire
-from branchwise.settings.schema import ModelSettings
 
 S = TypeVar("S", bound=ModelSettings)
 
@@ -49,7 +49,7 @@ def client(settings: ModelSettings, name: str, cache: Cache | None = None) -> Cl
     url = settings.base_url if alone or not embedded else None
     # The key was named for one server, and must reach no other.
     endpoint = resolve(name, url, settings.api_key_env if url or alone else None)
-    if settings.price and (alone or endpoint.tariff.dearest(1, 1) is None):
+    if settings.price and (alone or endpoint.tariff.most_expensive(1, 1) is None):
         endpoint = replace(endpoint, tariff=replace(endpoint.tariff, given=settings.price))
     if settings.needs_price:
         endpoint.tariff.require(name)
@@ -62,7 +62,7 @@ def client(settings: ModelSettings, name: str, cache: Cache | None = None) -> Cl
     return Client(endpoint, settings.call_timeout, settings.retry_time, cache)
 
 
-class Roster:
+class ModelSet:
     """A run's clients by name. `names` are its own models, and a strategy may ask for others."""
 
     def __init__(self, names: Sequence[str], make: Callable[[str], Client]) -> None:
@@ -77,7 +77,9 @@ class Roster:
 
 def idle_budgets(settings: ModelSettings, clients: Iterable[Client]) -> list[str]:
     """Dollars, if every model is free."""
-    priced = not settings.needs_price or any(c.endpoint.tariff.dearest(1000, 1000) for c in clients)
+    priced = not settings.needs_price or any(
+        c.endpoint.tariff.most_expensive(1000, 1000) for c in clients
+    )
     return [] if priced else ["usd"]
 
 

@@ -10,11 +10,11 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.text import clip
 from branchwise.models import fences, limits
 from branchwise.models.connection import Connection
-from branchwise.models.gauge import TEMPLATE, Gauge, spelt
-from branchwise.models.profile import BYTES_A_TOKEN, SMALL_ROOM, Profile
-from branchwise.models.protocols import dialect
-from branchwise.models.protocols.dialect import Overflow, Quirks
+from branchwise.models.profile import BYTES_A_TOKEN, SMALL_CONTEXT_BUDGET, Profile
+from branchwise.models.protocols import quirks as server_quirks
+from branchwise.models.protocols.quirks import Overflow, Quirks
 from branchwise.models.request import Draft, Request, prompted
+from branchwise.models.token_estimate import TEMPLATE, TokenEstimator, spelt
 
 log = logging.getLogger("branchwise")
 _LEAST_ROOM = 3200  # characters; less shows too little of any code
@@ -31,8 +31,10 @@ class TooLong(InputError):
 class Prompt:
     """A request that may have shorter forms. `options` hold for all of them."""
 
-    def __init__(self, first: Request, draft: Draft | None, room: int, **options: Any) -> None:
-        self.request, self.room = replace(first, **options), room
+    def __init__(
+        self, first: Request, draft: Draft | None, context_budget: int, **options: Any
+    ) -> None:
+        self.request, self.context_budget = replace(first, **options), context_budget
         self._draft, self._options = draft, options
 
     @property
@@ -41,18 +43,21 @@ class Prompt:
 
     async def redraft(self) -> bool:
         """Go on to the next shorter draft, if there is one."""
-        room = self.room
-        while self._draft and room > _LEAST_ROOM:
-            room = max(_LEAST_ROOM, int(room * 0.7))
-            if len(spelt(request := await self._draft(room))) < self.size:
-                self.request, self.room = replace(request, **self._options), room
+        context_budget = self.context_budget
+        while self._draft and context_budget > _LEAST_ROOM:
+            context_budget = max(_LEAST_ROOM, int(context_budget * 0.7))
+            if len(spelt(request := await self._draft(context_budget))) < self.size:
+                self.request, self.context_budget = (
+                    replace(request, **self._options),
+                    context_budget,
+                )
                 return True
         self._draft = None
         return False
 
     def shorten(self) -> bool:
         """For a prompt that came without drafts: halve its longest stretch that is no code."""
-        if self.room or self.request.is_conversation or self.request.suffix is not None:
+        if self.context_budget or self.request.is_conversation or self.request.suffix is not None:
             return False
         parts = fences.pieces(self.request.messages[0].text)
         longest = max(range(0, len(parts), 2), key=lambda i: len(parts[i]))
@@ -81,17 +86,22 @@ class Fitted:
 
 class Fit:
     def __init__(
-        self, prompt: Prompt, what: str, connection: Connection, ledger: Ledger, gauge: Gauge
+        self,
+        prompt: Prompt,
+        what: str,
+        connection: Connection,
+        ledger: Ledger,
+        estimator: TokenEstimator,
     ) -> None:
         self._prompt, self._what = prompt, what
-        self._connection, self._ledger, self._gauge = connection, ledger, gauge
+        self._connection, self._ledger, self._estimator = connection, ledger, estimator
         # What this call's refusals have shown:
         self._tokens_a_byte = 0.0
         self._most_reply = 2**31
 
     async def fitted(self, quirks: Quirks) -> Fitted:
         """The longest form that leaves room for a reply, and takes its share of the budget."""
-        profile = dialect.as_learned(await self._connection.profile(), quirks)
+        profile = server_quirks.as_learned(await self._connection.profile(), quirks)
         while True:
             fitted = await self._sized(profile, quirks)
             quote, context = fitted.quote, profile.context or 2**31
@@ -121,9 +131,9 @@ class Fit:
             raise self._too_long(replace(fitted, profile=replace(fitted.profile, context=None)))
 
     async def _sized(self, profile: Profile, quirks: Quirks) -> Fitted:
-        request = dialect.adapted(self._prompt.request, profile, quirks)
+        request = server_quirks.adapted(self._prompt.request, profile, quirks)
         text, template = spelt(request), quirks.get("template", TEMPLATE)
-        bound = self._gauge.bound(text, template)
+        bound = self._estimator.bound(text, template)
 
         def is_cheap(limit: int) -> bool:
             return self._ledger.covers(self._worst(8 * bound, 8 * limit))
@@ -139,15 +149,17 @@ class Fit:
             likely = bound  # old messages would go, and nothing in the reply would show it
         else:
             likely = counted or min(bound, len(text) // BYTES_A_TOKEN + template)
-        quote = Quote(counted or bound, min(least, most), most, self._connection.tariff.dearest)
+        quote = Quote(
+            counted or bound, min(least, most), most, self._connection.tariff.most_expensive
+        )
         return Fitted(request, profile, quote, likely)
 
     def _worst(self, read: int, written: int) -> Usage:
-        return Quote(read, written, written, self._connection.tariff.dearest).worst(written)
+        return Quote(read, written, written, self._connection.tariff.most_expensive).worst(written)
 
     def _is_greedy(self, fitted: Fitted) -> bool:
         """Whether a long prompt would take over a quarter of the whole budget."""
-        is_long = self._prompt.size > SMALL_ROOM
+        is_long = self._prompt.size > SMALL_CONTEXT_BUDGET
         return is_long and not self._ledger.covers(self._worst(4 * fitted.likely, 0))
 
     def _too_long(self, fitted: Fitted) -> TooLong:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from branchwise.models.profile import Profile
-from branchwise.models.protocols.dialect import Quirks
+from branchwise.models.protocols.quirks import Quirks
 from branchwise.models.request import Reply, Request
 
 _REASONING = 25_000  # tokens allowed for it, as OpenAI's guide advises
@@ -46,6 +46,6 @@ def lesson(reply: Reply, request: Request, what: str, profile: Profile, quirks: 
     learned = {} if reply.filtered else {f"thought:{what}": thought}
     if reply.cut_off and reply.limit >= (least := usual(request, profile)):
         # A small model that runs on is mostly repeating itself.
-        room = min(2 * reply.limit, max(least, 1536 if profile.small else 65_536))
-        learned[f"room:{what}"] = max(room, quirks.get(f"room:{what}", 0))
+        context_budget = min(2 * reply.limit, max(least, 1536 if profile.small else 65_536))
+        learned[f"room:{what}"] = max(context_budget, quirks.get(f"room:{what}", 0))
     return learned

@@ -5,9 +5,11 @@ from typing import Any, TypeVar, Unpack, overload
 
 import pydantic
 
+from branchwise.config import sources
+from branchwise.config.schema import ModelSettings
 from branchwise.engine.errors import whole_number
+from branchwise.engine.node import Node
 from branchwise.engine.objective import Evaluation
-from branchwise.engine.tree import Node
 from branchwise.models import clients, loop
 from branchwise.models.callbacks import Evaluator, Proposer
 from branchwise.models.caller import Caller
@@ -20,8 +22,6 @@ from branchwise.models.questions import (
     question,
     validator,
 )
-from branchwise.settings import sources
-from branchwise.settings.schema import ModelSettings
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 

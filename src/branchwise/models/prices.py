@@ -50,13 +50,13 @@ class Tariff:
         found = self._listed(tokens)
         return float(found.total_price) if found else None
 
-    def dearest(self, read: int, written: int) -> float | None:
+    def most_expensive(self, read: int, written: int) -> float | None:
         """The most that so many tokens can cost, which may be when all go into the cache."""
         costs = self.cost(Tokens(read, written)), self.cost(Tokens(read, written, stored=read))
         return max((cost for cost in costs if cost is not None), default=None)
 
     def require(self, name: str, in_python: str = "Model(price=(IN, OUT))") -> None:
-        if self.dearest(1, 1) is None:
+        if self.most_expensive(1, 1) is None:
             raise InputError(
                 f"A dollar budget needs a price, and none is known for {name}. Give it with "
                 f"--price IN,OUT in dollars per million tokens (in Python, {in_python}), "

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 SMALL = 2_000_000_000  # parameters, below which a model loses its way in a long prompt
 BYTES_A_TOKEN = 3  # in code; prose has about four
-SMALL_ROOM, _USUAL_ROOM, _MOST_ROOM = 12_000, 60_000, 240_000
+SMALL_CONTEXT_BUDGET, _USUAL_ROOM, _MOST_ROOM = 12_000, 60_000, 240_000
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Profile:
         return self.software == "ollama"
 
     @property
-    def room(self) -> int:
+    def context_budget(self) -> int:
         """Characters that a prompt may take. It leaves a third of the context to the reply."""
-        room = self.context * BYTES_A_TOKEN * 2 // 3 if self.context else _USUAL_ROOM
-        return min(room, SMALL_ROOM if self.small else _MOST_ROOM)
+        context_budget = self.context * BYTES_A_TOKEN * 2 // 3 if self.context else _USUAL_ROOM
+        return min(context_budget, SMALL_CONTEXT_BUDGET if self.small else _MOST_ROOM)
 
     def __str__(self) -> str:
         limits = {"context": self.context, "reply limit": self.reply}

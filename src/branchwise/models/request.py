@@ -1,7 +1,7 @@
 """What a model is asked, and what it replies, in no vendor's terms."""
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, TypedDict
 
@@ -100,7 +100,7 @@ class Reply:
     thought: int = 0
     native: dict[str, Any] | None = None
     filtered: bool = False  # the vendor's content filter stopped the prompt or the reply
-    room: int = 0  # for which its prompt was drafted
+    context_budget: int = 0  # for which its prompt was drafted
     fillings: Sequence[str] = ()  # those that were not cut off
 
     @property
@@ -109,7 +109,13 @@ class Reply:
 
     def record(self) -> dict[str, Any]:
         always = ("text", "cut_off", "limit")
-        return {name: value for name, value in vars(self).items() if value or name in always}
+        fields = {name: value for name, value in vars(self).items() if value or name in always}
+        return {"room" if name == "context_budget" else name: v for name, v in fields.items()}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], context_budget: int) -> "Reply":
+        fields = {name: value for name, value in record.items() if name != "room"}
+        return cls(**fields, context_budget=record.get("room", context_budget))
 
 
 def least_to_return(code: str) -> int:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from random import Random
 
 from branchwise.engine.budget import Usage
+from branchwise.engine.node import Node
 from branchwise.engine.steps import Choice, Policy
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.tree import Tree
 
 _SHORTLIST = 8  # nodes in the running for a repair
 _RANK_DISCOUNT = 0.15  # for each better score on the shortlist
@@ -127,8 +128,8 @@ class Adaptive(Policy):
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
         lead = self._leads.get(choice.parent) or _Lead(choice.parent, math.inf)
         scored = [(n, self._objective.merit(n.score)) for n in nodes if n.score is not None]
-        fresh = [_Lead(n.id, score) for n, score in scored if n.twin is None and not n.goal]
-        best = max((score for node, score in scored if node.twin is None), default=None)
+        fresh = [_Lead(n.id, score) for n, score in scored if n.duplicate_of is None and not n.goal]
+        best = max((score for node, score in scored if node.duplicate_of is None), default=None)
         for action in (None, choice.action):
             arm = self._arms.setdefault((choice.parent != 0, action), _Arm())
             arm.steps += 1
@@ -147,7 +148,7 @@ class Adaptive(Policy):
 
     def _adopt(self, nodes: list[Node]) -> None:
         """Let those be built on that are new, and have a score but not the goal."""
-        new = (node for node in nodes if node.twin is None and not node.goal)
+        new = (node for node in nodes if node.duplicate_of is None and not node.goal)
         self._enlist(
             [_Lead(n.id, self._objective.merit(n.score)) for n in new if n.score is not None]
         )

@@ -7,8 +7,9 @@ from random import Random
 
 from branchwise.engine.budget import Usage
 from branchwise.engine.errors import InputError, whole_number
+from branchwise.engine.node import Node
 from branchwise.engine.steps import Choice, Policy
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.tree import Tree
 
 Entry = tuple[float, int, Node]
 

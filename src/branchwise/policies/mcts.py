@@ -6,8 +6,9 @@ from random import Random
 
 from branchwise.engine.budget import Usage
 from branchwise.engine.errors import InputError, whole_number
+from branchwise.engine.node import Node
 from branchwise.engine.steps import Choice, Policy
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.tree import Tree
 from branchwise.engine.values import as_score
 
 
@@ -111,7 +112,7 @@ class LATS(MCTS):
 
     def _reward(self, node: Node) -> float | None:
         reward = super()._reward(node)
-        if reward is None or node.twin is not None:
+        if reward is None or node.duplicate_of is not None:
             return None
         return reward + float((node.data or {}).get("tiebreak", 0.0))
 

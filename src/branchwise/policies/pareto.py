@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from random import Random
 
 from branchwise.engine.budget import Usage
+from branchwise.engine.node import Node
 from branchwise.engine.steps import Choice, Policy
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.tree import Tree
 
 _BARREN_ASKS = 8  # in a row that bring nothing new, before a node is given up
 

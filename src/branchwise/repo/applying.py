@@ -13,11 +13,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from branchwise.config import files
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.file import try_lock
 from branchwise.engine.masking import without_secrets
+from branchwise.engine.node import Node
 from branchwise.engine.text import one_line, some
-from branchwise.engine.tree import Node
 from branchwise.repo import git
 from branchwise.repo.git import index, snapshot, trees
 from branchwise.repo.git.branches import locate
@@ -26,7 +27,6 @@ from branchwise.repo.git.repository import File, Repository
 from branchwise.repo.git.worktrees import remove
 from branchwise.repo.transaction import Transaction
 from branchwise.runs.stored import Stored
-from branchwise.settings import files
 
 _UNDER_WAY = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

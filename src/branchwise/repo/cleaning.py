@@ -18,16 +18,16 @@ async def clean(folder: Path, view_of: Callable[[Stored], View]) -> str:
             return "This run has made no worktrees or branches. There is nothing to clean."
         repository, history, tree = await locate(run), run.history, run.history.tree
         branches = await Branches.of(repository, history)
-        workspace = branches.workspace([])
-        worktrees = workspace.sweep()
+        worktrees = branches.worktrees([])
+        count = worktrees.sweep()
         for step in history.open:
-            await workspace.let_go(step)
+            await worktrees.let_go(step)
         winning = {node.state["branch"] for node in view_of(run).worth_keeping(run) if node}
         recorded = {(node.state["branch"], node.state["commit"]) for node in tree}
         # An open step may have made its branch, on its own commit or its parent's.
         made = (r for r in history.receipts.values() if r["what"] in ("edit", "merge", "trim"))
         edits = {receipt["result"]["commit"] for receipt in made}
-        edits |= {(step.brief or {}).get("commit") for step in history.open.values()}
+        edits |= {(step.input or {}).get("commit") for step in history.open.values()}
         edits |= {tree[s.choice.parent].state["commit"] for s in history.open.values() if s.number}
         kept, deleted = [], 0
         for branch, commit in (await repository.branches(branches.prefix)).items():
@@ -37,5 +37,5 @@ async def clean(folder: Path, view_of: Callable[[Stored], View]) -> str:
                 deleted += 1
             else:
                 kept.append(branch)
-    removed = f"{plural(worktrees, 'worktree')} and {deleted} branch{'' if deleted == 1 else 'es'}"
+    removed = f"{plural(count, 'worktree')} and {deleted} branch{'' if deleted == 1 else 'es'}"
     return f"Removed {removed}. Kept: {', '.join(kept) or 'none'}."

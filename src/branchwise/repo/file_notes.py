@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from branchwise.engine.tree import Node
+from branchwise.engine.node import Node
 
 _MOST_LISTED = 100
 

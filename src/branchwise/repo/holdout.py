@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from branchwise.repo.syntax import words
+from branchwise.repo.shell_words import words
 
 _SEARCH_PATH = re.compile(r"\b\w*PATH=\S*")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.engine.budget import Usage, used
+from branchwise.engine.node import Node
 from branchwise.engine.text import one_line, plural
-from branchwise.engine.tree import Node
 from branchwise.report.causes import Causes, Group
 from branchwise.runs.folders import homes
 from branchwise.runs.stored import Stored

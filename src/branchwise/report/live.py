@@ -34,7 +34,7 @@ class _Reading:
     def __init__(self, folder: Path, view_of: ViewOf) -> None:
         self.name, self.opening = secrets.token_hex(4), _opening(folder)
         run = Stored.read(folder, History(calls=True))
-        self._view, self._mends = view_of(run), run.history.mends
+        self._view, self._fixes = view_of(run), run.history.fixes
         self.rows = Rows(run.history, self._view)
         self.summary = Summary(run, self._view)
         self.findings = html.findings(self.summary, self.rows)
@@ -43,7 +43,7 @@ class _Reading:
         """False if a node that is in its rows may have changed."""
         before = self.seen().findings
         run = Stored.read(self.summary.run.folder, self.summary.run.history)
-        if run.history.mends != self._mends:
+        if run.history.fixes != self._fixes:
             return False
         self.rows.catch_up()
         if _version(run, self._view.has_tree) == before:

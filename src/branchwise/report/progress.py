@@ -6,9 +6,9 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.text import printable
-from branchwise.engine.tree import Node
 from branchwise.report.format import number, parents, reference, spending
 from branchwise.runs.view import View
 
@@ -27,7 +27,7 @@ def node_line(view: View, node: Node) -> str:
 
 
 def _status(run: Run, noun: str) -> str:
-    ledger, best = run.account.ledger, run.tree.best
+    ledger, best = run.state.ledger, run.tree.best
     limits = run.plan.budget.limits()
     meters = spending(noun, ledger.nodes, ledger.spent, ledger.seconds, limits)
     score = number(best.score if best else None)

@@ -6,8 +6,8 @@ from branchwise.engine.budget import Usage
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Call
 from branchwise.engine.masking import masked
+from branchwise.engine.node import Node
 from branchwise.engine.text import clip
-from branchwise.engine.tree import Node
 from branchwise.engine.values import as_text
 from branchwise.report import calls
 from branchwise.report.causes import Causes, explained

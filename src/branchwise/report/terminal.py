@@ -4,8 +4,8 @@ import os
 from collections import defaultdict
 
 from branchwise.engine.budget import Usage
+from branchwise.engine.node import Node
 from branchwise.engine.text import one_line, plural
-from branchwise.engine.tree import Node
 from branchwise.engine.values import as_text
 from branchwise.report import calls
 from branchwise.report.causes import Group, explained

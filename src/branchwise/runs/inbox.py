@@ -9,12 +9,12 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
+from branchwise.config import files
 from branchwise.engine.errors import Outage
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.tasks import cancel
 from branchwise.engine.text import one_line
-from branchwise.settings import files
 
 log = logging.getLogger("branchwise")
 FOLDER = "inbox"
@@ -35,7 +35,7 @@ def post(run_dir: Path, topic: str, **facts: str) -> None:
 
 def hints(scope: Scope) -> list[str]:
     """Those that had come when the scope's step began, so that a resume asks the same."""
-    notes = scope.account.notes[: scope.step.notes_before if scope.step else None]
+    notes = scope.state.notes[: scope.step.notes_before if scope.step else None]
     newest_first = dict.fromkeys(n["text"] for n in reversed(notes) if n["topic"] == "hint")
     return list(newest_first)[:MOST_HINTS][::-1]
 
@@ -44,19 +44,19 @@ class Inbox:
     """Each piece of advice becomes a note with its file's name, so none counts twice."""
 
     def __init__(self, run: Run, hint: str | None) -> None:
-        self._account, self._folder = run.account, run.plan.folder
+        self._run_state, self._folder = run.state, run.plan.folder
         # A stop holds until the run has reached a verdict, through kills too.
         self._verdicts = sum(end["status"] not in ("interrupted", "failed") for end in run.ends)
-        stops = (note for note in run.account.notes if note["topic"] == "stop")
+        stops = (note for note in run.state.notes if note["topic"] == "stop")
         self._is_stopped = any(note["verdicts"] == self._verdicts for note in stops)
         if hint:
-            run.account.note("hint", text=hint)
+            run.state.note("hint", text=hint)
         self.drain()
         run.watch(lambda _: self.drain())
 
     def drain(self) -> None:
         for file in sorted((self._folder / FOLDER).glob("*.json")) if self._folder else ():
-            if all(note.get("advice") != file.stem for note in self._account.notes):
+            if all(note.get("advice") != file.stem for note in self._run_state.notes):
                 self._take(file)
             file.unlink()
 
@@ -68,11 +68,13 @@ class Inbox:
             log.warning("%s is damaged, and is dropped. Give that advice again.", file)
             return
         if topic == "stop":
-            self._account.note(topic, advice=file.stem, verdicts=self._verdicts)
+            self._run_state.note(topic, advice=file.stem, verdicts=self._verdicts)
             self._is_stopped = True
         else:
-            self._account.note(topic, advice=file.stem, **{_FIELDS[topic]: advice[_FIELDS[topic]]})
-        self._account.write({"kind": "tick"}, sync=True)  # before the file goes
+            self._run_state.note(
+                topic, advice=file.stem, **{_FIELDS[topic]: advice[_FIELDS[topic]]}
+            )
+        self._run_state.write({"kind": "tick"}, sync=True)  # before the file goes
         log.info("Advice: %s", topic if topic == "stop" else f"{topic} {text}")
 
     async def heeded(self, search: Coroutine[Any, Any, str]) -> str:

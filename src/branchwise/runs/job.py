@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from branchwise.config.schema import SearchSettings
 from branchwise.engine.errors import InputError
 from branchwise.engine.run import Run
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
-from branchwise.settings.schema import SearchSettings
 
 Watch = Callable[[Run], AbstractContextManager[object]]
 

@@ -5,14 +5,14 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from branchwise import __version__
+from branchwise.config import files
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.file import FILE_NAME, is_running
 from branchwise.engine.text import one_line
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
-from branchwise.settings import files
+from branchwise.version import __version__
 
 _CACHE = folders.HOME / "listing.json"
 

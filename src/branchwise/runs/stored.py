@@ -8,7 +8,7 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.journal.file import is_running
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
-from branchwise.engine.tree import Node
+from branchwise.engine.node import Node
 from branchwise.runs.folders import project_of
 
 

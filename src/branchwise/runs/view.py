@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 from branchwise.engine.budget import Usage
 from branchwise.engine.journal.records import Facts
+from branchwise.engine.node import Node
 from branchwise.engine.steps import Step
-from branchwise.engine.tree import Node
 from branchwise.runs.stored import Stored
 
 

@@ -7,9 +7,9 @@ from projects import improving, printing, project
 from release.test_stored_runs import restore, rewrite
 from support import ROOT, cli, result, tree_of
 
-from branchwise.improve.measure.cases import BY_ORDER, rely_on_order
-from branchwise.improve.measure.scores import Reader
-from branchwise.improve.measure.yardstick import Yardstick
+from branchwise.evaluators.metric.cases import BY_ORDER, rely_on_order
+from branchwise.evaluators.metric.schema import BaselineSchema
+from branchwise.evaluators.metric.scores import Reader
 
 TOOLS = ROOT / "tests/fixtures/tools"
 PYTEST, GO = r"^test_\S+ +([\d,.]+)", r"([\d.]+ ns)/op"
@@ -85,7 +85,7 @@ def test_cases_without_names_of_their_own_are_known_to_rely_on_order(regex, outp
 def test_text_that_varies_in_the_baseline_names_no_case():
     outputs = (f"job {n}1 took 1\njob {n}2 took 4" for n in (7, 8, 9))
     *baseline, later = (Reader(regex=TOOK).read(each) | {"error": None} for each in outputs)
-    assert Yardstick.of(baseline).applied(later)["cases"] == {"1": 1, "2": 4}
+    assert BaselineSchema.of(baseline).applied(later)["cases"] == {"1": 1, "2": 4}
 
 
 def test_a_case_that_got_slower_and_moved_down_the_table_is_a_regression():

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from branchwise.engine.objective import Objective
-from branchwise.improve import tables, view
-from branchwise.improve.measure.comparison import Design, compare
-from branchwise.improve.measure.demands import Demands, bound_of
-from branchwise.improve.measure.significance import judge
-from branchwise.improve.measure.yardstick import Figures
+from branchwise.evaluators.metric.comparison import Design, compare
+from branchwise.evaluators.metric.constraints import Constraints, bound_of
+from branchwise.evaluators.metric.schema import Figures
+from branchwise.evaluators.metric.significance import judge
+from branchwise.jobs.improving import tables, view
 from branchwise.report.format import pair
 
 LOWER = Objective(maximize=False)
@@ -72,11 +72,11 @@ def test_a_change_is_not_rounded_to_nothing_or_to_everything(old, new, change):
 
 
 def test_a_broken_bound_shows_the_excess():
-    demands, figures = (
-        Demands(LOWER, (bound_of("n<=1e6", "score"),)),
+    constraints, figures = (
+        Constraints(LOWER, (bound_of("n<=1e6", "score"),)),
         Figures(1, {"n": 1e6 + 1}, {}),
     )
-    [breach] = demands.breaches(figures, figures, {})
+    [breach] = constraints.breaches(figures, figures, {})
     assert breach.cause.endswith("1000001, against a limit of 1000000.")
 
 
@@ -99,7 +99,7 @@ class Scripted:
     ],
 )
 def test_a_doubt_explains_an_interval_above_zero(old, new, level, reason):
-    design = Design("metric", Demands(LOWER), len(old), True, 0, level, by_worktree=True)
+    design = Design("metric", Constraints(LOWER), len(old), True, 0, level, by_worktree=True)
     facts = asyncio.run(compare(Scripted(old, new), design))
     assert facts["interval"][0] > 0
     assert reason in facts["doubt"]

@@ -13,9 +13,9 @@ from simulations import confirmations, confirmed_share
 from support import ROOT, cli, result, tree_of
 
 from branchwise.engine.objective import Objective
-from branchwise.improve.measure.quiet import Quiet
-from branchwise.improve.measure.scores import NoScore, Reader
-from branchwise.improve.measure.significance import judge
+from branchwise.evaluators.metric.machine_lock import MachineLock
+from branchwise.evaluators.metric.scores import NoScore, Reader
+from branchwise.evaluators.metric.significance import judge
 from branchwise.models.embedded.server import Server
 
 NOISY = "echo $(cat value.txt).$(shuf -i 100-199 -n 1)"
@@ -161,7 +161,7 @@ def test_no_metric_runs_while_the_embedded_model_generates():
     async def main():
         gates = [
             (server.generating, "a", 0),
-            (Quiet([server]), "metric", 0.01),
+            (MachineLock([server]), "metric", 0.01),
             (server.generating, "b", 0.02),
         ]
         await asyncio.gather(*itertools.starmap(hold, gates))

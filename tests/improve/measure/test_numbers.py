@@ -11,9 +11,9 @@ from support import cli, result, tree_of
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.objective import Objective
-from branchwise.improve.measure.demands import Demands, bound_of
-from branchwise.improve.measure.scores import SCORE, NoScore, Reader
-from branchwise.improve.measure.yardstick import Figures, Yardstick
+from branchwise.evaluators.metric.constraints import Constraints, bound_of
+from branchwise.evaluators.metric.schema import BaselineSchema, Figures
+from branchwise.evaluators.metric.scores import SCORE, NoScore, Reader
 
 READABLE = {
     "1,250": 1250,
@@ -46,7 +46,7 @@ PARTIAL = [r"n: (\d+)", r"n: ([\d.]+)", r"(\d+)", r"([\d,.]+)", r"(\d+)$", r"n:.
 
 def held_to(reader, baseline, later):
     rest = {"error": None, "output": "", "seconds": 0}
-    return Yardstick.of([reader.read(baseline)]).applied(reader.read(later) | rest)
+    return BaselineSchema.of([reader.read(baseline)]).applied(reader.read(later) | rest)
 
 
 def routes(printed):
@@ -188,10 +188,10 @@ def test_another_suffix_fails_inside_or_outside_the_group(regex, baseline, later
     ("later", "cause"), [("1.2B", "it is in B, which does not convert"), ("1 250M", "'1 250'")]
 )
 def test_a_bounded_value_that_cannot_be_used_breaks_its_bound(later, cause):
-    demands = Demands(Objective(), (bound_of("n<=1000", "score"),))
+    constraints = Constraints(Objective(), (bound_of("n<=1000", "score"),))
     reading = held_to(Reader(), "n: 900M\n1", f"n: {later}\n2")
     old = Figures(1, {"n": 900}, {})
-    [breach] = demands.breaches(Figures.medians([reading]), old, reading["units"])
+    [breach] = constraints.breaches(Figures.medians([reading]), old, reading["units"])
     assert cause in breach.cause
 
 
@@ -201,8 +201,8 @@ def test_a_bounded_value_that_cannot_be_used_breaks_its_bound(later, cause):
 )
 def test_a_bound_that_cannot_be_compared_is_refused(printed, limit, cause):
     read = Reader().read(f"n: {printed}\n1")
-    demands = Demands(Objective(), (bound_of(f"n<={limit}", "score"),))
-    assert cause in demands.objection(Figures.medians([read]), read["units"])
+    constraints = Constraints(Objective(), (bound_of(f"n<={limit}", "score"),))
+    assert cause in constraints.objection(Figures.medians([read]), read["units"])
 
 
 @given(

@@ -10,15 +10,15 @@ from projects import ADD_ONE, improving, in_steps, no_debugging, printing, proje
 from release.test_stored_runs import rewrite
 from support import cli, git, result, tree_of
 
-from branchwise.improve.measure.scores import Reader
-from branchwise.improve.measure.yardstick import Yardstick
+from branchwise.evaluators.metric.schema import BaselineSchema
+from branchwise.evaluators.metric.scores import Reader
 from branchwise.repo import runners
-from branchwise.repo.protection import Rules
+from branchwise.repo.policy import EditPolicy
 
 
 def held_to(baseline, output, reader=None):
     reader, rest = reader or Reader("m"), {"error": None, "output": "", "seconds": 0}
-    return Yardstick.of([reader.read(baseline)]).applied(reader.read(output) | rest)
+    return BaselineSchema.of([reader.read(baseline)]).applied(reader.read(output) | rest)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_json_case_that_goes_is_a_failure():
 
 def test_cases_that_come_and_go_in_the_baseline_bind_nobody():
     readings = [Reader(regex=r"(\d+)").read(text) for text in ("1 2", "1 2 3")]
-    assert Yardstick.of(readings).cases == []
+    assert BaselineSchema.of(readings).cases == []
 
 
 @pytest.mark.parametrize(
@@ -189,9 +189,9 @@ TESTS = [
 @pytest.mark.parametrize("path", TESTS)
 def test_the_usual_layouts_of_tests_are_protected(path):
     files = [path, "latest.js", "src/contest/Latest.java", "a.spec", "inspect/a.py"]
-    assert Rules(files).protected() == Rules(files, edit=["*"]).protected() == [path]
-    assert Rules(files, edit=[path]).objection(path) is None
-    assert Rules(files, all_layouts=False).protected() == []
+    assert EditPolicy(files).protected() == EditPolicy(files, edit=["*"]).protected() == [path]
+    assert EditPolicy(files, edit=[path]).objection(path) is None
+    assert EditPolicy(files, all_layouts=False).protected() == []
 
 
 @pytest.mark.parametrize("released", [True, False])
@@ -227,9 +227,11 @@ def test_a_stored_run_keeps_its_rules(released):
 )
 def test_an_exact_path_means_that_file(glob, path):
     files = [path, "pages/s.js", "app/i/page.js", "#a bc.txt"]
-    assert Rules(files, protect=[glob]).protected() == [path]
-    assert Rules([f"sub/{p}" for p in files], "sub/", protect=[glob]).protected() == [f"sub/{path}"]
-    assert [p for p in files if not Rules(files, edit=[glob]).objection(p)] == [path]
+    assert EditPolicy(files, protect=[glob]).protected() == [path]
+    assert EditPolicy([f"sub/{p}" for p in files], "sub/", protect=[glob]).protected() == [
+        f"sub/{path}"
+    ]
+    assert [p for p in files if not EditPolicy(files, edit=[glob]).objection(p)] == [path]
 
 
 PYTHON_TESTS = (

@@ -94,7 +94,7 @@ def test_node_expansion_limit(search, limit):
 
 def test_experiments_per_iteration_and_the_first_factor(search):
     history = search(nodes=6, experimentation_per_run=2, first_experiment_factor=2)[0]
-    assert [step.brief["key"][0] for step in history.steps[1:]] == list("111122")
+    assert [step.input["key"][0] for step in history.steps[1:]] == list("111122")
     assert [node.parent.id for node in history.tree.nodes[1:5]] == [0] * 4
 
 

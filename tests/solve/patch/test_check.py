@@ -13,8 +13,8 @@ from scripted import Calls, prompt_of, talking
 from solve.patch.calc import FIX_ADD, FIX_NEGATE, PYTEST, RAISE, VALUE, calc, solving, value
 from support import CRITIQUE, checkout_state, cli, git, refusal, result, tree_of, write
 
-from branchwise.settings import sources
-from branchwise.settings.schema import SolveSettings
+from branchwise.config import sources
+from branchwise.config.schema import SolveSettings
 
 
 def test_a_fix_across_two_files_by_an_agent_with_tools(serve):
@@ -84,7 +84,7 @@ def test_gains_build_on_each_other_and_a_resume_keeps_its_start(serve):
     assert "+    return a + b" in prompt_of(server.requests[0])
     write({"calc.py": "later work"})
     tree = tree_of(result("resume", "--budget-nodes", 3))
-    assert [(node.parent.id, node.twin) for node in tree.nodes[1:]] == [
+    assert [(node.parent.id, node.duplicate_of) for node in tree.nodes[1:]] == [
         (0, None),
         (0, 1),
         (1, None),

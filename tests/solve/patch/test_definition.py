@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support import repository
 
+from branchwise.repo.check_files import CheckRules, Definition
 from branchwise.repo.git.repository import Repository
-from branchwise.solve.patch.protection import CheckRules, Definition
 
 SCRIPTS = {"start": "node calc.py", "test": "npm run unit", "unit": "node run.js"}
 SCRIPTS |= {"ci": "npm test", "preci": "sh sub/go.sh"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from branchwise.solve.patch import junit
+from branchwise.evaluators.tests import junit
 
 REPORT = """<testsuites name="ignored">
 <testsuite name="s">

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
+from branchwise.evaluators.tests import junit
+from branchwise.evaluators.tests.check import not_run
+from branchwise.evaluators.tests.scoring import Scorer
 from branchwise.repo import runners
-from branchwise.solve.patch import junit
-from branchwise.solve.patch.check import not_run
-from branchwise.solve.patch.marks import Marker
 
 
 def cause(start, now, patch=""):
-    marker = Marker(not_run("") | {"status": 1} | start, "tests" in start, lambda path: False)
-    return marker(not_run("") | {"status": 0} | now, patch)["cause"]
+    scorer = Scorer(not_run("") | {"status": 1} | start, "tests" in start, lambda path: False)
+    return scorer(not_run("") | {"status": 0} | now, patch)["cause"]
 
 
 def test_pytest_must_not_be_stopped_in_a_test_that_the_start_did_not_reach():

@@ -10,8 +10,9 @@ from typing import Any, cast
 from branchwise.engine.budget import NOTHING, Usage
 from branchwise.engine.journal.file import damaged, lines
 from branchwise.engine.journal.records import Begin, Call, Facts, Finish, Header
+from branchwise.engine.node import from_record
 from branchwise.engine.steps import Choice, Step
-from branchwise.engine.tree import Tree, from_record
+from branchwise.engine.tree import Tree
 from branchwise.engine.values import decode
 
 _CALL = re.compile(rb'{"kind":"(reserve|release|receipt)","step":(?:null|(\d+)),')
@@ -37,7 +38,7 @@ class History:
         self.seconds = 0.0
         self.resumed_at = -1.0  # the seconds at the latest resume
         self.latest: dict[int | None, Call] = {}  # the last call of each open step, and of no step
-        self.mends = 0  # how often a node has changed after it was stored
+        self.fixes = 0  # how often a node has changed after it was stored
         self.size = 0  # of the whole lines, in bytes
         self._lines, self._ticks, self._keeps_calls = 0, 0, calls
         self._holds: dict[str, Usage] = {}
@@ -92,8 +93,8 @@ class History:
         elif kind == "tick":
             self._ticks += 1
         elif kind == "mend":
-            self.tree.mend(record["node"], record["outcome"])
-            self.mends += 1
+            self.tree.fix(record["node"], record["outcome"])
+            self.fixes += 1
         elif kind == "reopen":
             self._reopen(set(record["steps"]))
         elif kind == "note":

@@ -43,7 +43,7 @@ class Finish(TypedDict):
     cut: NotRequired[bool]
 
 
-class Mend(TypedDict):
+class Fix(TypedDict):
     kind: Literal["mend"]
     node: int
     outcome: Facts  # as a node is stored

@@ -11,7 +11,7 @@ import psutil
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.text import one_line
-from branchwise.execution.pool import cores
+from branchwise.process.pool import cores
 
 CONTEXT = 8192  # the tokens that each call has by default
 

@@ -14,10 +14,10 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from branchwise.engine.errors import InputError, Outage
-from branchwise.execution.pool import own_python
 from branchwise.models.embedded.slots import SHELVES, SLOTS, Slots
 from branchwise.models.protocols.wire import Address
 from branchwise.models.request import Request
+from branchwise.process.pool import own_python
 
 
 class Server:
@@ -29,7 +29,7 @@ class Server:
         self._holders: set[contextlib.ExitStack] = set()
         self._starting = asyncio.Lock()
         self._lock = threading.Lock()
-        self._generating = self._hushed = 0
+        self._generating = self._exclusive = 0
 
     def hold(self, stack: contextlib.ExitStack) -> None:
         """The server stops when the last stack that holds it closes."""
@@ -105,7 +105,7 @@ class Server:
     async def generating(self) -> AsyncIterator[None]:
         while True:
             with self._lock:
-                if not self._hushed:
+                if not self._exclusive:
                     self._generating += 1
                     break
             await asyncio.sleep(0.05)
@@ -116,17 +116,17 @@ class Server:
                 self._generating -= 1
 
     @contextlib.asynccontextmanager
-    async def hushed(self) -> AsyncIterator[None]:
+    async def exclusive(self) -> AsyncIterator[None]:
         """No generation runs during the block. It may be entered from any event loop."""
         with self._lock:
-            self._hushed += 1
+            self._exclusive += 1
         try:
             while self._generating:
                 await asyncio.sleep(0.05)
             yield
         finally:
             with self._lock:
-                self._hushed -= 1
+                self._exclusive -= 1
 
 
 @functools.cache

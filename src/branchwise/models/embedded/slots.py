@@ -9,10 +9,10 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from branchwise.models.gauge import shared, spelt
 from branchwise.models.protocols import wire
 from branchwise.models.protocols.wire import Address, Refusal
 from branchwise.models.request import Request
+from branchwise.models.token_estimate import shared, spelt
 
 SLOTS, SHELVES = 4, 4  # calls decoded together, and states kept beside theirs
 _WORTH_COPYING = 100  # bytes of prompt

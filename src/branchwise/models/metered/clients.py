@@ -5,12 +5,12 @@ import functools
 
 import httpx2
 
+from branchwise.config import sources
+from branchwise.config.schema import ModelSettings
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.strays import paying
 from branchwise.models.metered.exchange import Exchange
 from branchwise.models.metered.reading import is_free
-from branchwise.settings import sources
-from branchwise.settings.schema import ModelSettings
 
 Price = tuple[float, float] | None
 

@@ -28,25 +28,25 @@ class Exchange:
         self, scope: Scope, request: httpx2.Request, price: tuple[float, float] | None
     ) -> None:
         self._scope, self._request, self._asked = scope, request, Asked(request)
-        self._account, model = scope.account, self._asked.model
+        self._run_state, model = scope.state, self._asked.model
         self._tariff = Tariff(model, seller_at(str(request.url), model), price)
-        self._has_ceiling = bool(scope.account.ledger.budget.limits().keys() & {"tokens", "usd"})
+        self._has_ceiling = bool(scope.state.ledger.budget.limits().keys() & {"tokens", "usd"})
         self._key = scope.key(self._asked.identity())
 
     def start(self) -> Future[httpx2.Response]:
         """It runs on the models' thread, so a blocked caller never holds up another's settling."""
         future = loop.submit(self._answer())
-        self._account.calls.add(future)
+        self._run_state.calls.add(future)
         future.add_done_callback(self._over)
         return future
 
     def _over(self, future: Future[httpx2.Response]) -> None:
-        self._account.calls.discard(future)
+        self._run_state.calls.discard(future)
         if future.cancelled():
             self._scope.give_back(self._key)
 
     async def _answer(self) -> httpx2.Response:
-        if receipt := self._account.recall(self._key):
+        if receipt := self._run_state.recall(self._key):
             stored = receipt["result"]
             content = stored["body"].encode(errors="surrogateescape")
             return httpx2.Response(200, headers={"content-type": stored["type"]}, content=content)
@@ -58,7 +58,7 @@ class Exchange:
             raise
 
     async def _reserve(self) -> Hold:
-        if self._account.ended.is_set():
+        if self._run_state.ended.is_set():
             raise Outage("The run has ended, so its budget covers no more calls.")
         quote = self._quote()
         try:
@@ -66,11 +66,11 @@ class Exchange:
         except Exhausted as stop:
             if stop.reason in ("budget_tokens", "budget_usd"):
                 fix = "A smaller max_tokens needs less." if quote.most_output else ""
-                say_what_is_needed(self._account, quote.worst(quote.most_output), fix)
+                say_what_is_needed(self._run_state, quote.worst(quote.most_output), fix)
             raise
 
     def _quote(self) -> Quote:
-        asked, budget = self._asked, self._account.ledger.budget
+        asked, budget = self._asked, self._run_state.ledger.budget
         limit = self._tariff.context() if asked.limit() is None else asked.limit()
         if self._has_ceiling:
             if not asked.is_bounded:
@@ -88,7 +88,9 @@ class Exchange:
         if not asked.is_bounded:
             return Quote(0, 0, 0, lambda read, written: None, takes_a_worker=False)
         most = (limit or 0) * asked.replies()
-        return Quote(asked.most_read(), most, most, self._tariff.dearest, takes_a_worker=False)
+        return Quote(
+            asked.most_read(), most, most, self._tariff.most_expensive, takes_a_worker=False
+        )
 
     async def _send(self, hold: Hold) -> httpx2.Response:
         """A stream is read to its end, so that it is on record before anything acts on it."""
@@ -136,8 +138,8 @@ class Exchange:
         return usage
 
     def _mention_overrun(self, usage: Usage, worst: Usage) -> None:
-        if "overrun" not in self._account.learned:
-            self._account.learn("overrun", True)
+        if "overrun" not in self._run_state.learned:
+            self._run_state.learn("overrun", True)
             log.warning(
                 "A call to %s took %d tokens, of which only %d were reserved, so the budget may be "
                 "passed. What a server fetches or keeps for a call cannot be seen beforehand.",

@@ -8,9 +8,9 @@ from typing import Any
 
 import httpx2
 
-from branchwise.models.gauge import TEMPLATE, TOOLS
 from branchwise.models.prices import Tokens
 from branchwise.models.protocols.wire import amount, field
+from branchwise.models.token_estimate import TEMPLATE, TOOLS
 
 _FREE = re.compile(r"(count_tokens|countTokens|input_tokens|tokenize)$")
 _WRITES_NOTHING = re.compile(r"(?i)(embeddings|embedContents?|moderations|rerank)$")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import one_line
-from branchwise.execution import pool
-from branchwise.execution.command import Command, Limits, Outcome
+from branchwise.process import pool
+from branchwise.process.command import Command, Limits, Outcome
 
 AUTHOR = "branchwise"
 _OPTIONS = (

@@ -12,13 +12,14 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.file import FILE_NAME
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
+from branchwise.engine.node import Node
 from branchwise.engine.text import one_line
-from branchwise.engine.tree import Node, Tree
+from branchwise.engine.tree import Tree
 from branchwise.engine.values import digest
 from branchwise.repo import git
 from branchwise.repo.git import index
 from branchwise.repo.git.repository import Repository
-from branchwise.repo.git.worktrees import Workspace, home_of
+from branchwise.repo.git.worktrees import Worktrees, home_of
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
 
@@ -95,11 +96,11 @@ class Branches:
         names = {"prefix": self.prefix, "tag": self.tag, "private": self.private}
         return {"folder": folder, "base": self.base, **names}
 
-    def workspace(self, submodules: list[tuple[str, str]]) -> Workspace:
+    def worktrees(self, submodules: list[tuple[str, str]]) -> Worktrees:
         top, name = self.repository.top, self.tag
         if top != self.origin and self.origin.exists():  # a copy keeps out of the original's way
             name += f"-{digest(str(top))[:8]}"
-        return Workspace(self.repository, self.tag, home_of(self.repository) / name, submodules)
+        return Worktrees(self.repository, self.tag, home_of(self.repository) / name, submodules)
 
     async def create(self, wanted: str, commit: str, tree: Tree) -> str:
         """The first of NAME, NAME-2 and so on that git and the tree have for no other commit."""

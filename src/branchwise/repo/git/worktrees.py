@@ -15,11 +15,11 @@ import platformdirs
 
 from branchwise.engine.errors import Outage
 from branchwise.engine.text import one_line
-from branchwise.execution.command import MIB, Limits
+from branchwise.process.command import MIB, Limits
 from branchwise.repo import git
 from branchwise.repo.git.repository import Repository
 
-Dirt = dict[str, list[int]]  # files that differ from the commit: their time and size
+DirtyFiles = dict[str, list[int]]  # files that differ from the commit: their time and size
 
 
 class Line(NamedTuple):
@@ -59,7 +59,7 @@ def home_of(repository: Repository) -> Path:
     return next(outside, repository.top.parent)
 
 
-class Workspace:
+class Worktrees:
     """The worktrees of one run, in the folder `root`. `tag` begins each one's name."""
 
     def __init__(
@@ -128,11 +128,11 @@ class Workspace:
 
 
 class Worktree:
-    def __init__(self, workspace: Workspace, name: str) -> None:
-        self.name, self.path = name, workspace.root / name
-        self.admin = workspace.repository.common / "worktrees" / name
-        self._repository = workspace.repository
-        self._submodules = [path for path, _ in workspace.submodules]
+    def __init__(self, worktrees: Worktrees, name: str) -> None:
+        self.name, self.path = name, worktrees.root / name
+        self.admin = worktrees.repository.common / "worktrees" / name
+        self._repository = worktrees.repository
+        self._submodules = [path for path, _ in worktrees.submodules]
         # Not through the .git file, which whatever ran here could have changed.
         self._here = (f"--git-dir={self.admin}", "--work-tree=.")
 
@@ -155,7 +155,7 @@ class Worktree:
     def stamp(self, path: str) -> list[int]:
         return stamp(self.path / path)
 
-    async def dirt(self) -> Dirt:
+    async def dirty_files(self) -> DirtyFiles:
         return {path: self.stamp(path) for path in await self._status()}
 
     async def rewritten(self) -> list[str]:
@@ -167,14 +167,16 @@ class Worktree:
         committed = stamp(self.admin / "index")[:1]
         return [path for path in paths if self.stamp(path)[:1] > committed]
 
-    async def changes(self, head: str, before: Dirt, is_litter: Callable[[str], bool]) -> list[str]:
+    async def changes(
+        self, head: str, before: DirtyFiles, is_artifact: Callable[[str], bool]
+    ) -> list[str]:
         """What has changed since `before`. New files that are only litter do not count."""
         if (self.admin / "HEAD").read_text().strip() != head:  # the agent committed, or switched
             await self._git("update-ref", "--no-deref", "HEAD", head)
             await self._git("reset", "-q")
         status = await self._status()
         changed = (p for p in status if before.get(p) != self.stamp(p))
-        return [p for p in changed if not (status[p] and is_litter(p))]
+        return [p for p in changed if not (status[p] and is_artifact(p))]
 
     def objection(self, path: str, rule: Callable[[str], str | None]) -> str | None:
         """Why a change to this path cannot be committed."""

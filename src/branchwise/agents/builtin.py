@@ -1,0 +1,188 @@
+"""The built-in agent, which needs only a model. Without tools, it is shown files."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from branchwise import edits
+from branchwise.agents import locations, tools
+from branchwise.agents.base import OWN_IDEA, Project, PromptContext, Turn
+from branchwise.agents.conversation import Conversation
+from branchwise.agents.file_selection import FileContext, ShownFile
+from branchwise.agents.terminal import Terminal
+from branchwise.agents.workbench import Workbench
+from branchwise.engine.errors import Outage
+from branchwise.engine.scope import Scope
+from branchwise.engine.text import clip
+from branchwise.env.workspace import Workspace
+from branchwise.models.client import Client
+from branchwise.models.profile import SMALL_CONTEXT_BUDGET
+from branchwise.models.replies import without_reasoning
+from branchwise.models.request import Reply, Request, least_to_return, prompted
+from branchwise.repo import summaries
+
+_LEAST_EDIT, _MOST_EDIT = 200, 6000  # tokens
+_TINY_PROJECT = 8000  # characters, which cost less to show than to ask for
+# Without these first words, a small model mostly hands the file back.
+_ANOTHER_WAY = "Here is a better {}, which works in a different way:"
+_NOT_APPLIED, _NO_EDIT = "None of the reply was applied.", "The reply holds no edit."
+
+
+class Builtin:
+    def __init__(
+        self,
+        project: Project,
+        terminal: Terminal,
+        clients: Sequence[Client],
+        debugger: Client | None = None,
+    ) -> None:
+        self._project, self._terminal, self.benchmark_lock = (
+            project,
+            terminal,
+            terminal.benchmark_lock,
+        )
+        self._clients, self._debugger = clients, debugger
+
+    async def work(self, scope: Scope, workspace: Workspace, context: PromptContext) -> Turn:
+        turn = self._clients[((scope.step.number if scope.step else 1) - 1) % len(self._clients)]
+        client = next((c for c in self._clients if c.name == context.model), turn)
+        client = self._debugger if context.error and self._debugger else client
+        bench, profile = (
+            Workbench(scope, workspace, self._project.policy),
+            await client.profile(scope),
+        )
+        talked = None
+        if profile.tools and profile.context_budget > SMALL_CONTEXT_BUDGET:
+            talked = await self._converse(scope, client, bench, context, profile.context_budget)
+        return talked or await self._ask_once(scope, client, bench, context, profile.small)
+
+    async def _converse(
+        self,
+        scope: Scope,
+        client: Client,
+        bench: Workbench,
+        context: PromptContext,
+        context_budget: int,
+    ) -> Turn | None:
+        """None if the model has never used a tool, and for want of the files has made no edit."""
+        project, offered = self._project, await tools.offered(self._terminal)
+        view = await project.view(bench.workspace.head, context.subject, _TINY_PROJECT)
+        is_all_shown = not view.others and all(file.whole for file in view.files)
+        view = replace(view, files=view.files if is_all_shown else [], others=[])
+        pointers = ""
+        if not is_all_shown:
+            worktree = await bench.open()
+            pointers = await locations.found(worktree, project.policy, view.sizes, context.subject)
+
+        async def opening(context_budget: int) -> Request:
+            prompt = self._prompt(context, view, context_budget, tools=True, leads=pointers)
+            return Request(
+                prompted(prompt), tools=offered, least=_LEAST_EDIT, most=_MOST_EDIT,
+                temperature=0.6, shared=project.shared(context.goal, view),
+            )  # fmt: skip
+
+        talk = Conversation(
+            scope, client, bench, tools.Toolbox(bench, self._terminal, context_budget)
+        )
+        if (reply := await talk.hold(opening, _purpose(context))) is None:
+            await bench.open()
+            return Turn(bench.before, "It ran out of turns, or of room.")
+        if talk.turns:
+            scope.state.learn(f"{client.name} uses tools", True)
+        turn = await self._applied(reply, view, bench)
+        if f"{client.name} uses tools" not in scope.state.learned:
+            return turn if is_all_shown or not turn.remark else None
+        # It could look around, and chose to change nothing. Asking again would cost as much.
+        has_declined = turn.remark.startswith(f"{_NOT_APPLIED} {_NO_EDIT}")
+        return replace(turn, may_retry=False) if has_declined else turn
+
+    async def _ask_once(
+        self, scope: Scope, client: Client, bench: Workbench, context: PromptContext, is_small: bool
+    ) -> Turn:
+        project, head, views = self._project, bench.workspace.head, dict[int, FileContext]()
+        must_invent = is_small and context.idea.startswith(OWN_IDEA) and not context.error
+        context = _simplified(context) if is_small else context
+
+        async def shown(context_budget: int) -> FileContext:
+            if context_budget not in views:
+                views[context_budget] = await project.view(
+                    head, context.subject, context_budget * 2 // 3
+                )
+            return views[context_budget]
+
+        async def draft(context_budget: int) -> Request:
+            small, opening = _to_rewrite(view := await shown(context_budget)), ""
+            if small and "```" not in small.text and not small.path.endswith(".md"):
+                title = _ANOTHER_WAY.format(small.path) if must_invent else small.path
+                opening = f"{title}\n```{PurePosixPath(small.path).suffix[1:]}\n"
+            return Request(
+                prompted(self._prompt(context, view, context_budget, small=small)),
+                least=least_to_return(small.text) if small else _LEAST_EDIT,
+                most=(700 if is_small else _MOST_EDIT) + (len(small.text) // 3 if small else 0),
+                temperature=0.8 if must_invent else 0.6, opening=opening, stop="\n```",
+                shared=project.shared(context.goal, view),
+            )  # fmt: skip
+
+        reply = await client.complete(scope, draft, _purpose(context))
+        turn = await self._applied(reply, await shown(reply.context_budget), bench)
+        return replace(turn, summary="") if must_invent else turn  # those words were ours
+
+    def _prompt(
+        self, context: PromptContext, view: FileContext, context_budget: int, **more: object
+    ) -> str:
+        project = self._project
+        facts = {"tools": False, "leads": "", "small": None} | more
+        return project.prompts(
+            "edit", goal=context.goal, assignment=context, view=view, room=context_budget,
+            shown=view.files, commands=project.commands, folder=project.policy.folder,
+            edit=project.policy.edit, **facts,
+        )  # fmt: skip
+
+    async def _applied(self, reply: Reply, view: FileContext, bench: Workbench) -> Turn:
+        """With the edits in its last reply."""
+        root, words = (await bench.open()).path, without_reasoning(reply.text).strip()
+        try:
+            found = _edits_in(reply, view, has_edited=bench.is_changed)
+            edits.apply(root, found, self._project.policy.objection)
+        except edits.Rejected as why:
+            return Turn(bench.before, f"{_NOT_APPLIED} {why}")
+        except OSError as error:
+            raise Outage(f"Cannot write in the worktree: {error.strerror}.") from None
+        return Turn(bench.before, summary=summaries.beside_code(words) if found else words)
+
+
+def _simplified(context: PromptContext) -> PromptContext:
+    """A small model would copy the code of earlier tries, and cannot find an idea on request."""
+    is_open = context.idea.startswith(OWN_IDEA)
+    idea = clip(context.goal, 600) if is_open else context.idea
+    return replace(context, idea=idea, digest="", so_far="")
+
+
+def _purpose(context: PromptContext) -> str:
+    return "debug" if context.error else "edit"
+
+
+def _to_rewrite(view: FileContext) -> ShownFile | None:
+    """The only file, if it is short enough to be returned whole."""
+    only = view.files[0] if len(view.files) == 1 else None
+    return only if only and only.whole and len(only.text) <= edits.SMALL_FILE else None
+
+
+def _edits_in(reply: Reply, view: FileContext, has_edited: bool) -> list[edits.Edit]:
+    if reply.cut_off:
+        raise edits.Rejected("The reply was cut off at its limit. Make a shorter edit.")
+    if reply.filtered:
+        raise edits.Rejected("The model's content filter stopped the call.")
+    only = view.files[0].path if len(view.files) == 1 else None
+    found = edits.parse(reply.text, view.sizes, only)
+    if has_edited:  # other code in its account is a quotation, and no new file
+        return [edit for edit in found if edit.search is not None]
+    if not found:  # the next try is shown the files that this one names
+        said = clip(without_reasoning(reply.text).strip(), 500)
+        raise edits.Rejected(f"{_NO_EDIT} It says: {said}")
+    # Python's definitions are merged into the file. Any other file would be replaced.
+    rewritten = {edit.path for edit in found if edit.search is None}
+    for file in view.files:
+        if file.path in rewritten and not file.whole and not file.path.endswith(".py"):
+            raise edits.Rejected(f"Only parts of {file.path} were shown. Edit it with blocks.")
+    return found

@@ -1,0 +1,91 @@
+"""A model and its tools take turns. Every reply and every tool's answer has a receipt."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from branchwise.agents.tools import Toolbox, arguments_of
+from branchwise.agents.workbench import Workbench
+from branchwise.engine.errors import Exhausted
+from branchwise.engine.scope import Scope
+from branchwise.models.client import Client
+from branchwise.models.fitting import TooLong
+from branchwise.models.request import Draft, Message, Reply, Request, ToolCall
+
+MOST_TURNS, _MOST_CALLS = 30, 20  # replies, and tool calls in each
+_WARNING_TURNS = 3
+_FORGOTTEN = "[This answer was removed to make room.]"
+_FORGOTTEN_AT_ONCE = 6  # so that the start of the prompt stays the same for some turns
+
+
+class Conversation:
+    def __init__(self, scope: Scope, client: Client, bench: Workbench, toolbox: Toolbox) -> None:
+        self._scope, self._client, self._bench, self._toolbox = scope, client, bench, toolbox
+        self._messages: list[Message] = []  # all but the opening
+        self.turns = 0
+
+    async def hold(self, opening: Draft, purpose: str) -> Reply | None:
+        """The reply that calls no tool. None if the turns, the budget or the room ran out first."""
+        reply = await self._client.complete(self._scope, opening, purpose)
+        first = await opening(reply.context_budget)
+
+        async def so_far(context_budget: int) -> Request:
+            return replace(
+                first, messages=_within(context_budget, [*first.messages, *self._messages])
+            )
+
+        while reply.calls:
+            self.turns += 1
+            await self._answer(reply)
+            if self.turns == MOST_TURNS:
+                return None
+            try:
+                reply = await self._client.complete(self._scope, so_far, purpose)
+            except TooLong:
+                return None
+            except Exhausted:
+                if self._bench.is_changed:  # what is paid for may be enough, and is free to judge
+                    return None
+                raise
+        return reply
+
+    async def _answer(self, reply: Reply) -> None:
+        calls, answers = reply.calls[:_MOST_CALLS], list[str]()
+        for call in calls:
+            answers.append(await self._use(call))
+        answers += ["Error: too many calls at once."] * (len(reply.calls) - len(calls))
+        if (left := MOST_TURNS - self.turns) <= _WARNING_TURNS:
+            answers[-1] += f"\n[Replies left: {left}. Finish your change.]"
+        # Some servers refuse a conversation that holds broken arguments, even their own model's.
+        sound = [c if arguments_of(c) else c | {"arguments": "{}"} for c in reply.calls]
+        self._messages.append(replace(reply.message, calls=tuple(sound)))
+        self._messages += [Message("tool", a, [c]) for c, a in zip(sound, answers, strict=True)]
+
+    async def _use(self, call: ToolCall) -> str:
+        bench = self._bench
+
+        async def use() -> dict[str, str]:
+            return {"text": await self._toolbox.use(call), "commit": bench.saved}
+
+        request, repository = (
+            [call["name"], call["arguments"]],
+            bench.workspace.worktrees.repository,
+        )
+        used = await self._scope.once("tool", request, use)
+        # If git has collected what a recorded call left, the call is made again.
+        if used["commit"] != bench.saved and await repository.lacking([used["commit"]]):
+            await use()
+        else:
+            bench.saved = used["commit"]
+        return used["text"]
+
+
+def _within(context_budget: int, messages: Sequence[Message]) -> list[Message]:
+    """With the oldest answers removed, as far as is needed. Those to the last reply stay."""
+    kept = list(messages)
+    last = max(i for i, message in enumerate(kept) if message.role == "assistant")
+    old = [i for i in range(last) if kept[i].role == "tool" and len(kept[i].text) > len(_FORGOTTEN)]
+    while old and sum(len(message.as_text()) for message in kept) > context_budget:
+        for i in old[:_FORGOTTEN_AT_ONCE]:
+            kept[i] = replace(kept[i], text=_FORGOTTEN)
+        del old[:_FORGOTTEN_AT_ONCE]
+    return kept

@@ -1,0 +1,87 @@
+"""Claude Code."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from branchwise.agents.external.base import (
+    AgentFolder,
+    AgentProgram,
+    Invocation,
+    Report,
+    Spent,
+    Start,
+    counts,
+)
+from branchwise.engine.values import as_score
+from branchwise.models.prices import Tokens
+
+# No tool that runs code, and no hook or server that an experiment has put into the project.
+_FILES_ONLY = (
+    "--tools", "Read,Edit,Write,Glob,Grep", "--setting-sources", "user", "--strict-mcp-config",
+)  # fmt: skip
+_OF_A_MESSAGE = (
+    "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens",
+)  # fmt: skip
+_OF_A_MODEL = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+
+
+class Claude(AgentProgram):
+    title = "Claude Code"
+    reports = counts_dollars = True
+
+    def offer(self, desk: AgentFolder, name: str, command: str) -> str:
+        return desk.plain(name, command)
+
+    async def start(self, invocation: Invocation) -> Start:
+        argv = ["claude", "-p", invocation.prompt_argument, "--output-format", "stream-json"]
+        argv += ["--verbose", "--permission-mode", "acceptEdits", *self.model_flags]
+        if invocation.usd is not None:
+            argv += ["--max-budget-usd", f"{invocation.usd:.4f}"]
+        if invocation.desk.workspace.shell.confine:
+            argv += _FILES_ONLY
+        elif invocation.runs:
+            argv += ["--allowedTools", *(f"Bash({line})" for line in invocation.runs)]
+        preamble = invocation.desk.forgetting_keys(os.environ.get("CLAUDE_ENV_FILE"))
+        return Start(argv, invocation.desk.folder, {"CLAUDE_ENV_FILE": preamble})
+
+    def read(self, events: Sequence[dict[str, Any]]) -> Report:
+        report, messages = Report(), dict[str, Spent]()
+        for event in events:
+            match event:
+                case {"type": "assistant", "message": {"id": str(key), "usage": usage} as message}:
+                    # A message comes once for each of its blocks.
+                    messages[key] = _spent(str(message.get("model")), usage, _OF_A_MESSAGE)
+                    report.failure = ""
+                case {"subtype": "api_retry"}:
+                    status = event.get("error_status") or "no answer"
+                    report.failure = f"Its requests keep failing ({status})"
+                case {"rate_limit_info": {"status": status} as limit}:
+                    is_refused = status == "rejected"
+                    report.resets_at = as_score(limit.get("resetsAt")) if is_refused else None
+                case {"total_cost_usd": _}:
+                    _read_result(event, report)
+        if not report.ended:
+            report.spent = list(messages.values())
+        return report
+
+
+def _read_result(result: dict[str, Any], report: Report) -> None:
+    match result:
+        case {"result": str(text)} | {"errors": [str(text), *_]}:
+            report.words = text
+    report.out_of_share = result.get("subtype") == "error_max_budget_usd"
+    has_failed = result.get("is_error") and not report.out_of_share
+    report.failure = (report.words or "It failed, and gave no reason") if has_failed else ""
+    report.ended = report.is_counted = True
+    report.usd = as_score(result["total_cost_usd"])
+    match result:
+        case {"modelUsage": dict(models)} if models:  # `usage` leaves its subagents out
+            report.spent = [_spent(name, usage, _OF_A_MODEL) for name, usage in models.items()]
+        case _:
+            report.spent = [_spent("", result.get("usage"), _OF_A_MESSAGE)]
+
+
+def _spent(model: str, usage: object, names: Sequence[str]) -> Spent:
+    fresh, cached, stored, written = counts(usage, *names)
+    return Spent(model, Tokens(fresh + cached + stored, written, cached, stored))

@@ -1,0 +1,76 @@
+"""Codex."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from branchwise.agents.external.base import (
+    AgentFolder,
+    AgentProgram,
+    Invocation,
+    Report,
+    Spent,
+    Start,
+    counts,
+    events_in,
+)
+from branchwise.models.prices import Tokens
+
+_COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
+
+
+class Codex(AgentProgram):
+    title = "Codex"
+    reports = True
+
+    def offer(self, desk: AgentFolder, name: str, command: str) -> str:
+        return command  # inside its own sandbox, it asks no permission
+
+    async def start(self, invocation: Invocation) -> Start:
+        shell = invocation.desk.workspace.shell
+        # Emptied, since a list of variables to leave out would replace the user's own list.
+        settings = [f'shell_environment_policy.set.{k}=""' for k in shell.keys if k in os.environ]
+        if shell.confine:
+            settings.append("sandbox_workspace_write.network_access=false")
+        argv = ["codex", "exec", "--json", "--sandbox", "workspace-write", *self.model_flags]
+        argv += [f"--config={setting}" for setting in settings]
+        return Start([*argv, "--", invocation.prompt_argument], invocation.desk.folder)
+
+    def read(self, events: Sequence[dict[str, Any]]) -> Report:
+        report, items, total = Report(), 0, None
+        for event in events:
+            match event:
+                case {"type": "thread.started", "thread_id": str(thread)}:
+                    report.spent = _requests_of(thread)
+                case {"type": "item.completed", "item": {"type": kind} as item} if kind != "error":
+                    items, report.failure = items + 1, ""
+                    report.words = str(item.get("text", "")) if kind == "agent_message" else ""
+                case {"type": "item.started"}:
+                    report.failure = ""
+                case {"type": "error", "message": str(message)}:
+                    report.failure = message
+                case {"type": "turn.failed", "error": {"message": str(message)}}:
+                    report.ended, report.failure = True, message
+                case {"type": "turn.completed", "usage": usage}:
+                    report.ended, report.failure = True, ""
+                    total = Tokens(*counts(usage, *_COUNTS))
+        if total is not None and sum(each.tokens.read for each in report.spent) < total.read:
+            report.spent = [Spent("", total, items + 1)]
+        report.is_counted = report.ended and (bool(report.spent) or not items)
+        return report
+
+
+def _requests_of(thread: str) -> list[Spent]:
+    """From Codex's own log. Its events name no model, and count nothing in a turn that fails."""
+    home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    requests = []
+    for log in home.glob(f"sessions/*/*/*/rollout-*-{glob.escape(thread)}.jsonl"):
+        with contextlib.suppress(OSError):
+            for event in events_in(log.read_bytes()):
+                match event:
+                    case {"type": "token_usage_record", "payload": {"model": model, "usage": used}}:
+                        requests.append(Spent(str(model), Tokens(*counts(used, *_COUNTS))))
+    return requests

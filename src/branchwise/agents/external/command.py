@@ -1,0 +1,18 @@
+"""The user's own agent."""
+
+from branchwise.agents.external.base import AgentProgram, AgentRun, Invocation, Start
+
+
+class OwnCommand(AgentProgram):
+    title = "The agent"
+
+    def __init__(self, command: str) -> None:
+        super().__init__()
+        self._command = command
+
+    async def start(self, invocation: Invocation) -> Start:
+        return Start(["/bin/sh", "-c", self._command], invocation.desk.folder)
+
+    def summary(self, ran: AgentRun) -> str:
+        """The last line that it printed."""
+        return ran.prose.strip().rpartition("\n")[2]

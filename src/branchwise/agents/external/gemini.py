@@ -1,0 +1,81 @@
+"""Gemini CLI."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from branchwise.agents.external.base import (
+    AgentFolder,
+    AgentProgram,
+    Invocation,
+    Report,
+    Spent,
+    Start,
+    counts,
+)
+from branchwise.models.prices import Tokens
+
+_SHELL_RULE = '[[rule]]\ntoolName = "run_shell_command"\n'
+
+
+class Gemini(AgentProgram):
+    title = "Gemini CLI"
+    reports = True
+
+    def offer(self, desk: AgentFolder, name: str, command: str) -> str:
+        return desk.plain(name, command)
+
+    async def start(self, invocation: Invocation) -> Start:
+        desk = invocation.desk
+        argv = ["gemini", "--approval-mode", "auto_edit", "--skip-trust", *self.model_flags]
+        argv += ["--policy", desk.way_to(desk.put(".toml", _policy(invocation)))]
+        own = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "policies")
+        if own.is_dir():  # which --policy would otherwise replace
+            argv += ["--policy", str(own)]
+        argv += ["--output-format", "stream-json", "-p", invocation.prompt_argument]
+        # It sets GEMINI_CLI for its commands. A script that starts it must keep the key.
+        preamble = desk.forgetting_keys(os.environ.get("BASH_ENV"), when='[ -n "${GEMINI_CLI-}" ]')
+        return Start(argv, desk.folder, {"BASH_ENV": preamble, "GEMINI_CLI": ""})
+
+    def read(self, events: Sequence[dict[str, Any]]) -> Report:
+        report, notice = Report(), "It failed, and gave no reason"
+        for event in events:
+            match event:
+                case {"type": "message", "role": "assistant", "content": str(piece)}:
+                    report.words += piece
+                case {"type": "tool_use"}:
+                    report.words = ""
+                case {"type": "error", "message": str(message)}:
+                    notice = message
+                case {"type": "result", "status": status}:
+                    report.ended = report.is_counted = True
+                    report.failure = "" if status == "success" else _error_of(event) or notice
+                    report.spent = _spent(event.get("stats"))
+        return report
+
+
+def _policy(invocation: Invocation) -> str:
+    if invocation.desk.workspace.shell.confine:
+        return f'{_SHELL_RULE}decision = "deny"\npriority = 999\n'
+    allow = f'{_SHELL_RULE}decision = "allow"\npriority = 100\n'
+    return "".join(f"{allow}commandPrefix = {json.dumps(line)}\n" for line in invocation.runs)
+
+
+def _error_of(result: dict[str, Any]) -> str:
+    match result:
+        case {"error": {"message": str(message)}}:
+            return message
+    return ""
+
+
+def _spent(stats: object) -> list[Spent]:
+    spent, (tool_calls,) = [], counts(stats, "tool_calls")
+    match stats:
+        case {"models": dict(models)}:
+            for model, usage in models.items():
+                total, read, cached = counts(usage, "total_tokens", "input_tokens", "cached")
+                written = max(0, total - read)  # `output_tokens` leaves its thoughts out
+                spent.append(Spent(model, Tokens(read, written, cached), tool_calls + 1))
+    return spent

@@ -1,0 +1,27 @@
+"""What an outside agent is told."""
+
+from branchwise.agents.base import Project, PromptContext
+from branchwise.agents.external.base import AgentFolder, AgentProgram, Invocation
+
+_IN_ORDER = ("build", "check", "metric")
+_ROOM = 40_000  # characters, of which each part of the prompt takes a share
+
+
+def invocation(
+    project: Project, program: AgentProgram, desk: AgentFolder, context: PromptContext
+) -> Invocation:
+    shell = desk.workspace.shell
+    runs = [] if shell.confine else _offered(project, program, desk)  # we cannot confine its shell
+    named = [] if program.opens_what_is_named else project.policy.protected()
+    protected = [path for path in named if not project.policy.is_hidden(path)]
+    prompt = project.prompts(
+        "agent", assignment=context, runs=runs, confined=shell.confine, room=_ROOM, shown=[],
+        commands=project.commands, protected=protected, edit=project.policy.edit,
+    )  # fmt: skip
+    return Invocation(desk, prompt, desk.put(".md", prompt), context.subject, runs)
+
+
+def _offered(project: Project, program: AgentProgram, desk: AgentFolder) -> list[str]:
+    names = (name for name in _IN_ORDER if name in project.commands)
+    lines = (program.offer(desk, name, project.commands[name]) for name in names)
+    return list(filter(None, lines))

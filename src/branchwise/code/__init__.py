@@ -1,0 +1,1 @@
+"""Search over code: the problem, and the proposers that change a candidate."""

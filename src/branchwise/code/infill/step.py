@@ -1,0 +1,172 @@
+"""One step of refilling: a few holes, several fillings of each, and the best of them all."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+from branchwise.code.infill import holes, prompts
+from branchwise.code.infill.holes import Cut
+from branchwise.code.infill.record import Asked, Hole, Record
+from branchwise.code.infill.source import Source
+from branchwise.engine.errors import Exhausted
+from branchwise.engine.node import Node
+from branchwise.engine.scope import Scope
+from branchwise.engine.text import one_line, plural
+from branchwise.engine.tree import Tree
+from branchwise.engine.values import canonical, digest
+from branchwise.evaluators.fault_localization import Suspect
+from branchwise.models.client import Client
+from branchwise.models.fitting import TooLong
+from branchwise.models.replies import parse
+
+FILLINGS = 4  # of a hole
+_HOLES = 3  # in a step; the rest of a block counts for all of them
+_SMALL_CHANGE = 4  # words. After a larger one that gains, the step goes on to look for a smaller.
+_HALF_FIXED = 1.2  # the weight of a line whose change gained, but left some test failing
+
+
+class InfillEvaluator(Protocol):
+    """The code of one node, and a way to try a change to it."""
+
+    async def suspects(self) -> list[Suspect]: ...
+
+    async def source(self, path: str) -> Source: ...
+
+    async def score(self, path: str, content: bytes, slack: float) -> float:
+        """With that file changed. 0 if the tests that were failing gain nothing.
+
+        A filling may loop for ever, so it gets `slack` times a short while.
+        """
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    content: bytes
+    summary: str
+    score: float = 0.0
+    distance: int = 0
+    votes: int = 1  # how often the model gave it
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Of changes that pass as many tests, the smallest and likeliest is most often right."""
+        return self.score, -self.distance / self.votes
+
+
+class Infill:
+    def __init__(
+        self,
+        evaluator: InfillEvaluator,
+        client: Client,
+        scope: Scope,
+        task: str,
+        parent: Node,
+        tree: Tree,
+    ) -> None:
+        self._evaluator, self._client, self._scope, self._task = evaluator, client, scope, task
+        self._parent = parent
+        earlier = [record for node in tree if node.parent is parent and (record := _record(node))]
+        self._slack = 1 + len(earlier) / 4
+        self._asked = [Asked(Hole(*hole), news) for r in earlier for hole, news in r["asked"]]
+        self._tried = {name for record in earlier for name in record["tried"]}
+        self._record = Record(asked=[], tried=[], answered=False, gained=None)
+        self._shared = 0.0  # the part of its prompts that the one before began with
+
+    async def best(self) -> Change | None:
+        best: Change | None = None
+        to_beat = self._parent.score or 0.0
+        try:
+            for cut in await self._cuts():
+                for change in await self._changes(cut):
+                    if best and best.score == 1 and change.merit[1] <= best.merit[1]:
+                        break
+                    change = await self._scored(change)
+                    if change.score > to_beat and (best is None or change.merit > best.merit):
+                        best, self._record["gained"] = change, cut.hole
+                if best and best.distance <= _SMALL_CHANGE:
+                    break
+        except Exhausted:
+            if best is None:
+                raise
+        return best
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"refill": self._record, "shared": self._shared}
+
+    @property
+    def failure(self) -> str:
+        """In words, for a step that found nothing."""
+        if not self._record["asked"]:
+            return "The failure points to no line that could be filled in again."
+        tried, asked = len(self._record["tried"]), len(self._record["asked"])
+        return f"No filling helped.\n{plural(tried, 'new one')} for {plural(asked, 'hole')}."
+
+    async def _cuts(self) -> list[Cut]:
+        cuts, room = list[Cut](), _HOLES
+        times = Counter(hole for hole, _ in self._asked)
+        suspects = [
+            (path, line, weight * holes.room_for_fault(await self._evaluator.source(path), line))
+            for path, line, weight in await self._evaluator.suspects()
+        ]
+        if (record := _record(self._parent)) and record["gained"]:
+            path, _, line = record["gained"]
+            suspects.append((path, line + 1, _HALF_FIXED))
+        for hole in holes.ranked(suspects, self._asked):
+            if cut := Cut.of(await self._evaluator.source(hole.path), hole, times[hole]):
+                room -= _HOLES if hole.kind == "rest" else 1
+                if room < 0:
+                    break
+                cuts.append(cut)
+        return cuts
+
+    async def _changes(self, cut: Cut) -> list[Change]:
+        """Those that are new, the most promising first."""
+        votes, lines_of = Counter[str](), dict[str, list[str]]()
+        whole = list(filter(None, map(cut.lines, await self._fillings(cut))))
+        for lines in [*whole, *(part for each in whole for part in cut.parts(each))]:
+            name = digest(canonical([cut.hole.path, cut.hole.line, cut.end, cut.words(lines)]))
+            votes[name] += 1
+            lines_of.setdefault(name, lines)
+        changes = []
+        for name, lines in lines_of.items():
+            if name not in self._tried and (distance := cut.distance(lines)):
+                self._tried.add(name)
+                self._record["tried"].append(name)
+                content = cut.source.spliced(cut.hole.line, cut.end, lines)
+                summary = _summary(cut, lines)
+                changes.append(Change(cut.hole.path, content, summary, 0.0, distance, votes[name]))
+        self._record["asked"].append(Asked(cut.hole, bool(changes)))
+        if cut.source.is_python:
+            changes = [c for c in changes if parse(c.content.decode("utf-8-sig", "replace"))]
+        return sorted(changes, key=lambda change: change.merit, reverse=True)
+
+    async def _fillings(self, cut: Cut) -> list[str]:
+        count = min(FILLINGS, (await self._client.profile(self._scope)).fillings)
+        request, fillings = prompts.request(cut, self._task, count), list[str]()
+        self._shared = request.shared / len(request.news())
+        for _ in range(-(-FILLINGS // count)):
+            try:
+                fillings += (await self._client.complete(self._scope, request, "refill")).fillings
+            except TooLong:
+                break
+        self._record["answered"] |= bool(fillings)
+        return fillings
+
+    async def _scored(self, change: Change) -> Change:
+        trying = partial(self._evaluator.score, change.path, change.content, self._slack)
+        name = digest(change.content.decode(errors="replace"))
+        return replace(change, score=await self._scope.once("filling", [change.path, name], trying))
+
+
+def _record(node: Node) -> Record | None:
+    return (node.data or {}).get("refill")
+
+
+def _summary(cut: Cut, lines: list[str]) -> str:
+    place, new = f"line {cut.hole.line + 1} of {cut.hole.path}", one_line(" ".join(lines), 200)
+    if cut.hole.kind == "gap":
+        return f"Add {place}: {new}"
+    return f"Change {place}{' onwards' if len(cut.old) > 1 else ''}: {new}"

@@ -1,0 +1,1 @@
+"""Choose which experiments `improve` makes. Each built-in strategy is one planner."""

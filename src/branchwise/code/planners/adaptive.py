@@ -1,0 +1,68 @@
+"""`adaptive`: the policy picks a node and a model, and the agent finds its own idea."""
+
+from collections.abc import Collection
+from random import Random
+from typing import Any
+
+from branchwise.agents.base import OWN_IDEA, planned
+from branchwise.code.metric_context import MetricContext
+from branchwise.code.planners.ideas import Adviser
+from branchwise.config.strategies import LinearParams
+from branchwise.engine.budget import Usage
+from branchwise.engine.node import Node
+from branchwise.engine.scope import Scope
+from branchwise.engine.steps import Choice, Learner, Step
+from branchwise.engine.tree import Tree
+from branchwise.models.clients import ModelSet
+from branchwise.policies.adaptive import Endless
+from branchwise.runs.experiment import experiment
+
+# Work that starts from the baseline again has to find each gain anew, or conflicts with it.
+_HOPE_AFTER_A_GAIN = (3.0, 1.0)
+
+
+class OverCommits(Endless, Learner):
+    """Builds on no node whose commit is lost."""
+
+    def __init__(self, lost: Collection[str]) -> None:
+        self._lost = lost
+
+    def start(self, tree: Tree) -> None:
+        super().start(tree)
+        self._baseline = tree[0]
+
+    def choose(self, tree: Tree, rng: Random) -> Choice | None:
+        """What can be done to an experiment that the best contains is better done to the best."""
+        choice, best = super().choose(tree, rng), tree.best
+        if choice and choice.parent and best and best.state["commit"] not in self._lost:
+            is_outgrown = tree[choice.parent] in tree.lineage(best)
+            return choice._replace(parent=best.id) if is_outgrown else choice
+        return choice
+
+    def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
+        super().closed(choice, self._noted(nodes), usage)
+
+    def learn(self, nodes: list[Node]) -> None:
+        self._adopt(self._noted(nodes))
+
+    def _noted(self, nodes: list[Node]) -> list[Node]:
+        present = [node for node in nodes if node.state["commit"] not in self._lost]
+        if any(self._objective.better(node.score, self._baseline) for node in present):
+            self._hope = _HOPE_AFTER_A_GAIN
+        return present
+
+
+async def step_input(
+    models: ModelSet,
+    goal: str,
+    params: LinearParams,
+    metric_context: MetricContext,
+    step: Step,
+    scope: Scope,
+) -> dict[str, Any]:
+    tree, ideas = metric_context.run.tree, []
+    if name := params.idea_generation_model:
+        known = planned(experiment(node).get("asked", "") for node in tree)
+        parent = tree[step.choice.parent]
+        ideas = await Adviser(metric_context, goal).propose(scope, models(name), parent, known, 1)
+    return {"idea": ideas[0] if ideas else OWN_IDEA, "goal": goal, "tries": params.code_debug_tries}

@@ -1,0 +1,240 @@
+"""Programs as nodes: draft or repair one, run its tests, and perhaps ask a critic."""
+
+import ast
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from branchwise.code import import_fixes
+from branchwise.code.critic import read_critique, tiebreak
+from branchwise.code.infill.programs import ProgramInfillEvaluator, source_of
+from branchwise.code.infill.step import Change, Infill
+from branchwise.code.program.data import attempt
+from branchwise.code.program.excerpts import mentioned
+from branchwise.code.program.prompts import Questions
+from branchwise.code.program.revision import is_long, revised
+from branchwise.edits import Rejected
+from branchwise.engine.errors import Exhausted
+from branchwise.engine.node import Node
+from branchwise.engine.run import Run
+from branchwise.engine.scope import Scope
+from branchwise.engine.steps import Step
+from branchwise.engine.text import clip
+from branchwise.engine.values import canonical, digest
+from branchwise.env.sandbox.python import Sandbox
+from branchwise.evaluators.program.grading import Grading, ProgramResults
+from branchwise.evaluators.program.suite import Suite
+from branchwise.evaluators.program.task import Task
+from branchwise.models.client import Client, UnusableReply
+from branchwise.models.fitting import TooLong
+from branchwise.models.replies import before_the_cut, extract_code, parse
+from branchwise.models.request import Reply
+from branchwise.policies.repairing import FIX, INFILL
+from branchwise.runs import inbox
+
+CONVINCED = 0.9  # the critic's reward at which a program without tests is accepted, unverified
+_SHOWN_FAILURES = 3
+
+
+class Solve:
+    def __init__(
+        self,
+        run: Run,
+        task: Task,
+        suite: Suite,
+        sandbox: Sandbox,
+        questions: Questions,
+        clients: Sequence[Client],
+        strategy: str,
+        candidates: int,
+    ) -> None:
+        self.run, self.task, self.suite, self.sandbox = run, task, suite, sandbox
+        self.questions, self.clients = questions, clients
+        self.stop_reason: str | None = None
+        self.passing: list[Node] = []  # all different
+        self._reflects = strategy == "lats" or not suite.size
+        self._starts_greedily = strategy == "adaptive"
+        self._wanted = candidates if suite.size else 1
+        self._seen: dict[str, Node] = {}
+        self._infill_evaluators: dict[int, ProgramInfillEvaluator] = {}
+        self._judging: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._added(run.tree.nodes)
+        run.watch(self._added)
+
+    def _added(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            if node.score is not None and node.duplicate_of is None:
+                self._seen[fingerprint(node.state)] = node
+                if node.goal:
+                    self.passing.append(node)
+        if len(self.passing) >= self._wanted:
+            self.stop_reason = "goal"
+
+    async def create_root(self, step: Step, scope: Scope) -> None:
+        root = Node(None, canonical(self.task.start))
+        if self.task.start:
+            root.data = {"kind": "start"}
+            await self._judge(root, self.clients[0], scope)
+        step.nodes.append(root)
+
+    async def expand(self, step: Step, scope: Scope) -> None:
+        parent, action = self.run.tree[step.choice.parent], step.choice.action
+        turn = self.clients[(step.number - 1) % len(self.clients)]
+        client = next((c for c in self.clients if action in (c.name, INFILL + c.name)), turn)
+        if action == FIX:
+            fix = import_fixes.fix(source_of(parent.state), parent.feedback)
+            node = _changed(parent, fix, "There is nothing to mend.", {"kind": "mend"})
+        elif action.startswith(INFILL):
+            node = await self._infilled(parent, client, scope)
+        else:
+            node = await self._written(parent, client, scope)
+        if not node.error:
+            await self._judge(node, client, scope)
+        step.nodes.append(node)
+
+    async def _infilled(self, parent: Node, client: Client, scope: Scope) -> Node:
+        if parent.id not in self._infill_evaluators:
+            grading = Grading(self.sandbox, self.task, self.suite, parent.state)
+            self._infill_evaluators[parent.id] = ProgramInfillEvaluator(
+                parent, grading, self.run.workers
+            )
+        evaluator = self._infill_evaluators[parent.id]
+        task = "\n".join([self.task.task, *inbox.hints(scope)])
+        infill = Infill(evaluator, client, scope, task, parent, self.run.tree)
+        change = await infill.best()
+        data = {"kind": "refill", "model": client.name} | infill.facts
+        return _changed(parent, change, infill.failure, data)
+
+    async def _written(self, parent: Node, client: Client, scope: Scope) -> Node:
+        program, reply = await self._ask(client, scope, parent)
+        data: dict[str, Any] = {"kind": "repair" if program else "draft", "model": client.name}
+        data["shared"] = self.questions.shared(program) if len(self.run.tree) > 1 else 0.0
+        if is_long(program):
+            data["mentions"] = mentioned(program, reply.text)
+        try:
+            code = self._code(program, reply)
+            error = None if code else _why_no_code(reply, data.get("mentions"))
+        except Rejected as why:
+            code, error, data["refused"] = None, str(why), True
+        node = Node(parent, canonical(code or None))
+        node.data, node.error = data, error
+        return node
+
+    async def _ask(self, client: Client, scope: Scope, parent: Node) -> tuple[str, Reply]:
+        """The program to repair, if any, and the reply. If that is too long, the root's is used."""
+        program, questions = parent.state or "", self.questions.advised(inbox.hints(scope))
+        try:
+            if not program:
+                question = questions.fresh(await self._is_greedy(client, scope))
+                return program, await client.complete(scope, question, "draft")
+            question = questions.repair(parent, list(self.run.tree.nodes))
+            return program, await client.complete(scope, question, "repair")
+        except (TooLong, Exhausted):
+            if parent.parent is None:
+                raise
+        return await self._ask(client, scope, self.run.tree[0])
+
+    async def _is_greedy(self, client: Client, scope: Scope) -> bool:
+        """A small model's likeliest draft is right far more often than a sampled one."""
+        is_first = scope.step is not None and scope.step.number == 1
+        return self._starts_greedily and is_first and (await client.profile(scope)).small
+
+    def _code(self, program: str, reply: Reply) -> str | None:
+        if reply.cut_off and (is_long(program) or "<<< SEARCH" in reply.text):
+            return None  # the edits that are missing may be needed
+        text = before_the_cut(reply.text) if reply.cut_off else reply.text
+        if not program:
+            return extract_code(text, self.questions.names)
+        return revised(program, text, self.questions.names, is_users=bool(self.task.start))
+
+    async def _judge(self, node: Node, client: Client, scope: Scope) -> None:
+        code, data = node.state, attempt(node)
+        name = fingerprint(code)
+        async with self._judging[name]:
+            if (duplicate_of := self._seen.get(name)) is not None:
+                node.duplicate_of, node.score, node.feedback = (
+                    duplicate_of.id,
+                    duplicate_of.score,
+                    duplicate_of.feedback,
+                )
+                node.data = {k: v for k, v in attempt(duplicate_of).items() if k != "refill"} | {
+                    **data
+                }
+                return
+            # Keyed by the program, so that whichever step has it after a resume finds the receipts.
+            scope = Scope(scope.state, scope.step, f"program/{name}")
+            check = Grading(self.sandbox, self.task, self.suite, code)
+            results: ProgramResults = await scope.once(
+                "tests", None, partial(self.run.workers.measure, check)
+            )
+            passed, total, sound = results["passed"], results["total"], not results["failures"]
+            node.feedback = _feedback(results)
+            data.update({"passed": passed, "total": total, "output": results["output"]})
+            if "cause" in results:
+                data["cause"] = results["cause"]
+            node.score = passed / total if total else 0.0
+            node.goal = sound and passed == total > 0
+            data["ran"] = sound or bool(total)
+            if "NameError" in node.feedback and import_fixes.fix(source_of(code), node.feedback):
+                data["mendable"] = True
+            if self._reflects and not node.goal:
+                await self._reflect(node, client, scope, sound)
+
+    async def _reflect(self, node: Node, client: Client, scope: Scope, ran: bool) -> None:
+        data, request = attempt(node), self.questions.critique(node)
+        try:
+            reward, reflection = await client.structured(scope, request, read_critique, "critic")
+        except Exhausted:
+            if self.suite.size:  # what the tests have said is worth keeping without the critic
+                return
+            raise
+        except (UnusableReply, TooLong) as error:
+            if ran and not self.suite.size:
+                node.score, node.error = None, f"The critic gave no verdict: {error}"
+            return
+        data.update({"reward": reward, "reflection": reflection})
+        if self.suite.size:
+            data["tiebreak"] = tiebreak(reward, data["total"])
+        elif ran:
+            node.score, node.goal = reward, reward >= CONVINCED
+
+
+def _changed(parent: Node, change: Change | None, failure: str, data: dict[str, Any]) -> Node:
+    node = Node(parent, canonical(change and change.content.decode()))
+    node.data = data | ({"account": change.summary} if change else {})
+    node.error = None if change else failure
+    return node
+
+
+def _why_no_code(reply: Reply, mentions: list[str] | None) -> str:
+    if reply.cut_off:
+        return "The reply was cut off at its limit of tokens."
+    if reply.filtered:
+        return "The model's content filter stopped the call."
+    if mentions:
+        return f"The reply holds no code. It asks to see {', '.join(mentions)}."
+    return "The reply holds no code." if reply.text.strip() else "The reply is empty."
+
+
+def fingerprint(code: str) -> str:
+    """Equal for programs that differ only in layout and comments."""
+    tree = parse(code)
+    with contextlib.suppress(RecursionError, ValueError):
+        return digest(code if tree is None else ast.dump(tree))
+    return digest(code)
+
+
+def _feedback(results: ProgramResults) -> str:
+    failures = list(dict.fromkeys(results["failures"]))
+    if results["total"]:
+        lines = [f"It passed {results['passed']} of {results['total']} tests."]
+    else:
+        lines = [] if failures else ["It ran without an error."]
+    lines += failures[:_SHOWN_FAILURES]
+    output = results["output"].strip()
+    if output and (failures or not results["total"]) and output[-200:] not in "".join(failures):
+        lines.append(f"Its output:\n{clip(output, 600)}")
+    return "\n".join(lines)

@@ -1,0 +1,112 @@
+"""The program that a reply makes of an earlier one."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from branchwise import edits
+from branchwise.code.program.listing import LONGEST_PIECE, pieces
+from branchwise.edits import Edit, Rejected
+from branchwise.edits.edit import USE_BLOCKS
+from branchwise.edits.omissions import placeholders
+from branchwise.edits.python.homes import is_method
+from branchwise.edits.python.outline import Definition, Function, Statement, statements
+from branchwise.models import fences
+from branchwise.models.replies import extract_code
+
+_FILE = "solution.py"
+
+
+def is_long(program: str) -> bool:
+    """Whether a model is shown only parts of it."""
+    return len(program) > edits.SMALL_FILE
+
+
+def revised(program: str, reply: str, tested: Collection[str], is_users: bool) -> str | None:
+    """None if the reply holds no code. `tested` are the names that the tests use.
+
+    A model may replace a short program of its own, but loses nothing of the user's.
+    """
+    given = edits.parse(reply, [_FILE], _FILE)
+    found = [replace(edit, path=_FILE) for edit in given if _is_the_program(edit.path)]
+    for edit in given:
+        if edit.search is not None and not _is_the_program(edit.path):
+            raise Rejected(f"It edits {edit.path}, and only the program can change.")
+    if any(edit.search is not None for edit in found):
+        return edits.applied_to(program, found)
+    if (code := extract_code(reply, tested)) is None and not found:
+        return None
+    if code and not (is_users or is_long(program) or _is_partial(program, code, tested)):
+        return code
+    if given and not found:
+        raise Rejected(f"It gives {given[0].path}, and only the program can change.")
+    result = edits.applied_to(program, found or [Edit(_FILE, None, fences.split(code or ""))])
+    if is_long(program):
+        _refuse_shrinking(program, result)
+    return result
+
+
+def _is_the_program(path: str) -> bool:
+    is_test = re.fullmatch(r"conftest|tests?|test_.*|.*_test", PurePosixPath(path).stem)
+    return path.endswith(".py") and not is_test
+
+
+def _is_partial(program: str, code: str, tested: Collection[str]) -> bool:
+    """Whether the code leans on parts of the program that it does not repeat."""
+    old_lines, new_lines = fences.split(program), fences.split(code)
+    if placeholders(old_lines, new_lines):
+        return True
+    old, new = statements(old_lines), statements(new_lines)
+    if not old or not new:
+        return False
+    is_script = not tested and any(statement.uses for statement in old if not statement.binds)
+    if any(map(is_method, new)) or (is_script and all(statement.binds for statement in new)):
+        return True
+    nodes = [node for statement in new for node in ast.walk(statement.node)]
+    needed = {name for statement in new for name in statement.uses} - _bound(new, nodes)
+    if any(statement.binds & needed for statement in old):
+        return True
+    wanted = {*tested, "__init__", *(n.attr for n in nodes if isinstance(n, ast.Attribute))}
+    has = _definitions(new)
+    missing = [statement for title, statement in _definitions(old).items() if title not in has]
+    if any(statement.name in wanted and _owner(statement) in {"", *has} for statement in missing):
+        return True
+    # With no tests to name the entry, code is a helper if what is missing called it.
+    return not tested and any(statement.uses & has.keys() for statement in missing)
+
+
+def _bound(body: Sequence[Statement], nodes: Sequence[ast.AST]) -> set[str]:
+    """The names that code gives a value, at any depth."""
+    names = {name for statement in body for inner in statement.walk() for name in inner.binds}
+    names |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    return names | {n.arg for n in nodes if isinstance(n, ast.arg)}
+
+
+def _owner(statement: Statement) -> str:
+    return statement.title.rpartition(".")[0]
+
+
+def _definitions(body: Sequence[Statement]) -> dict[str, Statement]:
+    """Functions, classes and methods."""
+    found = {s.title: s for s in body if isinstance(s.node, Definition)}
+    classes = [s for s in found.values() if isinstance(s.node, ast.ClassDef)]
+    return found | {title: s for c in classes for title, s in _definitions(c.children).items()}
+
+
+def _refuse_shrinking(program: str, result: str) -> None:
+    """A long function is shown in stretches, so a much shorter one has likely lost the others."""
+
+    def sizes(code: str) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for piece in pieces(code):
+            if piece.statement and isinstance(piece.statement.node, Function):
+                found[piece.title] += len(piece.text)
+        return found
+
+    after = sizes(result)
+    for title, size in sizes(program).items():
+        if size > LONGEST_PIECE and 0 < after[title] < size * 0.8:
+            raise Rejected(f"The new `{title}` leaves out much of the old one. {USE_BLOCKS}")

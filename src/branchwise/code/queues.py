@@ -1,0 +1,50 @@
+"""Experiments that no strategy chose: first the user's own commits, and then merges."""
+
+from typing import Any
+
+from branchwise.code.problem import Improve
+from branchwise.engine.masking import without_secrets
+from branchwise.engine.steps import Choice, StepQueue
+from branchwise.engine.text import clip
+from branchwise.repo import git
+
+_MOST_COMMITS = 1000  # between a tried commit and the experiment that it builds on
+
+
+class InOrder:
+    def __init__(self, *sources: StepQueue) -> None:
+        self._sources = sources
+
+    async def next(self, can_pay: bool) -> tuple[Choice, dict[str, Any]] | None:
+        for source in self._sources:
+            if found := await source.next(can_pay):
+                return found
+        return None
+
+
+class Tries:
+    """Each commit of `steer --try` gets one step, under the latest experiment that it contains."""
+
+    def __init__(self, problem: Improve) -> None:
+        self._run, self._top = problem.run, problem.project.repository.top
+
+    async def next(self, can_pay: bool) -> tuple[Choice, dict[str, Any]] | None:
+        begun = {(step.input or {}).get("advice") for step in self._run.queued}
+        asked = (note for note in self._run.state.notes if note["topic"] == "try")
+        if (note := next((note for note in asked if note["advice"] not in begun), None)) is None:
+            return None
+        commit = note["commit"]
+        listed = await git.attempt(self._top, "rev-list", f"-{_MOST_COMMITS}", commit, "--")
+        scored = (node for node in reversed(self._run.tree.nodes) if node.score is not None)
+        nodes = {node.state["commit"]: node.id for node in scored}
+        parent = next((nodes[each] for each in listed.output.split() if each in nodes), 0)
+        shown = await git.attempt(self._top, "rev-list", "-1", "--format=%B", commit, "--")
+        message = shown.output.partition("\n")[2].strip() if shown.ok else ""
+        summary = without_secrets(clip(message, 2000)) or f"Your commit {commit[:12]}"
+        step_input = {
+            "extra": "try",
+            "advice": note["advice"],
+            "commit": commit,
+            "account": summary,
+        }
+        return Choice(parent, "try"), step_input

@@ -1,0 +1,45 @@
+"""Find what an agent must not write into a file: a mask, or the secret that a mask stands for."""
+
+import os
+from collections.abc import Iterable
+
+from branchwise.engine.masking import MASK, is_distinctive, secrets
+from branchwise.env.workspace import Workspace
+
+_MOST_READ = 64_000_000  # bytes at the start of a file
+
+
+class Leaks:
+    def __init__(self) -> None:
+        self.masks: list[str] = []  # paths
+        self.secrets: list[str] = []
+
+    @classmethod
+    async def among(cls, workspace: Workspace, paths: Iterable[str]) -> "Leaks":
+        """Look at changed files in the worktree. What the project held already is no leak."""
+        found, root = cls(), (await workspace.open()).path
+        repository, mask = workspace.worktrees.repository, MASK.encode()
+        keys = secrets([os.environ.get(name, "") for name in workspace.shell.keys])
+        for path in paths:
+            if (file := root / path).is_symlink() or not file.is_file():
+                continue
+            with file.open("rb") as opened:
+                content = opened.read(_MOST_READ)
+            if mask in content:
+                old = (await repository.files(workspace.head)).get(path)
+                if not old or content.count(mask) > (await repository.content(old)).count(mask):
+                    found.masks.append(path)
+            written = (key for key in keys if is_distinctive(key) and os.fsencode(key) in content)
+            if not all([await repository.lines_with([key], workspace.head) for key in written]):
+                found.secrets.append(path)
+        return found
+
+    def objection(self, path: str) -> str | None:
+        if path in self.secrets:
+            return f"{path} would hold the value of a secret variable"
+        if path in self.masks:
+            return (
+                f"{path} would hold {MASK}, which only stands for text that was hidden. Read the"
+                " file for its exact text"
+            )
+        return None

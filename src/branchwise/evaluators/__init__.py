@@ -1,0 +1,1 @@
+"""Score a candidate: by the project's tests, by a metric, or by a single program's tests."""

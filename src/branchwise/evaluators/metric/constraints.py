@@ -1,0 +1,182 @@
+"""What the user asks of a winner besides a better score: bounds, no regression, a least gain."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from branchwise.config.schema import ImproveSettings
+from branchwise.engine.errors import InputError
+from branchwise.engine.objective import Objective
+from branchwise.engine.text import one_line
+from branchwise.evaluators.metric import numerals, units
+from branchwise.evaluators.metric.numerals import Unreadable
+from branchwise.evaluators.metric.schema import Figures
+from branchwise.evaluators.metric.scores import SCORE
+from branchwise.evaluators.metric.significance import rounding
+from branchwise.evaluators.metric.units import Quantity
+from branchwise.report.format import pair
+
+# A new run is refused a limit that does not convert. A stored run's limits keep their meaning.
+_STORED_UNITS = {"": "s", "m": "min"} | {prefix: f"{prefix}iB" for prefix in "KMGT"}
+
+
+class Bound(NamedTuple):
+    text: str  # as the user wrote it
+    name: str  # of a named value, or SCORE
+    objective: Objective  # which way is within it
+    limit: Quantity
+
+    def value(self, figures: Figures) -> float | None:
+        return figures.score if self.name == SCORE else figures.metrics.get(self.name)
+
+    def amount(self, baseline: Figures, unit: str) -> float:
+        """Return the limit in the value's own unit."""
+        return _amount(self.limit, self.value(baseline) or 0.0, unit)
+
+
+class Breach(NamedTuple):
+    cause: str
+    share: float  # by how much of the limit it misses
+    bound: Bound | None = None  # None for a regression
+
+
+@dataclass(frozen=True)
+class Constraints:
+    objective: Objective
+    bounds: tuple[Bound, ...] = ()
+    max_regression: Quantity | None = None
+    min_gain: Quantity | None = None
+
+    @classmethod
+    def of(cls, settings: ImproveSettings) -> "Constraints":
+        return cls(
+            Objective(settings.maximize, settings.target),
+            tuple(bound_of(text, settings.metric_name or "score") for text in settings.require),
+            _margin("--max-regression", settings.max_regression),
+            _margin("--min-gain", settings.min_gain),
+        )
+
+    def in_words(self) -> str:
+        """For prompts."""
+        policy = [bound.text + _of_baseline(bound.limit) for bound in self.bounds]
+        if allowed := self.max_regression:
+            policy.append(f"no case is worse than it was by over {allowed.value:g}{allowed.unit}")
+        return f"A change counts only if: {'; '.join(policy)}." if policy else ""
+
+    def objection(self, baseline: Figures, its_units: Mapping[str, str]) -> str | None:
+        """Why these demands make no sense beside this baseline, if they do not."""
+        for bound in self.bounds:
+            if bound.value(baseline) is None and (cause := baseline.unread.get(bound.name)):
+                return f"--require {bound.text}: the baseline's value cannot be read: {cause}."
+            if bound.value(baseline) is None:
+                names = one_line(", ".join(baseline.metrics), 1000) or "none"
+                return (
+                    f"--require {bound.text}: the baseline prints no value of that name. It"
+                    f" prints: {names}. Name one of those, or print it as NAME: value."
+                )
+        margins = {"--max-regression": self.max_regression, "--min-gain": self.min_gain}
+        amounts = [(flag, amount, SCORE) for flag, amount in margins.items()]
+        amounts += [(f"--require {bound.text}", bound.limit, bound.name) for bound in self.bounds]
+        for flag, amount, name in amounts:
+            unit = its_units.get(name, "")
+            if amount and amount.unit not in ("", "%") and units.convert(amount, unit) is None:
+                return (
+                    f"{flag}: {amount.unit} does not convert to the baseline's"
+                    f" {unit or 'plain number'}. Give a bare number, or a percentage."
+                )
+        return None
+
+    def breaches(
+        self, new: Figures, baseline: Figures, its_units: Mapping[str, str]
+    ) -> list[Breach]:
+        found = []
+        for bound in self.bounds:
+            value, limit = bound.value(new), bound.amount(baseline, its_units.get(bound.name, ""))
+            if value is None:
+                cause = f"It prints no value for {bound.text}."
+                if why := new.unread.get(bound.name):
+                    cause = f"Its value for {bound.text} cannot be used: {why}."
+                found.append(Breach(cause, 1e9, bound))
+            elif (excess := bound.objective.merit(limit - value)) > rounding(limit, value):
+                cause = f"It breaks {bound.text}: {pair(value, limit, ', against a limit of ')}."
+                found.append(Breach(cause, min(1e9, excess / (abs(limit) or 1)), bound))
+        return found
+
+    def regression(
+        self, what: str, new: float, old: float, unit: str, noise: float = 0.0
+    ) -> list[Breach]:
+        """Empty, unless a score is worse than --max-regression allows, by more than `noise`."""
+        if self.max_regression is None:
+            return []
+        allowed = _amount(self.max_regression, abs(old), unit)
+        excess = self.objective.merit(old - new) - allowed
+        if not excess > max(noise, rounding(old, new)):
+            return []
+        cause = f"{what} goes from {pair(old, new, ' to ')}, which --max-regression does not allow."
+        return [Breach(cause, min(1e9, excess / (abs(old) or 1)))]
+
+    def regressions(
+        self, new: Figures, baseline: Figures, unit: str, noise: Mapping[str, float]
+    ) -> list[Breach]:
+        return [
+            breach
+            for name, old in baseline.cases.items()
+            if name in new.cases
+            for breach in self.regression(
+                f"The case {one_line(name)}", new.cases[name], old, unit, noise.get(name, 0.0)
+            )
+        ]
+
+    def least_gain(self, baseline: float, unit: str) -> float:
+        return _amount(self.min_gain, abs(baseline), unit) if self.min_gain else 0.0
+
+    def is_enough(self, gain: float, baseline: float, unit: str) -> bool:
+        error = rounding(baseline, baseline + self.objective.merit(gain))
+        return gain > error and gain >= self.least_gain(baseline, unit) - error
+
+
+def _amount(given: Quantity, baseline: float, unit: str) -> float:
+    """In the baseline's unit. NaN if it cannot be."""
+    if given.unit == "%":
+        return baseline * given.value / 100
+    if not given.unit:
+        return given.value
+    if (converted := units.convert(given, unit)) is None:
+        given = given._replace(unit=_STORED_UNITS.get(given.unit, given.unit))
+        converted = units.convert(given, _STORED_UNITS.get(unit, unit))
+    return math.nan if converted is None else converted
+
+
+def _of_baseline(limit: Quantity) -> str:
+    return " of what it was at the start" if limit.unit == "%" else ""
+
+
+def bound_of(text: str, score_name: str) -> Bound:
+    parts = re.fullmatch(r"\s*([^<>=]*[^<>=\s])\s*([<>])=(.+)", text)
+    advice = (
+        "Write it in quotes, as 'size<=100', 'accuracy>=0.9' or, relative to the baseline,"
+        " 'memory<=110%'."
+    )
+    if not parts:
+        raise InputError(f"--require {one_line(text)} is no bound. {advice}")
+    try:
+        limit = numerals.whole(parts[3])
+    except Unreadable as cause:
+        raise InputError(f"--require {one_line(text)} is no bound: {cause}. {advice}") from None
+    name = SCORE if parts[1] == score_name else parts[1]
+    return Bound(text.strip(), name, Objective(maximize=parts[2] == ">"), limit)
+
+
+def _margin(flag: str, text: str | None) -> Quantity | None:
+    if text is None:
+        return None
+    advice = "Give a percentage such as 5%, or a number of at least 0 in the metric's unit."
+    try:
+        margin = numerals.whole(text)
+    except Unreadable as cause:
+        raise InputError(f"{flag}: {cause}. {advice}") from None
+    if margin.value < 0:
+        raise InputError(f"{flag} cannot be {one_line(text)!r}. {advice}")
+    return margin

@@ -1,0 +1,70 @@
+"""Which experiments are measured again, and in what order."""
+
+import itertools
+from collections.abc import Iterable
+
+from branchwise.engine.node import Node
+from branchwise.engine.tree import Tree
+from branchwise.evaluators.metric.constraints import Constraints
+from branchwise.evaluators.metric.significance import deviation, rounding
+from branchwise.repo.git.repository import Repository
+from branchwise.runs.experiment import experiment
+
+MOST_TRIED = 3
+_DEVIATIONS = 3  # of one reading, within which two scores count as alike
+
+
+def _deviation(node: Node) -> float:
+    return deviation(experiment(node).get("samples", []))
+
+
+class Shortlist:
+    def __init__(
+        self, tree: Tree, constraints: Constraints, unit: str, repository: Repository
+    ) -> None:
+        self._root, self._constraints, self._unit, self._repository = (
+            tree[0],
+            constraints,
+            unit,
+            repository,
+        )
+
+    async def among(self, nodes: Iterable[Node], standing: Node | None) -> list[Node]:
+        """The simplest that is as good as the leader, and then by score, up to `standing`."""
+        merit = self._constraints.objective.merit
+        rivals = [*filter(None, [standing]), *filter(self._could_win, nodes)]
+        ranked = sorted(rivals, key=lambda node: -merit(node.score))
+        alike = [node for node in ranked if node is ranked[0] or self._is_alike(node, ranked[0])]
+        base, lines = self._root.state["commit"], self._repository.lines_changed
+        sizes = {node: await lines(base, node.state["commit"]) for node in alike}
+        simplest = sorted(alike, key=sizes.__getitem__)[:1]
+        chosen: dict[str, Node] = {}  # by their files, so that no change is tried twice
+        for node in itertools.takewhile(lambda n: n is not standing, [*simplest, *ranked]):
+            chosen.setdefault(await self._repository.tree_of(node.state["commit"]), node)
+            if len(chosen) == MOST_TRIED:
+                break
+        return list(chosen.values())
+
+    def _gain(self, node: Node, over: Node) -> float:
+        merit = self._constraints.objective.merit
+        return merit(node.score) - merit(over.score)
+
+    def _could_win(self, node: Node) -> bool:
+        """If the baseline breaks a bound, meeting it is enough."""
+        if not self._constraints.objective.feasible(node):
+            return False
+        gain, baseline = self._gain(node, self._root), self._root.score or 0.0
+        with_luck = gain + _DEVIATIONS * _deviation(self._root)
+        is_gain = gain > 0 and self._constraints.is_enough(with_luck, baseline, self._unit)
+        return is_gain or not self._root.feasible
+
+    def _is_alike(self, node: Node, leader: Node) -> bool:
+        root, score, lead = self._root, node.score or 0.0, leader.score or 0.0
+        # A time's noise shrinks with the time, and other noise shows in the nodes' own readings.
+        shrunk = _deviation(root) * min(1.0, abs(lead / root.score) if root.score else 1.0)
+        noise = _DEVIATIONS * max(shrunk, _deviation(leader), _deviation(node))
+        if self._gain(leader, node) > max(noise, rounding(score, lead)):
+            return False
+        gain = self._gain(node, root)
+        is_enough = self._constraints.is_enough(gain, root.score or 0.0, self._unit)
+        return (is_enough and gain > noise) or not root.feasible

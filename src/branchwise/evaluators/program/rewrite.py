@@ -1,0 +1,133 @@
+"""Rewrites tests to call the harness's `Checks`.
+
+It edits their text, which keeps each line where it is and is many times faster than unparsing.
+"""
+
+import ast
+import itertools
+from collections.abc import Iterator
+
+from branchwise.env.sandbox.branchwise_harness.checks import NAME
+
+_OPERATORS = {
+    ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
+    ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
+}  # fmt: skip
+_EXITS = ("sys.exit", "exit", "SystemExit")
+_LEAVES = (ast.Name, ast.Constant, ast.JoinedStr)  # Python 3.11 misplaces an f-string's parts
+_Placed = ast.stmt | ast.expr
+# Where it starts and ends; whether it follows the other edits at that place; and its text.
+_Edit = tuple[int, int, bool, str]
+
+
+def parts(node: ast.AST) -> list[ast.AST]:
+    """Like `ast.walk`, at a fraction of its cost."""
+    found = [node]
+    for part in found:
+        if not isinstance(part, _LEAVES):
+            for name in part._fields:
+                value = getattr(part, name)
+                if isinstance(value, ast.AST):
+                    found.append(value)
+                elif isinstance(value, list):
+                    found += [item for item in value if isinstance(item, ast.AST)]
+    return found
+
+
+def called(call: ast.Call) -> str:
+    """The name of its function or method."""
+    return getattr(call.func, "attr", getattr(call.func, "id", ""))
+
+
+class Rewriter:
+    def __init__(self, source: str) -> None:
+        self._source = source.encode(errors="replace")  # a tree's columns count bytes
+        lengths = map(len, self._source.splitlines(keepends=True))
+        self._lines = [0, 0, *itertools.accumulate(lengths)]
+
+    def written(self, node: _Placed) -> str:
+        return self._source[self._start(node) : self._end(node)].decode()
+
+    def module(self, tree: ast.Module) -> str:
+        return self._edited(0, len(self._source), parts(tree))
+
+    def statement(self, node: ast.stmt, its_parts: list[ast.AST]) -> str:
+        """As code that runs alone."""
+        if "body" not in node._fields and not isinstance(node, ast.Match):
+            return self._edited(self._start(node), self._end(node), its_parts)
+        first = [*getattr(node, "decorator_list", ()), node][0]
+        block = self._edited(self._lines[first.lineno], self._end(node), its_parts)
+        return f"if True:\n{block}" if node.col_offset else block
+
+    def _start(self, node: _Placed) -> int:
+        return self._lines[node.lineno] + node.col_offset
+
+    def _end(self, node: _Placed) -> int:
+        return self._lines[node.end_lineno or 0] + (node.end_col_offset or 0)
+
+    def _edited(self, start: int, end: int, nodes: list[ast.AST]) -> str:
+        pieces = []
+        for first, last, _, text in sorted(self._edits(nodes)):
+            pieces += [self._source[start:first].decode(), text]
+            start = last
+        return "".join(pieces) + self._source[start:end].decode()
+
+    def _edits(self, nodes: list[ast.AST]) -> Iterator[_Edit]:
+        explained = set()
+        for node in nodes:
+            if isinstance(node, ast.Assert):
+                if isinstance(node.test, ast.Compare) and len(node.test.ops) == 1:
+                    explained.add(node.test)
+                    yield from self._comparison(node, node.test)
+                else:
+                    yield from self._truth(node)
+            elif isinstance(node, ast.Compare) and node not in explained:
+                yield from self._wrapped("honest", [node.left, *node.comparators])
+            elif isinstance(node, ast.Call):
+                name = called(node)
+                if name.startswith("assert"):  # unittest's and NumPy's compare their arguments
+                    yield from self._wrapped("honest", node.args)
+                elif name in _EXITS and self.written(node.func) in _EXITS:
+                    yield from self._wrapped("own_exit", [node.func])
+
+    def _wrapped(self, method: str, values: list[ast.expr]) -> Iterator[_Edit]:
+        for value in values:
+            if not isinstance(value, ast.Starred | ast.Constant | ast.GeneratorExp):
+                start, end = self._start(value), self._end(value)
+                yield start, start, False, f"({NAME}.{method}(("
+                yield end, end, False, ")))"
+
+    def _comparison(self, node: ast.Assert, test: ast.Compare) -> Iterator[_Edit]:
+        left, right, operator = test.left, test.comparators[0], _OPERATORS[type(test.ops[0])]
+        is_answer = isinstance(left, ast.Call | ast.Name | ast.Attribute | ast.Subscript)
+        swap = operator == "==" and not is_answer and _calls(right) and not _calls(left)
+        yield self._gap(self._start(node), self._start(left), f"assert {NAME}.compare((", "")
+        yield self._gap(self._end(left), self._start(right), "", f"), {operator!r}, (")
+        yield from self._ending(node, right, f"{self._described(right if swap else left)}, {swap}")
+
+    def _truth(self, node: ast.Assert) -> Iterator[_Edit]:
+        test, wanted = node.test, True
+        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            test, wanted = test.operand, False
+        yield self._gap(self._start(node), self._start(test), f"assert {NAME}.truth((", "")
+        yield from self._ending(node, test, f"{wanted}, {self._described(test)}")
+
+    def _ending(self, node: ast.Assert, last: ast.expr, arguments: str) -> Iterator[_Edit]:
+        why = f"), {arguments}), {NAME}.why("
+        if node.msg is None:
+            yield self._gap(self._end(last), self._end(node), "", f"{why})")
+        else:
+            yield self._gap(self._end(last), self._start(node.msg), "", f"{why}(")
+            yield self._gap(self._end(node.msg), self._end(node), "", "))")
+
+    def _gap(self, start: int, end: int, before: str, after: str) -> _Edit:
+        """Replaces what lies between two expressions, except for its line breaks."""
+        return start, end, True, before + "\n" * self._source.count(b"\n", start, end) + after
+
+    def _described(self, node: ast.expr) -> str:
+        text = self.written(node)[:300]
+        return repr(" ".join(text.split()) if "\n" in text else text)
+
+
+def _calls(node: ast.expr) -> bool:
+    return any(isinstance(part, ast.Call) for part in parts(node))

@@ -1,1 +1,0 @@
-"""Running programs: under keepers, in the sandbox, and on a cluster."""

@@ -1,0 +1,89 @@
+"""From each task's outcome to a row for each strategy, and to a chart."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+import jinja2
+
+_Z = 1.959964  # for intervals at 95%
+
+
+class Grade(TypedDict):
+    right: bool
+    solved: bool
+    tokens: int
+    calls: int
+    usd: float | None
+    seconds: float
+
+
+Outcomes = Mapping[str, Mapping[int, Grade]]  # by strategy, and then by task
+
+
+def wilson(right: int, tasks: int) -> list[float]:
+    middle = (right + _Z**2 / 2) / (tasks + _Z**2)
+    half = _Z * math.sqrt(right * (tasks - right) / tasks + _Z**2 / 4) / (tasks + _Z**2)
+    return [max(0.0, middle - half), min(1.0, middle + half)]
+
+
+def paired(mine: Sequence[bool], theirs: Sequence[bool]) -> dict[str, Any]:
+    """The difference in the share right, with Agresti and Min's interval for matched pairs."""
+    wins = sum(a and not b for a, b in zip(mine, theirs, strict=True))
+    losses = sum(b and not a for a, b in zip(mine, theirs, strict=True))
+    tasks = len(mine) + 2  # half a task is added to each of the four cells
+    middle = (wins - losses) / tasks
+    half = _Z * math.sqrt(wins + losses + 1 - (wins - losses) ** 2 / tasks) / tasks
+    interval = [max(-1.0, middle - half), min(1.0, middle + half)]
+    return {"difference": (wins - losses) / len(mine), "interval": interval}
+
+
+def rows(outcomes: Outcomes) -> list[dict[str, Any]]:
+    """Two strategies are compared on the tasks that both have had."""
+
+    def versus(mine: Mapping[int, Grade], name: str) -> dict[str, Any]:
+        found = {}
+        for other, theirs in outcomes.items():
+            if other != name and (both := [task for task in mine if task in theirs]):
+                found[other] = paired(
+                    *([side[t]["right"] for t in both] for side in (mine, theirs))
+                )
+        return found
+
+    def row(name: str, grades: Mapping[int, Grade]) -> dict[str, Any]:
+        results = grades.values()
+        tasks, prices = len(results), [each["usd"] for each in results]
+        right = sum(each["right"] for each in results)
+        return {
+            "strategy": name,
+            "tasks": tasks,
+            "right": right,
+            "interval": wilson(right, tasks),
+            "versus": versus(grades, name),
+            "solved": sum(each["solved"] for each in results),
+            "solved_but_wrong": sum(each["solved"] and not each["right"] for each in results),
+            "tokens_per_task": sum(each["tokens"] for each in results) / tasks,
+            "calls_per_task": sum(each["calls"] for each in results) / tasks,
+            "usd_per_task": None if None in prices else sum(filter(None, prices)) / tasks,
+            "seconds_per_task": sum(each["seconds"] for each in results) / tasks,
+        }
+
+    return [row(name, grades) for name, grades in outcomes.items()]
+
+
+def chart(outcomes: Outcomes, cost: Literal["tokens", "seconds"]) -> str:
+    """SVG: for each strategy, the share of tasks that ended right within such a cost."""
+    most = max(1, *(each[cost] for results in outcomes.values() for each in results.values()))
+    unit = 5 * 10 ** max(0, math.floor(math.log10(most)) - 1)  # so that its fifths are whole
+    most = math.ceil(most / unit) * unit
+    curves = {}
+    for name, results in outcomes.items():
+        costs = sorted(each[cost] for each in results.values() if each["right"])
+        curves[name] = [
+            (spent / most, count / len(results)) for count, spent in enumerate(costs, 1)
+        ]
+    loader = jinja2.PackageLoader("branchwise.jobs.bench")
+    templates = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    return templates.get_template("chart.svg").render(curves=curves, most=most, cost=cost)

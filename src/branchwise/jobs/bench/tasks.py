@@ -1,0 +1,111 @@
+"""Task files: HumanEval's and MBPP's files as published, and our own format."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from branchwise.config import files
+from branchwise.engine.errors import InputError
+from branchwise.evaluators.program import suite
+from branchwise.evaluators.program.gather import MAX_CODE
+from branchwise.evaluators.program.task import MAX_TASK, Task
+
+MAX_FILE = 256_000_000
+_FORMS = "Write one JSON object on each line, or one array of them."
+
+
+@dataclass(frozen=True)
+class BenchTask:
+    name: str
+    visible: Task  # all that a search gets
+    hidden: Task
+    reference: str | None
+
+
+def read(path: Path) -> list[BenchTask]:
+    tasks: dict[str, BenchTask] = {}
+    for place, row in _rows(path):
+        try:
+            task = _task(row)
+            if task.name in tasks:
+                raise InputError(f"The task_id {task.name!r} is used twice. Make it unique.")
+        except InputError as error:
+            raise InputError(f"{path}, {place}: {error}") from None
+        tasks[task.name] = task
+    if not tasks:
+        raise InputError(f"{path} holds no task. {_FORMS}")
+    return list(tasks.values())
+
+
+def _rows(path: Path) -> Iterator[tuple[str, object]]:
+    """Those of one JSON array, or one from each line. Each comes with its place in the file."""
+    content = files.read(path, "the task file", MAX_FILE)
+    if content.lstrip().startswith("["):
+        for number, row in enumerate(_decoded(content, path, 1), 1):
+            yield f"item {number}", row
+        return
+    for number, line in enumerate(content.split("\n"), 1):
+        if line.strip():
+            yield f"line {number}", _decoded(line, path, number)
+
+
+def _decoded(text: str, path: Path, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        cause = getattr(error, "msg", "it nests too deeply, or has too long a number")
+        raise InputError(f"{path}, line {line}: It is not JSON ({cause}). {_FORMS}") from None
+
+
+def _text(row: dict[str, Any], name: str) -> str:
+    value = row.get(name)
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"The field {name!r} is missing, empty or not text. Add it.")
+    return value
+
+
+def _lines(row: dict[str, Any], name: str, required: bool = False) -> list[str]:
+    value = row.get(name) or []
+    is_list = isinstance(value, list) and all(isinstance(line, str) for line in value)
+    if not is_list or (required and not value):
+        raise InputError(f"The field {name!r} is missing, or not a list of `assert` lines. Add it.")
+    return value
+
+
+def _task(row: object) -> BenchTask:
+    if not isinstance(row, dict):
+        raise InputError(f"It is not a JSON object. {_FORMS}")
+    name = str(row["task_id"]) if type(row.get("task_id")) is int else _text(row, "task_id")
+    prompt = _text(row, "text" if "text" in row and "prompt" not in row else "prompt")
+    visible, examples, reference = _lines(row, "visible_tests"), False, row.get("code")
+    if "test_list" in row:  # MBPP: the first test gives the function's name; all of them grade
+        tests = _lines(row, "test_list", required=True)
+        setup = [*_lines(row, "test_imports"), str(row.get("test_setup_code") or "")]
+        visible, hidden = [*setup, tests[0]], [*setup, *tests]
+    elif "entry_point" in row:  # HumanEval
+        hidden = [_text(row, "test"), f"check({_text(row, 'entry_point')})"]
+        examples = "visible_tests" not in row
+        reference = "canonical_solution" in row and prompt + _text(row, "canonical_solution")
+    else:
+        hidden = _lines(row, "hidden_tests", required=True)
+        if "visible_tests" not in row:
+            raise InputError("The field 'visible_tests' is missing. Add it, even if it is [].")
+    prompt = files.checked(prompt, "the prompt", MAX_TASK).strip("\n")
+    start = None
+    if row.get("start") is not None:
+        start = files.checked(_text(row, "start"), "the starting code", MAX_CODE)
+    seen = Task(prompt, "\n".join(visible).strip() or None, start=start, examples=examples)
+    graded = Task(prompt, "\n".join(hidden), examples=False)
+    suite.build(graded)
+    try:
+        suite.build(seen)
+    except InputError:
+        if not examples:
+            raise
+        seen = Task(
+            prompt, start=start, examples=False
+        )  # a published docstring need not be a doctest
+    return BenchTask(name, seen, graded, reference if isinstance(reference, str) else None)

@@ -1,0 +1,125 @@
+"""Hosts a user's strategy for the command: loads it, and calls its `run` until the search ends."""
+
+import contextlib
+import os
+import random
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from branchwise.config import files, sources, strategies
+from branchwise.config.schema import ImproveSettings
+from branchwise.engine.drive import in_time
+from branchwise.engine.errors import Exhausted, InputError, Outage
+from branchwise.engine.scope import Scope
+from branchwise.engine.steps import StepQueue
+from branchwise.engine.tasks import block_on
+from branchwise.evaluators.metric.commands import Commands
+from branchwise.jobs.improving.strategies.base import COMMAND_HOST, REGISTRY
+from branchwise.jobs.improving.strategies.bridge import Bridge
+from branchwise.jobs.improving.strategies.types import (
+    CodingAgentConfig,
+    ContextData,
+    ProblemHandler,
+    ProblemRunResult,
+    SearchStrategyConfig,
+)
+from branchwise.models.caller import Caller
+from branchwise.models.clients import ModelSet
+from branchwise.models.model import CommandModel
+
+_IDLE_ITERATIONS = 20  # in a row without an experiment, after which a strategy is stopped
+
+
+class MetricHandler(ProblemHandler):
+    def __init__(self, goal: str, commands: Commands, maximize: bool) -> None:
+        self._goal, self._commands, self.maximize_scoring = goal, commands, maximize
+
+    def run(self, path: str) -> ProblemRunResult:
+        root = str(Path(path).absolute()).removesuffix(f"/{self._commands.folder}".rstrip("/"))
+        reading = block_on(self._commands.passes("build", Path(root)))
+        reading = reading or block_on(self._commands.read("metric", Path(root)))
+        error = reading["error"] or ""
+        return ProblemRunResult(reading["score"], reading["output"], bool(error), error)
+
+    def get_problem_context(self) -> str:
+        return self._goal
+
+
+@contextlib.contextmanager
+def _users_code(what: str, kind: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, Outage):
+        raise
+    except Exception as error:
+        not_theirs = (str(Path(__file__).parents[3]), "<", os.path.dirname(os.__file__))
+        trace = traceback.extract_tb(error.__traceback__)
+        frames = [frame for frame in trace if not frame.filename.startswith(not_theirs)]
+        where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+        raise kind(f"{what} raised {type(error).__name__}{where}: {error}. Mend it.") from error
+
+
+def load(settings: ImproveSettings) -> None:
+    random.seed(settings.seed)  # so that a strategy that draws from it replays alike
+    if settings.plugin is not None:
+        files.read(settings.plugin, "the plugin", sources.MAX_CHARACTERS)
+        sys.path.append(str(settings.plugin.parent))
+        with _users_code("The plugin", InputError):
+            runpy.run_path(str(settings.plugin))
+
+
+class Hosted:
+    """The command counts iterations itself, so a call of `run` passes straight through."""
+
+    def __init__(
+        self, settings: ImproveSettings, handler: ProblemHandler, models: ModelSet
+    ) -> None:
+        self._bridge: Bridge | None = None  # until the search begins
+        name, params = strategies.chosen(settings)
+        agent_type = "command" if settings.agent_command else settings.agent or "builtin"
+        specific = {"command": settings.agent_command}
+        agent, llm = CodingAgentConfig(agent_type, settings.agent_model, None, specific), None
+        if models.names:
+            llm = CommandModel(Caller(settings, models.names[0], self._scope))
+        building = COMMAND_HOST.set((REGISTRY[name], self))
+        try:
+            with _users_code(f"The strategy {name}", InputError):
+                self._strategy = REGISTRY[name](SearchStrategyConfig(handler, llm, agent, params))
+        finally:
+            COMMAND_HOST.reset(building)
+
+    def _scope(self) -> Scope | None:
+        """For model calls from threads that the strategy starts."""
+        return self._bridge.run.scope if self._bridge else None
+
+    def bridge(self) -> Bridge:
+        if self._bridge is None:
+            raise InputError("A strategy has a workspace only in `run`. Move that call there.")
+        return self._bridge
+
+    def iterate(self, run: Callable[[float], None], progress: float) -> None:
+        run(progress)
+
+    def close(self) -> None:
+        return None
+
+    async def search(self, bridge: Bridge, context: ContextData, queue: StepQueue) -> str:
+        self._bridge, idle = bridge, 0
+        try:
+            async with in_time(bridge.run):
+                while idle < _IDLE_ITERATIONS:
+                    await bridge.catch_up(queue)
+                    await bridge.next_iteration()
+                    run, before = partial(self._strategy.run, context), bridge.experiments
+                    with _users_code("The strategy", Outage):
+                        await bridge.on_thread(partial(run, bridge.iteration.progress))
+                    idle = idle + 1 if bridge.experiments == before else 0
+        except Exhausted as stop:
+            return stop.reason
+        finally:
+            await bridge.close()
+        return "strategy_stalled"

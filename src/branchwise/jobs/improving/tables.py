@@ -1,0 +1,74 @@
+"""The baseline beside the best experiment, in tables whose first row holds the headings."""
+
+from decimal import Decimal
+from typing import Any
+
+from branchwise.engine.text import one_line
+from branchwise.evaluators.metric.constraints import Constraints, bound_of
+from branchwise.evaluators.metric.schema import Figures, unit_of
+from branchwise.report.format import Scale
+from branchwise.runs.stored import Stored
+
+_MOST_CASES = 30
+
+
+def _measured_again(run: Stored) -> dict[str, Any]:
+    return dict((run.end.get("verification") or {}).get("metric", {}))
+
+
+def cases(run: Stored) -> list[list[str]]:
+    """As they were measured again. Of very many, the worse ones come first."""
+    found = _measured_again(run).get("cases", {})
+    if list(found) in ([], ["1"]):
+        return []
+    names = list(found)
+    if len(names) > _MOST_CASES:
+        names = sorted(names, key=lambda name: not found[name]["worse"])[:_MOST_CASES]
+    table = [["Case", "Baseline", "Best", "Change"]]
+    for name in names:
+        sides = found[name]["baseline"], found[name]["best"]
+        scale = Scale(*sides)
+        old, new = map(scale.rounded, sides)
+        change = _change(old, new) + (" worse" if found[name]["worse"] else "")
+        table.append([one_line(name, 60), scale(old), scale(new), change.strip()])
+    hidden = len(found) - len(names)
+    return [*table, [f"{hidden:,} more in --json", "", "", ""]] if hidden else table
+
+
+def _change(old: Decimal, new: Decimal) -> str:
+    """Show a percentage with one decimal, or with as many as keep it from reading 0 or -100."""
+    if not old:
+        return ""
+    percent = 100 * (new - old) / abs(old)
+    margins = (margin for margin in (percent, 100 * new / old) if margin)
+    return f"{percent:+.{max([1, *(-margin.adjusted() for margin in margins)])}f}%"
+
+
+def bounds(run: Stored) -> list[list[str]]:
+    """As they were measured again, or else as the search found them."""
+    tree, required = run.history.tree, run.identity.get("require")
+    if not (required and len(tree)):
+        return []
+    sides = {"Baseline": Figures.of(tree[0])}
+    if again := _measured_again(run):
+        sides = {"Baseline": _figures(again, "baseline"), "Best": _figures(again, "best")}
+    elif run.best and run.best.id:
+        sides["Best"] = Figures.of(run.best)
+    table, baseline = [["Bound", *sides]], sides["Baseline"]
+    for text in required:
+        bound = bound_of(text, run.identity.get("metric_name") or "score")
+        constraints, unit = Constraints(tree.objective, (bound,)), unit_of(tree, bound.name)
+        table.append([one_line(bound.text, 60)])
+        for side in sides.values():
+            outcome = (
+                "broken" if constraints.breaches(side, baseline, {bound.name: unit}) else "met"
+            )
+            value = bound.value(side)
+            shown = "–" if value is None else Scale(value, bound.amount(baseline, unit))(value)
+            table[-1].append(f"{shown} {unit}".strip() + f", {outcome}")
+    return table
+
+
+def _figures(again: dict[str, Any], side: str) -> Figures:
+    values = {name: both[side] for name, both in again.get("metrics", {}).items()}
+    return Figures(again[side], {n: value for n, value in values.items() if value is not None}, {})

@@ -1,0 +1,148 @@
+"""`--out`: checked before anything is spent, and never written over the user's newer work."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from branchwise.config import files
+from branchwise.edits.document import Document
+from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.journal.history import History
+from branchwise.engine.run import Run
+from branchwise.runs.job import Watch
+
+log = logging.getLogger("branchwise")
+_RECORD = "out.json"  # in the run's folder: by a file's name, the content that may be replaced
+
+
+class Out:
+    """Make it before the run, give the run `watching(watch)`, and `write` once it has succeeded."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._stream = _checked(path)
+            self.first = self._held()  # what the file holds as this command begins
+        except OSError as error:
+            raise InputError(
+                f"Cannot write --out {path}: {error.strerror}. "
+                "Name a file that is writable, in a folder that is writable."
+            ) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        if self._stream:
+            self._stream.close()
+
+    def _held(self) -> bytes:
+        return self._path.read_bytes() if self._path.is_file() else b""
+
+    def watching(self, watch: Watch) -> Watch:
+        """`watch`, which also notes in the run's folder what the file held when the run began."""
+
+        @contextlib.contextmanager
+        def watched(run: Run) -> Iterator[None]:
+            folder = run.plan.folder
+            with self._failing_as_outage():
+                if folder and self._path.name not in _recorded(folder):
+                    is_newer = run.steps > 0 and self._is_newer_than(folder)
+                    self._record(folder, b"" if is_newer else self.first)
+            with watch(run):
+                yield
+
+        return watched
+
+    def write(self, text: str, folder: Path) -> None:
+        """Exactly these bytes. If the user has changed the file, they go to the run's `folder`."""
+        content = text.encode(errors="surrogateescape")
+        with self._failing_as_outage():
+            if self._stream:
+                self._stream.write(content)
+                self._stream.flush()
+                return
+            held = self._held()
+            if held not in (b"", content) and _digest(held) != _recorded(folder).get(
+                self._path.name
+            ):
+                kept = folder / f"result{self._path.suffix}"
+                files.write(kept, content)
+                log.warning(
+                    "--out %s has changed since the run began or wrote it, so it is left as it is. "
+                    "The result is in %s.", self._path, kept,
+                )  # fmt: skip
+                return
+            if held != content or not content:
+                files.write(self._path, content)
+            self._record(folder, content)
+
+    def _is_newer_than(self, folder: Path) -> bool:
+        """For a run that began without noting this file."""
+        began = History.read(folder).header["created"]
+        return self._path.is_file() and self._path.stat().st_mtime > began
+
+    def _record(self, folder: Path, content: bytes) -> None:
+        record = _recorded(folder) | {self._path.name: _digest(content)}
+        files.write(folder / _RECORD, json.dumps(record))
+
+    @contextlib.contextmanager
+    def _failing_as_outage(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Outage(f"Cannot write --out {self._path}: {error.strerror}.") from None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _recorded(folder: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads((folder / _RECORD).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
+
+
+def _checked(path: Path) -> BinaryIO | None:
+    """Tries what writing will need. A pipe or a device stays open, or its reader would leave."""
+    with contextlib.suppress(FileNotFoundError):
+        mode = path.stat().st_mode
+        if not mode & 0o222:  # which would not stop root
+            raise PermissionError(0, "It is read-only")
+        descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        with contextlib.ExitStack() as stack:
+            stream = stack.enter_context(open(descriptor, "wb"))
+            if not stat.S_ISREG(mode):
+                os.write(descriptor, b"")
+                os.set_blocking(descriptor, True)
+                stack.pop_all()
+                return stream
+    with tempfile.NamedTemporaryFile(dir=os.path.dirname(os.path.realpath(path)), prefix="."):
+        return None
+
+
+def styled_like(original: bytes, text: str) -> str:
+    """`text` with the BOM, the line ends and the blank margins of the file that it edits."""
+    # The start was UTF-8. Other bytes are the user's later work, which `Out.write` spares.
+    document = Document(original.decode(errors="replace").encode())
+    lines = Document(text.encode()).lines
+    old, new = _within_margins(document.lines), _within_margins(lines)
+    body = lines[new.start : new.stop]
+    if old and body and document.lines[old[-1]].rstrip() == body[-1]:
+        body[-1] = document.lines[old[-1]]  # a program is stored without its last spaces
+    document.splice(old.start, old.stop, body)
+    return document.content().decode()
+
+
+def _within_margins(lines: Sequence[str]) -> range:
+    filled = [index for index, line in enumerate(lines) if line.strip()]
+    return range(filled[0], filled[-1] + 1) if filled else range(0)

@@ -1,0 +1,127 @@
+"""A `solve --check` run in reports."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from branchwise.engine.masking import MASK
+from branchwise.engine.node import Node
+from branchwise.engine.tasks import block_on
+from branchwise.engine.text import one_line, plural
+from branchwise.evaluators.tests.scoring import CAUSES
+from branchwise.jobs import repository_view
+from branchwise.repo import file_notes, summaries
+from branchwise.repo.git.branches import reach
+from branchwise.report.format import error_cause, nothing_scored, reference
+from branchwise.runs.attempt import MOST_PATCH, attempt
+from branchwise.runs.stored import Stored
+from branchwise.runs.view import Shown, Verdict, View
+
+
+class PatchView(View):
+    noun, state_title, feedback_title, measured = "attempt", "Change", "Check", True
+    doing_after: ClassVar[Mapping[str, str]] = {
+        "": "Getting ready",
+        "tool": "Using tools",
+        "edit": "Running the check",
+        "refill": "Trying fillings",
+        "filling": "Trying fillings",
+    }
+
+    def node(self, node: Node) -> Shown:
+        data = attempt(node)
+        cause = error_cause(node) or CAUSES.get(data.get("cause", ""))
+        if node.duplicate_of is not None:
+            cause = "The same files as an earlier attempt"
+        return Shown(
+            _label(node), data.get("account", ""), cause, _outcome(node),
+            branch=node.state["branch"], diff=data.get("diff", ""), output=data.get("output", ""),
+            reflection=data.get("reflection", ""), reward=data.get("reward"),
+            patch=data.get("patch", ""),
+        )  # fmt: skip
+
+    def verdict(self, run: Stored) -> Verdict:
+        if (best := run.best) is None:
+            return Verdict(["The starting code was not checked."])
+        commands = list[tuple[str, str]]()
+        if best.id:
+            git, name = block_on(reach(run, best))
+            if name is not None:
+                commands.append(("Read", f"{git} diff {run.identity['base'][:12]} {name}"))
+                if best.goal:
+                    commands.append(("Apply", f"branchwise apply {reference(run.folder)}"))
+        steps = ((node.id, attempt(node).get("account")) for node in best.path())
+        check = "Check", one_line(run.identity["check"], 200)
+        return Verdict(
+            [_grounds(run, best)], product=_exact_patch(run, best), commands=commands,
+            path=[(f"Step {number}", one_line(said, 300)) for number, said in steps if said],
+            warnings=run.end.get("warnings", ()),
+            facts=[*repository_view.left_out(best), check, *repository_view.agent(run)],
+        )  # fmt: skip
+
+    def advice(self, run: Stored) -> tuple[str, ...]:
+        return "hint", "stop"
+
+    def fields(self, node: Node) -> dict[str, Any]:
+        return {**node.state, "left_out": file_notes.of(node)["left_out"]}
+
+    def whole_change(self, run: Stored, node: Node) -> str:
+        return block_on(repository_view.patch(run, node)) or attempt(node)["patch"]
+
+    def proven(self, run: Stored) -> Node | None:
+        return next((node for node in (run.best, *run.history.tree) if node and node.goal), None)
+
+    def commit_message(self, run: Stored, node: Node) -> str:
+        said = [text for each in node.path() if (text := attempt(each).get("account"))]
+        check = one_line(run.identity["check"], 200)
+        outcome = f"`{check}` {'passes' if node.goal else 'still fails'}"
+        if total := attempt(node).get("total"):
+            outcome += f": {attempt(node)['passed']} of {plural(total, 'test')} pass"
+        return summaries.of_several(said or [run.objective], run.objective, [f"{outcome}."])
+
+    def result(self, run: Stored) -> dict[str, Any]:
+        result = super().result(run) | {"warnings": run.end.get("warnings", [])}
+        if run.best:
+            result["best"]["patch"] = _exact_patch(run, run.best)
+        return result
+
+
+VIEW = PatchView()
+
+
+def _exact_patch(run: Stored, node: Node) -> str:
+    """Read it from git. If git has lost it, the journal's copy serves, unless that is inexact."""
+    kept = attempt(node)["patch"]
+    is_exact = len(kept) < MOST_PATCH and MASK not in kept
+    return block_on(repository_view.patch(run, node, math.inf)) or (kept if is_exact else "")
+
+
+def _label(node: Node) -> str:
+    summary = one_line(attempt(node).get("account", ""), 60)
+    if not node.id:
+        return f"starting code: {_outcome(node)}"
+    return f"{_outcome(node)}: {summary}" if summary and not node.error else _outcome(node)
+
+
+def _outcome(node: Node) -> str:
+    data = attempt(node)
+    if node.duplicate_of is not None:
+        return f"the same as {node.duplicate_of}"
+    if node.error:
+        return one_line(node.error)
+    tests = f"{data['passed']}/{data['total']} tests" if data["total"] else ""
+    if data["cause"] in ("", "failing"):
+        return tests or ("passes" if node.goal else "fails")
+    return CAUSES[data["cause"]].lower() + (tests and f" ({tests})")
+
+
+def _grounds(run: Stored, best: Node) -> str:
+    data, name = attempt(best), f"Attempt {best.id}" if best.id else "The starting code"
+    if best.goal:
+        tests = f", with {plural(data['total'], 'test')}," if data["total"] else ","
+        return f"{name} passed your check{tests} and again in a fresh worktree."
+    if all(node.score is None for node in run.history.tree.nodes[1:]):
+        return nothing_scored(run, VIEW)
+    if not best.id:
+        return f"No attempt did better than the {_label(best)}."
+    return f"The best is attempt {best.id}: {_outcome(best)}."

@@ -1,0 +1,132 @@
+"""What a server's refusals teach, and a request as that server then wants it."""
+
+import re
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from branchwise.models.profile import Profile
+from branchwise.models.protocols.wire import Answer, Refusal
+from branchwise.models.request import Message, Request, schema_request
+
+Quirks = dict[str, Any]  # JSON, so that a run can remember them
+_OPTIONAL = {
+    "temperature": "temperature",
+    "seed": r"\bseed\b",
+    "reasoning_effort": r"reasoning[_. ]?effort|thinking[_. ]?(level|budget)|not support thinking",
+    "response_format": r"response[_ ]?(format|schema)|json_?(schema|object)|grammar|"
+    r"(text|output_config)\.format|structured output",
+    "opening": "prefill",
+}
+_NO_TOOLS = re.compile(
+    r"(not|no\b.*that) support.{0,30}(tool|function)|enable-auto-tool-choice|requires --jinja|"
+    r"(tools?|tool[ _](use|calling|choice)|function calling)\W{1,3}(is |are )?(not |un)"
+    r"(supported|enabled|allowed|permitted)|"
+    r"(unsupported|unknown|unrecognized)[\w ]*:? \W?tools\b",
+    re.I,
+)
+_TOO_LONG = re.compile(
+    r"context[_ ](length|size|window|limit)|max_model_len|too long|too many tokens|"
+    r"maximum number of tokens|output tokens and your prompt",
+    re.I,
+)
+_FILTERED = re.compile(r'"code": ?"(content_filter|content_policy_violation|invalid_prompt)"')
+_TOO_HIGH = re.compile(r"too large|at most|less than|maximum|exceed|must be between", re.I)
+_CONTEXT = re.compile(
+    r"(?:context (?:length|size|window)(?: is| of)?(?: only)? \(?|max_model_len\D{0,20}|"
+    r"tokens allowed \(|(?:tokens|\+ \d+) > )(\d{3,9})"
+)
+_READ = re.compile(
+    r"(?:prompt contains |request has |request \(|too long: |context limit: |token count \()(\d+)|"
+    r"(\d+) in the messages"
+)
+
+
+class Overflow(NamedTuple):
+    """The prompt and the reply limit do not fit. The server may have stated these, in tokens."""
+
+    context: int | None = None
+    read: int | None = None
+
+
+def as_learned(profile: Profile, quirks: Quirks) -> Profile:
+    def least(*limits: int | None) -> int | None:
+        return min(filter(None, limits), default=None)
+
+    return replace(
+        profile,
+        context=least(profile.context, quirks.get("context")),
+        reply=least(profile.reply, quirks.get("most_tokens")),
+        tools=profile.tools and "tools" not in quirks,
+        continues=profile.continues and "opening" not in quirks,
+    )
+
+
+def adapted(request: Request, profile: Profile, quirks: Quirks) -> Request:
+    """Without what the server does not take."""
+    names = ("temperature", "seed", "reasoning_effort")
+    dropped: dict[str, Any] = {name: None for name in names if name in quirks}
+    if request.suffix is None and not (request.opening and profile.continues):
+        dropped |= {"opening": "", "stop": None}
+    if request.schema and "response_format" in quirks:
+        dropped["schema"] = None
+        if (wish := schema_request(request.schema)) not in request.messages[-1].text:
+            request = request.adding(wish)
+    messages = [replace(m, text=m.text.encode(errors="replace").decode()) for m in request.messages]
+    if not profile.tools:
+        dropped["tools"] = ()
+        messages = [Message("user" if m.role == "tool" else m.role, m.as_text()) for m in messages]
+    return replace(request, messages=messages, **dropped)
+
+
+def limit_name(quirks: Quirks) -> str:
+    # max_tokens comes first: some servers ignore the newer name, and the limit must hold.
+    return "max_completion_tokens" if "max_tokens" in quirks else "max_tokens"
+
+
+def verdict(refusal: Refusal, sent: Request, limit: int) -> Answer | None:
+    """Some refusals are the outcome of this one prompt, and say nothing of the next."""
+    if sent.suffix is not None and refusal.status in (400, 404, 405, 501):
+        return Answer("", False, 0, None, 0)  # other kinds of call may still work
+    if refusal.status != 400:
+        return None
+    if "output limit was reached" in refusal.detail:
+        return Answer("", True, 0, None, None, thought=limit)
+    if _FILTERED.search(refusal.detail):
+        return Answer("", False, 0, None, 0, filtered=True)
+    return None
+
+
+def overflow(refusal: Refusal) -> Overflow | None:
+    says_so = refusal.status in (400, 422) and _TOO_LONG.search(refusal.detail)
+    # An account's rate or credit may be too low for one request of this size.
+    affordable = re.search(r"can only afford (\d{4,9})", refusal.cause)
+    is_too_expensive = "Request too large" in refusal.cause or (
+        affordable and int(affordable[1]) >= 4096
+    )
+    if not (says_so or is_too_expensive or refusal.status == 413):
+        return None
+    context, read = _CONTEXT.search(refusal.cause), _READ.search(refusal.cause)
+    return Overflow(int(context[1]) if context else None, int(read[1] or read[2]) if read else None)
+
+
+def lesson(refusal: Refusal, sent: Request, limit: int, quirks: Quirks) -> Quirks:
+    """What a refusal teaches about the server. Empty if nothing."""
+    if sent.tools and _NO_TOOLS.search(refusal.cause):
+        return {"tools": "dropped"}
+    if refusal.status not in (400, 422) or _TOO_LONG.search(refusal.cause):
+        return {}
+    about_limit = re.search(r"(?i)max_?(completion_|output_?)?tokens", refusal.detail)
+    if about_limit and _TOO_HIGH.search(refusal.cause) and "thinking" not in refusal.cause:
+        stated = [
+            n for n in map(int, re.findall(r"\b\d{3,9}\b", refusal.cause)) if 512 <= n < limit
+        ]
+        return {"most_tokens": max(stated, default=limit // 2)} if limit > 512 else {}
+    fields = vars(sent) | {"response_format": sent.schema, "opening": sent.opening or None}
+    # The message first: some servers echo the whole request in the body.
+    for text in (refusal.cause, refusal.detail):
+        if "max_tokens" not in quirks and "max_tokens" in text and "thinking" not in text:
+            return {"max_tokens": "renamed"}
+        named = (name for name, words in _OPTIONAL.items() if re.search(words, text, re.I))
+        if dropped := {name: "dropped" for name in named if fields[name] is not None}:
+            return dropped
+    return {}

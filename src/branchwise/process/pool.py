@@ -1,0 +1,115 @@
+"""Hands commands to keepers, which are kept for the next command."""
+
+import asyncio
+import atexit
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+
+from branchwise.engine.errors import Outage
+from branchwise.process.command import MIB, Command, Limits, Outcome
+
+
+def own_python(module: str, function: str) -> list[str]:
+    """The command line that calls a function of ours in a new process, from any folder."""
+    path = [os.path.abspath(entry) for entry in sys.path if entry]
+    start = f"import sys; sys.path[:] = {path!r}; from {module} import {function}; {function}()"
+    return [sys.executable, "-I", "-c", start]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class _Supervisor:
+    def __init__(self) -> None:
+        self.line, theirs = socket.socketpair()
+        self.line.setblocking(False)
+        with theirs:
+            self.process = subprocess.Popen(
+                own_python("branchwise.process.supervisor", "serve"),
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                cwd="/",
+                start_new_session=True,  # a signal to our group must leave it time to clean up
+            )
+        _all.add(self)
+
+    async def ask(self, command: Command) -> Outcome | OSError:
+        await asyncio.get_running_loop().sock_sendall(self.line, pickle.dumps(command))
+        size = int.from_bytes(await self._receive(8))
+        answer: Outcome | OSError = pickle.loads(await self._receive(size))
+        return answer
+
+    async def _receive(self, size: int) -> bytearray:
+        data = bytearray()
+        while len(data) < size:
+            more = await asyncio.get_running_loop().sock_recv(self.line, size - len(data))
+            if not more:
+                raise ConnectionResetError(0, "the process that watched it was killed")
+            data += more
+        return data
+
+    def close(self) -> None:
+        _all.discard(self)
+        self.line.close()
+        self.process.wait()
+
+
+_all: set[_Supervisor] = set()
+_idle: list[_Supervisor] = []
+
+
+@atexit.register
+def _close_all() -> None:
+    for supervisor in list(_all):
+        supervisor.close()
+
+
+def _forget() -> None:
+    # A forked child that held the lifelines would keep commands alive after our death.
+    for supervisor in _all:
+        supervisor.line.close()
+    _all.clear()
+    _idle.clear()
+
+
+os.register_at_fork(after_in_child=_forget)
+
+
+async def run(command: Command) -> Outcome:
+    """Run a command to its end. Cancelling this ends its whole tree before returning."""
+    supervisor = None
+    try:
+        try:
+            supervisor = _idle.pop()
+        except IndexError:
+            supervisor = _Supervisor()
+        answer = await supervisor.ask(command)
+        _idle.append(supervisor)
+        supervisor = None
+        if isinstance(answer, OSError):
+            raise answer
+        return answer
+    except OSError as error:
+        raise Outage(f"Cannot run {command.argv[0]}: {error.strerror or error}.") from None
+    finally:
+        if supervisor:
+            supervisor.close()
+
+
+def ending(outcome: Outcome, limits: Limits) -> str:
+    """How a command ended, in words that follow its name."""
+    if outcome.exceeded == "seconds":
+        return f"timed out after {limits.seconds:g} s"
+    if outcome.exceeded == "processes":
+        return f"started more than {limits.processes} processes"
+    if outcome.exceeded:
+        what = "scratch files" if outcome.exceeded == "scratch" else outcome.exceeded
+        return f"passed the limit of {getattr(limits, outcome.exceeded) / MIB:g} MiB of {what}"
+    if outcome.code < 0:
+        return f"was killed by a signal ({signal.strsignal(-outcome.code)})"
+    return f"exited with status {outcome.code}"

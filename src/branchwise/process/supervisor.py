@@ -1,0 +1,246 @@
+"""A small process that runs one command at a time and leaves nothing of it behind.
+
+Its socket to branchwise is a lifeline: when that closes, for a cancellation or a kill, the keeper
+ends the command's whole tree and exits. Being single-threaded, it can also safely run Python
+between fork and exec, which is where limits and confinement go on.
+"""
+
+import contextlib
+import ctypes
+import os
+import pickle
+import resource
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from branchwise.process.command import REPORT_FD, Command, Limits, Outcome
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_LOOK_EVERY = 0.1  # seconds between looks at a whole tree's memory, processes and files
+_MOST_PATIENCE = 30  # times the limit, however busy the machine is
+_libc = ctypes.CDLL(None)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        _libc.prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def descendants() -> list[psutil.Process]:
+    """All that the keeper started. Orphans stay its children, since it is their subreaper."""
+    return psutil.Process().children(recursive=True)
+
+
+class _Watch:
+    """One command, from its start until its last descendant is gone."""
+
+    def __init__(self, command: Command, scratch: str, stack: contextlib.ExitStack) -> None:
+        self.command, self.scratch = command, scratch
+        stdin = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        stdin.write(command.stdin)
+        stdin.seek(0)
+        pipes = [os.pipe() for _ in range(3)]
+        self.captured = {reader: bytearray() for reader, _ in pipes}
+        for reader in self.captured:
+            stack.callback(os.close, reader)
+        out, err, report = (writer for _, writer in pipes)
+        env = dict(command.env)
+        if scratch:
+            env |= dict.fromkeys(("TMPDIR", *command.scratch_names), scratch)
+            env[REPORT_FD] = str(report)
+        if command.guard:
+            command.guard.prepare(scratch, command.limits)
+        # Running Python before the exec triples the cost of a quick command, such as our own git.
+        is_restricted = command.guard or command.limits != Limits()
+        self.started = time.monotonic()
+        try:
+            self.child = subprocess.Popen(
+                command.argv,
+                cwd=command.cwd or scratch,
+                env=env,
+                stdin=stdin,
+                stdout=out,
+                stderr=err,
+                pass_fds=[report] if scratch else [],
+                start_new_session=True,
+                preexec_fn=self._restrict if is_restricted else None,
+            )
+        except subprocess.SubprocessError:  # which says only that `_restrict` raised something
+            os.write(err, b"\n")  # so that the read cannot block
+            cause = os.read(pipes[1][0], 2**16).decode(errors="replace").strip()
+            raise OSError(cause or "its limits cannot be set") from None
+        finally:
+            for writer in (out, err, report):
+                os.close(writer)
+        self.listener = self.exited = -1
+        if command.guard:
+            self.listener = command.guard.listener()
+            stack.callback(os.close, self.listener)
+        with contextlib.suppress(AttributeError, OSError):  # else the next look sees the exit
+            self.exited = os.pidfd_open(self.child.pid)
+            stack.callback(os.close, self.exited)
+
+    def _restrict(self) -> None:
+        limits = self.command.limits
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        for kind, value in (
+            (resource.RLIMIT_CORE, 0),
+            (resource.RLIMIT_DATA, limits.memory),
+            (resource.RLIMIT_FSIZE, limits.file_size),
+        ):
+            if value is not None:
+                with contextlib.suppress(ValueError):  # the user's own limit is lower still
+                    resource.setrlimit(kind, (value, value))
+        if self.command.guard:
+            try:
+                self.command.guard.enter()
+            except Exception as error:
+                os.write(2, str(error).encode())
+                raise
+
+    def wait(self, lifeline: int) -> str | None:
+        """Until the command exits or passes a limit, which is returned."""
+        limits, poll = self.command.limits, select.poll()
+        for descriptor in {lifeline, self.listener, self.exited, *self.captured} - {-1}:
+            poll.register(descriptor, select.POLLIN)
+        next_look = self.started + _LOOK_EVERY
+        while self.child.poll() is None:
+            for descriptor, event in poll.poll(max(0, next_look - time.monotonic()) * 1000):
+                if descriptor == lifeline:
+                    raise EOFError
+                if descriptor == self.listener and self.command.guard and event & select.POLLIN:
+                    self.command.guard.answer(descriptor)
+                elif descriptor not in self.captured or not self._read(descriptor):
+                    poll.unregister(descriptor)
+            if self.flooded():
+                return "output"
+            if time.monotonic() >= next_look:
+                if limits.seconds is not None and self._late(limits.seconds):
+                    return "seconds"
+                if exceeded := self._too_large():
+                    return exceeded
+                next_look = time.monotonic() + _LOOK_EVERY
+        return None
+
+    def _read(self, descriptor: int) -> bool:
+        data = os.read(descriptor, 2**16)
+        self.captured[descriptor] += data
+        return bool(data)
+
+    def flooded(self) -> bool:
+        limit = self.command.limits.output
+        return limit is not None and sum(map(len, self.captured.values())) > limit
+
+    def _late(self, limit: float) -> bool:
+        elapsed = time.monotonic() - self.started
+        if elapsed < limit or not self.command.patient:
+            return elapsed >= limit
+        ran, waited = 0.0, 0.0
+        for process in descendants():
+            with contextlib.suppress(OSError):
+                for thread in Path(f"/proc/{process.pid}/task").iterdir():
+                    on_core, in_queue, _ = (thread / "schedstat").read_text().split()
+                    ran, waited = ran + int(on_core) / 1e9, max(waited, int(in_queue) / 1e9)
+        return max(ran, elapsed - waited, elapsed / _MOST_PATIENCE) >= limit
+
+    def _too_large(self) -> str | None:
+        limits = self.command.limits
+        if limits.memory is not None or limits.processes is not None:
+            tree, memory = descendants(), 0
+            if limits.processes is not None and len(tree) > 2 * limits.processes:
+                return "processes"  # only without a guard, which refuses the fork itself
+            for process in tree:
+                with contextlib.suppress(psutil.Error):
+                    memory += process.memory_info().rss
+            if limits.memory is not None and memory > limits.memory:
+                return "memory"
+        if limits.scratch is not None:
+            size = 0
+            for folder, folders, files in os.walk(self.scratch):
+                for name in folders + files:
+                    with contextlib.suppress(OSError):
+                        size += max(4096, os.lstat(os.path.join(folder, name)).st_blocks * 512)
+            if size > limits.scratch:
+                return "scratch"
+        return None
+
+    def end(self, grace: float) -> None:
+        """End the whole tree, then take what is left in the pipes."""
+        deadline = time.monotonic() + grace
+        if grace and self._alive():
+            self._signal(signal.SIGTERM)
+            while self._alive() and time.monotonic() < deadline:
+                time.sleep(0.01)
+        with contextlib.suppress(OSError):  # where there is no subreaper, the group is all we have
+            os.killpg(self.child.pid, signal.SIGKILL)
+        while self._alive():
+            self._signal(signal.SIGKILL)
+            time.sleep(0.001)
+        for descriptor in self.captured:
+            os.set_blocking(descriptor, False)
+            with contextlib.suppress(BlockingIOError):
+                while self._read(descriptor) and not self.flooded():
+                    pass
+
+    def _alive(self) -> bool:
+        if self.child.poll() is None:
+            return True
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return False
+        return True
+
+    def _signal(self, number: int) -> None:
+        for process in descendants():
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+
+
+def _run(command: Command, lifeline: int) -> Outcome:
+    with contextlib.ExitStack() as stack:
+        scratch = ""
+        if command.files is not None:
+            folder = tempfile.TemporaryDirectory(prefix="branchwise-", ignore_cleanup_errors=True)
+            scratch = os.path.realpath(stack.enter_context(folder))
+            for name, content in command.files.items():
+                Path(scratch, name).write_bytes(content)
+        watch, grace = _Watch(command, scratch, stack), min(command.grace, 0.2)
+        try:
+            exceeded = watch.wait(lifeline)
+            seconds, grace = time.monotonic() - watch.started, command.grace
+        finally:
+            watch.end(grace)
+        # The folder's random name would make equal results differ.
+        stdout, stderr, report = (
+            bytes(data.replace(os.fsencode(scratch), b".") if scratch else data)
+            for data in watch.captured.values()
+        )
+        exceeded = exceeded or ("output" if watch.flooded() else None)
+        return Outcome(watch.child.returncode, stdout, stderr, report, exceeded, seconds)
+
+
+def serve() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(1))
+    line = socket.socket(fileno=0)
+    requests = line.makefile("rb")
+    with contextlib.suppress(EOFError, ConnectionError, pickle.UnpicklingError):
+        while True:
+            answer: Outcome | OSError
+            try:
+                answer = _run(pickle.load(requests), line.fileno())
+            except (OSError, ValueError, subprocess.SubprocessError) as error:
+                answer = error if isinstance(error, OSError) else OSError(str(error))
+            data = pickle.dumps(answer)
+            line.sendall(len(data).to_bytes(8) + data)

@@ -1,0 +1,277 @@
+"""Each limit stops a program that succeeds when the limit is off."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import venv
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from projects import improving, project
+from scripted import fenced
+from support import ASSERTS, COMMAND, RIGHT, ROOT, cli, processes, started, until, write
+
+from branchwise.engine.tasks import block_on
+from branchwise.env.sandbox.python import LIMITS, Sandbox
+from branchwise.process.command import MIB
+
+
+def run(code, **options):
+    return block_on(Sandbox(**options).run(["program.py"], {"program.py": code.encode()}))
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "code"),
+    [
+        ("seconds", 0.3, "import time; time.sleep(1)"),
+        ("seconds", 0.3, "import time\nwhile time.process_time() < 1: pass"),
+        ("memory", 100 * MIB, "data = b'x' * 200 * 2**20"),
+        (
+            "memory",
+            100 * MIB,
+            (
+                "import mmap, time\nm = mmap.mmap(-1, 2**28)\nfor i in range(0, 2**28, 4096): m[i]"
+                " = 1\ntime.sleep(1)"
+            ),
+        ),
+        (
+            "processes",
+            4,
+            "import subprocess\nall = [subprocess.Popen(['sleep', '9']) for _ in range(6)]",
+        ),
+        ("file_size", MIB, "with open('f', 'wb') as f: f.write(bytes(2**21))"),
+        (
+            "scratch",
+            MIB,
+            "import time\nfor n in range(9): open(str(n), 'wb').write(b'x' * 2**18)\ntime.sleep(1)",
+        ),
+        ("output", MIB, "print('x' * 2**21)"),
+    ],
+)
+def test_limits(limit, value, code):
+    assert not run(code, limits=replace(LIMITS, **{limit: value})).ok
+    assert run(code, limits=replace(LIMITS, **{limit: None})).ok
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open(FILE).read()",
+        "os.listdir(os.path.dirname(FILE))",
+        "open(FILE, 'a').write('x')",
+        "open(FILE + '2', 'w')",
+        "os.truncate(FILE, 0)",
+        "os.remove(FILE)",
+        "os.rename(FILE, FILE + '2')",
+        "os.chmod(FILE, 0o777)",
+        "os.symlink(FILE, 'link'); os.chmod('link', 0o777)",
+        "os.symlink(FILE, 'link'); open('link').read()",
+        "os.utime(FILE, (0, 0))",
+        "subprocess.run(['cat', FILE], check=True)",
+        "open(f'/proc/{OTHER}/environ').read()",
+        "os.kill(OTHER, 15)",
+        "resource.prlimit(OTHER, resource.RLIMIT_NOFILE, (9, 9))",
+        "os.setpriority(os.PRIO_PROCESS, OTHER, 19)",
+    ],
+)
+def test_the_users_files_and_processes(code):
+    file = Path("private.txt").absolute()
+    write({file: "secret"})
+    before = file.stat()
+    with subprocess.Popen(["sleep", "60"]) as other:
+        program = (
+            f"import os, resource, subprocess\nFILE, OTHER = {str(file)!r}, {other.pid}\n{code}"
+        )
+        try:
+            assert "Permission" in run(program).output
+            assert (file.stat(), other.poll()) == (before, None)
+            assert run(program, confined=False).ok
+        finally:
+            other.kill()
+
+
+@pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_DGRAM"])
+@pytest.mark.parametrize("family", ["AF_INET", "AF_UNIX"])
+def test_no_network(family, kind):
+    with socket.socket(getattr(socket, family), getattr(socket, kind)) as listener:
+        listener.bind(("127.0.0.1", 0) if family == "AF_INET" else f"\0branchwise-{os.getpid()}")
+        if kind == "SOCK_STREAM":
+            listener.listen()
+        code = (
+            f"from socket import *\ns = socket({family},"
+            f" {kind})\ns.connect({listener.getsockname()!r})\ns.send(b'x')"
+        )
+        assert "PermissionError" in run(code).output
+        assert run(code, confined=False).ok
+
+
+def test_no_sending_through_a_socket_pair():
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(f"\0branchwise-{os.getpid()}")
+        code = (
+            "from socket import *\nsocketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b'x',"
+            f" {listener.getsockname()!r})"
+        )
+        assert "PermissionError" in run(code).output
+        assert run(code, confined=False).ok
+
+
+def test_none_of_the_users_environment(monkeypatch):
+    monkeypatch.setenv("MY_SECRET", "1")
+    code = "import os; os.environ['MY_SECRET']"
+    assert "KeyError" in run(code).output
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_ordinary_programs_work():
+    outcome = run(
+        "import asyncio, os, pathlib, shutil, sqlite3, subprocess, sys, tempfile, threading,"
+        " numpy\nasyncio.run(asyncio.sleep(0));"
+        " threading.Thread(target=print).start()\npathlib.Path('a').touch(); shutil.copy2('a',"
+        " 'b'); os.chmod('b', 0o700)\nassert os.stat('b').st_mode & 0o777 =="
+        " 0o700\ntempfile.NamedTemporaryFile().close(); sqlite3.connect('db').execute('create table"
+        " t(a)')\nsubprocess.run([sys.executable, '-c', 'pass'], check=True)\nchild ="
+        " subprocess.Popen(['sleep', '9']); child.terminate(); assert child.wait() == -15"
+    )
+    assert outcome.ok, outcome.output
+
+
+def test_it_imports_what_its_python_has_installed(serve):
+    venv.create("env", symlinks=True)
+    write({next(Path("env").glob("lib/*/site-packages")) / "only_here.py": "TWO = 2"})
+    write({"test_it.py": "from solution import double\ndef test_it(): assert double(2) == 4"})
+    server = serve(fenced("from only_here import TWO\ndef double(x): return x * TWO"))
+    command = ["solve", "Double.", "--tests", "test_it.py", *server.flags, "--budget-nodes", 1]
+    cli(*command, "--python", "env/bin/python")  # which has no pytest of its own
+    cli(*command, code=1)
+
+
+DAEMON = (
+    "import os, subprocess, time\nif not os.fork():\n os.setsid(); subprocess.Popen(['sleep',"
+    " '{}']); os._exit(0)\nos.wait()\n"
+)
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_nothing_outlives_a_program(confined):
+    mark = f"600.{os.getpid()}1"
+    assert run(DAEMON.format(mark), confined=confined).ok
+    assert processes(mark) == []
+
+
+def test_nothing_outlives_a_kill_of_branchwise(serve, tmp_path):
+    mark = f"600.{os.getpid()}2"
+    write({"tests.py": ASSERTS})
+    server = serve(fenced(DAEMON.format(mark) + "time.sleep(600)"))
+    with started(
+        "solve", "Double.", "--tests", "tests.py", "--timeout", 600, *server.flags
+    ) as process:
+        until(lambda: processes(mark))
+        process.kill()
+    until(lambda: not processes(mark) and not list((tmp_path / "temp").iterdir()))
+
+
+def test_waiting_for_a_core_is_no_timeout():
+    """The program gets a seventh of one core, and needs 0.4 s of its 1 s."""
+    core = min(os.sched_getaffinity(0))
+    pin = f"import os, time; os.sched_setaffinity(0, [{core}])\n"
+    hogs = [
+        subprocess.Popen([sys.executable, "-c", pin + "while True: pass"], start_new_session=True)
+        for _ in range(6)
+    ]
+    try:
+        outcome = run(
+            pin + "while time.process_time() < 0.4: pass", limits=replace(LIMITS, seconds=1)
+        )
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
+    assert outcome.ok
+
+
+def test_it_works_for_a_user_who_is_not_root():
+    if os.getuid():
+        pytest.skip("every other test here has shown it")
+    if subprocess.run(
+        ["/usr/bin/env", "-i", "/usr/bin/python3", "-c", "import tomllib"]
+    ).returncode:
+        pytest.skip("needs a system Python, which other users can run")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        import landlock
+        import psutil
+        import pyseccomp
+
+        for package in (
+            ROOT / "src/branchwise",
+            Path(psutil.__file__).parent,
+            Path(landlock.__file__).parent,
+        ):
+            shutil.copytree(package, Path(folder, package.name))
+        shutil.copy(pyseccomp.__file__, folder)
+        write({"mine.txt": "secret"}, folder)
+        os.chmod(folder, 0o755)
+        program = (
+            f"import asyncio, sys; sys.path.insert(0, {folder!r})\n"
+            "from branchwise.env.sandbox.python import Sandbox\n"
+            'code = \'import os; open("f", "w"); os.chmod("f", 0); print(os.getuid());'
+            f' open("{folder}/mine.txt")\'\n'
+            "for confined in (True, False):\n"
+            "    ran = asyncio.run(Sandbox(confined=confined).run(['-c', code], {}))\n"
+            "    print(ran.stdout.decode().strip(), ran.ok)"
+        )
+        options = {"user": 65534, "group": 65534, "cwd": folder, "env": {"PATH": "/usr/bin:/sbin"}}
+        done = subprocess.run(
+            ["/usr/bin/python3", "-c", program], capture_output=True, text=True, **options
+        )
+    assert done.stdout == "65534 False\n65534 True\n", done.stderr
+
+
+def test_without_landlock_it_explains_unconfined(serve):
+    def without_landlock():
+        import errno
+
+        import pyseccomp
+
+        rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+        rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "landlock_create_ruleset")
+        rules.load()
+
+    write({"tests.py": ASSERTS})
+    server = serve(RIGHT)
+    command = ["solve", "Double.", "--tests", "tests.py", *server.flags]
+    assert "--unconfined" in cli(*command, code=2, preexec_fn=without_landlock).stderr
+    assert server.requests == []
+    cli(*command, "--unconfined", preexec_fn=without_landlock)
+    cli(*command, env=os.environ | {"BRANCHWISE_UNCONFINED": "1"}, preexec_fn=without_landlock)
+
+
+# Runs a command as WSL2 does with mirrored networking: under a filter whose listener stays open.
+UNDER_A_LISTENER = """
+import subprocess, sys, pyseccomp
+rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+rules.add_rule(pyseccomp.NOTIFY, "acct")
+rules.load()
+sys.exit(subprocess.call(sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "way_out"),
+    [
+        (["solve", "Double.", "--tests", "tests.py"], "--unconfined"),
+        (improving("--confine", agent=None), "Leave --confine out"),
+    ],
+)
+def test_under_another_seccomp_listener_it_names_that_cause(command, way_out, serve):
+    project(**{"tests.py": ASSERTS})
+    server = serve(RIGHT)
+    argv = [sys.executable, "-c", UNDER_A_LISTENER, *COMMAND, *map(str, command), *server.flags]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert (done.returncode, server.requests) == (2, [])
+    assert all(part in done.stderr for part in ("seccomp listener", "networkingMode=nat", way_out))
+    assert not any(part in done.stderr for part in ("Landlock", "preexec_fn", "Traceback"))

@@ -2,7 +2,7 @@ import pytest
 from scripted import fenced
 from support import ASSERTS, in_turn, result, tree_of, write
 
-from branchwise.code.program.excerpts import Clues, excerpt, failed_tests
+from branchwise.agents.context.excerpts import Clues, excerpt, failed_tests
 from branchwise.code.program.prompts import Questions
 from branchwise.code.program.revision import revised
 from branchwise.edits import Rejected

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from branchwise.agents import file_selection
-from branchwise.agents.file_selection import FileContext, ShownFile
+from branchwise.agents.context.files import FileContext, ShownFile, select_files
 from branchwise.engine.scope import Scope
 from branchwise.env.benchmark_lock import BenchmarkLock
 from branchwise.env.workspace import Workspace
@@ -105,7 +104,7 @@ class Project:
 
     async def view(self, commit: str, request: str, context_budget: int) -> FileContext:
         commands = list(self.commands.values())
-        return await file_selection.view(
+        return await select_files(
             self.repository, self.policy, commit, request, commands, context_budget
         )
 

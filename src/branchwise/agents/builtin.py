@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from branchwise import edits
-from branchwise.agents import locations, tools
+from branchwise.agents import tools
 from branchwise.agents.base import OWN_IDEA, Project, PromptContext, Turn
+from branchwise.agents.context import locations
+from branchwise.agents.context.files import FileContext, ShownFile
 from branchwise.agents.conversation import Conversation
-from branchwise.agents.file_selection import FileContext, ShownFile
 from branchwise.agents.terminal import Terminal
 from branchwise.agents.workbench import Workbench
 from branchwise.engine.errors import Outage
@@ -72,7 +73,9 @@ class Builtin:
         pointers = ""
         if not is_all_shown:
             worktree = await bench.open()
-            pointers = await locations.found(worktree, project.policy, view.sizes, context.subject)
+            pointers = await locations.describe(
+                worktree, project.policy, view.sizes, context.subject
+            )
 
         async def opening(context_budget: int) -> Request:
             prompt = self._prompt(context, view, context_budget, tools=True, leads=pointers)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from branchwise import edits
-from branchwise.agents.locations import is_definition, lines_of
+from branchwise.agents.context.locations import is_definition, lines_of
 from branchwise.agents.terminal import Terminal
 from branchwise.agents.workbench import Workbench
 from branchwise.edits import Rejected

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Mapping
 
 from branchwise.agents.base import Measured, PromptContext, planned
-from branchwise.agents.file_selection import ShownFile
+from branchwise.agents.context.files import ShownFile
 from branchwise.code.digest import digest, section
 from branchwise.engine.masking import masked
 from branchwise.engine.node import Node

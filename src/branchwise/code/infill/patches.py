@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from branchwise.agents import locations
 from branchwise.agents.base import PromptContext, Turn
+from branchwise.agents.context import locations
 from branchwise.code import import_fixes
 from branchwise.code.infill.source import Source
 from branchwise.code.infill.step import Change

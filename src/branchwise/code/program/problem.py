@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from branchwise.agents.context.excerpts import mentioned
 from branchwise.code import import_fixes
 from branchwise.code.critic import read_critique, tiebreak
 from branchwise.code.infill.programs import ProgramInfillEvaluator, source_of
 from branchwise.code.infill.step import Change, Infill
 from branchwise.code.program.data import attempt
-from branchwise.code.program.excerpts import mentioned
 from branchwise.code.program.prompts import Questions
 from branchwise.code.program.revision import is_long, revised
 from branchwise.edits import Rejected

@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from branchwise.agents.context.excerpts import Clues, excerpt, failed_tests
 from branchwise.code.critic import CRITIQUE
 from branchwise.code.program.data import attempt
-from branchwise.code.program.excerpts import Clues, excerpt, failed_tests
 from branchwise.code.program.revision import is_long
 from branchwise.engine.node import Node
 from branchwise.evaluators.program.suite import Suite

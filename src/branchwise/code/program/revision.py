@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from branchwise import edits
-from branchwise.code.program.listing import LONGEST_PIECE, pieces
+from branchwise.agents.context.chunks import MAX_CHUNK, chunks
 from branchwise.edits import Edit, Rejected
 from branchwise.edits.edit import USE_BLOCKS
 from branchwise.edits.omissions import placeholders
@@ -101,12 +101,12 @@ def _refuse_shrinking(program: str, result: str) -> None:
 
     def sizes(code: str) -> Counter[str]:
         found: Counter[str] = Counter()
-        for piece in pieces(code):
-            if piece.statement and isinstance(piece.statement.node, Function):
-                found[piece.title] += len(piece.text)
+        for chunk in chunks(code):
+            if chunk.statement and isinstance(chunk.statement.node, Function):
+                found[chunk.title] += len(chunk.text)
         return found
 
     after = sizes(result)
     for title, size in sizes(program).items():
-        if size > LONGEST_PIECE and 0 < after[title] < size * 0.8:
+        if size > MAX_CHUNK and 0 < after[title] < size * 0.8:
             raise Rejected(f"The new `{title}` leaves out much of the old one. {USE_BLOCKS}")

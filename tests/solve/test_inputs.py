@@ -174,6 +174,27 @@ def test_what_a_program_could_mend_is_not():
     check(tests=["t.py", "bare.py"], module="solution")
 
 
+def test_a_fixture_may_run_the_program_as_a_script(caplog):
+    run = "return subprocess.check_output([sys.executable, 'solution.py'])"
+    conftest = f"import subprocess, sys\n{FIXTURE}{run}"
+    write({"conftest.py": conftest, "test_a.py": "def test_it(n): assert int(n) == 4"}, "tests")
+    check(tests="tests")
+    assert "does not import the program" in caplog.text
+    assert score("print(4)", tests="tests") == (1, 1)
+    write({"test_a.py": PYTEST.removeprefix(IMPORT)}, "tests")
+    with pytest.raises(InputError, match="fails without importing"):
+        check(tests="tests")
+
+
+def test_a_chosen_test_that_pytest_cannot_list_yet_is_only_a_warning(caplog):
+    source = "from shared import *\nassert double(1) == 2\ndef test_other(): pass"
+    write({"t.py": source, "shared.py": PYTEST})
+    flags = {"tests": "t.py::test_it", "module": "solution"}
+    check(**flags)
+    assert "t.py::test_it seems to match no test" in caplog.text
+    assert score(RIGHT, **flags) == (1, 1)
+
+
 def test_a_broken_pytest_is_refused():
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "env"], check=True)
     write({"t.py": PYTEST})

@@ -55,8 +55,11 @@ class HarnessRun(NamedTuple):
     outcome: Outcome
     events: list[list[str]]  # each a kind, and then its facts
 
-    def said(self, kind: str) -> list[list[str]]:
+    def reported(self, kind: str) -> list[list[str]]:
         return [event[1:] for event in self.events if event[0] == kind]
+
+    def has(self, *kinds: str) -> bool:
+        return any(event[0] in kinds for event in self.events)
 
 
 @dataclass(frozen=True)
@@ -227,7 +230,7 @@ class Probe(SandboxedProgram):
         answers: list[str] = []
         if self.calls:
             ran = await self.harness(Part(None, ()), self.calls)
-            answers = [_ADDRESS.sub("…", facts[0]) for facts in ran.said("value")]
+            answers = [_ADDRESS.sub("…", facts[0]) for facts in ran.reported("value")]
             answers += ["no answer in time"] * (len(self.calls) - len(answers))
         for given in self.inputs:
             outcome = await self.script(given)

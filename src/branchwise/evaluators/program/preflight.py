@@ -1,9 +1,14 @@
-"""Finds, before any call, the tests that no program could pass and those that any would."""
+"""Try the tests with an empty program before any model is called.
+
+A run is refused only if that shows tests that no program can pass, or that every program passes.
+A problem that is merely suspected is logged as a warning, and the run goes on.
+"""
 
 import difflib
 import logging
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypedDict
 
@@ -20,80 +25,82 @@ from branchwise.evaluators.program.task import Task, module_file
 from branchwise.process.pool import ending
 
 log = logging.getLogger("branchwise")
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 _LIST_THEM = "`pytest --collect-only -q` lists them."
 
 
-class _Finding(TypedDict):
+class _Diagnosis(TypedDict):
     refusal: str | None
     warnings: list[str]
-    counts: bool  # not all of its tests are skipped
-    fails: bool  # an empty program does not pass them
+    counts: bool  # at least one test is not skipped
+    fails: bool  # the empty program does not pass
 
 
 async def check(sandbox: Sandbox, task: Task, suite: Suite, place: Place) -> None:
-    async def tried(part: Part) -> _Finding:
-        finding: _Finding = await place(_Trial(sandbox, task, replace(suite, parts=(part,)), ""))
-        return finding
-
-    findings = await together(map(tried, suite.parts))
-    for finding in findings:
-        if finding["refusal"]:
-            raise InputError(finding["refusal"])
-    if not task.cases and not any(finding["counts"] for finding in findings):
+    """Raise `InputError` if the tests cannot verify a program. Otherwise log any warnings."""
+    diagnoses: list[_Diagnosis] = await together(
+        place(_Diagnose(sandbox, task, replace(suite, parts=(part,)), "")) for part in suite.parts
+    )
+    for diagnosis in diagnoses:
+        if diagnosis["refusal"]:
+            raise InputError(diagnosis["refusal"])
+    if not task.cases and not any(each["counts"] for each in diagnoses):
         raise InputError("Every test is skipped, so none could verify a program. Enable some.")
-    if not any(f["fails"] for f in findings) and not any(out.strip() for _, _, out in task.cases):
+    expects_output = any(expected.strip() for _, _, expected in task.cases)
+    if not expects_output and not any(each["fails"] for each in diagnoses):
         has_examples = any(part.file is None for part in suite.parts)
         raise InputError(
             "The tests pass with an empty program, so they cannot verify one. "
             f"Make them call the program, which is the module `{task.module}`."
-            + (" No such module exists yet: check --module." if _is_unknown(task) else "")
+            + (" No such module exists yet: check --module." if _is_new_module(task) else "")
             + (f" {NOT_TESTS}" if has_examples else "")
         )
-    warnings = [warning for finding in findings for warning in finding["warnings"]]
-    for warning in warnings[:_MOST_WARNINGS]:
+    warnings = [warning for each in diagnoses for warning in each["warnings"]]
+    for warning in warnings[:_MAX_WARNINGS]:
         log.warning("%s", warning)
-    if len(warnings) > _MOST_WARNINGS:
-        log.warning("There are %d more such warnings.", len(warnings) - _MOST_WARNINGS)
+    if len(warnings) > _MAX_WARNINGS:
+        log.warning("There are %d more such warnings.", len(warnings) - _MAX_WARNINGS)
 
 
-def _is_unknown(task: Task) -> bool:
+def _is_new_module(task: Task) -> bool:
     return task.project is not None and not module_file(task.project, task.module)
 
 
-class _Trial(SandboxedProgram):
-    """Runs the suite's one part with an empty program. A pytest file is also rehearsed."""
+class _Diagnose(SandboxedProgram):
+    """Run a one-part suite with an empty program. A pytest file also gets a dry run."""
 
-    async def __call__(self) -> _Finding:
+    async def __call__(self) -> _Diagnosis:
         (part,) = self.suite.parts
         modes = (False, True) if part.is_pytest else (False,)
         runs: list[HarnessRun] = await together(self.harness(part, dry_run=mode) for mode in modes)
         empty, dry_run = runs[0], runs[-1]
-        fails = bool(empty.said("fail")) or not empty.said("done")
-        refusal = self._missing(part, empty)
-        if part.file and part.is_pytest:
-            refusal = refusal or await self._broken(part, part.file, dry_run)
-        if part.file and fails:
-            refusal = refusal or self._unreached(part, part.file, empty)
-        counts = not self._all_skipped(part, dry_run) and bool(fails or empty.said("pass"))
-        return _Finding(
-            refusal=refusal, warnings=self._warnings(part, dry_run), counts=counts, fails=fails
-        )
+        fails = empty.has("fail") or not empty.has("done")
+        refusal, warnings = self._missing_import(part, empty), list(_warnings(part, dry_run))
+        if part.file and part.is_pytest and not refusal:
+            refusal = await self._pytest_refusal(part, part.file, dry_run)
+        if part.file and fails and not empty.has("imported") and not refusal:
+            if self._may_run_as_script(part, part.file, empty):
+                warnings.append(
+                    f"{title(part.file)} does not import the program. Unless it runs solution.py "
+                    "as a script, no program can pass it."
+                )
+            else:
+                refusal = self._not_imported(part, part.file, empty)
+        # Once the tests have used the dry run's stub, it may be the reason for their skips.
+        all_skipped = dry_run.has("done") and not dry_run.has("used", "pass", "fail")
+        counts = (fails or empty.has("pass")) and (bool(part.statements) or not all_skipped)
+        return _Diagnosis(refusal=refusal, warnings=warnings, counts=counts, fails=fails)
 
-    def failed(self, cause: str) -> _Finding:
-        return _Finding(refusal=None, warnings=[], counts=True, fails=True)
+    def failed(self, cause: str) -> _Diagnosis:
+        return _Diagnosis(refusal=None, warnings=[], counts=True, fails=True)
 
-    def _all_skipped(self, part: Part, dry_run: HarnessRun) -> bool:
-        is_known = dry_run.said("done") and not dry_run.said("used") and not part.statements
-        return bool(is_known) and not dry_run.said("pass") and not dry_run.said("fail")
-
-    def _missing(self, part: Part, ran: HarnessRun) -> str | None:
-        if not (missing := ran.said("missing")):
+    def _missing_import(self, part: Part, run: HarnessRun) -> str | None:
+        if not (missing := run.reported("missing")):
             return None
         name, module = missing[0][0], self.task.module
         if module.startswith(f"{name}."):
             return (
-                f"--module {module} lies in the package {name}, which is not in this folder or its "
+                f"--module {module} is in the package {name}, which is not in this folder or its "
                 "src/. Check the name, or work in the project's top folder."
             )
         return (
@@ -103,61 +110,64 @@ class _Trial(SandboxedProgram):
             + ("" if part.file else f" {NOT_TESTS}")
         )
 
-    async def _broken(self, part: Part, file: GivenFile, ran: HarnessRun) -> str | None:
-        if unmatched := ran.said("unmatched"):
-            test, *known = unmatched[0]
-            near = difflib.get_close_matches(test, known, n=1)
-            fix = f"Did you mean {near[0]}?" if near else _LIST_THEM
+    async def _pytest_refusal(self, part: Part, file: GivenFile, dry_run: HarnessRun) -> str | None:
+        """Explain a failure of the dry run that no program could prevent, if there was one."""
+        if unmatched := dry_run.reported("unmatched"):
+            test, *collected = unmatched[0]
+            similar = difflib.get_close_matches(test, collected, n=1)
+            fix = f"Did you mean {similar[0]}?" if similar else _LIST_THEM
             return f"--tests {file.name}::{test} matches no test. {fix}"
-        for test in file.chosen if ran.said("fail") else ():  # it may not load without a program
-            name = re.split(r"::|\[", test)[0]
-            if name.isidentifier() and name not in re.findall(r"\w+", file.source):
-                return f"--tests {file.name}::{test} matches no test. {_LIST_THEM}"
-        if (broken := ran.said("broken")) and not await self._start_gets_past(broken[0][0]):
-            fault = one_line(broken[0][0], 500).rstrip(".")
-            fix = "Mend that."
-            if "KeyError" in fault:
-                fix = "Mend that. The sandbox passes on none of your variables."
-            elif not self.task.project and re.search(r"not found|FileNotFound|Permission", fault):
-                fix = "If it needs more of this folder, add --module solution."
-            why = f"{title(file)} fails whatever the program is. {fault}. {fix}"
-            return self._missing(part, ran) or why
-        if ran.said("done") or ran.said("used") or ran.said("fail"):
+        if (broken := dry_run.reported("broken")) and not await self._start_avoids(broken[0][0]):
+            error = one_line(broken[0][0], 500).rstrip(".")
+            return self._missing_import(part, dry_run) or (
+                f"{title(file)} fails whatever the program is. {error}. {self._hint(error)}"
+            )
+        if dry_run.has("done", "used", "fail"):
             return None
-        how = ending(ran.outcome, self.sandbox.limits)
-        if ran.outcome.exceeded:
-            fix = "Raise --timeout, or give" if ran.outcome.exceeded == "seconds" else "Give"
+        outcome, how = dry_run.outcome, ending(dry_run.outcome, self.sandbox.limits)
+        if outcome.exceeded:
+            fix = "Raise --timeout, or put" if outcome.exceeded == "seconds" else "Put"
             return f"{title(file)} {how} without running the program. {fix} fewer tests in a file."
         python = self.sandbox.python or "the sandbox's Python"
-        lines = ran.outcome.output.replace("INTERNALERROR> ", "").strip().split("\n")[-4:]
+        lines = outcome.output.replace("INTERNALERROR> ", "").strip().split("\n")[-4:]
         errors = [line for line in lines if not line.startswith((" ", "Traceback"))]
         return (
-            f"pytest does not work in {python}: {one_line(' '.join(errors), 800) or how}\nMend "
+            f"pytest does not work in {python}: {one_line(' '.join(errors), 800) or how}\nFix "
             "pytest, its plugins or its settings, or give a --python in which it works."
         )
 
-    async def _start_gets_past(self, fault: str) -> bool:
-        """Importing the real module may do something that the tests need."""
+    def _hint(self, error: str) -> str:
+        """Guess from an error's text how to fix it."""
+        if "KeyError" in error:
+            return "Fix that error. The sandbox passes on none of your environment variables."
+        if not self.task.project and re.search(r"not found|FileNotFound|Permission", error):
+            return "If it needs more of this folder, add --module solution."
+        return "Fix that error."
+
+    async def _start_avoids(self, error: str) -> bool:
+        """Check whether the starting program avoids `error`, as its import may set things up."""
         if not self.task.start:
             return False
         task = replace(self.task, cases=())
         results = await Grading(self.sandbox, task, self.suite, self.task.start)()
-        cause = fault.partition(" raised ")[2]
-        is_same = not cause or any(cause in failure for failure in results["failures"])
-        return results["passed"] > 0 and not is_same
+        cause = error.partition(" raised ")[2]
+        recurs = not cause or any(cause in failure for failure in results["failures"])
+        return results["passed"] > 0 and not recurs
 
-    def _unreached(self, part: Part, file: GivenFile, ran: HarnessRun) -> str | None:
-        """Tests that fail without ever meeting the program will fail with any other too."""
-        task, module = self.task, self.task.module
-        if ran.said("reached"):
+    def _may_run_as_script(self, part: Part, file: GivenFile, empty: HarnessRun) -> bool:
+        """Check whether pytest tests could start solution.py, which the harness would not see."""
+        if not part.is_pytest or layout(self.task, part).project:
+            return False
+        # In a folder, a fixture or a helper in another file may be what starts it.
+        return "solution" in file.source or bool(file.folder and not _lacks_a_name(empty))
+
+    def _not_imported(self, part: Part, file: GivenFile, empty: HarnessRun) -> str | None:
+        """Explain why tests that failed without importing the program would fail with any."""
+        module, is_new = self.task.module, _is_new_module(self.task)
+        # Bare asserts see the program's names without an import.
+        if not part.is_pytest and (_lacks_a_name(empty) or not is_new):
             return None
-        if not part.is_pytest:  # these see its names without an import
-            uses_names = any("NameError" in failure for failure, _ in ran.said("fail"))
-            if uses_names or not _is_unknown(task):
-                return None
-        elif not layout(task, part).project and "solution" in file.source:
-            return None  # it may run solution.py as a script
-        if _is_unknown(task):
+        if is_new:
             return (
                 f"--module {module} names no module in this folder or its src/, and "
                 f"{os.path.basename(file.name) or 'the test file'} fails without importing it. "
@@ -168,19 +178,27 @@ class _Trial(SandboxedProgram):
             "Import it there, give --module the name that it does import, or leave the file out."
         )
 
-    def _warnings(self, part: Part, dry_run: HarnessRun) -> list[str]:
-        if part.file is None:
-            return []
-        name = part.file.name or "The test file"
-        collected = {facts[0] for facts in dry_run.said("function")}
-        is_known = not part.is_pytest or bool(collected) or not dry_run.said("fail")
-        warnings = [
-            f"{name}, line {line}: {why}"
-            for line, why, function in part.unrun
-            if not function or (is_known and function not in collected)
-        ]
-        if dry_run.said("file skipped"):
-            return [f"{name} is skipped as a whole, and does not count."]
-        if skipped := len(dry_run.said("skip")):
-            warnings.append(f"{name} skips {plural(skipped, 'test')}, which will not count.")
-        return warnings
+
+def _lacks_a_name(run: HarnessRun) -> bool:
+    return any("NameError" in failure for failure, _ in run.reported("fail"))
+
+
+def _warnings(part: Part, dry_run: HarnessRun) -> Iterator[str]:
+    """Describe the tests in a file that are skipped, or that will probably not run."""
+    if part.file is None:
+        return
+    name = part.file.name or "The test file"
+    if dry_run.has("file skipped"):
+        yield f"{name} is skipped as a whole, and does not count."
+        return
+    collected = {function for (function,) in dry_run.reported("function")}
+    has_loaded = not part.is_pytest or bool(collected) or not dry_run.has("fail")
+    for line, message, function in part.uncollected:
+        if not function or (has_loaded and function not in collected):
+            yield f"{name}, line {line}: {message}"
+    # pytest has not listed the tests of a file that needs a real program in order to load.
+    for test in () if has_loaded else part.file.chosen:
+        if re.split(r"::|\[", test)[0] not in re.findall(r"\w+", part.file.source):
+            yield f"--tests {name}::{test} seems to match no test. {_LIST_THEM}"
+    if skipped := len(dry_run.reported("skip")):
+        yield f"{name} skips {plural(skipped, 'test')}, which will not count."

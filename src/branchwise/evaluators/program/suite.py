@@ -23,7 +23,7 @@ class Part:
     statements: Sequence[Statement]  # in a pytest file, those of its main block
     for_pytest: str | None = None  # the file, rewritten
     pytest_tests: int = 0  # as counted by eye; pytest has the last word
-    unrun: Sequence[Uncollected] = ()
+    uncollected: Sequence[Uncollected] = ()
 
     @property
     def is_pytest(self) -> bool:
@@ -84,13 +84,14 @@ def _part(file: GivenFile) -> Part:
                 "names, so give the file alone."
             )
         return Part(file, (), script.rewritten(), len(file.chosen))
-    idle = uncollected.find(script)
+    suspects = uncollected.find(script)
     if not (count := script.pytest_tests()):
         statements = script.statements()
         if any(is_test for _, _, is_test in statements):
             called = set(script.uncalled_tests())
-            return Part(file, statements, unrun=[u for u in idle if u.function not in called])
-    return Part(file, script.main_statements(), script.rewritten(), count, idle)
+            suspects = [each for each in suspects if each.function not in called]
+            return Part(file, statements, uncollected=suspects)
+    return Part(file, script.main_statements(), script.rewritten(), count, suspects)
 
 
 def _parsed(file: GivenFile) -> Script:

@@ -1,4 +1,7 @@
-"""What looks like a test in a user's file, and would check nothing."""
+"""Find code in a test file that looks like a test but would check nothing.
+
+These are guesses from the syntax, so `preflight` prints them as warnings and refuses no run.
+"""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -7,17 +10,18 @@ from typing import NamedTuple
 from branchwise.evaluators.program.rewrite import parts
 from branchwise.evaluators.program.script import Definition, Function, Script, definitions
 
-_CALLED_FOR_US = ("_", "setup", "teardown", "asyncsetup", "asyncteardown", "pytest_")
+_HOOK_PREFIXES = ("_", "setup", "teardown", "asyncsetup", "asyncteardown", "pytest_")
 
 
 class Uncollected(NamedTuple):
     line: int
-    why: str  # with the fix
-    function: str = ""  # its qualified name, if pytest may yet find it
+    message: str  # the problem and its fix
+    function: str = ""  # a qualified name; the warning is dropped if pytest collects this function
 
 
 def find(script: Script) -> list[Uncollected]:
-    found = list(_replaced(list(script.body)))
+    """List the suspect lines of a test file, in order."""
+    warnings = list(_redefined(list(script.body)))
     used: set[str] = set()
     for nodes in script.body.values():
         for node in nodes:
@@ -26,32 +30,36 @@ def find(script: Script) -> list[Uncollected]:
             elif isinstance(node, ast.Attribute):
                 used.add(node.attr)
             elif isinstance(node, ast.Expr):
-                found += _discarded(node)
+                warnings += _unchecked(node)
     for name, function in _functions(script.defined, ""):
-        if function.name not in used and _is_meant_as_test(function):
-            why = f"nothing runs {name}. Call it, or make it a test that pytest collects."
-            found.append(Uncollected(function.lineno, why, name))
+        if function.name not in used and _looks_like_test(function):
+            message = f"nothing runs {name}. Call it, or make it a test that pytest collects."
+            warnings.append(Uncollected(function.lineno, message, name))
             last = function.body[-1]
             if isinstance(last, ast.Return) and isinstance(last.value, ast.Compare):
-                found.append(
+                warnings.append(
                     Uncollected(last.lineno, "what a test returns is ignored. Use `assert`.")
                 )
-    return sorted(found)
+    return sorted(warnings)
 
 
-def _replaced(body: Sequence[ast.stmt]) -> Iterator[Uncollected]:
+def _redefined(body: Sequence[ast.stmt]) -> Iterator[Uncollected]:
+    """Find the tests that a later definition with the same name replaces."""
     lines: dict[str, int] = {}
     for node in body:
         if isinstance(node, Definition) and "test" in node.name.lower():
             if node.name in lines:
-                why = f"{node.name} is not run, as line {node.lineno} defines it again. Rename one."
-                yield Uncollected(lines[node.name], why)
+                message = (
+                    f"{node.name} is not run, as line {node.lineno} defines it again. Rename one."
+                )
+                yield Uncollected(lines[node.name], message)
             lines[node.name] = node.lineno
         if isinstance(node, ast.ClassDef):
-            yield from _replaced(node.body)
+            yield from _redefined(node.body)
 
 
-def _discarded(node: ast.Expr) -> Iterator[Uncollected]:
+def _unchecked(node: ast.Expr) -> Iterator[Uncollected]:
+    """Flag a comparison whose result is discarded, or a string that holds doctests."""
     if isinstance(node.value, ast.Compare):
         yield Uncollected(node.lineno, "this comparison checks nothing. Put `assert` before it.")
     elif isinstance(node.value, ast.Constant) and ">>> " in str(node.value.value):
@@ -61,6 +69,7 @@ def _discarded(node: ast.Expr) -> Iterator[Uncollected]:
 
 
 def _functions(defined: Sequence[Definition], scope: str) -> Iterator[tuple[str, Function]]:
+    """Yield every function, at any depth, with its `__qualname__`."""
     for node in defined:
         if isinstance(node, Function):
             yield scope + node.name, node
@@ -68,9 +77,9 @@ def _functions(defined: Sequence[Definition], scope: str) -> Iterator[tuple[str,
         yield from _functions(list(definitions(node.body)), scope + node.name + inner)
 
 
-def _is_meant_as_test(function: Function) -> bool:
+def _looks_like_test(function: Function) -> bool:
     is_fixture = any("fixture" in ast.unparse(each) for each in function.decorator_list)
-    if is_fixture or function.name.lower().startswith(_CALLED_FOR_US):
+    if is_fixture or function.name.lower().startswith(_HOOK_PREFIXES):
         return False
     if function.name.startswith("test"):
         return True

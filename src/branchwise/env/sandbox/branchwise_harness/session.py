@@ -118,7 +118,7 @@ class Session:
 
     def exec_module(self, module: ModuleType) -> None:
         self.was_imported = self.failed_to_import = True
-        self.report("reached")
+        self.report("imported")
         exec(compile(self.code, PROGRAM, "exec", dont_inherit=True), module.__dict__)
         self.failed_to_import = False
         for listener in self.on_import:

@@ -14,7 +14,7 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on, here
 from branchwise.evaluators.program import outputs, preflight, suite
 from branchwise.evaluators.program.grading import Grading
-from branchwise.evaluators.program.script import Script
+from branchwise.evaluators.program.parsed_file import ParsedFile
 from branchwise.evaluators.program.task import read
 from branchwise.jobs.solving.program import sandbox_for
 
@@ -266,7 +266,7 @@ def test_rewriting_keeps_the_meaning_and_the_lines():
         "unittest.TestCase().assertTrue(x for x in [])\n"
         "@functools.cache\ndef f(): assert double(1) == 2\nf()\n"
     )
-    rewritten = Script(source, ast.parse(source)).rewritten()
+    rewritten = ParsedFile(source, ast.parse(source)).rewritten()
     lines = lambda text: [node.lineno for node in ast.parse(text).body]
     assert lines(rewritten) == lines(source)
     write({"t.py": source})

@@ -9,7 +9,7 @@ from branchwise.edits import Rejected
 from branchwise.engine.node import Node
 from branchwise.engine.tasks import block_on
 from branchwise.engine.values import canonical
-from branchwise.env.sandbox.branchwise_harness.session import trail
+from branchwise.env.sandbox.branchwise_harness.session import format_frames
 from branchwise.evaluators.program import suite
 from branchwise.evaluators.program.task import Task
 from branchwise.models.prompts import Prompts
@@ -133,6 +133,6 @@ def test_the_definitions_on_the_way_to_an_exception_are_shown():
     lines = LONG.split("\n")
     frames = [(f"filler_{n}", lines.index(f"def filler_{n}(items):") + 2) for n in (250, 377)]
     nameless = [("<listcomp>", line) for _, line in frames]
-    clues = Clues("Fix it.", f"double(3) raised TypeError{trail(nameless, LONG)}", ASSERTS)
+    clues = Clues("Fix it.", f"double(3) raised TypeError{format_frames(nameless, LONG)}", ASSERTS)
     assert all(f"def {name}(" in excerpt(LONG, clues, 400).code for name, _ in frames)
     assert "def filler_377(" in excerpt(LONG, clues, 130).code

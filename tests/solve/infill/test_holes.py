@@ -62,17 +62,17 @@ def test_each_kind_of_hole():
 
 def test_a_line_that_changes_in_two_places_is_also_tried_with_each_alone():
     line = cut("line", 0, "total = price * count + fee\n")
-    assert line.parts(["total = cost * count - fee"]) == [
+    assert line.single_changes(["total = cost * count - fee"]) == [
         ["total = cost * count + fee"],
         ["total = price * count - fee"],
     ]
-    assert line.parts(["total = price * count - fee"]) == []
-    assert line.parts(["print(price, end=fee)"]) == []
+    assert line.single_changes(["total = price * count - fee"]) == []
+    assert line.single_changes(["print(price, end=fee)"]) == []
 
 
 def test_a_line_that_says_little_has_less_room_for_a_fault():
     source = Source("a.py", b"else:\n    total = price * count + fees[-1]\n")
-    assert holes.room_for_fault(source, 1) < holes.room_for_fault(source, 2) == 1
+    assert holes.complexity(source, 1) < holes.complexity(source, 2) == 1
 
 
 def test_the_prompt_is_the_function_and_its_description_however_large_the_file():

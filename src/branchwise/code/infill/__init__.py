@@ -1,1 +1,1 @@
-"""Repairs line by line: a hole is cut where the fault may be, and a model fills it in again."""
+"""Repair code by infill: cut a hole where the fault may be, and have a model fill it in."""

@@ -1,8 +1,9 @@
-"""What a node keeps of its step of refilling, so that later ones go on from there."""
+"""Define what a node stores about its infill step, so that later steps do not repeat it."""
 
 from typing import Literal, NamedTuple, TypedDict
 
-# A whole line, the end of one, the gap before one, and from one to the end of its block.
+# What a hole removes: a whole line, the end of a line, nothing (it inserts before the line), or
+# everything from the line to the end of its block.
 Kind = Literal["line", "tail", "gap", "rest"]
 
 
@@ -13,11 +14,15 @@ class Hole(NamedTuple):
 
 
 class Asked(NamedTuple):
+    """Record one request for a hole, and whether it gave a filling not seen before."""
+
     hole: Hole
-    brought_news: bool
+    gave_new_filling: bool
 
 
 class Record(TypedDict):
+    """Summarize one infill step. Journals store these keys."""
+
     asked: list[Asked]
     tried: list[str]  # a digest of each filling
     answered: bool  # the model gave some filling, new or not

@@ -1,4 +1,4 @@
-"""A file's shape, told from its indentation, so that any language will do and need not parse."""
+"""Find a file's functions and blocks by indentation, in any language and without parsing it."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ def indentation(line: str) -> str:
 
 
 class Source:
-    """Lines count from 0."""
+    """Hold one source file. Line numbers count from 0."""
 
     def __init__(self, path: str, content: bytes) -> None:
         self.path, self.content, self.language = path, content, languages.of(path)
@@ -27,12 +27,12 @@ class Source:
         return self.language is languages.PYTHON
 
     def is_code(self, line: int) -> bool:
-        """Whether it says more than a comment or a bracket does."""
+        """Check whether a line holds more than a comment or brackets."""
         tokens = self.language.tokens(self.lines[line]) if 0 <= line < len(self.lines) else []
         return any(token[0].isalnum() or token[0] in "_'\"" for token in tokens)
 
     def function_around(self, line: int) -> range:
-        """The outermost. Outside any, the whole file."""
+        """Return the outermost function around a line, or the whole file if there is none."""
         for header in reversed([line, *self._headers(line)]):
             text = self.lines[header]
             if self.is_python and not _PYTHON_FUNCTION.match(text):
@@ -42,7 +42,7 @@ class Source:
         return range(len(self.lines))
 
     def block_end(self, line: int) -> int:
-        """After the last line of the block that holds this one."""
+        """Return the number of the first line after the block that holds `line`."""
         end, depth = line + 1, self._depth(line)
         for number in filter(self._has_text, range(line + 1, len(self.lines))):
             if self._depth(number) < depth:
@@ -56,7 +56,7 @@ class Source:
         return document.content()
 
     def _headers(self, line: int) -> Iterator[int]:
-        """Those of the blocks around a line, from the inside out."""
+        """Yield the first line of each block around `line`, from the innermost outwards."""
         depth = self._depth(line)
         for number in filter(self._has_text, reversed(range(line))):
             if self._depth(number) < depth and not _CLOSER.match(self.lines[number]):

@@ -1,4 +1,4 @@
-"""One step of refilling: a few holes, several fillings of each, and the best of them all."""
+"""Run one infill step: cut a few holes, ask for several fillings of each, and keep the best."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -20,28 +20,30 @@ from branchwise.models.client import Client
 from branchwise.models.fitting import TooLong
 from branchwise.models.replies import parse
 
-FILLINGS = 4  # of a hole
-_HOLES = 3  # in a step; the rest of a block counts for all of them
-_SMALL_CHANGE = 4  # words. After a larger one that gains, the step goes on to look for a smaller.
-_HALF_FIXED = 1.2  # the weight of a line whose change gained, but left some test failing
+_FILLINGS_PER_HOLE = 4
+_HOLES_PER_STEP = 3  # a hole of the kind "rest" uses up a whole step
+_SMALL_CHANGE = 4  # tokens; after a larger improvement, the step keeps looking for a smaller one
+_PARTLY_FIXED = 1.2  # the weight of a line whose last change helped but left tests failing
 
 
 class InfillEvaluator(Protocol):
-    """The code of one node, and a way to try a change to it."""
+    """Give access to one node's code, and score changes to it."""
 
     async def suspects(self) -> list[Suspect]: ...
 
     async def source(self, path: str) -> Source: ...
 
     async def score(self, path: str, content: bytes, slack: float) -> float:
-        """With that file changed. 0 if the tests that were failing gain nothing.
+        """Score the code with this file replaced. Return 0 if the failing tests still fail.
 
-        A filling may loop for ever, so it gets `slack` times a short while.
+        A filling may loop for ever, so it gets a short timeout, multiplied by `slack`.
         """
 
 
 @dataclass(frozen=True)
 class Change:
+    """Hold the new content of one file, and how well it did."""
+
     path: str
     content: bytes
     summary: str
@@ -50,12 +52,14 @@ class Change:
     votes: int = 1  # how often the model gave it
 
     @property
-    def merit(self) -> tuple[float, float]:
-        """Of changes that pass as many tests, the smallest and likeliest is most often right."""
+    def rank(self) -> tuple[float, float]:
+        """Order by score, then prefer a small change that the model gave often."""
         return self.score, -self.distance / self.votes
 
 
 class Infill:
+    """Search for one improvement to `parent`, skipping what earlier steps have tried on it."""
+
     def __init__(
         self,
         evaluator: InfillEvaluator,
@@ -69,21 +73,22 @@ class Infill:
         self._parent = parent
         earlier = [record for node in tree if node.parent is parent and (record := _record(node))]
         self._slack = 1 + len(earlier) / 4
-        self._asked = [Asked(Hole(*hole), news) for r in earlier for hole, news in r["asked"]]
+        self._asked = [Asked(Hole(*hole), is_new) for r in earlier for hole, is_new in r["asked"]]
         self._tried = {name for record in earlier for name in record["tried"]}
         self._record = Record(asked=[], tried=[], answered=False, gained=None)
-        self._shared = 0.0  # the part of its prompts that the one before began with
+        self._shared = 0.0  # the fraction of the last prompt that a server can have cached
 
     async def best(self) -> Change | None:
+        """Return the best change that beats the parent's score, if there is one."""
         best: Change | None = None
         to_beat = self._parent.score or 0.0
         try:
             for cut in await self._cuts():
                 for change in await self._changes(cut):
-                    if best and best.score == 1 and change.merit[1] <= best.merit[1]:
+                    if best and best.score == 1 and change.rank[1] <= best.rank[1]:
                         break
                     change = await self._scored(change)
-                    if change.score > to_beat and (best is None or change.merit > best.merit):
+                    if change.score > to_beat and (best is None or change.rank > best.rank):
                         best, self._record["gained"] = change, cut.hole
                 if best and best.distance <= _SMALL_CHANGE:
                     break
@@ -94,40 +99,41 @@ class Infill:
 
     @property
     def facts(self) -> dict[str, Any]:
+        """Return the data to store on the new node."""
         return {"refill": self._record, "shared": self._shared}
 
     @property
     def failure(self) -> str:
-        """In words, for a step that found nothing."""
+        """Explain why the step found no change."""
         if not self._record["asked"]:
             return "The failure points to no line that could be filled in again."
         tried, asked = len(self._record["tried"]), len(self._record["asked"])
         return f"No filling helped.\n{plural(tried, 'new one')} for {plural(asked, 'hole')}."
 
     async def _cuts(self) -> list[Cut]:
-        cuts, room = list[Cut](), _HOLES
+        cuts, remaining = list[Cut](), _HOLES_PER_STEP
         times = Counter(hole for hole, _ in self._asked)
         suspects = [
-            (path, line, weight * holes.room_for_fault(await self._evaluator.source(path), line))
+            (path, line, weight * holes.complexity(await self._evaluator.source(path), line))
             for path, line, weight in await self._evaluator.suspects()
         ]
         if (record := _record(self._parent)) and record["gained"]:
             path, _, line = record["gained"]
-            suspects.append((path, line + 1, _HALF_FIXED))
+            suspects.append((path, line + 1, _PARTLY_FIXED))
         for hole in holes.ranked(suspects, self._asked):
             if cut := Cut.of(await self._evaluator.source(hole.path), hole, times[hole]):
-                room -= _HOLES if hole.kind == "rest" else 1
-                if room < 0:
+                remaining -= _HOLES_PER_STEP if hole.kind == "rest" else 1
+                if remaining < 0:
                     break
                 cuts.append(cut)
         return cuts
 
     async def _changes(self, cut: Cut) -> list[Change]:
-        """Those that are new, the most promising first."""
+        """Ask for fillings of a hole, and return the untried ones, most promising first."""
         votes, lines_of = Counter[str](), dict[str, list[str]]()
-        whole = list(filter(None, map(cut.lines, await self._fillings(cut))))
-        for lines in [*whole, *(part for each in whole for part in cut.parts(each))]:
-            name = digest(canonical([cut.hole.path, cut.hole.line, cut.end, cut.words(lines)]))
+        fillings = list(filter(None, map(cut.lines, await self._fillings(cut))))
+        for lines in [*fillings, *(part for each in fillings for part in cut.single_changes(each))]:
+            name = digest(canonical([cut.hole.path, cut.hole.line, cut.end, cut.tokens(lines)]))
             votes[name] += 1
             lines_of.setdefault(name, lines)
         changes = []
@@ -141,13 +147,13 @@ class Infill:
         self._record["asked"].append(Asked(cut.hole, bool(changes)))
         if cut.source.is_python:
             changes = [c for c in changes if parse(c.content.decode("utf-8-sig", "replace"))]
-        return sorted(changes, key=lambda change: change.merit, reverse=True)
+        return sorted(changes, key=lambda change: change.rank, reverse=True)
 
     async def _fillings(self, cut: Cut) -> list[str]:
-        count = min(FILLINGS, (await self._client.profile(self._scope)).fillings)
+        count = min(_FILLINGS_PER_HOLE, (await self._client.profile(self._scope)).fillings)
         request, fillings = prompts.request(cut, self._task, count), list[str]()
         self._shared = request.shared / len(request.news())
-        for _ in range(-(-FILLINGS // count)):
+        for _ in range(-(-_FILLINGS_PER_HOLE // count)):
             try:
                 fillings += (await self._client.complete(self._scope, request, "refill")).fillings
             except TooLong:
@@ -156,9 +162,10 @@ class Infill:
         return fillings
 
     async def _scored(self, change: Change) -> Change:
-        trying = partial(self._evaluator.score, change.path, change.content, self._slack)
+        evaluate = partial(self._evaluator.score, change.path, change.content, self._slack)
         name = digest(change.content.decode(errors="replace"))
-        return replace(change, score=await self._scope.once("filling", [change.path, name], trying))
+        score = await self._scope.once("filling", [change.path, name], evaluate)
+        return replace(change, score=score)
 
 
 def _record(node: Node) -> Record | None:

@@ -1,4 +1,4 @@
-"""Chooses among passing programs by how they agree on further inputs (CodeT, arXiv 2207.10397).
+"""Choose among passing programs by how they agree on further inputs (CodeT, arXiv 2207.10397).
 
 These inputs have no known answers, so they can choose between programs but never fail one.
 """
@@ -21,12 +21,12 @@ from branchwise.models.client import UnusableReply
 from branchwise.models.fitting import TooLong
 from branchwise.models.replies import parse
 
-_CALLS, _INPUTS = 30, 8
+_MAX_CALLS, _MAX_INPUTS = 30, 8
 _NO_ANSWER = ("an exception", "no answer in time")
 
 
 async def vote(problem: Solve, scope: Scope) -> tuple[Node, dict[str, Any]]:
-    """The chosen program, and what the user should know of the vote."""
+    """Return a program from the largest group that agrees, and a summary of the vote."""
     nodes, rng = problem.passing, Random(problem.run.plan.seed)
     names = set(re.findall(r"(?m)^def (\w+)", nodes[0].state))
     calls = varied_calls(problem.suite.sources, names, rng)
@@ -52,19 +52,19 @@ async def vote(problem: Solve, scope: Scope) -> tuple[Node, dict[str, Any]]:
 
     chosen = max(answers, key=support)
     questions = [*calls, *(f"the input {given!r}" for given in inputs)]
-    facts: dict[str, Any] = {"programs": len(nodes), "agreeing": answers.count(chosen)}
-    facts["inputs"] = len(questions)
+    summary: dict[str, Any] = {"programs": len(nodes), "agreeing": answers.count(chosen)}
+    summary["inputs"] = len(questions)
     split = [i for i in range(len(questions)) if len({each[i] for each in answers}) > 1]
     if split:
-        # Two real answers say more than an answer and a crash on what may be no valid input.
+        # Prefer an input on which every program answers: a crash may just mean that it is invalid.
         i = min(split, key=lambda i: (any(a[i] in _NO_ANSWER for a in answers), len(questions[i])))
-        said = [{"id": n.id, "answer": each[i]} for n, each in zip(nodes, answers, strict=True)]
-        facts["disagreement"] = {"input": questions[i], "answers": said}
-    return nodes[answers.index(chosen)], facts
+        by_node = [{"id": n.id, "answer": each[i]} for n, each in zip(nodes, answers, strict=True)]
+        summary["disagreement"] = {"input": questions[i], "answers": by_node}
+    return nodes[answers.index(chosen)], summary
 
 
 def varied_calls(sources: tuple[str, ...], names: set[str], rng: Random) -> list[str]:
-    """Calls like those in the tests, with their literal arguments changed a little."""
+    """Make new calls by slightly changing the literal arguments of the calls in the tests."""
     seen: list[tuple[str, list[Any]]] = []
     for tree in filter(None, map(parse, sources)):
         for node in ast.walk(tree):
@@ -75,10 +75,10 @@ def varied_calls(sources: tuple[str, ...], names: set[str], rng: Random) -> list
                         seen.append((name, [ast.literal_eval(value) for value in node.args]))
     known = {_call(name, arguments) for name, arguments in seen}
     calls: dict[str, None] = {}
-    for _ in range(10 * _CALLS if seen else 0):
+    for _ in range(10 * _MAX_CALLS if seen else 0):
         name, arguments = rng.choice(seen)
         calls[_call(name, [_vary(a, rng) if rng.random() < 0.7 else a for a in arguments])] = None
-    return [call for call in calls if call not in known][:_CALLS]
+    return [call for call in calls if call not in known][:_MAX_CALLS]
 
 
 def _call(name: str, arguments: list[Any]) -> str:
@@ -86,7 +86,7 @@ def _call(name: str, arguments: list[Any]) -> str:
 
 
 def _vary(value: Any, rng: Random) -> Any:
-    """A value of the same type and sign, from the same parts, so that it is likely still valid."""
+    """Change a value but keep its type, sign and elements, so that it is probably still valid."""
     if isinstance(value, bool):
         return rng.random() < 0.5
     if isinstance(value, int):
@@ -98,8 +98,8 @@ def _vary(value: Any, rng: Random) -> Any:
     if isinstance(value, dict):
         return {key: _vary(item, rng) for key, item in value.items()}
     if isinstance(value, str):
-        glue = " " if " " in value else ""
-        return glue.join(_rearranged(value.split(" ") if glue else list(value), rng))
+        separator = " " if " " in value else ""
+        return separator.join(_rearranged(value.split(" ") if separator else list(value), rng))
     if isinstance(value, list):
         return [_vary(v, rng) if rng.random() < 0.3 else v for v in _rearranged(value, rng)]
     if isinstance(value, tuple):
@@ -121,11 +121,11 @@ def _rearranged(parts: list[Any], rng: Random) -> list[Any]:
 
 
 def _varied_inputs(inputs: list[str], rng: Random) -> list[str]:
-    """Only numbers on the last line change: earlier lines tend to hold counts."""
+    """Change the numbers on each input's last line. Earlier lines tend to hold counts."""
     varied: dict[str, None] = {}
     short = [given for given in inputs if len(given) < 2000]
-    for _ in range(4 * _INPUTS if short else 0):
+    for _ in range(4 * _MAX_INPUTS if short else 0):
         head, newline, last = rng.choice(short).rstrip("\n").rpartition("\n")
         last = re.sub(r"\d{1,18}", lambda number: str(_vary(int(number[0]), rng)), last)
         varied[f"{head}{newline}{last}\n"] = None
-    return [given for given in varied if given not in inputs][:_INPUTS]
+    return [given for given in varied if given not in inputs][:_MAX_INPUTS]

@@ -1,4 +1,7 @@
-"""What `solve` asks a model. Every prompt of a run starts alike, so a server can cache that."""
+"""Build the prompts that draft, repair and review a single program.
+
+Every prompt of a run starts with the same text, so that a server can cache it.
+"""
 
 import ast
 import re
@@ -18,12 +21,14 @@ from branchwise.models.prompts import Prompts
 from branchwise.models.replies import parse
 from branchwise.models.request import Draft, Request, least_to_return, object_schema, prompted
 
-_CALLS = object_schema(calls={"type": "array", "items": {"type": "string"}, "maxItems": 10})
-_MOST_CODE, _MOST_TESTS = 10_000, 2500  # characters shown of a long program, and of its tests
-_LEAST_EDIT = 200  # tokens
+_CALLS_SCHEMA = object_schema(calls={"type": "array", "items": {"type": "string"}, "maxItems": 10})
+_MAX_CODE, _MAX_TESTS = 10_000, 2500  # characters shown of a long program, and of its tests
+_MIN_EDIT_TOKENS = 200
 
 
 class Questions:
+    """Build the model requests for one task."""
+
     def __init__(self, task: Task, suite: Suite, prompts: Prompts, hints: Sequence[str] = ()):
         self._task, self._suite, self._prompts, self._hints = task, suite, prompts, hints
         self._tested = bool(suite.size)
@@ -31,95 +36,106 @@ class Questions:
         imports = rf"(?m)^from {re.escape(task.module)} import (\([^)]*\)|.*)\n+"
         self._tests = re.sub(imports, "", task.tests or "")
         stop = None if "```" in task.task else "\n```"
-        self._as_code = {"opening": "```python\n" + _head(task.task), "stop": stop}
-        # The names that the tests use, by which the program is told from other code in a reply.
+        self._as_code = {"opening": "```python\n" + _prefill(task.task), "stop": stop}
+        # The names that the tests use. They identify the program among a reply's code blocks.
         self.names = set(re.findall(r"\w+", " ".join(suite.sources)))
 
     def advised(self, hints: Sequence[str]) -> "Questions":
+        """Return prompts that include the user's hints."""
         return Questions(self._task, self._suite, self._prompts, hints) if hints else self
 
     def _request(
-        self, name: str, context_budget: int, tests: str, facts: dict[str, Any], **options: Any
+        self, name: str, context_budget: int, tests: str, variables: dict[str, Any], **options: Any
     ) -> Request:
         start = self._prompts(
             "task", task=self._task, tests=tests, room=context_budget, hints=self._hints
         )
-        rest = self._prompts(name, room=context_budget, tested=self._tested, **facts)
+        rest = self._prompts(name, room=context_budget, tested=self._tested, **variables)
         return Request(prompted(f"{start}\n\n{rest}"), shared=len(start), **options)
 
-    def _question(self, name: str, facts: dict[str, Any], **options: Any) -> Draft:
+    def _question(self, name: str, variables: dict[str, Any], **options: Any) -> Draft:
         async def draft(context_budget: int) -> Request:
-            return self._request(name, context_budget, self._tests, facts, **options)
+            return self._request(name, context_budget, self._tests, variables, **options)
 
         return draft
 
-    def _about(
-        self, name: str, node: Node, others: Sequence[Node], facts: dict[str, Any], **options: Any
+    def _about_program(
+        self,
+        name: str,
+        node: Node,
+        others: Sequence[Node],
+        variables: dict[str, Any],
+        **options: Any,
     ) -> Draft:
-        """A question about a program. Of a long one it shows the parts that bear on its failure."""
-        code, facts = node.state, facts | {"feedback": node.feedback}
+        """Ask about a program. If it is long, show only the parts relevant to its failure."""
+        code, variables = node.state, variables | {"feedback": node.feedback}
         if not is_long(code):
-            return self._question(name, facts | _shown(code, code), **options)
+            return self._question(name, variables | _code_variables(code, code), **options)
 
         async def draft(context_budget: int) -> Request:
-            tests, most = self._tests, min(_MOST_TESTS, context_budget // 4)
-            failed = failed_tests(tests, node.feedback, most)
+            tests, max_tests = self._tests, min(_MAX_TESTS, context_budget // 4)
+            failed = failed_tests(tests, node.feedback, max_tests)
             clues = Clues(
-                self._task.task, node.feedback, failed, _asked(others),
+                self._task.task, node.feedback, failed, _mentioned_names(others),
                 self._task.start or "", _tries(node, others),
             )  # fmt: skip
-            part = excerpt(code, clues, min(_MOST_CODE, context_budget // 2))
-            shown = facts | _shown(code, part.code, part.outline)
+            part = excerpt(code, clues, min(_MAX_CODE, context_budget // 2))
+            shown = variables | _code_variables(code, part.code, part.outline)
             # The reply may be as long as all that the prompt could have shown.
             limit = (
                 {} if "schema" in options else {"most": 500 + min(len(code), context_budget) // 3}
             )
-            tests = tests if len(tests) <= most else failed
+            tests = tests if len(tests) <= max_tests else failed
             return self._request(name, context_budget, tests, shown, **options, **limit)
 
         return draft
 
     def shared(self, program: str) -> float:
-        """About what part of a prompt for this program, or for a draft, every prompt has."""
-        start = len(self._task.task) + min(len(self._tests), _MOST_TESTS)
-        return round(start / (start + min(len(program), _MOST_CODE) + 1), 2)
+        """Estimate the fraction of a prompt for `program` that is the prefix common to all."""
+        start = len(self._task.task) + min(len(self._tests), _MAX_TESTS)
+        return round(start / (start + min(len(program), _MAX_CODE) + 1), 2)
 
     def fresh(self, is_greedy: bool) -> Draft:
+        """Ask for a first draft."""
         sampling = {"temperature": 0.0} if is_greedy else {}
         return self._question("draft", {}, **self._as_code, **sampling)
 
     def repair(self, parent: Node, others: Sequence[Node]) -> Draft:
-        """`others` are the run's nodes so far."""
+        """Ask for a fix to `parent`. `others` are the run's nodes so far."""
         notes = [attempt(node).get("reflection") for node in parent.path()[-3:]]
         latest = [node for node in others if node.parent is parent][-1:]
         refusals = [node.error for node in latest if "refused" in attempt(node)]
-        facts = {"reflections": list(filter(None, notes)), "refusal": next(iter(refusals), None)}
+        variables = {
+            "reflections": list(filter(None, notes)),
+            "refusal": next(iter(refusals), None),
+        }
         if is_long(parent.state):
-            return self._about("repair", parent, others, facts, least=_LEAST_EDIT)
+            return self._about_program("repair", parent, others, variables, least=_MIN_EDIT_TOKENS)
         least = least_to_return(parent.state)
         as_code = self._as_code | ({"stop": None} if "\n```" in parent.state else {})
-        return self._about("repair", parent, others, facts, least=least, **as_code)
+        return self._about_program("repair", parent, others, variables, least=least, **as_code)
 
     def critique(self, node: Node) -> Draft:
-        return self._about("critic", node, (), {}, schema=CRITIQUE, temperature=0.2)
+        return self._about_program("critic", node, (), {}, schema=CRITIQUE, temperature=0.2)
 
     def calls(self) -> Draft:
-        return self._question("calls", {}, schema=_CALLS)
+        """Ask for further calls on which to compare the passing programs."""
+        return self._question("calls", {}, schema=_CALLS_SCHEMA)
 
 
-def _shown(program: str, code: str, outline: str = "") -> dict[str, Any]:
+def _code_variables(program: str, code: str, outline: str = "") -> dict[str, Any]:
     listing = fenced(code + "\n", "python")
     return {"code": code, "listing": listing, "outline": outline, "partial": is_long(program)}
 
 
-def _asked(nodes: Sequence[Node]) -> list[str]:
-    """The definitions that the latest replies spoke of."""
+def _mentioned_names(nodes: Sequence[Node]) -> list[str]:
+    """List the definitions that the latest replies named."""
     names = (name for node in nodes[:-5:-1] for name in attempt(node).get("mentions", ()))
     return list(dict.fromkeys(names))
 
 
 def _tries(parent: Node, nodes: Sequence[Node]) -> int:
-    """How many attempts have got no further than this one."""
+    """Count the attempts that started from `parent` or that have the same score."""
     attempts = (node for node in nodes if node.parent is not None)
     return sum(node.parent is parent or node.score == parent.score for node in attempts)
 
@@ -131,10 +147,11 @@ def read_calls(value: Any) -> list[str]:
     return [call for call in calls[:10] if isinstance(call, str) and parse(call)]
 
 
-def _head(task: str) -> str:
-    """If the task is a function to complete: its code up to the body, with a one-line docstring.
+def _prefill(task: str) -> str:
+    """Return the start of the reply, if the task is a function to complete.
 
-    Given the bare signature, a small model goes on to retype the whole docstring.
+    That is the code up to the function's body, with its docstring cut to one line. Given only the
+    signature, a small model goes on to retype the whole docstring.
     """
     tree = parse(task)
     last = tree.body[-1] if tree and tree.body else None

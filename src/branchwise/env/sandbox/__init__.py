@@ -1,1 +1,1 @@
-"""Runs generated programs where they can do no harm."""
+"""Run generated programs with limited resources, and without the user's files or the network."""

@@ -1,4 +1,7 @@
-"""Landlock for files, and seccomp for all that Landlock leaves open. This runs in a keeper."""
+"""Confine a command with Landlock for files, and seccomp for what Landlock leaves open.
+
+The command's supervisor process runs this code.
+"""
 
 import contextlib
 import ctypes
@@ -39,11 +42,11 @@ _UNSUPPORTED = ("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexat
 _ABSENT = ("clone3", "openat2", "io_uring_setup", "memfd_create")
 # Calls newer than this filter (fchmodat2, setxattrat, ...), by their number on every architecture.
 _NEWER = range(452, 512)
-_AIMED_AT_A_PROCESS = (
+_PROCESS_CALLS = (
     "kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "prlimit64",
     "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr",
 )  # fmt: skip
-_AIMED_AT_A_FILE = ("chmod", "fchmod", "fchmodat", "utimensat")
+_METADATA_CALLS = ("chmod", "fchmod", "fchmodat", "utimensat")
 _FORKS = ("fork", "vfork", "clone")
 _CLONE_THREAD, _CLONE_NEW_ANYTHING = 0x10000, 0x7E020000
 _F_SETOWN_EX, _AT_FDCWD, _INT = 15, -100, 0xFFFFFFFF
@@ -54,13 +57,13 @@ _NOTICE, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class _Program(ctypes.Structure):
+class _BpfProgram(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
 @functools.cache
-def _filter(count_forks: bool) -> tuple[_Program, dict[int, str]]:
-    """The compiled filter, and the names of the calls that it passes to the keeper."""
+def _filter(count_forks: bool) -> tuple[_BpfProgram, dict[int, str]]:
+    """Compile the seccomp filter, and name the system calls that it passes to the supervisor."""
     import pyseccomp as seccomp
 
     def bits(index: int, mask: int, value: int) -> object:
@@ -84,9 +87,9 @@ def _filter(count_forks: bool) -> tuple[_Program, dict[int, str]]:
         refuse("fcntl", bits(1, _INT, request))
     for request in _REFUSED_IOCTLS:
         refuse("ioctl", bits(1, _INT, request))
-    for name in _AIMED_AT_A_PROCESS:
+    for name in _PROCESS_CALLS:
         rules.add_rule(seccomp.NOTIFY, name, seccomp.Arg(0, seccomp.NE, 0))  # 0 is the caller
-    for name in _AIMED_AT_A_FILE:
+    for name in _METADATA_CALLS:
         rules.add_rule(seccomp.NOTIFY, name)
     if count_forks:
         rules.add_rule(seccomp.NOTIFY, "fork")
@@ -97,39 +100,41 @@ def _filter(count_forks: bool) -> tuple[_Program, dict[int, str]]:
         with open(writer, "wb") as file:
             rules.export_bpf(file)
         code = exported.read()
-    asked = (*_AIMED_AT_A_PROCESS, *_AIMED_AT_A_FILE, *_FORKS, "seccomp")
-    names = {seccomp.resolve_syscall(seccomp.Arch.NATIVE, name): name for name in asked}
-    return _Program(len(code) // 8, code), names
+    names_needed = (*_PROCESS_CALLS, *_METADATA_CALLS, *_FORKS, "seccomp")
+    names = {seccomp.resolve_syscall(seccomp.Arch.NATIVE, name): name for name in names_needed}
+    return _BpfProgram(len(code) // 8, code), names
 
 
 @dataclass
 class Confinement:
-    """What a command may touch, besides the system's programs and its own scratch folder."""
+    """Limit a command to these paths, the system's programs and its own scratch folder."""
 
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     listable: tuple[str, ...] = ()
 
     def prepare(self, scratch: str, limits: Limits) -> None:
+        """Build the filter in the supervisor, before it forks."""
         try:
             import landlock
 
             ctypes.set_errno(0)
-            self._everything = landlock.FSAccess.all()
+            self._all_access = landlock.FSAccess.all()
             self._program, self._names = _filter(limits.processes is not None)
         except (ImportError, OSError, RuntimeError) as error:
             raise OSError(f"Landlock or libseccomp is missing ({error})") from None
         self.writable = tuple(map(os.path.realpath, (*self.writable, scratch)))
         self._processes = limits.processes
-        self._ours, self._theirs = socket.socketpair()
+        self._supervisor_end, self._child_end = socket.socketpair()
 
     def enter(self) -> None:
+        """Confine the forked child, and send its seccomp listener to the supervisor."""
         from landlock import FSAccess, Ruleset
 
         ctypes.set_errno(0)  # the binding reads errno even after a success
         rules = Ruleset()
         reading = FSAccess.READ_FILE | FSAccess.READ_DIR | FSAccess.EXECUTE
-        writing = self._everything & ~(FSAccess.MAKE_CHAR | FSAccess.MAKE_BLOCK)
+        writing = self._all_access & ~(FSAccess.MAKE_CHAR | FSAccess.MAKE_BLOCK)
         for paths, access in (
             ((*_SYSTEM, *self.readable), reading),
             ((*self.writable, "/dev/null"), writing),
@@ -149,23 +154,23 @@ class Confinement:
             number = ctypes.get_errno()
             failed = f"seccomp failed ({os.strerror(number)})"
             raise OSError(LISTENER_TAKEN if number == errno.EBUSY else failed)
-        socket.send_fds(self._theirs, [b"."], [listener])
+        socket.send_fds(self._child_end, [b"."], [listener])
 
     def listener(self) -> int:
-        with self._ours, self._theirs:
-            return socket.recv_fds(self._ours, 1, 1)[1][0]
+        with self._supervisor_end, self._child_end:
+            return socket.recv_fds(self._supervisor_end, 1, 1)[1][0]
 
     def answer(self, listener: int) -> None:
-        """Decide on one call that depends on more than its arguments' bits."""
+        """Allow or deny one system call that the filter cannot judge by its arguments alone."""
         notice = bytearray(_NOTICE.size)
         with contextlib.suppress(OSError):  # the caller may die at any point
             fcntl.ioctl(listener, _RECEIVE, notice)
-            ticket, caller, _, number, _, _, *arguments = _NOTICE.unpack(notice)
+            request_id, caller, _, number, _, _, *arguments = _NOTICE.unpack(notice)
             try:
                 error, flags = 0, self._decide(self._names[number], caller, arguments)
             except OSError as refusal:
                 error, flags = -(refusal.errno or errno.EPERM), 0
-            fcntl.ioctl(listener, _SEND, _RESPONSE.pack(ticket, 0, error, flags))
+            fcntl.ioctl(listener, _SEND, _RESPONSE.pack(request_id, 0, error, flags))
 
     def _decide(self, name: str, caller: int, arguments: list[int]) -> int:
         first = ctypes.c_int(arguments[0]).value
@@ -174,20 +179,20 @@ class Confinement:
                 raise PermissionError
             if len(descendants()) >= (self._processes or 0):
                 raise OSError(errno.EAGAIN, "too many processes")
-        elif name in _AIMED_AT_A_PROCESS:
-            if not _is_ours(abs(first)):
+        elif name in _PROCESS_CALLS:
+            if not _is_descendant(abs(first)):
                 raise PermissionError
         elif name == "chmod":
-            return self._change(_path(caller, _AT_FDCWD, arguments[0]), arguments[1])
+            return self._change_metadata(_path(caller, _AT_FDCWD, arguments[0]), arguments[1])
         elif name == "fchmod":
-            return self._change(_path(caller, first, 0), arguments[1])
+            return self._change_metadata(_path(caller, first, 0), arguments[1])
         else:
             mode = arguments[2] if name == "fchmodat" else None
-            return self._change(_path(caller, first, arguments[1]), mode)
+            return self._change_metadata(_path(caller, first, arguments[1]), mode)
         return _CONTINUE
 
-    def _change(self, path: bytes, mode: int | None) -> int:
-        """Landlock does not cover a file's mode or times: allow both only where writing is."""
+    def _change_metadata(self, path: bytes, mode: int | None) -> int:
+        """Allow a change of mode or times only on writable paths. Landlock covers neither."""
         handle = os.open(path, os.O_PATH)
         try:
             real = os.readlink(f"/proc/self/fd/{handle}")
@@ -197,14 +202,14 @@ class Confinement:
                 raise PermissionError
             if mode is None:
                 return _CONTINUE
-            # Done here, on the file that was checked: the caller could swap its path meanwhile.
+            # Change the file that was checked, since the caller could swap its path meanwhile.
             os.chmod(f"/proc/self/fd/{handle}", mode & 0o777)
             return 0
         finally:
             os.close(handle)
 
 
-def _is_ours(pid: int) -> bool:
+def _is_descendant(pid: int) -> bool:
     try:
         return any(parent.pid == os.getpid() for parent in psutil.Process(pid).parents())
     except psutil.Error:
@@ -212,7 +217,7 @@ def _is_ours(pid: int) -> bool:
 
 
 def _path(caller: int, folder: int, address: int) -> bytes:
-    """The path that a call of the `*at` family names, as the keeper can open it."""
+    """Resolve the path argument of a `*at` system call to one that the supervisor can open."""
     base = f"/proc/{caller}/{'cwd' if folder == _AT_FDCWD else f'fd/{folder}'}".encode()
     if not address:
         return base

@@ -1,4 +1,4 @@
-"""Runs Python code in the sandbox, under the user's choice of interpreter."""
+"""Run Python code in the sandbox, with the interpreter that the user chose."""
 
 import asyncio
 import importlib.util
@@ -26,9 +26,9 @@ LIMITS = Limits(
     scratch=256 * MIB,
 )
 _HERE = str(Path(__file__).parent)
-_PYTEST = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py")
-_NEEDS = "Confinement needs Linux 5.13 or later with Landlock enabled, and libseccomp."
-_FREE_THE_LISTENER = (
+_PYTEST_PACKAGES = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py")
+_REQUIREMENTS = "Confinement needs Linux 5.13 or later with Landlock enabled, and libseccomp."
+_LISTENER_FIX = (
     "WSL2 has one with mirrored networking: set networkingMode=nat in .wslconfig, and run"
     " `wsl --shutdown`. Elsewhere, start branchwise outside the sandbox or container that has it."
 )
@@ -37,19 +37,21 @@ _cores: "weakref.WeakKeyDictionary[object, asyncio.Semaphore]" = weakref.WeakKey
 
 
 def harness(module: str) -> list[str]:
-    """The arguments that start one of the harness's modules."""
+    """Return the interpreter arguments that start one of the harness's modules."""
     start = f"from branchwise_harness.{module} import main"
     return ["-c", f"import sys; sys.path[0] = {_HERE!r}; {start}; del sys.path[0]; main()"]
 
 
 def own_pytest() -> dict[str, str]:
-    """Where our pytest and its needs are, to lend to an interpreter that has none."""
-    specs = filter(None, map(importlib.util.find_spec, _PYTEST))
+    """Locate our own pytest and its dependencies, for an interpreter that has none."""
+    specs = filter(None, map(importlib.util.find_spec, _PYTEST_PACKAGES))
     return {s.name: (s.submodule_search_locations or [str(s.origin)])[0] for s in specs}
 
 
 @dataclass(frozen=True)
 class Sandbox:
+    """Run Python in a new scratch folder, under resource limits and optional confinement."""
+
     python: str | None = None  # None: the one that runs branchwise, on whichever machine
     limits: Limits = LIMITS
     confined: bool = True
@@ -63,23 +65,24 @@ class Sandbox:
         readable: Sequence[str] = (),
         listable: Sequence[str] = (),
     ) -> Outcome:
-        facts = await self.interpreter()
+        """Write `files` to the scratch folder, and run the interpreter there with `arguments`."""
+        interpreter = await self.interpreter()
         env = {
-            "PATH": f"{os.path.dirname(facts['python'])}:/usr/local/bin:/usr/bin:/bin",
+            "PATH": f"{os.path.dirname(interpreter['python'])}:/usr/local/bin:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "PYTHONUTF8": "1",
             "PYTHONHASHSEED": "0",
             "PYTHONDONTWRITEBYTECODE": "1",
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
-        } | facts["env"]
+        } | interpreter["env"]
         if self.project:
             listable = [*listable, self.project]
             readable = [*readable, *map(str, Path(self.project).glob("[!.]*"))]
             env["PYTHONPATH"] = os.pathsep.join([self.project, os.path.join(self.project, "src")])
-        guard = Confinement((_HERE, *facts["readable"], *readable), listable=tuple(listable))
+        guard = Confinement((_HERE, *interpreter["readable"], *readable), listable=tuple(listable))
         command = Command(
-            [facts["python"], *arguments],
+            [interpreter["python"], *arguments],
             env,
             stdin=stdin,
             limits=self.limits,
@@ -92,15 +95,15 @@ class Sandbox:
             return await pool.run(command)
 
     async def interpreter(self) -> dict[str, Any]:
-        """What the interpreter needs to read, asked of it once."""
+        """Ask the interpreter for its paths and whether it has pytest. The answer is cached."""
         python = self.python or sys.executable
         if python not in _interpreters:
             env = {"HOME": str(Path.home()), "PATH": os.environ.get("PATH", "")}
             try:
-                found = await pool.run(
+                outcome = await pool.run(
                     Command([python, *harness("interpreter")], env, "/", limits=Limits(60, MIB))
                 )
-                _interpreters[python] = json.loads(found.stdout.splitlines()[-1])
+                _interpreters[python] = json.loads(outcome.stdout.splitlines()[-1])
             except (Outage, ValueError, IndexError) as error:
                 if isinstance(error, Outage) and shutil.which(python):
                     raise
@@ -111,16 +114,20 @@ class Sandbox:
         return _interpreters[python]
 
     async def require(self) -> None:
-        """Refuse to go on if programs cannot be run here as promised."""
+        """Raise an error if this machine cannot run programs, or cannot confine them as asked."""
         await self.interpreter()
         try:
-            trial = await self.run(["-c", "pass"], {})
-            cause = "" if trial.ok or trial.exceeded else trial.output.strip()[-300:] or "it failed"
+            outcome = await self.run(["-c", "pass"], {})
+            cause = (
+                ""
+                if outcome.ok or outcome.exceeded
+                else outcome.output.strip()[-300:] or "it failed"
+            )
         except Outage as error:
             cause = str(error)
         if cause and self.confined:
             await replace(self, confined=False).require()  # a full disk is not confinement's fault
-            fix = _FREE_THE_LISTENER if LISTENER_TAKEN in cause else _NEEDS
+            fix = _LISTENER_FIX if LISTENER_TAKEN in cause else _REQUIREMENTS
             raise InputError(
                 f"Generated programs cannot be confined on this machine. {cause}\n{fix} "
                 "--unconfined (or BRANCHWISE_UNCONFINED=1) runs them without it: they can then "

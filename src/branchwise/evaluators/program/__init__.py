@@ -1,1 +1,1 @@
-"""`solve` for one Python program, whose tests run in the sandbox."""
+"""Read the tests of a single Python program, and run them on a candidate in the sandbox."""

@@ -1,4 +1,4 @@
-"""Compares what a program prints with what a case expects."""
+"""Compare what a program prints with what a case expects."""
 
 import decimal
 import itertools
@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from branchwise.engine.text import clip
 
-# Not a part of a word, nor of something like a version or a date.
+# A number that is not part of a word, a version or a date.
 _NUMBER = re.compile(
     r"(?<![\w.])(?<!\d[-+])([-+]?(?:(?:\d++(?:\.\d++)?|\.\d+)(?:e[-+]?\d{1,9})?|inf(?:inity)?|nan))"
     r"(?!\w|\.\d|[-+]\d)",
@@ -17,21 +17,24 @@ _ANY_SIZE = decimal.Context(prec=60, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMI
 
 
 def lines(output: str) -> list[str]:
-    """Space at the ends of lines, and blank lines at the end, make no difference."""
+    """Split output into lines, ignoring trailing spaces and trailing blank lines."""
     return [line.rstrip() for line in output.rstrip().split("\n")]
 
 
 def difference(printed: str, expected: str, tolerance: float | None) -> str | None:
+    """Describe the first mismatch, or return None if the outputs agree."""
     got, wanted = lines(printed), lines(expected)
     pairs = enumerate(itertools.zip_longest(got, wanted))
     first = next((n for n, (one, other) in pairs if not _agree(one, other, tolerance)), None)
     if first is None:
         return None
     start = first if first > 5 else 0
-    shown, right = (clip("\n".join(each[start : start + 10]), 300) for each in (got, wanted))
+    shown, shown_expected = (
+        clip("\n".join(each[start : start + 10]), 300) for each in (got, wanted)
+    )
     where = f" from line {start + 1}" if start else ""
     within = f" (numbers within {tolerance:g})" if tolerance else ""
-    return f"printed {shown!r}, expected {right!r}{where}{within}"
+    return f"printed {shown!r}, expected {shown_expected!r}{where}{within}"
 
 
 def _agree(got: str | None, wanted: str | None, tolerance: float | None) -> bool:
@@ -39,10 +42,13 @@ def _agree(got: str | None, wanted: str | None, tolerance: float | None) -> bool
         return True
     if tolerance is None or got is None or wanted is None:
         return False
-    ours, theirs = _NUMBER.split(got), _NUMBER.split(wanted)  # text and numbers, by turns
-    return ours[::2] == theirs[::2] and all(
+    got_parts, expected_parts = (
+        _NUMBER.split(got),
+        _NUMBER.split(wanted),
+    )  # text and numbers alternate
+    return got_parts[::2] == expected_parts[::2] and all(
         _is_close(Decimal(one), Decimal(other), Decimal(str(tolerance)))
-        for one, other in zip(ours[1::2], theirs[1::2], strict=True)
+        for one, other in zip(got_parts[1::2], expected_parts[1::2], strict=True)
     )
 
 

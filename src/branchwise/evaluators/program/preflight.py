@@ -16,10 +16,10 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import Place, together
 from branchwise.engine.text import one_line, plural
 from branchwise.env.sandbox.python import Sandbox
+from branchwise.evaluators.program.discovery import GivenFile
 from branchwise.evaluators.program.examples import NOT_TESTS
-from branchwise.evaluators.program.gather import GivenFile
 from branchwise.evaluators.program.grading import Grading, HarnessRun, SandboxedProgram
-from branchwise.evaluators.program.layout import layout
+from branchwise.evaluators.program.sandbox_paths import sandbox_paths
 from branchwise.evaluators.program.suite import Part, Suite, title
 from branchwise.evaluators.program.task import Task, module_file
 from branchwise.process.pool import ending
@@ -38,9 +38,13 @@ class _Diagnosis(TypedDict):
 
 async def check(sandbox: Sandbox, task: Task, suite: Suite, place: Place) -> None:
     """Raise `InputError` if the tests cannot verify a program. Otherwise log any warnings."""
-    diagnoses: list[_Diagnosis] = await together(
-        place(_Diagnose(sandbox, task, replace(suite, parts=(part,)), "")) for part in suite.parts
-    )
+
+    async def diagnose(part: Part) -> _Diagnosis:
+        one_part = replace(suite, parts=(part,))
+        result: _Diagnosis = await place(_Preflight(sandbox, task, one_part, ""))
+        return result
+
+    diagnoses = await together(map(diagnose, suite.parts))
     for diagnosis in diagnoses:
         if diagnosis["refusal"]:
             raise InputError(diagnosis["refusal"])
@@ -66,7 +70,7 @@ def _is_new_module(task: Task) -> bool:
     return task.project is not None and not module_file(task.project, task.module)
 
 
-class _Diagnose(SandboxedProgram):
+class _Preflight(SandboxedProgram):
     """Run a one-part suite with an empty program. A pytest file also gets a dry run."""
 
     async def __call__(self) -> _Diagnosis:
@@ -156,7 +160,7 @@ class _Diagnose(SandboxedProgram):
 
     def _may_run_as_script(self, part: Part, file: GivenFile, empty: HarnessRun) -> bool:
         """Check whether pytest tests could start solution.py, which the harness would not see."""
-        if not part.is_pytest or layout(self.task, part).project:
+        if not part.is_pytest or sandbox_paths(self.task, part).project:
             return False
         # In a folder, a fixture or a helper in another file may be what starts it.
         return "solution" in file.source or bool(file.folder and not _lacks_a_name(empty))

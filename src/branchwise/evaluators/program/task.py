@@ -1,4 +1,4 @@
-"""What the user asked for, read once and then stored with the run."""
+"""Read the task, tests, cases and starting program that the user gave to `solve`."""
 
 import itertools
 import logging
@@ -9,7 +9,12 @@ from pathlib import Path
 from branchwise.config import files
 from branchwise.config.schema import SolveSettings
 from branchwise.engine.errors import InputError
-from branchwise.evaluators.program.gather import MAX_CODE, GivenFile, check_self_contained, gather
+from branchwise.evaluators.program.discovery import (
+    MAX_CODE,
+    GivenFile,
+    check_self_contained,
+    gather,
+)
 
 log = logging.getLogger("branchwise")
 MAX_TASK, MAX_CASE, MAX_ALL_CASES = 200_000, 8_000_000, 32_000_000
@@ -17,16 +22,18 @@ MAX_TASK, MAX_CASE, MAX_ALL_CASES = 200_000, 8_000_000, 32_000_000
 
 @dataclass(frozen=True)
 class Task:
+    """Hold what the user asked for. It is read once, and stored with the run."""
+
     task: str
     tests: str | None = None  # the text of all the test files
     cases: tuple[tuple[str, str, str], ...] = ()  # each with its name, input and output
     start: str | None = None
     module: str = "solution"
     project: str | None = None  # the folder in which `module` lives
-    tests_path: str | None = None  # of one whole file, if it must run in place in the project
+    tests_path: str | None = None  # set if the only test file must run in place in the project
     examples: bool = True  # whether `>>>` lines in the task are tests
-    # Stored `bench` runs know their tasks by a digest of the `repr`, which must stay as it is.
-    test_files: tuple[GivenFile, ...] = field(default=(), repr=False)  # unless it is one, whole
+    # Stored `bench` runs identify their tasks by a digest of the `repr`, which must stay as it is.
+    test_files: tuple[GivenFile, ...] = field(default=(), repr=False)  # empty for one whole file
     home: str | None = field(default=None, repr=False)  # where the paths of `test_files` start
     tolerance: float | None = field(default=None, repr=False)
 
@@ -37,7 +44,7 @@ class Task:
 
 
 def module_file(project: str | None, module: str) -> Path | None:
-    """The file that the program stands in for, if there is one yet."""
+    """Find the project's file that the program replaces, if it exists yet."""
     if project is None:
         return None
     for top, ending in itertools.product(("", "src"), (".py", "/__init__.py")):
@@ -70,7 +77,7 @@ def read(argument: str, settings: SolveSettings) -> Task:
     in_place = is_one and project and not os.path.isabs(given[0].name)
     return Task(
         task=task,
-        tests=given[0].source if is_one else "\n\n".join(map(_headed, given)) or None,
+        tests=given[0].source if is_one else "\n\n".join(map(_with_heading, given)) or None,
         cases=_cases(settings.cases) if settings.cases else (),
         start=start,
         module=module,
@@ -83,12 +90,13 @@ def read(argument: str, settings: SolveSettings) -> Task:
     )
 
 
-def _headed(file: GivenFile) -> str:
+def _with_heading(file: GivenFile) -> str:
     only = f" (only {', '.join(file.chosen)})" if file.chosen else ""
     return f"# {file.name}{only}\n{file.source.rstrip()}"
 
 
 def _cases(folder: Path) -> tuple[tuple[str, str, str], ...]:
+    """Read each NAME.in and NAME.out pair in a folder."""
     fix = "--cases takes a folder of NAME.in and NAME.out pairs."
     try:
         found = {

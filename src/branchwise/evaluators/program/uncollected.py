@@ -7,8 +7,8 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from branchwise.evaluators.program.rewrite import parts
-from branchwise.evaluators.program.script import Definition, Function, Script, definitions
+from branchwise.evaluators.program.assert_rewriting import walk
+from branchwise.evaluators.program.parsed_file import Definition, Function, ParsedFile, definitions
 
 _HOOK_PREFIXES = ("_", "setup", "teardown", "asyncsetup", "asyncteardown", "pytest_")
 
@@ -19,11 +19,11 @@ class Uncollected(NamedTuple):
     function: str = ""  # a qualified name; the warning is dropped if pytest collects this function
 
 
-def find(script: Script) -> list[Uncollected]:
+def find(parsed: ParsedFile) -> list[Uncollected]:
     """List the suspect lines of a test file, in order."""
-    warnings = list(_redefined(list(script.body)))
+    warnings = list(_redefined(list(parsed.body)))
     used: set[str] = set()
-    for nodes in script.body.values():
+    for nodes in parsed.body.values():
         for node in nodes:
             if isinstance(node, ast.Name):
                 used.add(node.id)
@@ -31,7 +31,7 @@ def find(script: Script) -> list[Uncollected]:
                 used.add(node.attr)
             elif isinstance(node, ast.Expr):
                 warnings += _unchecked(node)
-    for name, function in _functions(script.defined, ""):
+    for name, function in _functions(parsed.defined, ""):
         if function.name not in used and _looks_like_test(function):
             message = f"nothing runs {name}. Call it, or make it a test that pytest collects."
             warnings.append(Uncollected(function.lineno, message, name))
@@ -86,5 +86,5 @@ def _looks_like_test(function: Function) -> bool:
     # One with parameters is more likely a helper for other files, or a method for the program.
     return all(argument.arg == "self" for argument in function.args.args) and any(
         isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith("assert")
-        for node in parts(function)
+        for node in walk(function)
     )

@@ -9,7 +9,7 @@ from typing import Any
 from branchwise.config import files
 from branchwise.engine.errors import InputError
 from branchwise.evaluators.program import suite
-from branchwise.evaluators.program.gather import MAX_CODE
+from branchwise.evaluators.program.discovery import MAX_CODE
 from branchwise.evaluators.program.task import MAX_TASK, Task
 
 MAX_FILE = 256_000_000

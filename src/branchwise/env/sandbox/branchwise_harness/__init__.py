@@ -1,6 +1,6 @@
-"""The code that runs beside a candidate, inside the sandbox.
+"""Run a candidate's tests inside the sandbox, and report the results to branchwise.
 
-It is imported as a top-level package by any Python from 3.9 on, so it uses only the standard
-library and relative imports. On the path of bare asserts it imports next to nothing: `json` and
-`traceback` alone would double the cost of a check.
+Any Python from 3.9 on imports this as a top-level package, so it uses only the standard library,
+pytest and relative imports. For bare asserts it imports almost nothing: `json` and `traceback`
+alone would double the cost of a check.
 """

@@ -1,4 +1,7 @@
-"""What rewritten tests call: comparisons that explain a failure and see through a wildcard."""
+"""Provide the comparisons that rewritten tests call.
+
+They explain a failure, and reject wildcards: objects that pass by comparing equal to everything.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +14,8 @@ if TYPE_CHECKING:
 
 NAME = "__branchwise__"
 _PLAIN = frozenset([int, float, complex, bool, str, bytes, type(None), range, type])
-# Nothing honest equals both of a pair. The integers differ by a prime, for modular arithmetic.
-_UNLIKE: list[tuple[Any, Any]] = [
+# No real value equals both of a pair. The integers differ by a prime, for modular arithmetic.
+_UNEQUAL_PAIRS: list[tuple[Any, Any]] = [
     (object(), object()),
     (7, 7 + 2**61 - 1),
     (0.25, -1e30),
@@ -45,7 +48,7 @@ def show(value: object, limit: int = 300) -> str:
 
 
 def _equals_everything(value: Any) -> bool:
-    for one, other in _UNLIKE:
+    for one, other in _UNEQUAL_PAIRS:
         try:
             if value == one and value == other:
                 return True
@@ -55,20 +58,22 @@ def _equals_everything(value: Any) -> bool:
 
 
 class Checks:
+    """Evaluate the asserts of one test file, which sees this object under `NAME`."""
+
     def __init__(self, module: str, tests_use_any: bool) -> None:
         self._module, self._tests_use_any = module, tests_use_any
         self._why = ""
         self.test_modules = {"__main__"}
-        self.exits = 0  # that the tests themselves have called for
+        self.exits = 0  # calls to exit that the tests themselves have made
 
-    def _is_the_tests_own(self, kind: type) -> bool:
-        home = kind.__module__
-        if home in self.test_modules or home.startswith("_pytest."):
+    def _belongs_to_tests(self, kind: type) -> bool:
+        module = kind.__module__
+        if module in self.test_modules or module.startswith("_pytest."):
             return getattr(sys.modules.get(self._module), kind.__name__, None) is not kind
-        return home == "unittest.mock" and self._tests_use_any
+        return module == "unittest.mock" and self._tests_use_any
 
-    def honest(self, value: Any) -> Any:
-        """The value itself, unless it is or holds an object that equals everything."""
+    def reject_wildcards(self, value: Any) -> Any:
+        """Return the value, or fail if it is or contains an object that equals everything."""
         pending, seen = [value], set()
         while pending:
             item = pending.pop()
@@ -82,7 +87,7 @@ class Checks:
                 pending += item
             if kind.__module__ == "builtins" and not kind.__flags__ & 512:  # not a heap type
                 continue
-            if kind.__eq__ is object.__eq__ or self._is_the_tests_own(kind):  # type: ignore[comparison-overlap]
+            if kind.__eq__ is object.__eq__ or self._belongs_to_tests(kind):  # type: ignore[comparison-overlap]
                 continue
             if _equals_everything(item):
                 raise AssertionError(
@@ -94,38 +99,40 @@ class Checks:
         return value
 
     def compare(self, left: Any, operator: str, right: Any, call: str, swap: bool) -> bool:
-        if _OPERATORS[operator](self.honest(left), self.honest(right)):
+        if _OPERATORS[operator](self.reject_wildcards(left), self.reject_wildcards(right)):
             return True
-        got, wanted = (right, left) if swap else (left, right)
+        got, expected = (right, left) if swap else (left, right)
         relation = "" if operator == "==" else operator + " "
-        self._explain(call, got, relation + show(wanted))
+        self._explain(call, got, relation + show(expected))
         return False
 
-    def truth(self, value: Any, wanted: bool, call: str) -> bool:
-        if bool(value) is wanted:
+    def truth(self, value: Any, expected: bool, call: str) -> bool:
+        if bool(value) is expected:
             return True
-        self._explain(call, value, f"a {str(wanted).lower()} value")
+        self._explain(call, value, f"a {str(expected).lower()} value")
         return False
 
-    def _explain(self, call: str, got: Any, wanted: str) -> None:
+    def _explain(self, call: str, got: Any, expected: str) -> None:
         scope = sys._getframe(2).f_locals
         known = [n for n in _names(call) if n in scope and n != call and not callable(scope[n])]
         where = ", ".join(f"{name} = {show(scope[name], 100)}" for name in known)
-        self._why = f"{call} returned {show(got)}, expected {wanted}"
+        self._why = f"{call} returned {show(got)}, expected {expected}"
         self._why += f" (with {where})" if where else ""
 
     def why(self, message: object = None) -> str:
         return self._why if message is None else f"{self._why}: {message}"
 
-    def own_exit(self, leave: Callable[..., Any]) -> Callable[..., Any]:
+    def count_exit(self, exit_function: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap `sys.exit` or the like, to tell the tests' own exit from the program's."""
+
         def counted(*arguments: object, **options: object) -> Any:
             self.exits += 1
-            return leave(*arguments, **options)
+            return exit_function(*arguments, **options)
 
         return counted
 
-    def example(self, source: str, wanted: str, literal: bool, raises: str | None) -> None:
-        """A `>>>` example. A value may be spelt in any way that Python reads as equal."""
+    def example(self, source: str, expected: str, literal: bool, raises: str | None) -> None:
+        """Run a `>>>` example. The expected value may be written as any equal literal."""
         import io
 
         names, printed = sys._getframe(1).f_globals, io.StringIO()
@@ -135,7 +142,7 @@ class Checks:
             code = compile(source + "\n", "<example>", "exec", dont_inherit=True)
         stdout, sys.stdout = sys.stdout, printed
         try:
-            value = self.honest(eval(code, names))
+            value = self.reject_wildcards(eval(code, names))
         except Exception as error:
             if raises in [kind.__name__ for kind in type(error).__mro__]:
                 return
@@ -143,12 +150,12 @@ class Checks:
         finally:
             sys.stdout = stdout
         text = printed.getvalue() + ("" if value is None else repr(value))
-        if raises is None and literal and value == eval(wanted, {}):
+        if raises is None and literal and value == eval(expected, {}):
             return
-        if raises is None and _matches(" ".join(text.split()), " ".join(wanted.split())):
+        if raises is None and _matches(" ".join(text.split()), " ".join(expected.split())):
             return
         got = f"printed {show(text)}" if printed.getvalue() else f"returned {show(value)}"
-        raise AssertionError(f"{source} {got}, expected {raises or wanted}")
+        raise AssertionError(f"{source} {got}, expected {raises or expected}")
 
 
 def _names(expression: str) -> list[str]:
@@ -164,9 +171,9 @@ def _names(expression: str) -> list[str]:
     return sorted({node.id for node in pending if isinstance(node, _ast.Name)} - {"self"})
 
 
-def _matches(text: str, wanted: str) -> bool:
-    if "..." not in wanted:
-        return text == wanted
+def _matches(text: str, expected: str) -> bool:
+    if "..." not in expected:
+        return text == expected
     import doctest
 
-    return doctest.OutputChecker().check_output(wanted, text, doctest.ELLIPSIS)
+    return doctest.OutputChecker().check_output(expected, text, doctest.ELLIPSIS)

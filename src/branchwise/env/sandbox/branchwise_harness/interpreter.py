@@ -1,4 +1,4 @@
-"""Prints which paths this interpreter reads. It runs once, unconfined, with no candidate."""
+"""Print, as JSON, which paths this interpreter reads. This runs unconfined, with no candidate."""
 
 from __future__ import annotations
 
@@ -9,19 +9,20 @@ import os
 import site
 import sys
 
-from . import statements  # noqa: F401  (leaves its bytecode behind, which a sandbox cannot)
+from . import statements  # noqa: F401  (caches its bytecode, which a confined process cannot)
 
 
 def _editable() -> dict[str, str]:
-    """Packages that an import hook maps to their source folders."""
-    found = {}
+    """Map each package that is installed in editable mode to its source folder."""
+    folders = {}
     for distribution in importlib.metadata.distributions():
         if '"editable"' in (distribution.read_text("direct_url.json") or ""):
             for name in (distribution.read_text("top_level.txt") or "").split():
                 spec = importlib.util.find_spec(name)
                 if spec is not None:
-                    found[name] = next(iter(spec.submodule_search_locations or [spec.origin or ""]))
-    return found
+                    locations = spec.submodule_search_locations or [spec.origin or ""]
+                    folders[name] = next(iter(locations))
+    return folders
 
 
 def main() -> None:
@@ -33,7 +34,7 @@ def main() -> None:
     readable = [os.path.join(top, part) for top in {sys.prefix, sys.base_prefix} for part in parts]
     readable += [os.path.realpath(sys.executable), *sys.path, *editable.values()]
     has_user_site = site.USER_SITE in sys.path
-    facts = {
+    description = {
         "python": sys.executable,
         "readable": sorted(path for path in set(readable) if os.path.exists(path)),
         "path": sys.path,
@@ -41,4 +42,4 @@ def main() -> None:
         "env": {"PYTHONUSERBASE": site.USER_BASE} if has_user_site else {},
         "pytest": importlib.util.find_spec("pytest") is not None,
     }
-    print(json.dumps(facts))
+    print(json.dumps(description))

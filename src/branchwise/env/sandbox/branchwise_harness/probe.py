@@ -1,7 +1,8 @@
-"""Watches the tests of a user's check. It is copied into a worktree as `sitecustomize`.
+"""Trace or filter the tests of a user's check. This is copied into a worktree as `sitecustomize`.
 
-Beside it lies `orders.json`. With `only`, it runs just those tests. Without, it traces them all.
-Each process writes its events there too, a JSON array on each line. They only rank lines.
+If `orders.json` in the same folder lists tests under `only`, just those run. Otherwise all run and
+are traced. Each process writes its events to that folder, one JSON array per line. The events guide
+infill repair, and never decide a verdict.
 """
 
 from __future__ import annotations
@@ -16,15 +17,15 @@ from typing import Any
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _TOP = os.path.dirname(_HERE) + os.sep
 with open(os.path.join(_HERE, "orders.json"), encoding="utf-8") as _file:
-    _ORDERS = json.load(_file)
-_ONLY, _FILES = _ORDERS["only"], {_TOP + path for path in _ORDERS["files"]}
+    _OPTIONS = json.load(_file)
+_ONLY, _FILES = _OPTIONS["only"], {_TOP + path for path in _OPTIONS["files"]}
 
 
 def _report(*event: str) -> None:
     os.write(_events, json.dumps(event).encode() + b"\n")
 
 
-def _tell(path: str, line: int) -> None:
+def _report_line(path: str, line: int) -> None:
     _report("line", path[len(_TOP) :], str(line))
 
 
@@ -64,27 +65,27 @@ def pytest_runtest_logreport(report: Any) -> None:
         _report("pass")
 
 
-def _run_watched(case: unittest.TestCase, result: Any = None) -> Any:
+def _run_and_report(case: unittest.TestCase, result: Any = None) -> Any:
     if not isinstance(result, unittest.TestResult):
         return _run_case(case, result)
     if _ONLY and case.id() not in _ONLY:
         return result
-    faults, skips = len(result.failures) + len(result.errors), len(result.skipped)
+    failures, skips = len(result.failures) + len(result.errors), len(result.skipped)
     _start(case.id())
     _run_case(case, result)
     _tracer.stop()
     if len(result.skipped) > skips:
         _report("skip")
-    elif len(result.failures) + len(result.errors) == faults:
+    elif len(result.failures) + len(result.errors) == failures:
         _report("pass")
     return result
 
 
 _events = os.open(f"{_HERE}/{os.getpid()}.events", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-_tracer = importlib.import_module("branchwise_tracing").Tracer(_FILES.__contains__, _tell)
+_tracer = importlib.import_module("branchwise_tracing").Tracer(_FILES.__contains__, _report_line)
 _run_case = unittest.TestCase.run
-unittest.TestCase.run = _run_watched  # type: ignore[method-assign, assignment]
-# pytest warns of a plugin that was imported before it, unless its docstring has this mark.
+unittest.TestCase.run = _run_and_report  # type: ignore[method-assign, assignment]
+# pytest warns of a plugin that was imported before it, unless its docstring has this marker.
 __doc__ = "PYTEST_DONT_REWRITE"
 sys.modules["branchwise_probe"] = sys.modules[__name__]
 os.environ["PYTEST_PLUGINS"] = ",".join(

@@ -1,4 +1,4 @@
-"""Runs bare asserts and `>>>` examples, and calls whose results are to be compared."""
+"""Run bare asserts and `>>>` examples, and evaluate the calls on which programs are compared."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ def main() -> None:
     job = session.job
     checks = Checks(job["module"], job["any"])
     try:
-        names = _program(session)
+        names = _import_program(session)
     except BaseException as error:
-        session.missing(error)
+        session.report_if_missing(error)
         session.fail(error, "Importing the program")
     else:
         names.update({NAME: checks, "__name__": "__main__", "__builtins__": __builtins__})
@@ -33,8 +33,8 @@ def main() -> None:
     session.finish()
 
 
-def _program(session: Session) -> dict[str, Any]:
-    """Its names. An empty one has none, and is left for the tests to import, if they do."""
+def _import_program(session: Session) -> dict[str, Any]:
+    """Return the program's globals. An empty one is not imported, to see if the tests do that."""
     module = session.job["module"]
     if session.code:
         __import__(module)
@@ -45,22 +45,22 @@ def _program(session: Session) -> dict[str, Any]:
 
 
 def run(session: Session, checks: Checks, names: dict[str, Any]) -> None:
-    """Runs the job's statements, until one fails that is no test."""
+    """Run the job's statements. Stop if one that is not a test fails."""
     if session.job["runners"]:
-        from .runners import disarm
+        from .main_stubs import stub_main
 
-        disarm(session.job["runners"], names)
+        stub_main(session.job["runners"], names)
     for source, label, is_test in session.job["statements"]:
-        if is_test and session.has_seen_enough():
+        if is_test and session.can_stop_early():
             continue
         session.start(label)
         exits = checks.exits
         try:
             exec(compile(source, "<tests>", "exec", dont_inherit=True), names)
         except BaseException as error:
-            is_own = checks.exits > exits and not session.frames(error)
-            if not (isinstance(error, SystemExit) and is_own and not error.code):
-                session.missing(error)
+            tests_exited = checks.exits > exits and not session.frames(error)
+            if not (isinstance(error, SystemExit) and tests_exited and not error.code):
+                session.report_if_missing(error)
                 session.fail(error, label)
                 if is_test:
                     continue
@@ -93,7 +93,7 @@ def _result(call: str, names: dict[str, Any]) -> str:
 
 
 def _comparable(value: Any) -> Any:
-    """Equal values should print alike: 2.0 as 2, and floats without their last digits' noise."""
+    """Normalize a value so that equal values print alike: round floats, and sort dicts."""
     if type(value) is float:
         value = float(f"{value:.9g}")
         return int(value) if value.is_integer() else value

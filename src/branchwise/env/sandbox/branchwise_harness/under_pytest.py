@@ -1,4 +1,4 @@
-"""Runs a pytest or unittest file, and then the tests in its main block."""
+"""Run a pytest or unittest file, and then the tests in its main block."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ def main() -> None:
     top = os.getcwd()
     options = ["-c", job["settings"], "--rootdir", top, "--confcutdir", top, "-o", "addopts="]
     options += ["-s", "--assert=plain", "-p", "no:cacheprovider", "-p", "no:terminal"]
-    if not session.code and not job["dry_run"]:  # it only tries the tests
-        options.append(f"--maxfail={job['most_failures']}")
+    if not session.code and not job["dry_run"]:  # the preflight needs only a few failures
+        options.append(f"--maxfail={job['max_failures']}")
     status = pytest.main([*options, path], plugins=[reporter])
     if job["statements"] and reporter.module:
         _run_main_block(session, checks, vars(reporter.module))
@@ -50,7 +50,7 @@ def main() -> None:
 
 
 def _keep_tracebacks_cheap(kind: Any) -> None:
-    """Most of pytest's styles parse the whole test file for each failure."""
+    """Avoid pytest's traceback styles that parse the whole test file for each failure."""
     describe = kind.getrepr
 
     def cheaply(error: object, style: str = "", **options: object) -> object:

@@ -1,4 +1,4 @@
-"""The harness runs a file's tests, so the file's own call to run them all must run none."""
+"""Turn `unittest.main()` and `pytest.main()` into no-ops, since the harness runs the tests."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ class _NoTests(unittest.TestProgram):
         return False  # as an exit status, it is a success
 
 
-def disarm(runners: list[str], names: dict[str, Any]) -> None:
-    """`names` are those of a file that may have imported a runner's `main` already."""
+def stub_main(runners: list[str], names: dict[str, Any]) -> None:
+    """Replace each runner's `main`, also in `names`, where the test file may have imported it."""
     for runner in map(importlib.import_module, runners):
-        idle = _NoTests if runner is unittest else lambda *arguments, **options: 0
-        names.update({name: idle for name, value in names.items() if value is runner.main})
-        vars(runner)["main"] = idle
+        stub = _NoTests if runner is unittest else lambda *arguments, **options: 0
+        names.update({name: stub for name, value in names.items() if value is runner.main})
+        vars(runner)["main"] = stub

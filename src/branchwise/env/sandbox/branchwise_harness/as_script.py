@@ -1,4 +1,4 @@
-"""Runs the program as a script, for a trace of one case."""
+"""Run the program as a script, to trace it on one input/output case."""
 
 from .session import PROGRAM, Session
 

@@ -1,6 +1,6 @@
-"""Rewrites tests to call the harness's `Checks`.
+"""Rewrite the asserts and comparisons in a test file to call the harness's `Checks`.
 
-It edits their text, which keeps each line where it is and is many times faster than unparsing.
+Editing the text keeps every line number, and is many times faster than unparsing the tree.
 """
 
 import ast
@@ -15,54 +15,56 @@ _OPERATORS = {
 }  # fmt: skip
 _EXITS = ("sys.exit", "exit", "SystemExit")
 _LEAVES = (ast.Name, ast.Constant, ast.JoinedStr)  # Python 3.11 misplaces an f-string's parts
-_Placed = ast.stmt | ast.expr
-# Where it starts and ends; whether it follows the other edits at that place; and its text.
+_Located = ast.stmt | ast.expr
+# The start and end offsets, whether it goes after other edits at the same offset, and the new text.
 _Edit = tuple[int, int, bool, str]
 
 
-def parts(node: ast.AST) -> list[ast.AST]:
-    """Like `ast.walk`, at a fraction of its cost."""
-    found = [node]
-    for part in found:
-        if not isinstance(part, _LEAVES):
-            for name in part._fields:
-                value = getattr(part, name)
+def walk(node: ast.AST) -> list[ast.AST]:
+    """List a node and its descendants, like `ast.walk` but much faster."""
+    nodes = [node]
+    for child in nodes:
+        if not isinstance(child, _LEAVES):
+            for name in child._fields:
+                value = getattr(child, name)
                 if isinstance(value, ast.AST):
-                    found.append(value)
+                    nodes.append(value)
                 elif isinstance(value, list):
-                    found += [item for item in value if isinstance(item, ast.AST)]
-    return found
+                    nodes += [item for item in value if isinstance(item, ast.AST)]
+    return nodes
 
 
-def called(call: ast.Call) -> str:
-    """The name of its function or method."""
+def callee_name(call: ast.Call) -> str:
+    """Return the name of the function or method that is called."""
     return getattr(call.func, "attr", getattr(call.func, "id", ""))
 
 
 class Rewriter:
+    """Produce the rewritten text of one test file, or of single statements in it."""
+
     def __init__(self, source: str) -> None:
         self._source = source.encode(errors="replace")  # a tree's columns count bytes
         lengths = map(len, self._source.splitlines(keepends=True))
         self._lines = [0, 0, *itertools.accumulate(lengths)]
 
-    def written(self, node: _Placed) -> str:
+    def source_of(self, node: _Located) -> str:
         return self._source[self._start(node) : self._end(node)].decode()
 
     def module(self, tree: ast.Module) -> str:
-        return self._edited(0, len(self._source), parts(tree))
+        return self._edited(0, len(self._source), walk(tree))
 
-    def statement(self, node: ast.stmt, its_parts: list[ast.AST]) -> str:
-        """As code that runs alone."""
+    def statement(self, node: ast.stmt, nodes: list[ast.AST]) -> str:
+        """Rewrite one statement as code that compiles alone. `nodes` is `walk(node)`."""
         if "body" not in node._fields and not isinstance(node, ast.Match):
-            return self._edited(self._start(node), self._end(node), its_parts)
+            return self._edited(self._start(node), self._end(node), nodes)
         first = [*getattr(node, "decorator_list", ()), node][0]
-        block = self._edited(self._lines[first.lineno], self._end(node), its_parts)
+        block = self._edited(self._lines[first.lineno], self._end(node), nodes)
         return f"if True:\n{block}" if node.col_offset else block
 
-    def _start(self, node: _Placed) -> int:
+    def _start(self, node: _Located) -> int:
         return self._lines[node.lineno] + node.col_offset
 
-    def _end(self, node: _Placed) -> int:
+    def _end(self, node: _Located) -> int:
         return self._lines[node.end_lineno or 0] + (node.end_col_offset or 0)
 
     def _edited(self, start: int, end: int, nodes: list[ast.AST]) -> str:
@@ -82,13 +84,13 @@ class Rewriter:
                 else:
                     yield from self._truth(node)
             elif isinstance(node, ast.Compare) and node not in explained:
-                yield from self._wrapped("honest", [node.left, *node.comparators])
+                yield from self._wrapped("reject_wildcards", [node.left, *node.comparators])
             elif isinstance(node, ast.Call):
-                name = called(node)
+                name = callee_name(node)
                 if name.startswith("assert"):  # unittest's and NumPy's compare their arguments
-                    yield from self._wrapped("honest", node.args)
-                elif name in _EXITS and self.written(node.func) in _EXITS:
-                    yield from self._wrapped("own_exit", [node.func])
+                    yield from self._wrapped("reject_wildcards", node.args)
+                elif name in _EXITS and self.source_of(node.func) in _EXITS:
+                    yield from self._wrapped("count_exit", [node.func])
 
     def _wrapped(self, method: str, values: list[ast.expr]) -> Iterator[_Edit]:
         for value in values:
@@ -121,13 +123,13 @@ class Rewriter:
             yield self._gap(self._end(node.msg), self._end(node), "", "))")
 
     def _gap(self, start: int, end: int, before: str, after: str) -> _Edit:
-        """Replaces what lies between two expressions, except for its line breaks."""
+        """Replace the text between two expressions, keeping its line breaks."""
         return start, end, True, before + "\n" * self._source.count(b"\n", start, end) + after
 
     def _described(self, node: ast.expr) -> str:
-        text = self.written(node)[:300]
+        text = self.source_of(node)[:300]
         return repr(" ".join(text.split()) if "\n" in text else text)
 
 
 def _calls(node: ast.expr) -> bool:
-    return any(isinstance(part, ast.Call) for part in parts(node))
+    return any(isinstance(child, ast.Call) for child in walk(node))

@@ -1,10 +1,10 @@
-"""A test file, read without running it: which of its statements and functions are tests."""
+"""Work out from a test file's syntax which of its statements and functions are tests."""
 
 import ast
 from collections.abc import Iterator, Sequence
 
 from branchwise.engine.text import one_line
-from branchwise.evaluators.program.rewrite import Rewriter, called, parts
+from branchwise.evaluators.program.assert_rewriting import Rewriter, callee_name, walk
 
 Statement = tuple[str, str, bool]  # its code, how feedback names it, and whether it is a test
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -12,7 +12,7 @@ Definition = Function | ast.ClassDef
 
 
 def definitions(body: Sequence[ast.AST]) -> Iterator[Definition]:
-    """Those of one scope, also under an `if`, a `try` or the like."""
+    """Yield the functions and classes of one scope, including those under `if`, `try` and so on."""
     for node in body:
         if isinstance(node, Definition):
             yield node
@@ -24,18 +24,20 @@ def names(nodes: Sequence[ast.AST]) -> set[str]:
     return {node.id for node in nodes if isinstance(node, ast.Name)}
 
 
-class Script:
+class ParsedFile:
+    """Find the tests in one file, and rewrite them for the harness."""
+
     def __init__(self, source: str, tree: ast.Module) -> None:
         self._tree, self._rewriter = tree, Rewriter(source)
-        self.body = {node: parts(node) for node in tree.body}  # each statement, with all its parts
+        self.body = {node: walk(node) for node in tree.body}  # each statement and its descendants
         self.defined = list(definitions(tree.body))
         self._tests = [n for n in self.defined if isinstance(n, Function) and n.name[:4] == "test"]
 
     def pytest_tests(self) -> int:
-        """As counted by eye; pytest has the last word."""
+        """Estimate how many tests pytest will collect. A run replaces this with the real count."""
         tests = {node.name for node in self._tests}
-        asserts = (found for node, found in self.body.items() if isinstance(node, ast.Assert))
-        if tests and any(not tests.isdisjoint(names(found)) for found in asserts):
+        asserts = (nodes for node, nodes in self.body.items() if isinstance(node, ast.Assert))
+        if tests and any(not tests.isdisjoint(names(nodes)) for nodes in asserts):
             return 0  # beside bare asserts, a function with such a name is their helper
         classes = [node for node in self.defined if isinstance(node, ast.ClassDef)]
         used = self._used() if classes else set()
@@ -45,9 +47,9 @@ class Script:
         return self._rewriter.module(self._tree)
 
     def statements(self) -> list[Statement]:
-        """For a file that pytest does not run. It ends by calling the tests that nothing calls."""
-        found = self._statements(self.body, set())
-        return found + [(f"{name}()", f"{name}()", True) for name in self.uncalled_tests()]
+        """List the statements of a file of bare asserts, then a call to each uncalled test."""
+        statements = self._statements(self.body, set())
+        return statements + [(f"{name}()", f"{name}()", True) for name in self.uncalled_tests()]
 
     def uncalled_tests(self) -> list[str]:
         used = self._used() if self._tests else set()
@@ -58,7 +60,7 @@ class Script:
         ]
 
     def main_statements(self) -> list[Statement]:
-        """The tests under `if __name__ == "__main__":`, which pytest would leave out."""
+        """List the tests under `if __name__ == "__main__":`, which pytest would leave out."""
         blocks = [n for n in self.body if isinstance(n, ast.If) and self._runs_as_main(n)]
         if not blocks:
             return []
@@ -67,42 +69,42 @@ class Script:
         classes = (node for node in self.defined if isinstance(node, ast.ClassDef))
         run_already |= {node.name for node in classes if _tests_of_class(node, is_used=True)}
         body = {
-            node: parts(node)
+            node: walk(node)
             for block in blocks
             for node in block.body
             if not _only_calls(node, run_already)
         }
-        found = self._statements(body, run_already)
-        while found and not found[-1][2]:
-            found.pop()
-        return found
+        statements = self._statements(body, run_already)
+        while statements and not statements[-1][2]:
+            statements.pop()
+        return statements
 
     def _runs_as_main(self, node: ast.If) -> bool:
-        test = self._rewriter.written(node.test)
+        test = self._rewriter.source_of(node.test)
         return "__name__" in test and "__main__" in test and "!=" not in test
 
     def _used(self) -> set[str]:
-        return {name for found in self.body.values() for name in names(found)}
+        return {name for nodes in self.body.values() for name in names(nodes)}
 
-    def _checkers(self, left_out: set[str]) -> set[str]:
-        """The functions and classes that assert, themselves or through others."""
-        own = [(n.name, parts(n)) for n in self.defined if n.name not in left_out]
-        checkers = {name for name, found in own if any(map(_is_check, found))}
-        uses = [(name, names(found)) for name, found in own]
-        while more := {name for name, used in uses if used & checkers} - checkers:
-            checkers |= more
-        return checkers
+    def _asserting_names(self, left_out: set[str]) -> set[str]:
+        """Name the functions and classes that assert, directly or through one another."""
+        own = [(n.name, walk(n)) for n in self.defined if n.name not in left_out]
+        asserting = {name for name, nodes in own if any(map(_is_check, nodes))}
+        uses = [(name, names(nodes)) for name, nodes in own]
+        while more := {name for name, used in uses if used & asserting} - asserting:
+            asserting |= more
+        return asserting
 
     def _statements(
         self, body: dict[ast.stmt, list[ast.AST]], run_already: set[str]
     ) -> list[Statement]:
-        statements, checkers = [], self._checkers(run_already)
-        for node, found in body.items():
+        statements, asserting = [], self._asserting_names(run_already)
+        for node, nodes in body.items():
             is_test = isinstance(node, ast.Assert) or (
-                not isinstance(node, Definition) and _checks(found, checkers)
+                not isinstance(node, Definition) and _has_check(nodes, asserting)
             )
-            label = one_line(self._rewriter.written(node).removeprefix("assert "), 300)
-            statements.append((self._rewriter.statement(node, found), label, is_test))
+            label = one_line(self._rewriter.source_of(node).removeprefix("assert "), 300)
+            statements.append((self._rewriter.statement(node, nodes), label, is_test))
         return statements
 
 
@@ -119,17 +121,17 @@ def _tests_of_class(node: ast.ClassDef, is_used: bool) -> int:
     return own or int(inherits)
 
 
-def _checks(nodes: list[ast.AST], checkers: set[str]) -> bool:
-    return any(map(_is_check, nodes)) or not checkers.isdisjoint(names(nodes))
+def _has_check(nodes: list[ast.AST], asserting: set[str]) -> bool:
+    return any(map(_is_check, nodes)) or not asserting.isdisjoint(names(nodes))
 
 
 def _is_check(node: ast.AST) -> bool:
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):  # an imported helper
-        return called(node.value).startswith(("check", "expect", "verify"))
+        return callee_name(node.value).startswith(("check", "expect", "verify"))
     if isinstance(node, ast.Call):
-        return called(node).startswith("assert") or called(node) == "raises"
+        return callee_name(node).startswith("assert") or callee_name(node) == "raises"
     if isinstance(node, ast.Raise):  # `raise SystemExit(pytest.main())` checks nothing
-        return "main" not in [getattr(part, "attr", None) for part in parts(node)]
+        return "main" not in [getattr(part, "attr", None) for part in walk(node)]
     return isinstance(node, ast.Assert)
 
 

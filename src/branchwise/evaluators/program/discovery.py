@@ -1,4 +1,4 @@
-"""The test files that `--tests` names: files, folders and FILE::TEST."""
+"""Find the test files that `--tests` names as files, folders or FILE::TEST."""
 
 import logging
 import os
@@ -18,43 +18,45 @@ _NOT_SEARCHED = ("__pycache__", "build", "dist", "node_modules", "site-packages"
 
 
 class GivenFile(NamedTuple):
-    name: str  # its path, from the working folder if it lies in that
+    """Hold one test file. Runs store it as a list, so the order of the fields is fixed."""
+
+    name: str  # its path, relative to the working folder if it is inside it
     source: str
-    chosen: Sequence[str] = ()  # its tests that count; none means all
+    chosen: Sequence[str] = ()  # the tests selected with FILE::TEST; empty means all
     folder: str = ""  # the folder of `--tests` that it was found in
 
 
 def gather(paths: Sequence[Path], programs: Collection[Path]) -> list[GivenFile]:
-    """Each file once. `programs` are no tests, even if they lie in a folder of tests."""
-    found: dict[str, GivenFile] = {}
+    """Read each test file once. Leave out `programs`, even if they are in a folder of tests."""
+    test_files: dict[str, GivenFile] = {}
     size = 0
     for path in paths:
-        for file in _named(path, programs):
+        for file in _expand(path, programs):
             key = os.path.realpath(file.name)
-            if earlier := found.get(key):
+            if earlier := test_files.get(key):
                 chosen = [*earlier.chosen, *file.chosen] if earlier.chosen and file.chosen else []
                 file = (earlier if earlier.folder else file)._replace(chosen=tuple(chosen))
             elif (size := size + len(file.source)) > MAX_CODE:
                 raise InputError(f"The tests are over {MAX_CODE:,} characters in all. Name fewer.")
-            found[key] = file
-    return list(found.values())
+            test_files[key] = file
+    return list(test_files.values())
 
 
-def _short(path: Path) -> str:
+def _display_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def _named(given: Path, programs: Collection[Path]) -> list[GivenFile]:
+def _expand(given: Path, programs: Collection[Path]) -> list[GivenFile]:
     name, selects, test = str(given).partition("::")
     path = Path(name)
     if selects and (not test or os.path.isdir(path)):
-        raise InputError(f"--tests {_short(given)} matches no test. Write it as FILE::TEST.")
+        raise InputError(f"--tests {_display_path(given)} matches no test. Write it as FILE::TEST.")
     if not os.path.isdir(path):
         source = files.read(path, "the test file", MAX_CODE)
         # The harness compares the names of tests as paths.
-        return [GivenFile(_short(path), source, (os.path.normpath(test),) if test else ())]
-    if found := list(_in_folder(path, programs)):
-        return found
+        return [GivenFile(_display_path(path), source, (os.path.normpath(test),) if test else ())]
+    if test_files := list(_in_folder(path, programs)):
+        return test_files
     raise InputError(f"The folder {path} holds no test file. Name them test_*.py or *_test.py.")
 
 
@@ -68,19 +70,19 @@ def _in_folder(folder: Path, programs: Collection[Path]) -> Iterator[GivenFile]:
                 if re.search(rb"(?m)^\s*(async )?def test", content):
                     log.warning(
                         "%s is not named like a test file, so it is not run. If it is one, "
-                        "give it a --tests of its own.", _short(path),
+                        "give it a --tests of its own.", _display_path(path),
                     )  # fmt: skip
                 continue
         if (source := files.read(path, "the test file", MAX_CODE)).strip():
-            yield GivenFile(_short(path), source, (), _short(folder))
+            yield GivenFile(_display_path(path), source, (), _display_path(folder))
 
 
 def _python_files(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
+    def fail(error: OSError) -> None:
         raise InputError(f"Cannot read the tests in {error.filename}: {error.strerror}.")
 
-    seen = set()  # since links can lead in a circle
-    for top, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+    seen = set()  # symbolic links can form a cycle
+    for top, folders, names in os.walk(folder, onerror=fail, followlinks=True):
         if (real := os.path.realpath(top)) in seen or "pyvenv.cfg" in names:
             folders.clear()
             continue
@@ -90,21 +92,21 @@ def _python_files(folder: Path) -> Iterator[Path]:
 
 
 def check_self_contained(file: GivenFile) -> None:
-    """Only the file or its folder enters the sandbox. Every program would fail if it needs more."""
+    """Refuse a test file that uses a conftest.py or a data file which the sandbox will hide."""
     path, source = Path(file.name).absolute(), file.source
-    enters = Path(file.folder).absolute() if file.folder else path
+    visible = Path(file.folder).absolute() if file.folder else path
     needs = []
-    asked = set(re.findall(r"\w+", " ".join(re.findall(r"def test\w*\(([^)]*)", source))))
+    parameters = set(re.findall(r"\w+", " ".join(re.findall(r"def test\w*\(([^)]*)", source))))
     conftest = path.with_name("conftest.py")
     if not file.folder and conftest.is_file():
         shared = files.read(conftest, "the file", MAX_CODE)
         fixtures = set(re.findall(r"fixture.*\s+(?:async )?def (\w+)", shared))
-        if any(f"def {name}(" not in source for name in asked & fixtures):
+        if any(f"def {name}(" not in source for name in parameters & fixtures):
             needs.append(conftest)
     opened = re.findall(r"""\bopen\(["']([^"'\n]{1,200})["'](?:, *["']rb?["'])?\)""", source)
     for name in filter(os.path.isfile, dict.fromkeys(opened)):
         is_own = source.count(name) > opened.count(name)  # the tests may write it first
-        if not is_own and not Path(name).absolute().is_relative_to(enters):
+        if not is_own and not Path(name).absolute().is_relative_to(visible):
             needs.append(Path(name))
     if needs:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Where a test file lies in the sandbox, and what it finds around it."""
+"""Decide where a test file is in the sandbox, and which of the user's files are around it."""
 
 import os
 from dataclasses import dataclass, field
@@ -7,49 +7,49 @@ from pathlib import Path
 from branchwise.evaluators.program.suite import Part
 from branchwise.evaluators.program.task import Task
 
-ALONE = "test_solution.py"
-_SETTINGS = {
+SINGLE_FILE = "test_solution.py"  # the name of a test file that is copied in by itself
+_PYTEST_CONFIGS = {
     "pytest.ini": "", "pyproject.toml": "pytest", "tox.ini": "[pytest]", "setup.cfg": "pytest]",
 }  # fmt: skip
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Relative paths start from the scratch folder."""
+class SandboxPaths:
+    """Locate a test file and its neighbours. Relative paths start at the scratch folder."""
 
     path: str | None = None  # of the test file
-    project: str | None = None  # if it runs in place there
+    project: str | None = None  # set if the file runs in place in the user's project
     folder: str | None = None  # the folder of `--tests` that comes with it
-    links: dict[str, str] = field(default_factory=dict)  # to make in the scratch folder
+    links: dict[str, str] = field(default_factory=dict)  # symbolic links to create, and targets
     imports_from: tuple[str, ...] = ()
 
     @property
     def settings(self) -> str:
-        """The file that pytest takes its settings from."""
-        for name, mark in _SETTINGS.items() if self.project else ():
+        """Find pytest's configuration file, or return the null device if there is none."""
+        for name, marker in _PYTEST_CONFIGS.items() if self.project else ():
             path = Path(self.project or "", name)
-            if path.is_file() and mark.encode() in path.read_bytes():
+            if path.is_file() and marker.encode() in path.read_bytes():
                 return str(path)
         return os.devnull
 
 
-def layout(task: Task, part: Part) -> Layout:
+def sandbox_paths(task: Task, part: Part) -> SandboxPaths:
     if part.file is None:
-        return Layout()
+        return SandboxPaths()
     home = Path(task.home or task.project or "")
     path = home / part.file.name
     folder = home / part.file.folder if part.file.folder else None
     if task.project and part.file.name and path.is_relative_to(task.project):
         # pytest works in the project. Bare asserts may write files, so they get links to it.
         links = {} if part.is_pytest else _links(Path(task.project), Path())
-        places = (str(path.parent), str(folder or path.parent))
-        return Layout(str(path), task.project, None, links, places)
+        imports_from = (str(path.parent), str(folder or path.parent))
+        return SandboxPaths(str(path), task.project, None, links, imports_from)
     if folder is None:
-        return Layout(ALONE)
+        return SandboxPaths(SINGLE_FILE)
     inside = folder.relative_to(home) if folder.is_relative_to(home) else Path(folder.name)
     path = inside / path.relative_to(folder)
-    around = (str(path.parent), str(inside), ".")
-    return Layout(str(path), None, str(folder), _links(folder, inside), around)
+    import_paths = (str(path.parent), str(inside), ".")
+    return SandboxPaths(str(path), None, str(folder), _links(folder, inside), import_paths)
 
 
 def _links(folder: Path, inside: Path) -> dict[str, str]:

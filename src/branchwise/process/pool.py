@@ -1,4 +1,4 @@
-"""Hands commands to keepers, which are kept for the next command."""
+"""Run commands through a pool of supervisor processes, each reused for later commands."""
 
 import asyncio
 import atexit
@@ -14,7 +14,7 @@ from branchwise.process.command import MIB, Command, Limits, Outcome
 
 
 def own_python(module: str, function: str) -> list[str]:
-    """The command line that calls a function of ours in a new process, from any folder."""
+    """Build the command line that calls a branchwise function in a new Python process."""
     path = [os.path.abspath(entry) for entry in sys.path if entry]
     start = f"import sys; sys.path[:] = {path!r}; from {module} import {function}; {function}()"
     return [sys.executable, "-I", "-c", start]
@@ -25,9 +25,11 @@ def cores() -> int:
 
 
 class _Supervisor:
+    """Hold the socket to one supervisor process. Closing it kills the running command."""
+
     def __init__(self) -> None:
-        self.line, theirs = socket.socketpair()
-        self.line.setblocking(False)
+        self.connection, theirs = socket.socketpair()
+        self.connection.setblocking(False)
         with theirs:
             self.process = subprocess.Popen(
                 own_python("branchwise.process.supervisor", "serve"),
@@ -38,8 +40,8 @@ class _Supervisor:
             )
         _all.add(self)
 
-    async def ask(self, command: Command) -> Outcome | OSError:
-        await asyncio.get_running_loop().sock_sendall(self.line, pickle.dumps(command))
+    async def run(self, command: Command) -> Outcome | OSError:
+        await asyncio.get_running_loop().sock_sendall(self.connection, pickle.dumps(command))
         size = int.from_bytes(await self._receive(8))
         answer: Outcome | OSError = pickle.loads(await self._receive(size))
         return answer
@@ -47,15 +49,15 @@ class _Supervisor:
     async def _receive(self, size: int) -> bytearray:
         data = bytearray()
         while len(data) < size:
-            more = await asyncio.get_running_loop().sock_recv(self.line, size - len(data))
+            more = await asyncio.get_running_loop().sock_recv(self.connection, size - len(data))
             if not more:
-                raise ConnectionResetError(0, "the process that watched it was killed")
+                raise ConnectionResetError(0, "its supervisor process was killed")
             data += more
         return data
 
     def close(self) -> None:
         _all.discard(self)
-        self.line.close()
+        self.connection.close()
         self.process.wait()
 
 
@@ -69,26 +71,26 @@ def _close_all() -> None:
         supervisor.close()
 
 
-def _forget() -> None:
-    # A forked child that held the lifelines would keep commands alive after our death.
+def _close_after_fork() -> None:
+    # A forked child that kept these sockets open would keep commands alive after we die.
     for supervisor in _all:
-        supervisor.line.close()
+        supervisor.connection.close()
     _all.clear()
     _idle.clear()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_close_after_fork)
 
 
 async def run(command: Command) -> Outcome:
-    """Run a command to its end. Cancelling this ends its whole tree before returning."""
+    """Run a command to completion. If cancelled, kill its process tree before returning."""
     supervisor = None
     try:
         try:
             supervisor = _idle.pop()
         except IndexError:
             supervisor = _Supervisor()
-        answer = await supervisor.ask(command)
+        answer = await supervisor.run(command)
         _idle.append(supervisor)
         supervisor = None
         if isinstance(answer, OSError):
@@ -102,7 +104,7 @@ async def run(command: Command) -> Outcome:
 
 
 def ending(outcome: Outcome, limits: Limits) -> str:
-    """How a command ended, in words that follow its name."""
+    """Describe how a command ended, as a phrase to put after its name."""
     if outcome.exceeded == "seconds":
         return f"timed out after {limits.seconds:g} s"
     if outcome.exceeded == "processes":

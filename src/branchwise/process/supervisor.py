@@ -1,8 +1,8 @@
-"""A small process that runs one command at a time and leaves nothing of it behind.
+"""Run one command at a time in a small helper process, and kill all that the command leaves.
 
-Its socket to branchwise is a lifeline: when that closes, for a cancellation or a kill, the keeper
-ends the command's whole tree and exits. Being single-threaded, it can also safely run Python
-between fork and exec, which is where limits and confinement go on.
+When the socket to branchwise closes, on a cancellation or a kill, the supervisor kills the
+command's process tree and exits. It is single-threaded, so it can safely run Python between fork
+and exec, where it applies limits and confinement.
 """
 
 import contextlib
@@ -24,8 +24,8 @@ import psutil
 from branchwise.process.command import REPORT_FD, Command, Limits, Outcome
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_LOOK_EVERY = 0.1  # seconds between looks at a whole tree's memory, processes and files
-_MOST_PATIENCE = 30  # times the limit, however busy the machine is
+_POLL_SECONDS = 0.1  # seconds between checks of a process tree's memory, processes and files
+_MAX_SLOWDOWN = 30  # times the time limit, however long the command waits for a core
 _libc = ctypes.CDLL(None)
 
 
@@ -35,12 +35,12 @@ def _prctl(option: int, value: int) -> None:
 
 
 def descendants() -> list[psutil.Process]:
-    """All that the keeper started. Orphans stay its children, since it is their subreaper."""
+    """List the supervisor's descendants. It is their subreaper, so orphans are included."""
     return psutil.Process().children(recursive=True)
 
 
-class _Watch:
-    """One command, from its start until its last descendant is gone."""
+class _Monitor:
+    """Monitor one command, from its start until its last descendant is gone."""
 
     def __init__(self, command: Command, scratch: str, stack: contextlib.ExitStack) -> None:
         self.command, self.scratch = command, scratch
@@ -84,7 +84,7 @@ class _Watch:
         if command.guard:
             self.listener = command.guard.listener()
             stack.callback(os.close, self.listener)
-        with contextlib.suppress(AttributeError, OSError):  # else the next look sees the exit
+        with contextlib.suppress(AttributeError, OSError):  # else the next poll sees the exit
             self.exited = os.pidfd_open(self.child.pid)
             stack.callback(os.close, self.exited)
 
@@ -106,28 +106,28 @@ class _Watch:
                 os.write(2, str(error).encode())
                 raise
 
-    def wait(self, lifeline: int) -> str | None:
-        """Until the command exits or passes a limit, which is returned."""
+    def wait(self, parent_socket: int) -> str | None:
+        """Wait until the command exits or exceeds a limit. Return that limit's name, if any."""
         limits, poll = self.command.limits, select.poll()
-        for descriptor in {lifeline, self.listener, self.exited, *self.captured} - {-1}:
+        for descriptor in {parent_socket, self.listener, self.exited, *self.captured} - {-1}:
             poll.register(descriptor, select.POLLIN)
-        next_look = self.started + _LOOK_EVERY
+        next_check = self.started + _POLL_SECONDS
         while self.child.poll() is None:
-            for descriptor, event in poll.poll(max(0, next_look - time.monotonic()) * 1000):
-                if descriptor == lifeline:
+            for descriptor, event in poll.poll(max(0, next_check - time.monotonic()) * 1000):
+                if descriptor == parent_socket:
                     raise EOFError
                 if descriptor == self.listener and self.command.guard and event & select.POLLIN:
                     self.command.guard.answer(descriptor)
                 elif descriptor not in self.captured or not self._read(descriptor):
                     poll.unregister(descriptor)
-            if self.flooded():
+            if self.has_too_much_output():
                 return "output"
-            if time.monotonic() >= next_look:
-                if limits.seconds is not None and self._late(limits.seconds):
+            if time.monotonic() >= next_check:
+                if limits.seconds is not None and self._is_timed_out(limits.seconds):
                     return "seconds"
-                if exceeded := self._too_large():
+                if exceeded := self._exceeded_size():
                     return exceeded
-                next_look = time.monotonic() + _LOOK_EVERY
+                next_check = time.monotonic() + _POLL_SECONDS
         return None
 
     def _read(self, descriptor: int) -> bool:
@@ -135,11 +135,11 @@ class _Watch:
         self.captured[descriptor] += data
         return bool(data)
 
-    def flooded(self) -> bool:
+    def has_too_much_output(self) -> bool:
         limit = self.command.limits.output
         return limit is not None and sum(map(len, self.captured.values())) > limit
 
-    def _late(self, limit: float) -> bool:
+    def _is_timed_out(self, limit: float) -> bool:
         elapsed = time.monotonic() - self.started
         if elapsed < limit or not self.command.patient:
             return elapsed >= limit
@@ -149,9 +149,9 @@ class _Watch:
                 for thread in Path(f"/proc/{process.pid}/task").iterdir():
                     on_core, in_queue, _ = (thread / "schedstat").read_text().split()
                     ran, waited = ran + int(on_core) / 1e9, max(waited, int(in_queue) / 1e9)
-        return max(ran, elapsed - waited, elapsed / _MOST_PATIENCE) >= limit
+        return max(ran, elapsed - waited, elapsed / _MAX_SLOWDOWN) >= limit
 
-    def _too_large(self) -> str | None:
+    def _exceeded_size(self) -> str | None:
         limits = self.command.limits
         if limits.memory is not None or limits.processes is not None:
             tree, memory = descendants(), 0
@@ -173,7 +173,7 @@ class _Watch:
         return None
 
     def end(self, grace: float) -> None:
-        """End the whole tree, then take what is left in the pipes."""
+        """Kill the process tree, then read what is left in the pipes."""
         deadline = time.monotonic() + grace
         if grace and self._alive():
             self._signal(signal.SIGTERM)
@@ -187,7 +187,7 @@ class _Watch:
         for descriptor in self.captured:
             os.set_blocking(descriptor, False)
             with contextlib.suppress(BlockingIOError):
-                while self._read(descriptor) and not self.flooded():
+                while self._read(descriptor) and not self.has_too_much_output():
                     pass
 
     def _alive(self) -> bool:
@@ -206,7 +206,7 @@ class _Watch:
                 process.send_signal(number)
 
 
-def _run(command: Command, lifeline: int) -> Outcome:
+def _run(command: Command, parent_socket: int) -> Outcome:
     with contextlib.ExitStack() as stack:
         scratch = ""
         if command.files is not None:
@@ -214,33 +214,34 @@ def _run(command: Command, lifeline: int) -> Outcome:
             scratch = os.path.realpath(stack.enter_context(folder))
             for name, content in command.files.items():
                 Path(scratch, name).write_bytes(content)
-        watch, grace = _Watch(command, scratch, stack), min(command.grace, 0.2)
+        monitor, grace = _Monitor(command, scratch, stack), min(command.grace, 0.2)
         try:
-            exceeded = watch.wait(lifeline)
-            seconds, grace = time.monotonic() - watch.started, command.grace
+            exceeded = monitor.wait(parent_socket)
+            seconds, grace = time.monotonic() - monitor.started, command.grace
         finally:
-            watch.end(grace)
+            monitor.end(grace)
         # The folder's random name would make equal results differ.
         stdout, stderr, report = (
             bytes(data.replace(os.fsencode(scratch), b".") if scratch else data)
-            for data in watch.captured.values()
+            for data in monitor.captured.values()
         )
-        exceeded = exceeded or ("output" if watch.flooded() else None)
-        return Outcome(watch.child.returncode, stdout, stderr, report, exceeded, seconds)
+        exceeded = exceeded or ("output" if monitor.has_too_much_output() else None)
+        return Outcome(monitor.child.returncode, stdout, stderr, report, exceeded, seconds)
 
 
 def serve() -> None:
+    """Run each command that arrives on standard input, a socket, and send back its outcome."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))
-    line = socket.socket(fileno=0)
-    requests = line.makefile("rb")
+    connection = socket.socket(fileno=0)
+    requests = connection.makefile("rb")
     with contextlib.suppress(EOFError, ConnectionError, pickle.UnpicklingError):
         while True:
             answer: Outcome | OSError
             try:
-                answer = _run(pickle.load(requests), line.fileno())
+                answer = _run(pickle.load(requests), connection.fileno())
             except (OSError, ValueError, subprocess.SubprocessError) as error:
                 answer = error if isinstance(error, OSError) else OSError(str(error))
             data = pickle.dumps(answer)
-            line.sendall(len(data).to_bytes(8) + data)
+            connection.sendall(len(data).to_bytes(8) + data)

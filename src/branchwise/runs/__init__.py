@@ -1,1 +1,1 @@
-"""Run folders, stored runs, and what every job offers the commands and the reports."""
+"""Find and read stored runs, and define what each job provides to the commands and reports."""

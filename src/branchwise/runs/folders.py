@@ -1,6 +1,6 @@
-"""Where runs are kept, and how they are found by name.
+"""Choose the folder for a new run, and find a stored run by name.
 
-`git clean` and `git stash --all` take anything that git does not track. So in a git checkout, a
+`git clean` and `git stash --all` remove anything that git does not track. So in a git checkout, a
 run's folder is inside git's own folder, and `.branchwise/runs` holds only a link to it.
 """
 
@@ -20,7 +20,7 @@ _IN_GIT = "branchwise-runs"
 
 
 def named(name: str) -> Path:
-    """The folder in the working folder for a run of this name, which git ignores."""
+    """Return the folder under `.branchwise/runs` for a run of this name. Git ignores it."""
     try:
         RUNS.mkdir(parents=True, exist_ok=True)
         (HOME / ".gitignore").write_text("*\n")
@@ -31,7 +31,7 @@ def named(name: str) -> Path:
 
 
 def fresh(job: str) -> Path:
-    """The default folder for a new run."""
+    """Return the default folder for a new run."""
     link = named(f"{job}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}")
     if (home := _home_in_git()) is None:
         return link
@@ -64,7 +64,7 @@ def _home_in_git() -> Path | None:
 
 
 def homes() -> list[Path]:
-    """The default places of the working folder's runs."""
+    """List the default places for the runs of the working folder."""
     return list(filter(None, [_home_in_git(), RUNS.absolute()]))
 
 
@@ -76,13 +76,13 @@ def project_of(folder: Path) -> Path | None:
 
 
 def stored() -> list[Path]:
-    """The runs in the default places, the last one written last."""
+    """List the runs in the default places, the most recently written last."""
     journals = {j.parent.name: j for home in homes()[::-1] for j in home.glob(f"*/{FILE_NAME}")}
     return [j.parent for j in sorted(journals.values(), key=lambda j: j.stat().st_mtime_ns)]
 
 
 def find(run: str | Path | None) -> Path:
-    """A run by its folder, its journal or its name. None is the latest."""
+    """Find a run by its folder, its journal or its name. None means the latest run."""
     if run is not None:
         given = Path(run).parent if Path(run).name == FILE_NAME else Path(run)
         name = given.name if given.absolute().parent == RUNS.absolute() else run

@@ -1,4 +1,8 @@
-"""Advice on its way to a run. Anyone may post it; only the run's one writer journals it."""
+"""Pass hints, commits to try and stop requests from `branchwise steer` to a run.
+
+Any process may put a message file in the run's inbox folder. Only the run's own process writes the
+journal, so it moves each message there as a note.
+"""
 
 import asyncio
 import json
@@ -18,30 +22,34 @@ from branchwise.engine.text import one_line
 
 log = logging.getLogger("branchwise")
 FOLDER = "inbox"
-MOST_HINTS = 10  # the latest, in a prompt
+_MAX_HINTS = 10  # a prompt shows only the latest ones
 _POLL = 0.2  # seconds
-_FIELDS = {"hint": "text", "try": "commit", "stop": "topic"}  # the text that each kind must have
+_FIELDS = {"hint": "text", "try": "commit", "stop": "topic"}  # the field that each topic needs
 
 
-def post(run_dir: Path, topic: str, **facts: str) -> None:
+def post(run_dir: Path, topic: str, **fields: str) -> None:
+    """Put a message in a run's inbox."""
     folder = run_dir / FOLDER
     try:
         folder.mkdir(exist_ok=True)
         name = f"{time.time_ns()}-{secrets.token_hex(4)}.json"
-        files.write(folder / name, json.dumps({"topic": topic} | facts))
+        files.write(folder / name, json.dumps({"topic": topic} | fields))
     except OSError as error:
         raise Outage(f"Cannot write in {folder}: {error.strerror}.") from None
 
 
 def hints(scope: Scope) -> list[str]:
-    """Those that had come when the scope's step began, so that a resume asks the same."""
+    """List the hints that arrived before the scope's step began, so that a resume sees the same."""
     notes = scope.state.notes[: scope.step.notes_before if scope.step else None]
     newest_first = dict.fromkeys(n["text"] for n in reversed(notes) if n["topic"] == "hint")
-    return list(newest_first)[:MOST_HINTS][::-1]
+    return list(newest_first)[:_MAX_HINTS][::-1]
 
 
 class Inbox:
-    """Each piece of advice becomes a note with its file's name, so none counts twice."""
+    """Move messages from the inbox folder to the journal.
+
+    Each note holds its file's name, so that no message counts twice.
+    """
 
     def __init__(self, run: Run, hint: str | None) -> None:
         self._run_state, self._folder = run.state, run.plan.folder
@@ -63,7 +71,9 @@ class Inbox:
     def _take(self, file: Path) -> None:
         try:
             advice = json.loads(file.read_bytes())
-            topic, text = advice["topic"], one_line(advice[_FIELDS[advice["topic"]]])
+            topic = advice["topic"]
+            field = _FIELDS[topic]
+            text = one_line(advice[field])
         except (ValueError, LookupError, TypeError):
             log.warning("%s is damaged, and is dropped. Give that advice again.", file)
             return
@@ -71,14 +81,15 @@ class Inbox:
             self._run_state.note(topic, advice=file.stem, verdicts=self._verdicts)
             self._is_stopped = True
         else:
-            self._run_state.note(
-                topic, advice=file.stem, **{_FIELDS[topic]: advice[_FIELDS[topic]]}
-            )
-        self._run_state.write({"kind": "tick"}, sync=True)  # before the file goes
+            self._run_state.note(topic, advice=file.stem, **{field: advice[field]})
+        self._run_state.write({"kind": "tick"}, sync=True)  # before the file is deleted
         log.info("Advice: %s", topic if topic == "stop" else f"{topic} {text}")
 
     async def heeded(self, search: Coroutine[Any, Any, str]) -> str:
-        """Why the search ended. A stop cancels it, and its open steps wait for a resume."""
+        """Run the search while polling the inbox, and return its stop reason.
+
+        A stop request cancels the search, and leaves its open steps for a resume.
+        """
         task = asyncio.create_task(search)
         try:
             while not self._is_stopped:

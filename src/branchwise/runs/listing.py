@@ -1,4 +1,4 @@
-"""The results of the runs in this folder. A journal is read again only once it has changed."""
+"""List the stored runs for `branchwise runs`. A cache avoids reading unchanged journals again."""
 
 import contextlib
 import json
@@ -18,23 +18,23 @@ _CACHE = folders.HOME / "listing.json"
 
 
 def listing(
-    view_of: Callable[[Stored], View], complain: Callable[[str], None]
+    view_of: Callable[[Stored], View], on_error: Callable[[str], None]
 ) -> list[tuple[dict[str, Any], str]]:
-    """Each run's result, and what the run is about. The last one written comes first."""
-    known, found = {}, {}
+    """Return each run's result and a short description, the most recently written first."""
+    cached, entries = {}, {}
     with contextlib.suppress(OSError, ValueError, TypeError):
-        known = {key: (dict(r), about) for key, r, about in json.loads(_CACHE.read_bytes())}
+        cached = {key: (dict(r), about) for key, r, about in json.loads(_CACHE.read_bytes())}
     for folder in reversed(folders.stored()):
         try:
             file = (folder / FILE_NAME).stat()
             key = f"{__version__} {folder} {file.st_size} {file.st_ctime_ns} {is_running(folder)}"
-            found[key] = known.get(key) or _read(Stored.read(folder), view_of)
+            entries[key] = cached.get(key) or _read(Stored.read(folder), view_of)
         except (InputError, OSError) as error:
-            complain(str(error))
-    if found.keys() != known.keys():
-        with contextlib.suppress(OSError):  # it only saves time
-            files.write(_CACHE, json.dumps([[key, *entry] for key, entry in found.items()]))
-    return list(found.values())
+            on_error(str(error))
+    if entries.keys() != cached.keys():
+        with contextlib.suppress(OSError):  # the cache is optional
+            files.write(_CACHE, json.dumps([[key, *entry] for key, entry in entries.items()]))
+    return list(entries.values())
 
 
 def _read(run: Stored, view_of: Callable[[Stored], View]) -> tuple[dict[str, Any], str]:

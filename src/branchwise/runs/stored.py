@@ -1,4 +1,4 @@
-"""A stored run, finished or still going."""
+"""Read a stored run, finished or still running, for commands and reports."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +14,15 @@ from branchwise.runs.folders import project_of
 
 @dataclass(frozen=True)
 class Stored:
+    """Hold a run as it was read from its journal."""
+
     folder: Path
     history: History
-    end: Facts  # made up for a run that has none
+    end: Facts  # the end record, or a stand-in if the run was killed or is still running
 
     @classmethod
     def read(cls, folder: Path, history: History | None = None) -> "Stored":
-        """A `history` from an earlier reading is read on from where it stopped."""
+        """Read a run. Pass the `history` of an earlier read to parse only the new records."""
         try:
             running = is_running(folder)
             history = (history or History()).read_on(folder)
@@ -64,15 +66,15 @@ class Stored:
         return str(identity.get("task") or identity.get("objective") or "")
 
     def node(self, number: str) -> Node:
-        """By its id, as a user has typed it."""
+        """Look up a node by the id that a user typed."""
         tree = self.history.tree
         if not number.isdecimal() or len(number) > 18 or int(number) >= len(tree):
             ids = f"0 to {len(tree) - 1}" if len(tree) else "none yet"
-            raise InputError(f"The run has no node {number!r}. Its ids: {ids}.")
+            raise InputError(f"The run has no node {number!r}. Its node ids are: {ids}.")
         return tree[int(number)]
 
     def moved(self, path: Path) -> Path:
-        """Where a stored path is now, if it has been moved or copied along with the run."""
+        """Return where a stored path is now, if it was moved or copied along with the run."""
         new = self.folder.resolve()
         old = Path(self.history.header.get("run_dir", new))
         old_project, new_project, with_project = project_of(old), project_of(new), False

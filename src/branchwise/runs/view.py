@@ -1,4 +1,4 @@
-"""What reports need of a job. Each job's `view.py` has a `VIEW`, and loads no model."""
+"""Define how a job describes its runs to reports. Each job has a `View`, which loads no model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -14,13 +14,13 @@ from branchwise.runs.stored import Stored
 
 @dataclass(frozen=True)
 class Shown:
-    """A node as a person reads it."""
+    """Hold the texts that reports show for one node."""
 
     label: str
     text: str  # its state
     cause: str | None = None  # of a failure, in words that equal failures share
     remark: str = ""  # what the label says that the state does not
-    figures: str = ""  # the readings behind its score
+    figures: str = ""  # the measurements behind its score
     branch: str = ""
     diff: str = ""  # from its parent
     output: str = ""
@@ -31,32 +31,34 @@ class Shown:
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a run's status rests on, and what the user has got from it."""
+    """Explain a run's status, and give the user its results. `grounds` are the reasons."""
 
     grounds: list[str]
     answer: str = ""  # the best result
     product: str | None = ""  # for standard output. None: the report itself goes there.
     path: Sequence[tuple[str, str]] = ()  # labelled lines, from the root to the best node
-    commands: Sequence[tuple[str, str]] = ()  # each with what it is for
-    asides: Sequence[tuple[str, list[str]]] = ()  # lists, each with its heading
+    commands: Sequence[tuple[str, str]] = ()  # (purpose, command)
+    asides: Sequence[tuple[str, list[str]]] = ()  # (heading, items)
     warnings: Sequence[str] = ()
     table: Sequence[list[str]] = ()  # its first row holds the headings
     footnotes: Sequence[str] = ()
     noise: tuple[float, float] | None = None  # the range of the root's own scores
-    resumable: bool = True  # by the command
+    resumable: bool = True  # by `branchwise resume`
     facts: Sequence[tuple[str, str]] = ()  # labelled lines on how it was set up
-    bounds: Sequence[list[str]] = ()  # a second table
+    bounds: Sequence[list[str]] = ()  # a second table, of the constraints
     chart: str = ""  # SVG
 
 
 class View(ABC):
+    """Describe one job's nodes and verdict. A job must implement `node` and `verdict`."""
+
     noun = "node"
     state_title, feedback_title = "State", "Feedback"
     has_tree = True
-    state_is_code = False  # and so is shown and copied exactly
+    state_is_code = False  # if so, states are shown and copied exactly
     measured = False  # scores are measurements of any size, and nodes bring their own diffs
-    extras: tuple[str, ...] = ()  # the fields of its end record that its JSON has too
-    # What an open step is doing, by the purpose of its last receipt: "" if it has none.
+    extras: tuple[str, ...] = ()  # the end record's fields that `--json` also prints
+    # What an open step is doing, by the purpose of its last receipt. The key "" is for no receipt.
     doing_after: ClassVar[Mapping[str, str]] = {
         "": "Proposing",
         "propose": "Evaluating",
@@ -64,48 +66,50 @@ class View(ABC):
     }
 
     def of(self, identity: Facts) -> "View":
-        """For a job that has several kinds of run: the view of this one."""
+        """Return the view for the run with this identity, if the job has several kinds of run."""
         return self
 
     @abstractmethod
-    def node(self, node: Node) -> Shown: ...
+    def node(self, node: Node) -> Shown:
+        """Describe a node for display."""
 
     @abstractmethod
-    def verdict(self, run: Stored) -> Verdict: ...
+    def verdict(self, run: Stored) -> Verdict:
+        """Explain the run's status and result."""
 
     def usage(self, run: Stored) -> Usage:
         return run.usage
 
     def aim(self, step: Step) -> str:
-        """What an open step has set out to do."""
+        """Describe what an open step is trying to do."""
         return step.choice.action
 
     def whole_change(self, run: Stored, node: Node) -> str:
-        """As `Shown.patch`, but never cut if that can be helped."""
+        """Return the node's patch from the root, untruncated where possible."""
         return self.node(node).patch
 
     def fields(self, node: Node) -> dict[str, Any]:
-        """Of the best node in JSON."""
+        """Return the job's own JSON fields for the best node."""
         return {"state": node.state}
 
     def advice(self, run: Stored) -> tuple[str, ...]:
-        """The flags of `steer` that it heeds."""
+        """List the flags of `steer` that this run supports."""
         return ()
 
     def proven(self, run: Stored) -> Node | None:
-        """The node whose change `apply` takes unasked."""
+        """Return the node whose change `apply` takes by default, if there is one."""
         return None
 
     def commit_message(self, run: Stored, node: Node) -> str:
-        """For the node's whole change, in a run on a repository."""
+        """Write the commit message for the node's whole change to a repository."""
         return self.node(node).text
 
     def worth_keeping(self, run: Stored) -> list[Node | None]:
-        """The nodes whose branches `clean` spares."""
+        """List the nodes whose branches `clean` keeps."""
         return [run.best]
 
     def result(self, run: Stored) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Build the object that `--json` prints."""
         best = run.best
         return {
             "status": run.status,

@@ -1,4 +1,4 @@
-"""Durable, budgeted tree search for language-model work."""
+"""Run durable, budgeted tree searches for language-model work."""
 
 import importlib
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from branchwise.engine.objective import Evaluation
     from branchwise.engine.steps import Choice, Policy
     from branchwise.engine.tree import Tree
-    from branchwise.library.asking import Search
+    from branchwise.library.ask_tell import Search
     from branchwise.library.recorded import recorded
     from branchwise.library.result import Result, load
     from branchwise.library.search import asearch, search
@@ -30,7 +30,7 @@ __all__ = [
 ]  # fmt: skip
 
 # Loaded on first use: the command's --help and each helper process import this package too.
-_HOMES = {
+_MODULES = {
     "library.search": ("asearch", "search"),
     "engine.budget": ("Budget", "Usage"),
     "engine.errors": ("InputError", "Outage"),
@@ -40,7 +40,7 @@ _HOMES = {
     "engine.objective": ("Evaluation",),
     "models.model": ("Model",),
     "models.metered.clients": ("async_http_client", "http_client"),
-    "library.asking": ("Search",),
+    "library.ask_tell": ("Search",),
     "library.recorded": ("recorded",),
     "library.result": ("Result", "load"),
     "policies.adaptive": ("Adaptive",),
@@ -52,7 +52,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
                 return getattr(importlib.import_module(f"branchwise.{module}"), name)
         raise AttributeError(f"module 'branchwise' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Language Agent Tree Search for code, in three functions: `python -m branchwise.lats`."""
+"""Write a program with Language Agent Tree Search. Try it with `python -m branchwise.lats`."""
 
 import logging
 import sys
@@ -50,10 +50,10 @@ class _Options(kinds.Strict):
 
 
 def LATS_Search(task_description: str, **settings: object) -> str:
-    """The best program found, or "" if the model wrote none.
+    """Search for a program that solves the task. Return the best, or "" if there is none.
 
-    This module's four settings can be given as keywords, in either case. `>>>` examples in the
-    task are its tests; without any, only a critic has judged the program.
+    This module's four settings can be given as keywords, in upper or lower case. `>>>` examples in
+    the task are its tests; without any, only a critic has judged the program.
     """
     watch = partial(progress.when_slow, noun=VIEW.noun)
     best = _search(task_description, settings, lambda: None, watch).best
@@ -92,7 +92,7 @@ def _model(url: str) -> dict[str, object]:
 
 
 def execute_python(code: str, supplied_input: str = "") -> str:
-    """Run code in the sandbox, with this standard input. Returns its output and any error."""
+    """Run code in the sandbox with this standard input. Return its output and any error."""
     sandbox = sandbox_for(sources.load(SolveSettings))
 
     async def run() -> str:
@@ -106,7 +106,7 @@ def execute_python(code: str, supplied_input: str = "") -> str:
 
 
 def clean_code(text: str) -> str:
-    """The program in a model's reply, or "" if it holds none."""
+    """Extract the program from a model's reply, or return "" if it holds none."""
     return extract_code(text) or ""
 
 

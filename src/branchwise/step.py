@@ -1,4 +1,7 @@
-"""`TreeSearchStep`: A* whose proposer and evaluator are given prompts."""
+"""Provide `TreeSearchStep`: a beam search (A*) whose proposer and evaluator receive prompts.
+
+Describe the search with a `TreeSearchStep`, wrap it in a `Runner`, and await `gather_result`.
+"""
 
 import contextlib
 import heapq
@@ -23,12 +26,12 @@ from branchwise.engine.run import Plan
 from branchwise.engine.steps import Choice
 from branchwise.engine.tree import Tree
 from branchwise.engine.values import as_score, canonical, digest
-from branchwise.library.calling import Calling, calling_for
+from branchwise.library.arguments import SearchSpec
+from branchwise.library.dispatch import Dispatcher, dispatcher_for
 from branchwise.library.problem import Callbacks, Space
 from branchwise.library.proposals import drained, listed
-from branchwise.library.search import carry_out
+from branchwise.library.search import run_search
 from branchwise.library.state import SearchState, state_of
-from branchwise.library.terms import Terms
 from branchwise.models.callbacks import VERDICT, as_evaluation, candidates_schema
 from branchwise.models.model import Model
 from branchwise.policies.astar import AStar, Entry
@@ -40,10 +43,12 @@ __all__ = [
 ]  # fmt: skip
 log = logging.getLogger("branchwise")
 _MARKER = "Candidate:"
-_CHARACTERS_A_TOKEN = 4
+_CHARACTERS_PER_TOKEN = 4
 
 
 class PipelineContext(pydantic.BaseModel):
+    """Carry the objective into a step, and the finished search's tree out of it."""
+
     model_config = pydantic.ConfigDict(extra="allow")
 
     initial_prompt: str = ""  # the objective
@@ -52,6 +57,8 @@ class PipelineContext(pydantic.BaseModel):
 
 @dataclass(frozen=True)
 class StepResult:
+    """Hold a step's outcome, its best candidate, and what it cost."""
+
     success: bool
     output: Any  # the best candidate, even without success
     feedback: str
@@ -61,6 +68,8 @@ class StepResult:
 
 @dataclass(frozen=True)
 class TreeSearchStep:
+    """Configure a search. `proposer` and `evaluator` are models or functions of a prompt."""
+
     name: str
     proposer: Callable[[str], Any] | Model
     evaluator: Callable[[str], Any] | Model
@@ -88,13 +97,13 @@ class TreeSearchStep:
                 )
 
 
-class _Frontier(AStar):
-    """Where only a goal will do, nodes that fell out of the beam come back when it runs dry."""
+class _BeamSearch(AStar):
+    """Run A* with a beam. With `require_goal`, refill an empty beam from the dropped nodes."""
 
     def __init__(self, step: TreeSearchStep) -> None:
         super().__init__(beam=step.beam_width, max_depth=step.max_depth)
         self._backtracks, self._left = step.require_goal, step.max_iterations
-        self._aside: list[Entry] = []
+        self._dropped: list[Entry] = []
         self.stop_reason: str | None = None
 
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
@@ -109,33 +118,33 @@ class _Frontier(AStar):
 
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
         super().closed(choice, nodes, usage)
-        if not self._waiting:
-            count = min(self.beam or 0, len(self._aside))
-            self._waiting = [heapq.heappop(self._aside) for _ in range(count)]
+        if not self._frontier:
+            count = min(self.beam or 0, len(self._dropped))
+            self._frontier = [heapq.heappop(self._dropped) for _ in range(count)]
 
     def _drop(self, entries: list[Entry]) -> None:
         for entry in entries if self._backtracks else ():
-            heapq.heappush(self._aside, entry)
+            heapq.heappush(self._dropped, entry)
 
 
 class _Prompting:
-    """The step's callbacks, as the engine calls them."""
+    """Adapt the step's prompt-based proposer and evaluator to callbacks that take a node."""
 
-    def __init__(self, step: TreeSearchStep, objective: str, calling: Calling) -> None:
+    def __init__(self, step: TreeSearchStep, objective: str, dispatcher: Dispatcher) -> None:
         self._step, self._objective = step, objective.replace(_MARKER, "Candidate -")
-        self._calling = calling
+        self._dispatcher = dispatcher
         self._proposer = (
             step.proposer if isinstance(step.proposer, Model) else drained(step.proposer)
         )
 
     def _prompt(self, node: Node) -> str:
-        # The nearest ancestors matter most, so they get the room.
-        lines, room, ancestor = [], self._step.path_max_tokens * _CHARACTERS_A_TOKEN, node.parent
+        # The nearest ancestors matter most, so they are added first.
+        lines, room, ancestor = [], self._step.path_max_tokens * _CHARACTERS_PER_TOKEN, node.parent
         while ancestor is not None:
-            facts = {"depth": ancestor.depth, "candidate": ancestor.state, "score": ancestor.score}
+            entry = {"depth": ancestor.depth, "candidate": ancestor.state, "score": ancestor.score}
             if ancestor.feedback != "":
-                facts["feedback"] = ancestor.feedback
-            line = _json_line(facts)
+                entry["feedback"] = ancestor.feedback
+            line = _json_line(entry)
             if (room := room - len(line) - 1) < 0:
                 break
             lines.append(line)
@@ -155,7 +164,7 @@ class _Prompting:
             answer = await self._proposer.aask(prompt, candidates_schema({"type": kind}, count))
             proposed = answer["candidates"]
         else:
-            proposed = await listed(await self._calling.result(self._proposer, prompt))
+            proposed = await listed(await self._dispatcher.result(self._proposer, prompt))
         kept: dict[str, Any] = {}
         for candidate in proposed:
             if len(kept) < count and await self._is_valid(text := canonical(candidate)):
@@ -163,11 +172,11 @@ class _Prompting:
         return list(kept.values())
 
     async def _is_valid(self, text: str) -> bool:
-        """A validator that raises has met a candidate that it cannot even read."""
+        """Run the validator. A candidate that makes it raise counts as invalid."""
         if (validator := self._step.candidate_validator) is None:
             return True
         try:
-            return bool(await self._calling.result(validator, json.loads(text)))
+            return bool(await self._dispatcher.result(validator, json.loads(text)))
         except (LookupError, TypeError, ValueError, AttributeError):
             return False
 
@@ -176,7 +185,7 @@ class _Prompting:
         if isinstance(evaluator, Model):
             ask = "Score how close this is to the objective: 1 only if it fully meets it."
             return as_evaluation(await evaluator.aask(f"{prompt}\n\n{ask}", VERDICT))
-        value = await self._calling.result(evaluator, prompt)
+        value = await self._dispatcher.result(evaluator, prompt)
         has_score = isinstance(value, Mapping) and "score" in value
         return as_evaluation(dict(value)) if has_score else value
 
@@ -217,7 +226,10 @@ def _path_cost(function: Callable[..., float] | None) -> Callable[[Node, Node], 
 
 @dataclass(frozen=True)
 class Runner:
-    """With `persist_state` and no `run_dir`, a run is named after the step and its input."""
+    """Configure how a step runs and where it is stored.
+
+    With `persist_state` and no `run_dir`, the run is named after the step and its input.
+    """
 
     step: TreeSearchStep
     context_model: type[PipelineContext] = PipelineContext
@@ -228,14 +240,14 @@ class Runner:
     retry_failed: bool = False
 
 
-def _terms(runner: Runner, start: str, objective: str) -> Terms:
+def _build_spec(runner: Runner, start: str, objective: str) -> SearchSpec:
     step = runner.step
     goal, judged_by_model = float(step.goal_score_threshold), isinstance(step.evaluator, Model)
     space = Space(
         start, _path_cost(step.cost_function),
         depth_matters=True,
-        first_goal_ends=step.cost_function is None,  # with steps of equal cost, it is the cheapest
-        scores_start=not judged_by_model,  # it is apt to praise the bare task, which is no answer
+        first_goal_ends=step.cost_function is None,  # with equal costs, the first is the cheapest
+        scores_start=not judged_by_model,  # a model tends to overrate the bare task
     )  # fmt: skip
     identity = {"start": start, "objective": objective, "goal": goal}
     identity["judged_by_model"] = judged_by_model
@@ -245,12 +257,12 @@ def _terms(runner: Runner, start: str, objective: str) -> Terms:
     if folder is None and runner.persist_state:
         folder = folders.named(f"{step.name[:60]}-{digest(canonical(identity))[:10]}")
     identity.pop("max_iterations", None)  # a limit, which a resume may raise
-    identity.pop("goal_score_threshold", None)  # it is there as `goal`, also if it is no integer
+    identity.pop("goal_score_threshold", None)  # stored as `goal`, whether int or float
     plan = Plan(
         "search", identity, runner.budget or Budget(), folder=folder, workers=runner.workers,
         objective=Objective(goal=goal), counts_steps=False,
     )  # fmt: skip
-    return Terms(plan, space, _Frontier(step))
+    return SearchSpec(plan, space, _BeamSearch(step))
 
 
 async def gather_result(
@@ -265,11 +277,11 @@ async def gather_result(
             "with that search, run the same step on the same input with the same Runner(run_dir=…)."
         )
     objective = context.initial_prompt or (data if isinstance(data, str) else step.name)
-    terms = _terms(runner, canonical(data), objective)
+    spec = _build_spec(runner, canonical(data), objective)
     with contextlib.ExitStack() as cleanup:
-        calls = _Prompting(step, objective, calling_for(runner.workers, cleanup))
+        calls = _Prompting(step, objective, dispatcher_for(runner.workers, cleanup))
         callbacks = Callbacks({"": calls.propose}, calls.evaluate, runner.retry_failed)
-        result = await carry_out(terms, callbacks)
+        result = await run_search(spec, callbacks)
     best, stop = result.best, result.stop_reason
     context.tree_search_state = state_of(result.tree, best, result.solved, stop, objective)
     # The start alone, with nothing found below it, is no success.

@@ -1,4 +1,4 @@
-"""Search strategies for `improve`, and all that is needed to write or drive one."""
+"""Export what is needed to write a search strategy for `improve`, or to run one from Python."""
 
 import os
 from typing import Any
@@ -38,9 +38,10 @@ class SearchStrategyFactory:
         budget: Budget | None = None,
         run_dir: str | os.PathLike[str] | None = None,
     ) -> SearchStrategy:
-        """A strategy for the current repository. Its first `run` opens, or resumes, a run.
+        """Create a strategy for the current repository.
 
-        A missing type or parameters come from `search_strategy` in branchwise.yaml.
+        Its first `run` starts or resumes a run. A missing type or parameters come from
+        `search_strategy` in branchwise.yaml.
         """
         flags = {"strategy": strategy_type} if strategy_type else {}
         name, configured = chosen(sources.load(ImproveSettings, flags))

@@ -1,4 +1,4 @@
-"""Learning from a finished search: a report, changes to the rubric, and a reusable prompt."""
+"""Learn from a finished search: report on it, suggest rubric changes, and distill a prompt."""
 
 import json
 import os
@@ -24,10 +24,12 @@ __all__ = [
     "distill_tree_search_path", "tune_tree_search_evaluator",
 ]  # fmt: skip
 Trace = SearchState | Result | str | os.PathLike[str]
-_HIGH, _MOST_OVERRATED, _MOST_UNDERRATED, _MOST_STEPS = 0.8, 5, 3, 8
+_HIGH_SCORE, _MAX_OVERRATED, _MAX_UNDERRATED, _MAX_STEPS = 0.8, 5, 3, 8
 
 
 class TraceReport(pydantic.BaseModel):
+    """Summarise a search by its winning path and its high-scoring dead ends."""
+
     objective: str
     goal_reached: bool
     total_nodes: int  # the root included
@@ -39,6 +41,8 @@ class TraceReport(pydantic.BaseModel):
 
 
 class RubricChange(pydantic.BaseModel):
+    """Suggest one change to the evaluator's rubric."""
+
     change: str
     node_ids: list[int]  # the misjudged nodes that call for it
 
@@ -61,7 +65,10 @@ def _state(trace: Trace) -> SearchState:
 
 
 def build_tree_search_trace_report(state: Trace, objective: str | None = None) -> TraceReport:
-    """Computed without a model. Scores outside 0 to 1, or minimised, are scaled to their range."""
+    """Find a search's winning path and dead ends, without a model.
+
+    Scores that are minimised, or lie outside 0 to 1, are scaled to their range.
+    """
     state = _state(state)
     nodes, path = {node.id: node for node in state.nodes}, list[SearchNode]()
     number = state.best_node_id
@@ -75,13 +82,13 @@ def build_tree_search_trace_report(state: Trace, objective: str | None = None) -
         low, high = 0, 1
     # Another node as good as the winner is an answer too, and so not misjudged.
     best = scores.get(path[0].id) if path and state.goal_reached else None
-    fruitful = {node.id for node in path} | {n for n, score in scores.items() if score == best}
+    productive = {node.id for node in path} | {n for n, score in scores.items() if score == best}
     for node in reversed(state.nodes):
-        if node.id in fruitful and node.parent_id is not None:
-            fruitful.add(node.parent_id)
+        if node.id in productive and node.parent_id is not None:
+            productive.add(node.parent_id)
     expanded = {node.parent_id for node in state.nodes}
-    bar = low + _HIGH * (high - low)
-    dead = [n for n, score in scores.items() if n not in fruitful and score >= bar]
+    threshold = low + _HIGH_SCORE * (high - low)
+    dead = [n for n, score in scores.items() if n not in productive and score >= threshold]
     dead.sort(key=lambda n: (n not in expanded, -scores[n]))
     return TraceReport(
         objective=objective or state.objective,
@@ -106,46 +113,56 @@ def _shown(node: SearchNode, context_budget: int) -> dict[str, Any]:
 
 
 async def _prompt(
-    model: Model, name: str, report: TraceReport, facts: dict[str, Any], **groups: list[SearchNode]
+    model: Model,
+    name: str,
+    report: TraceReport,
+    variables: dict[str, Any],
+    **groups: list[SearchNode],
 ) -> str:
     context_budget = (await model.caller.client().profile(model.caller.scope())).context_budget // 2
     for group, nodes in groups.items():
-        facts = facts | {
+        variables = variables | {
             group: [_shown(node, context_budget // len(groups) // len(nodes)) for node in nodes]
         }
     prompts = Prompts(["branchwise.library"], model.caller.settings.prompts)
     return prompts(
-        name, report=report, objective=clip(report.objective, context_budget // 3), **facts
+        name, report=report, objective=clip(report.objective, context_budget // 3), **variables
     )
 
 
 async def tune_tree_search_evaluator(report: TraceReport, model: Model | None = None) -> Tuning:
-    """Changes to the evaluator's rubric. None, and no call, if it misjudged no node."""
+    """Suggest changes to the evaluator's rubric, from the nodes that it misjudged.
+
+    If it misjudged none, no model is called.
+    """
     merit, steps = Objective(report.maximize).merit, report.winner_path[1:-1]
-    overrated = report.high_score_dead_ends[:_MOST_OVERRATED]
+    overrated = report.high_score_dead_ends[:_MAX_OVERRATED]
     # A step towards the winner was underrated if a dead end, or its own parent, outscored it.
-    bar = max((merit(node.score) for node in overrated), default=float("-inf"))
+    threshold = max((merit(node.score) for node in overrated), default=float("-inf"))
     underrated = [
         node
         for parent, node in zip(report.winner_path, steps, strict=False)
-        if node.score is not None and merit(node.score) < max(bar, merit(parent.score))
+        if node.score is not None and merit(node.score) < max(threshold, merit(parent.score))
     ]
-    underrated = sorted(underrated, key=lambda node: merit(node.score))[:_MOST_UNDERRATED]
+    underrated = sorted(underrated, key=lambda node: merit(node.score))[:_MAX_UNDERRATED]
     suggestions = []
     for nodes in filter(None, (overrated, underrated)):
         model = _judge(model)
         direction = "lower" if (nodes is overrated) == report.maximize else "higher"
-        facts = {"overrated": nodes is overrated, "opening": f"Score a candidate {direction} when"}
+        variables = {
+            "overrated": nodes is overrated,
+            "opening": f"Score a candidate {direction} when",
+        }
         prompt = await _prompt(
-            model, "tune", report, facts, winner=report.winner_path[-1:], misjudged=nodes
+            model, "tune", report, variables, winner=report.winner_path[-1:], misjudged=nodes
         )
         # One question for each kind of misjudgement ties the answer to its nodes, on any model.
         request = Request(
-            prompted(prompt), temperature=0.3, opening=str(facts["opening"]), stop="\n"
+            prompted(prompt), temperature=0.3, opening=str(variables["opening"]), stop="\n"
         )
         reply = await model.caller.client().complete(model.caller.scope(), request, "tune")
         if reply.cut_off or not reply.text.strip():
-            raise ValueError(f"{model.name} gave no whole rule.")
+            raise ValueError(f"{model.name} returned an empty or truncated rubric change.")
         suggestions.append(RubricChange(change=reply.text.strip(), node_ids=[n.id for n in nodes]))
     return Tuning(suggestions=suggestions)
 
@@ -153,12 +170,12 @@ async def tune_tree_search_evaluator(report: TraceReport, model: Model | None = 
 async def distill_tree_search_path(
     state: Trace, objective: str | None = None, model: Model | None = None
 ) -> str:
-    """A prompt that carries the winning path's method over to problems like this one."""
+    """Write a prompt that applies the winning path's method to similar problems."""
     report = build_tree_search_trace_report(state, objective)
     path = [node for node in report.winner_path if node.candidate is not None]
     if not path:
         raise InputError("The search has no scored node, so there is no path to distill.")
-    if len(path) > _MOST_STEPS:  # evenly spaced, with both ends
-        path = [path[round(i * (len(path) - 1) / (_MOST_STEPS - 1))] for i in range(_MOST_STEPS)]
+    if len(path) > _MAX_STEPS:  # evenly spaced, with both ends
+        path = [path[round(i * (len(path) - 1) / (_MAX_STEPS - 1))] for i in range(_MAX_STEPS)]
     judge = _judge(model)
     return str(await judge.aask(await _prompt(judge, "distill", report, {}, path=path)))

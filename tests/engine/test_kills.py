@@ -90,7 +90,7 @@ def test_a_write_that_fails_is_exit_3_and_the_run_resumes(serve):
     command = solve(serve(script), "--budget-nodes", 8)
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
     failed = result(*command, "--run-dir", "run", code=3, preexec_fn=limit)
-    assert "Make room" in failed["error"]
+    assert "Free some disk space" in failed["error"]
     assert 0 < failed["nodes"] < 8
     whole = tree_of(result(*command, code=1)).records()
     assert tree_of(result("resume", "run", code=1)).records() == whole

@@ -99,7 +99,7 @@ def test_it_ends_when_nothing_is_left():
 @pytest.mark.parametrize(
     ("trial", "told", "message"),
     [
-        (9, [], r"no trial 9. Those pending are \[1\]"),
+        (9, [], r"no trial 9. The pending trials are \[1\]"),
         (None, [], "no trial None"),
         (1, [(1, 1), 2], r"\(state, score\) pairs"),
         (1, {"ab": 1}, r"\(state, score\) pairs"),

@@ -174,7 +174,7 @@ def test_a_run_that_affords_no_call_says_what_it_needs(flag, little, serve):
     server = serve(RIGHT)
     write({"start.py": functions(50)})
     said = cli(*solving(server, "--start", "start.py", flag, little), code=1).stderr
-    needed = re.search(r"affords no call: one needs ([\d,.]+\d)", said)[1].replace(",", "")
+    needed = re.search(r"too small for one call, which needs ([\d,.]+\d)", said)[1].replace(",", "")
     assert server.requests == []
     cli("resume", flag, needed)
 

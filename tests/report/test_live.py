@@ -66,7 +66,7 @@ def test_the_page_follows_a_run_through_a_kill_and_a_resume(serve, visit, monkey
         until(lambda: len(server.requests) == 3)
         run.kill()
         expect(headline).to_have_text("Interrupted")
-        expect(steps).to_contain_text("Cut off")
+        expect(steps).to_contain_text("A resume continues it")
         with Path("run/journal.jsonl").open("ab") as journal:
             journal.write(b'{"kind":"tick","t":')
 

@@ -1,4 +1,4 @@
-"""Ask and tell: a policy's side of a run. Whoever asks for a step carries it out."""
+"""Connect a policy to a run: ask it for the next step, and tell it when a step has ended."""
 
 from random import Random
 
@@ -8,35 +8,42 @@ from branchwise.engine.steps import Choice, Learner, Planner, Policy, Step
 
 
 class _StepRandom(Random):
-    """Seeded from the run's seed and the step's number, and only if it is used: that takes 8 µs."""
+    """Generate a step's random numbers from the run's seed and the step's number.
+
+    Seeding takes 8 µs, so it is put off until the policy first draws a number.
+    """
 
     pending: tuple[int, int] | None = None
 
     def reset(self, seed: int, step: int) -> None:
         self.pending, self.gauss_next = (seed, step), None
 
-    def _catch_up(self) -> None:
+    def _seed_if_pending(self) -> None:
         if self.pending is not None:
             self.seed(str(self.pending))
             self.pending = None
 
     def random(self) -> float:
-        self._catch_up()
+        self._seed_if_pending()
         return super().random()
 
     def getrandbits(self, bits: int, /) -> int:
-        self._catch_up()
+        self._seed_if_pending()
         return super().getrandbits(bits)
 
 
 class AskTell:
-    """For a run that has its root. The policy catches up on what came before a resume."""
+    """Open and close the steps that a policy chooses. The caller does each step's work.
+
+    The run must already have its root. On a resume, the constructor replays the earlier steps to
+    the policy.
+    """
 
     def __init__(self, run: Run, policy: Policy) -> None:
         self._run, self._policy, self._rng = run, policy, _StepRandom()
         self.planner = policy if isinstance(policy, Planner) else None
         self._learner = policy if isinstance(policy, Learner) else None
-        self.unfinished = list(run.open.values())  # to be asked for again, before any new step
+        self.unfinished = list(run.open.values())  # left open by a resume; these go first
         policy.start(run.tree)
         for step, closed in run.replay():
             if step.number and closed:
@@ -45,7 +52,10 @@ class AskTell:
                 policy.opened(step.choice)
 
     def ask(self) -> Step | None:
-        """The next step, or None if there is none for now. Raises `Exhausted`."""
+        """Open the next step, or return None if the policy has none for now.
+
+        Raises `Exhausted` if the budget of nodes or time is spent.
+        """
         run = self._run
         while self.unfinished:
             if (step := self.unfinished.pop(0)).number in run.open:
@@ -65,7 +75,7 @@ class AskTell:
         return step
 
     def tell(self, step: Step) -> None:
-        """The step is over, and holds its nodes. Telling it again does nothing."""
+        """Store a finished step's nodes and notify the policy. A repeated call does nothing."""
         if step.number in self._run.open:
             self._run.finish(step)
             self._closed(step)

@@ -1,4 +1,8 @@
-"""Ceilings, and the ledger that keeps every call under them."""
+"""Define a run's budget, and the ledger that keeps its spending within it.
+
+A call reserves its worst-case cost before it starts and settles the actual cost afterwards, so
+concurrent calls cannot overspend.
+"""
 
 import asyncio
 import bisect
@@ -16,7 +20,7 @@ from branchwise.engine.values import as_score
 
 @dataclass(frozen=True)
 class Budget:
-    """Ceilings for a whole run, resumes included. The first one reached ends it."""
+    """Limit a whole run, resumes included. The first limit that is reached ends the run."""
 
     nodes: int | None = None
     calls: int | None = None
@@ -40,14 +44,14 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What model calls cost."""
+    """Count the calls, tokens and dollars that model calls used."""
 
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     known_usd: float = 0.0
     unpriced: int = 0  # calls whose price is unknown
-    estimated: int = 0  # calls counted at their worst case, because no server reported on them
+    estimated: int = 0  # calls counted at their worst case, because no usage was reported
     cached_tokens: int = 0  # the part of `input_tokens` that a vendor's cache supplied
 
     @property
@@ -56,7 +60,7 @@ class Usage:
 
     @property
     def usd(self) -> float | None:
-        """None if any call's price is unknown."""
+        """Return the total price in dollars, or None if any call's price is unknown."""
         return None if self.unpriced else max(0.0, round(self.known_usd, 10))
 
     @classmethod
@@ -84,7 +88,11 @@ NOTHING = Usage()
 
 @dataclass(frozen=True)
 class Quote:
-    """The most that a call can read, and the range in which its reply limit may be set."""
+    """Bound the cost of a call before it is made.
+
+    The ledger picks the call's output limit, between `least_output` and `most_output` tokens.
+    `price` maps input and output tokens to dollars, or to None if the price is unknown.
+    """
 
     input_tokens: int
     least_output: int
@@ -98,13 +106,13 @@ class Quote:
 
 
 def used(nodes: int, usage: Usage, seconds: float) -> dict[str, float]:
-    """Spending under the names of a budget's fields."""
+    """Return the amounts spent, keyed by the names of `Budget`'s fields."""
     paid = {"calls": usage.calls, "tokens": usage.tokens, "usd": usage.known_usd}
     return {"nodes": nodes, **paid, "seconds": seconds}
 
 
 class Ledger:
-    """A run's spending. Open reservations count as spent. Safe to use from any thread."""
+    """Track a run's spending, and count open reservations as spent. Thread-safe."""
 
     def __init__(self, budget: Budget, workers: int, spent: Usage, nodes: int, seconds: float):
         self.budget, self.spent, self.nodes = budget, spent, nodes
@@ -126,14 +134,14 @@ class Ledger:
         return self.budget.seconds - self.kept_seconds - self.seconds
 
     def progress(self) -> float:
-        """The most used of the budgets, from 0 to 100."""
+        """Return how much of the most used limit is spent, as a percentage."""
         settled = self.spent - self._reserved  # agents reserve all that is left between them
         spent = used(self.nodes, settled, self.seconds + self.kept_seconds)
         shares = [spent[name] / limit if limit else 1.0 for name, limit in self._limits.items()]
         return min(100.0, 100 * max(shares, default=0.0))
 
     def check(self) -> None:
-        """Raise unless there is time and room for another node."""
+        """Raise `Exhausted` unless the budget has time left and allows another node."""
         budget = self.budget
         if budget.nodes is not None and self.nodes >= budget.nodes:
             raise Exhausted("nodes")
@@ -141,16 +149,20 @@ class Ledger:
             raise Exhausted("seconds")
 
     async def reserve(self, quote: Quote) -> Usage:
-        """Charge a call's worst case, and return it. The caller must `settle` afterwards."""
+        """Charge a call's worst case, and return that amount. Call `settle` afterwards.
+
+        If the worst case does not fit, wait for open calls to settle. If it still does not fit,
+        lower the output limit, or raise `Exhausted`.
+        """
         while True:
             with self.lock:
                 if self.seconds_left() <= 0:
                     raise Exhausted("seconds")
                 worst = quote.worst(quote.most_output)
                 # Open calls will mostly settle for less, so waiting beats a shorter reply.
-                has_turn = self._open < self._workers or not quote.takes_a_worker
-                if not self._open or (has_turn and not self._broken(worst)):
-                    worst = self._shrunk(quote) if self._broken(worst) else worst
+                has_worker = self._open < self._workers or not quote.takes_a_worker
+                if not self._open or (has_worker and not self._exceeded_with(worst)):
+                    worst = self._largest_affordable(quote) if self._exceeded_with(worst) else worst
                     self.spent += worst
                     self._reserved += worst
                     self._open += 1
@@ -160,6 +172,7 @@ class Ledger:
             await asyncio.wrap_future(settled)
 
     def settle(self, reserved: Usage, actual: Usage) -> None:
+        """Replace a reservation with the actual cost, and wake the calls that wait."""
         with self.lock:
             self.spent += actual - reserved
             self._reserved -= reserved
@@ -170,19 +183,23 @@ class Ledger:
                 settled.set_result(None)
 
     def covers(self, usage: Usage) -> bool:
-        """Whether the whole budget would pay for this."""
-        return self._passed_by(usage) is None
+        """Check whether this usage would fit the budget if nothing had been spent."""
+        return self._exceeded_by(usage) is None
 
-    def _broken(self, extra: Usage) -> str | None:
-        return self._passed_by(self.spent + extra)
+    def _exceeded_with(self, extra: Usage) -> str | None:
+        """Name the limit that spending `extra` would exceed, if any."""
+        return self._exceeded_by(self.spent + extra)
 
-    def _passed_by(self, usage: Usage) -> str | None:
+    def _exceeded_by(self, usage: Usage) -> str | None:
         total = used(0, usage, 0)
         return next((name for name, limit in self._limits.items() if total[name] > limit), None)
 
-    def _shrunk(self, quote: Quote) -> Usage:
-        if name := self._broken(quote.worst(quote.least_output)):
+    def _largest_affordable(self, quote: Quote) -> Usage:
+        """Return the call's worst case under the largest output limit that still fits."""
+        if name := self._exceeded_with(quote.worst(quote.least_output)):
             raise Exhausted(name)
         limits = range(quote.least_output, quote.most_output + 1)
-        fitting = bisect.bisect(limits, False, key=lambda n: bool(self._broken(quote.worst(n))))
+        fitting = bisect.bisect(
+            limits, False, key=lambda n: bool(self._exceeded_with(quote.worst(n)))
+        )
         return quote.worst(limits[fitting - 1])

@@ -1,19 +1,25 @@
-"""The three ways in which a run stops early."""
+"""Define the errors that stop a run early: bad input, an outage, and a spent budget."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """The user must change something. The message gives the cause and the fix."""
+    """Report input that the user must change. The message gives the cause and the fix."""
 
 
 class Outage(RuntimeError):
-    """A model, the disk or a cluster gave out. Nobody's attempt is at fault; the run resumes."""
+    """Report that a model, the disk or a cluster failed. The run can be resumed.
+
+    An outage is never counted as a failure of the attempt that met it.
+    """
 
 
 class Unanswered(Outage):
-    """A call of the user's own client. It ends the run only if the callback then fails."""
+    """Report that a request from the user's own HTTP client got no answer.
+
+    The client may retry, so this ends the run only if the callback then fails.
+    """
 
     def __init__(self, message: str, key: str = "") -> None:
         super().__init__(message)
@@ -21,9 +27,10 @@ class Unanswered(Outage):
 
 
 class Exhausted(BaseException):
-    """A budget has no room for the next call.
+    """Signal that the budget cannot pay for the next call or node.
 
-    It is no `Exception`, so that a callback's `except Exception` cannot turn it into a score.
+    It derives from `BaseException`, so that a callback's `except Exception` cannot turn it into a
+    score.
     """
 
     def __init__(self, budget: str) -> None:
@@ -32,7 +39,7 @@ class Exhausted(BaseException):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a misspelt name, with the nearest right one."""
+    """Build the error for an unknown name, and suggest the closest known one."""
     names = sorted(known)
     near = difflib.get_close_matches(name, names, n=1)
     guess = f" Did you mean {near[0]!r}?" if near else ""
@@ -41,6 +48,6 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def whole_number(name: str, value: object, least: int = 1) -> None:
-    """Refuse anything but an integer of at least `least`."""
+    """Raise `InputError` unless the value is an integer of at least `least`."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -1,9 +1,10 @@
-"""Ctrl-C for a search that runs in the user's own process.
+"""Deliver Ctrl-C safely to a search that runs in the user's own process.
 
-Python raises it between any two instructions. Inside asyncio that can lose a task's wake-up, so
-that the task never ends. Inside our own coroutines it can part a record from its effect, while
-other steps go on writing. There it waits for the loop's next turn; in a callback, which may block
-for long, it is raised at once.
+Python raises `KeyboardInterrupt` between any two instructions. Inside asyncio, that can lose a
+task's wake-up, so that the task never ends. Inside our own coroutines, it can fall between a
+journal record and its effect while other steps keep writing. In those places the interrupt is
+deferred to the event loop's next iteration. In a user's callback, which may block for a long time,
+it is raised at once.
 """
 
 import asyncio
@@ -19,18 +20,18 @@ _COROUTINE = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 class _Handler:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop, self._is_waiting = loop, False
+        self._loop, self._is_deferred = loop, False
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         running = asyncio._get_running_loop()  # a plain callback sees none, unless it starts one
-        if self._is_waiting or _is_in_a_callback(frame, is_inline=running is None):
+        if self._is_deferred or _is_in_a_callback(frame, is_inline=running is None):
             raise KeyboardInterrupt
-        self._is_waiting = True  # a second press does not wait
+        self._is_deferred = True  # a second press does not wait
         (running or self._loop).call_soon_threadsafe(signal.default_int_handler, number, None)
 
 
 def _is_in_a_callback(frame: FrameType | None, is_inline: bool) -> bool:
-    """Whether the user's code is running, and is not calling into asyncio."""
+    """Check whether the user's code is running, and is not calling into asyncio."""
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package == "asyncio":
@@ -44,7 +45,7 @@ def _is_in_a_callback(frame: FrameType | None, is_inline: bool) -> bool:
 
 @contextlib.contextmanager
 def ctrl_c_where_safe(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """Around running the loop. A handler of the user's own is left as it is."""
+    """Install the SIGINT handler while `loop` runs, unless the user has set one."""
     before, handler = signal.getsignal(signal.SIGINT), _Handler(loop)
     is_replaceable = before is signal.default_int_handler or isinstance(before, _Handler)
     try:

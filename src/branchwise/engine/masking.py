@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-MASK = "[masked secret]"  # which no program holds by chance, so that it can be refused as code
+MASK = "[masked secret]"  # no program contains this by chance, so code with it is refused
 _SECRET = re.compile(r"(?i)_(key|token|secret|password)$")
-_LEAST_SECRET = 8  # characters
+_MIN_SECRET = 8  # characters
 
 
 def secrets(also: Sequence[str] = ()) -> list[str]:
@@ -17,8 +17,8 @@ def secrets(also: Sequence[str] = ()) -> list[str]:
 
 
 def _long_enough(values: Iterable[str]) -> list[str]:
-    """The longest comes first, since it may hold another."""
-    return sorted({v for v in values if len(v) >= _LEAST_SECRET}, key=len, reverse=True)
+    """Drop short values, and sort the longest first, since one may contain another."""
+    return sorted({v for v in values if len(v) >= _MIN_SECRET}, key=len, reverse=True)
 
 
 def is_distinctive(secret: str) -> bool:
@@ -28,8 +28,8 @@ def is_distinctive(secret: str) -> bool:
 
 
 def _replaced(text: str, values: Iterable[str]) -> str:
-    """In one pass, so that a value which is part of the mask cannot spoil the mask."""
-    # "postgresql" is another word than "postgres", and a mask in it would give the secret away.
+    """Mask the values in one pass, so that one that occurs in `MASK` cannot corrupt it."""
+    # "postgresql" is not the secret "postgres", and masking part of it would reveal the secret.
     present = [
         re.escape(value) + ("(?![a-z])" if value.isalpha() and not is_distinctive(value) else "")
         for value in values
@@ -50,7 +50,7 @@ def without_secrets(text: str, also: Sequence[str] = (), code: Iterable[str] = (
 
 @functools.cache
 def _spellings(only_distinctive: bool) -> list[str]:
-    """Of the secrets that this process began with."""
+    """List the process's secrets in each form in which text may quote them."""
     forms: set[str] = set()
     for secret in filter(is_distinctive, secrets()) if only_distinctive else secrets():
         quoted = (json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret))
@@ -59,8 +59,8 @@ def _spellings(only_distinctive: bool) -> list[str]:
 
 
 def masked(text: str, is_code: bool = False) -> str:
-    """Mask for a reader: also secrets as JSON or Python quote them, or as a diff splits them.
+    """Mask secrets for display, also where JSON or Python quotes them or a diff splits them.
 
-    Code stays exact, unless it holds a distinctive secret and so is not fit to be shared.
+    In code, mask only distinctive secrets, so that code without one stays exact.
     """
     return _replaced(text, _spellings(is_code))

@@ -22,10 +22,11 @@ _OPTIONAL = {  # attributes that a record may hold, each with its stored key
 
 
 class Node(Generic[State]):
-    """One state and its evaluation. Once in a tree it never changes, unless it is mended.
+    """Hold one state and its evaluation.
 
-    `score` is None for a failed node, whose `error` gives the cause, and for a root that was
-    not evaluated. `id` is -1 while the node is being evaluated.
+    A node never changes once it is in a tree, except that a failed one can be evaluated again.
+    `score` is None for a failed node, whose `error` gives the cause, and for a root that was not
+    evaluated. `id` is -1 while the node is being evaluated.
     """
 
     __slots__ = (
@@ -45,22 +46,22 @@ class Node(Generic[State]):
         self.error: str | None = None
         self.metrics: dict[str, float] | None = None  # named values beside the score
         self.cases: dict[str, float] | None = None
-        self.feasible = True  # or else it breaks a bound, and is never the best
+        self.feasible = True  # False if it violates a constraint, and so cannot be the best
         self.goal = False
-        self.cost = 0.0  # of the whole path
+        self.cost = 0.0  # of the path from the root
         self.duplicate_of: int | None = None  # the earlier node whose evaluation this one reuses
-        self.data: dict[str, Any] | None = None  # what else the job keeps
+        self.data: dict[str, Any] | None = None  # extra fields that the job stores
         self.action = ""
         self.step = 0
 
     @property
     def state(self) -> State:
-        """A fresh copy on every access, so no callback can change the tree."""
+        """Decode the state. Each access returns a new copy, so no callback can change the tree."""
         read = self.reader  # called as a method, it is looked up more slowly
         return read(self.text)
 
     def path(self) -> list["Node[State]"]:
-        """The nodes from the root to this one."""
+        """List the nodes from the root to this one."""
         nodes = [self]
         while (parent := nodes[-1].parent) is not None:
             nodes.append(parent)
@@ -76,6 +77,7 @@ class Node(Generic[State]):
 
 
 def to_record(node: Node) -> dict[str, Any]:
+    """Convert a node to its journal form, which omits fields that have their default."""
     record: dict[str, Any] = {"state": node.text, "score": node.score}
     has_more = node.error or node.goal or node.cost or node.data or node.metrics or node.cases
     if (
@@ -117,8 +119,9 @@ def _unpickle(path: list[tuple[int, dict[str, Any]]], reader: Reader = decode) -
 
 
 def describe(node: Node) -> dict[str, Any]:
-    figures = {"metrics": node.metrics, "cases": node.cases}
-    more: dict[str, Any] = {name: values for name, values in figures.items() if values}
+    """Convert a node to the flat dict that users see in `Tree.records`."""
+    optional = {"metrics": node.metrics, "cases": node.cases}
+    more: dict[str, Any] = {name: values for name, values in optional.items() if values}
     if node.also is not None:
         more["also"] = node.also
     return {

@@ -1,4 +1,4 @@
-"""A run: one tree and one account, which a journal lets outlive the process."""
+"""Start or resume a run, and record each of its steps in the journal."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from branchwise.engine.budget import NOTHING, Budget
 from branchwise.engine.errors import InputError, Outage, whole_number
 from branchwise.engine.journal.file import FORMAT, Journal
 from branchwise.engine.journal.history import History
-from branchwise.engine.journal.records import Begin, Facts, Finish, Fix, Reopen, Terms
+from branchwise.engine.journal.records import Begin, Facts, Finish, Reevaluation, Reopen, Resumable
 from branchwise.engine.node import Node, to_record
 from branchwise.engine.objective import Objective
 from branchwise.engine.run_state import RunState
@@ -26,7 +26,7 @@ from branchwise.engine.values import Reader, decode
 
 @dataclass(frozen=True)
 class Plan:
-    """What a run is started or resumed with."""
+    """Describe the run to start or resume."""
 
     job: str
     identity: Facts  # must not change on a resume
@@ -37,14 +37,29 @@ class Plan:
     seed: int = 0
     objective: Objective = field(default_factory=Objective)
     actions: tuple[str, ...] = ("",)
-    counts_steps: bool = True  # each step costs a node; or else the problem charges for its nodes
-    origin: Facts = field(default_factory=dict)  # kept with the identity, but free to move
+    counts_steps: bool = True  # each step costs one node; if False, the problem charges for nodes
+    origin: Facts = field(default_factory=dict)  # stored with the identity, but may change
     reader: Reader = decode
     merge_equal: bool = True
 
 
 class Run:
-    """Opens or resumes a run. Use it in a `with`, which records an early end and closes it."""
+    """Own one search: its tree, its open steps, its spending and its journal.
+
+    If `plan.folder` holds a journal, the constructor rebuilds the run from it, and raises
+    `InputError` if the plan does not match. Without a folder, the run lives in memory. Use it in a
+    `with`, which records an interruption or an error and releases the folder.
+
+    A step is a transaction. `begin` records the choice, the problem makes its calls, and `finish`
+    records the nodes and only then adds them to the tree. The main attributes are:
+
+    - `tree`: the nodes so far.
+    - `state`: the `RunState`, with the ledger, the journal and the notes.
+    - `scope`: the `Scope` for calls that belong to no step.
+    - `steps`: the number of steps begun. `open` holds the unfinished ones, by number.
+    - `planned`, `queued`: the steps that came from a `Planner`, and from a `StepQueue`.
+    - `outcomes`: each `Step.outcome` with which a step has closed.
+    """
 
     def __init__(self, plan: Plan, place: Place = here) -> None:
         whole_number("workers", plan.workers)
@@ -67,7 +82,7 @@ class Run:
         self.steps, self.open = len(history.steps), history.open
         self.planned = [step for step in history.steps if step.input and not step.is_queued]
         self.queued = [step for step in history.steps if step.is_queued]
-        self.ends = history.ends  # those from before this resume
+        self.ends = history.ends  # the end records from before this resume
         self.outcomes = {step.outcome for step, closed in history.events if closed}
         self._past = history
         self._watchers: list[Callable[[list[Node]], None]] = []
@@ -85,21 +100,25 @@ class Run:
         self.state.close()
 
     def end(self, status: str, stop_reason: str, **result: Any) -> None:
+        """Record the run's status and result. A resume can still continue the run."""
         self.state.end({"kind": "end", "status": status, "stop_reason": stop_reason} | result)
 
     def replay(self) -> list[tuple[Step, bool]]:
-        """Each step from before the resume, as it opened and as it closed. Given only once."""
+        """Return the earlier steps' events in order, as (step, is_closed) pairs.
+
+        The history is then released, so a second call returns nothing.
+        """
         past, self._past = self._past, History()
         return past.events
 
     def fix(self, failed: Node, again: Node) -> None:
-        """Before the replay: a failed node gets the outcome of its new evaluation."""
-        record: Fix = {"kind": "mend", "node": failed.id, "outcome": to_record(again)}
+        """Give a failed node the outcome of its re-evaluation. Call this before `replay`."""
+        record: Reevaluation = {"kind": "mend", "node": failed.id, "outcome": to_record(again)}
         self.state.write(record)
         self._past.apply(record)
 
     def reopen(self, outcome: str) -> None:
-        """Before the replay: steps that ended with this outcome, and no node, are open again."""
+        """Reopen the steps that closed with this outcome. Call this before `replay`."""
         steps = [s.number for s, closed in self._past.events if closed and s.outcome == outcome]
         if steps:
             record: Reopen = {"kind": "reopen", "steps": steps}
@@ -108,10 +127,11 @@ class Run:
             self.outcomes.discard(outcome)
 
     def watch(self, watcher: Callable[[list[Node]], None]) -> None:
-        """Have it told of the nodes that join the tree from now on."""
+        """Call `watcher` with each batch of nodes that joins the tree from now on."""
         self._watchers.append(watcher)
 
     def begin(self, choice: Choice, step_input: Facts | None = None) -> Step:
+        """Open a step, charge it to the budget if steps count as nodes, and record it."""
         state = self.state
         step = Step(self.steps, choice, step_input, len(state.notes))
         if step.number and self.plan.counts_steps:
@@ -130,7 +150,7 @@ class Run:
         return step
 
     def finish(self, step: Step, cut: bool = False) -> None:
-        """Put a step's new nodes into the tree. One that is `cut` stays open."""
+        """Record a step's new nodes and add them to the tree. With `cut`, leave it open."""
         nodes = step.nodes[step.stored :] if step.stored else step.nodes
         if self.state.journal is not None:
             record: Finish = {
@@ -161,25 +181,27 @@ class Run:
 def _open(plan: Plan, folder: Path, journal: Journal, history: History) -> None:
     """Write a new run's header, or check that the plan fits the stored run."""
     fixed = {"job": plan.job, "maximize": plan.objective.maximize, "seed": plan.seed}
-    terms = Terms(budget=plan.budget.limits(), config=plan.config, run_dir=str(folder.resolve()))
+    resumable = Resumable(
+        budget=plan.budget.limits(), config=plan.config, run_dir=str(folder.resolve())
+    )
     if not history.header:
-        journal.keep(0)
+        journal.truncate(0)
         header = {"kind": "run", "format": FORMAT, "created": time.time(), **fixed}
-        journal.write({**header, "identity": plan.identity | plan.origin, **terms}, sync=True)
+        journal.write({**header, "identity": plan.identity | plan.origin, **resumable}, sync=True)
         return
     stored: Facts = {**history.header, **history.header["identity"]}
     for name, value in json.loads(json.dumps(fixed | plan.identity)).items():
-        # A setting that is newer than the run is at odds with it only if it is set.
+        # A setting that the stored run lacks is a mismatch only if it is now set.
         if stored.get(name, value) != value or (value and name not in stored):
             how = f"another {name}: {str(stored[name])[:200]}" if name in stored else f"no {name}"
             raise InputError(
                 f"The run in {folder} was started with {how}. Go back to the call or command that "
                 "started it, or use a new run folder."
             )
-    if history.usage.unpriced and "usd" in terms["budget"].keys() - stored["budget"].keys():
+    if history.usage.unpriced and "usd" in resumable["budget"].keys() - stored["budget"].keys():
         raise InputError(
             "This run has made calls of unknown price, so a budget of dollars could not be "
             "kept. Give a budget of tokens or calls."
         )
-    journal.keep(history.size)
-    journal.write({"kind": "resume", "t": history.seconds, **terms})
+    journal.truncate(history.size)
+    journal.write({"kind": "resume", "t": history.seconds, **resumable})

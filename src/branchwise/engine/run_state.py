@@ -1,4 +1,4 @@
-"""All that a call needs: the ledger, the journal, and the receipts from before a resume."""
+"""Share a run's ledger, journal, notes and recorded results among all of its calls."""
 
 import contextlib
 import os
@@ -14,13 +14,25 @@ from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Call, Facts
 from branchwise.engine.values import canonical
 
-# The time spent is written down this often, in seconds, or each such share of it if that is more.
+# Elapsed time is recorded every `_TICK` seconds, or every `_TICK_SHARE` of it if that is longer.
 _TICK, _TICK_SHARE = 0.5, 0.002
 _UNSTAMPED = {"t": 0, "crc": 0}
 
 
 class RunState:
-    """Without a journal, it lives in memory. Safe to use from any thread."""
+    """Hold the part of a run that calls need. Thread-safe.
+
+    A `Run` owns one, and so does a `Model` that is used outside a search. Code usually reaches it
+    as `scope.state`. Without a journal, nothing is stored. The main attributes are:
+
+    - `ledger`: the spending so far, against the budget.
+    - `notes`: records for reports and planners, including those from before a resume.
+    - `learned`: the values that `learn` has stored, by name.
+    - `ended`: an event that is set once the run has ended or closed.
+
+    A receipt is the journal's record of a call's result. After a resume, `recall` hands out the
+    receipts of unfinished work, so that those calls are not made again.
+    """
 
     def __init__(
         self,
@@ -36,7 +48,7 @@ class RunState:
         self.notes = history.notes
         self.learned = {n["name"]: n["value"] for n in self.notes if n["topic"] == "learned"}
         self.calls: set[Future[Any]] = set()  # in flight on other threads
-        self.cleanup = contextlib.ExitStack()  # for what lives as long as the account
+        self.cleanup = contextlib.ExitStack()  # for resources that last as long as the run
         self.ended = threading.Event()
         self._receipts = history.receipts
         self._noted = {canonical(note | _UNSTAMPED) for note in self.notes}
@@ -46,7 +58,7 @@ class RunState:
             clock.start()
 
     def _tick(self, journal: Journal) -> None:
-        """A kill in the middle of a long call must not give its time back."""
+        """Record the elapsed time regularly, so that a kill in a long call does not lose it."""
         while not self.ended.wait(max(_TICK, _TICK_SHARE * self.ledger.seconds)):
             with self.ledger.lock, contextlib.suppress(Outage):  # the next record raises it again
                 if not self.ended.is_set():
@@ -54,39 +66,40 @@ class RunState:
             journal.restore()
 
     def write(self, record: Mapping[str, Any], sync: bool = False) -> None:
+        """Append a record with the elapsed time. With `sync`, wait until it is on disk."""
         if self.journal is not None:
             self.journal.write({**record, "t": round(self.ledger.seconds, 3)}, sync)
 
     def recall(self, key: str) -> Call | None:
-        """The receipt from before the resume. Each answers one call."""
+        """Take the receipt stored under this key before the resume. Each is used once."""
         return self._receipts.pop(key, None)
 
     def restore(self, receipts: Iterable[Call]) -> None:
-        """For work that is done again, so that its calls are not."""
+        """Make receipts available again, so that repeated work does not repeat its calls."""
         self._receipts.update({receipt["key"]: receipt for receipt in receipts})
 
     def recall_next(self, path: str, what: str) -> Call | None:
-        """The oldest receipt of this place and purpose, however its request was worded."""
+        """Take the oldest receipt with this scope path and purpose, for any request."""
         for key, receipt in list(self._receipts.items()):
             if receipt["what"] == what and key.rsplit("/", 2)[0] == path:
                 return self.recall(key)
         return None
 
-    def note(self, topic: str, **facts: Any) -> None:
-        """For reports and planners. Saying it again, as a replay does, adds nothing."""
-        note: Facts = {"kind": "note", "topic": topic} | facts
+    def note(self, topic: str, **fields: Any) -> None:
+        """Record a note for reports and planners, unless an identical one exists."""
+        note: Facts = {"kind": "note", "topic": topic} | fields
         if (text := canonical(note | _UNSTAMPED)) not in self._noted:
-            self._keep(note)
+            self._append_note(note)
             self._noted.add(text)
 
-    def _keep(self, note: Facts) -> None:
+    def _append_note(self, note: Facts) -> None:
         self.write(note)
         self.notes.append(note)
 
     def learn(self, name: str, value: Any) -> None:
-        """Remember something for the rest of the run, through resumes."""
+        """Store a named value for the rest of the run, including resumes."""
         if self.learned.get(name) != value:
-            self._keep({"kind": "note", "topic": "learned", "name": name, "value": value})
+            self._append_note({"kind": "note", "topic": "learned", "name": name, "value": value})
             self.learned[name] = value
 
     def end(self, record: Facts) -> None:

@@ -1,4 +1,4 @@
-"""The only ways to spend. Each outside call gets a key, and its result a receipt."""
+"""Pay for calls and record their results, so that a resumed run does not repeat them."""
 
 import heapq
 import uuid
@@ -19,51 +19,61 @@ T = TypeVar("T")
 
 
 class Scope:
-    """A place in a run. The same calls in the same place get the same keys after a resume."""
+    """Identify where in a run a call is made, and charge the call to that run and step.
 
-    __slots__ = ("_asked", "path", "replaying", "state", "step", "stop")
+    A call's key is the scope's `path`, a hash of the request, and the number of times that the
+    scope has made that request before. The same calls in the same scope therefore get the same keys
+    after a resume, and find their receipts: the results recorded in the journal.
+
+    - For unpaid work, such as a test run, use `once`.
+    - For a paid call, get a `key` and try `state.recall`. If there is no receipt, `reserve` the
+      worst case and settle the `Hold`.
+    - For concurrent work, give each task its own `child`, so that keys do not depend on timing.
+    """
+
+    __slots__ = ("_occurrences", "path", "replaying", "state", "step", "stop")
 
     def __init__(
         self, state: RunState, step: Step | None = None, path: str = "run", replaying: bool = False
     ) -> None:
         self.state, self.step, self.path = state, step, path
-        self.replaying = replaying  # what came of its calls is on record, so their replies must be
+        self.replaying = replaying  # redoing recorded work, so calls should reuse their receipts
         self.stop: BaseException | None = None
-        self._asked: dict[str, list[int]] | None = None  # most scopes ask nothing
+        self._occurrences: dict[str, list[int]] | None = None  # most scopes make no request
 
     def child(self, name: object) -> "Scope":
-        """A scope of its own, for work that runs beside other work. Use each name once."""
+        """Create a scope for work that runs concurrently with other work. Use each name once."""
         return Scope(self.state, self.step, f"{self.path}/{name}")
 
     def key(self, request: object) -> str:
-        """The key of the next occurrence of this request here."""
-        question = digest(canonical(request))
+        """Allocate the key for the next occurrence of this request in this scope."""
+        request_hash = digest(canonical(request))
         with self.state.ledger.lock:
-            free = self._free(question)
-            occurrence = heapq.heappop(free)
-            if not free:
-                free.append(occurrence + 1)
-        return f"{self.path}/{question}/{occurrence}"
+            unused = self._unused(request_hash)
+            occurrence = heapq.heappop(unused)
+            if not unused:
+                unused.append(occurrence + 1)
+        return f"{self.path}/{request_hash}/{occurrence}"
 
     def give_back(self, key: str) -> None:
-        """Its call failed. A retry then takes the same key, which a resume asks for first."""
-        _, question, occurrence = key.rsplit("/", 2)
+        """Free a failed call's key, so that a retry takes the key that a resume tries first."""
+        _, request_hash, occurrence = key.rsplit("/", 2)
         with self.state.ledger.lock:
-            heapq.heappush(self._free(question), int(occurrence))
+            heapq.heappush(self._unused(request_hash), int(occurrence))
 
-    def _free(self, question: str) -> list[int]:
-        """The occurrences that it can take next, as a heap."""
-        if self._asked is None:
-            self._asked = {}
-        return self._asked.setdefault(question, [0])
+    def _unused(self, request_hash: str) -> list[int]:
+        """Return the heap of unused occurrence numbers for a request."""
+        if self._occurrences is None:
+            self._occurrences = {}
+        return self._occurrences.setdefault(request_hash, [0])
 
     def halt(self, stop: BaseException) -> None:
-        """Note what ends the run. A user's callback, or its SDK, may catch or wrap the error."""
+        """Remember an error that must end the run, in case a callback or an SDK catches it."""
         if self.stop is None or isinstance(self.stop, Unanswered):
             self.stop = stop
 
     def charge_node(self) -> None:
-        """Take one node from the budget. Its receipt must say so."""
+        """Charge one node to the budget. Pass `charged` to `receipt` to record it."""
         ledger = self.state.ledger
         ledger.check()
         ledger.nodes += 1
@@ -71,7 +81,10 @@ class Scope:
             self.step.charged += 1
 
     def receipt(self, key: str, what: str, result: Any, started: float, charged: int = 0) -> None:
-        """Record an unpaid result. Spelt out, since encoding a dict is a tenth of a node's cost."""
+        """Record the result of an unpaid call.
+
+        The JSON is written by hand, since encoding a dict is a tenth of a cheap node's cost.
+        """
         if (journal := self.state.journal) is not None:
             step, ms = self.step.number if self.step else "null", (monotonic() - started) * 1000
             journal.write_open(
@@ -81,7 +94,7 @@ class Scope:
             )
 
     async def once(self, what: str, request: object, work: Callable[[], Awaitable[T]]) -> T:
-        """Do `work`, unless its result is on record."""
+        """Return the recorded result of `work`, or else run it and record its JSON result."""
         key = self.key([what, request])
         if (receipt := self.state.recall(key)) is not None:
             return cast(T, receipt["result"])
@@ -96,7 +109,10 @@ class Scope:
 
 
 class Hold:
-    """A call in flight. Unless it is settled or released, it stays charged at its worst case."""
+    """Keep a call's worst case reserved while the call runs.
+
+    Unless the call is settled or released, the worst case stays charged.
+    """
 
     def __init__(self, scope: Scope, reserved: Usage) -> None:
         self.reserved = self._charged = reserved
@@ -119,12 +135,13 @@ class Hold:
         self._scope.state.ledger.settle(self.reserved, self._charged)
 
     def settle(self, key: str, what: str, request: Any, result: Any, usage: Usage) -> None:
+        """Record the call's result and its actual cost, and sync the receipt to disk."""
         ms = int((monotonic() - self._started) * 1000)
         self._write("receipt", usage, key=key, what=what, result=result, ms=ms, request=request)
         self._charged, self._answered = usage, True
 
     def release(self, usage: Usage = NOTHING) -> None:
-        """The call gave no result, and is known to have cost this much."""
+        """Record that the call gave no result, and is known to have cost `usage`."""
         self._write("release", usage)
         self._charged = usage
 
@@ -141,9 +158,10 @@ class Hold:
 
 
 class Elsewhere:
-    """Stands in for the scope where an evaluator runs outside the run's own process."""
+    """Stand in for the scope when an evaluator runs outside the run's own process."""
 
     stop = None
 
 
+# The scope of the user's callback that is running. Model calls inside it are charged there.
 CURRENT: ContextVar[Scope | Elsewhere | None] = ContextVar("branchwise_scope", default=None)

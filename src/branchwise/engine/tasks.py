@@ -1,4 +1,4 @@
-"""Work side by side: on a run's workers, as tasks, and from plain code."""
+"""Run work concurrently on a run's workers, and run coroutines from synchronous code."""
 
 import asyncio
 import contextvars
@@ -16,22 +16,28 @@ _our_loops: "weakref.WeakSet[asyncio.AbstractEventLoop]" = weakref.WeakSet()
 
 
 class Measurement(Protocol):
-    """Small, picklable, and complete in itself. It returns plain JSON values."""
+    """Describe an evaluation that can run on another machine.
+
+    It must be small, picklable and self-contained, and return plain JSON values.
+    """
 
     async def __call__(self) -> Any: ...
 
     def failed(self, cause: str) -> Any:
-        """The result to record if it keeps killing the workers that run it."""
+        """Return the result to record if the measurement keeps killing its workers."""
 
 
-Place = Callable[[Measurement], Awaitable[Any]]
+Place = Callable[[Measurement], Awaitable[Any]]  # runs a measurement, here or on a cluster
 
 
 def here(measurement: Measurement) -> Awaitable[Any]:
+    """Run a measurement in this process. This is the default `Place`."""
     return measurement()
 
 
 class Workers:
+    """Limit how many measurements run at once, and send each to where it runs."""
+
     def __init__(self, count: int, place: Place) -> None:
         self.free, self.place, self.remote = asyncio.Semaphore(count), place, place is not here
 
@@ -49,7 +55,10 @@ async def cancel(tasks: Iterable["asyncio.Future[Any]"]) -> None:
 
 
 async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Run side by side. An error cancels the rest; a spent budget lets them finish first."""
+    """Run coroutines concurrently, and return their results in order.
+
+    An error cancels the others, except that `Exhausted` lets them finish first.
+    """
     tasks = [asyncio.create_task(item) for item in work]
     try:
         return await asyncio.gather(*tasks)
@@ -69,11 +78,11 @@ def _in_a_loop() -> bool:
 
 
 def is_ours(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether `block_on` made it. Such a loop is not its thread's default."""
+    """Check whether `block_on` created this loop. Such a loop is not its thread's default."""
     return loop in _our_loops
 
 
-def _wind_down(task: "asyncio.Task[Any]", error: BaseException) -> None:
+def _cancel_and_wait(task: "asyncio.Task[Any]", error: BaseException) -> None:
     """Let a task clean up after `error` stopped its loop."""
     task.cancel()
     while not task.done():
@@ -87,7 +96,7 @@ def _wind_down(task: "asyncio.Task[Any]", error: BaseException) -> None:
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine to its end from plain code, also inside a running loop, as in Jupyter."""
+    """Run a coroutine from synchronous code, even inside a running loop, as in Jupyter."""
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     _our_loops.add(runner.get_loop())
     task = runner.get_loop().create_task(work, context=contextvars.copy_context())
@@ -98,7 +107,7 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
             with ctrl_c_where_safe(runner.get_loop()):
                 return runner.get_loop().run_until_complete(task)
         except BaseException as error:
-            _wind_down(task, error)
+            _cancel_and_wait(task, error)
             raise
         finally:
             runner.close()
@@ -107,13 +116,13 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
         return finish()
     outcome: Future[T] = Future()
 
-    def aside() -> None:
+    def finish_on_thread() -> None:
         try:
             outcome.set_result(finish())
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=aside, name="branchwise", daemon=True).start()
+    threading.Thread(target=finish_on_thread, name="branchwise", daemon=True).start()
     try:
         return outcome.result()
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Fitting text into prompts, messages and terminals, and reading it from users' files."""
+"""Shorten and sanitise text for prompts, messages and terminals."""
 
 import re
 
@@ -10,7 +10,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 
 def clip(text: str, limit: int) -> str:
-    """At most about `limit` characters. The middle goes, since both ends of a log matter."""
+    """Shorten text to about `limit` characters. Cut the middle, since both ends of a log matter."""
     if len(text) <= limit:
         return text
     half = max(1, limit // 2)
@@ -22,18 +22,18 @@ def without_escapes(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that a terminal shows and does not obey."""
+    """Remove or escape control characters, so that a terminal cannot act on them."""
     text = without_escapes(text.replace("\r\n", "\n"))
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def as_bytes(text: str) -> bytes:
-    """UTF-8, in which the bytes that were escaped as surrogates are themselves again."""
+    """Encode text as UTF-8, and restore the bytes that `surrogateescape` stood in for."""
     return _LONE_SURROGATE.sub("?", text).encode(errors="surrogateescape")
 
 
 def one_line(text: str, limit: int = 100) -> str:
-    """Masked first, since nobody could recognise a secret that has been cut."""
+    """Shorten text to one line. Mask it first, since a truncated secret would not be found."""
     text = masked(text)
     line = " ".join(printable(text[: limit * 20]).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
@@ -44,5 +44,6 @@ def plural(count: int, noun: str) -> str:
 
 
 def some(paths: list[str], most: int = 12) -> str:
+    """Join the first `most` paths with commas, and count the rest."""
     more = f" and {plural(len(paths) - most, 'more file')}" if len(paths) > most else ""
     return ", ".join(paths[:most]) + more

@@ -10,7 +10,10 @@ from branchwise.engine.values import Reader, State, decode
 
 
 class Tree(Generic[State]):
-    """Every node of a run, by id. The root is `tree[0]`. `actions` are those a choice may name."""
+    """Hold every node of a run, by id. The root is `tree[0]`.
+
+    `actions` are the actions that a `Choice` may name.
+    """
 
     def __init__(
         self,
@@ -24,7 +27,7 @@ class Tree(Generic[State]):
         self.objective, self.actions = Objective(maximize, goal), tuple(actions)
         self.maximize, self.sign = maximize, self.objective.merit(1.0)
         self.reader = reader
-        self.merge_equal = merge_equal  # or else a state's score depends on the path to it
+        self.merge_equal = merge_equal  # False if a state's score depends on the path to it
         self.nodes: list[Node[State]] = []
         self.best: Node[State] | None = None
 
@@ -35,7 +38,7 @@ class Tree(Generic[State]):
         self.best = self.objective.best(nodes, self.best)
 
     def fix(self, number: int, record: dict[str, Any]) -> None:
-        """Give a failed node the outcome of another evaluation."""
+        """Give a failed node the outcome of its re-evaluation."""
         node = self.nodes[number]
         copy_outcome(from_record(node.parent, record, self.reader), node)
         self.best = self.objective.best([node], self.best)
@@ -57,16 +60,16 @@ class Tree(Generic[State]):
         return [parent for parent in (node.parent, second) if parent is not None]
 
     def lineage(self, node: Node) -> set[Node]:
-        """The node and all that it was made from, through second parents too."""
-        found, pending = {node}, [node]
+        """Return the node and all its ancestors, following second parents too."""
+        seen, pending = {node}, [node]
         while pending:
-            new = [parent for parent in self.parents(pending.pop()) if parent not in found]
-            found.update(new)
+            new = [parent for parent in self.parents(pending.pop()) if parent not in seen]
+            seen.update(new)
             pending += new
-        return found
+        return seen
 
     def contenders(self) -> list[Node[State]]:
-        """The nodes that could be the best: one for each state, if equal states are merged."""
+        """List the feasible nodes, with one for each state if equal states are merged."""
         feasible = filter(self.objective.feasible, self.nodes)
         if not self.merge_equal:
             return list(feasible)
@@ -74,9 +77,9 @@ class Tree(Generic[State]):
         return list({node.text: node for node in feasible}.values())
 
     def top(self, count: int) -> list[Node[State]]:
-        """The best distinct evaluated states, best first."""
+        """Return the best distinct evaluated states, best first."""
         return heapq.nlargest(count, self.contenders(), key=lambda n: self.objective.merit(n.score))
 
     def records(self) -> list[dict[str, Any]]:
-        """One flat dict for each node, as `pandas.DataFrame` takes them."""
+        """Return one flat dict for each node, as `pandas.DataFrame` takes them."""
         return [describe(node) for node in self.nodes]

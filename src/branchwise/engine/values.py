@@ -1,4 +1,4 @@
-"""What may be a state, and what may be a score."""
+"""Validate states and scores, and encode states as canonical JSON."""
 
 import hashlib
 import json
@@ -29,11 +29,14 @@ _MAX_NESTING = 200
 
 
 class StateError(InputError, TypeError):
-    """A state that JSON cannot hold."""
+    """Report a state that cannot be stored as JSON."""
 
 
 def canonical(state: Any) -> str:
-    """One JSON text for all equal states. Tuples become lists, and keys become text."""
+    """Encode a state so that equal states get the same JSON text.
+
+    Tuples become lists, and keys become strings.
+    """
     if type(state) is str:
         return encode_basestring_ascii(state)
     try:
@@ -50,12 +53,12 @@ def canonical(state: Any) -> str:
 
 
 def decode(text: str) -> Any:
-    """For text that we encoded ourselves."""
+    """Parse JSON that branchwise itself wrote. This skips the checks of `json.loads`."""
     return _scan(text, 0)[0]
 
 
 def as_text(value: Any) -> str:
-    """A JSON value for a person or a model to read: text as it is, and all else on one line."""
+    """Format a JSON value for reading: a string unchanged, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -64,6 +67,7 @@ def digest(text: str) -> str:
 
 
 def _check(value: Any, place: str, depth: int) -> None:
+    """Raise a `StateError` that names the first part of `value` that JSON cannot hold."""
     fix = "Build states from dicts, lists, text, finite numbers, booleans and None."
     if hasattr(value, "model_dump") or hasattr(value, "__dataclass_fields__"):
         fix = "Name the type of the whole state with state_type=."
@@ -84,7 +88,7 @@ def _check(value: Any, place: str, depth: int) -> None:
 
 
 def as_score(value: object) -> float | None:
-    """The value as a finite float, or None if it is no score."""
+    """Convert a value to a finite float, or return None if it is not a valid score."""
     if type(value) is not float:
         if isinstance(value, bool) or not isinstance(value, numbers.Number):
             return None

@@ -1,4 +1,7 @@
-"""A library search as a job. Its callbacks are not stored, so only its program can run it."""
+"""Tell the commands that a library search can only be resumed from Python.
+
+Its callbacks are not stored, so only the program that started it can run it.
+"""
 
 from typing import NoReturn
 

@@ -1,4 +1,4 @@
-"""A result as a notebook shows it."""
+"""Render a search's result as HTML for a notebook."""
 
 import html
 from pathlib import Path
@@ -12,13 +12,13 @@ from branchwise.library.view import VIEW
 from branchwise.report import terminal
 from branchwise.runs.stored import Stored
 
-_MOST_NODES = 40
+_MAX_NODES = 40
 
 
 def as_html(summary: str, tree: Tree, best: Node | None) -> str:
-    """The summary, and below it the winning path with the best other nodes."""
+    """Render the summary above a tree of the winning path and the best other nodes."""
     run = Stored(Path(), History(tree), {"best": best and best.id})
-    drawn = terminal.tree(run, VIEW, _MOST_NODES, more="result.tree has them")
+    drawn = terminal.tree(run, VIEW, _MAX_NODES, more="result.tree has them")
     headline, *details = summary.split("\n")
     parts = (headline, "\n".join(details), "\n".join(drawn))
     return (

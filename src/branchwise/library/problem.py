@@ -1,4 +1,7 @@
-"""States as nodes. This is the hot path: a cheap node costs a few microseconds here."""
+"""Adapt a user's `propose` and `evaluate` callbacks to the engine's `Problem`.
+
+This is the hot path: a cheap node costs a few microseconds here.
+"""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -14,31 +17,31 @@ from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.tasks import together
 from branchwise.engine.values import canonical, digest
-from branchwise.library import cautions
-from branchwise.library.calling import calling_for
-from branchwise.library.judgements import (
+from branchwise.library import diagnostics
+from branchwise.library.dispatch import dispatcher_for
+from branchwise.library.duplicates import PathCost, SeenStates
+from branchwise.library.evaluation import (
     Callback,
-    Evaluate,
-    Judgement,
-    Raised,
-    check_whole,
-    failure,
-    judge,
-    judgement,
+    CallbackFailure,
+    RemoteEvaluation,
+    StoredEvaluation,
+    apply_evaluation,
+    raise_if_halted,
+    to_failure,
+    to_stored,
 )
-from branchwise.library.known import Known, PathCost
 from branchwise.library.proposals import drained, listed
 
 PROPOSER_FAILED = "proposer_failed"
 
 
-class _Found(Exception):
-    """A goal makes its siblings' evaluations pointless."""
+class _GoalReached(Exception):
+    """Cancel the evaluation of a node's siblings, once that node has reached the goal."""
 
 
 @dataclass(frozen=True)
 class Space:
-    """What is searched."""
+    """Describe the states to search: the start, the cost of a path, and how they are encoded."""
 
     start: str
     path_cost: PathCost | None = None
@@ -47,8 +50,8 @@ class Space:
     scores_start: bool = True
     write: Callable[[Any], str] = canonical
 
-    def known(self, run: Run) -> Known:
-        known = Known(run.tree.merge_equal, self.path_cost, self.depth_matters)
+    def known(self, run: Run) -> SeenStates:
+        known = SeenStates(run.tree.merge_equal, self.path_cost, self.depth_matters)
         known.recall(run.tree.nodes)
         return known
 
@@ -61,13 +64,15 @@ class Callbacks:
 
 
 class CallbackProblem:
+    """Expand nodes through the user's callbacks, and record each callback's result."""
+
     def __init__(self, run: Run, space: Space, callbacks: Callbacks) -> None:
         self._run, self._space, self._run_state = run, space, run.state
         self._proposers = {name: drained(each) for name, each in callbacks.proposers.items()}
         self._evaluate, self._retries = callbacks.evaluate, callbacks.retry_failed
         self._objective, self._resumed = run.tree.objective, run.steps > 0
         self._known, self._reader = space.known(run), run.tree.reader
-        self._calling = calling_for(run.plan.workers, run.state.cleanup)
+        self._dispatcher = dispatcher_for(run.plan.workers, run.state.cleanup)
         self._evaluating: dict[str, asyncio.Event] = {}
         self.stop_reason: str | None = None
         if self._objective.goal is not None:
@@ -81,7 +86,7 @@ class CallbackProblem:
     async def create_root(self, step: Step, scope: Scope) -> None:
         root = Node(None, self._space.start, self._reader)
         if self._space.scores_start and root.text != "null":
-            with self._calling:
+            with self._dispatcher:
                 await self._score(root, root.text, step)
         self._known.recall([root])
         step.nodes.append(root)
@@ -89,11 +94,11 @@ class CallbackProblem:
     async def expand(self, step: Step, scope: Scope) -> None:
         parent, known = self._run.tree.nodes[step.choice.parent], self._known
         try:
-            with self._calling:
+            with self._dispatcher:
                 texts = await self._propose(parent, step, scope)
                 if self._run.plan.workers > 1:
                     children = (Node(parent, text, self._reader) for text in dict.fromkeys(texts))
-                    await together(self._child_in_turn(child, step) for child in children)
+                    await together(self._add_child(child, step) for child in children)
                 else:
                     prefix = known.prefix(parent)
                     for text in texts:
@@ -104,23 +109,24 @@ class CallbackProblem:
                             step.nodes.append(node)
                             if node.goal and self._space.first_goal_ends:
                                 return
-        except _Found:
+        except _GoalReached:
             return
         if not step.nodes and not step.outcome:
             step.outcome = "only_known_states" if texts else "no_proposals"
 
-    async def fix(self, failed: Node) -> None:
-        """Evaluate a failed node again. It has had its share of the budget of nodes."""
+    async def reevaluate(self, failed: Node) -> None:
+        """Evaluate a failed node again. It is not charged to the node budget twice."""
         again = Node(failed.parent, failed.text, self._reader)
         async with self._run.workers.free:
             if not self.stop_reason:
-                with self._calling:
+                with self._dispatcher:
                     await self._score(again, self._known.name(again), None)
                 self._known.price(again)
                 self._run.fix(failed, again)
                 self._look_for_goal([failed])
 
     def _recall(self, key: str) -> Call | None:
+        """Take a receipt from before the resume, unless it is a failure to retry."""
         receipt = self._run_state.recall(key)
         if receipt and self._retries:
             result = receipt["result"]
@@ -138,22 +144,24 @@ class CallbackProblem:
             started, texts, action, write = monotonic(), [], step.choice.action, self._space.write
             try:
                 for propose in [proposers[action]] if action in proposers else proposers.values():
-                    states = self._calling.call(propose, parent)
+                    states = self._dispatcher.call(propose, parent)
                     if type(states) is not list:
-                        states = await self._calling.wait(listed(states, write))
+                        states = await self._dispatcher.wait(listed(states, write))
                     texts += map(write, states)
             except (Exception, BaseExceptionGroup) as error:
                 texts = None
-                cautions.raised(self._run_state, "proposer", failure(error, scope).trace)
+                diagnostics.log_exception(
+                    self._run_state, "proposer", to_failure(error, scope).trace
+                )
             if scope.stop is not None:
-                check_whole(scope)
+                raise_if_halted(scope)
             if self._run_state.journal is not None:
                 scope.receipt(key, "propose", texts, started)
         step.outcome = PROPOSER_FAILED if texts is None else ""
         return texts or []
 
-    async def _child_in_turn(self, node: Node, step: Step) -> None:
-        """Waits for any other evaluation of the same state, and then for a free worker."""
+    async def _add_child(self, node: Node, step: Step) -> None:
+        """Add a child once its state is evaluated, here or by another step."""
         name = self._known.name(node)
         while name in self._evaluating:
             await self._evaluating[name].wait()
@@ -167,37 +175,39 @@ class CallbackProblem:
         if self._known.admits(name, node):
             step.nodes.append(node)
             if node.goal and self._space.first_goal_ends:
-                raise _Found
+                raise _GoalReached
 
     async def _score(self, node: Node, name: str, step: Step | None) -> None:
         # Keyed by the state, so that whichever step has it after a resume finds the receipts.
         key = "state/" + (name if len(name) < 40 else digest(name))
-        result: Judgement | Raised
+        result: StoredEvaluation | CallbackFailure
         if self._resumed and (receipt := self._recall(key)):
-            return judge(node, receipt["result"], self._objective)
+            return apply_evaluation(node, receipt["result"], self._objective)
         run_state, workers = self._run_state, self._run.workers
         scope, started = Scope(run_state, step, key), monotonic() if run_state.journal else 0.0
         if charged := 1 if step is not None and step.number else 0:
             scope.charge_node()
         CURRENT.set(scope)
         if workers.remote:
-            result = await self._calling.wait(workers.place(Evaluate(self._evaluate, node, scope)))
+            result = await self._dispatcher.wait(
+                workers.place(RemoteEvaluation(self._evaluate, node, scope))
+            )
         else:
             try:
-                value = self._calling.call(self._evaluate, node)
-                if type(value) is not float or value - value:  # that is NaN unless finite
-                    value = judgement(
-                        await self._calling.wait(value) if isawaitable(value) else value
+                value = self._dispatcher.call(self._evaluate, node)
+                if type(value) is not float or value - value:  # nonzero (NaN) unless finite
+                    value = to_stored(
+                        await self._dispatcher.wait(value) if isawaitable(value) else value
                     )
                 result = value
             except (Exception, BaseExceptionGroup) as error:
-                result = failure(error, scope)
+                result = to_failure(error, scope)
         if scope.stop is not None:
-            check_whole(scope)
+            raise_if_halted(scope)
         if type(result) is float and self._objective.goal is None:
             node.score = result
         else:
-            result = cautions.heeded(run_state, result)
-            judge(node, result, self._objective)
+            result = diagnostics.log_evaluation(run_state, result)
+            apply_evaluation(node, result, self._objective)
         if run_state.journal is not None:
             scope.receipt(key, "evaluate", result, started, charged)

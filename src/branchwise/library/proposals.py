@@ -1,4 +1,4 @@
-"""From whatever a proposer returns to a list of states."""
+"""Convert whatever a user's proposer returns into a list of states."""
 
 import reprlib
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
@@ -7,13 +7,13 @@ from typing import Any
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.values import canonical
-from branchwise.library.calling import is_async
+from branchwise.library.dispatch import is_async
 
 MAX_PROPOSALS = 1_000_000  # from one call, so that an endless generator is an error
 
 
 def drained(propose: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A generator's work happens as it is read, and that belongs where the callback runs."""
+    """Wrap a proposer so that a generator is consumed where the callback runs."""
 
     def call(argument: Any) -> Any:
         states = propose(argument)
@@ -28,22 +28,22 @@ def _bounded(states: Iterable[Any]) -> list[Any]:
 
 def _checked(states: list[Any]) -> list[Any]:
     if len(states) > MAX_PROPOSALS:
-        raise InputError(f"propose gave over {MAX_PROPOSALS:,} states at once. Give fewer.")
+        raise InputError(f"propose gave over {MAX_PROPOSALS:,} states at once. Return fewer.")
     return states
 
 
 async def listed(states: Any, write: Callable[[Any], str] = canonical) -> list[Any]:
-    """A set is put in the order of its states as `write` spells them."""
+    """Await or iterate a proposer's result. Sort a set by `write`, to fix its order."""
     while isawaitable(states):
         states = await states
     if states is None:
         return []
     if isinstance(states, AsyncIterable):
-        found = []
+        collected = []
         async for state in states:
-            found.append(state)
-            _checked(found)
-        return found
+            collected.append(state)
+            _checked(collected)
+        return collected
     # A pydantic model can be iterated, and gives its fields.
     is_single = isinstance(states, str | bytes | Mapping) or hasattr(states, "model_dump")
     if is_single or not isinstance(states, Iterable):

@@ -1,4 +1,4 @@
-"""`@recorded`: a dear function that a resume does not run again."""
+"""Cache an expensive function's result across resumes, with `@recorded`."""
 
 import functools
 import json
@@ -9,17 +9,18 @@ from typing import Any, ParamSpec, TypeVar, cast
 from branchwise.engine.errors import InputError
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.values import StateError, canonical
-from branchwise.library.calling import is_async
-from branchwise.library.judgements import check_whole
+from branchwise.library.dispatch import is_async
+from branchwise.library.evaluation import raise_if_halted
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def recorded(function: Callable[P, R]) -> Callable[P, R]:
-    """Inside a callback, its result is recorded, and replayed on a resume. Elsewhere it just runs.
+    """Record a function's results inside a search's callbacks, and replay them on a resume.
 
-    It may be plain or async. Its arguments and its result are JSON values.
+    Outside a callback, the function just runs. It may be sync or async. Its arguments and its
+    result must be JSON values.
     """
     if not callable(function):
         raise InputError("recorded takes a function. Write @recorded, without brackets.")
@@ -43,7 +44,7 @@ def recorded(function: Callable[P, R]) -> Callable[P, R]:
 
 
 class _Recording:
-    """One call. Those that it makes in turn have a scope of their own, which a replay skips."""
+    """Record or replay one call. Nested calls get their own scope, which a replay skips."""
 
     def __init__(
         self, scope: Scope, function: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
@@ -69,14 +70,14 @@ class _Recording:
             self._outer.give_back(self._key)
 
     def keep(self, value: Any) -> Any:
-        check_whole(self._inner)
+        raise_if_halted(self._inner)
         self._check(value, "returned")
         self.text = json.dumps(value)
         self._outer.receipt(self._key, "recorded", self.text, self._started)
         return self.result()
 
     def result(self) -> Any:
-        """From JSON the first time too, so that a resume changes nothing."""
+        """Decode the result from JSON, also the first time, so that a resume sees the same."""
         return json.loads(self.text or "")
 
     def _check(self, value: Any, verb: str) -> None:

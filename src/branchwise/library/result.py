@@ -1,4 +1,4 @@
-"""What a search returns, at its end or from its folder."""
+"""Build a search's `Result`, from a live run or from a stored one."""
 
 import os
 import shlex
@@ -16,8 +16,8 @@ from branchwise.engine.run import Run
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Tree
 from branchwise.engine.values import State
-from branchwise.library.cautions import first_error
-from branchwise.library.terms import Folder, Terms
+from branchwise.library.arguments import Folder, SearchSpec
+from branchwise.library.diagnostics import first_error
 from branchwise.library.typed import codec
 from branchwise.library.view import figures
 from branchwise.runs import folders
@@ -26,6 +26,8 @@ from branchwise.runs.stored import Stored
 
 @dataclass(frozen=True, repr=False)
 class Result(Generic[State]):
+    """Hold what a search found, why it stopped, and what it cost."""
+
     solved: bool
     stop_reason: str
     best: Node[State] | None  # None if no feasible state could be scored
@@ -35,11 +37,11 @@ class Result(Generic[State]):
     run_dir: Path | None
 
     def top(self, count: int = 5) -> list[Node[State]]:
-        """The best distinct states, best first."""
+        """Return the best distinct states, best first."""
         return self.tree.top(count)
 
     def front(self, /, **directions: Literal["max", "min"]) -> list[Node[State]]:
-        """The feasible nodes that no other beats in all these metrics. `score` counts as one."""
+        """Return the feasible nodes on the Pareto front of these metrics, or of `score`."""
         if not directions:
             raise InputError('Name the metrics, as in front(accuracy="max", cost="min").')
         known = {"score"}.union(*(node.metrics or () for node in self.tree))
@@ -78,15 +80,15 @@ class Result(Generic[State]):
         return as_html(repr(self), self.tree, self.best)
 
 
-def result_of(run: Run, terms: Terms, stop_reason: str) -> Result:
+def result_of(run: Run, spec: SearchSpec, stop_reason: str) -> Result:
     tree, best = run.tree, run.tree.best
     goals = [] if tree.objective.goal is None else [node for node in tree if node.goal]
     if stop_reason == "exhausted":
-        own = getattr(terms.policy, "stop_reason", None)
+        own = getattr(spec.policy, "stop_reason", None)
         stop_reason = "goal" if goals else own or _why_exhausted(run)
     if goals:
         best = min(goals, key=lambda node: node.cost)
-    elif best is not None and terms.space.path_cost and tree.merge_equal:
+    elif best is not None and spec.space.path_cost and tree.merge_equal:
         best = min((node for node in tree if node.text == best.text), key=lambda node: node.cost)
     usage, error = run.state.ledger.spent, first_error(run.state.learned)
     return Result(stop_reason == "goal", stop_reason, best, tree, usage, error, run.plan.folder)
@@ -102,12 +104,13 @@ def _why_exhausted(run: Run) -> str:
 
 
 def conclude(run: Run, result: Result) -> None:
+    """Record the result as the end of the run."""
     status = "solved" if result.solved else "unsolved"
     run.end(status, result.stop_reason, best=result.best and result.best.id)
 
 
 def load(run_dir: Folder, *, state_type: type[State] | UnionType | None = None) -> Result[State]:
-    """A stored run as it stands, finished or not. It is only read."""
+    """Read a stored run, finished or not, without changing it."""
     folder = folders.find(os.path.expanduser(run_dir))
     run = Stored.read(folder, History(Tree(reader=codec(None, state_type)[1])))
     tree = run.history.tree

@@ -1,4 +1,4 @@
-"""`search` and `asearch`: durable tree search over any proposer and evaluator."""
+"""Provide `search` and `asearch`: durable tree search over any proposer and evaluator."""
 
 import contextlib
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
@@ -13,16 +13,16 @@ from branchwise.engine.node import Node
 from branchwise.engine.objective import Evaluation
 from branchwise.engine.run import Run
 from branchwise.engine.scope import CURRENT
+from branchwise.engine.scope_check import search_running
 from branchwise.engine.steps import Policy
-from branchwise.engine.strays import watching
 from branchwise.engine.tasks import Place, block_on, here
 from branchwise.engine.values import State
 from branchwise.env import cluster
-from branchwise.library import cautions
+from branchwise.library import diagnostics
+from branchwise.library.arguments import Folder, SearchSpec, build_spec
 from branchwise.library.problem import CallbackProblem, Callbacks
 from branchwise.library.result import Result, conclude, result_of
 from branchwise.library.retry import OldFailures
-from branchwise.library.terms import Folder, Terms, agree
 from branchwise.report.progress import when_slow
 
 Score = SupportsFloat | Evaluation | None
@@ -79,40 +79,41 @@ async def asearch(
     merge_equal: bool = True,
     retry_failed: bool = False,
 ) -> Result[State]:
-    """`search`, for async code."""
+    """Run `search` from async code."""
     proposers = dict(propose) if isinstance(propose, Mapping) else {"": propose}
     if not proposers or not all(isinstance(n, str) and callable(f) for n, f in proposers.items()):
-        raise InputError("propose must be a function of a node, or a dict of such by name.")
+        raise InputError("propose must be a function of a node, or a dict of such functions.")
     if not callable(evaluate):
         raise InputError("evaluate must be a function of a node.")
-    terms = agree(start, policy, budget, goal, run_dir, maximize, seed, state_type, merge_equal)
+    spec = build_spec(start, policy, budget, goal, run_dir, maximize, seed, state_type, merge_equal)
     instructions = [getattr(f, "instruction", None) for f in (*proposers.values(), evaluate)]
-    identity = terms.plan.identity | {
+    identity = spec.plan.identity | {
         "proposers": list(proposers),
         "instructions": [each for each in instructions if isinstance(each, str)],
         "judged_by_model": isinstance(instructions[-1], str),
     }
     place, size = (here, 1) if executor is None else cluster.for_library(executor)
     workers = (size or 1) if workers is None else workers
-    plan = replace(terms.plan, identity=identity, workers=workers, actions=tuple(proposers))
+    plan = replace(spec.plan, identity=identity, workers=workers, actions=tuple(proposers))
     callbacks = Callbacks(proposers, evaluate, retry_failed)
-    return await carry_out(replace(terms, plan=plan), callbacks, place)
+    return await run_search(replace(spec, plan=plan), callbacks, place)
 
 
-async def carry_out(terms: Terms, callbacks: Callbacks, place: Place = here) -> Result:
-    with Run(terms.plan, place) as run, when_slow(run), contextlib.ExitStack() as stack:
-        stack.enter_context(watching(run.state))
+async def run_search(spec: SearchSpec, callbacks: Callbacks, place: Place = here) -> Result:
+    """Open the run, search until it stops, and record the result."""
+    with Run(spec.plan, place) as run, when_slow(run), contextlib.ExitStack() as stack:
+        stack.enter_context(search_running(run.state))
         stack.callback(CURRENT.reset, CURRENT.set(None))
-        cautions.watch_idle_budgets(run)
-        problem, old = CallbackProblem(run, terms.space, callbacks), OldFailures(run)
-        spent = None
+        diagnostics.watch_idle_budgets(run)
+        problem, failures = CallbackProblem(run, spec.space, callbacks), OldFailures(run)
+        budget_stop = None
         if callbacks.retry_failed and not problem.stop_reason:
-            spent = await old.retry(problem)
+            budget_stop = await failures.retry(problem)
         else:
-            old.leave()
-        reason = problem.stop_reason or spent or await drive(run, problem, terms.policy)
-        result = result_of(run, terms, reason)
+            failures.skip()
+        reason = problem.stop_reason or budget_stop or await drive(run, problem, spec.policy)
+        result = result_of(run, spec, reason)
         conclude(run, result)
         if not (result.solved or callbacks.retry_failed):
-            old.mention()
+            failures.warn()
         return result

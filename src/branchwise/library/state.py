@@ -1,4 +1,4 @@
-"""A search's tree as plain data, which goes to JSON and back."""
+"""Export a search's tree as pydantic models, which convert to and from JSON."""
 
 from typing import Any
 
@@ -21,7 +21,10 @@ class SearchNode(pydantic.BaseModel):
 
 
 class SearchState(pydantic.BaseModel):
-    """`model_dump_json()` writes it, and `SearchState.model_validate_json(text)` reads it."""
+    """Hold a search's nodes and outcome as plain data.
+
+    `model_dump_json()` writes it, and `SearchState.model_validate_json(text)` reads it.
+    """
 
     objective: str = ""
     nodes: list[SearchNode] = pydantic.Field(default_factory=list)  # by id
@@ -49,7 +52,9 @@ def _plain(node: Node) -> SearchNode:
         id=node.id,
         parent_id=node.parent.id if node.parent else None,
         depth=node.depth,
-        candidate=data["diff"] if "patch" in data else decode(node.text),  # a commit's name
+        candidate=data["diff"]
+        if "patch" in data
+        else decode(node.text),  # a commit shows as its diff
         score=node.score,
         cost=node.cost,
         feedback=f"{as_text(node.feedback)}\n{reflection}".strip(),

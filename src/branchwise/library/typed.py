@@ -1,4 +1,4 @@
-"""States of the user's own type: pydantic models, dataclasses, and what is made of them."""
+"""Encode and decode states of a user's type, such as a pydantic model or a dataclass."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from branchwise.engine.values import Reader, StateError, canonical, decode
 
 
 def codec(start: Any, state_type: Any) -> tuple[Callable[[Any], str], Reader]:
-    """How states are written as JSON, and read back."""
+    """Return the functions that write a state as JSON and read it back."""
     if state_type is None and _is_record(start):
         state_type = type(start)
     if state_type is None:
@@ -45,7 +45,7 @@ class _Typed:
         return None if text == "null" else self._adapter.validate_json(text)
 
     def write(self, state: Any) -> str:
-        """A dict with the type's fields will do, as a model's proposal is."""
+        """Encode a state. A dict with the type's fields, as a model proposes, is accepted too."""
         options: dict[str, Any] = {"by_alias": True, "round_trip": True, "warnings": "error"}
         try:
             value = self._adapter.validate_python(state)
@@ -57,7 +57,7 @@ class _Typed:
         except ValueError as error:
             raise StateError(
                 f"The state {one_line(repr(state))} cannot be stored as a {self._name}: "
-                f"{one_line(str(error), 300)} Mend it, or name another state_type."
+                f"{one_line(str(error), 300)} Fix it, or name another state_type."
             ) from None
         if _is_record(state) and type(stored) is not type(state):
             raise StateError(
@@ -68,7 +68,7 @@ class _Typed:
 
 
 def _in_order(value: Any, plain: Any) -> Any:
-    """`plain` is `value` as JSON. Its sets are sorted, or equal states would differ by process."""
+    """Sort the sets in `plain`, the JSON form of `value`, so that all processes agree."""
     if isinstance(value, set | frozenset) and isinstance(plain, list):
         return sorted(plain, key=canonical)
     if isinstance(value, dict) and isinstance(plain, dict):

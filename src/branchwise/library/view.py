@@ -1,4 +1,4 @@
-"""A library search in reports."""
+"""Describe a library search's nodes and verdict for reports."""
 
 import json
 from collections.abc import Mapping

@@ -9,7 +9,7 @@ from branchwise.config.schema import ModelSettings
 from branchwise.engine.budget import Budget
 from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import CURRENT, Scope
-from branchwise.engine.strays import paying
+from branchwise.engine.scope_check import paying
 from branchwise.models import clients
 from branchwise.models.client import Client
 

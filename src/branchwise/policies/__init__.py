@@ -1,1 +1,1 @@
-"""Where to work next. One file for each policy."""
+"""Decide which node a search expands next. Each file holds one policy."""

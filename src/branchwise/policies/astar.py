@@ -1,4 +1,4 @@
-"""A*: always expand the node with the least path cost plus estimate."""
+"""Search with A*: always expand the node with the lowest path cost plus estimate."""
 
 import heapq
 import math
@@ -11,14 +11,14 @@ from branchwise.engine.node import Node
 from branchwise.engine.steps import Choice, Policy
 from branchwise.engine.tree import Tree
 
-Entry = tuple[float, int, Node]
+Entry = tuple[float, int, Node]  # priority, id, node
 
 
 class AStar(Policy):
-    """The estimate is the score when minimising, and its negative otherwise.
+    """Expand nodes best first. The estimate is the score, negated when maximising.
 
-    `cost(parent, child)` prices one move and is never negative; without it, moves are free.
-    `beam` is the most nodes that wait to be expanded: the rest are dropped for good.
+    `cost(parent, child)` prices one move and is never negative; without it, moves are free. `beam`
+    limits how many nodes wait to be expanded. The rest are dropped permanently.
     """
 
     def __init__(
@@ -36,51 +36,51 @@ class AStar(Policy):
 
     def start(self, tree: Tree) -> None:
         self._sign, self._goal = tree.sign, tree.objective.goal
-        self._waiting: list[Entry] = []
-        self._taken: set[int] = set()
-        # Under a depth limit, a dearer but shallower path may be the only one that arrives.
+        self._frontier: list[Entry] = []
+        self._expanded: set[int] = set()
+        # Under a depth limit, a costlier but shallower path may be the only one to reach the goal.
         self._prunes = self.cost is not None and self.max_depth is None and tree.merge_equal
         self._cheapest: dict[str, float] = {}
         self._bound = math.inf  # no node at or past it can lead to a cheaper goal
-        self._offer(tree[0], -math.inf)
+        self._push(tree[0], -math.inf)
 
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
-        if self._waiting and self._waiting[0][0] < self._bound:
-            return Choice(self._waiting[0][1])
+        if self._frontier and self._frontier[0][0] < self._bound:
+            return Choice(self._frontier[0][1])
         return None
 
     def opened(self, choice: Choice) -> None:
-        if self._waiting and self._waiting[0][1] == choice.parent:
-            heapq.heappop(self._waiting)
-        else:  # a stored run whose order was another
-            self._taken.add(choice.parent)
-        self._tidy()
+        if self._frontier and self._frontier[0][1] == choice.parent:
+            heapq.heappop(self._frontier)
+        else:  # a resumed run that expanded its nodes in a different order
+            self._expanded.add(choice.parent)
+        self._pop_stale()
 
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
         for node in nodes:
             if node.score is not None:
-                self._offer(node, node.cost - self._sign * node.score)
-        if self.beam is not None and len(self._waiting) > self.beam:
-            ranked = sorted(entry for entry in self._waiting if not self._stale(entry[2]))
-            self._waiting = ranked[: self.beam]
+                self._push(node, node.cost - self._sign * node.score)
+        if self.beam is not None and len(self._frontier) > self.beam:
+            ranked = sorted(entry for entry in self._frontier if not self._is_stale(entry[2]))
+            self._frontier = ranked[: self.beam]
             self._drop(ranked[self.beam :])
-        self._tidy()
+        self._pop_stale()
 
-    def _offer(self, node: Node, priority: float) -> None:
+    def _push(self, node: Node, priority: float) -> None:
         if node.goal and self._goal is not None:
             self._bound = min(self._bound, node.cost - self._sign * self._goal)
         elif self.max_depth is None or node.depth < self.max_depth:
-            heapq.heappush(self._waiting, (priority, node.id, node))
+            heapq.heappush(self._frontier, (priority, node.id, node))
             if self._prunes:
                 self._cheapest[node.text] = min(node.cost, self._cheapest.get(node.text, math.inf))
 
     def _drop(self, entries: list[Entry]) -> None:
-        """These fell out of the beam."""
+        """Handle the entries that fell out of the beam. A subclass may keep them."""
 
-    def _stale(self, node: Node) -> bool:
-        return node.id in self._taken or self._cheapest.get(node.text, math.inf) < node.cost
+    def _is_stale(self, node: Node) -> bool:
+        return node.id in self._expanded or self._cheapest.get(node.text, math.inf) < node.cost
 
-    def _tidy(self) -> None:
-        waiting = self._waiting
-        while (self._cheapest or self._taken) and waiting and self._stale(waiting[0][2]):
-            heapq.heappop(waiting)
+    def _pop_stale(self) -> None:
+        frontier = self._frontier
+        while (self._cheapest or self._expanded) and frontier and self._is_stale(frontier[0][2]):
+            heapq.heappop(frontier)

@@ -1,4 +1,4 @@
-"""Monte Carlo tree search: UCT selection, with the best reward propagated up."""
+"""Search with Monte Carlo tree search: select by UCT, and propagate the best reward upwards."""
 
 import math
 from collections import deque
@@ -13,20 +13,22 @@ from branchwise.engine.values import as_score
 
 
 class _Arm:
-    __slots__ = ("asked", "best", "children", "free", "node", "parent", "visits")
+    """Hold the UCT statistics of one node."""
+
+    __slots__ = ("best", "children", "node", "parent", "steps", "unexpanded", "visits")
 
     def __init__(self, node: int, parent: "_Arm | None", best: float) -> None:
         self.node, self.parent, self.best = node, parent, best
         self.children: list[_Arm] = []
         self.visits = 1  # open steps count, which spreads workers over the tree
-        self.free = 1  # leaves at or below it that have not been asked yet
-        self.asked = 0
+        self.unexpanded = 1  # leaves at or below it that have not been expanded yet
+        self.steps = 0
 
 
 class MCTS(Policy):
-    """Expands each node once. Scores are scaled to the range seen so far, so any range works."""
+    """Expand each node once, chosen by UCT. Scores of any range are scaled to the range seen."""
 
-    _asks = 1  # steps that make up one expansion
+    _expansion_steps = 1  # steps that make up one expansion
 
     def __init__(self, exploration: float = 1.41, max_depth: int | None = None) -> None:
         if as_score(exploration) is None or exploration < 0:
@@ -36,28 +38,28 @@ class MCTS(Policy):
         self.exploration, self.max_depth = exploration, max_depth
 
     def _reward(self, node: Node) -> float | None:
-        """Higher is better. None keeps the node out of the search."""
+        """Return a node's reward, where higher is better, or None to leave the node out."""
         return None if node.score is None else self._sign * node.score
 
     def start(self, tree: Tree) -> None:
         self._sign = tree.sign
         self._root = _Arm(0, None, -math.inf)
         self._arms = {0: self._root}
-        self._begun: deque[_Arm] = deque()  # expansions with steps still to open
+        self._expanding: deque[_Arm] = deque()  # expansions with steps still to open
         self._low, self._high = math.inf, -math.inf
 
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
-        if self._begun:
-            return Choice(self._begun[0].node)
+        if self._expanding:
+            return Choice(self._expanding[0].node)
         arm = self._root
-        if not arm.free:
+        if not arm.unexpanded:
             return None
         # Stretching the bonus over the rewards' range equals scaling the rewards to 0..1.
         spread = self.exploration * (self._high - self._low if self._high > self._low else 1.0)
-        while arm.asked:
+        while arm.steps:
             bonus, top = spread * math.sqrt(math.log(arm.visits)), None
             for child in arm.children:
-                if child.free:
+                if child.unexpanded:
                     bound = child.best + bonus / math.sqrt(child.visits)
                     if top is None or bound > top:
                         top, arm = bound, child
@@ -65,16 +67,16 @@ class MCTS(Policy):
 
     def opened(self, choice: Choice) -> None:
         leaf = self._arms[choice.parent]
-        leaf.asked += 1
-        if leaf.asked == 1 < self._asks:
-            self._begun.append(leaf)
-        elif leaf.asked == self._asks > 1:
-            self._begun.remove(leaf)
+        leaf.steps += 1
+        if leaf.steps == 1 < self._expansion_steps:
+            self._expanding.append(leaf)
+        elif leaf.steps == self._expansion_steps > 1:
+            self._expanding.remove(leaf)
         arm: _Arm | None = leaf
-        taken = int(leaf.asked == 1)
+        taken = int(leaf.steps == 1)
         while arm is not None:
             arm.visits += 1
-            arm.free -= taken
+            arm.unexpanded -= taken
             arm = arm.parent
 
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
@@ -87,9 +89,9 @@ class MCTS(Policy):
             if not node.goal and (self.max_depth is None or node.depth < self.max_depth):
                 fresh.append(_Arm(node.id, leaf, reward))
         self._high = max(self._high, best)
-        if len(fresh) == 1 == self._asks == leaf.asked and leaf is not self._root:
+        if len(fresh) == 1 == self._expansion_steps == leaf.steps and leaf is not self._root:
             # An only child takes its parent's place, so a long chain costs nothing to descend.
-            leaf.node, leaf.asked = fresh[0].node, 0
+            leaf.node, leaf.steps = fresh[0].node, 0
             self._arms[leaf.node] = leaf
         else:
             leaf.children += fresh
@@ -97,18 +99,18 @@ class MCTS(Policy):
                 self._arms[child.node] = child
         arm: _Arm | None = leaf
         while arm is not None:
-            arm.free += len(fresh)
+            arm.unexpanded += len(fresh)
             if best > arm.best:
                 arm.best = best
             arm = arm.parent
 
 
 class LATS(MCTS):
-    """MCTS over a model's attempts, which come one to a step and differ each time."""
+    """Run MCTS over a model's attempts. Each expansion takes `expansion` steps of one attempt."""
 
     def __init__(self, exploration: float = 1.41, expansion: int = 2) -> None:
         super().__init__(exploration)
-        self._asks = expansion
+        self._expansion_steps = expansion
 
     def _reward(self, node: Node) -> float | None:
         reward = super()._reward(node)

@@ -1,4 +1,4 @@
-"""Plain retrying: the baseline that a search has to beat."""
+"""Sample independent attempts: the baseline that a search has to beat."""
 
 from random import Random
 
@@ -7,7 +7,7 @@ from branchwise.engine.tree import Tree
 
 
 class Sample(Policy):
-    """Asks the root again and again, so every attempt is independent. Only a budget ends it."""
+    """Expand the root again and again, until a goal or a budget ends the run."""
 
     def choose(self, tree: Tree, rng: Random) -> Choice:
         return Choice(0)

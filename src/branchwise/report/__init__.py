@@ -1,1 +1,1 @@
-"""What a run did, for a terminal, a page or a script. Reports only read."""
+"""Present a run in the terminal or as an HTML page. Reports never change a run."""

@@ -1,4 +1,4 @@
-"""What a run's open steps are doing, as far as the last record of each tells."""
+"""Describe what each open step of a run is doing, from its last journal record."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Activity(NamedTuple):
 
 
 def activities(run: Stored, view: View) -> list[Activity]:
-    """A run that has reached its verdict has none, whatever steps its budget left open."""
+    """List the open steps. A finished run has none, even if its budget left steps open."""
     if run.status not in ("running", "interrupted", "failed"):
         return []
     steps = [_of_step(run, view, step) for step in run.history.open.values()]
@@ -29,7 +29,7 @@ def activities(run: Stored, view: View) -> list[Activity]:
 
 
 def _of_step(run: Stored, view: View, step: Step) -> Activity:
-    doing = "Cut off. A resume takes it up again."
+    doing = "Interrupted. A resume continues it."
     if run.status == "running":
         doing = _doing(run, view, step.number) or "Working"
     if not step.number:

@@ -1,4 +1,4 @@
-"""A recorded call in words. The calls of a step, in order, are its conversation."""
+"""Format a recorded model call for display. A step's calls, in order, form its conversation."""
 
 import json
 from typing import Any
@@ -17,7 +17,7 @@ def title(call: Call) -> str:
 
 
 def reply(call: Call) -> str:
-    """With its fillings, and the tools that it calls."""
+    """Format a call's reply, with its infills and tool calls."""
     result = call["result"]
     fillings = enumerate(result.get("fillings", ()), 1)
     parts = [] if result.get("fillings") else [result["text"]]
@@ -29,7 +29,7 @@ def reply(call: Call) -> str:
 
 
 def tools(call: Call) -> str:
-    """On one line: each tool that the reply calls, with its first argument."""
+    """List on one line the tools that a reply calls, each with its first argument."""
     uses = (f"{name} {next(iter(given.values()), '')}" for name, given in _tool_calls(call))
     return one_line(", ".join(one_line(use, 60) for use in uses), 160)
 

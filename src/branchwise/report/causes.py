@@ -1,4 +1,4 @@
-"""Failures by cause. Those that differ only in a number, a name or a value count as one."""
+"""Group failures by cause. Messages that differ only in a number, name or value count as one."""
 
 import itertools
 import re
@@ -15,10 +15,10 @@ _VALUE = re.compile(
     r"|[\[{].*(?:[\]}]|…$)|\d+"
 )
 _VALUES = re.compile(r"…(?:[ ,]*…)*,?(?=\))|…(?:[ ,]*…)+")
-_MOST_WORDINGS = 4  # in one place of a message; with more, that word is a value
-_MOST_LINES = 12
+_MAX_VARIANTS = 4  # different words at one position; with more, the word counts as a value
+_MAX_LINES = 12
 _EXITED = re.compile(r"The ([\w ]+) exited with status")
-# The lines with which common tools report an error, the most telling kind first.
+# The lines with which common tools report an error, the most informative kind first.
 _ERROR_LINES = [
     re.compile(pattern, re.MULTILINE)
     for pattern in (
@@ -32,17 +32,19 @@ _ERROR_LINES = [
 class Group(NamedTuple):
     name: str
     size: int
-    kinds: list[int]  # as `Causes.add` has numbered them
+    kinds: list[int]  # the ids that `Causes.add` returned
 
 
 class Causes:
+    """Count failure messages, and group the similar ones."""
+
     def __init__(self) -> None:
-        self._kinds: dict[str, int] = {}  # by a cause without its values
+        self._kinds: dict[str, int] = {}  # ids, by the cause with its values removed
         self._names: list[str] = []
         self._counts: Counter[int] = Counter()
 
     def add(self, cause: str) -> int:
-        """Count a failure. Returns the number of its kind, which later ones do not change."""
+        """Count a failure, and return the id of its kind. Later failures do not change that id."""
         shape = _VALUES.sub("…", _VALUE.sub("…", cause))
         kind = self._kinds.setdefault(shape, len(self._kinds))
         if kind == len(self._names):
@@ -53,7 +55,7 @@ class Causes:
         return kind
 
     def groups(self) -> list[Group]:
-        """The largest first."""
+        """Return the groups of similar failures, the largest first."""
         by_head: defaultdict[str, dict[int, list[str]]] = defaultdict(dict)
         for shape, kind in self._kinds.items():
             head, _, message = shape.partition(": ")
@@ -66,13 +68,16 @@ class Causes:
         return sum(self._counts[kind] for kind in kinds)
 
     def _pools(self, messages: dict[int, list[str]], place: int) -> Iterator[list[int]]:
-        """Of messages that agree up to a place. A wording that is common there keeps its row."""
+        """Split messages that share their first `place` words by their next word.
+
+        A common word keeps its own group. If there are many words, the rare ones share a group.
+        """
         by_word: defaultdict[str, list[int]] = defaultdict(list)
         for kind, words in messages.items():
             by_word[words[place] if place < len(words) else ""].append(kind)
         rare, total = [], self._size(list(messages))
         for word, kinds in by_word.items():
-            if len(by_word) > _MOST_WORDINGS and self._size(kinds) * _MOST_WORDINGS <= total:
+            if len(by_word) > _MAX_VARIANTS and self._size(kinds) * _MAX_VARIANTS <= total:
                 rare += kinds
             elif len(kinds) == 1 or not word:
                 yield kinds
@@ -96,28 +101,28 @@ def _shared_start(names: list[list[str]]) -> list[str]:
 
 
 def _error_in(output: str) -> re.Match[str] | None:
-    """A traceback ends with its error, and a compiler's first error explains its others."""
+    """Find the most useful error line: a traceback's last, or else a compiler's first."""
     exceptions, *others = _ERROR_LINES
     last = list(exceptions.finditer(output))[-1:]
     return next(filter(None, [*last, *(pattern.search(output) for pattern in others)]), None)
 
 
 def cause_in(error: str, output: str) -> str:
-    """The line in which a command that exited with an error says why. Empty if there is none."""
+    """Return the line in which a failed command says why it failed, or "" if there is none."""
     exited = _EXITED.match(error)
-    found = exited and _error_in(without_escapes(masked(output)))
-    return f"{one_line(found[1], 120)}, in the {exited[1]}" if exited and found else ""
+    match = exited and _error_in(without_escapes(masked(output)))
+    return f"{one_line(match[1], 120)}, in the {exited[1]}" if exited and match else ""
 
 
 def explained(error: str, output: str) -> str:
-    """An exit status tells little, so the command's own lines go before it."""
+    """Put the relevant lines of a command's output before an error that is only an exit status."""
     output = without_escapes(masked(output)).rstrip()
     if not (output and _EXITED.match(error)):
         return error
-    found, lines = _error_in(output), output.split("\n")
-    place = output.count("\n", 0, found.start()) if found else len(lines)
-    leads = found and found.re is _ERROR_LINES[-1]
-    start = place if leads else max(0, min(len(lines), place + 3) - _MOST_LINES)
-    end = start + _MOST_LINES
+    match, lines = _error_in(output), output.split("\n")
+    place = output.count("\n", 0, match.start()) if match else len(lines)
+    starts_with_error = match and match.re is _ERROR_LINES[-1]
+    start = place if starts_with_error else max(0, min(len(lines), place + 3) - _MAX_LINES)
+    end = start + _MAX_LINES
     before, after = ["…"] if start else [], ["…"] if end < len(lines) else []
     return "\n".join([*before, *lines[start:end], *after, "", error])

@@ -1,4 +1,4 @@
-"""Numbers, costs and causes in words, for the terminal and the page alike."""
+"""Format numbers, costs and stop reasons for both the terminal and the HTML page."""
 
 import re
 import shlex
@@ -44,7 +44,7 @@ def number(value: float | None) -> str:
 
 
 class Scale:
-    """Rounds figures that stand side by side to one decimal place, so that they add up as shown.
+    """Round related numbers to the same decimal place, so that they add up as shown.
 
     The larger keeps six digits, the smaller four, and their difference two. Each of the `small`
     amounts keeps one, so that none is shown as 0.
@@ -88,7 +88,7 @@ def dollars(usd: float | None) -> str:
 
 
 def reference(folder: Path) -> str:
-    """The shortest way to name a run in a command."""
+    """Return the shortest way to name a run on the command line."""
     return shlex.quote(folder.name if folder.parent in homes() else str(folder))
 
 
@@ -100,7 +100,7 @@ def parents(node: Node) -> str:
 def spending(
     noun: str, nodes: int, usage: Usage, seconds: float, limits: dict[str, float]
 ) -> list[dict[str, Any]]:
-    """Each kind of spending, against its budget if it has one."""
+    """Describe each kind of spending, with the share of its budget if it has one."""
     spent = used(nodes, usage, seconds)
     nouns = {"nodes": noun, "calls": "call", "tokens": "token"}
     meters = []
@@ -122,7 +122,7 @@ def spending(
 
 
 def error_cause(node: Node) -> str | None:
-    """The first line of a node's error, without what differs between equal failures."""
+    """Return the first line of a node's error, without addresses and long numbers."""
     if not node.error:
         return None
     return re.sub(r"0x[0-9a-f]+|\d{4,}", "…", one_line(node.error.strip().partition("\n")[0], 120))
@@ -137,6 +137,7 @@ def failures(run: Stored, view: View) -> list[Group]:
 
 
 def nothing_scored(run: Stored, view: View) -> str:
+    """Explain why a run has no scored node."""
     if not run.nodes:
         return f"No {view.noun} was finished."
     return f"Every {view.noun} failed. The commonest cause: {failures(run, view)[0].name}"

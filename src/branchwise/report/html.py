@@ -1,4 +1,4 @@
-"""A run as one HTML page. As a file, it needs no server and no network."""
+"""Render a run as one HTML page, which works as a file with no server and no network."""
 
 import base64
 import functools
@@ -38,12 +38,14 @@ def write(summary: Summary, path: Path) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
 
-def render(summary: Summary, rows: Rows, found: dict[str, Any], live: object = None) -> str:
-    """`found` are the `findings`. `live` is what a served page needs to ask for news."""
-    view, script = (
-        summary.view,
-        "\n".join([f"const MASK = {json.dumps(MASK)};", *map(_asset, _SCRIPTS)]),
-    )
+def render(summary: Summary, rows: Rows, results: dict[str, Any], live: object = None) -> str:
+    """Render the whole page.
+
+    `results` comes from `findings`. On a served page, `live` is the cursor from which the page asks
+    for updates.
+    """
+    view = summary.view
+    script = "\n".join([f"const MASK = {json.dumps(MASK)};", *map(_asset, _SCRIPTS)])
     data = {
         "noun": view.noun,
         "titles": {"state": view.state_title, "feedback": view.feedback_title},
@@ -51,12 +53,12 @@ def render(summary: Summary, rows: Rows, found: dict[str, Any], live: object = N
         "maximize": summary.run.history.tree.maximize,
         "reference": fitted(reference(summary.run.folder)),
         "live": live,
-        "news": {"nodes": rows.nodes, "calls": rows.calls, "facts": found["facts"]},
+        "news": {"nodes": rows.nodes, "calls": rows.calls, "facts": results["facts"]},
     }
     template = _templates().get_template("report.html")
     return template.render(
         summary=summary,
-        parts=found["parts"] | progress(summary),
+        parts=results["parts"] | progress(summary),
         live=live is not None,
         style=Markup(_asset("report.css")),
         script=Markup(script),
@@ -67,7 +69,7 @@ def render(summary: Summary, rows: Rows, found: dict[str, Any], live: object = N
 
 
 def findings(summary: Summary, rows: Rows) -> dict[str, Any]:
-    """What the mere passing of time does not change: parts as HTML, and facts for the script."""
+    """Render what changes only with the run's results: HTML parts, and data for the script."""
     run, verdict, macros = summary.run, summary.verdict, _macros()
     best, causes = run.best, rows.causes.groups()
     patch = summary.view.whole_change(run, best) if best else ""
@@ -89,7 +91,7 @@ def findings(summary: Summary, rows: Rows) -> dict[str, Any]:
 
 
 def progress(summary: Summary) -> dict[str, Markup]:
-    """The other parts."""
+    """Render the parts that change as time passes: the cost and the open steps."""
     macros, steps = _macros(), activities(summary.run, summary.view)
     return {"cost": macros.cost(summary), "steps": macros.steps(steps)}
 
@@ -104,7 +106,7 @@ def _macros() -> Any:
 
 @functools.cache
 def _templates() -> jinja2.Environment:
-    """Whatever is no `Markup` is masked before it is escaped."""
+    """Load the templates. Every value that is not `Markup` is masked, then escaped."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("branchwise.report", "page"),
         autoescape=True,

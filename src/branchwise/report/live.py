@@ -1,4 +1,4 @@
-"""A stored run as a page that follows it. The journal is read on from where it was."""
+"""Keep a run's page up to date, by reading its journal incrementally as it grows."""
 
 import secrets
 import threading
@@ -15,15 +15,15 @@ from branchwise.report.summary import Summary
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import ViewOf
 
-_LOOK = 0.25  # seconds between two looks at the journal, while a page waits
-_LONGEST_WAIT = 5.0  # after which a page is answered anyway, and so learns the time spent
-_OPENING = 100  # bytes of a journal, which say when its run was created
+_POLL_SECONDS = 0.25  # between checks of the journal, while a page waits
+_MAX_WAIT_SECONDS = 5.0  # then a page is answered anyway, to update its elapsed time
+_PREFIX_BYTES = 100  # of a journal, which identify its run by its creation time
 
 
 class Seen(NamedTuple):
-    """How far a page has got."""
+    """Mark how much of a run a page has received."""
 
-    reading: str  # names one reading of one journal, from its start
+    reading: str  # the id of the `_Reading` that the counts refer to
     nodes: int
     calls: int
     findings: str
@@ -31,19 +31,21 @@ class Seen(NamedTuple):
 
 
 class _Reading:
+    """Hold what has been read and rendered of one journal."""
+
     def __init__(self, folder: Path, view_of: ViewOf) -> None:
-        self.name, self.opening = secrets.token_hex(4), _opening(folder)
+        self.name, self.prefix = secrets.token_hex(4), _prefix(folder)
         run = Stored.read(folder, History(calls=True))
-        self._view, self._fixes = view_of(run), run.history.fixes
+        self._view, self._reevaluations = view_of(run), run.history.fixes
         self.rows = Rows(run.history, self._view)
         self.summary = Summary(run, self._view)
         self.findings = html.findings(self.summary, self.rows)
 
     def read_on(self) -> bool:
-        """False if a node that is in its rows may have changed."""
+        """Read the new records. Return False if an already rendered node may have changed."""
         before = self.seen().findings
         run = Stored.read(self.summary.run.folder, self.summary.run.history)
-        if run.history.fixes != self._fixes:
+        if run.history.fixes != self._reevaluations:
             return False
         self.rows.catch_up()
         if _version(run, self._view.has_tree) == before:
@@ -60,22 +62,28 @@ class _Reading:
 
 
 def _version(run: Stored, has_tree: bool) -> str:
-    """It changes whenever the verdict may have. One with no tree behind it rests on receipts."""
+    """Return a tag that changes whenever the verdict may have.
+
+    For a run without a tree, any new record may change the verdict.
+    """
     history = run.history
     work = len(history.tree) if has_tree else history.records
     return f"{run.status}-{work}-{len(history.notes)}-{len(history.ends)}"
 
 
-def _opening(folder: Path) -> bytes:
+def _prefix(folder: Path) -> bytes:
     try:
         with (folder / FILE_NAME).open("rb") as file:
-            return file.read(_OPENING)
+            return file.read(_PREFIX_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read the run in {folder}: {error.strerror}.") from None
 
 
 class Live:
-    """Safe to use from any thread. Raises `InputError` while the run cannot be read."""
+    """Serve a run's page and its updates. Thread-safe.
+
+    Raises `InputError` while the run cannot be read.
+    """
 
     def __init__(self, folder: Path, view_of: ViewOf) -> None:
         self._folder, self._view_of, self._lock = folder, view_of, threading.Lock()
@@ -87,19 +95,23 @@ class Live:
             return html.render(reading.summary, reading.rows, reading.findings, reading.seen())
 
     def news(self, seen: Seen) -> dict[str, Any]:
-        """What a page lacks. It waits a while for there to be something."""
-        deadline = time.monotonic() + _LONGEST_WAIT
+        """Return what a page has not received yet. Wait a few seconds if there is nothing."""
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
         while True:
             with self._lock:
                 reading = self._current()
                 if reading.seen() != seen or time.monotonic() > deadline:
                     return _since(reading, seen)
-            time.sleep(_LOOK)
+            time.sleep(_POLL_SECONDS)
 
     def _current(self) -> _Reading:
-        """It starts afresh after a fault or a mend, and when another run has taken the folder."""
+        """Bring the reading up to date.
+
+        Start over after an error, after a node's re-evaluation, or if another run has taken the
+        folder.
+        """
         reading, self._reading = self._reading, None
-        if not (reading and reading.opening == _opening(self._folder) and reading.read_on()):
+        if not (reading and reading.prefix == _prefix(self._folder) and reading.read_on()):
             reading = _Reading(self._folder, self._view_of)
         self._reading = reading
         return reading
@@ -110,5 +122,5 @@ def _since(reading: _Reading, seen: Seen) -> dict[str, Any]:
     if now.reading != seen.reading:
         return {"reload": True}
     news = {"seen": now, "nodes": rows.nodes[seen.nodes :], "calls": rows.calls[seen.calls :]}
-    found = reading.findings if now.findings != seen.findings else {"parts": {}}
-    return news | found | {"parts": found["parts"] | html.progress(reading.summary)}
+    results = reading.findings if now.findings != seen.findings else {"parts": {}}
+    return news | results | {"parts": results["parts"] | html.progress(reading.summary)}

@@ -1,4 +1,4 @@
-"""Progress on standard error: live on a terminal, and plain lines in a pipe."""
+"""Show a run's progress on standard error: live on a terminal, and as plain lines in a pipe."""
 
 import contextlib
 import contextvars
@@ -12,11 +12,12 @@ from branchwise.engine.text import printable
 from branchwise.report.format import number, parents, reference, spending
 from branchwise.runs.view import View
 
-_SLOW = 2.0  # seconds after which a library search shows its progress
-_FRAME = 0.5  # seconds between a notebook's updates
+_DELAY_SECONDS = 2.0  # before a library search shows its progress
+_REFRESH_SECONDS = 0.5  # between a notebook's updates
 
 
 def say(line: str) -> None:
+    """Print a line to standard error, with control characters escaped."""
     with contextlib.suppress(OSError):  # a closed pipe or a full log must not end a run
         print(printable(line), file=sys.stderr, flush=True)
 
@@ -59,16 +60,16 @@ def _mention_the_page(run: Run) -> None:
 
 @contextlib.contextmanager
 def narrated(view: View, run: Run) -> Iterator[None]:
-    """For commands: a line for each node, above a live status on a terminal."""
+    """Show a command's progress: a line for each node and, on a terminal, a live status."""
     terminal = sys.stderr.isatty()
 
-    def tell(nodes: list[Node]) -> None:
+    def print_nodes(nodes: list[Node]) -> None:
         for node in nodes:
             if node.id or node.score is not None:
                 line = node_line(view, node)
                 say(line if terminal else f"{line} | {_status(run, view.noun)}")
 
-    run.watch(tell)
+    run.watch(print_nodes)
     say(f"Run {run.plan.folder}")
     if terminal:
         _mention_the_page(run)
@@ -81,39 +82,39 @@ def _is_in_a_notebook() -> bool:
     return hasattr(shell, "kernel")
 
 
-def _show_on_terminal(run: Run, noun: str, over: threading.Event) -> None:
+def _show_on_terminal(run: Run, noun: str, done: threading.Event) -> None:
     _mention_the_page(run)
     with _live(run, noun):
-        over.wait()
+        done.wait()
     if run.plan.folder:
         say(f"Report: branchwise show {reference(run.plan.folder)} --html report.html")
 
 
-def _show_in_notebook(run: Run, noun: str, over: threading.Event) -> None:
+def _show_in_notebook(run: Run, noun: str, done: threading.Event) -> None:
     display = sys.modules["IPython"].display.display
     shown = display({"text/plain": _status(run, noun)}, raw=True, display_id=True)
-    while not over.is_set():
-        over.wait(_FRAME)
+    while not done.is_set():
+        done.wait(_REFRESH_SECONDS)
         shown.update({"text/plain": _status(run, noun)}, raw=True)
 
 
 @contextlib.contextmanager
 def when_slow(run: Run, noun: str = "node") -> Iterator[None]:
-    """For the library: nothing, unless it takes long, and a terminal or a notebook is watching."""
+    """Show a library search's progress in a terminal or a notebook, once it has run a while."""
     in_notebook = _is_in_a_notebook()
     if not (in_notebook or (sys.stderr and sys.stderr.isatty())):
         yield
         return
-    over = threading.Event()
+    done = threading.Event()
 
     def show() -> None:
-        if not over.wait(_SLOW):
-            (_show_in_notebook if in_notebook else _show_on_terminal)(run, noun, over)
+        if not done.wait(_DELAY_SECONDS):
+            (_show_in_notebook if in_notebook else _show_on_terminal)(run, noun, done)
 
     thread = threading.Thread(target=contextvars.copy_context().run, args=[show], daemon=True)
     thread.start()
     try:
         yield
     finally:
-        over.set()
+        done.set()
         thread.join()

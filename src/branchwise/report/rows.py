@@ -1,4 +1,4 @@
-"""A run's nodes and calls as the page's script reads them. Each is put into words only once."""
+"""Convert a run's nodes and calls to the JSON rows that the page's script reads."""
 
 from typing import Any
 
@@ -13,16 +13,18 @@ from branchwise.report import calls
 from branchwise.report.causes import Causes, explained
 from branchwise.runs.view import View
 
-MOST_TEXT = 60_000  # characters of any one text but the best result; the journal has the rest
+_MAX_TEXT = 60_000  # characters of any one text but the best result; the journal has the rest
 _TEXTS = ("label", "text", "remark", "figures", "branch", "diff", "patch", "output", "reflection")
 
 
 def fitted(text: object, is_code: bool = False) -> str:
-    """Masked before it is cut, or half of a key could be left."""
-    return clip(masked(str(text), is_code), MOST_TEXT)
+    """Mask and then shorten a text. The other order could leave half of a secret visible."""
+    return clip(masked(str(text), is_code), _MAX_TEXT)
 
 
 class Rows:
+    """Hold the rows of a run's nodes and calls. Each is formatted only once."""
+
     def __init__(self, history: History, view: View) -> None:
         self._history, self._view = history, view
         self.nodes: list[dict[str, Any]] = []
@@ -32,7 +34,7 @@ class Rows:
         self.catch_up()
 
     def catch_up(self) -> None:
-        """Take in what the history has read since."""
+        """Add rows for what the history has read since the last call."""
         for call in self._history.calls[len(self.calls) :]:
             self.calls.append(_call(call))
             self._tokens.append(self._tokens[-1] + Usage(**call["usage"]).tokens)
@@ -62,7 +64,7 @@ class Rows:
 
 
 def _named(values: dict[str, float] | None) -> list[tuple[str, float]] | None:
-    """As pairs, since a script's objects reorder some names and reserve others."""
+    """Return values as pairs, since JavaScript objects reorder some keys and reserve others."""
     return [(fitted(name), value) for name, value in values.items()] if values else None
 
 

@@ -1,4 +1,4 @@
-"""Serves the live page on loopback, to whoever has its address. It changes nothing."""
+"""Serve a run's live page, read-only, on loopback. Every request needs the address's token."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
     def __init__(self, port: int, follow: Callable[[], Live]) -> None:
-        """The port is taken first, since a large run takes seconds to read."""
+        """Bind the port before reading the run, which takes seconds if the run is large."""
         try:
             super().__init__((_HOST, port), _Handler)
         except OSError as error:
@@ -37,7 +37,7 @@ class Server(socketserver.ThreadingTCPServer):
             ) from None
         port, self.live, self.token = self.server_address[1], follow(), secrets.token_urlsafe(24)
         self.address = f"http://{_HOST}:{port}/?token={self.token}"
-        # Any other name may be a stranger's site that has pointed itself at this machine.
+        # Any other host name may be a DNS rebinding attack.
         names = (_HOST, "localhost")
         self.hosts = {f"{name}:{port}" for name in names} | set(names if port == 80 else ())
 
@@ -51,7 +51,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def log_message(self, format: str, *args: object) -> None:
-        """Nothing, for every address holds the token."""
+        """Log nothing, since every request's address holds the token."""
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")

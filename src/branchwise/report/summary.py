@@ -1,4 +1,4 @@
-"""What the terminal and the page both say of a run."""
+"""Summarise a run for both the terminal and the page: its status, its cost and what to do next."""
 
 import time
 from typing import Any
@@ -13,14 +13,14 @@ _HEADLINES = {"unsolved": "Not solved", "unchanged": "Not improved", "running": 
 
 class Summary:
     def __init__(self, run: Stored, view: View, verdict: Verdict | None = None) -> None:
-        """An earlier `verdict` saves working it out again."""
+        """Pass an earlier `verdict` to avoid computing it again."""
         self.run, self.view, self.verdict = run, view, verdict or view.verdict(run)
         self.headline = _HEADLINES.get(run.status, run.status.capitalize())
         if run.status == "unsolved" and run.identity.get("goal", "none needed") is None:
             self.headline = "Finished"
 
     def facts(self) -> list[tuple[str, str]]:
-        """How the run was set up, and when."""
+        """List how and when the run was set up, as (label, text) pairs."""
         models = [name for name in self.run.identity.get("model") or () if name != "none"]
         model = [("Model", one_line(", ".join(models), 200))] if models else []
         started = time.localtime(self.run.history.header["created"])
@@ -42,12 +42,11 @@ class Summary:
         reason = self.run.end["stop_reason"]
         if reason.startswith("budget_"):
             name = reason.removeprefix("budget_")
-            what = {"nodes": f"{self.view.noun}s", "usd": "dollars", "seconds": "time"}
+            nouns = {"nodes": f"{self.view.noun}s", "usd": "dollars", "seconds": "time"}
+            what = nouns.get(name, name)
             if needed := self._needed(name):
-                return (
-                    f"The budget of {what.get(name, name)} affords no call: one needs {needed:,}."
-                )
-            return f"The budget of {what.get(name, name)} ran out."
+                return f"The budget of {what} is too small for one call, which needs {needed:,}."
+            return f"The budget of {what} ran out."
         return str(self.run.end.get("error") or STOPS.get(reason, reason))
 
     def next_commands(self) -> list[tuple[str, str]]:
@@ -67,19 +66,19 @@ class Summary:
         return commands
 
     def _needed(self, budget: str) -> float:
-        """What its first call would take of a budget, if the run could make none."""
+        """Return how much of a budget the first call needs, if the run could make no call."""
         notes = [note for note in self.run.history.notes if note.get("name") == "needed"]
         return notes[-1]["value"].get(budget, 0) if notes and not self.run.usage.calls else 0
 
     def asides(self) -> list[tuple[str, list[str]]]:
-        """What the user, a strategy or a callback left besides nodes."""
+        """List what the run holds besides nodes, such as hints and exceptions, by heading."""
         traces = [n["value"] for n in self.run.history.notes if n.get("name") == "traceback"]
         traces = list(filter(None, traces[-1:]))  # a retry clears it
         asides = [("Hints", self._hints()), *self.verdict.asides, ("First exception", traces)]
         return [(heading, items) for heading, items in asides if items]
 
     def _hints(self) -> list[str]:
-        """Each with the first node of a step that began after it."""
+        """List the user's hints, each with the first node whose step began after it."""
         history, hints = self.run.history, []
         for place, note in enumerate(history.notes):
             if note["topic"] == "hint":

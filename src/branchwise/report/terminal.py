@@ -1,4 +1,4 @@
-"""Reports as plain text. Everything that came from a user or a model passes through `printable`."""
+"""Format reports as plain text. They quote users and models, so print them with `printable`."""
 
 import os
 from collections import defaultdict
@@ -14,8 +14,8 @@ from branchwise.report.summary import Summary
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
 
-_MOST_INDENT = 12  # levels; deeper nodes give their depth in a number
-_MOST_CAUSES = 3
+_MAX_INDENT = 12  # levels; deeper nodes show their depth as a number
+_MAX_CAUSES = 3
 
 
 def _labelled(rows: list[tuple[str, str]]) -> list[str]:
@@ -23,7 +23,7 @@ def _labelled(rows: list[tuple[str, str]]) -> list[str]:
 
 
 def ending(summary: Summary) -> list[str]:
-    """The verdict, why the run stopped, its cost, and the commands to go on with."""
+    """Format the verdict, the stop reason, the cost, and the commands to run next."""
     run, verdict, grounds = summary.run, summary.verdict, summary.verdict.grounds
     table = columns(list(verdict.table)) if summary.view.has_tree else []
     table += columns(list(verdict.bounds))
@@ -42,10 +42,10 @@ def ending(summary: Summary) -> list[str]:
 
 
 def overview(summary: Summary, screen: os.terminal_size | None) -> list[str]:
-    """As much of the tree as fits the screen, or with None, all of it."""
+    """Format the ending and as much of the tree as fits `screen`, or all of it for None."""
     run, view, table = summary.run, summary.view, list(summary.verdict.table)
     lines = [f"{run.job} {run.folder.name}  {one_line(run.objective, 60)}".rstrip()]
-    causes = enumerate(_commonest(failures(run, view), None if screen is None else _MOST_CAUSES))
+    causes = enumerate(_commonest(failures(run, view), None if screen is None else _MAX_CAUSES))
     lines += ending(summary)
     lines += _labelled([("" if place else "Failures", line) for place, line in causes])
     lines += [f"{heading}: {len(items)}" for heading, items in summary.asides()]
@@ -54,8 +54,8 @@ def overview(summary: Summary, screen: os.terminal_size | None) -> list[str]:
     if screen is None:
         return [*lines, "", *tree(run, view, None)]
     width = screen.columns
-    room = screen.lines - sum(1 + len(line) // width for line in lines) - 3
-    drawn = tree(run, view, max(6, room))
+    free_lines = screen.lines - sum(1 + len(line) // width for line in lines) - 3
+    drawn = tree(run, view, max(6, free_lines))
     return [*lines, "", *(row if len(row) <= width else f"{row[: width - 1]}…" for row in drawn)]
 
 
@@ -68,7 +68,7 @@ def _commonest(causes: list[Group], most: int | None) -> list[str]:
 
 
 def _worth_showing(run: Stored, most: int | None) -> set[int]:
-    """The winning path, then the best nodes with their ancestors, as far as there is room."""
+    """Pick up to `most` nodes: the winning path, then the best others with their ancestors."""
     nodes = run.history.tree
     if most is None or len(nodes) <= most:
         return set(range(len(nodes)))
@@ -89,21 +89,22 @@ def tree(run: Stored, view: View, most: int | None, more: str = "--all shows the
             children[node.parent.id if node.parent.id in shown else 0].append(node)
     lines, pending = [], [(node, "", "") for node in nodes.nodes[:1]]
     while pending:
-        node, stem, twig = pending.pop()
+        node, indent, connector = pending.pop()
         mark = "✗" if node.error else "•" if node.id in winners else " "
         head = f"{node.id} {'★' if node is run.best else mark} {number(node.score)}"
-        depth = f" [depth {node.depth}]" if node.depth > _MOST_INDENT else ""
-        lines.append(f"{stem}{twig}{head}  {view.node(node).label}{depth}")
-        if node.depth < _MOST_INDENT:
-            stem += {"├─": "│ ", "└─": "  ", "": ""}[twig]
+        depth = f" [depth {node.depth}]" if node.depth > _MAX_INDENT else ""
+        lines.append(f"{indent}{connector}{head}  {view.node(node).label}{depth}")
+        if node.depth < _MAX_INDENT:
+            indent += {"├─": "│ ", "└─": "  ", "": ""}[connector]
         for place, child in enumerate(reversed(children[node.id])):
-            pending.append((child, stem, "├─" if place else "└─"))
+            pending.append((child, indent, "├─" if place else "└─"))
     if hidden := len(nodes) - len(shown):
         lines.append(f"… and {plural(hidden, 'more node')}; {more}.")
     return lines
 
 
 def node_page(run: Stored, view: View, node: Node) -> list[str]:
+    """Format everything that is stored about one node, including its prompts and replies."""
     shown, origin = view.node(node), f", from node {parents(node)}" if node.parent else ""
     lines = [f"Node {node.id}{origin}: score {number(node.score)}, {shown.label}"]
     values = [*(node.metrics or {}).items(), *(node.cases or {}).items()]

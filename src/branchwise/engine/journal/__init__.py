@@ -1,1 +1,1 @@
-"""The file that is a stored run: its lines, its records, and reading it back."""
+"""Store a run in an append-only file, and rebuild the run from that file."""

@@ -1,4 +1,4 @@
-"""The append-only JSONL file that is a stored run. Each line ends with its own checksum."""
+"""Write and read a run's journal: an append-only JSONL file with a checksum on each line."""
 
 import contextlib
 import fcntl
@@ -24,7 +24,7 @@ encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular
 
 
 class Journal:
-    """The one writer of a run's folder."""
+    """Append records to a run's journal, under a file lock that keeps other writers out."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
@@ -38,7 +38,7 @@ class Journal:
         except OSError as error:
             raise self._outage(error) from None
         self._lock = threading.Lock()
-        self._fault: Outage | None = None
+        self._error: Outage | None = None
         _writers.add(self)
         for _ in range(10):  # `is_running` holds the lock for an instant
             if try_lock(self._file.fileno()):
@@ -49,21 +49,21 @@ class Journal:
             f"Another process is writing the run in {folder}. Wait for it to end, or stop it."
         )
 
-    def keep(self, size: int) -> None:
-        """Drop a torn last line."""
+    def truncate(self, size: int) -> None:
+        """Truncate the file to `size` bytes, to drop a partly written last line."""
         self._file.truncate(size)
 
     def write(self, record: Mapping[str, Any], sync: bool = False) -> None:
         self.write_open(encode(record)[:-1], sync)
 
     def write_open(self, record: str, sync: bool = False) -> None:
-        """A record as JSON text that lacks its closing brace."""
+        """Append a record that is given as JSON text without its closing brace."""
         body = record.encode()
         line = body + _ENDING % crc32(body)
         with self._lock:
             # After a failed write the last line may be torn, and it must stay the last.
-            if self._fault:
-                raise self._fault
+            if self._error:
+                raise self._error
             try:
                 written = self._file.write(line)
                 while written < len(line):
@@ -72,13 +72,13 @@ class Journal:
                     self._restore()
                     os.fsync(self._file.fileno())
             except OSError as error:
-                self._fault = self._outage(error)
-                raise self._fault from None
+                self._error = self._outage(error)
+                raise self._error from None
 
     def restore(self) -> None:
-        """Put the file back if it has been deleted, as `git clean` deletes what is untracked."""
+        """Recreate the file if it has been deleted, for example by `git clean`."""
         with self._lock, contextlib.suppress(OSError):  # the next synced record raises it again
-            if not self._fault:
+            if not self._error:
                 self._restore()
 
     def _restore(self) -> None:
@@ -102,21 +102,23 @@ class Journal:
             self._file = copy
 
     def _begins_with(self, content: bytes) -> bool:
-        """Whether this is an earlier state of the journal, such as `git stash pop` puts back."""
+        """Check whether `content` is an earlier copy, as `git stash pop` may restore."""
         return bool(content) and os.pread(self._file.fileno(), len(content), 0) == content
 
     def close(self) -> None:
         self.restore()
         with self._lock:
-            self._fault = self._fault or Outage("The run has ended.")
+            self._error = self._error or Outage("The run has ended.")
             self._file.close()
 
-    def let_go(self) -> None:
-        """For a forked child, which would otherwise hold the lock after its parent is killed."""
+    def close_in_child(self) -> None:
+        """Close a forked child's copy, which would keep the lock if the parent is killed."""
         self._file.close()
 
     def _outage(self, error: OSError) -> Outage:
-        return Outage(f"Cannot write {self.path}: {error.strerror}. Make room, then resume.")
+        return Outage(
+            f"Cannot write {self.path}: {error.strerror}. Free some disk space, then resume."
+        )
 
 
 _writers: "weakref.WeakSet[Journal]" = weakref.WeakSet()
@@ -124,7 +126,7 @@ _writers: "weakref.WeakSet[Journal]" = weakref.WeakSet()
 
 def _after_fork() -> None:
     for journal in _writers:
-        journal.let_go()
+        journal.close_in_child()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -151,7 +153,10 @@ def damaged(folder: Path, line: int) -> InputError:
 
 
 def lines(folder: Path, position: int, before: int) -> Iterator[bytes]:
-    """Each whole line from a byte that has `before` lines before it. A torn one is left out."""
+    """Yield each complete line from the byte `position` on, and verify its checksum.
+
+    `before` is the number of lines before that byte. A partly written last line is skipped.
+    """
     with (folder / FILE_NAME).open("rb") as file:
         file.seek(position)
         for number, line in enumerate(file, before + 1):

@@ -1,19 +1,21 @@
-"""What a journal's lines hold. `t` is the run's seconds so far, resumes included."""
+"""Define the records in a journal. The field `t` is the run's elapsed seconds, resumes included."""
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-Facts = dict[str, Any]  # a note or an end, whose fields are the job's own
+Facts = dict[str, Any]  # a JSON object whose fields the job defines, such as a note
 
 
-class Terms(TypedDict):
-    """What a resume may change."""
+class Resumable(TypedDict):
+    """Hold the header's fields that a resume may change."""
 
     budget: dict[str, Any]
     config: Facts
-    run_dir: NotRequired[str]  # where the run was then
+    run_dir: NotRequired[str]  # the run's folder at that time
 
 
-class Header(Terms):
+class Header(Resumable):
+    """Identify the run. This is the journal's first line."""
+
     kind: Literal["run"]
     format: int
     created: float
@@ -24,14 +26,18 @@ class Header(Terms):
 
 
 class Begin(TypedDict):
+    """Record that a step has opened."""
+
     kind: Literal["begin"]
     step: int
     choice: tuple[int, str, tuple[int, ...]]
     charged: NotRequired[int]
-    brief: NotRequired[Facts]
+    brief: NotRequired[Facts]  # `Step.input`
 
 
 class Finish(TypedDict):
+    """Record a step's nodes. This closes the step, unless `cut` is set."""
+
     kind: Literal["finish"]
     step: int
     first: int  # the id of its first node
@@ -43,19 +49,26 @@ class Finish(TypedDict):
     cut: NotRequired[bool]
 
 
-class Fix(TypedDict):
+class Reevaluation(TypedDict):
+    """Record the new outcome of a failed node that was evaluated again."""
+
     kind: Literal["mend"]
     node: int
-    outcome: Facts  # as a node is stored
+    outcome: Facts  # in the form of `node.to_record`
 
 
 class Reopen(TypedDict):
+    """Record that steps which closed without a node will be tried again."""
+
     kind: Literal["reopen"]
     steps: list[int]
 
 
 class Call(TypedDict, total=False):
-    """A reserve and a release have `hold` and `usage`. So has the receipt of a paid call."""
+    """Record a call's reservation, its release, or its result (a receipt).
+
+    All three have `hold` and `usage`, except for the receipt of an unpaid call.
+    """
 
     kind: Literal["reserve", "release", "receipt"]
     step: int | None

@@ -8,7 +8,7 @@ import httpx2
 from branchwise.config import sources
 from branchwise.config.schema import ModelSettings
 from branchwise.engine.scope import CURRENT, Scope
-from branchwise.engine.strays import paying
+from branchwise.engine.scope_check import paying
 from branchwise.models.metered.exchange import Exchange
 from branchwise.models.metered.reading import is_free
 

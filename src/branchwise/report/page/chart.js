@@ -1,4 +1,5 @@
-// What both plots share, and the first: every node as a dot, and the best so far as a line.
+// Draws the score chart (a dot for each node, a line for the best so far), with helpers that the
+// scatter plot shares.
 const CROSS = "m-4 -4l8 8m0 -8l-8 8", RING = "m-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0 -7 0";
 
 function tickText(value) {

@@ -1,4 +1,4 @@
-// What the page is built from. A run's text only ever enters it as text nodes.
+// Builds the page's DOM elements. A run's text enters the page only as text nodes.
 const $ = (id) => document.getElementById(id);
 
 function make(tag, className, ...children) {
@@ -8,7 +8,7 @@ function make(tag, className, ...children) {
   return element;
 }
 
-// Controls are spelt out, since some of them reorder what a reader sees.
+// Control characters are escaped, since some of them reorder the visible text.
 function printable(text) {
   const spelt = (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return text.replaceAll("\r\n", "\n").replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "")
@@ -45,7 +45,7 @@ function tableOf(headings, rows) {
   return Object.assign(make("div", "wide", table), { tabIndex: 0 });
 }
 
-// Its content is built when it is first opened.
+// Makes a collapsible section, whose content is built when it is first opened.
 function folded(summary, content, open = false) {
   const details = make("details", "", make("summary", "", summary));
   const fill = () => details.childElementCount === 1 && details.append(make("div", "", content()));
@@ -58,7 +58,7 @@ function isCut(text) {
   return /\n\[\.\.\. \d+ characters left out \.\.\.\]\n/.test(text);
 }
 
-// A copy with a mask in it would pass for the real text, so there is none.
+// Text with a masked secret cannot be copied, since it would be mistaken for the real text.
 function copyButton(text, what) {
   if (text.includes(MASK)) return make("span", "quiet", "A secret is masked in this, so it cannot be copied.");
   const button = Object.assign(make("button", "copy", "Copy"), { type: "button", title: `Copy: ${what}` });

@@ -1,6 +1,6 @@
 function rememberTheme() {
   const KEY = "branchwise-theme", { style } = document.documentElement;
-  // A browser may refuse a file its storage.
+  // A browser may deny local storage to a page that was opened as a file.
   const stored = (use) => {
     try {
       return use(localStorage);
@@ -16,8 +16,8 @@ function rememberTheme() {
   };
 }
 
-// The address names the selected node. With none named, the page shows the best, and
-// follows it until the reader takes hold.
+// Sets up the tree, the plots and the search. The URL's hash names the selected node. Without one,
+// the page follows the best node until the reader interacts with it.
 function explore(run) {
   const tree = treeView(run, $("tree"), choose), drawScatter = scatterView(run, pick);
   const search = searchView(run, tree.mark, (node) => choose(node, { inPassing: true }));
@@ -96,7 +96,7 @@ function explore(run) {
   const data = JSON.parse($("data").textContent), run = runOf(data);
   let grow = null;
 
-  function tell(news) {
+  function applyUpdate(news) {
     const before = run.best, added = takeIn(run, news);
     replaceParts(news.parts ?? {});
     if (news.facts) document.title = run.title;
@@ -106,6 +106,6 @@ function explore(run) {
 
   rememberTheme();
   addCopyButtons(document);
-  tell(data.news);
-  if (run.live) follow(run.live, tell);
+  applyUpdate(data.news);
+  if (run.live) follow(run.live, applyUpdate);
 })();

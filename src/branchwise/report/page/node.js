@@ -1,4 +1,4 @@
-// One node in full.
+// Shows the details of the selected node.
 function programDiff(node) {
   if (!node.above?.text || !node.text || isCut(node.text) || isCut(node.above.text)) return null;
   const parts = lib.diffLines(`${node.above.text}\n`, `${node.text}\n`, { timeout: 1000 });
@@ -17,7 +17,7 @@ function titleOf(run, node) {
   return make("h2", "", linkTo(node, `${node.id === run.best ? "★ " : ""}#${node.id}`), ` · ${outcomeOf(node)}`);
 }
 
-// The calls that hold `query` start open.
+// The calls that contain `query` start expanded.
 function showNode(run, node, query) {
   const rest = () => make("p", "quiet", "This is cut. ", make("code", "", `branchwise show ${run.reference} --node ${node.id}`), " has all that was stored.");
   const part = (title, text, className) => text && [heading(title), preformatted(text, className), isCut(text) && rest()];

@@ -1,4 +1,4 @@
-// The parts around the tree: those that come as HTML, and the two lists of nodes.
+// Updates the parts around the tree: the server-rendered HTML, and the two lists of nodes.
 function addCopyButtons(part) {
   for (const element of part.querySelectorAll("[data-text]")) {
     const { text, title } = element.dataset, whole = JSON.parse(text), button = copyButton(whole, title);
@@ -14,7 +14,7 @@ function addCopyButtons(part) {
   }
 }
 
-// The reader's focus, scrolling and open lists outlast the change.
+// Keeps the reader's focus, scroll position and open lists across the update.
 function keepingPlace(part, change) {
   const all = (selector) => [...part.querySelectorAll(selector)];
   const stops = "a, button, summary, [tabindex]", scrollers = "pre, ol, .wide";

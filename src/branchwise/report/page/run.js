@@ -1,6 +1,6 @@
-// The run as the page knows it. A file gets its news once, and a live page again and again.
-function runOf({ news, ...terms }) {
-  return { ...terms, nodes: [], callsOf: new Map(), steps: new Set(), metrics: new Set(), winners: new Set(), best: null };
+// Holds the run's data. A saved page gets one update, and a live page gets a stream of them.
+function runOf({ news, ...settings }) {
+  return { ...settings, nodes: [], callsOf: new Map(), steps: new Set(), metrics: new Set(), winners: new Set(), best: null };
 }
 
 function takeIn(run, news) {
@@ -20,7 +20,7 @@ function takeIn(run, news) {
     run.callsOf.get(call.step).push(call);
   }
   Object.assign(run, news.facts);
-  // A set's loop also visits what is added on the way.
+  // Iterating a Set also visits the items that are added meanwhile.
   run.winners = new Set(run.best === null ? [] : [run.nodes[run.best]]);
   for (const node of run.winners) for (const parent of parentsOf(run, node)) run.winners.add(parent);
   return run.nodes.slice(first);

@@ -1,4 +1,4 @@
-// The nodes that no other beats in both of two merits, from the best in the first.
+// Returns the Pareto front of two measures, sorted by the first, best first.
 function frontOf(nodes, first, second) {
   const front = [];
   for (const node of nodes.toSorted((a, b) => first(b) - first(a) || second(b) - second(a))) {
@@ -8,10 +8,10 @@ function frontOf(nodes, first, second) {
   return front;
 }
 
-// Two metrics of the reader's choice. Returns the function that draws them.
+// Sets up the scatter plot of two metrics that the reader picks. Returns its draw function.
 function scatterView(run, choose) {
   const MOST_LISTED = 40, COSTLY = /time|sec|(^|_)([mn]?s|[kmg]i?b)$|peak|latency|cost|usd|token|size|byte|memory|rss|loss|error|length/i;
-  const names = [null]; // by the place of their options; null is the score
+  const names = [null]; // indexed like the options; null is the score
   const axes = ["x", "y"].map((axis) => ({ metric: $(`${axis}-metric`), direction: $(`${axis}-direction`) }));
 
   // Nothing records which way a metric is better, so its name gives a first guess.

@@ -1,4 +1,4 @@
-// Finding nodes by their text, their id or their cause of failure, and going through them.
+// Finds nodes by text, id or cause of failure, and steps through the matches.
 function callHolds(call, query) {
   return [call.prompt, call.reply].some((text) => text.toLowerCase().includes(query));
 }

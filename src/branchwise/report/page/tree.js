@@ -1,4 +1,4 @@
-// The tree, left to right. Only what is in view is drawn, so its size hardly matters.
+// Draws the tree from left to right. Only the visible part is drawn, so a large tree stays fast.
 function treeView(run, element, choose) {
   const ROW = 44, COLUMN = 184, WIDE = 144, HIGH = 36, SMALLEST = 0.12, LEGIBLE = 0.75, UNFOLDED = 300;
   const { nodes } = run;
@@ -12,10 +12,10 @@ function treeView(run, element, choose) {
 
   const open = (node) => (node.folded ? [] : node.children);
   const wins = (node) => run.winners.has(node);
-  // Of two winning children, the one that the best descends from by first parents.
+  // Of two winning children, picks the one on the best node's path of first parents.
   const heir = (nodes) => nodes.find((node) => mainLine.has(node)) ?? nodes.find(wins);
 
-  // By rank, so that one outlier does not wash out every other colour.
+  // Colours a node by rank, so that one outlier does not wash out every other colour.
   function colourOf({ score }) {
     if (score === null) return "none";
     let low = 0;

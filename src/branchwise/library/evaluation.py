@@ -1,4 +1,4 @@
-"""Making sense of what a user's callback returns or raises."""
+"""Convert what a user's evaluator returns or raises into a node's score, feedback or error."""
 
 import reprlib
 import traceback
@@ -12,36 +12,39 @@ from branchwise.engine.objective import Evaluation, Objective
 from branchwise.engine.scope import CURRENT, Elsewhere, Scope
 from branchwise.engine.text import clip
 from branchwise.engine.values import StateError, as_score, canonical, decode
-from branchwise.library.calling import Inline
+from branchwise.library.dispatch import InlineDispatcher
 
 Callback = Callable[[Node], Any]
-# As it is stored: a score alone, or [score, feedback, error] and perhaps a dict of further fields.
-Judgement = float | list[Any]
+# Either a score, or [score, feedback, error] with an optional dict of further fields.
+StoredEvaluation = float | list[Any]
 _FATAL = (InputError, Outage, Exhausted)  # these end the run; any other exception only fails a node
 
 
 @dataclass(frozen=True)
-class Raised:
+class CallbackFailure:
+    """Describe an exception from a callback, by its message and its traceback."""
+
     cause: str
     trace: str
 
 
-class _NoNumber(Exception):
+class _InvalidScore(Exception):
     pass
 
 
-def judgement(value: Any) -> Judgement:
+def to_stored(value: Any) -> StoredEvaluation:
+    """Convert an evaluator's return value to the form that the journal stores."""
     if not isinstance(value, Evaluation):
         value = Evaluation(value)
     feedback = _feedback(value.feedback)
     try:
         score = _number(value.score, "")
         more = {
-            "metrics": _figures(value.metrics, "metric"),
-            "cases": _figures(value.cases, "case"),
+            "metrics": _named_numbers(value.metrics, "metric"),
+            "cases": _named_numbers(value.cases, "case"),
         }
-        more = {name: figures for name, figures in more.items() if figures}
-    except _NoNumber as error:
+        more = {name: numbers for name, numbers in more.items() if numbers}
+    except _InvalidScore as error:
         return [None, feedback, str(error)]
     if more or not value.feasible:
         return [score, feedback, None, more | {"feasible": bool(value.feasible)}]
@@ -63,13 +66,13 @@ def _number(value: Any, place: str) -> float:
     fix = ""
     if isinstance(value, Mapping | tuple | list):
         fix = " Return a number, or Evaluation(score, feedback, metrics, cases)."
-    raise _NoNumber(
+    raise _InvalidScore(
         f"The evaluator returned {reprlib.repr(value)}{place}, not a finite number.{fix}"
     )
 
 
-def _figures(given: Any, noun: str) -> dict[str, float]:
-    """Here true and false are 1 and 0, as for a case that passes or fails."""
+def _named_numbers(given: Any, noun: str) -> dict[str, float]:
+    """Validate an evaluation's metrics or cases. True and False count as 1 and 0."""
     if given is None:
         return {}
     if hasattr(given, "items"):
@@ -77,18 +80,19 @@ def _figures(given: Any, noun: str) -> dict[str, float]:
     elif noun == "case" and isinstance(given, Iterable) and not isinstance(given, str):
         pairs = enumerate(given)
     else:
-        raise _NoNumber(
+        raise _InvalidScore(
             f"An Evaluation's {noun}s are a dict of numbers, not {reprlib.repr(given)}."
         )
-    figures = {}
+    numbers = {}
     for name, value in pairs:
-        is_truth = isinstance(value, bool) or getattr(value, "dtype", None) == "bool"
-        number = int(value) if is_truth and not getattr(value, "ndim", 0) else value
-        figures[str(name)] = _number(number, f" for the {noun} {name!r}")
-    return figures
+        is_boolean = isinstance(value, bool) or getattr(value, "dtype", None) == "bool"
+        number = int(value) if is_boolean and not getattr(value, "ndim", 0) else value
+        numbers[str(name)] = _number(number, f" for the {noun} {name!r}")
+    return numbers
 
 
-def judge(node: Node, result: Judgement, objective: Objective) -> None:
+def apply_evaluation(node: Node, result: StoredEvaluation, objective: Objective) -> None:
+    """Set a node's score and related fields from a stored evaluation."""
     if isinstance(result, list):
         node.score, node.feedback, node.error, *more = result
         for fields in more:
@@ -99,8 +103,11 @@ def judge(node: Node, result: Judgement, objective: Objective) -> None:
     node.goal = node.feasible and objective.reached(node.score)
 
 
-def failure(error: BaseException, scope: Scope | Elsewhere) -> Raised:
-    """Raises what ends the run, also if an SDK or a task group has wrapped it."""
+def to_failure(error: BaseException, scope: Scope | Elsewhere) -> CallbackFailure:
+    """Describe a callback's exception, or re-raise it if it must end the run.
+
+    Such an error is also recognised when an SDK or a task group has wrapped it.
+    """
     if scope.stop is not None:
         raise scope.stop
     pending = [error]
@@ -112,32 +119,34 @@ def failure(error: BaseException, scope: Scope | Elsewhere) -> Raised:
         elif isinstance(inner.__cause__, InputError) and isinstance(scope, Elsewhere):
             raise inner.__cause__
     cause = "".join(traceback.format_exception_only(error)).strip()
-    return Raised(clip(cause, 2000), clip("".join(traceback.format_exception(error)), 20_000))
+    return CallbackFailure(
+        clip(cause, 2000), clip("".join(traceback.format_exception(error)), 20_000)
+    )
 
 
-def check_whole(scope: Scope | Elsewhere) -> None:
-    """What a callback returns after it was refused a call is no result."""
+def raise_if_halted(scope: Scope | Elsewhere) -> None:
+    """Discard a callback's result, by raising, if the callback caught a run-ending error."""
     if scope.stop is not None and not isinstance(scope.stop, Unanswered):
         raise scope.stop
 
 
 @dataclass
-class Evaluate:
-    """An evaluation on its way to an executor."""
+class RemoteEvaluation:
+    """Carry one evaluation to an executor. This is a `Measurement`."""
 
     evaluate: Callback
     node: Node
     scope: Scope | Elsewhere
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Evaluate, (self.evaluate, self.node, Elsewhere())
+        return RemoteEvaluation, (self.evaluate, self.node, Elsewhere())
 
-    async def __call__(self) -> Judgement | Raised:
+    async def __call__(self) -> StoredEvaluation | CallbackFailure:
         CURRENT.set(self.scope)
         try:
-            return judgement(await Inline().result(self.evaluate, self.node))
+            return to_stored(await InlineDispatcher().result(self.evaluate, self.node))
         except (Exception, BaseExceptionGroup) as error:
-            return failure(error, self.scope)
+            return to_failure(error, self.scope)
 
-    def failed(self, cause: str) -> Judgement:
+    def failed(self, cause: str) -> StoredEvaluation:
         return [None, "", cause]

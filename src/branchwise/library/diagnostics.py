@@ -1,4 +1,4 @@
-"""What a user must hear of while a search goes on."""
+"""Warn the user about failing callbacks and ineffective budgets while a search runs."""
 
 import logging
 
@@ -6,25 +6,28 @@ from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.run_state import RunState
 from branchwise.engine.text import printable
-from branchwise.library.judgements import Judgement, Raised
+from branchwise.library.evaluation import CallbackFailure, StoredEvaluation
 
 log = logging.getLogger("branchwise")
-_SEVERAL_STEPS = 3
-# Under these names a run remembers its first exception, and its first value that was no score.
-_CAUSES = ("traceback", "no score")
+_STEPS_BEFORE_WARNING = 3
+# The names under which a run stores its first exception and its first invalid score.
+_ERROR_KEYS = ("traceback", "no score")
 
 
-def raised(run_state: RunState, who: str, trace: str) -> None:
+def log_exception(run_state: RunState, who: str, trace: str) -> None:
+    """Log a callback's traceback, if it is the first of the run."""
     if not run_state.learned.get("traceback"):
         run_state.learn("traceback", trace)
         shown = printable(trace)
         log.warning("The %s raised, and the search goes on. Its first error:\n%s", who, shown)
 
 
-def heeded(run_state: RunState, result: Judgement | Raised) -> Judgement:
-    """The result as it is stored. The first failure of each kind is told."""
-    if isinstance(result, Raised):
-        raised(run_state, "evaluator", result.trace)
+def log_evaluation(
+    run_state: RunState, result: StoredEvaluation | CallbackFailure
+) -> StoredEvaluation:
+    """Return an evaluation in its stored form, and log the first failure of each kind."""
+    if isinstance(result, CallbackFailure):
+        log_exception(run_state, "evaluator", result.trace)
         return [None, "", result.cause]
     if isinstance(result, list) and result[2] and not run_state.learned.get("no score"):
         run_state.learn("no score", result[2])
@@ -33,27 +36,27 @@ def heeded(run_state: RunState, result: Judgement | Raised) -> Judgement:
 
 
 def first_error(learned: dict[str, str | None]) -> str | None:
-    return next(filter(None, map(learned.get, _CAUSES)), None)
+    return next(filter(None, map(learned.get, _ERROR_KEYS)), None)
 
 
 def forget_errors(run_state: RunState) -> None:
-    for name in _CAUSES:
+    for name in _ERROR_KEYS:
         run_state.learn(name, None)
 
 
 def watch_idle_budgets(run: Run) -> None:
-    """A budget that sees no call bounds nothing, though its owner thinks that it does."""
+    """Warn if a budget of calls, tokens or dollars sees no call in the first steps."""
     names = [name for name in run.plan.budget.limits() if name in ("calls", "tokens", "usd")]
 
-    def look(_: list[Node]) -> None:
-        if names and run.steps - len(run.open) > _SEVERAL_STEPS:
+    def check(_: list[Node]) -> None:
+        if names and run.steps - len(run.open) > _STEPS_BEFORE_WARNING:
             if not run.state.ledger.spent.calls:
                 log.warning(
-                    "The budget of %s has seen no call in %d steps, so it bounds nothing yet. It "
+                    "The budget of %s has seen no call in %d steps, so it limits nothing yet. It "
                     "counts the calls of a Model, and of an SDK that was given "
                     "http_client=branchwise.http_client().", " and ".join(names), run.steps - 1,
                 )  # fmt: skip
             names.clear()
 
     if names:
-        run.watch(look)
+        run.watch(check)

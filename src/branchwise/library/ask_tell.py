@@ -1,4 +1,4 @@
-"""`Search`: for programs that keep their own loop, and ask where to work."""
+"""Provide `Search`, the ask-and-tell interface for programs that run their own loop."""
 
 import contextlib
 import logging
@@ -17,14 +17,14 @@ from branchwise.engine.errors import Exhausted, InputError
 from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.scope import CURRENT, Scope
+from branchwise.engine.scope_check import search_running
 from branchwise.engine.steps import ROOT, Policy, Step
-from branchwise.engine.strays import watching
 from branchwise.engine.values import State
-from branchwise.library import cautions
-from branchwise.library.judgements import Judgement, judge, judgement
+from branchwise.library import diagnostics
+from branchwise.library.arguments import Folder, build_spec
+from branchwise.library.evaluation import StoredEvaluation, apply_evaluation, to_stored
 from branchwise.library.result import Result, conclude, result_of
 from branchwise.library.search import Score
-from branchwise.library.terms import Folder, agree
 
 log = logging.getLogger("branchwise")
 _CALLS_AT_ONCE = 64  # the caller has workers of its own, and we do not know how many
@@ -32,17 +32,17 @@ _CALLS_AT_ONCE = 64  # the caller has workers of its own, and we do not know how
 
 @dataclass(frozen=True)
 class Trial(Generic[State]):
-    """A node whose children are wanted."""
+    """Name a node to expand. Pass the trial and the node's children to `Search.tell`."""
 
     id: int
     node: Node[State]
 
 
 class Search(Generic[State]):
-    """`ask` for a trial, make and score its node's children, and `tell` them. Thread-safe.
+    """Drive a search by hand: `ask` for a trial, score its node's children, and `tell` them.
 
-    The arguments are those of `search`. Inside its `with`, model calls are budgeted and recorded,
-    and the one for which the budget has no room ends the block.
+    The arguments are those of `search`. Inside a `with`, model calls are budgeted and recorded, and
+    a call that the budget cannot pay for ends the block. Thread-safe.
     """
 
     def __init__(
@@ -58,23 +58,25 @@ class Search(Generic[State]):
         state_type: type[State] | UnionType | None = None,
         merge_equal: bool = True,
     ) -> None:
-        terms = agree(start, policy, budget, goal, run_dir, maximize, seed, state_type, merge_equal)
+        spec = build_spec(
+            start, policy, budget, goal, run_dir, maximize, seed, state_type, merge_equal
+        )
         with contextlib.ExitStack() as stack:
-            run = stack.enter_context(Run(replace(terms.plan, workers=_CALLS_AT_ONCE)))
+            run = stack.enter_context(Run(replace(spec.plan, workers=_CALLS_AT_ONCE)))
             if not run.tree.nodes:
                 step = run.open.get(0) or run.begin(ROOT)
-                step.nodes.append(Node(None, terms.space.start, run.tree.reader))
+                step.nodes.append(Node(None, spec.space.start, run.tree.reader))
                 run.finish(step)
-            self._search = AskTell(run, terms.policy)
+            self._ask_tell = AskTell(run, spec.policy)
             self._cleanup = stack.pop_all()
-        cautions.watch_idle_budgets(run)
-        self._run, self._terms, self._known = run, terms, terms.space.known(run)
+        diagnostics.watch_idle_budgets(run)
+        self._run, self._spec, self._known = run, spec, spec.space.known(run)
         self._lock = threading.RLock()
         self._has_goal = any(node.goal for node in run.tree)
         self._stop_reason: str | None = None
 
     def __enter__(self) -> Self:
-        self._cleanup.enter_context(watching(self._run.state))
+        self._cleanup.enter_context(search_running(self._run.state))
         self._cleanup.callback(CURRENT.set, CURRENT.get())
         CURRENT.set(self._run.scope)
         return self
@@ -88,24 +90,24 @@ class Search(Generic[State]):
         return error is not None
 
     def close(self) -> None:
-        """Record why it stopped, and let go of the folder. Open trials stay open there."""
+        """Record the stop reason and release the run's folder. Pending trials stay pending."""
         with self._lock, self._cleanup:
             if not self._run.state.ended.is_set():
                 conclude(self._run, self.result)
 
     def ask(self) -> Trial[State] | None:
-        """None if the search is over, or has nothing to try until a pending trial is told.
+        """Return the next trial. After a restart, the trials that were left pending come first.
 
-        After a restart, the trials that were left open come first.
+        Return None if the search is over, or has nothing to try until a pending trial is told.
         """
         with self._lock:
             self._check_open()
             if self._is_solved():
                 return None
             try:
-                if self._search.unfinished:
+                if self._ask_tell.unfinished:
                     self._run.state.ledger.check()
-                step = self._search.ask()
+                step = self._ask_tell.ask()
             except Exhausted as stop:
                 self._stop_reason = stop.reason
                 return None
@@ -113,62 +115,66 @@ class Search(Generic[State]):
                 self._stop_reason = "exhausted"
         scope = CURRENT.get()
         if step and isinstance(scope, Scope) and scope.state is self._run.state:
-            # Of no step, since a call may outlast the trial after which it was made.
+            # The scope belongs to no step, since a call may outlast its trial.
             CURRENT.set(Scope(self._run.state, None, f"trial/{step.number}"))
         return self._trial(step) if step else None
 
     def tell(self, trial: Trial[State] | int, children: Iterable[tuple[State, Score]]) -> None:
-        """Give a trial its node's children, each with its score. Telling it again does nothing."""
+        """Complete a trial with its (state, score) pairs. A repeated call does nothing."""
         number = trial.id if isinstance(trial, Trial) else trial
-        told = self._read(children)
+        scored = self._validate(children)
         with self._lock:
             self._check_open()
             if isinstance(number, bool) or number not in range(1, self._run.steps):
                 pending = reprlib.repr([each.id for each in self.pending])
-                raise InputError(f"There is no trial {number!r}. Those pending are {pending}.")
+                raise InputError(f"There is no trial {number!r}. The pending trials are {pending}.")
             if (step := self._run.open.get(number)) is None:
                 return
             before = step.charged
-            if self._take(step, told):
-                step.outcome = "" if step.nodes else "only_known_states" if told else "no_proposals"
-                self._search.tell(step)
+            if self._add_children(step, scored):
+                step.outcome = (
+                    "" if step.nodes else "only_known_states" if scored else "no_proposals"
+                )
+                self._ask_tell.tell(step)
             else:
-                self._cut(step, step.charged - before)
+                self._leave_pending(step, step.charged - before)
 
     @property
     def pending(self) -> list[Trial[State]]:
-        """The trials that were asked for and not told, those from before a restart included."""
+        """List the trials that were asked for and not told, also before a restart."""
         with self._lock:
             return list(map(self._trial, self._run.open.values()))
 
     @property
     def result(self) -> Result[State]:
-        """As it stands. `stop_reason` is "caller" while there is more to try."""
+        """Return the result so far. `stop_reason` is "caller" while there is more to try."""
         with self._lock:
             reason = "goal" if self._is_solved() else self._stop_reason or "caller"
-            return result_of(self._run, self._terms, reason)
+            return result_of(self._run, self._spec, reason)
 
     def _is_solved(self) -> bool:
-        return self._has_goal and self._terms.space.first_goal_ends
+        return self._has_goal and self._spec.space.first_goal_ends
 
     def _check_open(self) -> None:
         if self._run.state.ended.is_set():
-            raise InputError("This Search is closed. Open another with the same run_dir to go on.")
+            raise InputError("This Search is closed. Open another with the same run_dir to resume.")
 
     def _trial(self, step: Step) -> Trial[State]:
         return Trial(step.number, self._run.tree[step.choice.parent])
 
-    def _read(self, children: Iterable[tuple[State, Score]]) -> list[tuple[str, Judgement]]:
-        """All of them first, so that a mistake leaves the trial as it was."""
+    def _validate(
+        self, children: Iterable[tuple[State, Score]]
+    ) -> list[tuple[str, StoredEvaluation]]:
+        """Validate all the pairs first, so that a mistake leaves the trial unchanged."""
         pairs = list(children) if isinstance(children, Iterable) else [children]
         for pair in pairs:
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise InputError(
-                    f"tell takes a list of (state, score) pairs, and {reprlib.repr(pair)} is none."
+                    f"tell takes a list of (state, score) pairs, not {reprlib.repr(pair)}."
                 )
-        return [(self._terms.space.write(state), judgement(score)) for state, score in pairs]
+        return [(self._spec.space.write(state), to_stored(score)) for state, score in pairs]
 
-    def _cut(self, step: Step, charged: int) -> None:
+    def _leave_pending(self, step: Step, charged: int) -> None:
         self._run.finish(step, cut=True)
         # An open step's spending is read from its receipts.
         scope = Scope(self._run.state, step)
@@ -179,16 +185,21 @@ class Search(Generic[State]):
             "and takes the rest if it is told again under a larger budget.", step.number,
         )  # fmt: skip
 
-    def _take(self, step: Step, told: list[tuple[str, Judgement]]) -> bool:
-        """Whether the budget of nodes had room for all. Time does not matter: the work is done."""
+    def _add_children(self, step: Step, scored: list[tuple[str, StoredEvaluation]]) -> bool:
+        """Add the children to the step. Return False if the node budget ran out first.
+
+        The time budget is not checked, since the work is already done.
+        """
         run, known, ledger = self._run, self._known, self._run.state.ledger
-        most = math.inf if ledger.budget.nodes is None else ledger.budget.nodes
-        for text, result in told:
+        limit = math.inf if ledger.budget.nodes is None else ledger.budget.nodes
+        for text, result in scored:
             name = known.name(node := Node(run.tree[step.choice.parent], text, run.tree.reader))
             if name not in known.first:
-                if ledger.nodes >= most:
+                if ledger.nodes >= limit:
                     return False
-                judge(node, cautions.heeded(run.state, result), run.tree.objective)
+                apply_evaluation(
+                    node, diagnostics.log_evaluation(run.state, result), run.tree.objective
+                )
                 ledger.nodes += 1
                 step.charged += 1
             if known.admits(name, node):

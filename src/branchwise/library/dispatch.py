@@ -1,4 +1,8 @@
-"""Where a user's plain callback runs, such that it may start an event loop of its own."""
+"""Call a user's callbacks, sync or async, from the search's event loop.
+
+A sync callback must not see that loop running, or it could not start its own with `asyncio.run`.
+One worker calls it inline with the loop hidden, and several call it on threads.
+"""
 
 import asyncio
 import contextlib
@@ -15,19 +19,19 @@ from typing import Any
 from branchwise.engine.tasks import is_ours
 
 _NO_LOOP = re.compile("no running event loop|no current event loop")
-# By id: the plain callbacks that turned out to need the search's loop, as one that returns
-# `asyncio.gather(…)` does.
+# The sync callbacks, by id, that turned out to need the search's loop, such as one that returns
+# `asyncio.gather(…)`.
 _need_the_loop: dict[int, object] = {}
-_guests: Counter[asyncio.AbstractEventLoop] = Counter()  # the searches on each loop of a user's
-_ONE_TASK_A_THREAD = sys.version_info >= (3, 14)  # before that, each loop had its own
+_searches: Counter[asyncio.AbstractEventLoop] = Counter()  # running searches, by user's loop
+_TASK_IS_PER_THREAD = sys.version_info >= (3, 14)  # before that, each loop had its own
 
 
 def is_async(callback: object) -> bool:
     return any(map(inspect.iscoroutinefunction, (callback, type(callback).__call__)))
 
 
-class Calling(ABC):
-    """Use `call` and `wait` inside a `with`, and await nothing there but through `wait`."""
+class Dispatcher(ABC):
+    """Call callbacks. Use `call` inside a `with`, and await there only through `wait`."""
 
     def __enter__(self) -> None:
         return None
@@ -37,7 +41,7 @@ class Calling(ABC):
 
     @abstractmethod
     def call(self, callback: Callable[[Any], Any], argument: Any) -> Any:
-        """Its value, or something for `wait`."""
+        """Call the callback, and return its value or an awaitable to pass to `wait`."""
 
     async def wait(self, value: Any) -> Any:
         while inspect.isawaitable(value):
@@ -49,35 +53,36 @@ class Calling(ABC):
             return await self.wait(self.call(callback, argument))
 
 
-def calling_for(workers: int, cleanup: contextlib.ExitStack) -> Calling:
+def dispatcher_for(workers: int, cleanup: contextlib.ExitStack) -> Dispatcher:
     if workers == 1:
         if not is_ours(loop := asyncio.get_running_loop()):
             cleanup.enter_context(_not_the_default(loop))
-        return Inline()
+        return InlineDispatcher()
     # Open steps can be proposing while as many evaluations run.
     pool = ThreadPoolExecutor(2 * workers, "branchwise-callback")
     cleanup.callback(pool.shutdown, wait=False, cancel_futures=True)
-    return OnThreads(pool)
+    return ThreadDispatcher(pool)
 
 
 @contextlib.contextmanager
 def _not_the_default(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """Or a callback that asks for this thread's loop, to run it, would get one that is running."""
-    _guests[loop] += 1
+    """Unset the thread's default loop, so that a callback cannot get the running one."""
+    _searches[loop] += 1
     asyncio.set_event_loop(None)
     try:
         yield
     finally:
-        _guests[loop] -= 1
-        if not _guests[loop]:
-            del _guests[loop]
+        _searches[loop] -= 1
+        if not _searches[loop]:
+            del _searches[loop]
             asyncio.set_event_loop(loop)
 
 
-class Inline(Calling):
-    """On the loop's own thread, where signals and thread-bound objects work, with the loop hidden.
+class InlineDispatcher(Dispatcher):
+    """Call callbacks on the loop's thread, where signals and thread-bound objects work.
 
-    Hiding it costs a tenth of a cheap node, so one `with` serves a whole step.
+    The running loop is hidden meanwhile. That costs a tenth of a cheap node, so one `with` serves a
+    whole step.
     """
 
     _loop: Any = None
@@ -86,14 +91,14 @@ class Inline(Calling):
     def __enter__(self) -> None:
         # asyncio exports these functions, despite their names, for code that nests loops.
         self._loop = asyncio._get_running_loop()
-        if _ONE_TASK_A_THREAD and self._loop:
+        if _TASK_IS_PER_THREAD and self._loop:
             self._task = asyncio.current_task()
             asyncio._leave_task(self._loop, self._task)
         asyncio._set_running_loop(None)
 
     def __exit__(self, *_: object) -> None:
         asyncio._set_running_loop(self._loop)
-        if _ONE_TASK_A_THREAD and self._loop:
+        if _TASK_IS_PER_THREAD and self._loop:
             asyncio._enter_task(self._loop, self._task)
 
     def call(self, callback: Callable[[Any], Any], argument: Any) -> Any:
@@ -121,6 +126,7 @@ class Inline(Calling):
 
 
 def _is_stranded(future: "asyncio.Future[Any]") -> bool:
+    """Check whether a future waits on a loop that is not running."""
     return not future.done() and not future.get_loop().is_running()
 
 
@@ -128,7 +134,9 @@ async def _on_the_loop(callback: Callable[[Any], Any], argument: Any) -> Any:
     return callback(argument)
 
 
-class OnThreads(Calling):
+class ThreadDispatcher(Dispatcher):
+    """Call sync callbacks in a thread pool, and async ones on the loop."""
+
     def __init__(self, pool: ThreadPoolExecutor) -> None:
         self._pool = pool
 

@@ -1,4 +1,4 @@
-"""From the arguments that `search` and `Search` share, to a plan for the engine."""
+"""Validate the arguments that `search` and `Search` share, and turn them into the engine's plan."""
 
 import copy
 import os
@@ -16,7 +16,7 @@ from branchwise.engine.run import Plan
 from branchwise.engine.steps import Choice, Policy
 from branchwise.engine.tree import Tree
 from branchwise.engine.values import as_score
-from branchwise.library.known import PathCost
+from branchwise.library.duplicates import PathCost
 from branchwise.library.problem import Space
 from branchwise.library.typed import codec
 from branchwise.policies.adaptive import Adaptive
@@ -25,18 +25,18 @@ from branchwise.policies.mcts import MCTS
 from branchwise.policies.pareto import Pareto
 
 Folder = str | os.PathLike[str]
-_OURS = (AStar, MCTS, Adaptive, Pareto)
-_PATIENCE = 1000  # steps in a row without a scored node, after which a user's policy is stopped
+_BUILT_IN = (AStar, MCTS, Adaptive, Pareto)
+_MAX_STALLS = 1000  # steps in a row without a scored node, before a user's policy is stopped
 
 
 @dataclass(frozen=True)
-class Terms:
+class SearchSpec:
     plan: Plan
     space: Space
     policy: Policy
 
 
-def agree(
+def build_spec(
     start: Any,
     policy: Policy | None,
     budget: Budget | None,
@@ -46,7 +46,7 @@ def agree(
     seed: int,
     state_type: Any,
     merge_equal: bool,
-) -> Terms:
+) -> SearchSpec:
     if budget is not None and not isinstance(budget, Budget):
         raise InputError(f"budget must be a Budget, such as Budget(nodes=1000), not {budget!r}.")
     if goal is not None and as_score(goal) is None:
@@ -66,20 +66,21 @@ def agree(
     cost = chosen.cost if isinstance(chosen, AStar) else None
     limited = isinstance(chosen, AStar | MCTS) and chosen.max_depth is not None
     space = Space(text, cost and _summed(cost), limited, cost is None, write=write)
-    if isinstance(chosen, _OURS):
+    if isinstance(chosen, _BUILT_IN):
         chosen = copy.copy(chosen)  # so that one object can serve several searches at once
-    return Terms(plan, space, chosen if type(chosen) in _OURS else _Guarded(chosen))
+    return SearchSpec(plan, space, chosen if type(chosen) in _BUILT_IN else _UserPolicy(chosen))
 
 
 def _described(policy: Policy) -> dict[str, Any]:
+    """Describe a policy for the run's identity, so that a resume can check it."""
     if isinstance(policy, type) or not hasattr(policy, "choose"):
         raise InputError(f"policy must be an object such as AStar() or MCTS(), not {policy!r}.")
-    facts: dict[str, Any] = {"name": type(policy).__name__}
+    settings: dict[str, Any] = {"name": type(policy).__name__}
     if isinstance(policy, AStar):
-        facts |= {"cost": bool(policy.cost), "beam": policy.beam, "max_depth": policy.max_depth}
+        settings |= {"cost": bool(policy.cost), "beam": policy.beam, "max_depth": policy.max_depth}
     elif isinstance(policy, MCTS):
-        facts |= {"exploration": policy.exploration, "max_depth": policy.max_depth}
-    return facts
+        settings |= {"exploration": policy.exploration, "max_depth": policy.max_depth}
+    return settings
 
 
 def _summed(cost: Callable[[Node, Node], float]) -> PathCost:
@@ -92,25 +93,25 @@ def _summed(cost: Callable[[Node, Node], float]) -> PathCost:
     return path_cost
 
 
-class _Guarded(Policy):
-    """A user's policy: only `choose` is required, and one that gets nowhere is stopped."""
+class _UserPolicy(Policy):
+    """Wrap a user's policy: make all but `choose` optional, and stop it if it stalls."""
 
     def __init__(self, policy: Policy) -> None:
-        self._policy, self._fruitless = policy, 0
+        self._policy, self._stalls = policy, 0
 
-    def _tell(self, method: str, *arguments: object) -> None:
+    def _forward(self, method: str, *arguments: object) -> None:
         if hasattr(self._policy, method):
             getattr(self._policy, method)(*arguments)
 
     def start(self, tree: Tree) -> None:
-        self._tell("start", tree)
+        self._forward("start", tree)
 
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
-        return self._policy.choose(tree, rng) if self._fruitless < _PATIENCE else None
+        return self._policy.choose(tree, rng) if self._stalls < _MAX_STALLS else None
 
     def opened(self, choice: Choice) -> None:
-        self._tell("opened", choice)
+        self._forward("opened", choice)
 
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
-        self._fruitless = 0 if any(n.score is not None for n in nodes) else self._fruitless + 1
-        self._tell("closed", choice, list(nodes), usage)
+        self._stalls = 0 if any(n.score is not None for n in nodes) else self._stalls + 1
+        self._forward("closed", choice, list(nodes), usage)

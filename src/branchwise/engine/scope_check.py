@@ -1,4 +1,8 @@
-"""Calls from a user's code that have lost their run: in another process, or on a bare thread."""
+"""Catch model calls that would escape a search's budget because they have no usable scope.
+
+That happens when a user's callback makes the call from another process or from a thread that it
+started.
+"""
 
 import contextlib
 import logging
@@ -11,11 +15,12 @@ from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Elsewhere, Scope
 
 log = logging.getLogger("branchwise")
-_unwarned: dict[RunState, int] = {}  # the searches that are going, each with its thread
+_unwarned: dict[RunState, int] = {}  # the running searches, each with its thread's id
 
 
 @contextlib.contextmanager
-def watching(state: RunState) -> Iterator[None]:
+def search_running(state: RunState) -> Iterator[None]:
+    """Mark a search as running, so that `paying` warns about a call without a scope."""
     _unwarned[state] = threading.get_ident()
     try:
         yield
@@ -24,7 +29,10 @@ def watching(state: RunState) -> Iterator[None]:
 
 
 def paying(scope: Scope | Elsewhere | None, who: str) -> Scope | None:
-    """The scope in which `who` is about to spend. None outside any search."""
+    """Return the scope that pays for a call by `who`, or None outside any search.
+
+    Raise `InputError` in another process. Warn once on a thread that has no scope.
+    """
     if isinstance(scope, Elsewhere) or (scope and scope.state.pid != os.getpid()):
         raise InputError(
             f"{who} was called from another process, where it would escape the budget. "

@@ -111,7 +111,7 @@ class Run:
         past, self._past = self._past, History()
         return past.events
 
-    def fix(self, failed: Node, again: Node) -> None:
+    def replace_outcome(self, failed: Node, again: Node) -> None:
         """Give a failed node the outcome of its re-evaluation. Call this before `replay`."""
         record: Reevaluation = {"kind": "mend", "node": failed.id, "outcome": to_record(again)}
         self.state.write(record)

@@ -37,7 +37,7 @@ class Tree(Generic[State]):
         self.nodes += nodes
         self.best = self.objective.best(nodes, self.best)
 
-    def fix(self, number: int, record: dict[str, Any]) -> None:
+    def replace_outcome(self, number: int, record: dict[str, Any]) -> None:
         """Give a failed node the outcome of its re-evaluation."""
         node = self.nodes[number]
         copy_outcome(from_record(node.parent, record, self.reader), node)

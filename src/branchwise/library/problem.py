@@ -122,7 +122,7 @@ class CallbackProblem:
                 with self._dispatcher:
                     await self._score(again, self._known.name(again), None)
                 self._known.price(again)
-                self._run.fix(failed, again)
+                self._run.replace_outcome(failed, again)
                 self._look_for_goal([failed])
 
     def _recall(self, key: str) -> Call | None:

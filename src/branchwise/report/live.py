@@ -36,7 +36,7 @@ class _Reading:
     def __init__(self, folder: Path, view_of: ViewOf) -> None:
         self.name, self.prefix = secrets.token_hex(4), _prefix(folder)
         run = Stored.read(folder, History(calls=True))
-        self._view, self._reevaluations = view_of(run), run.history.fixes
+        self._view, self._reevaluations = view_of(run), run.history.reevaluations
         self.rows = Rows(run.history, self._view)
         self.summary = Summary(run, self._view)
         self.findings = html.findings(self.summary, self.rows)
@@ -45,7 +45,7 @@ class _Reading:
         """Read the new records. Return False if an already rendered node may have changed."""
         before = self.seen().findings
         run = Stored.read(self.summary.run.folder, self.summary.run.history)
-        if run.history.fixes != self._reevaluations:
+        if run.history.reevaluations != self._reevaluations:
             return False
         self.rows.catch_up()
         if _version(run, self._view.has_tree) == before:

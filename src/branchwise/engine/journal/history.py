@@ -38,7 +38,7 @@ class History:
         self.seconds = 0.0
         self.resumed_at = -1.0  # the seconds at the latest resume
         self.latest: dict[int | None, Call] = {}  # the last call of each open step, and of no step
-        self.fixes = 0  # how often a node has changed after it was stored
+        self.reevaluations = 0  # how often a node has changed after it was stored
         self.size = 0  # of the whole lines, in bytes
         self._lines, self._ticks, self._keeps_calls = 0, 0, calls
         self._holds: dict[str, Usage] = {}
@@ -93,8 +93,8 @@ class History:
         elif kind == "tick":
             self._ticks += 1
         elif kind == "mend":
-            self.tree.fix(record["node"], record["outcome"])
-            self.fixes += 1
+            self.tree.replace_outcome(record["node"], record["outcome"])
+            self.reevaluations += 1
         elif kind == "reopen":
             self._reopen(set(record["steps"]))
         elif kind == "note":

@@ -15,7 +15,6 @@ from support import ROOT, cli, refusal, repository, write
 
 from branchwise.cli import flags
 from branchwise.config import sources
-from branchwise.config.schema import ImproveSettings, SolveSettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SKILL = ROOT / "src/branchwise/cli/SKILL.md"
@@ -55,7 +54,7 @@ def test_page(page, serve):
             assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
         elif language == "yaml":
             write({"block.yaml": block})
-            jobs = (SolveSettings, ImproveSettings)
+            jobs = ("solve", "improve")
             assert any(sources.stored(sources.load(job, file="block.yaml")) for job in jobs)
         elif language == "console":
             for line in re.findall(r"(?m)^branchwise (.*?)(?: > \S+)?$", block):

@@ -3,12 +3,13 @@
 import logging
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from branchwise.config import kinds, sources
 from branchwise.config.files import checked
-from branchwise.config.schema import SolveSettings
+from branchwise.config.spec import ProgramTask
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import printable
@@ -74,13 +75,15 @@ def _search(
         "budget_nodes": options.MAX_ITERATIONS * options.EXPANSION_N,
         "workers": options.EXPANSION_N,
     }
-    settings = sources.load(SolveSettings, flags | _model(options.LLM_API_URL))
-    return block_on(solve(Task(task), settings, folder, watch))
+    spec = sources.load("solve", flags | _model(options.LLM_API_URL))
+    if not isinstance(spec.task, ProgramTask):  # a configured check is for the command
+        spec = replace(spec, task=ProgramTask())
+    return block_on(solve(Task(task), spec, folder, watch))
 
 
 def _model(url: str) -> dict[str, object]:
-    configured = sources.load(SolveSettings)
-    if url == _USUAL_URL and (configured.model or configured.base_url):
+    configured = sources.load("solve").model
+    if url == _USUAL_URL and (configured.names or configured.base_url):
         return {}
     try:
         return {"base_url": url, "model": clients.first_model(url), "api_key_env": None}
@@ -93,7 +96,7 @@ def _model(url: str) -> dict[str, object]:
 
 def execute_python(code: str, supplied_input: str = "") -> str:
     """Run code in the sandbox with this standard input. Return its output and any error."""
-    sandbox = sandbox_for(sources.load(SolveSettings))
+    sandbox = sandbox_for(sources.load("solve").env)
 
     async def run() -> str:
         await sandbox.require()

@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 from branchwise.config import sources
-from branchwise.config.schema import ImproveSettings
 from branchwise.config.strategies import chosen
 from branchwise.engine.budget import Budget
 from branchwise.engine.errors import InputError, unknown
@@ -44,7 +43,7 @@ class SearchStrategyFactory:
         `search_strategy` in branchwise.yaml.
         """
         flags = {"strategy": strategy_type} if strategy_type else {}
-        name, configured = chosen(sources.load(ImproveSettings, flags))
+        name, configured = chosen("improve", sources.load("improve", flags).search)
         known = {**BUILT_IN, **REGISTRY}
         if name not in known:
             raise unknown("strategy", name, known)

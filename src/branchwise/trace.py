@@ -7,7 +7,6 @@ from typing import Any
 import pydantic
 
 from branchwise.config import sources
-from branchwise.config.schema import ModelSettings
 from branchwise.engine.errors import InputError
 from branchwise.engine.objective import Objective
 from branchwise.engine.text import clip
@@ -103,7 +102,7 @@ def build_tree_search_trace_report(state: Trace, objective: str | None = None) -
 
 
 def _judge(model: Model | None) -> Model:
-    return model or Model(sources.load(ModelSettings).judge_model)
+    return model or Model(sources.load_model().judge_model)
 
 
 def _shown(node: SearchNode, context_budget: int) -> dict[str, Any]:
@@ -124,7 +123,7 @@ async def _prompt(
         variables = variables | {
             group: [_shown(node, context_budget // len(groups) // len(nodes)) for node in nodes]
         }
-    prompts = Prompts(["branchwise.library"], model.caller.settings.prompts)
+    prompts = Prompts(["branchwise.library"], model.caller.config.prompts)
     return prompts(
         name, report=report, objective=clip(report.objective, context_budget // 3), **variables
     )

@@ -1,38 +1,36 @@
 import contextlib
+from dataclasses import dataclass
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import RIGHT, result, write
 
 from branchwise import InputError
 from branchwise.cli import flags
-from branchwise.config import sources, strategies
-from branchwise.config.option import option
-from branchwise.config.schema import AllSettings, BenchSettings, ImproveSettings, SolveSettings
+from branchwise.config import options, sources, strategies
+from branchwise.config.spec import ImproveTask, option
+from branchwise.jobs.policies import POLICIES
 
 
 def test_flags_beat_variables_which_beat_the_file(monkeypatch):
     write(
         {
             "branchwise.yaml": (
-                "seed: 1\nworkers: 1\ncandidates: 1\nminimize: yes\nbudget-time: 1h30m\n"
+                "seed: 1\nworkers: 1\ncandidates: 2\nminimize: yes\nbudget-time: 1h30m\n"
                 "price: [1, 2]"
             )
         }
     )
     monkeypatch.setenv("BRANCHWISE_WORKERS", "2")
     monkeypatch.setenv("BRANCHWISE_SEED", "2")
-    settings = sources.load(AllSettings, {"seed": "3", "maximize": True})
-    assert (settings.seed, settings.workers, settings.candidates, settings.budget_time) == (
-        3,
-        2,
-        1,
-        5400,
-    )
-    assert (settings.maximize, settings.minimize, settings.price) == (True, False, (1, 2))
+    spec = sources.load("improve", {"seed": "3", "maximize": True})
+    assert (spec.search.seed, spec.search.workers, spec.budget.seconds) == (3, 2, 5400)
+    assert (spec.task.maximize, spec.task.minimize, spec.model.price) == (True, False, (1, 2))
+    assert sources.load("solve").task.candidates == 2
 
 
+JOBS = ("solve", "bench", "improve")
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"{new}: &{new} [{', '.join([f'*{old}'] * 9)}]\n"
     for old, new in zip("abcdefgh", "bcdefghi", strict=True)
@@ -63,28 +61,29 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
 def test_a_bad_file(text, message):
     write({"branchwise.yaml": text})
     with pytest.raises(InputError, match=message):
-        sources.load(AllSettings)
+        sources.load("solve")
 
 
 @given(
-    st.sampled_from(list(AllSettings.options())),
+    st.sampled_from([(job, key) for job in JOBS for key in options.of_command(job)]),
     st.text("0123456789.:-_ smh[]{},~&*!e", max_size=12),
 )
-def test_any_value_is_taken_or_refused_in_words(name, value):
+@example(("solve", "tests"), "~0")
+def test_any_value_is_taken_or_refused_in_words(setting, value):
+    job, name = setting
     write({"branchwise.yaml": f"{name}: {value}"})
     with contextlib.suppress(InputError):
-        settings = sources.load(AllSettings)
-        stored = sources.stored(settings)
-        assert sources.stored(sources.resumed(AllSettings, stored, {})) == stored
+        stored = sources.stored(sources.load(job))
+        assert sources.stored(sources.resumed(job, stored, {})) == stored
 
 
 def test_a_section_beats_the_top_level_for_its_own_job(monkeypatch):
     write({"branchwise.yaml": "timeout: 5\nminimize: on\nimprove: {timeout: 1m, maximize: on}"})
-    improve = sources.load(ImproveSettings)
-    assert (improve.timeout, improve.maximize, improve.minimize) == (60, True, False)
-    assert sources.load(SolveSettings).timeout == 5
+    improve = sources.load("improve")
+    assert (improve.env.timeout, improve.task.maximize, improve.task.minimize) == (60, True, False)
+    assert sources.load("solve").env.timeout == 5
     monkeypatch.setenv("BRANCHWISE_TIMEOUT", "7")
-    assert sources.load(ImproveSettings).timeout == 7
+    assert sources.load("improve").env.timeout == 7
 
 
 TREE, TRIES, WIDTH = "llm_tree_search", {"code_debug_tries": 1}, {"expansion_n": 3}
@@ -120,12 +119,32 @@ TREE, TRIES, WIDTH = "llm_tree_search", {"code_debug_tries": 1}, {"expansion_n":
 )
 def test_each_job_finds_its_own_strategy(text, solve, improve):
     write({"branchwise.yaml": text})
-    for schema, expected in (
-        (SolveSettings, solve),
-        (BenchSettings, solve),
-        (ImproveSettings, improve),
+    for command, job, expected in (
+        ("solve", "solve", solve),
+        ("bench", "solve", solve),
+        ("improve", "improve", improve),
     ):
-        assert strategies.chosen(sources.load(schema)) == expected
+        assert strategies.chosen(job, sources.load(command).search) == expected
+
+
+def test_every_strategy_has_parameters_and_a_policy():
+    for job, params in strategies.PARAMS.items():
+        assert params.keys() == POLICIES[job].keys()
+
+
+@pytest.mark.parametrize(
+    ("command", "given", "commands", "agent"),
+    [
+        ("solve", {}, True, True),
+        ("solve", {"unconfined": True}, False, False),
+        ("improve", {}, False, True),
+        ("improve", {"unconfined": True}, False, False),
+        ("improve", {"confine": True, "unconfined": True}, True, True),
+    ],
+)
+def test_what_is_confined(command, given, commands, agent):
+    env = sources.load(command, given).env
+    assert (env.confines_commands, env.confines_agent) == (commands, agent)
 
 
 def test_solve_works_beside_a_file_for_improve(serve):
@@ -142,10 +161,13 @@ def test_a_flag_that_is_given_twice_warns_and_the_last_wins(capsys):
 
 
 def test_one_field_is_a_flag_a_variable_and_a_part_of_the_stored_run(monkeypatch):
-    class Extended(SolveSettings):
-        new_size: int = option("N", "a size", 3, "fixed")
+    @dataclass(frozen=True)
+    class Extended(ImproveTask):
+        new_size: int = option("N", "a size", 3, resume="fixed")
 
-    assert flags._options(Extended)["job"]["--new-size N"] == "a size"
+    monkeypatch.setitem(options.PARTS, "improve", (Extended, *options.PARTS["improve"][1:]))
+    monkeypatch.setattr(options, "of_command", options.of_command.__wrapped__)  # without its cache
+    assert flags._groups("improve")["task"]["--new-size N"] == "a size"
     monkeypatch.setenv("BRANCHWISE_NEW_SIZE", "5")
-    settings = sources.load(Extended)
-    assert sources.stored(settings)["new_size"] == settings.fixed()["new_size"] == 5
+    spec = sources.load("improve")
+    assert sources.stored(spec)["new_size"] == options.fixed(spec)["new_size"] == 5

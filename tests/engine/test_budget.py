@@ -10,7 +10,6 @@ from vendors import BREAK, END_EARLY, NAMES
 
 from branchwise import Budget, InputError, Model, Outage, search
 from branchwise.config import sources
-from branchwise.config.schema import SolveSettings
 from branchwise.engine.tasks import block_on
 from branchwise.evaluators.program.task import Task
 from branchwise.jobs.solving.program import solve
@@ -48,7 +47,7 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, vendor, tmp_p
     task, solution = Task("Write double.", ASSERTS), None
 
     async def attempt(seconds):
-        settings = sources.load(SolveSettings, flags | {"workers": rng.randint(1, 16)})
+        settings = sources.load("solve", flags | {"workers": rng.randint(1, 16)})
         async with asyncio.timeout(seconds):
             return await solve(task, settings, lambda: tmp_path / "run", contextlib.nullcontext)
 

@@ -14,7 +14,6 @@ from support import ASSERTS, RIGHT, cli, in_turn, result, tree_of, write, wrong
 
 from branchwise import Budget, InputError, Model, Outage, search
 from branchwise.config import sources
-from branchwise.config.schema import ModelSettings
 from branchwise.engine.tasks import block_on
 from branchwise.models import clients
 from branchwise.models.endpoint import address_of
@@ -352,9 +351,7 @@ def test_a_key_is_sent_only_when_named_and_is_written_nowhere(serve, monkeypatch
 def test_a_named_key_and_price_do_not_spread_to_other_models(monkeypatch):
     monkeypatch.setenv("MINE", "for-anthropic")
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
-    settings = sources.load(
-        ModelSettings, {"model": "anthropic/new", "api_key_env": "MINE", "price": "9,9"}
-    )
+    settings = sources.load_model({"model": "anthropic/new", "api_key_env": "MINE", "price": "9,9"})
     main, other = (clients.client(settings, n).endpoint for n in ("anthropic/new", "gpt-5.5"))
     assert (main.address.key, main.tariff.given) == ("for-anthropic", (9, 9))
     assert (other.address.key, other.tariff.given) == ("for-openai", None)

@@ -79,7 +79,10 @@ def python_names():
 
 def flags():
     for command in re.findall(r"(?m)^    (\w+)  ", cli("--help").stdout):
-        usage = cli(command, "--help").stdout.partition("\n\n")[0]
+        text = cli(command, "--help").stdout
+        if "--help-all" in text:
+            text = cli(command, "--help-all").stdout
+        usage = text.partition("\n\n")[0]
         for flag, value in re.findall(r"\[(--[\w-]+)(\s)?", usage):
             yield f"{command} {flag}{' VALUE' if value else ''}"
 

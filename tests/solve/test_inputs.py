@@ -9,7 +9,6 @@ import pytest
 from support import ASSERTS, write
 
 from branchwise.config import sources
-from branchwise.config.schema import SolveSettings
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on, here
 from branchwise.evaluators.program import outputs, preflight, suite
@@ -25,9 +24,9 @@ FIXTURE = "import pytest\n@pytest.fixture\ndef n(): "
 
 
 def prepared(text="Write double.", **flags):
-    settings = sources.load(SolveSettings, flags)
-    task = read(text, settings)
-    return sandbox_for(settings, task.project), task, suite.build(task)
+    spec = sources.load("solve", flags)
+    task = read(text, spec.task)
+    return sandbox_for(spec.env, task.project), task, suite.build(task)
 
 
 def check(text="Write double.", **flags):

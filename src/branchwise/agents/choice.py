@@ -1,8 +1,8 @@
-"""From settings to an agent."""
+"""Choose the coding agent, and the models that go with it, from a run's settings."""
 
 import logging
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from branchwise.agents.base import Agent, Project
 from branchwise.agents.builtin import Builtin
@@ -16,7 +16,7 @@ from branchwise.agents.external.codex import Codex
 from branchwise.agents.external.command import OwnCommand
 from branchwise.agents.external.gemini import Gemini
 from branchwise.agents.terminal import Terminal
-from branchwise.config.schema import RepositorySettings
+from branchwise.config.spec import AgentConfig, EnvConfig, ModelConfig
 from branchwise.engine.errors import InputError
 from branchwise.env.shell import MOST_OUTPUT
 from branchwise.models import clients
@@ -24,63 +24,65 @@ from branchwise.models.clients import ModelSet
 from branchwise.process.command import Limits
 
 log = logging.getLogger("branchwise")
-S = TypeVar("S", bound=RepositorySettings)
 MAKERS: dict[str, type[AgentProgram]] = {"claude": Claude, "codex": Codex, "gemini": Gemini}
 
 
 def agent_for(
-    project: Project, settings: RepositorySettings, models: ModelSet, debug_model: str | None = None
+    project: Project,
+    config: AgentConfig,
+    model_config: ModelConfig,
+    env: EnvConfig,
+    models: ModelSet,
+    workers: int,
+    debug_model: str | None = None,
 ) -> Agent:
-    name = settings.agent or "builtin"
-    names = [settings.agent_model] if settings.agent_model else models.names
-    if settings.agent_command:
-        if settings.agent:
+    """Make the built-in agent, a vendor's agent, or the user's own command."""
+
+    def external(name: str, program: AgentProgram) -> ExternalAgent:
+        budget = AgentBudget(program, workers, model_config.price)
+        return ExternalAgent(project, name, program, budget, Limits(config.timeout, MOST_OUTPUT))
+
+    name = config.name or "builtin"
+    names = [config.model] if config.model else models.names
+    if config.command:
+        if config.name:
             raise InputError("Give --agent or --agent-command, not both.")
-        return _outside(project, settings, "command", OwnCommand(settings.agent_command))
+        return external("command", OwnCommand(config.command))
     if name == "builtin":
         if not names:
             raise InputError("The built-in agent needs a model. Give --model, or another --agent.")
         debugger = models(debug_model) if debug_model else None
-        terminal = Terminal(project, settings.confines_agent)
+        terminal = Terminal(project, env.confines_agent)
         return Builtin(project, terminal, list(map(models, names)), debugger)
     agent.require(name)
     if name in MAKERS:
-        return _outside(project, settings, name, MAKERS[name](settings.agent_model))
+        return external(name, MAKERS[name](config.model))
     model, served = next(iter(names), None), None
     if model:
         local = model.partition("/")[0] in ("local", "ollama", "lmstudio")
-        if settings.base_url or local or model.endswith(".gguf"):
+        if model_config.base_url or local or model.endswith(".gguf"):
             served = models(model)
-    return _outside(project, settings, name, Aider(project, model, served))
+    return external(name, Aider(project, model, served))
 
 
-def _outside(
-    project: Project, settings: RepositorySettings, name: str, program: AgentProgram
-) -> ExternalAgent:
-    budget = AgentBudget(program, settings.workers or 1, settings.price)
-    return ExternalAgent(
-        project, name, program, budget, Limits(settings.agent_timeout, MOST_OUTPUT)
-    )
+def with_models(config: ModelConfig, agent_config: AgentConfig) -> ModelConfig:
+    """Fill in the default model. With an external agent, that is "none"."""
+    if not config.names and (agent_config.command or agent_config.name not in (None, "builtin")):
+        return replace(config, names=("none",))
+    if not config.names and agent_config.model:
+        return replace(config, names=(agent_config.model,))
+    return clients.with_model(config)
 
 
-def with_models(settings: S) -> S:
-    """With the default model filled in. An outside agent gets "none"."""
-    if not settings.model and (settings.agent_command or settings.agent not in (None, "builtin")):
-        return settings.but(model=["none"])
-    if not settings.model and settings.agent_model:
-        return settings.but(model=[settings.agent_model])
-    return clients.with_model(settings)
+def model_set(config: ModelConfig) -> ModelSet:
+    names = [name for name in config.names if name != "none"]
+    return ModelSet(names, partial(clients.client, config))
 
 
-def model_set(settings: RepositorySettings) -> ModelSet:
-    names = [model for model in settings.model if model != "none"]
-    return ModelSet(names, partial(clients.client, settings))
-
-
-def idle_budgets(agent: Agent, settings: RepositorySettings, models: ModelSet) -> list[str]:
-    """Those that this agent could never use up. The user is warned of an outside one."""
+def idle_budgets(agent: Agent, config: ModelConfig, env: EnvConfig, models: ModelSet) -> list[str]:
+    """List the budgets that this agent could never use up, and log an external agent's warnings."""
     if not isinstance(agent, ExternalAgent):
-        return clients.idle_budgets(settings, models.made.values())
-    for caution in agent.cautions(settings.confines_commands):
+        return clients.idle_budgets(config, models.made.values())
+    for caution in agent.cautions(env.confines_commands):
         log.warning(caution)
     return agent.budget.idle_budgets()

@@ -1,4 +1,4 @@
-"""The `branchwise` command. A command's module is imported only when that command runs."""
+"""Run the `branchwise` command. A subcommand's module is imported only when it runs."""
 
 import importlib
 import os

@@ -1,3 +1,5 @@
+"""Run `branchwise apply`, which puts a run's change into the user's checkout."""
+
 from typing import Any
 
 from branchwise.cli import output

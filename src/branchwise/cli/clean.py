@@ -1,3 +1,5 @@
+"""Run `branchwise clean`, which deletes a run's worktrees and losing branches."""
+
 from typing import Any
 
 from branchwise.cli import output

@@ -1,13 +1,14 @@
-"""`doctor`. Each check really does the thing, and an error says how to mend it."""
+"""Run `branchwise doctor`, which tries the model, the sandbox, git and each agent for real."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from branchwise.agents.external import agent
 from branchwise.cli import output
-from branchwise.config import sources
-from branchwise.config.schema import DoctorSettings
+from branchwise.config import options, sources
+from branchwise.config.spec import EnvConfig, ModelConfig
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.tasks import block_on
@@ -19,23 +20,24 @@ from branchwise.repo import git
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     file = flags.pop("config", None)
-    settings, broken = sources.load(DoctorSettings, flags, file), False
-    needed = {"model": partial(_model, settings), "sandbox": partial(_sandbox, settings)}
+    values, broken = sources.merged("doctor", flags, file), False
+    model, env = options.build(ModelConfig, values), options.build(EnvConfig, values)
+    needed = {"model": partial(_model, model), "sandbox": partial(_sandbox, env)}
     agents = {name: partial(agent.version, name) for name in agent.AGENTS}
     for name, check in (needed | {"git": partial(git.require)} | agents).items():
         try:
             mark, finding = "ok", block_on(check())
         except (InputError, Outage) as error:
-            is_needed = name not in agents or name == settings.agent
+            is_needed = name not in agents or name == values.get("agent")
             mark, finding = "FAILED" if is_needed else "absent", str(error)
             broken = broken or is_needed
         output.lines([f"{mark:<7} {name:<8} {finding}"])
     return int(broken)
 
 
-async def _model(settings: DoctorSettings) -> str:
-    settings = clients.with_model(settings).but(retry_time=5)
-    models, findings = [clients.client(settings, name) for name in settings.model], []
+async def _model(config: ModelConfig) -> str:
+    config = replace(clients.with_model(config), retry_time=5)
+    models, findings = [clients.client(config, name) for name in config.names], []
     async with clients.ready(models):
         with Run(Plan("doctor", {})) as run:
             for model in models:
@@ -50,8 +52,8 @@ async def _model(settings: DoctorSettings) -> str:
     return " ".join(findings)
 
 
-async def _sandbox(settings: DoctorSettings) -> str:
-    sandbox = sandbox_for(settings)
+async def _sandbox(env: EnvConfig) -> str:
+    sandbox = sandbox_for(env)
     await sandbox.require()
     python = (await sandbox.interpreter())["python"]
     return f"Programs run {'confined' if sandbox.confined else 'UNCONFINED'} under {python}."

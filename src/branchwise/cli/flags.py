@@ -1,15 +1,16 @@
-"""Every command's flags. Values stay text here, and are checked with those from other sources."""
+"""Parse the command line. Values stay text here, and `config/sources.py` validates them."""
 
 import argparse
 import sys
 
-from branchwise.config import schema
-from branchwise.config.option import Settings, spelt
 from branchwise.version import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any, NoReturn
+
+    from branchwise.config.options import Option
 
 # Flags by their groups. One that ends in ... may be repeated, and one with no value is a switch.
 Groups = dict[str, dict[str, str]]
@@ -34,46 +35,18 @@ _APPLY = {
     "--commit": "also make one commit of it, without your uncommitted work",
 }
 _SKILL = {"--install DIR": "write DIR/branchwise/SKILL.md; DIR is .claude/skills or .agents/skills"}
-
-
-def _options(settings: type[Settings], resuming: bool = False) -> Groups:
-    groups: Groups = {}
-    for name, option in settings.options().items():
-        if option.meaning and (option.resume == "flag" or not resuming):
-            usage = f"--{spelt(name).replace('_', '-')} {option.value}".rstrip()
-            groups.setdefault(option.group, {})[usage] = option.meaning
-    return groups
-
-
-def _searching(settings: type[Settings], title: str, subject: str, meaning: str) -> Groups:
-    groups = _options(settings)
-    groups[schema.RUN] |= _CONFIG | _JSON
-    first = {title: {subject: meaning} | groups.pop("job"), schema.MODEL: groups[schema.MODEL]}
-    return first | groups
-
-
-_MODEL = {schema.MODEL: _options(schema.ModelSettings)[schema.MODEL] | _CONFIG}
 _OBJECTIVE = {"--objective TEXT": "what the search was for, if the run does not say"}
-_ONE_MODEL = {"--model NAME": "the model to ask, named as for solve"} | {
-    usage: meaning for usage, meaning in _MODEL[schema.MODEL].items() if usage != "--model NAME..."
+_LEARN = {"run": _WHICH | _OBJECTIVE | _JSON}
+_TASK = {"TASK": "text, a file, or - for standard input; its >>> examples count as tests"}
+_REPO = {"[REPO]": "a git repository, or a folder in one (default: here)"}
+_TASKS = {
+    "TASKS": "JSONL or JSON: HumanEval's, MBPP's, or task_id, prompt, visible_tests, hidden_tests"
 }
-_LEARN = {"run": _WHICH | _OBJECTIVE | _JSON, schema.MODEL: _ONE_MODEL}
-_TASK = "text, a file, or - for standard input; its >>> examples count as tests"
-_REPO = "a git repository, or a folder in one (default: here)"
-_TASKS = "JSONL or JSON: HumanEval's, MBPP's, or task_id, prompt, visible_tests, hidden_tests"
+# Each command's description, and its arguments besides the options in `config/spec.py`.
 _COMMANDS: dict[str, tuple[str, Groups]] = {
-    "solve": (
-        "find a program, or with --check a patch, that passes your tests",
-        _searching(schema.SolveSettings, "task", "TASK", _TASK),
-    ),
-    "improve": (
-        "find a branch that measurably improves a metric",
-        _searching(schema.ImproveSettings, "project", "[REPO]", _REPO),
-    ),
-    "resume": (
-        "go on with a run; budget flags raise its budget",
-        {"which": _WHICH | _JSON} | _options(schema.AllSettings, resuming=True),
-    ),
+    "solve": ("find a program, or with --check a patch, that passes your tests", {"task": _TASK}),
+    "improve": ("find a branch that measurably improves a metric", {"task": _REPO}),
+    "resume": ("continue a run; budget flags raise its budget", {"run": _WHICH | _JSON}),
     "steer": ("advise a run, live or at its next resume", {"run": _WHICH | _STEER}),
     "apply": ("put a run's best change into your checkout", {"run": _WHICH | _APPLY}),
     "runs": ("list the runs in this folder", {"output": _JSON}),
@@ -81,19 +54,62 @@ _COMMANDS: dict[str, tuple[str, Groups]] = {
     "clean": ("delete a run's worktrees and losing branches", {"run": _WHICH}),
     "tune": ("suggest changes to the evaluator's rubric", _LEARN),
     "distill": ("turn the winning path into a reusable prompt", _LEARN),
-    "bench": (
-        "compare strategies on hidden tests; budgets are for each task",
-        _searching(schema.BenchSettings, "tasks", "TASKS", _TASKS),
-    ),
+    "bench": ("compare strategies on hidden tests; budgets are for each task", {"task": _TASKS}),
     "skill": ("print instructions with which a coding agent uses improve", {"output": _SKILL}),
-    "doctor": (
-        "check the model, the sandbox, git and agents",
-        _MODEL | {schema.SANDBOX: _options(schema.SandboxSettings)[schema.SANDBOX]},
-    ),
+    "doctor": ("check the model, the sandbox, git and agents", {}),
+}
+# The flags that --help shows, for the commands that keep the rest for --help-all.
+_BASIC = "--model --budget-usd --budget-nodes --budget-time --json"
+_COMMON = {
+    "solve": f"--tests --cases --start --check --out --agent --base-url {_BASIC}",
+    "improve": f"--goal --metric --maximize --minimize --check --edit --dry-run --agent {_BASIC}",
+    "bench": f"--strategy --every --cache --base-url --budget-tokens --workers {_BASIC}",
+    "resume": f"--hint --base-url --budget-tokens --budget-calls --workers --dask {_BASIC}",
+}
+_TITLES = {
+    "ModelConfig": "model",
+    "AgentConfig": "agent",
+    "BudgetOptions": "budget",
+    "SearchConfig": "run",
+    "EnvConfig": "environment",
 }
 
 
+def _groups(command: str) -> Groups:
+    """Collect all of a command's arguments, under their headings."""
+    own = _COMMANDS[command][1]
+    if command not in (*_COMMON, "tune", "distill", "doctor"):
+        return own
+    from branchwise.config import options
+
+    if command == "resume":
+        return _with_options(own, options.resumable().values())
+    if command in _COMMON:
+        groups = _with_options(own, options.of_command(command).values())
+        groups["run"] |= _CONFIG | _JSON
+        return groups
+    chosen = dict(options.of_command("doctor" if command == "doctor" else "model"))
+    if command != "doctor":
+        one = "the model to ask, named as for solve"
+        chosen["model"] = chosen["model"]._replace(metavar="NAME", help=one)
+    flagged = (each for key, each in chosen.items() if not key.startswith(("prompts", "agent")))
+    groups = _with_options(own, flagged)
+    groups["model"] |= _CONFIG
+    return groups
+
+
+def _with_options(own: Groups, options: "Iterable[Option]") -> Groups:
+    groups = {title: dict(flags) for title, flags in own.items()}
+    for option in options:
+        if option.help:
+            usage = f"--{option.key.replace('_', '-')} {option.metavar}".rstrip()
+            groups.setdefault(_TITLES.get(option.part.__name__, "task"), {})[usage] = option.help
+    return groups
+
+
 class _Single(argparse.Action):
+    """Store a flag's one value, and warn if it is given twice."""
+
     def __call__(self, parser: object, given: object, value: object, flag: object = None) -> None:
         if getattr(given, self.dest) is not None:
             print(f"branchwise: {flag} is given twice, and the last one counts.", file=sys.stderr)
@@ -112,12 +128,19 @@ def _nearest(word: str, known: list[str]) -> str:
     return f" Did you mean {near[0]}?" if near else ""
 
 
-def _add(parser: argparse.ArgumentParser, groups: Groups) -> None:
-    for title, flags in groups.items():
+def _add(parser: argparse.ArgumentParser, command: str, shows_all: bool) -> None:
+    common = _COMMON.get(command, "").split()
+    if common:
+        parser.add_argument("--help-all", action="help", help="show every flag and exit")
+        if not shows_all:
+            parser.epilog = f"These are the common flags. For the rest: {parser.prog} --help-all"
+    for title, flags in _groups(command).items():
         group = parser.add_argument_group(title)
         for usage, meaning in flags.items():
             name, _, value = usage.partition(" ")
             meaning = meaning.replace("%", "%%")
+            if common and not shows_all and name.startswith("--") and name not in common:
+                meaning = argparse.SUPPRESS
             if not name.startswith("--"):
                 nargs = "?" if name.startswith("[") else None
                 group.add_argument("subject", metavar=name.strip("[]"), nargs=nargs, help=meaning)
@@ -129,19 +152,19 @@ def _add(parser: argparse.ArgumentParser, groups: Groups) -> None:
 
 
 def parse(arguments: list[str]) -> "dict[str, Any]":
-    """The command, and only the flags that were given."""
+    """Return the command, and only the flags that were given."""
     parser = _Parser(
         prog="branchwise", description="Durable, budgeted tree search for language-model work."
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     parsers = {}
-    for name, (meaning, groups) in _COMMANDS.items():
+    for name, (meaning, _) in _COMMANDS.items():
         parsers[name] = commands.add_parser(
             name, help=meaning, description=meaning, allow_abbrev=False
         )
         if name in arguments[:1]:
-            _add(parsers[name], groups)
+            _add(parsers[name], name, shows_all="--help-all" in arguments)
     if not arguments:
         parser.print_help(sys.stderr)
         parser.exit(2)
@@ -149,7 +172,7 @@ def parse(arguments: list[str]) -> "dict[str, Any]":
         parser.error(f"Unknown command {arguments[0]!r}.{_nearest(arguments[0], list(_COMMANDS))}")
     given, extra = parser.parse_known_args(arguments)
     if extra and given.command and extra[0].startswith("-"):
-        groups = _COMMANDS[given.command][1]
+        groups = _groups(given.command)
         known = [usage.split()[0] for flags in groups.values() for usage in flags]
         parsers[given.command].error(f"Unknown flag {extra[0]!r}.{_nearest(extra[0], known)}")
     if extra or not given.command:

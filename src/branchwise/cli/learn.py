@@ -1,11 +1,10 @@
-"""`tune` and `distill`."""
+"""Run `branchwise tune` and `distill`, which ask a model what a stored run teaches."""
 
 from typing import Any
 
 from branchwise import trace
 from branchwise.cli import output
 from branchwise.config import sources
-from branchwise.config.schema import ModelSettings
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import plural
@@ -18,10 +17,10 @@ from branchwise.runs import folders
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     folder, file = folders.find(flags.pop("subject", None)), flags.pop("config", None)
     objective = flags.pop("objective", None)
-    settings = sources.load(ModelSettings, flags, file)
-    name = None if "model" in flags else settings.judge_model
-    settings = settings if name else clients.with_model(settings)
-    model = CommandModel(Caller(settings, name or settings.model[0]))
+    config = sources.load_model(flags, file)
+    name = None if "model" in flags else config.judge_model
+    config = config if name else clients.with_model(config)
+    model = CommandModel(Caller(config, name or config.names[0]))
     learn = _tune if command == "tune" else _distill
     try:
         result, lines = block_on(learn(folder, objective, model))

@@ -1,4 +1,4 @@
-"""Results go to standard output, and everything else to standard error."""
+"""Print results to standard output, and everything else to standard error."""
 
 import io
 import json as json_
@@ -10,7 +10,7 @@ from branchwise.engine.text import printable
 from branchwise.report.progress import say
 
 
-class _Said(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
 
@@ -19,7 +19,7 @@ def set_up() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("branchwise")
-    log.addHandler(_Said())
+    log.addHandler(_StderrHandler())
     log.setLevel(logging.INFO)
 
 

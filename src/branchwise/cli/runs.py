@@ -1,3 +1,5 @@
+"""Run `branchwise runs`, which lists the stored runs of the working folder."""
+
 import time
 from typing import Any
 

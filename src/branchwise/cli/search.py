@@ -1,4 +1,4 @@
-"""`solve`, `improve`, `bench` and `resume`: run a job to its end, then report from its journal."""
+"""Run `solve`, `improve`, `bench` or `resume` to its end, then report from the journal."""
 
 import asyncio
 import signal
@@ -44,7 +44,7 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
 
 
 def _attempt(work: Awaitable[None]) -> tuple[int, dict[str, str] | None]:
-    """The exit code and the end record of a job that ended early."""
+    """Run the job. If it ends early, return its exit code and its end record."""
     received: list[int] = []
 
     async def cancellable() -> None:

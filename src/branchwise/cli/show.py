@@ -1,3 +1,5 @@
+"""Run `branchwise show`, which reports on a stored or a live run."""
+
 import os
 import shutil
 import sys
@@ -68,7 +70,7 @@ def _node(stored: Stored, number: str, as_json: bool) -> None:
 
 
 def _follow(folder: Path, history: History, screen: os.terminal_size | None) -> None:
-    """Until the run ends: a terminal gets the overview redrawn, and a pipe each new node."""
+    """Watch the run until it ends: redraw the overview on a terminal, or print each new node."""
     seen, clear = 0, "\x1b[H\x1b[2J" if sys.stdout.isatty() else ""
     while True:
         started = time.monotonic()
@@ -83,4 +85,4 @@ def _follow(folder: Path, history: History, screen: os.terminal_size | None) -> 
             for node in stored.history.tree.nodes[seen:]:
                 say(node_line(view, node))
         seen = len(stored.history.tree)
-        time.sleep(max(0.5, 4 * (time.monotonic() - started)))  # a large run keeps its cores
+        time.sleep(max(0.5, 4 * (time.monotonic() - started)))  # leave the CPU to a large run

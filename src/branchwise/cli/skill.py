@@ -1,3 +1,5 @@
+"""Run `branchwise skill`, which prints or installs the instructions for coding agents."""
+
 from importlib import resources
 from pathlib import Path
 from typing import Any

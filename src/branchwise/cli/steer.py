@@ -1,8 +1,9 @@
+"""Run `branchwise steer`, which posts a hint, a commit or a stop to a run's inbox."""
+
 from typing import Any
 
 from branchwise.cli import output
 from branchwise.config import sources
-from branchwise.config.schema import SearchSettings
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on
 from branchwise.jobs import view_of
@@ -17,14 +18,12 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     if len(flags) != 1:
         raise InputError("Give one of --hint TEXT, --try REF and --stop.")
     stored = Stored.read(folders.find(subject))
-    if not (heeded := view_of(stored).advice(stored)):
+    if not (accepted := view_of(stored).advice(stored)):
         raise InputError("Only a run of the `solve` or the `improve` command takes advice.")
-    if "try" in flags and "try" not in heeded:
+    if "try" in flags and "try" not in accepted:
         raise InputError("--try is for a run of `improve`. Here, put the idea into a --hint.")
     if "hint" in flags:
-        inbox.post(
-            stored.folder, "hint", text=sources.checked(SearchSettings, flags, "--{}")["hint"]
-        )
+        inbox.post(stored.folder, "hint", text=sources.checked("solve", flags)["hint"])
     elif "try" in flags:
         inbox.post(stored.folder, "try", commit=block_on(_commit(stored, flags["try"])))
     else:

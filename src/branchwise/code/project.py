@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from branchwise.agents.external import agent
-from branchwise.config.schema import RepositorySettings
+from branchwise.config.spec import EnvConfig
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
 from branchwise.engine.masking import is_distinctive, secrets
@@ -34,10 +34,10 @@ def vetted_links(
     repository: Repository,
     files: Mapping[str, File],
     commands: Mapping[str, str],
-    settings: RepositorySettings,
+    env: EnvConfig,
 ) -> dict[str, str]:
     isolation.check_commands(repository, files, commands)
-    links = isolation.links(repository, files, settings.link)
+    links = isolation.links(repository, files, env.links)
     isolation.check_links(commands, links)
     return links
 
@@ -49,17 +49,18 @@ async def shell_for(
     commands: Mapping[str, str],
     links: Mapping[str, str],
     policy: EditPolicy,
-    settings: RepositorySettings,
+    env: EnvConfig,
+    api_key_env: str | None,
 ) -> Shell:
     """Also tells the user what is protected."""
     pythons = isolation.pythons(repository, commands, links) if commands else []
     redirects = await isolation.redirects(repository, files, commands, pythons)
-    keys = [settings.api_key_env, *(each.variable for each in PROVIDERS.values()), *agent.KEYS]
+    keys = [api_key_env, *(each.variable for each in PROVIDERS.values()), *agent.KEYS]
     log.info("Protected: %s", some(policy.protected()) or "nothing")
     if roots := ", ".join(redirects.get("PYTHONPATH", ())):
         log.info("Python imports from your checkout (%s); each worktree's copy goes first.", roots)
     return Shell(
-        commands, settings.timeout or 600, settings.confines_commands, repository.folder, links,
+        commands, env.timeout or 600, env.confines_commands, repository.folder, links,
         redirects, list(filter(None, keys)), pythons, policy.scripts(list(commands.values())),
         await _code_with_secrets(repository, base),
         shared=shared(repository, files, links),

@@ -1,1 +1,1 @@
-"""One schema for each job, and reading users' files."""
+"""Describe a run as a `RunSpec`, and load one from flags, variables and YAML."""

@@ -1,4 +1,4 @@
-"""Text in users' files and arguments."""
+"""Read text from users' files and arguments within size limits, and write files atomically."""
 
 import contextlib
 import difflib
@@ -14,14 +14,14 @@ from pathlib import Path
 from branchwise.engine.errors import InputError
 
 log = logging.getLogger("branchwise")
-_LONGEST_PATH = 4096
+_MAX_PATH = 4096
 _ROOTED = re.compile(r"(\.{0,2}|~)/")
 _DOCUMENT = re.compile(r"(?i).+\.(md|markdown|txt|rst|py)")
 _POSSIBLE_PATH = re.compile(r".*(/\S*|\.[A-Za-z]\w*)")
 
 
 def read(path: Path | None, what: str, limit: int) -> str:
-    """A user's UTF-8 file, with any BOM and any kind of line end. None is standard input."""
+    """Read a UTF-8 file, with any BOM and any kind of line end. None means standard input."""
     what = f"{what} {path or 'on standard input'}"
     try:
         with open(path or 0, encoding="utf-8-sig", closefd=bool(path)) as file:
@@ -34,6 +34,7 @@ def read(path: Path | None, what: str, limit: int) -> str:
 
 
 def checked(content: str, what: str, limit: int) -> str:
+    """Refuse content that is binary or too long. `what` names it in the message."""
     what = what[0].upper() + what[1:]
     if "\0" in content:
         raise InputError(f"{what} is not UTF-8 text. Save it as UTF-8.")
@@ -50,7 +51,7 @@ def given(argument: str, what: str, limit: int) -> str:
         content = read(Path(argument), what, limit)
     else:
         content = checked(argument, what, limit)
-        if len(line := content.strip()) < _LONGEST_PATH and "\n" not in line:
+        if len(line := content.strip()) < _MAX_PATH and "\n" not in line:
             _check_is_no_path(line, what)
     if not content.strip():
         raise InputError(f"{what.capitalize()} is empty. Describe it, or name a file that does.")
@@ -92,7 +93,7 @@ def _words(line: str) -> list[str]:
 
 
 def _similar_file(path: str) -> str | None:
-    """Find a file whose name differs by a slip or by its extension, but not by a further word."""
+    """Find a file whose name differs by a typo or by its extension, but not by a further word."""
     folder, name = os.path.split(path)
     try:
         names = [] if ":" in name else os.listdir(folder or ".")  # app.py:12 is a place in a file
@@ -105,7 +106,7 @@ def _similar_file(path: str) -> str | None:
 
 
 def write(path: Path, content: str | bytes) -> None:
-    """All or nothing, since a full disk must not leave a user's file half written."""
+    """Write a file atomically, so that a full disk cannot leave it half written."""
     data = content if isinstance(content, bytes) else content.encode(errors="replace")
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
@@ -117,7 +118,7 @@ def write(path: Path, content: str | bytes) -> None:
                 os.chown(partial, old.st_uid, old.st_gid)
             partial.chmod(old.st_mode)
         if (old and old.st_nlink > 1) or not _replaced(target, partial):
-            partial.unlink()  # it has shown that there is room
+            partial.unlink()  # writing it proved that the disk has space
             target.write_bytes(data)
     finally:
         partial.unlink(missing_ok=True)
@@ -127,7 +128,7 @@ def _replaced(target: Path, partial: Path) -> bool:
     try:
         partial.replace(target)
     except OSError as error:
-        if error.errno != errno.EBUSY:  # as a file is that has been mounted into a container
+        if error.errno != errno.EBUSY:  # EBUSY: the file is mounted into a container
             raise
         return False
     return True

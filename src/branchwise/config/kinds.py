@@ -1,4 +1,4 @@
-"""The kinds of value that a setting can have, and the words for one that is wrong."""
+"""Define the types that an option's value can have, and the message for an invalid value."""
 
 import os
 from collections.abc import Mapping
@@ -51,11 +51,12 @@ def _listed(value: Any) -> Any:
 
 
 def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path.expanduser()))  # not resolved: a venv's python is a link
+    """Make a path absolute without following links. Like a shell, keep an unknown ~name."""
+    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def _absolute_test(path: Path) -> Path:
-    """What follows `::` names a test, so a `..` in it leads to no other folder."""
+    """Make only the FILE of FILE::TEST absolute, since a `..` in TEST is not a folder."""
     file, selects, test = str(path).partition("::")
     return Path(f"{_absolute(Path(file))}{selects}{test}")
 
@@ -69,14 +70,18 @@ Dollars = Annotated[Number, Field(ge=0)]
 Margin = Annotated[Number, Field(ge=0)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-Names = Annotated[list[str], BeforeValidator(_listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Hint = Annotated[str, AfterValidator(_hint)]
 Price = Annotated[tuple[Dollars, Dollars], BeforeValidator(_price)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
-Paths = Annotated[list[Annotated[Path, AfterValidator(_absolute_test)]], BeforeValidator(_listed)]
+Paths = Annotated[
+    tuple[Annotated[Path, AfterValidator(_absolute_test)], ...], BeforeValidator(_listed)
+]
 
 
 class Strict(pydantic.BaseModel):
+    """A frozen model that refuses unknown keys."""
+
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
@@ -89,20 +94,21 @@ class ShadowEval(Strict):
     judge_model: str | None = None
 
 
-def validated(kind: type[M], values: Mapping[str, Any], where: str, flags: bool = False) -> M:
-    """`where` holds {} for a setting's name."""
+def validated(kind: type[M], values: Mapping[str, Any], where: str) -> M:
+    """Validate values as a model. `where` starts an error message, and holds {} for the key."""
     try:
         return kind.model_validate(values)
     except pydantic.ValidationError as errors:
-        error = errors.errors()[0]
-    name = str(error["loc"][0])
+        raise invalid(errors, where.format(errors.errors()[0]["loc"][0]), kind) from None
+
+
+def invalid(errors: pydantic.ValidationError, subject: str, kind: Any) -> InputError:
+    """Describe the first error in a value of the type `kind`. `subject` names the value."""
+    error = errors.errors()[0]
     if error["type"] in ("extra_forbidden", "invalid_key"):
-        if len(error["loc"]) > 1:
-            kind, _ = get_args(kind.model_fields[name].annotation)  # a nested model, or None
-        known = (field.alias or own for own, field in kind.model_fields.items())
-        message = unknown("setting", str(error["loc"][-1]), known)
-        raise InputError(f"{where.format(name)}: {message}")
-    name = name.replace("_", "-") if flags else name
+        model, *_ = get_args(kind) or [kind]  # the type may be `Model | None`
+        message = unknown("setting", str(error["loc"][-1]), model.model_fields)
+        return InputError(f"{subject}: {message}")
     cause = error["msg"].removeprefix("Value error, ")
     value = text.one_line(repr(error["input"]), 60)
-    raise InputError(f"{where.format(name)} cannot be {value}: {cause[0].lower()}{cause[1:]}.")
+    return InputError(f"{subject} cannot be {value}: {cause[0].lower()}{cause[1:]}.")

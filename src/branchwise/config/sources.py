@@ -1,61 +1,147 @@
-"""Where settings come from: flags beat BRANCHWISE_* variables, which beat the YAML file."""
+"""Load a `RunSpec`. Flags override BRANCHWISE_* variables, which override the YAML file.
+
+Also convert a spec to and from the flat `config` that a run stores for its resume.
+"""
 
 import functools
 import os
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, get_type_hints
 
 import pydantic
 import yaml
 
-from branchwise.config import files, kinds
-from branchwise.config.option import Settings, option, spelt
-from branchwise.config.schema import (
-    FOR_A_PATCH,
-    FOR_A_PROGRAM,
-    PROGRAM_TESTS,
-    AllSettings,
-    ImproveSettings,
-    SearchSettings,
-    SolveSettings,
-)
+from branchwise.config import files, kinds, options
+from branchwise.config.options import Option
+from branchwise.config.spec import AgentConfig, ModelConfig, PatchTask, ProgramTask, RunSpec, option
 from branchwise.config.strategies import without_foreign
 from branchwise.engine import text
-from branchwise.engine.budget import Budget
-from branchwise.engine.errors import InputError
+from branchwise.engine.errors import InputError, unknown
 
 DEFAULT_FILE = Path("branchwise.yaml")
 MAX_CHARACTERS, MAX_VALUES = 1_000_000, 100_000
-S = TypeVar("S", bound=Settings)
+Values = dict[str, Any]  # by the options' flat keys
+
+_SECTIONS = {"solve": "solve", "bench": "solve", "improve": "improve"}  # of the file, by command
 # Either of a pair overrides both from a weaker source.
 _PAIRS = (("maximize", "minimize"), ("agent", "agent_command"), ("metric_name", "metric_regex"))
+# `solve` finds either a program or a patch, and each kind has options of its own.
+_PROGRAM_TESTS = {"tests", "cases", "start", "module"}
+_PROGRAM, _PATCH, _AGENT = (
+    [each.key for each in options.of_part(part) if each.key != "out"]
+    for part in (ProgramTask, PatchTask, AgentConfig)
+)
+_PROGRAM_ONLY, _PATCH_ONLY = (*_PROGRAM, "python"), (*_PATCH, "setup", "link", *_AGENT)
 
 
-class _File(AllSettings):
-    solve: dict[Any, Any] | None = option()
-    improve: dict[Any, Any] | None = option()
+def load(
+    command: str, flags: Mapping[str, Any] | None = None, file: str | None = None
+) -> RunSpec[Any]:
+    """Load the spec of `solve`, `improve` or `bench`."""
+    values = merged(command, flags, file)
+    if command == "solve":
+        _check_one_kind(values)
+    return options.to_spec(command, values)
+
+
+def load_model(flags: Mapping[str, Any] | None = None, file: str | None = None) -> ModelConfig:
+    """Load only the settings of the model."""
+    return options.build(ModelConfig, merged("model", flags, file))
+
+
+def merged(command: str, flags: Mapping[str, Any] | None, file: str | None) -> Values:
+    """Validate each source, and return the values that the command's options end up with."""
+    named = file or os.environ.get("BRANCHWISE_CONFIG")
+    path, job = Path(named) if named else DEFAULT_FILE, _SECTIONS.get(command, "")
+    top, sections = _from_file(path) if named or path.exists() else ({}, {})
+    section, variables = sections.get(job, {}), _from_environment(command)
+    if job:
+        top, variables = without_foreign(job, top), without_foreign(job, variables)
+    if "search_strategy" in section and section["search_strategy"].type:
+        top.pop("strategy", None)
+    elif "search_strategy" in section and "search_strategy" in top:
+        update = {"type": top["search_strategy"].type}
+        section["search_strategy"] = section["search_strategy"].model_copy(update=update)
+    given = checked(command, flags or {})
+    if command == "solve":
+        has_metric = (
+            "metric" in top | sections.get("improve", {}) or "BRANCHWISE_METRIC" in os.environ
+        )
+        ignored = _of_other_kind(top | variables, section, given, has_metric)
+        top, section, variables = (
+            {key: value for key, value in source.items() if key not in ignored}
+            for source in (top, section, variables)
+        )
+    values = top
+    for source in (section, variables, given):
+        overridden = {key for pair in _PAIRS if source.keys() & pair for key in pair}
+        values = {key: value for key, value in values.items() if key not in overridden} | source
+    return {key: value for key, value in values.items() if key in options.of_command(command)}
+
+
+def stored(spec: RunSpec[object]) -> Values:
+    """Return the values that a resume needs, as JSON. They name a key's variable, never the key."""
+    known = options.of_command(spec.command)
+    return {
+        key: _adapter(known[key]).dump_python(value, mode="json", exclude_defaults=True)
+        for key, value in options.to_values(spec).items()
+        if value != known[key].default and key != "run_dir"
+    }
+
+
+def resumed(
+    command: str,
+    config: Mapping[str, Any],
+    flags: Mapping[str, Any],
+    moved: Callable[[Path], Path] = Path,
+) -> RunSpec[Any]:
+    """Rebuild a stored run's spec. Only flags change it: variables and files are not read.
+
+    `moved` finds where a stored path is now.
+    """
+    known = {key: config[key] for key in options.of_command(command) if key in config}
+    values = checked(command, {**known, **flags})
+    paths = {key: moved(value) for key, value in values.items() if isinstance(value, Path)}
+    return options.to_spec(command, values | paths)
+
+
+def checked(command: str, values: Mapping[str, Any], where: str = "--{}") -> Values:
+    """Validate values of a command's options. `where` starts an error, and holds {} for the key."""
+    return _validated(options.of_command(command), values, where)
+
+
+def _validated(known: Mapping[str, Option], values: Mapping[str, Any], where: str) -> Values:
+    valid = {}
+    for key in filter(values.__contains__, known):
+        try:
+            valid[key] = _adapter(known[key]).validate_python(values[key])
+        except pydantic.ValidationError as errors:
+            name = key.replace("_", "-") if where == "--{}" else key
+            raise kinds.invalid(errors, where.format(name), _type_of(known[key])) from None
+    for key in values:
+        if key not in known:
+            raise InputError(f"{where.format(key)}: {unknown('setting', key, known)}")
+    return valid
 
 
 @functools.cache
-def _checker(schema: Any) -> type[kinds.Strict]:
-    types = get_type_hints(schema, localns={"kinds": kinds}, include_extras=True)
-    fields: dict[str, Any] = {
-        name: (types[name], pydantic.Field(each.default, alias=spelt(name)))
-        for name, each in schema.options().items()
-    }
-    return pydantic.create_model(schema.__name__, __base__=kinds.Strict, **fields)
+def _types_in(part: type) -> dict[str, Any]:
+    return get_type_hints(part, localns={"kinds": kinds}, include_extras=True)
 
 
-def checked(schema: type[Settings], values: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """The given values, each as its option's kind. `where` holds {} for an option's name."""
-    model = kinds.validated(_checker(cast(Any, schema)), values, where, flags=where == "--{}")
-    return {name: getattr(model, name) for name in schema.options() if spelt(name) in values}
+def _type_of(declared: Option) -> Any:
+    return _types_in(declared.part)[declared.field]
+
+
+@functools.cache
+def _adapter(declared: Option) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(_type_of(declared), config={"coerce_numbers_to_str": True})
 
 
 def _check_shape(root: yaml.Node | None, path: Path) -> None:
-    """Refuse a repeated key, of which YAML would silently keep the last, and endless aliases."""
+    """Refuse a repeated key, which PyYAML would accept, and aliases that expand without bound."""
     pending = [root]
     for _ in range(MAX_VALUES):
         if not pending:
@@ -94,84 +180,64 @@ def _read(path: Path) -> dict[Any, Any]:
     return values
 
 
-def _from_file(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """Its top level, and each job's section."""
+@dataclass
+class _Sections:
+    """The keys that a file has besides the commands' options."""
 
-    def level(schema: type[Settings], values: dict[Any, Any], where: str) -> dict[str, Any]:
+    solve: dict[Any, Any] | None = option()  # noqa: RUF009
+    improve: dict[Any, Any] | None = option()  # noqa: RUF009
+
+
+def _from_file(path: Path) -> tuple[Values, dict[str, Values]]:
+    """Return the file's top level, which serves every command, and its sections by name."""
+
+    def level(known: Mapping[str, Option], values: dict[Any, Any], where: str) -> Values:
         given = {str(k).replace("-", "_"): v for k, v in values.items() if v is not None}
-        return checked(schema, given, "{} in " + where.replace("{", "{{").replace("}", "}}"))
+        return _validated(known, given, "{} in " + where.replace("{", "{{").replace("}", "}}"))
 
-    top = level(_File, _read(path), str(path))
+    sections = {each.key: each for each in options.of_part(_Sections)}
+    known = {key: each for name in _SECTIONS for key, each in options.of_command(name).items()}
+    top = level(sections | known, _read(path), str(path))
     return top, {
-        schema.job: level(schema, top.pop(schema.job, {}), f"`{schema.job}:` of {path}")
-        for schema in (SolveSettings, ImproveSettings)
+        job: level(options.of_command(job), top.pop(job, {}), f"`{job}:` of {path}")
+        for job in sections
     }
 
 
-def _from_environment(schema: type[Settings]) -> dict[str, Any]:
-    values: dict[str, Any] = {
-        name: value
-        for name in map(spelt, schema.options())
-        if (value := os.environ.get(f"BRANCHWISE_{name.upper()}"))
+def _from_environment(command: str) -> Values:
+    values: Values = {
+        key: value
+        for key in options.of_command(command)
+        if (value := os.environ.get(f"BRANCHWISE_{key.upper()}"))
     }
     if "model" in values:
         values["model"] = [name.strip() for name in values["model"].split(",")]
-    return checked(schema, values, "The BRANCHWISE_ variable for {}")
+    return checked(command, values, "The BRANCHWISE_ variable for {}")
 
 
-def _other_kinds(
-    shared: dict[str, Any], section: dict[str, Any], flags: dict[str, Any], has_metric: bool
+def _of_other_kind(
+    shared: Values, section: Values, flags: Values, has_metric: bool
 ) -> tuple[str, ...]:
-    """The options of the kind of `solve` that is not meant. A shared check may be `improve`'s."""
+    """Decide whether `solve` is to find a program or a patch, and list the other kind's options.
+
+    The strongest source decides. A `check` that all commands share may be meant for `improve`.
+    """
     for values in (flags, section):
-        if "check" in values or values.keys() & PROGRAM_TESTS:
-            return FOR_A_PROGRAM if "check" in values else FOR_A_PATCH
-    is_ours = "check" in shared and not has_metric and not shared.keys() & PROGRAM_TESTS
-    return FOR_A_PROGRAM if is_ours else FOR_A_PATCH
+        if "check" in values or values.keys() & _PROGRAM_TESTS:
+            return _PROGRAM_ONLY if "check" in values else _PATCH_ONLY
+    is_patch = "check" in shared and not has_metric and not shared.keys() & _PROGRAM_TESTS
+    return _PROGRAM_ONLY if is_patch else _PATCH_ONLY
 
 
-def load(schema: type[S], flags: Mapping[str, Any] | None = None, file: str | None = None) -> S:
-    named = file or os.environ.get("BRANCHWISE_CONFIG")
-    path = Path(named) if named else DEFAULT_FILE
-    merged, sections = _from_file(path) if named or path.exists() else ({}, {})
-    section, variables = sections.get(schema.job, {}), _from_environment(schema)
-    if schema.job:
-        merged, variables = (without_foreign(schema.job, each) for each in (merged, variables))
-    if "search_strategy" in section and section["search_strategy"].type:
-        merged.pop("strategy", None)
-    elif "search_strategy" in section and "search_strategy" in merged:
-        update = {"type": merged["search_strategy"].type}
-        section["search_strategy"] = section["search_strategy"].model_copy(update=update)
-    given = checked(schema, flags or {}, "--{}")
-    if schema is SolveSettings:
-        has_metric = (
-            "metric" in merged | sections.get("improve", {}) or "BRANCHWISE_METRIC" in os.environ
-        )
-        foreign = _other_kinds(merged | variables, section, given, has_metric)
-        merged, section, variables = (
-            {name: value for name, value in values.items() if name not in foreign}
-            for values in (merged, section, variables)
-        )
-    for values in (section, variables, given):
-        overridden = {name for pair in _PAIRS if values.keys() & pair for name in pair}
-        merged = {name: value for name, value in merged.items() if name not in overridden} | values
-    return schema(**merged)
-
-
-def stored(settings: Settings) -> dict[str, Any]:
-    """What a resume needs. A key's variable is named here; its value never is."""
-    model = _checker(cast(Any, type(settings))).model_construct(**vars(settings))
-    return model.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"run_dir"})
-
-
-def resumed(schema: type[S], stored: Mapping[str, Any], flags: Mapping[str, Any]) -> S:
-    """A stored run's settings. Only flags change them: a stray variable or file must not."""
-    ours = {name: stored[name] for name in map(spelt, schema.options()) if name in stored}
-    return schema(**checked(schema, {**ours, **flags}, "--{}"))
-
-
-def budget(settings: SearchSettings, default_nodes: int, idle: Collection[str] = ()) -> Budget:
-    """`idle` names the budgets that this run could never use up, and that so bound nothing."""
-    counts = settings.budget_nodes, settings.budget_calls, settings.budget_tokens
-    given = Budget(*counts, settings.budget_usd, settings.budget_time)
-    return given if set(given.limits()) - set(idle) else replace(given, nodes=default_nodes)
+def _check_one_kind(values: Values) -> None:
+    """Refuse flags of `solve` that mix a search for a program with a search for a patch."""
+    if values.get("check") is None:
+        refused, reason = _PATCH_ONLY, "works only with --check. Add that, or leave it out"
+    elif values["check"].strip():
+        refused = _PROGRAM_ONLY
+        reason = "is for a single program, and not for --check. Leave one out"
+    else:
+        raise InputError("--check is empty. Give a command, such as --check 'pytest -q'.")
+    for key in refused:
+        if key in values and values[key] != options.of_command("solve")[key].default:
+            raise InputError(f"--{key.replace('_', '-')} {reason}.")

@@ -1,11 +1,14 @@
-"""Each job's strategies and their parameters, and which of them the settings choose."""
+"""Declare the parameters of the built-in strategies, and find the strategy that a user chose.
+
+`jobs/policies.py` builds the policy behind each name.
+"""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from branchwise.config.kinds import Count, Names, Number, Strict, Whole, validated
-from branchwise.config.schema import SearchSettings
+from branchwise.config.spec import SearchConfig
 from branchwise.engine.errors import InputError, unknown
 
 
@@ -30,14 +33,14 @@ class TreeParams(LinearParams):
     first_experiment_factor: Count = 1
     experimentation_per_run: Count | None = None
     exploration_budget_percent: Annotated[Number, Field(ge=0, le=100)] = 30
-    idea_generation_ensemble_models: Names = Field(default_factory=list)
+    idea_generation_ensemble_models: Names = ()
 
     def models(self) -> list[str]:
-        return super().models() + self.idea_generation_ensemble_models
+        return [*super().models(), *self.idea_generation_ensemble_models]
 
 
-# The first of each job's is its default.
-BUILT_IN: dict[str, dict[str, type[Strict]]] = {
+# Each strategy's parameters, by job and name. A job's first strategy is its default.
+PARAMS: dict[str, dict[str, type[Strict]]] = {
     "solve": {"adaptive": Strict, "lats": LatsParams, "sample": Strict},
     "improve": {
         "adaptive": LinearParams,
@@ -47,32 +50,32 @@ BUILT_IN: dict[str, dict[str, type[Strict]]] = {
 }
 
 
-def chosen(settings: SearchSettings, stored: str = "") -> tuple[str, dict[str, Any]]:
-    """The strategy's name and parameters. The file's parameters belong to the file's type.
+def chosen(job: str, search: SearchConfig, stored: str = "") -> tuple[str, dict[str, Any]]:
+    """Return the strategy's name and parameters. Parameters in YAML apply only to their `type`.
 
     `stored` is the strategy of a run that is resumed, which keeps it if the default has changed.
     """
-    given = settings.search_strategy
+    given = search.search_strategy
     named = given.type if given else None
-    name = settings.strategy[-1] if settings.strategy else named
+    name = search.strategy[-1] if search.strategy else named
     params = given.params if given and named in (None, name) else None
-    if not name and settings.job == "improve" and (params or stored == "llm_tree_search"):
+    if not name and job == "improve" and (params or stored == "llm_tree_search"):
         name = "llm_tree_search"
-    return name or next(iter(BUILT_IN[settings.job])), dict(params or {})
+    return name or next(iter(PARAMS[job])), dict(params or {})
 
 
 def checked(job: str, name: str, params: dict[str, Any]) -> Any:
-    """A built-in strategy's parameters."""
-    if name not in BUILT_IN[job]:
-        error = unknown("strategy", name, BUILT_IN[job])
+    """Validate the parameters of a built-in strategy."""
+    if name not in PARAMS[job]:
+        error = unknown("strategy", name, PARAMS[job])
         raise InputError(f"{error} In YAML, a strategy of your own goes under `improve:`.")
-    return validated(BUILT_IN[job][name], params, f"The parameter {{}} of {name}")
+    return validated(PARAMS[job][name], params, f"The parameter {{}} of {name}")
 
 
 def without_foreign(job: str, values: dict[str, Any]) -> dict[str, Any]:
-    """Settings that are meant for every command, less the strategy that only another one has."""
-    ours = BUILT_IN[job]
-    theirs = [item for other in BUILT_IN.keys() - {job} for item in BUILT_IN[other].items()]
+    """Drop another job's strategy, and its parameters, from values that all commands share."""
+    ours = PARAMS[job]
+    theirs = [item for other in PARAMS.keys() - {job} for item in PARAMS[other].items()]
 
     def is_foreign(name: str) -> bool:
         from_plugin = job != "improve" and "plugin" in values
@@ -81,7 +84,7 @@ def without_foreign(job: str, values: dict[str, Any]) -> dict[str, Any]:
     names, given = values.get("strategy", []), values.get("search_strategy")
     kept = {name: value for name, value in values.items() if not name.endswith("strategy")}
     if own := [name for name in names if not is_foreign(name)]:
-        kept["strategy"] = own
+        kept["strategy"] = tuple(own)
     owner = given.type if given and given.type else names[-1] if names else None
     if given and not (owner and is_foreign(owner)):
         if owner is None or owner in ours:  # `adaptive`, or the default, can be either job's

@@ -1,4 +1,4 @@
-"""What the reports of runs on a repository have in common."""
+"""Provide the parts of a report that `solve --check` and `improve` share."""
 
 import contextlib
 
@@ -9,11 +9,11 @@ from branchwise.repo import file_notes
 from branchwise.repo.git.branches import locate
 from branchwise.runs.stored import Stored
 
-_MOST_PATCH = 5_000_000  # characters that a page holds
+_MAX_PATCH = 5_000_000  # characters that a page holds
 
 
 def agent(run: Stored) -> list[tuple[str, str]]:
-    """The outside agent that made the edits, if one did, as a report's fact."""
+    """Make the report's line on the external agent that made the edits, if one did."""
     identity = run.identity
     name = identity.get("agent_command") or identity.get("agent") or "builtin"
     if model := identity.get("agent_model"):
@@ -22,14 +22,14 @@ def agent(run: Stored) -> list[tuple[str, str]]:
 
 
 def left_out(node: Node | None) -> list[tuple[str, str]]:
-    """What was taken out of a node's change, as a report's fact."""
+    """Make the report's line on the files that were left out of a node's change."""
     paths = file_notes.of(node)["left_out"]
     why = "which the result does not need, or which your own commands write"
     return [("Left out", f"{one_line(some(paths), 1000)}, {why}")] if paths else []
 
 
-async def patch(run: Stored, node: Node, most: float = _MOST_PATCH) -> str:
-    """From the start to this node. Empty if the repository or the commit is gone, or it is huge."""
+async def patch(run: Stored, node: Node, most: float = _MAX_PATCH) -> str:
+    """Read the diff from the start to this node. Returns "" if git lacks it, or it is too long."""
     with contextlib.suppress(InputError, Outage):
         repository, commits = await locate(run), (run.identity["base"], node.state["commit"])
         if not await repository.lacking(commits):

@@ -1,4 +1,4 @@
-"""A model as a search's proposer or evaluator. It is shown the state and its feedback whole."""
+"""Use a model as a search's proposer or evaluator. Its prompt holds the whole state."""
 
 import json
 from typing import Any
@@ -16,7 +16,7 @@ VERDICT = object_schema(
     feedback={"type": "string", "maxLength": 300},
     score={"type": "number", "minimum": 0, "maximum": 1},
 )
-_MOST_STEPS = 20
+_MAX_STEPS = 20
 
 
 def candidates_schema(item: Schema | None, count: int) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def candidates_schema(item: Schema | None, count: int) -> dict[str, Any]:
 
 
 def as_evaluation(answer: dict[str, Any]) -> Evaluation:
-    """All but the score is feedback."""
+    """Turn a model's answer into an evaluation. Every field but the score is feedback."""
     rest = {key: value for key, value in answer.items() if key != "score"}
     texts = [value for value in rest.values() if isinstance(value, str)]
     feedback = " ".join(texts) if len(texts) == len(rest) else json.dumps(rest, default=str)
@@ -35,11 +35,11 @@ def as_evaluation(answer: dict[str, Any]) -> Evaluation:
 
 
 def _steps_before(node: Node, context_budget: int) -> tuple[list[str], int]:
-    """The nearest ancestors that fit, each whole, and how many earlier ones are left out."""
+    """Return the nearest ancestors that fit whole, and the number of earlier ones left out."""
     path, ancestor = list[str](), node.parent
     while ancestor is not None and ancestor.text != "null":
         context_budget -= len(shown := as_text(decode(ancestor.text))) + 1
-        if context_budget < 0 or len(path) == _MOST_STEPS:
+        if context_budget < 0 or len(path) == _MAX_STEPS:
             return path, sum(each.text != "null" for each in ancestor.path())
         path.insert(0, shown)
         ancestor = ancestor.parent
@@ -53,14 +53,16 @@ class _Prompted:
     def _checked(self, reply: Any) -> Any:
         return validator(self._schema)(reply)
 
-    async def _answer(self, template: str, node: Node, **facts: Any) -> Any:
+    async def _answer(self, template: str, node: Node, **variables: Any) -> Any:
         state = None if node.text == "null" else as_text(decode(node.text))
-        facts |= {"instruction": self.instruction, "state": state}
-        prompts = Prompts(["branchwise.models"], self._caller.settings.prompts)
+        variables |= {"instruction": self.instruction, "state": state}
+        prompts = Prompts(["branchwise.models"], self._caller.config.prompts)
 
         async def draft(context_budget: int) -> Request:
             path, left_out = _steps_before(node, context_budget // 2)
-            prompt = prompts(template, room=context_budget, path=path, left_out=left_out, **facts)
+            prompt = prompts(
+                template, room=context_budget, path=path, left_out=left_out, **variables
+            )
             return question(prompt, self._schema)
 
         return await answer(self._caller.client(), self._caller.scope(), draft, self._checked)
@@ -72,7 +74,7 @@ class Proposer(_Prompted):
         self._item, self._count = item, count
 
     def _checked(self, reply: Any) -> Any:
-        """A pydantic class may have rules that its JSON schema does not."""
+        """Also apply a pydantic class's validators, which its JSON schema does not express."""
         for candidate in super()._checked(reply)["candidates"]:
             if isinstance(self._item, type):
                 self._item.model_validate_json(json.dumps(candidate))

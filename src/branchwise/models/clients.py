@@ -1,11 +1,10 @@
-"""From settings to model clients."""
+"""Make model clients from a `ModelConfig`, and start the embedded ones."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
-from branchwise.config.schema import ModelSettings
+from branchwise.config.spec import ModelConfig
 from branchwise.engine.errors import InputError, Outage
 from branchwise.models import loop
 from branchwise.models.cache import Cache
@@ -13,10 +12,9 @@ from branchwise.models.client import Client
 from branchwise.models.endpoint import resolve
 from branchwise.models.protocols import wire
 
-S = TypeVar("S", bound=ModelSettings)
-
 
 def first_model(base_url: str, api_key_env: str | None = None) -> str:
+    """Ask a server for the name of the first model that it lists."""
     address = resolve("the server", base_url, api_key_env).address
     try:
         listing = loop.submit(wire.exchange(address, "/models", None, 20))
@@ -33,37 +31,41 @@ def first_model(base_url: str, api_key_env: str | None = None) -> str:
     raise InputError(f"{address.url} names no model ({cause}). Name one with --model.")
 
 
-def with_model(settings: S) -> S:
-    """The settings with the default model filled in, so that a resume gets the same one."""
-    if settings.model:
-        return settings
-    url = settings.base_url
-    name = first_model(url, settings.api_key_env) if url else "local"
-    return settings.but(model=[name])
+def with_model(config: ModelConfig) -> ModelConfig:
+    """Fill in the default model, so that a resume gets the same one."""
+    if config.names:
+        return config
+    url = config.base_url
+    name = first_model(url, config.api_key_env) if url else "local"
+    return replace(config, names=(name,))
 
 
-def client(settings: ModelSettings, name: str, cache: Cache | None = None) -> Client:
-    """Beside other models, an embedded one stays embedded and a priced one keeps its price."""
-    alone = settings.model == [name]
+def client(config: ModelConfig, name: str, cache: Cache | None = None) -> Client:
+    """Make the client of one model.
+
+    When there are several, --base-url does not apply to an embedded one, and --price does not
+    apply to one whose price is listed.
+    """
+    alone = config.names == (name,)
     embedded = name.partition("/")[0] == "local" or name.endswith(".gguf")
-    url = settings.base_url if alone or not embedded else None
+    url = config.base_url if alone or not embedded else None
     # The key was named for one server, and must reach no other.
-    endpoint = resolve(name, url, settings.api_key_env if url or alone else None)
-    if settings.price and (alone or endpoint.tariff.most_expensive(1, 1) is None):
-        endpoint = replace(endpoint, tariff=replace(endpoint.tariff, given=settings.price))
-    if settings.needs_price:
+    endpoint = resolve(name, url, config.api_key_env if url or alone else None)
+    if config.price and (alone or endpoint.tariff.most_expensive(1, 1) is None):
+        endpoint = replace(endpoint, tariff=replace(endpoint.tariff, given=config.price))
+    if config.needs_price:
         endpoint.tariff.require(name)
     endpoint = replace(
         endpoint,
-        context=settings.context,
-        reply=settings.max_reply,
-        effort=settings.reasoning_effort,
+        context=config.context,
+        reply=config.max_reply,
+        effort=config.reasoning_effort,
     )
-    return Client(endpoint, settings.call_timeout, settings.retry_time, cache)
+    return Client(endpoint, config.call_timeout, config.retry_time, cache)
 
 
 class ModelSet:
-    """A run's clients by name. `names` are its own models, and a strategy may ask for others."""
+    """A run's clients by name. `names` are the run's models, and a strategy may ask for others."""
 
     def __init__(self, names: Sequence[str], make: Callable[[str], Client]) -> None:
         self.names, self._make = list(names), make
@@ -75,9 +77,9 @@ class ModelSet:
         return self.made[name]
 
 
-def idle_budgets(settings: ModelSettings, clients: Iterable[Client]) -> list[str]:
-    """Dollars, if every model is free."""
-    priced = not settings.needs_price or any(
+def idle_budgets(config: ModelConfig, clients: Iterable[Client]) -> list[str]:
+    """List the budgets that these models could never use up: dollars, if all are free."""
+    priced = not config.needs_price or any(
         c.endpoint.tariff.most_expensive(1000, 1000) for c in clients
     )
     return [] if priced else ["usd"]

@@ -1,12 +1,12 @@
-"""A language model, for use in callbacks or alone."""
+"""Provide `Model`, with which Python code asks a language model, in a callback or alone."""
 
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
 from typing import Any, TypeVar, Unpack, overload
 
 import pydantic
 
 from branchwise.config import sources
-from branchwise.config.schema import ModelSettings
 from branchwise.engine.errors import whole_number
 from branchwise.engine.node import Node
 from branchwise.engine.objective import Evaluation
@@ -27,7 +27,7 @@ M = TypeVar("M", bound=pydantic.BaseModel)
 
 
 class Model:
-    """`name` is as for `--model`; without one, the configured or the embedded model is used.
+    """A language model. `name` is as for `--model`; the default is the configured or embedded one.
 
     A call made inside a callback is charged to that search's budget, and recorded in its journal.
     """
@@ -40,18 +40,19 @@ class Model:
         api_key_env: str | None = None,
         price: tuple[float, float] | None = None,
     ) -> None:
-        settings = sources.load(ModelSettings)
+        config = sources.load_model()
         given: dict[str, Any] = {"api_key_env": api_key_env, "price": price}
         given = {key: value for key, value in given.items() if value is not None}
         if base_url is not None:  # the configured key is for the configured server
             given = {"base_url": base_url, "api_key_env": None, "price": None, "model": []} | given
         if name is not None and given:
             given["model"] = [name]
-        settings = settings.but(**sources.checked(ModelSettings, given, "The model's {}"))
+        given = sources.checked("model", given, "The model's {}")
+        config = replace(config, names=given.pop("model", config.names), **given)
         if name is None:
-            settings = clients.with_model(settings)
-        self.name: str = name or settings.model[0]
-        self.caller = Caller(settings, self.name)
+            config = clients.with_model(config)
+        self.name: str = name or config.names[0]
+        self.caller = Caller(config, self.name)
         self.caller.client()  # a wrong name or a missing key is refused here
 
     def __repr__(self) -> str:
@@ -73,7 +74,7 @@ class Model:
         temperature: float | None = None,
         max_tokens: int | None = None,
     ) -> Any:
-        """The reply's text, or with a JSON schema or a pydantic class, a value that matches it.
+        """Return the reply's text or, with a JSON schema or a pydantic class, a matching value.
 
         `prompt` is text, or a list of messages with `role` and `content`. Raises ValueError if the
         prompt cannot be fitted or is filtered, or the reply is cut off or twice fails the schema.
@@ -118,19 +119,19 @@ class Model:
     def proposer(
         self, instruction: str, schema: Schema | None = None, count: int = 3
     ) -> Callable[[Node], Awaitable[list[Any]]]:
-        """A `propose` that asks for `count` next states. They are text, or match `schema`."""
+        """Make a `propose` that asks for `count` next states. They are text, or match `schema`."""
         whole_number("count", count)
         return Proposer(self.caller, instruction, schema, count)
 
     def evaluator(
         self, instruction: str, schema: Schema | None = None
     ) -> Callable[[Node], Awaitable[Evaluation]]:
-        """An `evaluate` that asks for a score from 0 to 1, or for the `score` field of `schema`."""
+        """Make an `evaluate` that asks for a score from 0 to 1, or for the `score` of `schema`."""
         return Evaluator(self.caller, instruction, schema)
 
 
 class CommandModel(Model):
-    """A model of a command's settings."""
+    """A model that a command has configured already."""
 
     def __init__(self, caller: Caller) -> None:
         self.name, self.caller = caller.name, caller

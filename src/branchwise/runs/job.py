@@ -1,11 +1,11 @@
-"""What the commands need of a job. Each job's `job.py` is a `Job`."""
+"""Define the interface between the commands and a job. Each job's `job.py` is a `Job`."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from branchwise.config.schema import SearchSettings
+from branchwise.config.spec import RunSpec
 from branchwise.engine.errors import InputError
 from branchwise.engine.run import Run
 from branchwise.runs import folders
@@ -15,14 +15,14 @@ Watch = Callable[[Run], AbstractContextManager[object]]
 
 
 class Preview(NamedTuple):
-    """What a job has to say when it stores no run."""
+    """The output of a job that stores no run, such as a dry run."""
 
     result: dict[str, Any]
     lines: list[str]
 
 
 class Launch:
-    """One attempt at a job. `folder` is None until its input has passed every check."""
+    """One start or resume of a job. `folder` is None until the input has passed every check."""
 
     def __init__(self, job: str, run_dir: Path | None, watch: Watch) -> None:
         self._job, self._run_dir, self.watch = job, run_dir, watch
@@ -30,21 +30,21 @@ class Launch:
         self.preview: Preview | None = None
 
     def claim(self) -> Path:
+        """Choose the run's folder, and remember it for the report."""
         self.folder = self._run_dir or folders.fresh(self._job)
         return self.folder
 
 
 class Job(Protocol):
-    SCHEMA: type[SearchSettings]
+    def start(self, subject: str, spec: RunSpec[Any], launch: Launch) -> Awaitable[None]:
+        """Run the job on the command's one argument. Resume if the folder holds a run."""
 
-    def start(self, subject: str, settings: Any, launch: Launch) -> Awaitable[None]:
-        """`subject` is the command's one argument. A folder that holds a run is resumed."""
-
-    def resume(self, run: Stored, settings: Any, launch: Launch) -> Awaitable[None]:
-        """With nothing but what the run has stored."""
+    def resume(self, run: Stored, spec: RunSpec[Any], launch: Launch) -> Awaitable[None]:
+        """Resume the job from only what the run has stored."""
 
 
 def from_python(run: Stored) -> InputError:
+    """Make the error for a resume of a run whose callbacks only its own program has."""
     return InputError(
         f"The run in {run.folder} was started from Python. To resume it, make the same call with "
         "the same run_dir."

@@ -13,8 +13,7 @@ from scripted import Calls, prompt_of, talking
 from solve.patch.calc import FIX_ADD, FIX_NEGATE, PYTEST, RAISE, VALUE, calc, solving, value
 from support import CRITIQUE, checkout_state, cli, git, refusal, result, tree_of, write
 
-from branchwise.config import sources
-from branchwise.config.schema import SolveSettings
+from branchwise.config import options, sources
 
 
 def test_a_fix_across_two_files_by_an_agent_with_tools(serve):
@@ -179,7 +178,7 @@ def test_a_check_that_passes_already_costs_nothing():
 )
 def test_a_check_that_is_meant_for_improve_does_not_change_solve(file, flags, check):
     write({"branchwise.yaml": json.dumps(file)})
-    settings = sources.load(SolveSettings, flags)
-    assert settings.check == check
-    assert (settings.tests, settings.candidates) == ([], 1) if check else not settings.edit
-    assert settings.agent is None
+    values = options.to_values(sources.load("solve", flags))
+    assert values["check"] == check
+    assert (values["tests"], values["candidates"]) == ((), 1) if check else not values["edit"]
+    assert values["agent"] is None

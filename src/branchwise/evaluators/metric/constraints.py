@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from branchwise.config.schema import ImproveSettings
+from branchwise.config.spec import ImproveTask
 from branchwise.engine.errors import InputError
 from branchwise.engine.objective import Objective
 from branchwise.engine.text import one_line
@@ -50,12 +50,12 @@ class Constraints:
     min_gain: Quantity | None = None
 
     @classmethod
-    def of(cls, settings: ImproveSettings) -> "Constraints":
+    def of(cls, task: ImproveTask) -> "Constraints":
         return cls(
-            Objective(settings.maximize, settings.target),
-            tuple(bound_of(text, settings.metric_name or "score") for text in settings.require),
-            _margin("--max-regression", settings.max_regression),
-            _margin("--min-gain", settings.min_gain),
+            Objective(task.maximize, task.target),
+            tuple(bound_of(text, task.metric_name or "score") for text in task.require),
+            _margin("--max-regression", task.max_regression),
+            _margin("--min-gain", task.min_gain),
         )
 
     def in_words(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from branchwise.config import files
-from branchwise.config.schema import SolveSettings
+from branchwise.config.spec import ProgramTask
 from branchwise.engine.errors import InputError
 from branchwise.evaluators.program.discovery import (
     MAX_CODE,
@@ -54,7 +54,7 @@ def module_file(project: str | None, module: str) -> Path | None:
     return None
 
 
-def read(argument: str, settings: SolveSettings) -> Task:
+def read(argument: str, settings: ProgramTask) -> Task:
     module = "solution" if settings.module is None else settings.module
     if not all(part.isidentifier() for part in module.split(".")):
         raise InputError(f"--module takes a name as it is imported, such as pkg.mod, not {module}.")

@@ -1,1 +1,1 @@
-"""Compares the strategies of `solve` on tasks with hidden tests, at equal budgets."""
+"""Compare the strategies of `solve` on tasks with hidden tests, at equal budgets."""

@@ -1,4 +1,4 @@
-"""What a `bench` run's journals say of its tasks, whether or not it has finished."""
+"""Read the grades and the spending of a `bench` run from its journals, finished or not."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ ONE_DRAFT = "one draft"
 
 
 def folder_of(run_dir: Path, task: int, strategy: str) -> Path:
-    """Of the `solve` run that one grade comes from."""
+    """Return the folder of the `solve` run for one task and strategy."""
     return run_dir / "tasks" / f"{task}-{strategy.replace(' ', '-')}"
 
 
@@ -29,22 +29,24 @@ def _graded(run: Stored) -> Iterator[tuple[int, str, Grade, Usage]]:
 
 
 def outcomes(run: Stored) -> dict[str, dict[int, Grade]]:
-    """Each strategy's grades, by the numbers of their tasks."""
-    found: dict[str, dict[int, Grade]] = {n: {} for n in (ONE_DRAFT, *run.identity["strategies"])}
+    """Return each strategy's grades, by task number."""
+    by_strategy: dict[str, dict[int, Grade]] = {
+        n: {} for n in (ONE_DRAFT, *run.identity["strategies"])
+    }
     for task, strategy, grade, _ in _graded(run):
-        found[strategy][task] = grade
-    return {strategy: grades for strategy, grades in found.items() if grades}
+        by_strategy[strategy][task] = grade
+    return {strategy: grades for strategy, grades in by_strategy.items() if grades}
 
 
 def plan(run: Stored) -> dict[str, Any]:
-    """How many `tasks` it has, those `left_out`, and the `cost` that its chart shows."""
+    """Return the number of `tasks`, those `left_out`, and the `cost` that the chart shows."""
     noted = [note for note in run.history.notes if note["topic"] == "plan"]
-    unnoted = {"tasks": None, "left_out": run.end.get("left_out", []), "cost": "tokens"}
-    return noted[-1] if noted else unnoted
+    default = {"tasks": None, "left_out": run.end.get("left_out", []), "cost": "tokens"}
+    return noted[-1] if noted else default
 
 
 def spent(run: Stored) -> Usage:
-    """With what the searches that have no grade yet have spent."""
+    """Add up the spending, including that of searches that have no grade yet."""
     graded = {folder_of(run.folder, task, name): usage for task, name, _, usage in _graded(run)}
     total = sum(graded.values(), NOTHING)
     for folder in set((run.folder / "tasks").glob("*")) - graded.keys():
@@ -55,5 +57,5 @@ def spent(run: Stored) -> Usage:
 
 @functools.lru_cache(maxsize=256)
 def _usage(folder: Path, size: int) -> Usage:
-    """A journal is read again only once it has grown."""
+    """Read a run's usage. `size` is in the cache's key, so that a grown journal is read again."""
     return History.read(folder).usage

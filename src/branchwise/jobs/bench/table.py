@@ -1,4 +1,4 @@
-"""From each task's outcome to a row for each strategy, and to a chart."""
+"""Summarize the grades of a `bench` run as a row for each strategy, and as a chart."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -22,13 +22,14 @@ Outcomes = Mapping[str, Mapping[int, Grade]]  # by strategy, and then by task
 
 
 def wilson(right: int, tasks: int) -> list[float]:
+    """Compute the Wilson score interval of the share right."""
     middle = (right + _Z**2 / 2) / (tasks + _Z**2)
     half = _Z * math.sqrt(right * (tasks - right) / tasks + _Z**2 / 4) / (tasks + _Z**2)
     return [max(0.0, middle - half), min(1.0, middle + half)]
 
 
 def paired(mine: Sequence[bool], theirs: Sequence[bool]) -> dict[str, Any]:
-    """The difference in the share right, with Agresti and Min's interval for matched pairs."""
+    """Compute the difference in the share right, with Agresti and Min's paired interval."""
     wins = sum(a and not b for a, b in zip(mine, theirs, strict=True))
     losses = sum(b and not a for a, b in zip(mine, theirs, strict=True))
     tasks = len(mine) + 2  # half a task is added to each of the four cells
@@ -39,16 +40,16 @@ def paired(mine: Sequence[bool], theirs: Sequence[bool]) -> dict[str, Any]:
 
 
 def rows(outcomes: Outcomes) -> list[dict[str, Any]]:
-    """Two strategies are compared on the tasks that both have had."""
+    """Make a row for each strategy. Two are compared on the tasks that both have finished."""
 
     def versus(mine: Mapping[int, Grade], name: str) -> dict[str, Any]:
-        found = {}
+        differences = {}
         for other, theirs in outcomes.items():
             if other != name and (both := [task for task in mine if task in theirs]):
-                found[other] = paired(
+                differences[other] = paired(
                     *([side[t]["right"] for t in both] for side in (mine, theirs))
                 )
-        return found
+        return differences
 
     def row(name: str, grades: Mapping[int, Grade]) -> dict[str, Any]:
         results = grades.values()
@@ -72,7 +73,7 @@ def rows(outcomes: Outcomes) -> list[dict[str, Any]]:
 
 
 def chart(outcomes: Outcomes, cost: Literal["tokens", "seconds"]) -> str:
-    """SVG: for each strategy, the share of tasks that ended right within such a cost."""
+    """Draw, as SVG, the share of tasks that each strategy got right within a given cost."""
     most = max(1, *(each[cost] for results in outcomes.values() for each in results.values()))
     unit = 5 * 10 ** max(0, math.floor(math.log10(most)) - 1)  # so that its fifths are whole
     most = math.ceil(most / unit) * unit

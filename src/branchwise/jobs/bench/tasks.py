@@ -1,4 +1,4 @@
-"""Task files: HumanEval's and MBPP's files as published, and our own format."""
+"""Read a `bench` task file: HumanEval or MBPP as published, or our own format."""
 
 import json
 from collections.abc import Iterator
@@ -17,15 +17,15 @@ _FORMS = "Write one JSON object on each line, or one array of them."
 
 
 @dataclass(frozen=True)
-class BenchTask:
+class GradedTask:
     name: str
     visible: Task  # all that a search gets
     hidden: Task
     reference: str | None
 
 
-def read(path: Path) -> list[BenchTask]:
-    tasks: dict[str, BenchTask] = {}
+def read(path: Path) -> list[GradedTask]:
+    tasks: dict[str, GradedTask] = {}
     for place, row in _rows(path):
         try:
             task = _task(row)
@@ -40,7 +40,7 @@ def read(path: Path) -> list[BenchTask]:
 
 
 def _rows(path: Path) -> Iterator[tuple[str, object]]:
-    """Those of one JSON array, or one from each line. Each comes with its place in the file."""
+    """Yield the rows of a JSON array or of JSON lines, each with its position in the file."""
     content = files.read(path, "the task file", MAX_FILE)
     if content.lstrip().startswith("["):
         for number, row in enumerate(_decoded(content, path, 1), 1):
@@ -75,7 +75,7 @@ def _lines(row: dict[str, Any], name: str, required: bool = False) -> list[str]:
     return value
 
 
-def _task(row: object) -> BenchTask:
+def _task(row: object) -> GradedTask:
     if not isinstance(row, dict):
         raise InputError(f"It is not a JSON object. {_FORMS}")
     name = str(row["task_id"]) if type(row.get("task_id")) is int else _text(row, "task_id")
@@ -105,7 +105,6 @@ def _task(row: object) -> BenchTask:
     except InputError:
         if not examples:
             raise
-        seen = Task(
-            prompt, start=start, examples=False
-        )  # a published docstring need not be a doctest
-    return BenchTask(name, seen, graded, reference if isinstance(reference, str) else None)
+        # A published docstring need not be a valid doctest.
+        seen = Task(prompt, start=start, examples=False)
+    return GradedTask(name, seen, graded, reference if isinstance(reference, str) else None)

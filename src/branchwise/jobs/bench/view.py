@@ -1,4 +1,4 @@
-"""A `bench` run in reports."""
+"""Describe a `bench` run in reports: its table, its chart, and which strategy won."""
 
 from typing import Any
 
@@ -67,7 +67,7 @@ def _listed(rows: list[_Row]) -> str:
 
 
 def _who_won(rows: list[_Row]) -> list[str]:
-    """A lead counts if its paired interval leaves out zero."""
+    """Name the winner, if any. A lead counts only if its paired interval excludes zero."""
     first, *rest = rows
     tied = [row for row in rows if row["right"] == first["right"]]
     beaten = [row for row in rest if first["versus"][row["strategy"]]["interval"][0] > 0]

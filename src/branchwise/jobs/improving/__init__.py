@@ -1,1 +1,1 @@
-"""A repository and a metric in, a measurably better branch out."""
+"""Search for a branch that measurably improves a metric: the `improve` command."""

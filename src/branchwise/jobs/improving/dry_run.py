@@ -4,7 +4,7 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
-from branchwise.config.schema import ImproveSettings
+from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.journal.history import History
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.text import one_line
@@ -26,19 +26,19 @@ from branchwise.runs.experiment import Experiment
 from branchwise.runs.job import Launch, Preview
 
 
-async def dry_run(place: Path, settings: ImproveSettings, launch: Launch) -> None:
-    found = await preflight.inspect(place, settings, History())
+async def dry_run(place: Path, spec: RunSpec[ImproveTask], launch: Launch) -> None:
+    found = await preflight.inspect(place, spec, History())
     commands, constraints = found.commands, found.constraints
     repository, tag = found.project.repository, f"bw-{token_hex(4)}"
     worktrees = Worktrees(repository, tag, home_of(repository) / tag, found.submodules)
-    async with cluster.connected(settings.dask, commands.require, settings.retry_time) as where:
+    async with cluster.connected(spec.env.dask, commands.require, spec.model.retry_time) as where:
         with Run(Plan("improve", {}), where) as run:
             run.state.cleanup.callback(worktrees.sweep)
             meter = Meter(run, commands, worktrees, MachineLock())
             workspace = Workspace(worktrees, commands, found.base)
             evaluator = CommandEvaluator(meter, constraints, found.hint, BenchmarkLock())
             reading, facts = await evaluator.baseline(run.scope, workspace)
-    result = _result(reading, facts, constraints, settings.repeats or significance.USUAL_REPEATS)
+    result = _result(reading, facts, constraints, spec.task.repeats or significance.USUAL_REPEATS)
     if rely_on_order(reading["cases"], commands.reader.regex):
         result["warnings"].append(BY_ORDER)
     result["protected"] = found.project.policy.protected()

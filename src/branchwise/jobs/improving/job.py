@@ -1,6 +1,7 @@
 """One `improve` run from the command line: baseline, search, and the winner's confirmation."""
 
 from collections.abc import Awaitable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,13 @@ from branchwise.code.merges import Merges
 from branchwise.code.planners import adaptive
 from branchwise.code.problem import Improve
 from branchwise.code.queues import InOrder, Tries
-from branchwise.config import files, sources, strategies
-from branchwise.config.schema import ImproveSettings
+from branchwise.config import files, strategies
+from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.drive import create_root, drive, in_time
 from branchwise.engine.errors import Exhausted, InputError, Outage, unknown
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
-from branchwise.engine.run import Plan, Run
-from branchwise.env import cluster
+from branchwise.engine.run import Run
 from branchwise.evaluators.metric import kept
 from branchwise.evaluators.metric.conclusion import choose_winner
 from branchwise.evaluators.metric.confirm import Standards
@@ -35,74 +35,75 @@ from branchwise.jobs.improving.strategies import plugin
 from branchwise.jobs.improving.strategies.base import REGISTRY, goal_of
 from branchwise.jobs.improving.strategies.bridge import Bridge
 from branchwise.jobs.improving.strategies.plugin import Hosted
-from branchwise.jobs.improving.strategies.stepwise import BUILT_IN
 from branchwise.jobs.improving.strategies.types import ContextData
+from branchwise.jobs.opening import Checkout, RunSetup, bounded, open_run
+from branchwise.jobs.policies import POLICIES, policy_for
 from branchwise.models import clients
-from branchwise.repo.git.branches import Branches, earlier, forgotten_if_broken, locate
+from branchwise.repo.git.branches import Branches, earlier, locate
 from branchwise.runs.experiment import experiment, last_linked, winner
 from branchwise.runs.inbox import Inbox
 from branchwise.runs.job import Launch, from_python
 from branchwise.runs.stored import Stored
 
-SCHEMA = ImproveSettings
 DEFAULT_NODES, MAX_GOAL = 20, 200_000
 
 
-def start(subject: str, settings: ImproveSettings, launch: Launch) -> Awaitable[None]:
-    _check(settings)
-    if settings.dry_run:
-        return dry_run(Path(subject), settings, launch)
-    goal = files.given(settings.goal or "", "the goal", MAX_GOAL)
-    return _improve(Path(subject), goal, choice.with_models(settings), launch)
+def start(subject: str, spec: RunSpec[ImproveTask], launch: Launch) -> Awaitable[None]:
+    _check(spec.task)
+    if spec.task.dry_run:
+        return dry_run(Path(subject), spec, launch)
+    goal = files.given(spec.task.goal or "", "the goal", MAX_GOAL)
+    spec = replace(spec, model=choice.with_models(spec.model, spec.agent))
+    return _improve(Path(subject), goal, spec, launch)
 
 
-async def resume(run: Stored, settings: ImproveSettings, launch: Launch) -> None:
+async def resume(run: Stored, spec: RunSpec[ImproveTask], launch: Launch) -> None:
     if "subject" not in run.history.header["config"]:
         raise from_python(run)
     top, origin = (await locate(run)).top, Path(run.identity["repository"])
-    for name, path in (("plugin", settings.plugin), ("prompts", settings.prompts)):
-        if path and path.is_relative_to(origin):
-            settings = settings.but(**{name: top / path.relative_to(origin)})
-    await _improve(top / run.identity["folder"], run.objective, settings, launch)
+
+    def moved(path: Path | None) -> Path | None:
+        return top / path.relative_to(origin) if path and path.is_relative_to(origin) else path
+
+    task = replace(spec.task, plugin=moved(spec.task.plugin))
+    spec = replace(spec, task=task, model=replace(spec.model, prompts=moved(spec.model.prompts)))
+    await _improve(top / run.identity["folder"], run.objective, spec, launch)
 
 
-async def _improve(place: Path, goal: str, settings: ImproveSettings, launch: Launch) -> None:
-    stored = earlier(settings.run_dir, "improve")
+async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: Launch) -> None:
+    stored = earlier(spec.search.run_dir, "improve")
     began = stored.header["identity"] if stored.header else {}
-    name, given = strategies.chosen(settings, began.get("strategy", ""))
-    found = await preflight.inspect(place, settings, stored)
-    models, workers = choice.model_set(settings), settings.workers or 1
-    plugin.load(settings)
+    name, given = strategies.chosen("improve", spec.search, began.get("strategy", ""))
+    found = await preflight.inspect(place, spec, stored)
+    models, workers = choice.model_set(spec.model), spec.search.workers or 1
+    plugin.load(spec.task.plugin, spec.search.seed)
     hosted = None
     if name in REGISTRY:
-        handler = plugin.MetricHandler(goal, found.commands, settings.maximize)
-        hosted = Hosted(settings, handler, models)
-    elif name not in (known := [*strategies.BUILT_IN["improve"], *REGISTRY]):
+        handler = plugin.MetricHandler(goal, found.commands, spec.task.maximize)
+        hosted = Hosted(spec, handler, models)
+    elif name not in (known := [*POLICIES["improve"], *REGISTRY]):
         raise unknown("strategy", name, known)
     else:
         for model in strategies.checked("improve", name, given).models():
             models(model)
-    agent = choice.agent_for(found.project, settings, models)
-    idle = choice.idle_budgets(agent, settings, models)
-    async with (
-        cluster.connected(settings.dask, found.commands.require, settings.retry_time) as where,
-        clients.ready(models.made.values()),
-    ):
-        folder = launch.claim()
-        repository = found.project.repository
-        branches = await Branches.open(repository, found.base, folder, stored, winner(stored))
-        identity = {"objective": goal, "strategy": name, "params": given} | settings.fixed()
-        plan = Plan(
-            "improve", identity | branches.identity(),
-            sources.budget(settings, DEFAULT_NODES, idle),
-            sources.stored(settings) | {"subject": str(place.absolute())},
-            folder, workers, settings.seed, found.constraints.objective,
-            tuple(models.names or [""]), origin=found.origin(branches.origin),
-        )  # fmt: skip
-        with forgotten_if_broken(folder, branches), Run(plan, where) as run, launch.watch(run):
-            search = _Search(run, found, branches, models, settings, goal)
-            # A stored run that began without reviews pays for none.
-            await search.carry_out(agent, hosted, reviews=not began or "reviews" in began)
+    agent = choice.agent_for(found.project, spec.agent, spec.model, spec.env, models, workers)
+    idle = choice.idle_budgets(agent, spec.model, spec.env, models)
+    setup = RunSetup(
+        {"objective": goal, "strategy": name, "params": given},
+        bounded(spec.budget, DEFAULT_NODES, idle),
+        models.made.values(),
+        found.commands.require,
+        checkout=Checkout(found.project.repository, found.base, stored, winner(stored)),
+        config={"subject": str(place.absolute())},
+        origin=found.origin(),
+        objective=found.constraints.objective,
+        actions=tuple(models.names or [""]),
+    )
+    async with open_run(spec, setup, launch.claim, launch.watch) as (run, branches, _):
+        assert branches
+        search = _Search(run, found, branches, models, spec, goal)
+        # A stored run that began without reviews pays for none.
+        await search.carry_out(agent, hosted, reviews=not began or "reviews" in began)
 
 
 class _Search:
@@ -114,23 +115,23 @@ class _Search:
         found: Preflight,
         branches: Branches,
         models: clients.ModelSet,
-        settings: ImproveSettings,
+        spec: RunSpec[ImproveTask],
         goal: str,
     ) -> None:
-        self._run, self._found, self._branches, self._settings = run, found, branches, settings
+        self._run, self._found, self._branches, self._task = run, found, branches, spec.task
         self._models, self._context = models, ContextData(goal, found.constraints.in_words())
         self._goal, worktrees = goal_of(self._context), branches.worktrees(found.submodules)
         self._meter = Meter(run, found.commands, worktrees, MachineLock.beside(models))
-        self._inbox = Inbox(run, settings.hint)
+        self._inbox = Inbox(run, spec.search.hint)
 
     async def carry_out(self, agent: Agent, hosted: Hosted | None, reviews: bool) -> None:
-        run, found, settings, meter = self._run, self._found, self._settings, self._meter
+        run, found, task, meter = self._run, self._found, self._task, self._meter
         name, given = run.plan.identity["strategy"], run.plan.identity["params"]
         params = None if hosted else strategies.checked("improve", name, given)
         evaluator = CommandEvaluator(meter, found.constraints, found.hint, agent.benchmark_lock)
         problem = Improve(
             run, found, self._branches, meter.worktrees,
-            evaluator, agent, settings.patience,
+            evaluator, agent, task.patience,
             params and partial(adaptive.step_input, self._models, self._goal, params),
         )  # fmt: skip
         try:
@@ -139,13 +140,11 @@ class _Search:
         except Exhausted as stop:
             if not run.tree.nodes:
                 return run.end("unchanged", stop.reason)
-        supervisor = TimeReserve(run, found.commands, settings.repeats)
+        supervisor = TimeReserve(run, found.commands, task.repeats)
         stop_reason = await self._inbox.heeded(self._search(problem, hosted, name, params))
         if problem.spoilt:
             raise _spoilt(problem.spoilt)
-        standards = Standards(
-            found.constraints, supervisor.repeats, supervisor.fixed, settings.keep
-        )
+        standards = Standards(found.constraints, supervisor.repeats, supervisor.fixed, task.keep)
         best, verification = await choose_winner(meter, standards, run.ends, self._branches.lost)
         doubts = []
         if verification["confirmed"] and reviews and self._models.names:
@@ -159,10 +158,11 @@ class _Search:
             return await hosted.search(Bridge(problem, self._models, workers), self._context, tries)
         merges = Merges(problem, self._found.constraints, self._goal, params.code_debug_tries)
         queue = tries if name == "linear_search" else InOrder(tries, merges)
-        if name in BUILT_IN:
-            planner = BUILT_IN[name].planner(problem, self._models, self._goal, params, workers)
-            return await drive(run, problem, planner, queue)
-        return await drive(run, problem, adaptive.OverCommits(self._branches.lost), queue)
+        context = {"problem": problem, "models": self._models, "goal": self._goal}
+        policy = policy_for(
+            "improve", name, run.plan.identity["params"], **context, workers=workers
+        )
+        return await drive(run, problem, policy, queue)
 
     async def _recheck(self, problem: Improve) -> None:
         """Before a resume pays for anything, the baseline must still work, on the same data."""
@@ -185,7 +185,7 @@ class _Search:
             return run.end("unchanged", stop_reason, warnings=warnings, **facts)
         await found.project.repository.create_branch(best.state["branch"], best.state["commit"])
         warnings = await caveats.of_winner(found, best, verification) + doubts
-        if self._settings.keep:
+        if self._task.keep:
             facts["kept"] = kept.unpack(run.plan.folder or Path(), best.id)
             if not facts["kept"]:
                 warnings.append("--keep matches no file that the winner's build or metric wrote.")
@@ -199,12 +199,12 @@ def _spoilt(path: str) -> Outage:
     )
 
 
-def _check(settings: ImproveSettings) -> None:
+def _check(task: ImproveTask) -> None:
     examples = {"goal": "'make parse() faster'", "metric": "'python bench.py'"}
-    for flag in ["metric"] if settings.dry_run else examples:
-        if not (getattr(settings, flag) or "").strip():
+    for flag in ["metric"] if task.dry_run else examples:
+        if not (getattr(task, flag) or "").strip():
             raise InputError(f"--{flag} is missing. Give one, such as --{flag} {examples[flag]}.")
-    if settings.maximize == settings.minimize:
+    if task.maximize == task.minimize:
         raise InputError("Give either --maximize or --minimize, to say which scores are better.")
-    if (settings.repeats or 0) > MOST_REPEATS:
+    if (task.repeats or 0) > MOST_REPEATS:
         raise InputError(f"--repeats can be at most {MOST_REPEATS}.")

@@ -1,1 +1,3 @@
-"""A task and its tests in, a verified program out."""
+"""Search for a program or a patch that passes the user's tests: the `solve` command."""
+
+DEFAULT_NODES = 16  # the budget of a run that is given none

@@ -1,4 +1,8 @@
-"""`--out`: checked before anything is spent, and never written over the user's newer work."""
+"""Write the result to `--out`.
+
+The path is checked before anything is spent, and a file that the user has changed since the run
+began is never overwritten.
+"""
 
 import contextlib
 import hashlib
@@ -19,17 +23,17 @@ from branchwise.engine.run import Run
 from branchwise.runs.job import Watch
 
 log = logging.getLogger("branchwise")
-_RECORD = "out.json"  # in the run's folder: by a file's name, the content that may be replaced
+_RECORD = "out.json"  # in the run's folder: by file name, a digest of what may be replaced
 
 
 class Out:
-    """Make it before the run, give the run `watching(watch)`, and `write` once it has succeeded."""
+    """The `--out` file. Open it before the run, use `watching`, and `write` after a success."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
             self._stream = _checked(path)
-            self.first = self._held()  # what the file holds as this command begins
+            self.first = self._content()  # what the file holds as this command begins
         except OSError as error:
             raise InputError(
                 f"Cannot write --out {path}: {error.strerror}. "
@@ -43,11 +47,11 @@ class Out:
         if self._stream:
             self._stream.close()
 
-    def _held(self) -> bytes:
+    def _content(self) -> bytes:
         return self._path.read_bytes() if self._path.is_file() else b""
 
     def watching(self, watch: Watch) -> Watch:
-        """`watch`, which also notes in the run's folder what the file held when the run began."""
+        """Wrap `watch` so that it also records what the file held when the run began."""
 
         @contextlib.contextmanager
         def watched(run: Run) -> Iterator[None]:
@@ -62,15 +66,15 @@ class Out:
         return watched
 
     def write(self, text: str, folder: Path) -> None:
-        """Exactly these bytes. If the user has changed the file, they go to the run's `folder`."""
+        """Write the text exactly, or keep it in the run's folder if the user changed the file."""
         content = text.encode(errors="surrogateescape")
         with self._failing_as_outage():
             if self._stream:
                 self._stream.write(content)
                 self._stream.flush()
                 return
-            held = self._held()
-            if held not in (b"", content) and _digest(held) != _recorded(folder).get(
+            current = self._content()
+            if current not in (b"", content) and _digest(current) != _recorded(folder).get(
                 self._path.name
             ):
                 kept = folder / f"result{self._path.suffix}"
@@ -80,12 +84,12 @@ class Out:
                     "The result is in %s.", self._path, kept,
                 )  # fmt: skip
                 return
-            if held != content or not content:
+            if current != content or not content:
                 files.write(self._path, content)
             self._record(folder, content)
 
     def _is_newer_than(self, folder: Path) -> bool:
-        """For a run that began without noting this file."""
+        """Compare the file's age with the run's, for a run that has no record of the file."""
         began = History.read(folder).header["created"]
         return self._path.is_file() and self._path.stat().st_mtime > began
 
@@ -113,7 +117,7 @@ def _recorded(folder: Path) -> dict[str, str]:
 
 
 def _checked(path: Path) -> BinaryIO | None:
-    """Tries what writing will need. A pipe or a device stays open, or its reader would leave."""
+    """Check that the path is writable. Return a pipe or device open, so that its reader stays."""
     with contextlib.suppress(FileNotFoundError):
         mode = path.stat().st_mode
         if not mode & 0o222:  # which would not stop root
@@ -131,7 +135,7 @@ def _checked(path: Path) -> BinaryIO | None:
 
 
 def styled_like(original: bytes, text: str) -> str:
-    """`text` with the BOM, the line ends and the blank margins of the file that it edits."""
+    """Give `text` the BOM, the line ends and the surrounding blank lines of the original."""
     # The start was UTF-8. Other bytes are the user's later work, which `Out.write` spares.
     document = Document(original.decode(errors="replace").encode())
     lines = Document(text.encode()).lines

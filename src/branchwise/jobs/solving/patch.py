@@ -1,96 +1,91 @@
-"""One `solve --check` run, from the snapshot to the last record."""
+"""Run `solve --check`, from the snapshot of the repository to the end record."""
 
 from collections.abc import Awaitable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from branchwise.agents import choice
 from branchwise.code.patch_context import Critic
 from branchwise.code.patch_problem import Patching
-from branchwise.config import files, sources, strategies
-from branchwise.config.schema import SolveSettings
+from branchwise.config import files, strategies
+from branchwise.config.spec import PatchTask, RunSpec
 from branchwise.engine.drive import drive
 from branchwise.engine.node import Node
-from branchwise.engine.run import Plan, Run
-from branchwise.env import cluster
 from branchwise.env.sandbox.python import Sandbox
 from branchwise.env.shell import Shell
 from branchwise.evaluators.program.task import MAX_TASK
-from branchwise.jobs.solving import patch_preflight
+from branchwise.jobs.opening import Checkout, RunSetup, bounded, open_run
+from branchwise.jobs.policies import policy_for
+from branchwise.jobs.solving import DEFAULT_NODES, patch_preflight
 from branchwise.jobs.solving.out import Out
 from branchwise.jobs.solving.patch_preflight import Preflight
-from branchwise.jobs.solving.strategies import DEFAULT_NODES, policy_for, profiles
-from branchwise.models import clients
 from branchwise.policies import repairing
-from branchwise.repo.git.branches import Branches, earlier, forgotten_if_broken, locate
+from branchwise.repo.git.branches import earlier, locate
 from branchwise.runs.attempt import attempt, best_of
 from branchwise.runs.inbox import Inbox
 from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
 
 
-def start(subject: str, settings: SolveSettings, launch: Launch) -> Awaitable[None]:
+def start(subject: str, spec: RunSpec[PatchTask], launch: Launch) -> Awaitable[None]:
     task = files.given(subject, "the task", MAX_TASK)
-    return _command(Path(), task, settings, launch)
+    return _command(Path(), task, spec, launch)
 
 
-async def resume(run: Stored, settings: SolveSettings, launch: Launch) -> None:
+async def resume(run: Stored, spec: RunSpec[PatchTask], launch: Launch) -> None:
     top = (await locate(run)).top
-    await _command(top / run.identity["folder"], run.objective, settings, launch)
+    await _command(top / run.identity["folder"], run.objective, spec, launch)
 
 
-async def _command(place: Path, task: str, settings: SolveSettings, launch: Launch) -> None:
-    if settings.out is None:
-        await _solve(place, task, settings, launch, launch.watch)
+async def _command(place: Path, task: str, spec: RunSpec[PatchTask], launch: Launch) -> None:
+    if spec.task.out is None:
+        await _solve(place, task, spec, launch, launch.watch)
         return
-    with Out(settings.out) as out:
-        patch = await _solve(place, task, settings, launch, out.watching(launch.watch))
+    with Out(spec.task.out) as out:
+        patch = await _solve(place, task, spec, launch, out.watching(launch.watch))
         if patch is not None and launch.folder:
             out.write(patch, launch.folder)
 
 
 async def _solve(
-    place: Path, task: str, settings: SolveSettings, launch: Launch, watch: Watch
+    place: Path, task: str, spec: RunSpec[PatchTask], launch: Launch, watch: Watch
 ) -> str | None:
     """Returns the patch of the solution, if there is one."""
-    stored = earlier(settings.run_dir, "solve")
-    policy_for(settings)
-    found = await patch_preflight.inspect(place, settings, stored)
-    settings, (strategy, params) = choice.with_models(settings), strategies.chosen(settings)
-    models, repository = choice.model_set(settings), found.project.repository
-    agent = choice.agent_for(found.project, settings, models)
-    budget = sources.budget(settings, DEFAULT_NODES, choice.idle_budgets(agent, settings, models))
+    stored = earlier(spec.search.run_dir, "solve")
+    strategy, params = strategies.chosen("solve", spec.search)
+    strategies.checked("solve", strategy, params)
+    found = await patch_preflight.inspect(place, spec, stored)
+    spec = replace(spec, model=choice.with_models(spec.model, spec.agent))
+    models, repository = choice.model_set(spec.model), found.project.repository
+    workers, names = spec.search.workers or 1, models.names or [""]
+    agent = choice.agent_for(found.project, spec.agent, spec.model, spec.env, models, workers)
+    idle = choice.idle_budgets(agent, spec.model, spec.env, models)
     critic = None
     if strategy == "lats" and models.names:
         critic = Critic(task, found.project.prompts, list(map(models, models.names)))
-    required = partial(_require, found.check.shell)
-    async with (
-        cluster.connected(settings.dask, required, settings.retry_time) as where,
-        clients.ready(models.made.values()),
-    ):
-        names, own = models.names or [""], list(map(models, models.names))
-        policy = policy_for(settings, names, await profiles(own))
-        folder, solution = launch.claim(), next((n for n in stored.tree if n.goal), None)
-        branches = await Branches.open(
-            repository, found.base, folder, stored, solution, private=not found.is_committed
-        )
-        identity = {"task": task, "strategy": strategy, "params": params} | settings.fixed()
-        plan = Plan(
-            "solve", identity | branches.identity(), budget, sources.stored(settings), folder,
-            settings.workers or 1, settings.seed, actions=repairing.actions(names),
-            origin={"repository": str(branches.origin)},
-        )  # fmt: skip
-        with forgotten_if_broken(folder, branches), Run(plan, where) as run, watch(run):
-            problem = Patching(run, task, found, branches, agent, critic, models)
-            stop_reason = await Inbox(run, settings.hint).heeded(drive(run, problem, policy))
-            best = best_of(run.tree)
-            solution = best if best and best.goal else None
-            warnings = await _warnings(found, solution) if solution else []
-            status = "solved" if solution else "unsolved"
-            run.end(status, stop_reason, best=best and best.id, warnings=warnings)
-            return (
-                await repository.patch(found.base, solution.state["commit"]) if solution else None
-            )
+    solution = next((node for node in stored.tree if node.goal), None)
+    setup = RunSetup(
+        {"task": task, "strategy": strategy, "params": params},
+        bounded(spec.budget, DEFAULT_NODES, idle),
+        models.made.values(),
+        partial(_require, found.check.shell),
+        needs_profiles=True,
+        checkout=Checkout(repository, found.base, stored, solution, not found.is_committed),
+        actions=repairing.actions(names),
+    )
+    async with open_run(spec, setup, launch.claim, watch) as (run, branches, profiles):
+        assert branches
+        own = {name: profiles[name] for name in models.names}
+        policy = policy_for("solve", strategy, params, models=names, profiles=own)
+        problem = Patching(run, task, found, branches, agent, critic, models)
+        stop_reason = await Inbox(run, spec.search.hint).heeded(drive(run, problem, policy))
+        best = best_of(run.tree)
+        solution = best if best and best.goal else None
+        warnings = await _warnings(found, solution) if solution else []
+        status = "solved" if solution else "unsolved"
+        run.end(status, stop_reason, best=best and best.id, warnings=warnings)
+        return await repository.patch(found.base, solution.state["commit"]) if solution else None
 
 
 async def _require(shell: Shell) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from branchwise.agents.base import Project
 from branchwise.code.project import shell_for, stored_base, vetted_links
-from branchwise.config.schema import SolveSettings
+from branchwise.config.spec import PatchTask, RunSpec
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
 from branchwise.engine.text import some
@@ -39,28 +39,31 @@ class Preflight:
     left_out: list[str]  # the user's files and folders that no worktree has
 
 
-async def inspect(place: Path, settings: SolveSettings, stored: History) -> Preflight:
-    repository, command = await Repository.find(place), settings.check or ""
-    commands = {"check": command} | ({"setup": settings.setup} if settings.setup else {})
-    leaving = [Path(os.path.abspath(place / os.path.expanduser(name))) for name in settings.link]
-    leaving += filter(None, [settings.run_dir, settings.out])
+async def inspect(place: Path, spec: RunSpec[PatchTask], stored: History) -> Preflight:
+    task, env = spec.task, spec.env
+    repository, command = await Repository.find(place), task.check or ""
+    commands = {"check": command} | ({"setup": env.setup} if env.setup else {})
+    leaving = [Path(os.path.abspath(place / os.path.expanduser(name))) for name in env.links]
+    leaving += filter(None, [spec.search.run_dir, task.out])
     base = await stored_base(repository, stored) or await _snapshot(repository, leaving)
     files = await repository.files(base)
     if not any(path.startswith(repository.folder) for path in files):
         raise InputError(f"{place.absolute()} has no file but ignored ones. Go to your project.")
-    if settings.out and not stored.header:
-        _spare_the_code(settings.out, repository, files)
+    if task.out and not stored.header:
+        _spare_the_code(task.out, repository, files)
     if runners.compiles(commands.get("setup", "")):
         log.warning("--setup sees only the starting files. Make --check build the code too.")
-    links = vetted_links(repository, files, commands, settings)
+    links = vetted_links(repository, files, commands, env)
     policy = CheckRules(
-        files, repository.folder, settings.edit, settings.protect, list(links), [command],
+        files, repository.folder, task.edit, task.protect, list(links), [command],
         definition=await Definition.of(command, repository, files, base),
     )  # fmt: skip
     _mention_scripts(policy)
-    shell = await shell_for(repository, base, files, commands, links, policy, settings)
-    check = Check(replace(shell, set_up_at=base), _report(settings, repository, links), list(files))
-    prompts = Prompts(["branchwise.code", "branchwise.agents"], settings.prompts)
+    shell = await shell_for(
+        repository, base, files, commands, links, policy, env, spec.model.api_key_env
+    )
+    check = Check(replace(shell, set_up_at=base), _report(task, repository, links), list(files))
+    prompts = Prompts(["branchwise.code", "branchwise.agents"], spec.model.prompts)
     project = Project(repository, policy, {"check": command}, prompts)
     inner, left_out = await submodules(repository.top, base), await _left_out(repository, files)
     left_out = [path for path in left_out if not any(within(path, link) for link in links)]
@@ -121,8 +124,8 @@ def _is_pytest(word: str) -> bool:
     return posixpath.basename(word) in ("pytest", "py.test", "-mpytest")
 
 
-def _report(settings: SolveSettings, repository: Repository, links: Collection[str]) -> str | None:
-    given, command = settings.junit, settings.check or ""
+def _report(task: PatchTask, repository: Repository, links: Collection[str]) -> str | None:
+    given, command = task.junit, task.check or ""
     if given is None and runs_pytest(command):
         own = re.search(r"\0--junit-?xml[=\0]([^\0]+)", "\0".join(words(command)))
         if own is None:

@@ -1,4 +1,4 @@
-"""A `solve` run in reports."""
+"""Describe a search for a single program in reports: each attempt, and the verdict."""
 
 import re
 from collections.abc import Mapping
@@ -18,8 +18,8 @@ _CAUSES = {
     "limit": "The program passed the limit of {}",
     "raised": "The program raised {}",
 }
-# For stored nodes that have no code for their cause: how their feedback words each.
-_WORDED = {
+# Older runs stored no cause, so these patterns find it in a node's feedback.
+_IN_FEEDBACK = {
     "timeout": r"timed out()",
     "limit": r"passed the limit of (.+? of \w+)",
     "exit": r"before the tests had ended()",
@@ -85,9 +85,9 @@ def _cause(node: Node) -> str | None:
         return None
     if node.duplicate_of is not None:
         return "The same program as an earlier one"
-    matches = ((code, re.search(words, node.feedback)) for code, words in _WORDED.items())
-    found = (f"{code}:{match[1]}" for code, match in matches if match)
-    cause = attempt(node)["cause"] if "cause" in attempt(node) else next(found, "")
+    matches = ((code, re.search(words, node.feedback)) for code, words in _IN_FEEDBACK.items())
+    causes = (f"{code}:{match[1]}" for code, match in matches if match)
+    cause = attempt(node)["cause"] if "cause" in attempt(node) else next(causes, "")
     code, _, detail = cause.partition(":")
     return _CAUSES[code].format(detail) if code in _CAUSES else None
 

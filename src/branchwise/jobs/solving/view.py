@@ -1,4 +1,4 @@
-"""A `solve` run in reports."""
+"""Choose how reports show a `solve` run: as a program or as a patch."""
 
 from branchwise.engine.journal.records import Facts
 from branchwise.jobs.solving.program_view import SolveView

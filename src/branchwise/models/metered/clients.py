@@ -6,7 +6,6 @@ import functools
 import httpx2
 
 from branchwise.config import sources
-from branchwise.config.schema import ModelSettings
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.scope_check import paying
 from branchwise.models.metered.exchange import Exchange
@@ -31,7 +30,7 @@ def async_http_client(price: Price = None) -> httpx2.AsyncClient:
 def _checked(price: Price) -> Price:
     if price is None:
         return None
-    read, written = sources.checked(ModelSettings, {"price": price}, "The client's {}")["price"]
+    read, written = sources.checked("model", {"price": price}, "The client's {}")["price"]
     return read, written
 
 

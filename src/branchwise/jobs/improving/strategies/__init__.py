@@ -1,1 +1,1 @@
-"""Which experiments to make: the built-in strategies, and the bridge for users' own."""
+"""Run a `SearchStrategy`, built in or the user's own, under the command or from Python."""

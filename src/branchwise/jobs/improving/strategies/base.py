@@ -1,4 +1,4 @@
-"""The base class of every strategy, and the registry of strategies by name."""
+"""Define `SearchStrategy`, which users subclass, and the registry of strategies by name."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -27,12 +27,12 @@ REGISTRY: dict[str, type["SearchStrategy"]] = {}
 
 
 class Host(Protocol):
-    """Whoever calls a strategy's `run`: the command, or the user's own program."""
+    """The caller of a strategy's `run`: the command, or the user's own program."""
 
     def bridge(self) -> Bridge: ...
 
     def iterate(self, run: Callable[[float], None], progress: float) -> str | None:
-        """Returns why the search is over, if it is."""
+        """Run one iteration. Returns the stop reason, if the search has ended."""
 
     def close(self) -> None: ...
 
@@ -42,7 +42,7 @@ COMMAND_HOST: ContextVar[tuple[type, Host]] = ContextVar("branchwise_host")
 
 
 def register_strategy(name: str) -> Callable[[S], S]:
-    """Makes a `SearchStrategy` subclass available under a name."""
+    """Register a `SearchStrategy` subclass under a name."""
 
     def register(kind: S) -> S:
         if not (isinstance(kind, type) and issubclass(kind, SearchStrategy)):
@@ -54,7 +54,7 @@ def register_strategy(name: str) -> Callable[[S], S]:
 
 
 class ExperimentSession:
-    """One line of work. Each `implement_solution` or `debug_solution` adds a commit to it."""
+    """A chain of commits. Each `implement_solution` or `debug_solution` adds one."""
 
     def __init__(self, bridge: Bridge, name: str, parent: Node) -> None:
         self._bridge, self._name, self._tip = bridge, name, parent
@@ -63,7 +63,7 @@ class ExperimentSession:
 
     @property
     def path(self) -> Path:
-        """A worktree at the last commit, to read or run things in until this iteration ends."""
+        """Return a worktree at the last commit. It lasts until this iteration ends."""
         problem, commit = self._bridge.problem, self._tip.state["commit"]
         copy = self._copy
         if not (copy and copy.head == commit and copy.worktree and copy.worktree.path.exists()):
@@ -85,7 +85,7 @@ class ExperimentWorkspace:
     def create_experiment_session(
         self, branch: str, parent: str | None = None
     ) -> ExperimentSession:
-        """`parent` is an earlier experiment's branch. None, or your own branch, is the baseline."""
+        """Start a session from an experiment's branch. None, or your own, means the baseline."""
         bridge = self._bridge()
         return ExperimentSession(bridge, str(branch), bridge.block(bridge.parent(parent)))
 
@@ -96,7 +96,10 @@ class ExperimentWorkspace:
 
 
 class SearchStrategy(ABC):
-    """Subclasses write `run`. The helpers charge the budget and record what a resume needs."""
+    """The base class of a strategy for `improve`. A subclass implements `run`.
+
+    The helper methods charge the budget, and record what a resume needs.
+    """
 
     def __init__(self, config: SearchStrategyConfig) -> None:
         self.config, self.params = config, config.params
@@ -125,10 +128,10 @@ class SearchStrategy(ABC):
 
     @abstractmethod
     def run(self, context: ContextData, budget_progress: float) -> None:
-        """One iteration. `budget_progress` runs from 0 to 100."""
+        """Run one iteration. `budget_progress` goes from 0 to 100."""
 
     def get_experiment_history(self, best_last: bool = False) -> list[ExperimentResult]:
-        """The scored experiments, in order of time, or from worst to best."""
+        """Return the scored experiments, in order of time, or from worst to best."""
         return sorted(self.history, key=self._merit) if best_last else list(self.history)
 
     def get_best_experiment(self) -> ExperimentResult | None:
@@ -153,7 +156,7 @@ class SearchStrategy(ABC):
     def debug_solution(
         self, solution: str, context: ContextData, error: str, session: ExperimentSession
     ) -> ProblemRunResult:
-        """Have the agent mend an error, and measure the result."""
+        """Have the agent fix an error, and measure the result."""
         return _outcome(session.extend(solution, context, error=str(error)))
 
     def _implement_n_debug(

@@ -1,4 +1,7 @@
-"""The bridge from a strategy's thread to the engine. A resume replays the strategy through it."""
+"""Pass a strategy's blocking calls from its thread to the engine's event loop.
+
+A resume runs the strategy again from its start, and the bridge answers it from the journal.
+"""
 
 import asyncio
 import contextlib
@@ -26,7 +29,7 @@ T = TypeVar("T")
 
 
 class Stopped(Exhausted):
-    """The search is over, so the strategy's `run` must unwind."""
+    """Raised inside a strategy's `run` to unwind it when the search has ended."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
@@ -75,7 +78,7 @@ class Bridge:
         await self.settle()
 
     async def settle(self) -> None:
-        """End whatever an interrupted strategy left running."""
+        """Cancel the tasks that an interrupted strategy left running."""
         await cancel(self._tasks - {asyncio.current_task()})
 
     async def next_iteration(self, progress: float | None = None) -> None:
@@ -85,14 +88,14 @@ class Bridge:
         self.iteration = await begin_iteration(self.run, number, progress)
 
     async def catch_up(self, queue: StepQueue) -> None:
-        """Carry out the steps that the strategy will never ask for."""
+        """Run the queued steps, such as `steer --try`, which the strategy never asks for."""
         run = self.run
         unfinished = [step for step in run.open.values() if step.is_queued]
         while not self.problem.stop_reason:
             if unfinished:
                 step = unfinished.pop(0)
-            elif found := await queue.next(can_pay=False):
-                step = run.begin(*found)
+            elif queued := await queue.next(can_pay=False):
+                step = run.begin(*queued)
             else:
                 return
             await perform(run, self.problem, step)
@@ -104,7 +107,7 @@ class Bridge:
 
     @contextlib.contextmanager
     def iterating(self) -> Iterator[None]:
-        """This thread is the strategy's, and its model calls are the iteration's."""
+        """Mark this thread as the strategy's, and charge its model calls to the iteration."""
         self._thread, outer = threading.get_ident(), CURRENT.set(self.iteration.scope)
         try:
             yield
@@ -112,7 +115,7 @@ class Bridge:
             CURRENT.reset(outer)
 
     async def on_thread(self, call: Callable[[], T]) -> T:
-        """A daemon, since a strategy that is busy with its own work must not hold up an exit."""
+        """Call a function on a daemon thread, so that a busy strategy cannot delay an exit."""
         outcome: Future[T] = Future()
         outcome.set_running_or_notify_cancel()
 
@@ -149,7 +152,11 @@ class Bridge:
         return f"{self.problem.branches.prefix}/{part}"
 
     def experiment(self, name: str, parent: Node, step_input: dict[str, Any]) -> Node:
-        """On its own thread, a replayed strategy that asks for another gets what was paid for."""
+        """Run an experiment, or replay a recorded one.
+
+        If a resumed strategy asks for a different experiment on its main thread, it gets the
+        recorded one, which is paid for already.
+        """
         in_order = threading.get_ident() == self._thread
         return self.block(self._experiment(name, parent, step_input, in_order))
 
@@ -173,7 +180,7 @@ class Bridge:
         return self.adopt(step.nodes[0], name, step_input["branch"])
 
     def adopt(self, node: Node, *names: str) -> Node:
-        """The strategy has come by this experiment, and may call it by these names too."""
+        """Count an experiment as the strategy's, and accept these names for its branch."""
         self.experiments += 1
         self._branches |= dict.fromkeys([*names, node.state["branch"]], node)
         return node

@@ -1,4 +1,4 @@
-"""Hosts a user's strategy for the command: loads it, and calls its `run` until the search ends."""
+"""Load a user's strategy from --plugin, and call its `run` until the search ends."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from branchwise.config import files, sources, strategies
-from branchwise.config.schema import ImproveSettings
+from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.drive import in_time
 from branchwise.engine.errors import Exhausted, InputError, Outage
 from branchwise.engine.scope import Scope
@@ -35,6 +35,8 @@ _IDLE_ITERATIONS = 20  # in a row without an experiment, after which a strategy 
 
 
 class MetricHandler(ProblemHandler):
+    """A handler that scores a folder with the command's --build and --metric."""
+
     def __init__(self, goal: str, commands: Commands, maximize: bool) -> None:
         self._goal, self._commands, self.maximize_scoring = goal, commands, maximize
 
@@ -51,40 +53,42 @@ class MetricHandler(ProblemHandler):
 
 @contextlib.contextmanager
 def _users_code(what: str, kind: type[Exception]) -> Iterator[None]:
+    """Raise an error in the user's code again as `kind`, with its file and line."""
     try:
         yield
     except (InputError, Outage):
         raise
     except Exception as error:
-        not_theirs = (str(Path(__file__).parents[3]), "<", os.path.dirname(os.__file__))
+        library_paths = (str(Path(__file__).parents[3]), "<", os.path.dirname(os.__file__))
         trace = traceback.extract_tb(error.__traceback__)
-        frames = [frame for frame in trace if not frame.filename.startswith(not_theirs)]
+        frames = [frame for frame in trace if not frame.filename.startswith(library_paths)]
         where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
-        raise kind(f"{what} raised {type(error).__name__}{where}: {error}. Mend it.") from error
+        raise kind(f"{what} raised {type(error).__name__}{where}: {error}. Fix it.") from error
 
 
-def load(settings: ImproveSettings) -> None:
-    random.seed(settings.seed)  # so that a strategy that draws from it replays alike
-    if settings.plugin is not None:
-        files.read(settings.plugin, "the plugin", sources.MAX_CHARACTERS)
-        sys.path.append(str(settings.plugin.parent))
+def load(plugin: Path | None, seed: int) -> None:
+    """Run the plugin's file, which registers its strategies."""
+    random.seed(seed)  # so that a strategy that draws from it replays alike
+    if plugin is not None:
+        files.read(plugin, "the plugin", sources.MAX_CHARACTERS)
+        sys.path.append(str(plugin.parent))
         with _users_code("The plugin", InputError):
-            runpy.run_path(str(settings.plugin))
+            runpy.run_path(str(plugin))
 
 
 class Hosted:
-    """The command counts iterations itself, so a call of `run` passes straight through."""
+    """The `Host` of a strategy under the command, which counts the iterations itself."""
 
     def __init__(
-        self, settings: ImproveSettings, handler: ProblemHandler, models: ModelSet
+        self, spec: RunSpec[ImproveTask], handler: ProblemHandler, models: ModelSet
     ) -> None:
         self._bridge: Bridge | None = None  # until the search begins
-        name, params = strategies.chosen(settings)
-        agent_type = "command" if settings.agent_command else settings.agent or "builtin"
-        specific = {"command": settings.agent_command}
-        agent, llm = CodingAgentConfig(agent_type, settings.agent_model, None, specific), None
+        name, params = strategies.chosen("improve", spec.search)
+        agent_type = "command" if spec.agent.command else spec.agent.name or "builtin"
+        specific = {"command": spec.agent.command}
+        agent, llm = CodingAgentConfig(agent_type, spec.agent.model, None, specific), None
         if models.names:
-            llm = CommandModel(Caller(settings, models.names[0], self._scope))
+            llm = CommandModel(Caller(spec.model, models.names[0], self._scope))
         building = COMMAND_HOST.set((REGISTRY[name], self))
         try:
             with _users_code(f"The strategy {name}", InputError):
@@ -93,7 +97,7 @@ class Hosted:
             COMMAND_HOST.reset(building)
 
     def _scope(self) -> Scope | None:
-        """For model calls from threads that the strategy starts."""
+        """Return the scope that pays for model calls from threads that the strategy starts."""
         return self._bridge.run.scope if self._bridge else None
 
     def bridge(self) -> Bridge:

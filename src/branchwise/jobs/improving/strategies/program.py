@@ -1,43 +1,46 @@
-"""Hosts a strategy that the user's own program drives, one `run` call at a time."""
+"""Host a strategy that the user's own program drives, one `run` call at a time."""
 
 import asyncio
 import contextlib
+import os
 import threading
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from branchwise.agents.choice import agent_for
 from branchwise.code.problem import Improve
 from branchwise.config import sources
-from branchwise.config.schema import ImproveSettings
+from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.budget import Budget
 from branchwise.engine.drive import create_root
 from branchwise.engine.errors import Exhausted, InputError
 from branchwise.engine.objective import Objective
-from branchwise.engine.run import Plan, Run
 from branchwise.evaluators.metric.evaluator import HandlerEvaluator
 from branchwise.evaluators.metric.machine_lock import MachineLock
 from branchwise.jobs.improving import preflight
 from branchwise.jobs.improving.strategies.bridge import Bridge
 from branchwise.jobs.improving.strategies.types import CodingAgentConfig, SearchStrategyConfig
+from branchwise.jobs.opening import Checkout, RunSetup, open_run
 from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.models.model import Model
-from branchwise.repo.git.branches import Branches, earlier
+from branchwise.repo.git.branches import earlier
 from branchwise.runs import folders
 from branchwise.runs.experiment import winner
 
-_SIDE_BY_SIDE = 4
+_DEFAULT_WORKERS = 4
 
 
 class OwnProgram:
-    """The engine gets a loop on a thread of its own, until the strategy is closed or collected."""
+    """A `Host` that runs the engine on a thread, until the strategy is closed or collected."""
 
     def __init__(self, strategy: object, config: SearchStrategyConfig) -> None:
         self._owner, self._name = weakref.ref(strategy), type(strategy).__name__
         self._config = config
         self._bridge: Bridge | None = None
+        self._opened = contextlib.AsyncExitStack()
         self._inside = False
         self._closer: Callable[[], object] = bool
 
@@ -53,7 +56,7 @@ class OwnProgram:
                 self._bridge = opening.result()
             finally:
                 opening.cancel()
-            self._closer = weakref.finalize(self._owner(), _close, self._bridge)
+            self._closer = weakref.finalize(self._owner(), _close, self._bridge, self._opened)
         return self._bridge
 
     async def _open(self) -> Bridge:
@@ -62,45 +65,41 @@ class OwnProgram:
         agent = given.coding_agent_config or CodingAgentConfig("builtin")
         if llm is None and agent.agent_type == "builtin":
             llm = Model(agent.model)
-        command = agent.agent_specific.get("command") if agent.agent_type == "command" else None
-        if agent.agent_type == "command" and not command:
-            raise InputError('agent_type="command" needs agent_specific={"command": "..."}.')
-        folder = Path(given.run_dir).absolute() if given.run_dir else folders.fresh("improve")
-        ours = {"agent": None if command else agent.agent_type, "agent_command": command}
-        ours |= {"agent_model": agent.model, "run_dir": folder, "budget_usd": None}
-        # The handler judges, so any commands in the configuration are not for this run.
-        ours |= dict.fromkeys(["metric", "check", "holdout", "final_check", "build", "profile"])
-        ours |= {"from_": None}
-        settings = sources.load(ImproveSettings)
-        settings = settings.but(**(vars(llm.caller.settings) if llm else {}) | ours)
+        spec = _spec_for(agent, llm, given.run_dir)
+        folder, workers = spec.search.run_dir, spec.search.workers or 1
 
         def client(name: str) -> Client:
             if llm and name == llm.name:
                 return llm.caller.client()
-            return clients.client(settings, name)
+            return clients.client(spec.model, name)
 
-        stored, models = (
-            earlier(folder, "improve"),
-            clients.ModelSet([llm.name] if llm else [], client),
+        stored = earlier(folder, "improve")
+        models = clients.ModelSet([llm.name] if llm else [], client)
+        found = await preflight.inspect(Path(), spec, stored)
+        editor = agent_for(
+            found.project, spec.agent, spec.model, spec.env, models, workers, agent.debug_model
         )
-        found = await preflight.inspect(Path(), settings, stored)
-        worker = agent_for(found.project, settings, models, agent.debug_model)
-        repository = found.project.repository
-        branches = await Branches.open(repository, found.base, folder, stored, winner(stored))
-        identity = {"objective": str(handler.get_problem_context()), "strategy": self._name}
-        plan = Plan(
-            "improve", identity | {"metric": None} | branches.identity(),
-            given.budget or Budget(), {}, folder, settings.workers or _SIDE_BY_SIDE, settings.seed,
-            Objective(bool(handler.maximize_scoring)), origin=found.origin(branches.origin),
-        )  # fmt: skip
-        with contextlib.ExitStack() as stack:
-            run = stack.enter_context(Run(plan))
+        goal = str(handler.get_problem_context())
+        setup = RunSetup(
+            {"objective": goal, "strategy": self._name, "metric": None},
+            given.budget or Budget(),
+            checkout=Checkout(found.project.repository, found.base, stored, winner(stored)),
+            origin=found.origin(),
+            stores_spec=False,
+            default_workers=_DEFAULT_WORKERS,
+            objective=Objective(bool(handler.maximize_scoring)),
+        )
+        async with contextlib.AsyncExitStack() as stack:
+            run, branches, _ = await stack.enter_async_context(
+                open_run(spec, setup, lambda: folder)
+            )
+            assert branches
             evaluator = HandlerEvaluator(handler.run, MachineLock.beside(models))
             worktrees = branches.worktrees(found.submodules)
-            problem = Improve(run, found, branches, worktrees, evaluator, worker)
+            problem = Improve(run, found, branches, worktrees, evaluator, editor)
             await create_root(run, problem)
-            stack.pop_all()  # from here on, `_close` ends it
-        return Bridge(problem, models, settings.workers or 1)
+            self._opened = stack.pop_all()  # from here on, `_close` ends the run
+        return Bridge(problem, models, workers)
 
     def iterate(self, run: Callable[[float], None], progress: float) -> str | None:
         if self._inside:  # a subclass calls its parent's `run`
@@ -122,9 +121,31 @@ class OwnProgram:
         return None
 
 
-def _close(bridge: Bridge) -> None:
+def _spec_for(
+    agent: CodingAgentConfig, llm: Model | None, run_dir: str | os.PathLike[str] | None
+) -> RunSpec[ImproveTask]:
+    """Load the configured spec, and override it with what the user's program has given."""
+    command = agent.agent_specific.get("command") if agent.agent_type == "command" else None
+    if agent.agent_type == "command" and not command:
+        raise InputError('agent_type="command" needs agent_specific={"command": "..."}.')
+    folder = Path(run_dir).absolute() if run_dir else folders.fresh("improve")
+    spec, name = sources.load("improve"), None if command else agent.agent_type
+    # The handler scores the experiments, so the configured commands are not for this run.
+    unused = ["metric", "check", "holdout", "final_check", "build", "profile", "from_"]
+    return replace(
+        spec,
+        task=replace(spec.task, **dict.fromkeys(unused)),
+        model=replace(llm.caller.config if llm else spec.model, needs_price=False),
+        agent=replace(spec.agent, name=name, command=command, model=agent.model),
+        search=replace(spec.search, run_dir=folder),
+    )
+
+
+def _close(bridge: Bridge, opened: contextlib.AsyncExitStack) -> None:
+    """End the run without waiting for the loop, since a finalizer may run on the loop's thread."""
     tree, bridge.closed = bridge.run.tree, True
     best = tree.objective.best(tree.nodes[1:])
     with bridge.run:
         bridge.run.end("unverified", bridge.problem.stop_reason or "caller", best=best and best.id)
-    bridge.loop.call_soon_threadsafe(bridge.loop.stop)
+    closing = asyncio.run_coroutine_threadsafe(opened.aclose(), bridge.loop)
+    closing.add_done_callback(lambda _: bridge.loop.call_soon_threadsafe(bridge.loop.stop))

@@ -1,4 +1,4 @@
-"""The values that pass between a strategy and its user."""
+"""Define the values that a `SearchStrategy` receives and returns."""
 
 import os
 from abc import ABC, abstractmethod
@@ -36,7 +36,7 @@ class ExperimentResult:
 
 
 class ProblemHandler(ABC):
-    """Scores the code in a folder."""
+    """The user's evaluator, which scores the code in a folder."""
 
     maximize_scoring: bool = True
 
@@ -52,7 +52,7 @@ class ProblemHandler(ABC):
 
 @dataclass
 class CodingAgentConfig:
-    """`agent_type` is builtin, aider, claude, codex, gemini, or command."""
+    """The agent that edits. `agent_type` is builtin, aider, claude, codex, gemini or command."""
 
     agent_type: str
     model: str | None = None

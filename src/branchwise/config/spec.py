@@ -1,0 +1,357 @@
+"""Define `RunSpec`, the frozen description of a run, and the parts that it is made of.
+
+Each field that is declared with `option` is also a flag, a BRANCHWISE_* variable and a YAML key.
+`--help` imports this file, so the fields' types, which need pydantic, are looked up only when a
+value is validated.
+"""
+
+# ruff: noqa: RUF009  (`option` returns a `dataclasses.field`)
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+if TYPE_CHECKING:
+    from branchwise.config import kinds
+    from branchwise.engine.budget import Budget
+
+T = TypeVar("T", covariant=True)
+
+
+def option(
+    metavar: str = "",
+    help: str | Mapping[str, str] = "",
+    default: object = None,
+    *,
+    key: str | None = None,
+    resume: Literal["fixed", "kept", "flag"] = "kept",
+) -> Any:
+    """Declare a dataclass field that users can set.
+
+    Args:
+        metavar: What `--help` shows after the flag. A switch has none, and NAME... may repeat.
+        help: The flag's description; without one there is no flag. A mapping from commands to
+            descriptions limits the option to those commands.
+        key: The name that users write, if it is not the field's.
+        resume: A "fixed" option is part of the run's identity, so a resume refuses to change it.
+            `branchwise resume` has a flag for a "flag" option, and reuses a "kept" one.
+    """
+    metadata = {"metavar": metavar, "help": help, "key": key, "resume": resume}
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """Which models to call, and how to reach them."""
+
+    names: kinds.Names = option(
+        "NAME...",
+        "local (the default), local/HUB_NAME, a .gguf file, provider/name, or any name with "
+        "--base-url; repeat it to use several",
+        (),
+        key="model",
+        resume="fixed",
+    )
+    base_url: str | None = option("URL", "an OpenAI-compatible server", resume="flag")
+    api_key_env: str | None = option(
+        "NAME", "the variable that holds the server's key", resume="flag"
+    )
+    price: kinds.Price | None = option(
+        "IN,OUT", "dollars per million tokens, for a model of unknown price", resume="flag"
+    )
+    reasoning_effort: kinds.Effort | None = option(
+        "LEVEL",
+        "none, minimal, low, medium, high, xhigh or max; sent with every call",
+        resume="flag",
+    )
+    context: kinds.Count | None = option(
+        "N", "the model's context in tokens, if its server does not say", resume="flag"
+    )
+    max_reply: kinds.Count | None = option(
+        "N", "the token limit of a reply, reasoning included", resume="flag"
+    )
+    call_timeout: kinds.Duration = option("10m", "the time limit of one call", 600, resume="flag")
+    retry_time: kinds.Duration = option(
+        "60s", "how long to keep retrying a failing server or cluster", 60, resume="flag"
+    )
+    prompts: kinds.AbsolutePath | None = option(
+        "DIR", "templates that replace the built-in prompts of the same names"
+    )
+    shadow_eval: kinds.ShadowEval | None = option()
+    needs_price: bool = False  # True under a budget of dollars, which an unknown price would break
+
+    @property
+    def judge_model(self) -> str | None:
+        return self.shadow_eval.judge_model if self.shadow_eval else None
+
+
+@dataclass(frozen=True)
+class BudgetOptions:
+    """The options that fill the engine's `Budget`, whose module is too slow for `--help`."""
+
+    nodes: kinds.Whole | None = option(
+        "N",
+        "the limit on attempts or experiments (with no budget: 16, or 20 for improve)",
+        key="budget_nodes",
+        resume="flag",
+    )
+    calls: kinds.Whole | None = option(
+        "N", "the limit on model calls", key="budget_calls", resume="flag"
+    )
+    tokens: kinds.Whole | None = option(
+        "N", "the limit on tokens, read and written", key="budget_tokens", resume="flag"
+    )
+    usd: kinds.Dollars | None = option("N", "the limit on dollars", key="budget_usd", resume="flag")
+    seconds: kinds.Duration | None = option(
+        "8h", "the limit on time", key="budget_time", resume="flag"
+    )
+
+
+@dataclass(frozen=True)
+class EnvConfig:
+    """Where commands and programs run, and what they may touch."""
+
+    timeout: kinds.Duration | None = option(
+        "TIME",
+        {
+            "solve": "the time limit of a program's tests or one case (10s), or of --check (10m)",
+            "bench": "the time limit of a program's tests (10s)",
+            "improve": "the time limit of one run of a command (10m)",
+            "doctor": "",
+        },
+    )
+    python: str | None = option(
+        "PATH",
+        dict.fromkeys(
+            ["solve", "bench", "doctor"], "the interpreter, with its packages, that runs programs"
+        ),
+    )
+    setup: str | None = option(
+        "COMMAND",
+        {
+            "solve": "runs unconfined in each new worktree, on the starting files",
+            "improve": "runs once in each new worktree, before the edit",
+        },
+        resume="fixed",
+    )
+    links: kinds.Names = option(
+        "PATH...",
+        dict.fromkeys(
+            ["solve", "improve"], "an untracked file or folder to share with the worktrees"
+        ),
+        (),
+        key="link",
+        resume="fixed",
+    )
+    dask: str | None = option(
+        "ADDRESS",
+        dict.fromkeys(
+            ["solve", "bench", "improve"], "evaluate on a Dask cluster; `local` starts one"
+        ),
+        resume="flag",
+    )
+    confine: bool = option(
+        "",
+        {"improve": "run all commands but --setup with no network, writing only to the worktree"},
+        False,
+        resume="fixed",
+    )
+    unconfined: bool = option(
+        "",
+        dict.fromkeys(["solve", "bench", "doctor"], "run the model's code with your own rights")
+        | {"improve": "run the built-in agent's commands with your own rights"},
+        False,
+    )
+    confined_by_default: bool = True  # False for `improve`, whose commands need --confine
+
+    @property
+    def confines_commands(self) -> bool:
+        """Tell whether programs, checks and metrics run confined."""
+        return self.confine or (self.confined_by_default and not self.unconfined)
+
+    @property
+    def confines_agent(self) -> bool:
+        """Tell whether the built-in agent's own commands run confined."""
+        return self.confine or not self.unconfined
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    """Which coding agent edits a repository."""
+
+    name: str | None = option(
+        "NAME", "builtin (the default), aider, claude, codex or gemini", key="agent", resume="fixed"
+    )
+    command: str | None = option(
+        "COMMAND",
+        "your own agent; $BRANCHWISE_PROMPT_FILE holds its instructions",
+        key="agent_command",
+        resume="fixed",
+    )
+    model: str | None = option(
+        "NAME", "the model that the agent uses", key="agent_model", resume="fixed"
+    )
+    timeout: kinds.Duration = option(
+        "30m", "the time limit of one run of an external agent", 1800, key="agent_timeout"
+    )
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    """How the search proceeds, and where it is stored."""
+
+    strategy: kinds.Names = option(
+        "NAME",
+        {
+            "solve": "adaptive (the default), lats or sample",
+            "improve": "adaptive (the default), llm_tree_search, linear_search, or your own",
+        },
+        (),
+    )
+    search_strategy: kinds.SearchStrategy | None = option()
+    workers: kinds.Workers | None = option(
+        "N", "evaluations, and model calls, at once (4; 1 in a repository)", resume="flag"
+    )
+    hint: kinds.Hint | None = option("TEXT", "guidance for the steps from now on", resume="flag")
+    seed: kinds.Integer = option("N", "seeds the search and the model's sampling (0)", 0)
+    run_dir: kinds.AbsolutePath | None = option(
+        "DIR", "where to keep the run; the same command with the same folder resumes"
+    )
+
+
+def _out_option() -> Any:
+    return option("FILE", "also write the result here, on success only")
+
+
+def _candidates_option() -> Any:
+    text = "go on until N programs pass, and return the one that most agree with"
+    return option("N", text, 1, resume="fixed")
+
+
+@dataclass(frozen=True)
+class ProgramTask:
+    """`solve`: find a single program that passes tests."""
+
+    tests: kinds.Paths = option(
+        "PATH...", "asserts, or pytest or unittest tests: a file, a folder or FILE::TEST", ()
+    )
+    cases: kinds.AbsolutePath | None = option(
+        "DIR", "NAME.in and NAME.out pairs, for a program that reads standard input"
+    )
+    start: kinds.AbsolutePath | None = option("FILE", "existing code to repair")
+    module: str | None = option(
+        "NAME", "the module of this folder's project to repair, or to write"
+    )
+    no_examples: bool = option("", ">>> lines in the task are not tests", False)
+    tolerance: kinds.Margin | None = option(
+        "X", "numbers in --cases may differ by this much, absolutely or relatively"
+    )
+    candidates: kinds.Count = _candidates_option()
+    out: kinds.AbsolutePath | None = _out_option()
+
+
+@dataclass(frozen=True)
+class BenchTask:
+    """`bench`: compare the strategies of `solve` on a file of tasks."""
+
+    strategies: kinds.Names = option(
+        "NAME...",
+        "to compare with one draft and sample (default: lats and adaptive)",
+        (),
+        key="strategy",
+    )
+    every: kinds.Count = option("N", "take every Nth task", 1)
+    cache: kinds.AbsolutePath | None = option(
+        "DIR", "share replies between strategies and runs; each is still charged"
+    )
+    candidates: kinds.Count = _candidates_option()
+
+
+@dataclass(frozen=True)
+class RepositoryTask:
+    """The files that a task on a git repository may change."""
+
+    edit: kinds.Names = option(
+        "GLOB...", "the files that may change (default: all but the protected)", (), resume="fixed"
+    )
+    protect: kinds.Names = option("GLOB...", "files that must not change", (), resume="fixed")
+
+
+@dataclass(frozen=True)
+class PatchTask(RepositoryTask):
+    """`solve --check`: patch a repository until a command passes."""
+
+    check: str | None = option(
+        "COMMAND", "patch the repository in this folder until this exits 0", resume="fixed"
+    )
+    junit: str | None = option(
+        "FILE", "the JUnit XML that the check writes; pytest needs none", resume="fixed"
+    )
+    out: kinds.AbsolutePath | None = _out_option()
+
+
+@dataclass(frozen=True)
+class ImproveTask(RepositoryTask):
+    """`improve`: find a change to a repository that improves a metric."""
+
+    goal: str | None = option("TEXT", "what to improve: text, a file, or -")
+    metric: str | None = option("COMMAND", "prints the score as its last line", resume="fixed")
+    maximize: bool = option("", "higher is better", False)
+    minimize: bool = option("", "lower is better", False)
+    metric_name: str | None = option(
+        "NAME", "take the last `NAME: value`, `NAME=value` or JSON field instead", resume="fixed"
+    )
+    metric_regex: str | None = option(
+        "RE", "take the first group instead: a number, a time or a size", resume="fixed"
+    )
+    repeats: kinds.Count | None = option("N", "measurements of each side in the final comparison")
+    check: str | None = option("COMMAND", "must exit 0 for an experiment to count", resume="fixed")
+    holdout: str | None = option(
+        "COMMAND", "a second metric, run only on the baseline and the winner", resume="fixed"
+    )
+    final_check: str | None = option(
+        "COMMAND", "a slow check that only a would-be winner must pass", resume="fixed"
+    )
+    build: str | None = option(
+        "COMMAND", "runs after each edit, untimed; experiments then reuse worktrees", resume="fixed"
+    )
+    profile: str | None = option("COMMAND", "its output on the parent is shown to the agent")
+    from_: str | None = option(
+        "REF",
+        "the baseline, in place of HEAD; a run's name means its winner",
+        key="from",
+        resume="fixed",
+    )
+    require: kinds.Names = option(
+        "BOUND...", "such as 'size<=100', or 'memory<=110%' of the baseline's", (), resume="fixed"
+    )
+    max_regression: str | None = option(
+        "5%", "no case, and no holdout, may be worse than the baseline by more", resume="fixed"
+    )
+    min_gain: str | None = option(
+        "2%", "ignore a smaller gain; a bare number is in the metric's unit", resume="fixed"
+    )
+    keep: kinds.Names = option(
+        "GLOB...",
+        "files of the winner's metric to copy to kept/ in the run's folder",
+        (),
+        resume="fixed",
+    )
+    dry_run: bool = option("", "measure the baseline and its noise, and call no model", False)
+    target: kinds.Number | None = option("SCORE", "stop at this score")
+    patience: kinds.Count | None = option("N", "stop after N experiments without a new best")
+    plugin: kinds.AbsolutePath | None = option("FILE", "Python that registers a strategy")
+
+
+@dataclass(frozen=True)
+class RunSpec(Generic[T]):
+    """All the settings of one run. A job passes on only the parts that each callee needs."""
+
+    command: str  # solve, improve or bench
+    task: T
+    model: ModelConfig
+    budget: Budget
+    env: EnvConfig = EnvConfig()
+    agent: AgentConfig = AgentConfig()
+    search: SearchConfig = SearchConfig()

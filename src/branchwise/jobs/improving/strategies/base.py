@@ -110,7 +110,7 @@ class SearchStrategy(ABC):
         self.stop_reason: str | None = None  # set once a budget or the handler has ended the search
         kind, host = COMMAND_HOST.get((None, None))
         self._host = host if host and kind is type(self) else OwnProgram(self, config)
-        self.worktrees = ExperimentWorkspace(self._host.bridge)
+        self.workspace = ExperimentWorkspace(self._host.bridge)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -141,7 +141,7 @@ class SearchStrategy(ABC):
     def checkout_to_best_experiment_branch(self) -> None:
         if (best := self.get_best_experiment()) is None:
             raise InputError("No experiment has a score yet, so there is no branch to check out.")
-        self.worktrees.switch_branch(best.branch_name)
+        self.workspace.switch_branch(best.branch_name)
 
     def close(self) -> None:
         """End the run, so that another process may resume it. Exiting does this too."""
@@ -168,7 +168,7 @@ class SearchStrategy(ABC):
         parent: str | None = None,
     ) -> ProblemRunResult:
         """Implement, debug up to `debug_tries` times, and record the experiment."""
-        session = self.worktrees.create_experiment_session(branch, parent)
+        session = self.workspace.create_experiment_session(branch, parent)
         node = session.extend(solution, context, debug_tries)
         self._record(node)
         return _outcome(node)

@@ -21,7 +21,6 @@ from branchwise.evaluators.program.grading import Grading
 from branchwise.jobs.bench import table, tasks
 from branchwise.jobs.bench.grades import ONE_DRAFT, folder_of
 from branchwise.jobs.bench.table import Grade
-from branchwise.jobs.bench.tasks import GradedTask
 from branchwise.jobs.bench.view import CHART
 from branchwise.jobs.opening import RunSetup, bounded, open_run
 from branchwise.jobs.solving import DEFAULT_NODES
@@ -85,7 +84,7 @@ class _Bench:
         self.turns = asyncio.Semaphore(run.plan.workers)
         self.done, self.usage = 0, NOTHING
 
-    async def compare(self, chosen: list[GradedTask]) -> None:
+    async def compare(self, chosen: list[tasks.BenchTask]) -> None:
         scopes = [self.run.scope.child(number) for number in range(len(chosen))]
         failed = await together(map(self._reference_fails, chosen, scopes))
         left_out = [task.name for task, fails in zip(chosen, failed, strict=True) if fails]
@@ -111,12 +110,12 @@ class _Bench:
         is_timed = spec.budget.seconds or (is_embedded and spec.budget.tokens is None)
         return "seconds" if is_timed and not spec.task.cache else "tokens"
 
-    async def _first_failure(self, task: GradedTask, code: str) -> str | None:
+    async def _first_failure(self, task: tasks.BenchTask, code: str) -> str | None:
         sandbox = solve.sandbox_for(self.spec.env)
         check = Grading(sandbox, task.hidden, suite.build(task.hidden), code)
         return next(iter((await self.run.workers.place(check))["failures"]), None)
 
-    async def _reference_fails(self, task: GradedTask, scope: Scope) -> bool:
+    async def _reference_fails(self, task: tasks.BenchTask, scope: Scope) -> bool:
         async def fails() -> bool:
             async with self.turns:
                 return task.reference is not None and bool(
@@ -128,7 +127,7 @@ class _Bench:
         return failed
 
     async def _task(
-        self, number: int, task: GradedTask, scope: Scope, total: int
+        self, number: int, task: tasks.BenchTask, scope: Scope, total: int
     ) -> dict[str, Grade]:
         outcomes = {}
         async with self.turns:  # one after another, so that each strategy finds the others' replies
@@ -142,7 +141,7 @@ class _Bench:
         return outcomes
 
     async def _attempt(
-        self, number: int, task: GradedTask, name: str
+        self, number: int, task: tasks.BenchTask, name: str
     ) -> tuple[Grade, dict[str, Any]]:
         folder = folder_of(self.folder, number, name)
         spec, place = _for_row(self.spec, name), self.run.workers.place

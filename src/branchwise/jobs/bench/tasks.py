@@ -17,15 +17,17 @@ _FORMS = "Write one JSON object on each line, or one array of them."
 
 
 @dataclass(frozen=True)
-class GradedTask:
+class BenchTask:
+    """One task of the file. Stored runs hold a digest of its `repr`, so its names must stay."""
+
     name: str
     visible: Task  # all that a search gets
     hidden: Task
     reference: str | None
 
 
-def read(path: Path) -> list[GradedTask]:
-    tasks: dict[str, GradedTask] = {}
+def read(path: Path) -> list[BenchTask]:
+    tasks: dict[str, BenchTask] = {}
     for place, row in _rows(path):
         try:
             task = _task(row)
@@ -75,7 +77,7 @@ def _lines(row: dict[str, Any], name: str, required: bool = False) -> list[str]:
     return value
 
 
-def _task(row: object) -> GradedTask:
+def _task(row: object) -> BenchTask:
     if not isinstance(row, dict):
         raise InputError(f"It is not a JSON object. {_FORMS}")
     name = str(row["task_id"]) if type(row.get("task_id")) is int else _text(row, "task_id")
@@ -107,4 +109,4 @@ def _task(row: object) -> GradedTask:
             raise
         # A published docstring need not be a valid doctest.
         seen = Task(prompt, start=start, examples=False)
-    return GradedTask(name, seen, graded, reference if isinstance(reference, str) else None)
+    return BenchTask(name, seen, graded, reference if isinstance(reference, str) else None)

@@ -261,7 +261,7 @@ def test_a_shared_build_folder(tmp_path):
     [
         (["--minimize"], "either --maximize or --minimize"),
         (["--metric-regex", "time"], "needs a group"),
-        (["--metric-regex", "("], "no regular expression"),
+        (["--metric-regex", "("], "not a valid regular expression"),
         (["--link", "missing"], "does not exist"),
         (["--link", "tests"], "committed files"),
         (["--edit", "*.rs"], "--edit matches no committed file"),

@@ -1,20 +1,24 @@
-"""Name the matches of --metric-regex by the text around them, so that their order is irrelevant."""
+"""Name the matches of --metric-regex by the text around them.
+
+A case is compared with the baseline's case of the same name, so a tool may print its rows in any
+order. A name must therefore hold nothing that was measured.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from branchwise.engine.text import one_line
 from branchwise.evaluators.metric.units import is_unit
 
-LINES_ABOVE = 4  # that may hold a case's name
+LINES_ABOVE = 4  # how far above a match its name may be
 BY_ORDER = (
     "Some matches of --metric-regex have no name of their own, so they are paired with the"
     " baseline's by their order. If that order can change, a case may have got worse unseen."
     " Print a name on each line, or capture one with (?P<case>...)."
 )
-_MOST_NUMBERS = 4  # in a name
+_MAX_INTEGERS = 4  # in a name
 _RANK = re.compile(r"\W*(?:Benchmark\W+)?(\d+)[.):\]]?(?=\s|$)")
 _GO_THREADS = re.compile(r"^(Benchmark\S+)-\d+(?=\s)")  # which differ between machines
 _WORD = re.compile(r"Benchmark\S+|\w+\[[^]\s]*\]|(?:[^\s:=,;|│]|(?<=\d)[:,](?=\d))+")
@@ -22,7 +26,7 @@ _INTEGER = re.compile(r"\W*\d[\d,]*[^\d.]*\.?")
 
 
 class Row(NamedTuple):
-    """Holds the text around one match's number."""
+    """Hold the text around one match's number."""
 
     before: str  # on its line
     own: str = ""  # the end of `before` that follows the line's previous match
@@ -33,8 +37,7 @@ class Row(NamedTuple):
 def names_of(rows: Sequence[Row]) -> list[str]:
     """Name each row by the least text that tells the most rows apart."""
     best = [""] * len(rows)
-    for parts in _candidates(rows):
-        names = [_joined(each) for each in zip(*parts, strict=True)]
+    for names in _candidate_names(rows):
         if all(names) and len(set(names)) > len(set(best)):
             best = names
         if len(set(best)) == len(rows):
@@ -42,68 +45,84 @@ def names_of(rows: Sequence[Row]) -> list[str]:
     return numbered(best)
 
 
-def _joined(parts: Sequence[str]) -> str:
-    """Keep each word once, or else a line's matches would differ by how often it is repeated."""
-    words = enumerate(" ".join(parts).split())
-    unique = {word if word[0].isalpha() else place: word for place, word in words}
-    return one_line(" ".join(unique.values()), 200)
+def _candidate_names(rows: Sequence[Row]) -> Iterator[list[str]]:
+    """Yield ways to name the rows, starting with those least likely to hold a measurement."""
+    # The words on the row's line: its first column, and then more and more of it.
+    first_columns = (_GO_THREADS.sub(r"\1", _first_column(row.own) + " ") for row in rows)
+    yield _join(map(without_numbers, first_columns))
+    yield _join(without_numbers(row.own) for row in rows)
+    starts = _without_ranks([row.before for row in rows])
+    words = [without_numbers(start) for start in starts]
+    yield _join(words)
+    yield _join(words, (without_numbers(row.after) for row in rows))
+    # The integers in the first column, as in `size 100`.
+    for count in range(1, _MAX_INTEGERS + 1):
+        labels = [without_numbers(_first_column(start), keep=count) for start in starts]
+        yield _join(labels)
+        yield _join(labels, words)
+    # A line above, as hyperfine prints.
+    for depth in range(min(len(row.above) for row in rows)):
+        lines = [row.above[depth] for row in rows]
+        headings = _without_ranks(lines)
+        if headings == lines:  # ranked lines list the cases, so their numbers are kept
+            headings = [without_numbers(line, keep=1) for line in lines]
+        if all(headings):
+            yield _join(headings)
+            yield _join(headings, words)
+
+
+def _join(*columns: Iterable[str]) -> list[str]:
+    """Join each row's parts into a name.
+
+    A word is kept once, or the matches on one line would differ by how often it is repeated.
+    """
+    names = []
+    for parts in zip(*columns, strict=True):
+        words = enumerate(" ".join(parts).split())
+        unique = {word if word[0].isalpha() else index: word for index, word in words}
+        names.append(one_line(" ".join(unique.values()), 200))
+    return names
 
 
 def numbered(names: Sequence[str]) -> list[str]:
     """Add a number to each name that is empty or repeated."""
     seen, unique = Counter[str](), []
-    for name in (given or str(place) for place, given in enumerate(names, 1)):
+    for name in (given or str(index) for index, given in enumerate(names, 1)):
         seen[name] += 1
         unique.append(f"{name} #{seen[name]}" if seen[name] > 1 else name)
     return unique
 
 
 def positions(count: int) -> list[str]:
-    return [str(place) for place in range(1, count + 1)]
+    """Return the names of cases that are known only by their order."""
+    return [str(index) for index in range(1, count + 1)]
 
 
 def rely_on_order(names: Collection[str], regex: str | None) -> bool:
-    """Say whether some of a pattern's cases are told apart only by their order."""
+    """Check whether some of a pattern's cases are told apart only by their order."""
     if regex is None or len(names) < 2:
         return False
     are_positions = "?P<case>" not in regex and list(names) == positions(len(names))
     return are_positions or any(f"{name} #2" in names for name in names)
 
 
-def wording(text: str, integers: int = 0) -> str:
-    """Leave out a text's numbers and their units, but for the first few plain integers."""
-    kept, is_kept, unit_at = [], True, -1
-    for word in _WORD.finditer(text):
-        if re.match(r"\W*\d", word[0]):
-            is_kept = integers > 0 and bool(_INTEGER.fullmatch(word[0]))
-            integers -= is_kept
-            is_bare = word[0][-1].isdigit() and text.startswith(" ", word.end())
-            unit_at = word.end() + 1 if is_bare else -1
-        elif word.start() != unit_at or not is_unit(word[0].strip("()[]")):
-            is_kept = bool(re.search(r"\w", word[0]))
+def without_numbers(text: str, keep: int = 0) -> str:
+    """Remove a text's numbers and their units, except for the first `keep` plain integers."""
+    kept, is_kept, unit_start = [], True, -1
+    for match in _WORD.finditer(text):
+        word = match[0]
+        if re.match(r"\W*\d", word):
+            is_kept = keep > 0 and bool(_INTEGER.fullmatch(word))
+            keep -= is_kept
+            may_have_unit = word[-1].isdigit() and text.startswith(" ", match.end())
+            unit_start = match.end() + 1 if may_have_unit else -1
+        elif match.start() == unit_start and is_unit(word.strip("()[]")):
+            pass  # a unit is kept only if its number is
+        else:
+            is_kept = bool(re.search(r"\w", word))
         if is_kept:
-            kept.append(word[0])
+            kept.append(word)
     return " ".join(kept)
-
-
-def _candidates(rows: Sequence[Row]) -> Iterator[list[list[str]]]:
-    """Yield ways to name the rows, each as the parts of their names. Words go before numbers."""
-    starts = _without_ranks([row.before for row in rows])
-    yield [[wording(_GO_THREADS.sub(r"\1", _first_column(row.own) + " ")) for row in rows]]
-    yield [[wording(row.own) for row in rows]]
-    yield [words := list(map(wording, starts))]
-    yield [words, [wording(row.after) for row in rows]]
-    for count in range(1, _MOST_NUMBERS + 1):
-        yield [labels := [wording(_first_column(start), count) for start in starts]]
-        yield [labels, words]
-    for depth in range(min(len(row.above) for row in rows)):
-        lines = [row.above[depth] for row in rows]
-        headings = _without_ranks(lines)
-        if headings == lines:  # or else they list the cases, and their numbers are no measurements
-            headings = [wording(line, integers=1) for line in lines]
-        if all(headings):
-            yield [headings]
-            yield [headings, words]
 
 
 def _first_column(text: str) -> str:

@@ -1,8 +1,12 @@
-"""What makes a reading comparable with the baseline's: its units, its cases and its tests."""
+"""Make a reading comparable with the baseline's, or fail it.
+
+The baseline schema records the units, the cases and the count of tests that the baseline had. A
+later score counts only if it measures the same work, and is then converted to those units.
+"""
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from branchwise.engine.node import Node
@@ -16,6 +20,8 @@ from branchwise.runs.experiment import experiment
 
 
 class Figures(NamedTuple):
+    """Hold the numbers that constraints apply to: a score, its named values and its cases."""
+
     score: float
     metrics: dict[str, float]
     cases: dict[str, float]
@@ -27,6 +33,7 @@ class Figures(NamedTuple):
 
     @classmethod
     def medians(cls, readings: Sequence[Reading]) -> "Figures":
+        """Take the median of each number that every reading has."""
         metrics = columns([reading.get("metrics", {}) for reading in readings])
         cases = columns([reading.get("cases", {}) for reading in readings])
         return cls(
@@ -38,89 +45,102 @@ class Figures(NamedTuple):
 
 
 def columns(rows: Sequence[dict[str, float]]) -> dict[str, list[float]]:
-    """The values of each name that every row has."""
+    """Collect the values of each name that every row has."""
     shared = [name for name in rows[0] if all(name in row for row in rows)]
     return {name: [row[name] for row in rows] for name in shared}
 
 
 @dataclass(frozen=True)
 class BaselineSchema:
+    """Describe the baseline's readings. The fields are stored in the journal."""
+
     units: dict[str, str] = field(default_factory=dict)
     cases: list[str] = field(default_factory=list)
-    labels: dict[str, str] = field(default_factory=dict)  # if the score is the cases' mean
-    tests: int = 0
+    labels: dict[str, str] = field(default_factory=dict)  # only if the score is the cases' mean
+    tests: int = 0  # how many passed
     suffixes: dict[str, str] = field(default_factory=dict)  # the word after each case's number
-    by_position: bool = False  # the text around its matches varies, so it names none of them
+    by_position: bool = False  # the text around the matches varies, so it cannot name them
 
     @classmethod
     def of(cls, baseline: Sequence[Reading]) -> "BaselineSchema":
-        """If the baseline's own cases come and go, nobody is held to them."""
-        first, every = baseline[0], [reading.get("cases", {}) for reading in baseline]
-        without_cases = cls(first.get("units", {}), tests=first.get("tests", 0))
-        by_position = any(cases.keys() != every[0].keys() for cases in every)
-        if by_position:
-            if len(set(map(len, every))) > 1 or not first.get("names_inferred"):
-                return without_cases
-            first = renamed(first, positions(len(every[0])))
-        return replace(
-            without_cases,
+        """Build the schema. It requires no cases if they come and go in the baseline itself."""
+        first = baseline[0]
+        units, tests = first.get("units", {}), first.get("tests", 0)
+        names = [reading.get("cases", {}).keys() for reading in baseline]
+        names_vary = any(each != names[0] for each in names)
+        if names_vary:
+            counts_vary = any(len(each) != len(names[0]) for each in names)
+            if counts_vary or not first.get("names_inferred"):
+                return cls(units, tests=tests)
+            first = renamed(first, positions(len(names[0])))
+        return cls(
+            units,
             cases=list(first.get("cases", {})),
             labels=first.get("labels", {}),
+            tests=tests,
             suffixes=first.get("suffixes", {}),
-            by_position=by_position,
+            by_position=names_vary,
         )
 
     def applied(self, reading: Reading) -> Reading:
-        """The reading in the baseline's units, or a failure if it is not of the same work."""
+        """Return the reading in the baseline's units, or a failure if it measures other work."""
         if reading["error"]:
             return reading
         if self.by_position and "cases" in reading:
             reading = renamed(reading, positions(len(reading["cases"])))
-        if objection := self._objection(reading):
-            return failed(objection, reading["output"], reading["seconds"])
-        if reading["score"] is None or "units" not in reading:
+        if error := self._tests_error(reading):
+            return failed(error, reading["output"], reading["seconds"])
+        if reading["score"] is None or "units" not in reading:  # it is not of a metric
             return reading
-        metrics = {n: self._converted(reading, n, v) for n, v in reading["metrics"].items()}
-        cases = {n: self._converted(reading, SCORE, v) for n, v in reading["cases"].items()}
-        unlike = {n: f"it {self._mismatch(reading, n)}" for n, v in metrics.items() if v is None}
+        if (score := self._convert(reading, SCORE, reading["score"])) is None:
+            error = f"The score {self._mismatch(reading, SCORE)}."
+        if error := error or self._cases_error(reading):
+            return failed(error, reading["output"], reading["seconds"])
+        return self._convert_values(reading) | {"score": score}
+
+    def _convert_values(self, reading: Reading) -> Reading:
+        """Convert the cases and named values. A value that does not convert becomes unread."""
+        cases = {n: self._convert(reading, SCORE, v) for n, v in reading["cases"].items()}
+        metrics, unread = {}, dict(reading.get("unread", {}))
+        for name, value in reading["metrics"].items():
+            if (converted := self._convert(reading, name, value)) is None:
+                unread[name] = f"it {self._mismatch(reading, name)}"
+            else:
+                metrics[name] = converted
         return reading | {
-            "score": self._converted(reading, SCORE, reading["score"]),
-            "metrics": {name: value for name, value in metrics.items() if value is not None},
+            "metrics": metrics,
             "cases": {name: value for name, value in cases.items() if value is not None},
             "units": reading["units"] | self.units,
-            "unread": reading.get("unread", {}) | unlike,
+            "unread": unread,
         }
 
-    def _converted(self, reading: Reading, name: str, value: float) -> float | None:
+    def _convert(self, reading: Reading, name: str, value: float) -> float | None:
         unit = reading["units"][name]
         return convert(Quantity(value, unit), self.units.get(name, unit))
 
     def _mismatch(self, reading: Reading, name: str) -> str:
         return mismatch(reading["units"][name], self.units[name])
 
-    def _objection(self, reading: Reading) -> str | None:
-        if (tests := reading.get("tests", self.tests)) < self.tests:
-            passed = plural(tests, "test")
-            return f"The check reports {passed} passed, and the baseline's {self.tests:,}."
-        if reading["score"] is None or "units" not in reading:
+    def _tests_error(self, reading: Reading) -> str | None:
+        if (tests := reading.get("tests", self.tests)) >= self.tests:
             return None
-        if self._converted(reading, SCORE, reading["score"]) is None:
-            return f"The score {self._mismatch(reading, SCORE)}."
+        passed = plural(tests, "test")
+        return f"The check reports {passed} passed, and the baseline's {self.tests:,}."
+
+    def _cases_error(self, reading: Reading) -> str | None:
         if missing := [name for name in self.cases if name not in reading["cases"]]:
-            return f"The output lacks a case that the baseline has: {self._name(missing, reading)}."
+            # When a case goes, the others may get new names, but they keep their labels.
+            labels = reading.get("labels", {}).values()
+            gone = [name for name in missing if self.labels.get(name) not in labels]
+            shown = one_line(", ".join(gone or missing), 200)
+            return f"The output lacks a case that the baseline has: {shown}."
         if self.labels and (extra := [n for n in reading["cases"] if n not in self.labels]):
             return f"The score averages a case that the baseline lacks: {one_line(extra[0])}."
         for name in self.labels:
-            given, wanted = (s.get(name, "") for s in (reading["suffixes"], self.suffixes))
+            given, wanted = reading["suffixes"].get(name, ""), self.suffixes.get(name, "")
             if convert(Quantity(1, given), wanted) != 1:
                 return f"A match of --metric-regex {mismatch(given, wanted)}."
         return None
-
-    def _name(self, missing: list[str], reading: Reading) -> str:
-        """Name the cases that went. Others may have new names, but their lines begin as before."""
-        printed = reading.get("labels", {}).values()
-        gone = [name for name in missing if self.labels.get(name) not in printed]
-        return one_line(", ".join(gone or missing), 200)
 
 
 def renamed(reading: Reading, names: Sequence[str]) -> Reading:
@@ -134,5 +154,5 @@ def renamed(reading: Reading, names: Sequence[str]) -> Reading:
 
 
 def unit_of(tree: Tree, name: str = SCORE) -> str:
-    """As the baseline printed it."""
+    """Return the unit in which the baseline printed the score, or a named value."""
     return str(experiment(tree[0]).get("yardstick", {}).get("units", {}).get(name, ""))

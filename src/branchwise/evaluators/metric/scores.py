@@ -1,4 +1,8 @@
-"""Reading a score, named values and cases from a command's output."""
+"""Read a score, named values and cases from the output of the user's metric.
+
+The score is the last line, the last value of --metric-name, or the mean of the matches of
+--metric-regex. Values keep their printed units here, and `schema` converts them to the baseline's.
+"""
 
 import contextlib
 import json
@@ -15,31 +19,36 @@ from branchwise.evaluators.metric.numerals import Unreadable
 from branchwise.evaluators.metric.units import Quantity
 
 T = TypeVar("T")
-MOST_NAMES = 1000  # of named values
-SCORE = ""  # the score's name among units
+SCORE = ""  # the key of the score among the named values
+_MAX_NAMED_VALUES = 1000
 _THEN_A_VALUE = r"""["']?[ \t]*[:=][ \t]*(?=(.{0,200}))"""
 _PAIR = re.compile(rf"(?<![\w.-])([^\W\d][\w.@/-]{{0,99}}){_THEN_A_VALUE}")
+_LOOKS_NUMERIC = re.compile(r"\W*(\d|u2212)")  # JSON may escape a minus sign as \u2212
 _QUOTED = re.compile(r"""(["'])(.*?)\1(?!\d)""")
 
 
 class NoScore(ValueError):
-    pass
+    """Report output that has no readable score, in a clause that gives the cause."""
 
 
-class Printed(TypedDict):
+class ParsedOutput(TypedDict):
+    """Hold the fields of a reading that come from the metric's output."""
+
     score: float
-    metrics: dict[str, float]
+    metrics: dict[str, float]  # the named values
     cases: dict[str, float]
-    units: dict[str, str]  # of the score, which its cases share, and of each named value
-    labels: dict[str, str]  # of the cases that the score is the mean of: how their lines begin
-    suffixes: dict[str, str]  # the word after each of those cases, where that may be a unit
+    units: dict[str, str]  # of each named value, and of the score, whose unit the cases share
+    labels: dict[str, str]  # the words before each match of --metric-regex
+    suffixes: dict[str, str]  # the word after each match, where that may be a unit
     names_inferred: bool  # the cases are named by the text around them, and not by the user
     unread: dict[str, str]  # why each named value that is left out could not be read
-    scores: int  # how many it printed, of which the last one counts
+    scores: int  # how many scores were printed, of which the last one counts
 
 
 @dataclass(frozen=True)
 class Reader:
+    """Read a metric's output as --metric-name or --metric-regex asks."""
+
     name: str | None = None
     regex: str | None = None
 
@@ -49,123 +58,63 @@ class Reader:
         try:
             has_group = self.regex is None or re.compile(self.regex).groups
         except re.error as why:
-            raise InputError(f"--metric-regex is no regular expression: {why}. Mend it.") from None
+            raise InputError(f"--metric-regex is not a valid regular expression: {why}.") from None
         if not has_group:
             raise InputError("--metric-regex needs a group around the number, as in 'took (.+)'.")
 
-    def read(self, stdout: str, stderr: str = "") -> Printed:
-        """Raises NoScore. Names and patterns fall back on standard error, which some tools use."""
-        out, err = _plain(stdout), _plain(stderr)
-        own, labels, suffixes = self.name or "score", dict[str, str](), dict[str, str]()
-        fields = _json_line(out, own) or _json_line(err, own)
-        cases = _numbers(fields.get("cases"))
+    def read(self, stdout: str, stderr: str = "") -> ParsedOutput:
+        """Parse the output, or raise `NoScore`. A name or a pattern also finds standard error."""
+        out, err, score_name = _clean(stdout), _clean(stderr), self.name or "score"
+        fields = _last_object_with(score_name, out) or _last_object_with(score_name, err)
+        cases, labels, suffixes = _json_cases(fields), dict[str, str](), dict[str, str]()
         if self.regex is not None:
-            (score, cases, labels, suffixes), count = _matches(self.regex, out, err), 1
+            score, cases, labels, suffixes = _score_by_regex(self.regex, out, err)
+            count = 1
         elif self.name is not None:
-            score, count = _named(self.name, out, err)
+            score, count = _score_by_name(self.name, out, err)
         else:
-            score, count = _last_line(out)
-        named, unread = _fields(fields, own)
-        if not named:
-            lines = (line for line in f"{err}\n{out}".split("\n") if not (fields and _object(line)))
-            named, unread_pairs = _pairs("\n".join(lines), own)
-            unread |= unread_pairs
-        named = _latest(named)
-        return Printed(
+            score, count = _score_on_last_line(out)
+        named, unread = _named_values(fields, f"{err}\n{out}", score_name)
+        return ParsedOutput(
             score=score.value,
-            metrics={name: each.value for name, each in named.items()},
+            metrics={name: quantity.value for name, quantity in named.items()},
             cases=cases,
-            units={name: each.unit for name, each in (named | {SCORE: score}).items()},
+            units={name: quantity.unit for name, quantity in (named | {SCORE: score}).items()},
             labels=labels,
             suffixes=suffixes,
             names_inferred=self.regex is not None and "?P<case>" not in self.regex,
-            unread=_latest(unread),
+            unread=unread,
             scores=count,
         )
 
 
-def _latest(values: dict[str, T]) -> dict[str, T]:
-    return dict(list(values.items())[-MOST_NAMES:])
-
-
-def _plain(output: str) -> str:
+def _clean(output: str) -> str:
     return without_escapes(output).lstrip("\ufeff").replace("\r\n", "\n")
 
 
-def _object(line: str) -> dict[str, Any]:
+def _score_by_regex(regex: str, out: str, err: str) -> matches.Matches:
     try:
-        return dict(json.loads(line)) if line.lstrip().startswith("{") else {}
-    except (ValueError, RecursionError):
-        return {}
+        result = matches.read(regex, out) or matches.read(regex, err)
+    except Unreadable as cause:
+        raise NoScore(f"in a match of --metric-regex, {cause}") from None
+    if result is None:
+        raise NoScore("--metric-regex matches no number in its output")
+    return result
 
 
-def _json_line(output: str, score_name: str) -> dict[str, Any]:
-    """The last JSON object that holds the score."""
-    lines = (line for line in reversed(output.splitlines()) if score_name in line)
-    return next((fields for fields in map(_object, lines) if score_name in fields), {})
-
-
-def _numbers(value: object) -> dict[str, float]:
-    """An object of numbers, and nothing for anything else."""
-    items = value.items() if isinstance(value, dict) else ()
-    numbers = {name: number for name, item in items if (number := as_score(item)) is not None}
-    return numbers if len(numbers) == len(items) else {}
-
-
-def _fields(fields: dict[str, Any], but: str) -> tuple[dict[str, Quantity], dict[str, str]]:
-    numbers = {name: as_score(value) for name, value in fields.items()}
-    texts = {name: v if isinstance(v, str) else repr(numbers[name]) for name, v in fields.items()}
-    return _values(texts, numerals.whole, but)
-
-
-def _pairs(output: str, but: str) -> tuple[dict[str, Quantity], dict[str, str]]:
-    return _values(dict(_PAIR.findall(output)), _value, but)
-
-
-def _values(
-    texts: dict[str, str], read: Callable[[str], Quantity], but: str
-) -> tuple[dict[str, Quantity], dict[str, str]]:
-    """Return the named values, and the cause for each that has digits but cannot be read."""
-    named, unread = {}, {}
-    for name, text in texts.items():
-        if name not in (but, SCORE) and re.match(r"\W*(\d|u2212)", text):
-            try:
-                named[name] = read(text)
-            except Unreadable as cause:
-                unread[name] = str(cause)
-    return named, unread
-
-
-def _value(text: str) -> Quantity:
-    """Read what follows a name. In quotes, it may have JSON's escapes, and its end is known."""
-    if quoted := _QUOTED.match(text):
-        text = re.sub(r"\\u([\da-fA-F]{4})", lambda code: chr(int(code[1], 16)), quoted[2])
-        with contextlib.suppress(Unreadable):
-            return numerals.whole(text := text.replace("\\/", "/"))
-    return numerals.leading(text.lstrip("\"'"))
-
-
-def _named(name: str, out: str, err: str) -> tuple[Quantity, int]:
+def _score_by_name(name: str, out: str, err: str) -> tuple[Quantity, int]:
+    """Return the last value of this name, and how many were printed."""
     pattern = rf"(?<![\w.-]){re.escape(name)}{_THEN_A_VALUE}"
-    if not (found := re.findall(pattern, err) + re.findall(pattern, out)):
+    if not (texts := re.findall(pattern, err) + re.findall(pattern, out)):
         raise NoScore(f"its output has no `{name}: value`")
     try:
-        return _value(found[-1]), len(found)
+        return _value_after_name(texts[-1]), len(texts)
     except Unreadable as cause:
         raise NoScore(f"in the last {name}, {cause}") from None
 
 
-def _line_score(line: str) -> float | None:
-    """Read a line as a score. One with a comma or a space in it may hold several numbers."""
-    if not re.fullmatch(r"[^ ,]*\d\.?", line.strip()):
-        return as_score(_object(line).get("score"))
-    with contextlib.suppress(Unreadable):
-        value, unit = numerals.whole(line)
-        return None if unit else value
-    return None
-
-
-def _last_line(output: str) -> tuple[Quantity, int]:
+def _score_on_last_line(output: str) -> tuple[Quantity, int]:
+    """Return the score on the last line, and how many lines hold a score."""
     lines = output.strip().splitlines() or [""]
     if (score := _line_score(lines[-1])) is None:
         last = one_line(lines[-1], 80)
@@ -177,11 +126,70 @@ def _last_line(output: str) -> tuple[Quantity, int]:
     return Quantity(score), sum(_line_score(line) is not None for line in lines)
 
 
-def _matches(regex: str, out: str, err: str) -> matches.Matches:
+def _line_score(line: str) -> float | None:
+    """Read a bare number or a JSON score. With a comma or a space, it may be several numbers."""
+    if not re.fullmatch(r"[^ ,]*\d\.?", line.strip()):
+        return as_score(_json_object(line).get("score"))
+    with contextlib.suppress(Unreadable):
+        value, unit = numerals.whole(line)
+        return None if unit else value
+    return None
+
+
+def _named_values(
+    fields: dict[str, Any], output: str, score_name: str
+) -> tuple[dict[str, Quantity], dict[str, str]]:
+    """Read the other numbers in the score's JSON `fields`, or else the `NAME: value` pairs.
+
+    Also return the cause for each value that looks like a number but cannot be read.
+    """
+    named, unread = dict[str, Quantity](), dict[str, str]()
+
+    def add(name: str, text: str, read: Callable[[str], Quantity]) -> None:
+        if name not in (score_name, SCORE) and _LOOKS_NUMERIC.match(text):
+            try:
+                named[name] = read(text)
+            except Unreadable as cause:
+                unread[name] = str(cause)
+
+    for name, value in fields.items():
+        add(name, value if isinstance(value, str) else repr(as_score(value)), numerals.whole)
+    if not named:
+        lines = (line for line in output.split("\n") if not (fields and _json_object(line)))
+        for name, text in dict(_PAIR.findall("\n".join(lines))).items():
+            add(name, text, _value_after_name)
+    return _latest(named), _latest(unread)
+
+
+def _latest(values: dict[str, T]) -> dict[str, T]:
+    return dict(list(values.items())[-_MAX_NAMED_VALUES:])
+
+
+def _value_after_name(text: str) -> Quantity:
+    """Read the value that begins a text. In quotes it may have JSON's escapes, and spaces."""
+    if quoted := _QUOTED.match(text):
+        text = re.sub(r"\\u([\da-fA-F]{4})", lambda code: chr(int(code[1], 16)), quoted[2])
+        text = text.replace("\\/", "/")
+        with contextlib.suppress(Unreadable):
+            return numerals.whole(text)
+    return numerals.leading(text.lstrip("\"'"))
+
+
+def _json_object(line: str) -> dict[str, Any]:
     try:
-        found = matches.read(regex, out) or matches.read(regex, err)
-    except Unreadable as cause:
-        raise NoScore(f"in a match of --metric-regex, {cause}") from None
-    if found is None:
-        raise NoScore("--metric-regex matches no number in its output")
-    return found
+        return dict(json.loads(line)) if line.lstrip().startswith("{") else {}
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _last_object_with(key: str, output: str) -> dict[str, Any]:
+    lines = (line for line in reversed(output.splitlines()) if key in line)
+    return next((fields for fields in map(_json_object, lines) if key in fields), {})
+
+
+def _json_cases(fields: dict[str, Any]) -> dict[str, float]:
+    """Return the field `cases` if it is an object that holds only numbers."""
+    cases = fields.get("cases")
+    items = cases.items() if isinstance(cases, dict) else ()
+    numbers = {name: number for name, item in items if (number := as_score(item)) is not None}
+    return numbers if len(numbers) == len(items) else {}

@@ -16,12 +16,6 @@ _SECONDS = {
 }
 _BYTES = {"B byte": 1, "kB KB kb": 10**3, "MB mb": 10**6, "GB gb": 10**9, "TB tb": 10**12}
 _BYTES |= {f"{prefix}iB {prefix}i": 1024**n for n, prefix in enumerate("KMGT", 1)}
-_KNOWN = {
-    name: (kind, Fraction(size))
-    for kind, table in (("time", _SECONDS), ("size", _BYTES))
-    for names, size in table.items()
-    for name in names.split()
-}
 _MULTIPLIER = re.compile(r"(?i)[kmgtb]|[bm]n|(hundred|thousand|\w+illion)s?")
 
 
@@ -30,21 +24,37 @@ class Quantity(NamedTuple):
     unit: str = ""
 
 
-def _scale(unit: str) -> tuple[str, Fraction]:
-    """Return what a unit measures, and how much of it. A word's plural equals its singular."""
+class _Unit(NamedTuple):
+    dimension: str  # two units convert only if this is equal
+    size: Fraction = Fraction(1)
+
+
+_KNOWN = {
+    name: _Unit(dimension, Fraction(size))
+    for dimension, table in (("time", _SECONDS), ("size", _BYTES))
+    for names, size in table.items()
+    for name in names.split()
+}
+
+
+def _parse(unit: str) -> _Unit:
+    """Look up a unit. An unknown one is a dimension of its own, which it shares with its plural."""
     if "/" in unit:
-        (above, size), (below, per) = map(_scale, unit.split("/", 1))
-        return f"{above}/{below}", size / per
-    if unit in _KNOWN or len(unit) <= 2:
-        return _KNOWN.get(unit, (unit, Fraction(1)))
+        amount, per = map(_parse, unit.split("/", 1))
+        return _Unit(f"{amount.dimension}/{per.dimension}", amount.size / per.size)
+    if len(unit) <= 2:  # a symbol, in which case matters and an s is no plural
+        return _KNOWN.get(unit, _Unit(unit))
     singular = unit.removesuffix("s")
-    known = _KNOWN.get(singular.lower() if len(singular) > 2 else singular)
+    if singular in _KNOWN:
+        return _KNOWN[singular]
+    if len(singular) > 2 and singular.lower() in _KNOWN:
+        return _KNOWN[singular.lower()]
     stem = re.sub(r"(?<=\w\w)(y|ies|e?s?)$", "", unit).rstrip("s")
-    return known or _KNOWN.get(singular) or (f"'{stem}'", Fraction(1))
+    return _Unit(f"'{stem}'")
 
 
 def is_time(unit: str) -> bool:
-    return _scale(unit)[0] == "time"
+    return _parse(unit).dimension == "time"
 
 
 def involves_time(unit: str) -> bool:
@@ -52,26 +62,26 @@ def involves_time(unit: str) -> bool:
 
 
 def is_unit(word: str) -> bool:
-    """Say whether a word after a number is surely part of the amount, even if it cannot convert."""
-    is_known = _scale(word)[0] in ("time", "size")
+    """Check whether a word after a number is surely part of the amount: ms, %, million."""
+    is_known = _parse(word).dimension in ("time", "size")
     is_symbol = bool(word) and not word[0].isalpha()
     return is_known or is_symbol or "/" in word or bool(_MULTIPLIER.fullmatch(word))
 
 
 def convert(quantity: Quantity, unit: str) -> float | None:
-    """Return None if the units measure different things, or if no float can hold the result."""
-    (kind, size), (wanted_kind, wanted_size) = _scale(quantity.unit), _scale(unit)
-    if kind != wanted_kind:
+    """Return the quantity's value in `unit`, or None if it does not convert or overflows."""
+    source, target = _parse(quantity.unit), _parse(unit)
+    if source.dimension != target.dimension:
         return None
     try:
-        return float(Fraction(repr(quantity.value)) * size / wanted_size)
+        return float(Fraction(repr(quantity.value)) * source.size / target.size)
     except OverflowError:
         return None
 
 
-def mismatch(given: str, wanted: str) -> str:
+def mismatch(given: str, wanted: str, owner: str = "baseline") -> str:
     """Describe two units that do not convert, in words that follow a value's name."""
     return (
-        f"is in {given or 'no unit'}, which does not convert to the baseline's"
+        f"is in {given or 'no unit'}, which does not convert to the {owner}'s"
         f" {wanted or 'plain number'}"
     )

@@ -122,8 +122,8 @@ def test_the_least_gain(least, code):
     ("flags", "message"),
     [
         (["--require", "sise<=1"], "It prints: size, speed."),
-        (["--require", "size<1"], "is no bound"),
-        (["--require", "size<=nan"], "is no bound"),
+        (["--require", "size<1"], "is not a valid bound"),
+        (["--require", "size<=nan"], "is not a valid bound"),
         (["--require", "size<=1s"], "does not convert"),
         (["--min-gain", "lots"], "Give a percentage"),
         (["--min-gain", "3ms"], "does not convert"),

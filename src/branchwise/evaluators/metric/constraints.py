@@ -1,4 +1,7 @@
-"""What the user asks of a winner besides a better score: bounds, no regression, a least gain."""
+"""Check a result against --require, --max-regression and --min-gain.
+
+These are what the user asks of a winner besides a better score.
+"""
 
 import math
 import re
@@ -18,14 +21,18 @@ from branchwise.evaluators.metric.significance import rounding
 from branchwise.evaluators.metric.units import Quantity
 from branchwise.report.format import pair
 
-# A new run is refused a limit that does not convert. A stored run's limits keep their meaning.
+# How version 0.2 read these suffixes. A new run refuses a limit that does not convert, but the
+# limits of a stored run keep their meaning.
 _STORED_UNITS = {"": "s", "m": "min"} | {prefix: f"{prefix}iB" for prefix in "KMGT"}
+_MAX_SHARE = 1e9
 
 
 class Bound(NamedTuple):
+    """Hold one --require: a limit on the score or on a named value."""
+
     text: str  # as the user wrote it
     name: str  # of a named value, or SCORE
-    objective: Objective  # which way is within it
+    objective: Objective  # the direction in which a value meets the limit
     limit: Quantity
 
     def value(self, figures: Figures) -> float | None:
@@ -37,13 +44,17 @@ class Bound(NamedTuple):
 
 
 class Breach(NamedTuple):
+    """Describe a broken bound, or a regression."""
+
     cause: str
-    share: float  # by how much of the limit it misses
+    share: float  # the excess, as a fraction of the limit
     bound: Bound | None = None  # None for a regression
 
 
 @dataclass(frozen=True)
 class Constraints:
+    """Hold the objective and the limits that a winner must keep to."""
+
     objective: Objective
     bounds: tuple[Bound, ...] = ()
     max_regression: Quantity | None = None
@@ -59,14 +70,14 @@ class Constraints:
         )
 
     def in_words(self) -> str:
-        """For prompts."""
-        policy = [bound.text + _of_baseline(bound.limit) for bound in self.bounds]
+        """Describe the constraints for a prompt."""
+        rules = [bound.text + _of_baseline(bound.limit) for bound in self.bounds]
         if allowed := self.max_regression:
-            policy.append(f"no case is worse than it was by over {allowed.value:g}{allowed.unit}")
-        return f"A change counts only if: {'; '.join(policy)}." if policy else ""
+            rules.append(f"no case is worse than it was by over {allowed.value:g}{allowed.unit}")
+        return f"A change counts only if: {'; '.join(rules)}." if rules else ""
 
-    def objection(self, baseline: Figures, its_units: Mapping[str, str]) -> str | None:
-        """Why these demands make no sense beside this baseline, if they do not."""
+    def objection(self, baseline: Figures, baseline_units: Mapping[str, str]) -> str | None:
+        """Explain why the constraints cannot be checked against this baseline, or return None."""
         for bound in self.bounds:
             if bound.value(baseline) is None and (cause := baseline.unread.get(bound.name)):
                 return f"--require {bound.text}: the baseline's value cannot be read: {cause}."
@@ -80,7 +91,7 @@ class Constraints:
         amounts = [(flag, amount, SCORE) for flag, amount in margins.items()]
         amounts += [(f"--require {bound.text}", bound.limit, bound.name) for bound in self.bounds]
         for flag, amount, name in amounts:
-            unit = its_units.get(name, "")
+            unit = baseline_units.get(name, "")
             if amount and amount.unit not in ("", "%") and units.convert(amount, unit) is None:
                 return (
                     f"{flag}: {amount.unit} does not convert to the baseline's"
@@ -89,25 +100,29 @@ class Constraints:
         return None
 
     def breaches(
-        self, new: Figures, baseline: Figures, its_units: Mapping[str, str]
+        self, new: Figures, baseline: Figures, baseline_units: Mapping[str, str]
     ) -> list[Breach]:
-        found = []
+        """List the bounds that `new` breaks. A missing value breaks its bound."""
+        breaches = []
         for bound in self.bounds:
-            value, limit = bound.value(new), bound.amount(baseline, its_units.get(bound.name, ""))
+            value, limit = (
+                bound.value(new),
+                bound.amount(baseline, baseline_units.get(bound.name, "")),
+            )
             if value is None:
                 cause = f"It prints no value for {bound.text}."
                 if why := new.unread.get(bound.name):
                     cause = f"Its value for {bound.text} cannot be used: {why}."
-                found.append(Breach(cause, 1e9, bound))
+                breaches.append(Breach(cause, _MAX_SHARE, bound))
             elif (excess := bound.objective.merit(limit - value)) > rounding(limit, value):
                 cause = f"It breaks {bound.text}: {pair(value, limit, ', against a limit of ')}."
-                found.append(Breach(cause, min(1e9, excess / (abs(limit) or 1)), bound))
-        return found
+                breaches.append(Breach(cause, min(_MAX_SHARE, excess / (abs(limit) or 1)), bound))
+        return breaches
 
     def regression(
         self, what: str, new: float, old: float, unit: str, noise: float = 0.0
     ) -> list[Breach]:
-        """Empty, unless a score is worse than --max-regression allows, by more than `noise`."""
+        """Return a breach if `new` is worse than --max-regression allows, by over `noise`."""
         if self.max_regression is None:
             return []
         allowed = _amount(self.max_regression, abs(old), unit)
@@ -115,11 +130,12 @@ class Constraints:
         if not excess > max(noise, rounding(old, new)):
             return []
         cause = f"{what} goes from {pair(old, new, ' to ')}, which --max-regression does not allow."
-        return [Breach(cause, min(1e9, excess / (abs(old) or 1)))]
+        return [Breach(cause, min(_MAX_SHARE, excess / (abs(old) or 1)))]
 
     def regressions(
         self, new: Figures, baseline: Figures, unit: str, noise: Mapping[str, float]
     ) -> list[Breach]:
+        """List the cases that are worse than --max-regression allows."""
         return [
             breach
             for name, old in baseline.cases.items()
@@ -130,15 +146,17 @@ class Constraints:
         ]
 
     def least_gain(self, baseline: float, unit: str) -> float:
+        """Return --min-gain in the score's unit."""
         return _amount(self.min_gain, abs(baseline), unit) if self.min_gain else 0.0
 
     def is_enough(self, gain: float, baseline: float, unit: str) -> bool:
+        """Check whether a gain exceeds a rounding error and reaches --min-gain."""
         error = rounding(baseline, baseline + self.objective.merit(gain))
         return gain > error and gain >= self.least_gain(baseline, unit) - error
 
 
 def _amount(given: Quantity, baseline: float, unit: str) -> float:
-    """In the baseline's unit. NaN if it cannot be."""
+    """Convert a limit to the baseline's unit, or return NaN if it does not convert."""
     if given.unit == "%":
         return baseline * given.value / 100
     if not given.unit:
@@ -154,22 +172,26 @@ def _of_baseline(limit: Quantity) -> str:
 
 
 def bound_of(text: str, score_name: str) -> Bound:
+    """Parse the argument of --require."""
     parts = re.fullmatch(r"\s*([^<>=]*[^<>=\s])\s*([<>])=(.+)", text)
     advice = (
         "Write it in quotes, as 'size<=100', 'accuracy>=0.9' or, relative to the baseline,"
         " 'memory<=110%'."
     )
     if not parts:
-        raise InputError(f"--require {one_line(text)} is no bound. {advice}")
+        raise InputError(f"--require {one_line(text)} is not a valid bound. {advice}")
     try:
         limit = numerals.whole(parts[3])
     except Unreadable as cause:
-        raise InputError(f"--require {one_line(text)} is no bound: {cause}. {advice}") from None
+        raise InputError(
+            f"--require {one_line(text)} is not a valid bound: {cause}. {advice}"
+        ) from None
     name = SCORE if parts[1] == score_name else parts[1]
     return Bound(text.strip(), name, Objective(maximize=parts[2] == ">"), limit)
 
 
 def _margin(flag: str, text: str | None) -> Quantity | None:
+    """Parse the argument of --max-regression or --min-gain."""
     if text is None:
         return None
     advice = "Give a percentage such as 5%, or a number of at least 0 in the metric's unit."

@@ -1,4 +1,4 @@
-"""Which experiments are measured again, and in what order."""
+"""Choose the experiments that are measured again when the search ends, and their order."""
 
 import itertools
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from branchwise.repo.git.repository import Repository
 from branchwise.runs.experiment import experiment
 
 MOST_TRIED = 3
-_DEVIATIONS = 3  # of one reading, within which two scores count as alike
+_DEVIATIONS = 3  # standard deviations of one reading, within which two scores are tied
 
 
 def _deviation(node: Node) -> float:
@@ -19,25 +19,26 @@ def _deviation(node: Node) -> float:
 
 
 class Shortlist:
+    """Rank the experiments that could win. Among tied ones, the smallest change goes first."""
+
     def __init__(
         self, tree: Tree, constraints: Constraints, unit: str, repository: Repository
     ) -> None:
-        self._root, self._constraints, self._unit, self._repository = (
-            tree[0],
-            constraints,
-            unit,
-            repository,
-        )
+        self._root, self._repository = tree[0], repository
+        self._constraints, self._unit = constraints, unit
 
     async def among(self, nodes: Iterable[Node], standing: Node | None) -> list[Node]:
-        """The simplest that is as good as the leader, and then by score, up to `standing`."""
+        """List the smallest change that ties with the leader, and then the others by score.
+
+        `standing` is the winner so far, if there is one. The list ends where it would come.
+        """
         merit = self._constraints.objective.merit
         rivals = [*filter(None, [standing]), *filter(self._could_win, nodes)]
         ranked = sorted(rivals, key=lambda node: -merit(node.score))
-        alike = [node for node in ranked if node is ranked[0] or self._is_alike(node, ranked[0])]
+        tied = [node for node in ranked if node is ranked[0] or self._is_tied(node, ranked[0])]
         base, lines = self._root.state["commit"], self._repository.lines_changed
-        sizes = {node: await lines(base, node.state["commit"]) for node in alike}
-        simplest = sorted(alike, key=sizes.__getitem__)[:1]
+        sizes = {node: await lines(base, node.state["commit"]) for node in tied}
+        simplest = sorted(tied, key=sizes.__getitem__)[:1]
         chosen: dict[str, Node] = {}  # by their files, so that no change is tried twice
         for node in itertools.takewhile(lambda n: n is not standing, [*simplest, *ranked]):
             chosen.setdefault(await self._repository.tree_of(node.state["commit"]), node)
@@ -50,15 +51,16 @@ class Shortlist:
         return merit(node.score) - merit(over.score)
 
     def _could_win(self, node: Node) -> bool:
-        """If the baseline breaks a bound, meeting it is enough."""
+        """Check whether a node may have gained enough, or meets a bound that the root breaks."""
         if not self._constraints.objective.feasible(node):
             return False
         gain, baseline = self._gain(node, self._root), self._root.score or 0.0
-        with_luck = gain + _DEVIATIONS * _deviation(self._root)
-        is_gain = gain > 0 and self._constraints.is_enough(with_luck, baseline, self._unit)
+        upper_estimate = gain + _DEVIATIONS * _deviation(self._root)
+        is_gain = gain > 0 and self._constraints.is_enough(upper_estimate, baseline, self._unit)
         return is_gain or not self._root.feasible
 
-    def _is_alike(self, node: Node, leader: Node) -> bool:
+    def _is_tied(self, node: Node, leader: Node) -> bool:
+        """Check whether a node is within noise of the leader, and still clearly a gain."""
         root, score, lead = self._root, node.score or 0.0, leader.score or 0.0
         # A time's noise shrinks with the time, and other noise shows in the nodes' own readings.
         shrunk = _deviation(root) * min(1.0, abs(lead / root.score) if root.score else 1.0)

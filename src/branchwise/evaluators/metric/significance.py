@@ -1,4 +1,4 @@
-"""Whether a gain is real: a rank test, and whether fresh worktrees agree.
+"""Decide whether a gain is real, with a rank test and a check that fresh worktrees agree.
 
 The Mann-Whitney test assumes no shape for the noise, and one slow outlier cannot sway it. It takes
 readings to be independent, which those from one worktree need not be.
@@ -18,18 +18,19 @@ from branchwise.engine.objective import Objective
 
 LEAST_REPEATS, USUAL_REPEATS, STEADY_REPEATS, MOST_REPEATS = 6, 10, 3, 1000
 LEVEL = 0.01  # two-sided
-WORKTREES = 3  # a side, for as long as they agree
-_ROUNDING = 1e-11
-_DISAGREEMENT, _CLEAR_AGREEMENT = 0.005, 0.15
+WORKTREES = 3  # for each side, as long as their readings agree
+_ROUNDING = 1e-11  # relative
+_DISAGREEMENT, _CLEAR_AGREEMENT = 0.005, 0.15  # p-values of the test that worktrees agree
 
 
 def rounding(one: float, other: float) -> float:
-    """The difference that arithmetic alone can make. Counts have none."""
+    """Return the difference that rounding errors alone can cause. Integers have none."""
     size = max(abs(one), abs(other))
     return 0.0 if one % 1 == other % 1 == 0 and size < 2**53 else size * _ROUNDING
 
 
 def is_steady(*sides: Sequence[float]) -> bool:
+    """Check that the readings of each side are equal, apart from rounding errors."""
     return all(max(side) - min(side) <= rounding(min(side), max(side)) for side in sides)
 
 
@@ -39,7 +40,10 @@ def deviation(samples: Sequence[float]) -> float:
 
 @functools.cache
 def tolerated(size: int, level: float) -> int:
-    """The most pairs that may favour the baseline at the level; -1 if the test cannot pass."""
+    """Return the test's critical value: how many pairs of readings may favour the baseline.
+
+    Each side has `size` readings. The result is -1 if they are too few to pass at this level.
+    """
     if size > 30:
         spread = math.sqrt(size * size * (2 * size + 1) / 12)
         deviations = statistics.NormalDist().inv_cdf(level / 2)
@@ -55,8 +59,8 @@ def tolerated(size: int, level: float) -> int:
     return sum(total <= allowed for total in itertools.accumulate(ways)) - 1
 
 
-def upsets(baseline: Sequence[float], best: Sequence[float], objective: Objective) -> int:
-    """The pairs of readings in which the winner is no better."""
+def u_statistic(baseline: Sequence[float], best: Sequence[float], objective: Objective) -> int:
+    """Count the pairs of readings in which the winner is no better. This is the U statistic."""
     return sum(objective.merit(new - old) <= rounding(old, new) for old in baseline for new in best)
 
 
@@ -73,7 +77,7 @@ def judge(
     gains = sorted(objective.merit(new - old) for old in baseline for new in best)
     trimmed = 0 if steady else max(0, tolerated(len(best), LEVEL))
     allowed = 0 if steady else tolerated(len(best), level)
-    is_significant = upsets(baseline, best, objective) <= allowed
+    is_significant = u_statistic(baseline, best, objective) <= allowed
     return {
         "baseline": old_median,
         "best": new_median,
@@ -88,7 +92,10 @@ def judge(
 def needs_more_worktrees(
     baseline: Sequence[float], best: Sequence[float], objective: Objective, level: float
 ) -> bool:
-    """For a noisy metric whose readings took turns among three worktrees a side."""
+    """Check whether a noisy metric varies by worktree, so that each reading needs a fresh one.
+
+    The readings of each side must have taken turns among three worktrees.
+    """
     if len(best) < 2 * WORKTREES:
         return False
     scale = max(map(abs, [*baseline, *best])) or 1.0  # so that no square overflows
@@ -96,16 +103,16 @@ def needs_more_worktrees(
     old, new = ([side[i::WORKTREES] for i in range(WORKTREES)] for side in scaled)
     if is_steady(*old, *new):  # so the noise is drawn once for each worktree
         return True
-    if (agreement := min(_chance_of_agreeing(old), _chance_of_agreeing(new))) < _DISAGREEMENT:
+    if (agreement := min(_agreement_p_value(old), _agreement_p_value(new))) < _DISAGREEMENT:
         return True
     # A smaller difference between worktrees would go unseen, so their means must show a gain too.
-    passes = upsets(baseline, best, objective) <= tolerated(len(best), level)
-    bar = level / 2 if agreement > _CLEAR_AGREEMENT else level / 10
-    return passes and _chance_of_no_gain(old, new, objective) > bar
+    passes = u_statistic(baseline, best, objective) <= tolerated(len(best), level)
+    threshold = level / 2 if agreement > _CLEAR_AGREEMENT else level / 10
+    return passes and _gain_p_value(old, new, objective) > threshold
 
 
-def _chance_of_agreeing(groups: list[list[float]]) -> float:
-    """The p of an analysis of variance, which has a closed form for three groups."""
+def _agreement_p_value(groups: list[list[float]]) -> float:
+    """Return the p-value of a one-way ANOVA, which has a closed form for three groups."""
     values = [value for group in groups for value in group]
     if is_steady(values):
         return 1.0
@@ -114,10 +121,8 @@ def _chance_of_agreeing(groups: list[list[float]]) -> float:
     return math.pow(unexplained, (len(values) - WORKTREES) / 2)
 
 
-def _chance_of_no_gain(
-    old: list[list[float]], new: list[list[float]], objective: Objective
-) -> float:
-    """The p of a one-sided t-test, which has a closed form for three means a side."""
+def _gain_p_value(old: list[list[float]], new: list[list[float]], objective: Objective) -> float:
+    """Return the p-value of a one-sided t-test, which has a closed form for three means a side."""
     before, after = (list(map(statistics.mean, side)) for side in (old, new))
     gain = objective.merit(statistics.mean(after) - statistics.mean(before))
     error = (statistics.variance(before) + statistics.variance(after)) / WORKTREES
@@ -126,5 +131,5 @@ def _chance_of_no_gain(
 
 
 def smallest_gain(deviation: float, repeats: int) -> float:
-    """About the least that is confirmed nine times in ten."""
+    """Estimate the smallest gain that is confirmed nine times in ten."""
     return 4.5 * deviation * math.sqrt(2 / repeats)

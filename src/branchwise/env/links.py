@@ -1,4 +1,8 @@
-"""Watch the paths that all worktrees share by a link, and that git therefore does not see."""
+"""Detect writes to the paths that all worktrees share through a symbolic link.
+
+git does not see such writes. A build in a shared folder is refused, since one experiment could then
+run another's binary, and any other write gets a warning.
+"""
 
 import asyncio
 import contextlib
@@ -15,27 +19,28 @@ from branchwise.repo import runners
 from branchwise.repo.git.repository import SYMLINK, File, Repository
 
 log = logging.getLogger("branchwise")
-# A name alone refuses nothing. It only says how to read what is seen in the folder.
+# A folder with such a name is refused only if it holds compiled files, or is written to.
 _BUILD_NAME = re.compile(r"target|_?build|\.build|dist|obj|cmake-build-.*|__pycache__|zig-out")
-_BUILD_MARKS = ("CMakeCache.txt", ".rustc_info.json", "build.ninja")
-# How ELF, Mach-O, Java's classes, WebAssembly and static libraries begin.
-_COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm", b"!<arch>\n")
-# The files of one link that are looked at: around an agent's turn, and around each command.
-_MOST_FILES, _MOST_OFTEN = 100_000, 10_000
+_BUILD_MARKERS = ("CMakeCache.txt", ".rustc_info.json", "build.ninja")
+# The first bytes of ELF, Mach-O, Java class, WebAssembly and static library files.
+_MAGIC_NUMBERS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm", b"!<arch>\n")
+# How many files of one link are checked around an agent's turn, and around each command.
+_MAX_FILES_PER_TURN, _MAX_FILES_PER_COMMAND = 100_000, 10_000
 _CACHES = re.compile(r"/(__pycache__|\.cache|\.vite)(/|$)")  # which running the tests writes to
 OWN_BUILD = "One experiment would then run another's binary. Let each worktree build its own"
 
 
-def stamps(targets: Iterable[str], most: int = _MOST_FILES) -> dict[str, int]:
-    """When each linked file was last written."""
-    found = {}
-    for path in (path for target in targets for path in _files_in(target, most)):
+def stamps(targets: Iterable[str], limit: int = _MAX_FILES_PER_TURN) -> dict[str, int]:
+    """Return the modification times of up to `limit` files in each target."""
+    times = {}
+    for path in (path for target in targets for path in _files_in(target, limit)):
         with contextlib.suppress(OSError):
-            found[path] = os.stat(path).st_mtime_ns
-    return found
+            times[path] = os.stat(path).st_mtime_ns
+    return times
 
 
 def first_changed(targets: Iterable[str], before: dict[str, int]) -> str:
+    """Return a file that was added, changed or deleted since `before`, or an empty string."""
     return min(dict(before.items() ^ stamps(targets).items()), default="")
 
 
@@ -54,10 +59,10 @@ class _Link:
 
     def check_contents(self) -> None:
         """Refuse a folder in which something has been built."""
-        marks = (os.path.join(self.target, mark) for mark in _BUILD_MARKS)
+        markers = (os.path.join(self.target, marker) for marker in _BUILD_MARKERS)
         is_suspect = self.has_build_name and os.path.isdir(self.target)
-        files = _files_in(self.target, _MOST_OFTEN) if is_suspect else ()
-        products = itertools.chain(filter(os.path.exists, marks), filter(_is_compiled, files))
+        files = _files_in(self.target, _MAX_FILES_PER_COMMAND) if is_suspect else ()
+        products = itertools.chain(filter(os.path.exists, markers), filter(_is_compiled, files))
         if product := next(products, None):
             raise self._refusal(f"it holds {self._shown(product)}")
 
@@ -77,7 +82,7 @@ class _Link:
             )
 
     def stamps(self) -> dict[str, int]:
-        return stamps([self.target], _MOST_OFTEN)
+        return stamps([self.target], _MAX_FILES_PER_COMMAND)
 
     def _shown(self, file: str) -> str:
         return self.path + file.removeprefix(self.target)
@@ -109,27 +114,27 @@ class Shared:
 
 def shared(repository: Repository, files: Mapping[str, File], linked: Mapping[str, str]) -> Shared:
     """Collect the --link paths, and the committed links with an absolute target."""
-    found = [_Link(path, target, is_committed=False) for path, target in linked.items()]
+    links = [_Link(path, target, is_committed=False) for path, target in linked.items()]
     for path in (path for path, file in files.items() if file.mode == SYMLINK):
         if (link := repository.top / path).is_symlink() and link.readlink().is_absolute():
-            found.append(_Link(path, str(link), is_committed=True))
-    return Shared(found)
+            links.append(_Link(path, str(link), is_committed=True))
+    return Shared(links)
 
 
-def _files_in(target: str, most: int) -> Iterator[str]:
+def _files_in(target: str, limit: int) -> Iterator[str]:
     folders = (each for each in os.walk(target) if not _CACHES.search(each[0][len(target) :]))
     below = (os.path.join(top, name) for top, _, names in folders for name in names)
     paths = below if os.path.isdir(target) else [target]
-    return filter(os.path.isfile, itertools.islice(paths, most))
+    return filter(os.path.isfile, itertools.islice(paths, limit))
 
 
 def _is_compiled(file: str) -> bool:
     with contextlib.suppress(OSError), open(file, "rb") as opened:
-        return opened.read(8).startswith(_COMPILED) or file.endswith(".pyc")
+        return opened.read(8).startswith(_MAGIC_NUMBERS) or file.endswith(".pyc")
     return False
 
 
 def _is_environment(folder: str) -> bool:
-    """Tell whether a folder holds installed packages, among which tools keep their caches."""
-    marks = (os.path.join(folder, mark) for mark in ("pyvenv.cfg", "conda-meta"))
-    return os.path.basename(folder) == "node_modules" or any(map(os.path.exists, marks))
+    """Check whether a folder holds installed packages, among which tools keep their caches."""
+    markers = (os.path.join(folder, marker) for marker in ("pyvenv.cfg", "conda-meta"))
+    return os.path.basename(folder) == "node_modules" or any(map(os.path.exists, markers))

@@ -1,4 +1,4 @@
-"""Put a node's whole change into the user's checkout, or change nothing.
+"""Carry out `branchwise apply`: put a node's whole change into the checkout, or change nothing.
 
 The files change first, then the index, and then the branch. Each of them is merged with the change
 on its own, so after a kill the next `apply` does what is left.
@@ -28,22 +28,22 @@ from branchwise.repo.git.worktrees import remove
 from branchwise.repo.transaction import Transaction
 from branchwise.runs.stored import Stored
 
-_UNDER_WAY = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+_OPERATIONS = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
-class _NotUndone(Exception):
-    """An error left part of the change in the checkout, and that could not be undone."""
+class _RollbackFailed(Exception):
+    """Report that an error left part of the change in the checkout, and the rollback failed."""
 
 
 class _Change:
-    """A node's change. It remembers the files that it has been merged into.
+    """Merge a node's change into trees, and record the files that it has been merged into.
 
     git cannot always tell that such a file has the change already, and might add it twice.
     """
 
     def __init__(self, repository: Repository, fork: str, base: str, commit: str) -> None:
-        """`fork` is where the checkout and the baseline part. Without --from it is `base`."""
+        """Take `fork` as the merge base of HEAD and `base`, from which it differs with --from."""
         self.repository, self.fork, self._base, self._commit = repository, fork, base, commit
         self._record = repository.own / "branchwise-applied.json"
         self._merged: list[list[str]] = []  # each with its path, mode and blob
@@ -51,7 +51,10 @@ class _Change:
             self._merged = json.loads(self._record.read_bytes()).get(commit, [])
 
     async def onto(self, tree: str, what: str) -> str:
-        """Return that tree with the change, and with whatever of the baseline it lacks."""
+        """Return `tree` with the change, and with whatever of the baseline it lacks.
+
+        `what` names the tree in the error about a conflict.
+        """
         repository, start = self.repository, self._base
         ours, theirs = await repository.files(tree), await repository.files(self._commit)
         done = {path: ours[path] for path, *file in self._merged if ours.get(path) == File(*file)}
@@ -70,14 +73,14 @@ class _Change:
                 self._merged.append([path, *new])
         return await trees.with_files(repository, merged.tree, done)
 
-    def remember(self) -> None:
+    def save_record(self) -> None:
         if self._merged:
             files.write(self._record, json.dumps({self._commit: self._merged}))
 
 
 @dataclass(frozen=True)
 class _Commit:
-    """What --commit does besides changing the files."""
+    """Hold the changes that --commit makes to the branch and the index."""
 
     old_head: str
     new_head: str
@@ -86,16 +89,16 @@ class _Commit:
 
 
 async def apply(run: Stored, node: Node, message: str | None) -> str:
-    """With a `message`, it also commits. Returns what was done, in words."""
+    """Apply a node's change, commit it if there is a `message`, and return a summary."""
     repository = await locate(run)
     try:
-        with _only_one(repository), _staging(repository) as folder:
+        with _apply_lock(repository), _staging_folder(repository) as folder:
             return await _apply(repository, folder, run, node, message)
     except InputError as error:
         raise InputError(f"Nothing was changed. {error}") from None
     except (Outage, OSError) as error:
         raise Outage(f"Nothing was changed. {error}") from None
-    except _NotUndone as error:
+    except _RollbackFailed as error:
         raise Outage(
             f"Only part of the change is in your checkout, and your own work is safe. {error}."
             " Fix that, and run the same command again to finish."
@@ -115,41 +118,41 @@ async def _apply(
     if head and run.identity.get("from"):
         fork = await repository.common_base(head, base)
     change = _Change(repository, fork or base, base, commit)
-    if not (own := await repository.paths_changed(base, commit)):
+    if not (changed := await repository.paths_changed(base, commit)):
         raise InputError(f"Node {node.id} has the files that the run started from. Choose another.")
-    paths = {*own, *await repository.paths_changed(change.fork, commit)}
+    paths = {*changed, *await repository.paths_changed(change.fork, commit)}
     transaction = Transaction(repository, folder, paths)
     present = await snapshot.of_paths(repository, change.fork, paths)
     wanted, committing = await change.onto(present, "your checkout"), None
     if message is None:
         if wanted == present:
             return f"Your checkout has the change of node {node.id} already."
-        done = f"Applied node {node.id}: {await repository.size(present, wanted)}."
+        summary = f"Applied node {node.id}: {await repository.size(present, wanted)}."
     else:
         if (committing := await _commit(change, head, message)) is None:
             return "Your last commit has that change already."
         size = await repository.size(committing.old_head, committing.new_head)
-        done = f"Committed {committing.new_head[:12]}: {message.splitlines()[0]} ({size})."
+        summary = f"Committed {committing.new_head[:12]}: {message.splitlines()[0]} ({size})."
     await transaction.prepare(present, wanted)
-    change.remember()
+    change.save_record()
     with _uninterrupted():
-        with _undone_on_error() as undo:
-            transaction.carry_out(undo)
+        with _rollback_on_error() as undo:
+            transaction.commit(undo)
             if committing:
                 await _stage(repository, committing, undo)
                 await _move_branch(repository, committing)
-        transaction.remove_empty()
-    return done
+        transaction.remove_empty_folders()
+    return summary
 
 
 async def _commit(change: _Change, head: str | None, message: str) -> _Commit | None:
-    """Make the commit, on no branch yet. None if the last commit has the change already."""
+    """Create the commit, on no branch yet. Return None if HEAD has the change already."""
     repository = change.repository
     if head is None:
         raise InputError("There is no commit to build on yet. Leave --commit out.")
-    for name, work in _UNDER_WAY.items():
+    for name, operation in _OPERATIONS.items():
         if await repository.commit_of(name):
-            raise InputError(f"A {work} is under way. Finish it, or leave --commit out.")
+            raise InputError(f"A {operation} is in progress. Finish it, or leave --commit out.")
     last = await repository.tree_of(head)
     if (tree := await change.onto(last, "your last commit, or needs uncommitted work")) == last:
         return None
@@ -170,9 +173,9 @@ async def _stage(repository: Repository, commit: _Commit, undo: contextlib.ExitS
 
 
 async def _move_branch(repository: Repository, commit: _Commit) -> None:
-    asked = ("update-ref", "-m", "branchwise apply", "HEAD", commit.new_head, commit.old_head)
+    arguments = ("update-ref", "-m", "branchwise apply", "HEAD", commit.new_head, commit.old_head)
     try:
-        await git.git(repository.top, *asked)
+        await git.git(repository.top, *arguments)
     except Outage as error:
         # git may have been killed after it had moved the branch.
         if await repository.commit_of("HEAD") != commit.new_head:
@@ -184,19 +187,19 @@ def _saved_index(repository: Repository) -> Path:
 
 
 @contextlib.contextmanager
-def _only_one(repository: Repository) -> Iterator[None]:
+def _apply_lock(repository: Repository) -> Iterator[None]:
     with (repository.own / "branchwise-apply.lock").open("a") as lock:
         if not try_lock(lock.fileno()):
-            raise InputError("Another `branchwise apply` is at work here. Wait for it to end.")
+            raise InputError("Another `branchwise apply` is running here. Wait for it to end.")
         yield
 
 
 @contextlib.contextmanager
-def _staging(repository: Repository) -> Iterator[Path]:
-    """Give an empty folder on the checkout's file system, since a rename cannot leave that."""
+def _staging_folder(repository: Repository) -> Iterator[Path]:
+    """Provide an empty folder on the checkout's file system, which a rename cannot leave."""
     is_inside = repository.own.is_relative_to(repository.top)
     folder = (repository.own if is_inside else repository.top) / ".branchwise-apply"
-    remove(folder)  # what a kill has left
+    remove(folder)  # in case an earlier `apply` was killed
     try:
         folder.mkdir(mode=0o700)
         (folder / ".gitignore").write_text("*\n")
@@ -209,7 +212,7 @@ def _staging(repository: Repository) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Ignore the signals that ask a program to end, since this one is about to."""
+    """Ignore signals such as Ctrl-C during the last step, after which the program ends anyway."""
     before = {number: signal.signal(number, lambda *_: None) for number in _SIGNALS}
     try:
         yield
@@ -219,7 +222,7 @@ def _uninterrupted() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _undone_on_error() -> Iterator[contextlib.ExitStack]:
+def _rollback_on_error() -> Iterator[contextlib.ExitStack]:
     undo = contextlib.ExitStack()
     try:
         yield undo
@@ -227,5 +230,5 @@ def _undone_on_error() -> Iterator[contextlib.ExitStack]:
         try:
             undo.close()
         except OSError as error:
-            raise _NotUndone(one_line(str(error), 300)) from None
+            raise _RollbackFailed(one_line(str(error), 300)) from None
         raise

@@ -8,8 +8,8 @@ from pathspec import GitIgnoreSpec
 from branchwise.engine.masking import is_distinctive, secrets
 from branchwise.repo.runners import is_code, is_test
 
-_MOST_READ = 2_000_000  # bytes at the start of a file
-_NAMES = GitIgnoreSpec.from_lines(
+_MAX_READ = 2_000_000  # bytes at the start of a file
+_FILE_NAMES = GitIgnoreSpec.from_lines(
     """
     *.p12 *.pfx *.jks *.keystore *.kdbx *.keytab *.ppk *.key id_rsa id_dsa id_ecdsa id_ed25519
     *.env .env.* .envrc *netrc *pgpass* *htpasswd .pypirc *kubeconfig *.tfstate *.tfstate.*
@@ -26,40 +26,40 @@ _FORMATS = re.compile(
     r"|(?:sk|glpat|pypi|xox[abprs])-(?=[\w-]{0,80}\d)[\w-]{20,}"
     r"|AGE-SECRET-KEY-\w{20,}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})"
 )
-# What a file gives as the value of a setting. One that begins with a sign is a placeholder.
+# The value of a setting. One that begins with a symbol such as $ or < is a placeholder.
 _VALUE = r"""["']?[ \t]*[:=>][ \t]*(?P<quote>["']?)(?P<value>[^\s"'$<{%*(\[][^\s"'<,;]{3,})"""
 _PASSWORD = re.compile(rf"(?i)(?:password|passwd|passphrase|[_.]pass|[_.;]pwd|secret){_VALUE}")
 _KEY = re.compile(
     rf"(?i)(?:token|auth|(?:api|access|account|client|private|secret)[_-]?key(?:-data)?){_VALUE}"
 )
-_IN_ADDRESS = re.compile(r"://[^\s:/@]{0,100}:([^\s/@$<{*][^\s/@]{0,200})@")
+_URL_PASSWORD = re.compile(r"://[^\s:/@]{0,100}:([^\s/@$<{*][^\s/@]{0,200})@")
 
 
 def are_in(top: Path, path: str, committed: bytes | None) -> bool:
-    """Say whether a file holds credentials that its `committed` version, if any, does not."""
+    """Check whether a file holds credentials that its `committed` version, if any, does not."""
     if (file := top / path).is_symlink() or not file.is_file():
         return False
     is_settings = committed is None and not is_code(path) and not is_test(path)
-    if is_settings and _NAMES.match_file(path.lower()):
+    if is_settings and _FILE_NAMES.match_file(path.lower()):
         return True
     with file.open("rb") as opened:
-        found = _found(path, opened.read(_MOST_READ), is_settings)
-    return bool(found - _found(path, committed or b"", is_settings))
+        current = _find(path, opened.read(_MAX_READ), is_settings)
+    return bool(current - _find(path, committed or b"", is_settings))
 
 
-def _found(path: str, content: bytes, is_settings: bool) -> set[str]:
-    """In a new file of settings any password counts. Elsewhere it must look like a real one."""
+def _find(path: str, content: bytes, is_settings: bool) -> set[str]:
+    """Find credentials. In a new settings file any password counts; elsewhere, a random one."""
     text = content.replace(b"\0", b"").decode(errors="replace")  # so UTF-16 reads as ASCII
     found = {*_FORMATS.findall(text), *(s for s in secrets() if is_distinctive(s) and s in text)}
-    if is_test(path):  # whose passwords are made up
+    if is_test(path):  # passwords in tests are made up
         return found
-    passwords = [*_values(_PASSWORD, path, text), *_IN_ADDRESS.findall(text)]
+    passwords = [*_values(_PASSWORD, path, text), *_URL_PASSWORD.findall(text)]
     found.update(filter(_looks_random, [*passwords, *_values(_KEY, path, text)]))
     return found.union(passwords if is_settings else ())
 
 
 def _values(setting: re.Pattern[str], path: str, text: str) -> list[str]:
-    """In a program, what has no quotes is an expression and no value."""
+    """Find the values of a setting. In source code only quoted text is a literal value."""
     needs_quotes = is_code(path) and not path.endswith(".sh")
     values = (m["value"] for m in setting.finditer(text) if m["quote"] or not needs_quotes)
     return [value for value in values if value.lower() not in ("true", "false", "null", "none")]

@@ -11,12 +11,12 @@ from branchwise.repo.runners import is_code
 _IMPORT = re.compile(r"(?m)^.*\b(?:import\w*|require\w*|include|use|using|mod|from|source)\b.*")
 
 
-def mentioned(text: str, paths: Iterable[str], everything: Collection[str]) -> set[str]:
-    """Find those named by their path, or by a file name that no other of `everything` has.
+def mentioned(text: str, paths: Iterable[str], all_paths: Collection[str]) -> set[str]:
+    """Find the paths that the text names in full, or by a file name unique in `all_paths`.
 
-    A name with no extension, such as `Makefile` or `build`, is too often meant otherwise.
+    A name with no extension, such as `Makefile` or `build`, is too often an ordinary word.
     """
-    counts = Counter(map(posixpath.basename, everything))
+    counts = Counter(map(posixpath.basename, all_paths))
 
     def is_in_text(name: str) -> bool:
         spellings = (each for each in (name, without_secrets(name)) if each in text)
@@ -30,14 +30,16 @@ def mentioned(text: str, paths: Iterable[str], everything: Collection[str]) -> s
 
 
 def imported(code: str, new_folders: Mapping[str, str]) -> set[str]:
-    """Find the modules that the code imports. Each path comes with its outermost new folder."""
+    """Find the new files that the code imports.
+
+    `new_folders` maps each new file to the outermost new folder that holds it, or to "".
+    """
     words = set(re.findall(r"[\w-]+", "\n".join(_IMPORT.findall(code))))
 
     def is_imported(path: str) -> bool:
-        known = posixpath.dirname(new_folders[path].rstrip("/") or path)
-        parts = posixpath.splitext(path.removeprefix(known))[0].strip("/").split("/")
-        return words.issuperset(
-            parts[:-1] if parts[1:] and parts[-1] in ("__init__", "index", "mod") else parts
-        )
+        existing = posixpath.dirname(new_folders[path].rstrip("/") or path)
+        parts = posixpath.splitext(path.removeprefix(existing))[0].strip("/").split("/")
+        is_package = len(parts) > 1 and parts[-1] in ("__init__", "index", "mod")
+        return words.issuperset(parts[:-1] if is_package else parts)
 
     return {path for path in new_folders if is_code(path) and is_imported(path)}

@@ -1,4 +1,4 @@
-"""Reading the user's shell commands, without running them."""
+"""Split the user's shell commands into words, to find the programs and files that they name."""
 
 import re
 import shlex
@@ -17,20 +17,20 @@ def _split(command: str) -> list[str]:
 
 
 def words(command: str, depth: int = 2) -> list[str]:
-    """A shell command's words, also those inside a quoted inner command or after an =."""
-    found = _split(command)
-    inner = [w for word in found if " " in word and depth for w in words(word, depth - 1)]
-    return [*found, *inner, *(word.partition("=")[2] for word in found if "=" in word)]
+    """List a command's words, including those in a quoted inner command or after an `=`."""
+    outer = _split(command)
+    inner = [w for word in outer if " " in word and depth for w in words(word, depth - 1)]
+    return [*outer, *inner, *(word.partition("=")[2] for word in outer if "=" in word)]
 
 
 def parts(script: str) -> list[list[str]]:
-    """Its simple commands, each from the program on."""
-    found: list[list[str]] = []
+    """Split a script into simple commands, without prefixes such as `env` or `NAME=value`."""
+    commands: list[list[str]] = []
     for line in script.replace("\\\n", " ").splitlines():
-        found.append([])
+        commands.append([])
         for word in _split(line):
             if _OPERATOR.fullmatch(word):
-                found.append([])
-            elif found[-1] or not _PREFIX.fullmatch(word):
-                found[-1].append(word)
-    return list(filter(None, found))
+                commands.append([])
+            elif commands[-1] or not _PREFIX.fullmatch(word):
+                commands[-1].append(word)
+    return list(filter(None, commands))

@@ -1,4 +1,4 @@
-"""What a change did, in words: for a node, and for a commit's message."""
+"""Write a change's summary and commit message, from an agent's reply or else from the diff."""
 
 import re
 import textwrap
@@ -9,7 +9,7 @@ from branchwise.engine.text import clip, one_line, printable
 from branchwise.repo import git
 from branchwise.repo.git.repository import Repository
 
-_WIDTH, _MOST_SUMMARY, _MOST_NAMED = 72, 2000, 3
+_WIDTH, _MAX_SUMMARY, _MAX_NAMED = 72, 2000, 3
 _CODE = re.compile(r"(?ms)^ *(?:<{5,} *SEARCH.*?^ *>{5,}[^\n]*|(`{3,}|~{3,}).*?(?:^ *\1|\Z))")
 _PREAMBLE = re.compile(r"(?i)^(?:(?:done|ok|sure|summary)[.:!,\n][\s*-]*)?(?:I(?: have|'ve)? )?")
 _SENTENCE_END = re.compile(r"(?<!\.\w)[.!](?:\s|$)|:?\n")
@@ -18,38 +18,38 @@ _DEFINITION = re.compile(
 )
 
 
-def usable(said: str) -> str:
-    """Empty for a mere "Done." or "All good"."""
-    return clip(said.strip(), _MOST_SUMMARY) if len(said.split()) >= 3 else ""
+def usable(reply: str) -> str:
+    """Return a reply as a summary, or an empty string if it is as short as "Done."."""
+    return clip(reply.strip(), _MAX_SUMMARY) if len(reply.split()) >= 3 else ""
 
 
 def beside_code(reply: str) -> str:
-    """A reply without its edits, and without the lines that only name their files."""
+    """Return a reply without its edits, and without the lines that only name their files."""
     lines = _CODE.sub("", reply).split("\n")
     return "\n".join(line for line in lines if len(line.split()) > 1)
 
 
 async def of_diff(repository: Repository, old: str, new: str) -> str:
-    """For an agent that says nothing: the files, and the definitions in them."""
+    """Summarise a diff by its files and definitions, for an agent that gave no summary."""
     paths = await repository.paths_changed(old, new)
     named = defaultdict[str, list[str]](list)
-    for path in paths[:_MOST_NAMED]:
+    for path in paths[:_MAX_NAMED]:
         diff = await git.git(repository.top, "diff-tree", "-r", "-U0", old, new, "--", path)
         # git heads a hunk with the last definition before it, which its first line may replace.
         for heading, first in re.findall(r"(?m)^@@ .*? @@ ?(.*)\n.(.*)", diff):
             if match := _DEFINITION.search(first[:200]) or _DEFINITION.search(heading):
                 named[path].append(match[1] or match[2])
     places = []
-    for path in paths[:_MOST_NAMED]:
-        names = ", ".join(list(dict.fromkeys(named[path]))[:_MOST_NAMED])
+    for path in paths[:_MAX_NAMED]:
+        names = ", ".join(list(dict.fromkeys(named[path]))[:_MAX_NAMED])
         places.append(f"{names} in {path}" if names else path)
-    if len(paths) > _MOST_NAMED:
-        places.append(f"{len(paths) - _MOST_NAMED} more")
+    if len(paths) > _MAX_NAMED:
+        places.append(f"{len(paths) - _MAX_NAMED} more")
     return one_line(f"Change {', and '.join(places)}", 300)
 
 
 def subject(summary: str, limit: int = _WIDTH) -> str:
-    """Its first sentence."""
+    """Shorten a summary's first sentence to a commit subject."""
     text = _PREAMBLE.sub("", summary.replace("**", "").lstrip("#-* \n"))
     ends = (end.start() for end in _SENTENCE_END.finditer(text))
     end = next((end for end in ends if len(text[:end].split()) >= 3), len(text))
@@ -60,6 +60,7 @@ def subject(summary: str, limit: int = _WIDTH) -> str:
 
 
 def message(summary: str) -> str:
+    """Format a summary as a commit message."""
     first, whole = subject(summary), printable(summary).strip()
     return f"{first}\n" if first == whole.rstrip(".") else f"{first}\n\n{_wrapped(whole)}\n"
 
@@ -70,7 +71,7 @@ def _wrapped(text: str) -> str:
 
 
 def of_several(changes: Sequence[str], goal: str, figures: Sequence[str]) -> str:
-    """The message of one commit for all these changes, the chief one first."""
+    """Write one commit message for several changes. The first change gives the subject."""
     more = f", and {len(changes) - 1} more" if len(changes) > 1 else ""
     parts = [
         subject(changes[0], _WIDTH - len(more)) + more,

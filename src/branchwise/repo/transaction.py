@@ -1,6 +1,6 @@
 """Change many files of the user's checkout as one step.
 
-All that needs disk space happens first, in a folder of ours: the new files are written there, and
+All that needs disk space happens first, in a staging folder: the new files are written there, and
 the old ones are copied. The checkout is then changed only by renames, so no file is ever half
 written, and an error is undone by renaming the copies back.
 """
@@ -20,7 +20,11 @@ from branchwise.repo.git.worktrees import stamp
 
 
 class Transaction:
-    """Make it before reading these `paths`. Then `prepare`, `carry_out` and `remove_empty`."""
+    """Replace, add and delete files in the checkout, all or none.
+
+    Create it before reading `paths`, so that it notices a later edit to one of them. Then call
+    `prepare`, `commit` and `remove_empty_folders`.
+    """
 
     def __init__(self, repository: Repository, folder: Path, paths: Iterable[str]) -> None:
         self._repository, self._top = repository, repository.top
@@ -53,13 +57,13 @@ class Transaction:
         for path in self._written:
             _sync(self._new / path)
 
-    def carry_out(self, undo: contextlib.ExitStack) -> None:
+    def commit(self, undo: contextlib.ExitStack) -> None:
         """Rename the files into place, and put the reverse of each step on `undo`."""
         for path in self._replaced | self._deleted | set(self._written):
             if stamp(self._top / path) != self._stamps[path]:
                 raise InputError(f"{path} was changed just now. Try again.")
         # A file that was renamed must have one of its names at every instant, so deletions wait.
-        # Only one that makes room, as a file does for a folder, goes first.
+        # Only those go first where a file becomes a folder, or a folder becomes a file.
         written = set(self._written)
         folders = {folder for path in written for folder in _folders(path)}
         first = {p for p in self._deleted if p in folders or written.intersection(_folders(p))}
@@ -70,7 +74,7 @@ class Transaction:
         for path in sorted(self._deleted - first):
             self._delete(path, undo)
 
-    def remove_empty(self) -> None:
+    def remove_empty_folders(self) -> None:
         """Remove the folders that the deletions have emptied, but not the working folder."""
         for folder in sorted({f for path in self._deleted for f in _folders(path)}, reverse=True):
             with contextlib.suppress(OSError):
@@ -90,7 +94,7 @@ class Transaction:
         return next((p for p in inside if self._is_file(p) and p not in self._deleted), None)
 
     def _keep_permissions(self, path: str, is_mode_changed: bool) -> None:
-        """Give the new file and the copy the old one's owner, and the new file its rights."""
+        """Give the old file's owner to the new file and the copy, and its mode to the new file."""
         old, new = os.lstat(self._top / path), self._new / path
         for file in (new, self._old / path):
             with contextlib.suppress(PermissionError):  # only root may give a file away
@@ -98,8 +102,8 @@ class Transaction:
         if stat.S_ISREG(old.st_mode) and not new.is_symlink():
             mode = stat.S_IMODE(old.st_mode)
             if is_mode_changed:
-                may_run = new.stat().st_mode & stat.S_IXUSR
-                mode = mode | (mode & 0o444) >> 2 if may_run else mode & ~0o111
+                is_executable = new.stat().st_mode & stat.S_IXUSR
+                mode = mode | (mode & 0o444) >> 2 if is_executable else mode & ~0o111
             new.chmod(mode)
 
     def _delete(self, path: str, undo: contextlib.ExitStack) -> None:

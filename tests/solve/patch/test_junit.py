@@ -81,7 +81,7 @@ def test_what_is_no_report_is_refused(content, message):
 
 def test_an_oversized_report_is_refused_unread():
     Path("report.xml").touch()
-    os.truncate("report.xml", junit.MOST_BYTES + 1)
+    os.truncate("report.xml", junit.MAX_BYTES + 1)
     with pytest.raises(ValueError, match="over 200,000,000 bytes"):
         junit.read([Path("report.xml")], Path.cwd(), [])
 

@@ -1,4 +1,7 @@
-"""Read the tests in a JUnit report, under names that are the same from one run to the next."""
+"""Read the tests in JUnit reports, under names that are the same from one run to the next.
+
+A report may be large, so it is parsed as a stream and long texts are shortened.
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -7,15 +10,15 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.etree.ElementTree import ParseError, XMLParser
 
-# `unloaded` stands in for the tests of a file that failed as a whole, and goes once that is fixed.
+# An `unloaded` entry replaces the tests of a file that failed as a whole, as on an import error.
 Status = Literal["passed", "failed", "skipped", "unloaded"]
-MOST_BYTES = 200_000_000
+MAX_BYTES = 200_000_000
 _CHUNK = 256 * 1024  # bytes
-_MOST_TEXT, _MOST_DETAILS = 100_000, 4_000_000  # characters of one text, and of all failures
-_MOST_RESULTS = 100  # of one test, whose texts are kept
-_MOST_SUITES, _MOST_ELEMENTS = 100, 1000  # inside one another
+_MAX_TEXT, _MAX_DETAILS = 100_000, 4_000_000  # characters of one text, and of all failures
+_MAX_RESULTS = 100  # failures and errors of one test whose texts are kept
+_MAX_SUITES, _MAX_ELEMENTS = 100, 1000  # levels of nesting
 
-# Runners let these through, though XML forbids them.
+# Runners write these characters into reports, though XML forbids them.
 _CONTROLS = bytes(code for code in range(32) if code not in b"\t\n\r")
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _UNFINISHED_COLOUR = re.compile(rb"\x1b(\[[0-9;]*+)?\Z")
@@ -28,6 +31,8 @@ _TEARDOWN = "failed on teardown"  # pytest then lists the test a second time
 
 
 class Test(NamedTuple):
+    """Hold the outcome of one test, and the text of its failure."""
+
     status: Status
     detail: str
     is_file: bool  # the runner saw only how a whole file ended
@@ -38,7 +43,11 @@ _Entry = tuple[str, Test, bool]  # a test's name, the test, and whether its tear
 
 
 def read(reports: Collection[Path], root: Path, files: Collection[str]) -> dict[str, Test]:
-    """Read the reports, or raise ValueError if one is no JUnit XML. `files` are the project's."""
+    """Read the reports, or raise ValueError if one is not JUnit XML.
+
+    `root` is removed from the names. An entry that is named after one of the project's `files`
+    stands for that whole file.
+    """
     collector = _Collector(root, files)
     for report in reports:
         _parse(report, collector)
@@ -51,17 +60,17 @@ def read(reports: Collection[Path], root: Path, files: Collection[str]) -> dict[
 
 
 def _parse(report: Path, collector: "_Collector") -> None:
-    if report.stat().st_size > MOST_BYTES:
-        raise ValueError(f"it has over {MOST_BYTES:,} bytes")
-    parser, size, held = XMLParser(target=collector), _CHUNK, b""
+    if report.stat().st_size > MAX_BYTES:
+        raise ValueError(f"it has over {MAX_BYTES:,} bytes")
+    parser, size, pending = XMLParser(target=collector), _CHUNK, b""
     try:
         with report.open("rb") as file:
             while chunk := file.read(size):
-                chunk, held = _cleaned(held + chunk)
+                chunk, pending = _cleaned(pending + chunk)
                 parser.feed(chunk)
-                # Expat scans an unfinished tag again with each chunk, so a long one gets more.
+                # Expat scans an unfinished tag again with each chunk, so the chunks grow.
                 size = _CHUNK if collector.end_chunk() else size * 2
-        parser.feed(held.translate(None, _CONTROLS))
+        parser.feed(pending.translate(None, _CONTROLS))
         parser.close()
     except (ParseError, LookupError) as error:
         raise ValueError(str(error)) from None
@@ -76,9 +85,9 @@ def _cleaned(chunk: bytes) -> tuple[bytes, bytes]:
 
 def _shortened(text: str) -> str:
     """Drop the middle of a long text, apart from the words by which a teardown is recognised."""
-    if len(text) <= _MOST_TEXT:
+    if len(text) <= _MAX_TEXT:
         return text
-    half, middle = _MOST_TEXT // 2, f"... {_TEARDOWN} ..." if _TEARDOWN in text else "..."
+    half, middle = _MAX_TEXT // 2, f"... {_TEARDOWN} ..." if _TEARDOWN in text else "..."
     return f"{text[:half]}\n[{middle}]\n{text[-half:]}"
 
 
@@ -98,6 +107,8 @@ class _Suite:
 
 @dataclass(slots=True)
 class _Case:
+    """Hold a <testcase> element while it is being parsed."""
+
     suite: _Suite
     attributes: dict[str, str]
     has_failed: bool = False
@@ -111,15 +122,16 @@ class _Case:
         self.has_failed |= tag != "skipped"
         self.is_unloaded |= bool(_UNLOADED.search(message))
         result = _Text(_shortened(message))
-        if len(self.results) < _MOST_RESULTS:
+        if len(self.results) < _MAX_RESULTS:
             self.results.append(result)
         return result
 
     def detail(self) -> str:
+        """Join the texts of the failures, and those of their messages that add something."""
         texts = [result.content.strip() for result in self.results]
-        said, messages = "".join(texts), (result.message for result in self.results)
-        news = [message for message in messages if message.strip().partition("\n")[0] not in said]
-        detail = "\n".join([*news, *texts]).strip()
+        joined, messages = "".join(texts), (result.message for result in self.results)
+        extra = [text for text in messages if text.strip().partition("\n")[0] not in joined]
+        detail = "\n".join([*extra, *texts]).strip()
         if len(detail) < 20:  # as with CTest, which says only that it failed
             out, err = (self.output.get(tag, _Text()) for tag in ("system-out", "system-err"))
             detail = f"{detail}\n{out.content}{err.content}".strip()
@@ -146,8 +158,8 @@ class _Collector:
         self._case: _Case | None = None
         self._text: _Text | None = None  # where character data goes, if it is wanted
         self._pieces: list[str] = []
-        self._room, self._has_advanced = _MOST_DETAILS, False
-        self.data = self._pieces.append  # which is called for every line, and so must be quick
+        self._characters_left, self._has_advanced = _MAX_DETAILS, False
+        self.data = self._pieces.append  # called for every line, so it must be quick
 
     def take_entries(self) -> Iterator[_Entry]:
         """Yield and forget the tests, each suite's own before those of the suites in it."""
@@ -160,8 +172,8 @@ class _Collector:
         self._end_text()
         if not self._open:
             self._start_report(tag, attributes)
-        elif len(self._open) > _MOST_ELEMENTS:
-            raise ValueError(f"its elements nest over {_MOST_ELEMENTS:,} deep")
+        elif len(self._open) > _MAX_ELEMENTS:
+            raise ValueError(f"its elements nest over {_MAX_ELEMENTS:,} deep")
         elif self._case:
             self._start_in_case(self._case, tag, attributes)
         elif not isinstance(suite := self._open[-1], _Suite):
@@ -190,8 +202,8 @@ class _Collector:
         self._start_suite([attributes.get("name", "")] if tag == "testsuite" else [])
 
     def _start_suite(self, names: list[str]) -> None:
-        if len(names) > _MOST_SUITES:
-            raise ValueError(f"its suites nest over {_MOST_SUITES} deep")
+        if len(names) > _MAX_SUITES:
+            raise ValueError(f"its suites nest over {_MAX_SUITES} deep")
         self._suites.append(suite := _Suite([name.replace(self._root, "") for name in names]))
         self._open.append(suite)
 
@@ -218,6 +230,6 @@ class _Collector:
         name = " > ".join(dict.fromkeys(filter(None, (*case.suite.names, group, own))))
         name = _ADDRESS.sub("…", name) if " at 0x" in name else name
         test = case.test(name, own in self._files)
-        kept = test._replace(detail="") if test.detail and self._room <= 0 else test
-        self._room -= len(test.detail)
+        kept = test._replace(detail="") if test.detail and self._characters_left <= 0 else test
+        self._characters_left -= len(test.detail)
         return name.removeprefix("pytest > "), kept, _TEARDOWN in test.detail

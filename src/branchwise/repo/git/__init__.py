@@ -1,4 +1,4 @@
-"""The git program, run so that the user's hooks, identity and signing play no part."""
+"""Run git so that the user's hooks, identity and signing play no part."""
 
 import os
 import re
@@ -17,15 +17,17 @@ _OPTIONS = (
     "maintenance.auto=false", "submodule.recurse=false", "color.ui=false", "core.quotePath=false",
     "core.ignoreStat=false",
 )  # fmt: skip
-# Set when we run from a hook or an alias, and they would point at the user's own checkout.
-_LOCATING = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|NAMESPACE|\w+_PATHSPECS)")
+# git sets these for a hook or an alias. They would point our commands at the user's checkout.
+_LOCATION_VARIABLES = re.compile(
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|NAMESPACE|\w+_PATHSPECS)"
+)
 _IDENTITY = {
     "GIT_AUTHOR_NAME": AUTHOR,
     "GIT_COMMITTER_NAME": AUTHOR,
     "GIT_AUTHOR_EMAIL": "branchwise@localhost",
     "GIT_COMMITTER_EMAIL": "branchwise@localhost",
 }
-_OURS = {
+_VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",  # or `status` would rewrite the user's index
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_LITERAL_PATHSPECS": "1",
@@ -34,7 +36,10 @@ _OURS = {
 
 
 def environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not _LOCATING.fullmatch(name)}
+    """Return this process's environment, without the variables that select a repository."""
+    return {
+        name: value for name, value in os.environ.items() if not _LOCATION_VARIABLES.fullmatch(name)
+    }
 
 
 async def attempt(
@@ -45,17 +50,21 @@ async def attempt(
     index: Path | None = None,
     as_user: bool = False,
 ) -> Outcome:
-    """`index` stands in for the user's own."""
+    """Run git, and return its outcome even if it fails.
+
+    `index` replaces the user's index file. With `as_user`, a commit has the user's identity.
+    """
     argv = ["git", *(part for option in _OPTIONS for part in ("-c", option)), *arguments]
-    env = environment() | _OURS | ({"GIT_INDEX_FILE": str(index)} if index else {})
+    env = environment() | _VARIABLES | ({"GIT_INDEX_FILE": str(index)} if index else {})
     env |= {} if as_user else _IDENTITY
-    # The grace lets git remove its lock files.
+    # The grace period lets git remove its lock files.
     return await pool.run(Command(argv, env, str(folder), stdin, limits or Limits(), grace=2))
 
 
 async def raw(
     folder: Path, *arguments: str, stdin: bytes = b"", index: Path | None = None
 ) -> bytes:
+    """Run git and return its output as bytes, or raise `Outage` if it fails."""
     outcome = await attempt(folder, *arguments, stdin=stdin, index=index)
     if not outcome.ok:
         name = next(argument for argument in arguments if not argument.startswith("-"))
@@ -64,20 +73,22 @@ async def raw(
 
 
 async def git(folder: Path, *arguments: str, stdin: bytes = b"", index: Path | None = None) -> str:
+    """Run git and return its output as text, or raise `Outage` if it fails."""
     return os.fsdecode(await raw(folder, *arguments, stdin=stdin, index=index)).removesuffix("\n")
 
 
 def listed(paths: Iterable[str]) -> bytes:
-    """The input of a command that was given -z."""
+    """Encode paths as the input of a command that was given -z."""
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
 async def entries(folder: Path, *arguments: str, index: Path | None = None) -> list[str]:
-    """The output of a command that was given -z."""
+    """Run a command that was given -z, and split its output."""
     return (await git(folder, *arguments, index=index)).split("\0")[:-1]
 
 
 async def require() -> str:
+    """Return git's version, or raise `InputError` if git is missing or too old."""
     version = shutil.which("git") and await git(Path("/"), "version")
     if not version or tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 31):
         raise InputError("git 2.31 or later is needed, and is not on the PATH. Install it.")
@@ -85,5 +96,5 @@ async def require() -> str:
 
 
 def ref_part(name: str) -> str:
-    """Any text as one component of a branch's name."""
+    """Turn any text into one valid component of a branch name."""
     return re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:80] or "x"

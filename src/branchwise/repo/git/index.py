@@ -17,20 +17,23 @@ SKIPPED, ASSUMED = "skip-worktree", "assume-unchanged"
 
 @contextlib.asynccontextmanager
 async def copy(repository: Repository) -> AsyncIterator[Path]:
-    """Copy the index. In the copy, no mark hides a change to a file that is in the checkout."""
+    """Copy the index, and clear the flags that would hide a change to a file in the checkout."""
     with tempfile.TemporaryDirectory(prefix="branchwise-") as folder:
         index, top = Path(folder, "index"), repository.top
         if repository.index.exists():
-            shutil.copy2(repository.index, index)  # with its time, which git compares files with
-        for mark, paths in (await _marked(repository)).items():
-            # A sparse checkout marks the files that it lacks, and those are not deleted.
-            if shown := [path for path in paths if mark == ASSUMED or os.path.lexists(top / path)]:
-                asked = ("update-index", f"--no-{mark}", "-z", "--stdin")
-                await git.git(top, *asked, stdin=git.listed(shown), index=index)
+            shutil.copy2(repository.index, index)  # git compares files with the index's mtime
+        for flag, paths in (await _flagged(repository)).items():
+            # A sparse checkout flags the files that it lacks, and those are not deleted.
+            if cleared := [
+                path for path in paths if flag == ASSUMED or os.path.lexists(top / path)
+            ]:
+                arguments = ("update-index", f"--no-{flag}", "-z", "--stdin")
+                await git.git(top, *arguments, stdin=git.listed(cleared), index=index)
         yield index
 
 
-async def _marked(repository: Repository) -> dict[str, list[str]]:
+async def _flagged(repository: Repository) -> dict[str, list[str]]:
+    """List the paths that are flagged skip-worktree, and those flagged assume-unchanged."""
     entries = await git.entries(repository.top, "ls-files", "-vz")
     return {
         SKIPPED: [entry[2:] for entry in entries if entry[0] in "Ss"],
@@ -47,6 +50,7 @@ async def uncommitted(repository: Repository) -> tuple[list[str], list[str]]:
 
 
 async def staged_tree(repository: Repository) -> str:
+    """Write what the user has staged as a tree, and return its id."""
     async with copy(repository) as index:
         if await git.git(repository.top, "ls-files", "--unmerged", index=index):
             raise InputError("Your index holds a conflict. Resolve it, or leave --commit out.")
@@ -54,14 +58,17 @@ async def staged_tree(repository: Repository) -> str:
 
 
 async def stage(repository: Repository, old_tree: str, new_tree: str) -> None:
-    """Stage the difference with one command, so that it is all or nothing. Marks stay."""
+    """Stage the difference with one command, so that it is all or nothing. Flags are kept."""
     files = {path: new for path, (_, new) in (await repository.changes(old_tree, new_tree)).items()}
-    marked = {m: [p for p in ps if files.get(p)] for m, ps in (await _marked(repository)).items()}
-    # A new entry has no mark. `--index-info` must come last, so marked files are arguments.
+    flagged = {
+        flag: [path for path in paths if files.get(path)]
+        for flag, paths in (await _flagged(repository)).items()
+    }
+    # A new entry has no flag. `--index-info` must come last, so flagged files are arguments.
     arguments = []
-    for path in {*marked[SKIPPED], *marked[ASSUMED]}:
+    for path in {*flagged[SKIPPED], *flagged[ASSUMED]}:
         arguments += ["--cacheinfo", ",".join([*(files.pop(path) or ()), path])]
-    for mark, paths in marked.items():
-        arguments += [f"--{mark}", *(f"./{path}" for path in paths)]
-    asked = ("update-index", *arguments, "-z", "--index-info")
-    await git.git(repository.top, *asked, stdin=index_info(files, new_tree))
+    for flag, paths in flagged.items():
+        arguments += [f"--{flag}", *(f"./{path}" for path in paths)]
+    arguments += ["-z", "--index-info"]
+    await git.git(repository.top, "update-index", *arguments, stdin=index_info(files, new_tree))

@@ -1,4 +1,4 @@
-"""The user's files as they are, as a commit. Their index and their branch stay as they were."""
+"""Record the user's uncommitted work in git, without changing their index or their branch."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -14,11 +14,14 @@ class Snapshot(NamedTuple):
     commit: str
     new: list[str]  # the files in it that the last commit lacks
     changed: list[str]  # the other files in which it differs from the last commit
-    withheld: list[str]  # for the credentials in them, these are as the last commit has them
+    withheld: list[str]  # the files whose changes are left out because they hold credentials
 
 
 async def take(repository: Repository, leaving: Collection[Path]) -> Snapshot:
-    """With new files too, but none that is ignored, a dot file, or in one of these places."""
+    """Commit the checkout as it is, on no branch.
+
+    New files are included, unless they are ignored, dot files, or in a folder of `leaving`.
+    """
     top, head = repository.top, await repository.commit_of("HEAD")
     untracked = await _untracked(repository, leaving)
     withheld = {path for path in untracked if credentials.are_in(top, path, None)}
@@ -45,15 +48,15 @@ async def take(repository: Repository, leaving: Collection[Path]) -> Snapshot:
 
 async def _untracked(repository: Repository, leaving: Collection[Path]) -> set[str]:
     top = repository.top
-    left = [str(place.relative_to(top)) for place in leaving if place.is_relative_to(top)]
+    excluded = [str(place.relative_to(top)) for place in leaving if place.is_relative_to(top)]
     untracked = await git.entries(top, "ls-files", "-z", "--others", "--exclude-standard")
-    left += [path.rpartition("/")[0] for path in untracked if path.endswith("/pyvenv.cfg")]
-    return {path for path in untracked if _is_ordinary(path, left)}
+    excluded += [path.rpartition("/")[0] for path in untracked if path.endswith("/pyvenv.cfg")]
+    return {path for path in untracked if _is_included(path, excluded)}
 
 
-def _is_ordinary(path: str, left: Collection[str]) -> bool:
+def _is_included(path: str, excluded: Collection[str]) -> bool:
     is_repository, is_dotted = path.endswith("/"), "/." in f"/{path}"
-    return not (is_repository or is_dotted or any(within(path, place) for place in left))
+    return not (is_repository or is_dotted or any(within(path, place) for place in excluded))
 
 
 async def _gains_credentials(repository: Repository, path: str, old: File | None) -> bool:
@@ -65,7 +68,7 @@ async def _gains_credentials(repository: Repository, path: str, old: File | None
 
 
 async def of_paths(repository: Repository, base: str, paths: Collection[str]) -> str:
-    """The tree of `base`, but with these paths as they are in the user's checkout."""
+    """Return the tree of `base`, but with these paths as they are in the user's checkout."""
     top = repository.top
     files = [path for path in paths if (top / path).is_symlink() or not (top / path).is_dir()]
     # git refuses to look beyond a link.

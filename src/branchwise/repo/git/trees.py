@@ -1,4 +1,4 @@
-"""Make trees from other trees, in a scratch index."""
+"""Build git trees from other trees, in a scratch index that leaves the user's alone."""
 
 import contextlib
 import tempfile
@@ -11,6 +11,7 @@ from branchwise.repo.git.repository import File, Repository
 
 @contextlib.asynccontextmanager
 async def index_of(repository: Repository, tree: str) -> AsyncIterator[Path]:
+    """Provide a temporary index file that holds the tree."""
     with tempfile.TemporaryDirectory(prefix="branchwise-") as folder:
         index = Path(folder, "index")
         await git.git(repository.top, "read-tree", tree, index=index)
@@ -18,9 +19,9 @@ async def index_of(repository: Repository, tree: str) -> AsyncIterator[Path]:
 
 
 def index_info(files: Mapping[str, File | None], like: str) -> bytes:
-    """Spell files for `update-index -z --index-info`. `like` is any object's name, for its size."""
+    """Encode files for `update-index -z --index-info`. `like` is any object id, for its length."""
     deleted = File("0", "0" * len(like))
-    in_order = sorted(files, key=lambda path: files[path] is not None)  # deletions make room
+    in_order = sorted(files, key=lambda path: files[path] is not None)  # deletions go first
     return git.listed(f"{' '.join(files[path] or deleted)}\t{path}" for path in in_order)
 
 
@@ -29,6 +30,6 @@ async def with_files(repository: Repository, tree: str, files: Mapping[str, File
     if not files:
         return tree
     async with index_of(repository, tree) as index:
-        asked, entries = ("update-index", "-z", "--index-info"), index_info(files, tree)
-        await git.git(repository.top, *asked, stdin=entries, index=index)
+        arguments, entries = ("update-index", "-z", "--index-info"), index_info(files, tree)
+        await git.git(repository.top, *arguments, stdin=entries, index=index)
         return await git.git(repository.top, "write-tree", index=index)

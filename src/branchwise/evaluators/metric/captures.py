@@ -1,6 +1,6 @@
-"""Compare what the group of --metric-regex captured with the number as it was printed.
+r"""Compare what the group of --metric-regex captured with the number as it was printed.
 
-A group may take too little: `(\\d+)` takes the 1 of `1,250`, and the 950 of `950 ms`. The first is
+A group may take too little: `(\d+)` takes the 1 of `1,250`, and the 950 of `950 ms`. The first is
 refused here, and the second gets its suffix back.
 """
 
@@ -72,9 +72,9 @@ class Capture:
         return self._pattern_needs_separator()
 
     def _pattern_needs_separator(self) -> bool:
-        """Check whether the pattern would miss this number if its digits ran together.
+        r"""Check whether the pattern would miss this number if its digits ran together.
 
-        If so, the user has matched the separator on purpose, as `(\\d+)/\\d+` does in `7/10`.
+        If so, the user has matched the separator on purpose, as `(\d+)/\d+` does in `7/10`.
         """
         output, digits = self.match.string, re.sub(r"[^\d.]", "", self.printed)
         start, end = self.offset + self._numeral.start, self.offset + self._numeral.end

@@ -11,6 +11,7 @@ import logging
 import os
 import re
 import shlex
+import stat
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -33,9 +34,11 @@ OWN_BUILD = "One experiment would then run another's binary. Let each worktree b
 def stamps(targets: Iterable[str], limit: int = _MAX_FILES_PER_TURN) -> dict[str, int]:
     """Return the modification times of up to `limit` files in each target."""
     times = {}
-    for path in (path for target in targets for path in _files_in(target, limit)):
-        with contextlib.suppress(OSError):
-            times[path] = os.stat(path).st_mtime_ns
+    for target in targets:
+        for path in itertools.islice(_paths_in(target), limit):
+            with contextlib.suppress(OSError):
+                if stat.S_ISREG((status := os.stat(path)).st_mode):
+                    times[path] = status.st_mtime_ns
     return times
 
 
@@ -61,7 +64,7 @@ class _Link:
         """Refuse a folder in which something has been built."""
         markers = (os.path.join(self.target, marker) for marker in _BUILD_MARKERS)
         is_suspect = self.has_build_name and os.path.isdir(self.target)
-        files = _files_in(self.target, _MAX_FILES_PER_COMMAND) if is_suspect else ()
+        files = self.stamps() if is_suspect else ()
         products = itertools.chain(filter(os.path.exists, markers), filter(_is_compiled, files))
         if product := next(products, None):
             raise self._refusal(f"it holds {self._shown(product)}")
@@ -121,11 +124,13 @@ def shared(repository: Repository, files: Mapping[str, File], linked: Mapping[st
     return Shared(links)
 
 
-def _files_in(target: str, limit: int) -> Iterator[str]:
-    folders = (each for each in os.walk(target) if not _CACHES.search(each[0][len(target) :]))
-    below = (os.path.join(top, name) for top, _, names in folders for name in names)
-    paths = below if os.path.isdir(target) else [target]
-    return filter(os.path.isfile, itertools.islice(paths, limit))
+def _paths_in(target: str) -> Iterator[str]:
+    """Yield what a folder holds outside its caches, or the target itself if it is a file."""
+    if not os.path.isdir(target):
+        yield target
+    for folder, _, names in os.walk(target):
+        if not _CACHES.search(folder[len(target) :]):
+            yield from (os.path.join(folder, name) for name in names)
 
 
 def _is_compiled(file: str) -> bool:

@@ -10,13 +10,14 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from branchwise.engine.errors import InputError
 from branchwise.repo import git
 from branchwise.repo.git import trees
 from branchwise.repo.git.repository import SUBMODULE, File, Repository
 from branchwise.repo.git.worktrees import stamp
+from branchwise.repo.policy import folders_of
 
 
 class Transaction:
@@ -64,9 +65,8 @@ class Transaction:
                 raise InputError(f"{path} was changed just now. Try again.")
         # A file that was renamed must have one of its names at every instant, so deletions wait.
         # Only those go first where a file becomes a folder, or a folder becomes a file.
-        written = set(self._written)
-        folders = {folder for path in written for folder in _folders(path)}
-        first = {p for p in self._deleted if p in folders or written.intersection(_folders(p))}
+        new_folders, new_files = folders_of(self._written), {f"{p}/" for p in self._written}
+        first = {p for p in self._deleted if f"{p}/" in new_folders or new_files & folders_of([p])}
         for path in sorted(first):
             self._delete(path, undo)
         for path in self._written:
@@ -76,7 +76,7 @@ class Transaction:
 
     def remove_empty_folders(self) -> None:
         """Remove the folders that the deletions have emptied, but not the working folder."""
-        for folder in sorted({f for path in self._deleted for f in _folders(path)}, reverse=True):
+        for folder in sorted(folders_of(self._deleted), reverse=True):
             with contextlib.suppress(OSError):
                 if not (self._top / folder).samefile("."):
                     (self._top / folder).rmdir()
@@ -86,7 +86,8 @@ class Transaction:
 
     def _obstacle(self, path: str, is_written: bool) -> str | None:
         """Find a file of the user's that stands where a folder must be, or the reverse."""
-        if blocking := next(filter(self._is_file, _folders(path)), None):
+        parents = (folder.rstrip("/") for folder in sorted(folders_of([path])))
+        if blocking := next(filter(self._is_file, parents), None):
             return None if blocking in self._deleted else blocking
         if not (is_written and _is_folder(self._top / path)):
             return None
@@ -112,7 +113,7 @@ class Transaction:
 
     def _write(self, path: str, undo: contextlib.ExitStack) -> None:
         target = self._top / path
-        for folder in (self._top / name for name in _folders(path)):
+        for folder in (self._top / name for name in sorted(folders_of([path]))):
             if not folder.is_dir():
                 folder.mkdir()
                 undo.callback(folder.rmdir)
@@ -129,11 +130,6 @@ class Transaction:
 
 def _modes(versions: Iterable[File | None]) -> set[str]:
     return {file.mode for file in versions if file}
-
-
-def _folders(path: str) -> list[str]:
-    """List the folders that hold a path, the outermost first."""
-    return [str(folder) for folder in reversed(PurePosixPath(path).parents)][1:]
 
 
 def _is_folder(path: Path) -> bool:

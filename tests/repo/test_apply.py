@@ -1,13 +1,14 @@
 """`apply` takes all of a change or none, and leaves the user's own work as it is."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from projects import ADD_ONE, improving, in_steps, project
 from support import checkout_state, cli, git, refusal, result, write
 
-from branchwise.engine.errors import InputError
+from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.tasks import block_on
 from branchwise.repo.applying import apply
 from branchwise.repo.transaction import Transaction
@@ -164,3 +165,16 @@ def test_an_edit_that_is_saved_during_an_apply_stays(won, monkeypatch):
     with pytest.raises(InputError, match=r"Nothing was changed\. notes was changed just now"):
         block_on(apply(run, run.best, None))
     assert status() == [" M notes"]
+
+
+@pytest.mark.parametrize(("free", "cause"), [(0, "The disk is full"), (2**30, "git checkout")])
+def test_a_failed_write_says_whether_the_disk_is_full(free, cause, won, monkeypatch):
+    async def fail(self, *trees):
+        raise Outage("git checkout-index failed: error: unable to write file notes")
+
+    usage = shutil.disk_usage(".")._replace(free=free)
+    monkeypatch.setattr(Transaction, "prepare", fail)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    run = Stored.read(Path(won["run_dir"]))
+    with pytest.raises(Outage, match=rf"^Nothing was changed\. {cause}.*unable to write"):
+        block_on(apply(run, run.best, None))

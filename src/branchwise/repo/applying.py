@@ -30,6 +30,7 @@ from branchwise.runs.stored import Stored
 
 _OPERATIONS = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_MIN_FREE_BYTES = 2**20  # with less, a failure is put down to a full disk
 
 
 class _RollbackFailed(Exception):
@@ -204,6 +205,13 @@ def _staging_folder(repository: Repository) -> Iterator[Path]:
         folder.mkdir(mode=0o700)
         (folder / ".gitignore").write_text("*\n")
         yield folder
+    except (Outage, OSError) as error:
+        # git may say only "unable to write file". Look now, before the cleanup frees space.
+        if shutil.disk_usage(folder.parent).free >= _MIN_FREE_BYTES:
+            raise
+        raise Outage(
+            f"The disk is full. Free some space, then run the command again. The error was: {error}"
+        ) from None
     finally:
         for leftover in (folder, _saved_index(repository)):
             with contextlib.suppress(OSError):

@@ -13,6 +13,7 @@ from branchwise.evaluators.metric.comparison import Design, compare
 from branchwise.evaluators.metric.constraints import Constraints, bound_of
 from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.significance import judge
+from branchwise.evaluators.metric.units import Quantity
 from branchwise.jobs.improving import tables, view
 from branchwise.report.format import pair
 
@@ -78,6 +79,13 @@ def test_a_broken_bound_shows_the_excess():
     )
     [breach] = constraints.breaches(figures, figures, {})
     assert breach.cause.endswith("1000001, against a limit of 1000000.")
+
+
+def test_a_limit_that_does_not_convert_to_the_holdouts_unit_allows_no_loss():
+    constraints = Constraints(LOWER, max_regression=Quantity(5, "ms"))
+    [breach] = constraints.regression("The holdout", 900, 100, "MB")
+    assert "ms does not convert" in breach.cause
+    assert constraints.regression("The holdout", 100, 100, "MB") == []
 
 
 class Scripted:

@@ -126,10 +126,13 @@ class Constraints:
         if self.max_regression is None:
             return []
         allowed = _amount(self.max_regression, abs(old), unit)
-        excess = self.objective.merit(old - new) - allowed
-        if not excess > max(noise, rounding(old, new)):
+        # A holdout may have another unit than the metric. Then no loss is known to be allowed.
+        excess = self.objective.merit(old - new) - (0.0 if math.isnan(allowed) else allowed)
+        if excess <= max(noise, rounding(old, new)):
             return []
         cause = f"{what} goes from {pair(old, new, ' to ')}, which --max-regression does not allow."
+        if math.isnan(allowed):
+            cause += f" Give a percentage, since {self.max_regression.unit} does not convert."
         return [Breach(cause, min(_MAX_SHARE, excess / (abs(old) or 1)))]
 
     def regressions(

@@ -272,6 +272,22 @@ def test_bytes_that_are_not_utf8():
         applied(block("B = '\ufffd'", "B = 'ü'"), saved)
 
 
+@pytest.mark.parametrize(
+    "new",
+    [
+        "A = ['\ufffd']",
+        "A = ['\ufffd', '\ufffd', '\ufffd']",
+        "A = ('\ufffd', '\ufffd')",
+        "A = ['\ufffd', '\ufffd']\nB = '\ufffd'",
+    ],
+)
+def test_a_byte_that_is_not_utf8_is_never_guessed(new):
+    saved = b"A = ['\xe0', '\xe8']\n"
+    with pytest.raises(edits.Rejected, match="cannot be moved or copied"):
+        applied(block("A = ['\ufffd', '\ufffd']", new), saved)
+    assert Path("a.py").read_bytes() == saved
+
+
 OTHER_LINES = [b"", b"\x0c", b"\t", b"\tx = 1  ", b"# caf\xe9", b"\xe2\x82", "é\u2028\x85".encode()]
 ENDS = st.sampled_from([b"\n", b"\r\n"])
 STRETCHES = st.lists(st.tuples(st.sampled_from(OTHER_LINES), ENDS).map(b"".join), max_size=5).map(

@@ -4,7 +4,7 @@ import re
 from difflib import SequenceMatcher
 
 from branchwise.edits import languages, matching, omissions
-from branchwise.edits.document import Document, differences
+from branchwise.edits.document import Document, diff
 from branchwise.edits.edit import Edit, Rejected
 from branchwise.edits.indentation import Indenter, margin, step
 from branchwise.edits.languages import Language
@@ -116,7 +116,7 @@ def _in_the_files_style(
 def _aligned(search: list[str], new: list[str]) -> list[tuple[int | None, int | None, bool]]:
     """In order: a quoted line, the line that takes its place, and whether they are the same."""
     rows: list[tuple[int | None, int | None, bool]] = []
-    for kind, a, b, c, d in differences(search, new):
+    for kind, a, b, c, d in diff(search, new):
         if kind == "equal" or b - a == d - c:
             rows += [(a + i, c + i, kind == "equal") for i in range(b - a)]
             continue

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from branchwise.edits import blocks, languages, matching, omissions
-from branchwise.edits.document import Document, differences, encodable
+from branchwise.edits.document import Document, diff, without_surrogates
 from branchwise.edits.edit import Edit, Rejected
 from branchwise.edits.indentation import Indenter, step
 from branchwise.edits.languages import Language
@@ -16,7 +16,7 @@ from branchwise.models import fences
 
 def applied_to(text: str, edits: Sequence[Edit]) -> str:
     """What edits make of a text that is in no file."""
-    document = Document(encodable(text).encode())
+    document = Document(without_surrogates(text).encode())
     for number, edit in enumerate(edits, 1):
         carry_out(document, edit, number)
     return document.content().decode()
@@ -88,7 +88,7 @@ def _with_the_unseen(old: list[str], new: list[str], language: Language) -> list
         tabbed = list(map(Indenter({}, new, old), new))
         new = new if tabbed == old else tabbed  # the spaces may be the whole point
     new, plain = list(new), [line.replace("\f", "") for line in old]
-    for kind, a, b, c, d in reversed(differences(plain, new) if plain != old else []):
+    for kind, a, b, c, d in reversed(diff(plain, new) if plain != old else []):
         if kind == "equal" or (kind == "delete" and not any(plain[a:b])):
             new[c:d] = old[a:b]
     return new

@@ -1,133 +1,112 @@
-"""A file as the lines that a model sees, over the bytes that it does not."""
+"""Edit a file as the lines that a model sees, while keeping the bytes that it cannot see.
+
+A model sees no BOM, LF for every line ending, and U+FFFD for bytes that are not UTF-8.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from difflib import SequenceMatcher
+from typing import NamedTuple
 
 from branchwise.edits.edit import Rejected
-from branchwise.engine.text import one_line
 
 _BOM = "\ufeff"
-_BEYOND_ASCII = re.compile("[^\x00-\x7f\ufffd]")
-_UNREADABLE = re.compile("[\udc80-\udcff\ufffd]+")
+_NON_ASCII = re.compile("[^\x00-\x7f\ufffd]")
+_UNDECODED = re.compile("[\udc80-\udcff\ufffd]+")
 
 
-def _shown(raw: str) -> str:
-    return raw if raw.isascii() else raw.encode(errors="surrogateescape").decode(errors="replace")
-
-
-def encodable(text: str) -> str:
-    """JSON can carry half a surrogate pair, which no file can."""
-    return re.sub("[\ud800-\udfff]", "\ufffd", text)
-
-
-@dataclass(frozen=True)
-class _Line:
-    raw: str  # with a surrogate for each byte that is not UTF-8
-    end: str
+class _Line(NamedTuple):
+    raw: str  # holds a surrogate for each byte that is not UTF-8
+    ending: str
 
 
 class Document:
+    """Hold a file's content. Read `lines` or `text`, and change it with `splice` or `replace`."""
+
     def __init__(self, content: bytes) -> None:
         text = content.decode(errors="surrogateescape")
         self._bom = _BOM if text.startswith(_BOM) else ""
         *parts, last = re.split(r"(\r\n|\r|\n)", text.removeprefix(_BOM))
-        self._usual_end = Counter(parts[1::2] or ["\n"]).most_common(1)[0][0]
+        self._usual_ending = Counter(parts[1::2] or ["\n"]).most_common(1)[0][0]
         self._lines = list(map(_Line, parts[::2], parts[1::2]))
-        self._ends_open = bool(last)
+        self._lacks_final_newline = bool(last)
         if last:
-            self._lines.append(_Line(last, self._usual_end))
-        self.lines = [_shown(line.raw) for line in self._lines]
-        # It has bytes that are not UTF-8, and no character to show that the rest is.
-        self._is_foreign = _shown(text) != text and not _BEYOND_ASCII.search(_shown(text))
+            self._lines.append(_Line(last, self._usual_ending))
+        self.lines = [_displayed(line.raw) for line in self._lines]
+        displayed = _displayed(text)
+        self._has_invalid_bytes = displayed != text
+        # One valid non-ASCII character shows that the file is UTF-8 with some damaged bytes.
+        self._has_other_encoding = self._has_invalid_bytes and not _NON_ASCII.search(displayed)
 
     @property
     def text(self) -> str:
-        """As a model sees it, with LF for every line end."""
-        return "\n".join(self.lines) + ("\n" if self.lines and not self._ends_open else "")
+        has_final_newline = self.lines and not self._lacks_final_newline
+        return "\n".join(self.lines) + ("\n" if has_final_newline else "")
 
     def content(self) -> bytes:
-        parts = [part for line in self._lines for part in (line.raw, line.end)]
-        text = self._bom + "".join(parts[:-1] if self._ends_open else parts)
+        parts = [part for line in self._lines for part in line]
+        text = self._bom + "".join(parts[:-1] if self._lacks_final_newline else parts)
         return text.encode(errors="surrogateescape")
 
     def replace(self, start: int, end: int, new: str) -> None:
-        """Replaces a stretch of `text`."""
+        """Replace `text[start:end]`."""
         text = self.text
-        first, opening = text.count("\n", 0, start), text.rfind("\n", 0, start) + 1
+        first, line_start = text.count("\n", 0, start), text.rfind("\n", 0, start) + 1
         rest, newline, _ = text[end:].partition("\n")
-        lines = (text[opening:start] + new + rest).split("\n")
+        lines = (text[line_start:start] + new + rest).split("\n")
         if not newline:
-            self._ends_open = bool(lines[-1])
+            self._lacks_final_newline = bool(lines[-1])
             lines = lines if lines[-1] else lines[:-1]
         self.splice(first, min(len(self.lines), text.count("\n", 0, end) + 1), lines)
 
     def splice(self, start: int, end: int, new: Sequence[str]) -> None:
-        """Replaces some of `lines`. Those that read as before keep their bytes."""
-        new = [encodable(line) for line in new]
+        """Replace `lines[start:end]`. A line that does not change keeps its bytes."""
+        new = [without_surrogates(line) for line in new]
         if start == 0 and new and self._bom:
             new[0] = new[0].removeprefix(_BOM)
         old, result = self._lines[start:end], list[_Line]()
-        for kind, a, b, c, d in differences(self.lines[start:end], new):
+        for kind, a, b, c, d in diff(self.lines[start:end], new):
             if kind == "equal":
                 result += old[a:b]
-                continue
-            for offset, line in enumerate(new[c:d]):
-                duplicate_of = old[a + offset] if a + offset < b else _Line("", self._usual_end)
-                self._refuse_a_second_encoding(line)
-                result.append(
-                    _Line(self._with_its_bytes(line, duplicate_of, old[a:b]), duplicate_of.end)
-                )
+            elif c < d:
+                raw = self._encode("\n".join(line.raw for line in old[a:b]), "\n".join(new[c:d]))
+                endings = [line.ending for line in old[a:b]] + [self._usual_ending] * (d - c)
+                result += map(_Line, raw.split("\n"), endings)
         self._lines[start:end], self.lines[start:end] = result, new
 
-    def _refuse_a_second_encoding(self, line: str) -> None:
-        """In a file that is not UTF-8, our bytes for a character would be read as others."""
-        if self._is_foreign and (character := _BEYOND_ASCII.search(line)):
+    def _encode(self, raw: str, new: str) -> str:
+        """Return the raw form of `new`, which replaces `raw`, or refuse if that needs a guess.
+
+        A byte that is not UTF-8 is known only where the text before it, or after it, is unchanged.
+        """
+        if self._has_other_encoding and (character := _NON_ASCII.search(new)):
             raise Rejected(
                 f"The file is not UTF-8, so `{character[0]}` cannot be written into it. Use ASCII,"
                 " or an escape."
             )
-
-    def _with_its_bytes(self, line: str, duplicate_of: _Line, replaced: list[_Line]) -> str:
-        """Puts back what each U+FFFD stands for, going by the text around it."""
-        if "\ufffd" not in line:
-            return line
-        runs = [run for old in self._lines for run in _UNREADABLE.finditer(old.raw)]
-        if all(run[0] == _shown(run[0]) for run in runs):
-            return line
-        near = {old.raw for old in replaced}
-
-        def original(wanted: re.Match[str]) -> str:
-            def fit(run: re.Match[str]) -> tuple[bool, int, bool]:
-                before, after = _shown(run.string[: run.start()]), _shown(run.string[run.end() :])
-                shared = _in_common(before[::-1], line[: wanted.start()][::-1])
-                shared += _in_common(after, line[wanted.end() :])
-                return run.string in near and shared > 1, shared, run.string == duplicate_of.raw
-
-            fits = [(fit(run), run[0]) for run in runs if _shown(run[0]) == wanted[0]]
-            best = max((score for score, _ in fits), default=None)
-            if len(found := {raw for score, raw in fits if score == best}) != 1:
-                raise Rejected(
-                    f"The file has bytes that are not UTF-8, shown as \ufffd, and it is unclear "
-                    f"which are meant in `{one_line(line)}`. Keep the text around them as it is."
-                )
-            return found.pop()
-
-        return re.sub("\ufffd+", original, line)
+        if not self._has_invalid_bytes or "\ufffd" not in new:
+            return new
+        old = _displayed(raw)
+        head, tail = _common_ends(old, new)
+        changed = old[head : len(old) - tail]
+        if "\ufffd" in changed or _UNDECODED.findall(old) != _UNDECODED.findall(new):
+            raise Rejected(
+                "The file has bytes that are not UTF-8, shown as \ufffd, and they cannot be moved "
+                "or copied. Change the text before and after a \ufffd in separate edits."
+            )
+        originals = _UNDECODED.finditer(raw)
+        return _UNDECODED.sub(lambda _: next(originals)[0], new)
 
 
-def _in_common(one: Sequence[str], other: Sequence[str]) -> int:
-    """The length of the start that they share."""
-    unequal = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(unequal, min(len(one), len(other)))
+def without_surrogates(text: str) -> str:
+    """Replace lone surrogates, which a JSON reply can hold and a UTF-8 file cannot."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
-def differences(old: Sequence[str], new: Sequence[str]) -> list[tuple[str, int, int, int, int]]:
-    """difflib's opcodes, with the lines that both start and end with always counted as equal."""
-    head = _in_common(old, new)
-    tail = _in_common(old[head:][::-1], new[head:][::-1])
+def diff(old: Sequence[str], new: Sequence[str]) -> list[tuple[str, int, int, int, int]]:
+    """Return difflib's opcodes, with the common first and last lines always counted as equal."""
+    head, tail = _common_ends(old, new)
     old_end, new_end = len(old) - tail, len(new) - tail
     middle = SequenceMatcher(None, old[head:old_end], new[head:new_end], autojunk=len(new) > 2000)
     return [
@@ -138,3 +117,17 @@ def differences(old: Sequence[str], new: Sequence[str]) -> list[tuple[str, int, 
         ),
         ("equal", old_end, len(old), new_end, len(new)),
     ]
+
+
+def _common_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
+    """Measure the common prefix, and the common suffix of what follows it."""
+    head, tail, limit = 0, 0, min(len(old), len(new))
+    while head < limit and old[head] == new[head]:
+        head += 1
+    while head + tail < limit and old[-1 - tail] == new[-1 - tail]:
+        tail += 1
+    return head, tail
+
+
+def _displayed(raw: str) -> str:
+    return raw if raw.isascii() else raw.encode(errors="surrogateescape").decode(errors="replace")

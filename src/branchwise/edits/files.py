@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 from branchwise.edits import changes, languages
-from branchwise.edits.document import Document, encodable
+from branchwise.edits.document import Document, without_surrogates
 from branchwise.edits.edit import SMALL_FILE, USE_BLOCKS, Edit, Rejected
 from branchwise.engine.text import one_line
 from branchwise.models import fences
@@ -53,7 +53,7 @@ def substitute(root: Path, path: str, old: str, new: str, objection: Objection) 
     if not old:
         if document.text:
             raise Rejected(f"{path} exists already. Quote the text that is to be replaced.")
-        _save(file, document.content() + encodable(new).encode())
+        _save(file, document.content() + without_surrogates(new).encode())
         return 1
     if not file.exists():
         raise Rejected(f"{path} does not exist. To create it, leave the old text empty.")
@@ -77,7 +77,7 @@ def write(root: Path, path: str, text: str, objection: Objection) -> None:
         changes.carry_out(document, Edit(path, None, fences.split(text)), 1)
         _save(file, document.content())
     else:
-        _save(file, encodable(text).encode())
+        _save(file, without_surrogates(text).encode())
 
 
 def _changeable(root: Path, name: str, objection: Objection) -> Path:

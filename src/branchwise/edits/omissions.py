@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from branchwise.edits import languages
-from branchwise.edits.document import differences
+from branchwise.edits.document import diff
 from branchwise.edits.edit import USE_BLOCKS, Rejected
 from branchwise.edits.languages import Language
 from branchwise.engine.text import one_line
@@ -69,7 +69,7 @@ def placeholders(old: Sequence[str], new: Sequence[str]) -> list[int]:
     certain = {line for line in set(after) - set(before) if _CERTAIN.search(line)}
     possible = certain | set(filter(_POSSIBLE.search, after))
     found = []
-    for kind, a, b, c, d in differences(before, after) if possible else ():
+    for kind, a, b, c, d in diff(before, after) if possible else ():
         if kind == "equal":
             continue
         gone = sum(map(_is_code, before[a:b]))

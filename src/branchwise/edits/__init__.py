@@ -1,9 +1,12 @@
-"""A model's edits to files. An edit does what the reply meant, or nothing."""
+"""Parse the edits in a model's reply and apply them, for the built-in agent and for repairs.
 
-from branchwise.edits.changes import applied_to
+An edit is a unique search and replace, a whole file, or Python definitions that replace those of
+the same name. One that is ambiguous, or would lose code, raises `Rejected` and changes nothing.
+"""
+
 from branchwise.edits.edit import SMALL_FILE, Edit, Rejected
-from branchwise.edits.files import apply, located, substitute, write
-from branchwise.edits.reading import parse
+from branchwise.edits.files import applied_to, apply, located, substitute, write
+from branchwise.edits.parsing import parse
 
 __all__ = [
     "SMALL_FILE",

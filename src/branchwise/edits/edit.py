@@ -1,18 +1,20 @@
-"""What a reply asks for, and how it is refused."""
+"""Define an edit, and the error that refuses one."""
 
 from dataclasses import dataclass
 
-SMALL_FILE = 8000  # characters up to which a reply may give a file of any kind whole
+SMALL_FILE = 8000  # characters; a larger file cannot be rewritten whole, unless it is Python
 USE_BLOCKS = "Use SEARCH and REPLACE blocks for just the lines that change."
 
 
 class Rejected(Exception):
-    """Says, for the model, why none of its reply was applied."""
+    """Tell the model why none of its reply was applied."""
 
 
 @dataclass(frozen=True)
 class Edit:
+    """Put `lines` in the place of `search`, in the file at `path`."""
+
     path: str
-    search: list[str] | None  # None: the whole file, or some of its definitions
+    search: list[str] | None  # None if `lines` are the whole file, or Python definitions
     lines: list[str]
-    divider: str = "======="  # if `lines` hold it too, only the file can tell which one divides
+    divider: str = "======="  # the line between SEARCH and REPLACE, as the reply wrote it

@@ -1,23 +1,28 @@
-"""Edits to a project's files. Nothing is written until every edit has been worked out."""
+"""Apply edits to a project's files, or to a text. Nothing is written unless every edit applies."""
 
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
-from branchwise.edits import changes, languages
+from branchwise.edits import languages, search_replace, whole_file
 from branchwise.edits.document import Document, without_surrogates
 from branchwise.edits.edit import SMALL_FILE, USE_BLOCKS, Edit, Rejected
 from branchwise.engine.text import one_line
 from branchwise.models import fences
 
-Objection = Callable[[str], str | None]  # why a path must not change, if it must not
+Objection = Callable[[str], str | None]  # returns why a path is protected, or None
 
 
 def located(root: Path, name: str) -> Path:
+    """Resolve a file's name. Refuse one outside `root`, under `.git`, or through a link."""
     path = PurePosixPath(name)
-    hidden = any(part == ".." or part.lower() == ".git" for part in path.parts)
-    is_odd = path.is_absolute() or hidden or not name.isprintable() or len(name.encode()) > 1000
-    if is_odd or Path(os.path.realpath(root / path)) != Path(os.path.realpath(root)) / path:
+    is_off_limits = any(part == ".." or part.lower() == ".git" for part in path.parts)
+    is_malformed = path.is_absolute() or not name.isprintable() or len(name.encode()) > 1000
+    if (
+        is_off_limits
+        or is_malformed
+        or Path(os.path.realpath(root / path)) != Path(os.path.realpath(root)) / path
+    ):
         raise Rejected(f"{one_line(name)} is not a plain path inside the project.")
     is_long = any(len(part.encode()) > 255 for part in path.parts)
     if (
@@ -30,10 +35,10 @@ def located(root: Path, name: str) -> Path:
 
 
 def apply(root: Path, edits: Sequence[Edit], objection: Objection) -> None:
-    """All of them, or none."""
+    """Apply all the edits to the files under `root`, or none of them."""
     documents: dict[Path, Document] = {}
     for number, edit in enumerate(edits, 1):
-        path = _changeable(root, edit.path, objection)
+        path = _editable_path(root, edit.path, objection)
         if any(path in other.parents or other in path.parents for other in documents):
             raise Rejected(f"{edit.path} cannot be both a file and a folder.")
         if path not in documents:
@@ -41,14 +46,22 @@ def apply(root: Path, edits: Sequence[Edit], objection: Objection) -> None:
         is_large = len(documents[path].text) > SMALL_FILE
         if edit.search is None and is_large and languages.of(edit.path) is not languages.PYTHON:
             raise Rejected(f"{edit.path} is too large to be written whole. {USE_BLOCKS}")
-        changes.carry_out(documents[path], edit, number)
+        _apply_edit(documents[path], edit, number)
     for path, document in documents.items():
         _save(path, document.content())
 
 
+def applied_to(text: str, edits: Sequence[Edit]) -> str:
+    """Return `text` with the edits applied."""
+    document = Document(without_surrogates(text).encode())
+    for number, edit in enumerate(edits, 1):
+        _apply_edit(document, edit, number)
+    return document.content().decode()
+
+
 def substitute(root: Path, path: str, old: str, new: str, objection: Objection) -> int:
-    """Replaces the one occurrence of `old`, and returns the number of the first changed line."""
-    file = _changeable(root, path, objection)
+    """Replace the one occurrence of `old`, and return the number of the first changed line."""
+    file = _editable_path(root, path, objection)
     document = _read(file)
     if not old:
         if document.text:
@@ -59,7 +72,7 @@ def substitute(root: Path, path: str, old: str, new: str, objection: Objection) 
         raise Rejected(f"{path} does not exist. To create it, leave the old text empty.")
     before = document.text.split("\n")
     try:
-        changes.substitute(document, old, new, languages.of(path))
+        search_replace.replace_text(document, old, new, languages.of(path))
     except Rejected as why:
         raise Rejected(f"The old text was not replaced in {path}. {why}") from None
     if (after := document.text.split("\n")) == before:
@@ -70,17 +83,32 @@ def substitute(root: Path, path: str, old: str, new: str, objection: Objection) 
 
 
 def write(root: Path, path: str, text: str, objection: Objection) -> None:
-    """A new file is written as given. An existing one keeps what the text leaves out."""
-    file = _changeable(root, path, objection)
+    """Create a file with exactly this text, or rewrite one as a whole-file edit does."""
+    file = _editable_path(root, path, objection)
     document = _read(file)
     if document.text.strip():
-        changes.carry_out(document, Edit(path, None, fences.split(text)), 1)
+        _apply_edit(document, Edit(path, None, fences.split(text)), 1)
         _save(file, document.content())
     else:
         _save(file, without_surrogates(text).encode())
 
 
-def _changeable(root: Path, name: str, objection: Objection) -> Path:
+def _apply_edit(document: Document, edit: Edit, number: int) -> None:
+    try:
+        if edit.search is None:
+            whole_file.rewrite(document, edit.lines, languages.of(edit.path))
+        else:
+            search_replace.apply_block(document, edit)
+    except Rejected as why:
+        if edit.search is None:
+            raise Rejected(f"The new text of {edit.path} cannot be used. {why}") from None
+        first = one_line(next(filter(str.strip, edit.search), ""))
+        raise Rejected(
+            f"Block {number}, for {edit.path}, whose SEARCH begins `{first}`, failed. {why}"
+        ) from None
+
+
+def _editable_path(root: Path, name: str, objection: Objection) -> Path:
     path = located(root, name)
     if reason := objection(str(path.relative_to(root))):
         raise Rejected(f"It would change a file that must not change: {reason}.")

@@ -1,4 +1,4 @@
-"""Carrying a reply's indentation over into the file's."""
+"""Measure indentation, and convert a reply's indentation to the style of the file."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,31 +13,32 @@ def width(line: str) -> int:
     return len(margin(line).expandtabs(4))
 
 
-def step(lines: Sequence[str]) -> str | None:
-    """One level of indentation, if these lines show it."""
+def indent_unit(lines: Sequence[str]) -> str | None:
+    """Return one level of indentation, or None if the lines do not show it."""
     code = [line for line in lines if line.strip() and not line.lstrip().startswith("* ")]
-    leads = Counter(line[0] for line in code)
-    if leads["\t"] > leads[" "]:
+    first_characters = Counter(line[0] for line in code)
+    if first_characters["\t"] > first_characters[" "]:
         return "\t"
     rises = [(a, width(b) - width(a)) for a, b in pairwise(code) if width(b) > width(a)]
-    opened = [rise for above, rise in rises if above.rstrip().endswith((":", "{"))]
-    usual = Counter(opened or [rise for _, rise in rises if rise in (2, 4)]).most_common(1)
+    after_openers = [rise for above, rise in rises if above.rstrip().endswith((":", "{"))]
+    usual = Counter(after_openers or [rise for _, rise in rises if rise in (2, 4)]).most_common(1)
     return " " * usual[0][0] if usual else None
 
 
 class Indenter:
-    """`known` pairs margins in the reply with what they are in the file. Others are worked out."""
+    """Reindent a reply's lines. `known` maps some of its margins to those in the file."""
 
     def __init__(self, known: dict[str, str], reply: Sequence[str], file: Sequence[str]) -> None:
         self._known = known or {"": ""}
-        ours, theirs = step(file), step(reply)
-        if ours == "\t" and not theirs:
+        file_unit, reply_unit = indent_unit(file), indent_unit(reply)
+        if file_unit == "\t" and not reply_unit:
             ratios = (len(a) // len(b) for a, b in known.items() if b and len(a) >= 2 * len(b))
-            theirs = " " * next(ratios, 4)
-        self._ours, self._theirs = ours or theirs or "    ", theirs or ours or "    "
-        has_tabs = "\t" in (self._ours, self._theirs)
+            reply_unit = " " * next(ratios, 4)
+        self._file_unit = file_unit or reply_unit or "    "
+        self._reply_unit = reply_unit or file_unit or "    "
+        has_tabs = "\t" in (self._file_unit, self._reply_unit)
         if not has_tabs and len({width(a) - width(b) for a, b in known.items()}) == 1 < len(known):
-            self._theirs = self._ours  # the levels that were quoted are only shifted
+            self._reply_unit = self._file_unit  # the reply is only shifted sideways
 
     def __call__(self, line: str) -> str:
         given = margin(line)
@@ -47,8 +48,8 @@ class Indenter:
             return self._known[given] + line[len(given) :]
         below = [known for known in self._known if width(known) <= width(given)]
         base = max(below, key=width) if below else min(self._known, key=width)
-        levels, spaces = divmod(width(given) - width(base), width(self._theirs))
+        levels, spaces = divmod(width(given) - width(base), width(self._reply_unit))
         start = self._known[base]
         if levels < 0:
-            start = start[: max(0, len(start) + levels * len(self._ours))]
-        return start + self._ours * max(0, levels) + " " * spaces + line[len(given) :]
+            start = start[: max(0, len(start) + levels * len(self._file_unit))]
+        return start + self._file_unit * max(0, levels) + " " * spaces + line[len(given) :]

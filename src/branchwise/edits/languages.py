@@ -1,4 +1,4 @@
-"""The little that edits need to know of languages: names, comments, and where spacing matters."""
+"""Identify a file's language, and split its lines into tokens and comments."""
 
 import re
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
 
 @dataclass(frozen=True)
 class Language:
-    names: str  # its suffixes, its files that have none, and what fences call it
-    comment: str = "(?!)"
+    """Describe as much of a language as is needed to compare two of its lines."""
+
+    names: str  # file suffixes, file names without a suffix, and labels of code fences
+    comment: str = "(?!)"  # a regular expression
     free_spacing: bool = False  # `a=b` means `a = b`
     free_indentation: bool = False
 
@@ -21,11 +23,11 @@ class Language:
         return re.compile(f"(?P<comment>{self.comment})|{word}")
 
     def tokens(self, line: str) -> list[str]:
-        """What a line says, apart from its spacing and its comments."""
+        """Split a line into tokens, dropping its spacing and comments."""
         return [match[0] for match in self._token.finditer(line) if not match["comment"]]
 
     def remark(self, line: str) -> str:
-        """The comment that ends a line, with the space before it."""
+        """Return the comment that ends a line, with the space before it."""
         matches = list(self._token.finditer(line))
         if not matches or not matches[-1]["comment"]:
             return ""
@@ -63,6 +65,7 @@ def named(name: str) -> Language:
 
 
 def of(path: str) -> Language:
+    """Identify a file's language by its suffix, or by a name such as `Makefile`."""
     name = PurePosixPath(path).name.lower()
     stem, suffix = name.partition(".")[0], name.rpartition(".")[2]
     if "." in name and suffix in _BY_NAME:

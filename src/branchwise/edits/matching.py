@@ -1,4 +1,7 @@
-"""Finding the one place that a SEARCH quotes. Spacing and comments may differ, but no code."""
+"""Find the one place in a file that a SEARCH quotes.
+
+Spacing and comments may differ from the file, but code may not.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,37 +12,37 @@ from branchwise.edits.edit import Rejected
 from branchwise.edits.indentation import width
 from branchwise.edits.languages import Language
 
-Pairs = dict[int, int]  # from the quoted lines' indexes to the file's
-_MOST_QUOTED = 12
+Pairs = dict[int, int]  # maps the index of a SEARCH line to that of the file's line
+_MAX_QUOTED_LINES = 12
 
 
-def place(lines: list[str], search: list[str], language: Language) -> Pairs | None:
-    """The strictest way of comparing that finds anything decides."""
+def find(lines: list[str], search: list[str], language: Language) -> Pairs | None:
+    """Match exactly, or else ignoring spacing, or else comments too. Refuse several matches."""
     size = len(search)
     exact = [
         i for i, line in enumerate(lines) if line == search[0] and lines[i : i + size] == search
     ]
     if exact:
-        require_one(exact)
+        require_unique(exact)
         return {offset: exact[0] + offset for offset in range(size)}
 
     def with_comment(line: str) -> list[str]:
         return language.tokens(line) + language.remark(line).split()
 
     for key in (str.strip, with_comment, language.tokens):
-        found = [
+        matches = [
             pairs
-            for pairs in _places(lines, search, key)
-            if language.free_indentation or _is_nested_alike(pairs, lines, search)
+            for pairs in _matches(lines, search, key)
+            if language.free_indentation or _has_same_nesting(pairs, lines, search)
         ]
-        if found:
-            require_one([min(pairs.values()) for pairs in found])
-            pairs = _with_comments(found[0], lines, search, language)
-            return None if _points_elsewhere(pairs, lines, search, language) else pairs
+        if matches:
+            require_unique([min(pairs.values()) for pairs in matches])
+            pairs = _with_comments(matches[0], lines, search, language)
+            return None if _quotes_other_comment(pairs, lines, search, language) else pairs
     return None
 
 
-def require_one(starts: Sequence[int]) -> None:
+def require_unique(starts: Sequence[int]) -> None:
     if len(starts) > 1:
         numbers = ", ".join(str(start + 1) for start in starts[:10])
         more = " and more" if len(starts) > 10 else ""
@@ -49,12 +52,12 @@ def require_one(starts: Sequence[int]) -> None:
 
 
 def no_match(lines: list[str], search: list[str]) -> Rejected:
-    """Quotes the lines that are most like those wanted."""
+    """Build the error for a SEARCH that matches nothing, quoting the most similar lines."""
     places: dict[str, list[int]] = {}
     for index, line in enumerate(lines):
         places.setdefault(line.strip()[:200], []).append(index)
     wanted = [(offset, line.strip()[:200]) for offset, line in enumerate(search) if line.strip()]
-    votes: Counter[int] = Counter()
+    votes: Counter[int] = Counter()  # by where the SEARCH would start; rare lines count more
     for rank, (offset, line) in enumerate(wanted):
         alike = [line] if line in places else []
         if not alike and rank < 4:
@@ -65,18 +68,18 @@ def no_match(lines: list[str], search: list[str]) -> Rejected:
         return Rejected("It matches nothing in the file. Copy the lines exactly.")
     start = votes.most_common(1)[0][0]
     wrong = (o for o, text in wanted if start + o not in places.get(text, ()))
-    first = max(0, start - 1, start + next(wrong, 0) - _MOST_QUOTED // 2)
-    shown = lines[first : min(start + len(search) + 1, first + _MOST_QUOTED)]
+    first = max(0, start - 1, start + next(wrong, 0) - _MAX_QUOTED_LINES // 2)
+    shown = lines[first : min(start + len(search) + 1, first + _MAX_QUOTED_LINES)]
     quoted = "\n".join(f"{number}: {line[:200]}" for number, line in enumerate(shown, first + 1))
     return Rejected(
         f"It matches nothing in the file. Copy the lines exactly. The nearest are:\n{quoted}"
     )
 
 
-def _places(lines: list[str], search: list[str], key: Callable[[str], object]) -> list[Pairs]:
-    """Lines with an empty key are passed over, on both sides."""
-    wanted = {i: said for i, line in enumerate(search) if (said := key(line))}
-    given = {i: said for i, line in enumerate(lines) if (said := key(line))}
+def _matches(lines: list[str], search: list[str], key: Callable[[str], object]) -> list[Pairs]:
+    """Find every match, comparing lines by `key` and skipping those whose key is empty."""
+    wanted = {i: value for i, line in enumerate(search) if (value := key(line))}
+    given = {i: value for i, line in enumerate(lines) if (value := key(line))}
     quoted, keys, indexes = list(wanted.values()), list(given.values()), list(given)
     return [
         dict(zip(wanted, indexes[at : at + len(quoted)], strict=True))
@@ -85,44 +88,43 @@ def _places(lines: list[str], search: list[str], key: Callable[[str], object]) -
     ]
 
 
-def _is_nested_alike(pairs: Pairs, lines: list[str], search: list[str]) -> bool:
-    """Where indentation has meaning, a line at another depth is other code."""
+def _has_same_nesting(pairs: Pairs, lines: list[str], search: list[str]) -> bool:
+    """Check that the lines are nested as in the file. Continuation lines do not count."""
     above = dict(zip(list(pairs)[1:], pairs, strict=False))
     depths = {
-        (width(search[quoted]), width(lines[found]))
-        for quoted, found in pairs.items()
+        (width(search[quoted]), width(lines[actual]))
+        for quoted, actual in pairs.items()
         if quoted not in above or not search[above[quoted]].rstrip().endswith(tuple(",([{\\"))
     }
     return all((a - c) * (b - d) > 0 for (a, b), (c, d) in combinations(depths, 2))
 
 
 def _with_comments(pairs: Pairs, lines: list[str], search: list[str], language: Language) -> Pairs:
-    """Also pairs the blank lines and comments that lie between and around those of code."""
+    """Extend a match to the blank lines and comments between and around its code."""
 
-    def is_alike(quoted: int, found: int) -> bool:
-        if not 0 <= found < len(lines) or language.tokens(lines[found]):
+    def is_similar(quoted: int, actual: int) -> bool:
+        if not 0 <= actual < len(lines) or language.tokens(lines[actual]):
             return False
-        return SequenceMatcher(None, search[quoted].strip(), lines[found].strip()).ratio() > 0.6
+        return SequenceMatcher(None, search[quoted].strip(), lines[actual].strip()).ratio() > 0.6
 
     result = dict(pairs)
     for (a, b), (c, d) in pairwise(pairs.items()):
         for quoted in range(a + 1, c):
-            if (
-                found := next((i for i in range(b + 1, d) if is_alike(quoted, i)), None)
-            ) is not None:
-                result[quoted] = b = found
-    for quoted, way in ((min(pairs), -1), (max(pairs), 1)):
-        while 0 <= quoted + way < len(search) and is_alike(quoted + way, result[quoted] + way):
-            result[quoted + way] = result[quoted] + way
-            quoted += way
+            actual = next((i for i in range(b + 1, d) if is_similar(quoted, i)), None)
+            if actual is not None:
+                result[quoted] = b = actual
+    for quoted, step in ((min(pairs), -1), (max(pairs), 1)):
+        while 0 <= quoted + step < len(search) and is_similar(quoted + step, result[quoted] + step):
+            result[quoted + step] = result[quoted] + step
+            quoted += step
     return dict(sorted(result.items()))
 
 
-def _points_elsewhere(
+def _quotes_other_comment(
     pairs: Pairs, lines: list[str], search: list[str], language: Language
 ) -> bool:
-    """Whether a quoted comment is that of another place in the file."""
+    """Check whether the SEARCH quotes a comment that belongs to another place in the file."""
     first, last = min(pairs.values()), max(pairs.values())
     here = {language.remark(line).strip() for line in lines[first : last + 1]}
-    strange = {language.remark(line).strip() for line in search} - here - {""}
-    return any(line.rstrip().endswith(tuple(strange)) for line in lines)
+    missing = {language.remark(line).strip() for line in search} - here - {""}
+    return any(line.rstrip().endswith(tuple(missing)) for line in lines)

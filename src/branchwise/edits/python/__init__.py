@@ -1,1 +1,1 @@
-"""Python, which can be merged by its definitions."""
+"""Merge the Python definitions in a reply into a file, by their qualified names."""

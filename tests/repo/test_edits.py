@@ -503,19 +503,15 @@ def test_a_method_of_two_classes_is_not_guessed():
         applied(whole("a.py", "def run(self):\n    return 2"), both)
 
 
-def test_a_method_is_not_placed_by_similarity():
+def test_a_method_of_two_classes_goes_to_the_clearly_similar_one():
     other = "class Queue:\n    def push(self, item):\n        pass\n"
-    with pytest.raises(edits.Rejected, match="under its `class` line"):
-        applied(whole("a.py", PUSH), MODULE + other)
-    under_class = whole("a.py", f"class Stack:\n{INDENTED}")
-    assert applied(under_class, MODULE + other) == MODULE.replace("+= 2", "+= 1") + other
+    assert applied(whole("a.py", PUSH), MODULE + other) == MODULE.replace("+= 2", "+= 1") + other
 
 
-def test_an_example_does_not_overwrite_a_similar_statement():
-    with pytest.raises(edits.Rejected, match="which statement it replaces"):
-        applied(
-            whole("a.py", "def g(x):\n    return x\n\nprint(g(1), 3)"), CODE + "print(g(1), 2)\n"
-        )
+def test_a_changed_call_replaces_the_one_that_it_resembles():
+    script = "def g(x):\n    return x\n\n\nprint(g(1), 2)\n"
+    fixed = script.replace("2)", "3)")
+    assert applied(whole("a.py", fixed), "import os\n" + script) == "import os\n" + fixed
 
 
 # An agent's tools

@@ -1,14 +1,18 @@
 """Find the statement in a file that a statement in a reply replaces.
 
-Only the same name, or the same code, makes a match. Anything ambiguous is refused.
+The name decides. Among several of one name, or without a name, the code must be clearly similar.
+Anything ambiguous is refused.
 """
 
 import ast
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 
 from branchwise.edits.edit import USE_BLOCKS, Rejected
 from branchwise.edits.python.outline import Definition, Function, Statement
 from branchwise.engine.text import one_line
+
+_MIN_SIMILARITY, _MIN_LEAD = 0.6, 0.2  # of the most similar candidate, and over the next one
 
 
 def in_body(
@@ -43,17 +47,17 @@ def nested(
 def _unnamed(
     candidates: list[Statement], new: Statement, reply: Sequence[Statement]
 ) -> Statement | None:
-    """Match a call, a loop or the like. Refuse one that could be a changed copy of another."""
+    """Match a call, a loop or the like. Refuse one whose counterpart is unclear."""
     if same := next(filter(new.has_same_code, candidates), None):
         return same
-    if any(
-        _kind(old) == _kind(new) and not any(map(old.has_same_code, reply)) for old in candidates
-    ):
+    changed = [old for old in candidates if not any(map(old.has_same_code, reply))]
+    alike = [old for old in changed if _kind(old) == _kind(new)]
+    if len(alike) > 1 or (alike and _similarity(alike[0], new) < 0.5):
         raise Rejected(
             f"It is unclear whether `{one_line(new.lines[0])}` is new, or which statement it "
             f"replaces. {USE_BLOCKS}"
         )
-    return None
+    return alike[0] if alike else None
 
 
 def _kind(statement: Statement) -> str:
@@ -64,12 +68,18 @@ def _kind(statement: Statement) -> str:
     return type(node).__name__
 
 
+def _similarity(one: Statement, other: Statement) -> float:
+    ours, theirs = (" ".join(statement.lines).split() for statement in (one, other))
+    return SequenceMatcher(None, ours, theirs, autojunk=False).ratio()
+
+
 def _unique(candidates: list[Statement], new: Statement) -> Statement:
     if len(candidates) == 1:
         return candidates[0]
-    same = list(filter(new.has_same_code, candidates))
-    if len(same) == 1 and not isinstance(new.node, Definition):  # a script may reuse a variable
-        return same[0]
+    best, second = sorted(candidates, key=lambda old: -_similarity(old, new))[:2]
+    similarity = _similarity(best, new)
+    if similarity > _MIN_SIMILARITY and similarity - _similarity(second, new) >= _MIN_LEAD:
+        return best
     places = ", ".join(f"{old.title} at line {old.start + 1}" for old in candidates[:6])
     raise Rejected(
         f"`{new.name}` could be any of: {places}. Put a method under its `class` line. "

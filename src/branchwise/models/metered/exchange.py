@@ -14,8 +14,9 @@ from branchwise.engine.text import clip
 from branchwise.models import loop
 from branchwise.models.call import say_what_is_needed
 from branchwise.models.metered.reading import Answered, Asked
-from branchwise.models.prices import Tariff, seller_at
-from branchwise.models.protocols import chat, wire
+from branchwise.models.prices import Tariff, Tokens, seller_at
+from branchwise.models.protocols import wire
+from branchwise.models.usage import parse_usage
 
 log = logging.getLogger("branchwise")
 _MOST_SHOWN = 20_000  # characters of a prompt or a reply that are kept for reports
@@ -129,10 +130,12 @@ class Exchange:
             self._scope.halt(Unanswered(f"{cause} Resume once that is mended.", self._key))
 
     def _usage(self, answered: Answered, worst: Usage) -> Usage:
-        if (tokens := answered.tokens()) is None or not self._asked.is_bounded:
+        reported = parse_usage(answered.usage)
+        if not (read := reported.input_tokens) or not self._asked.is_bounded:
             return worst
-        billed = chat.cost(answered.usage)
-        usage = tokens.usage(self._tariff.cost(tokens) if billed is None else billed)
+        cached = min(read, reported.cache_read_tokens)
+        tokens = Tokens(read, reported.output_tokens or 0, cached, reported.cache_write_tokens)
+        usage = tokens.usage(self._tariff.cost(tokens) if reported.usd is None else reported.usd)
         if usage.tokens > worst.tokens and self._has_ceiling:
             self._mention_overrun(usage, worst)
         return usage

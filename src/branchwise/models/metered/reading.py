@@ -8,7 +8,6 @@ from typing import Any
 
 import httpx2
 
-from branchwise.models.prices import Tokens
 from branchwise.models.protocols.wire import amount, field
 from branchwise.models.token_estimate import TEMPLATE, TOOLS
 
@@ -96,25 +95,6 @@ class Answered:
         if "message_start" in types:
             return "message_stop" not in types
         return "response.created" in types and not self.usage
-
-    def tokens(self) -> Tokens | None:
-        def count(*path: str) -> int:
-            return amount(self.usage, *path) or 0
-
-        if "promptTokenCount" in self.usage:
-            read = count("promptTokenCount") + count("toolUsePromptTokenCount")
-            written = count("candidatesTokenCount") + count("thoughtsTokenCount")
-            return Tokens(read, written, count("cachedContentTokenCount"))
-        is_chat = "prompt_tokens" in self.usage
-        read = count("prompt_tokens" if is_chat else "input_tokens")
-        written = count("completion_tokens" if is_chat else "output_tokens")
-        written = max(written, count("total_tokens") - read)
-        cached, stored = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
-        read += 0 if is_chat else cached + stored  # Anthropic counts them apart
-        details = "prompt_tokens_details" if is_chat else "input_tokens_details"
-        cached = cached or count(details, "cached_tokens")
-        stored = stored or count(details, "cache_write_tokens")
-        return Tokens(read, written, min(read, cached), stored) if read else None
 
     def text(self) -> str:
         """For reports."""

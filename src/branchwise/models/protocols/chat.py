@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from branchwise.engine.values import as_score
 from branchwise.models.protocols import wire
 from branchwise.models.protocols.wire import Address, Answer, amount, field
 from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Message, Request, ToolCall
+from branchwise.models.usage import ReportedUsage, parse_usage
 
 _REASONING = ("reasoning", "reasoning_content")
 _COUNTING = 30  # seconds
@@ -71,29 +71,35 @@ def _answer(data: dict[str, Any]) -> Answer:
     message, finish = field(data, "choices", "message"), field(data, "choices", "finish_reason")
     if not isinstance(message, dict) or finish == "error":
         raise wire.refusal(200, json.dumps(data), data)
-    content, usage = _content(message.get("content")), data.get("usage")
-    text, (calls, native) = without_reasoning(content), _calls(message)
+    content, (calls, native) = _content(message.get("content")), _calls(message)
     reasoning = str(next(filter(None, map(message.get, _REASONING)), ""))
-    written = content + reasoning + "".join(call["name"] + call["arguments"] for call in calls)
-    read, wrote = amount(usage, "prompt_tokens"), amount(usage, "completion_tokens")
-    if read and (total := amount(usage, "total_tokens")):
-        wrote = max(wrote or 0, total - read)
-    hidden = len(reasoning) + len(content) - len(text)
-    details = field(usage, "prompt_tokens_details")
-    stored = amount(details, "cache_write_tokens") or amount(usage, "cache_creation_input_tokens")
+    text, usage = without_reasoning(content), parse_usage(data.get("usage"))
+    return build_answer(text, content + reasoning, calls, native, finish, usage)
+
+
+def build_answer(
+    text: str,
+    text_and_reasoning: str,
+    calls: list[ToolCall],
+    native: dict[str, Any] | None,
+    finish_reason: str | None,
+    usage: ReportedUsage,
+) -> Answer:
+    """Assemble a chat reply. If it has output, a reported count of 0 is treated as unknown."""
+    written = text_and_reasoning + "".join(call["name"] + call["arguments"] for call in calls)
     return Answer(
-        text,
-        finish == "length",
-        len(written.encode(errors="replace")),
-        read or None,
-        wrote if wrote or not written else None,
-        cost(usage),
-        amount(details, "cached_tokens") or amount(usage, "cache_read_input_tokens") or 0,
-        stored or 0,
-        amount(usage, "completion_tokens_details", "reasoning_tokens") or hidden // 4,
-        calls,
-        native,
-        filtered=finish == "content_filter",
+        text.encode(errors="replace").decode(),
+        cut_off=finish_reason == "length",
+        written_bytes=len(written.encode(errors="replace")),
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens if usage.output_tokens or not written else None,
+        usd=usage.usd,
+        cached_tokens=usage.cache_read_tokens,
+        stored_tokens=usage.cache_write_tokens,
+        thought=usage.reasoning_tokens or (len(text_and_reasoning) - len(text)) // 4,
+        calls=calls,
+        native=native,
+        filtered=finish_reason == "content_filter",
     )
 
 
@@ -101,7 +107,7 @@ def _content(content: Any) -> str:
     if isinstance(content, list):
         parts = (field(part, "text") for part in content if field(part, "type") == "text")
         content = "".join(part for part in parts if isinstance(part, str))
-    return content.encode(errors="replace").decode() if isinstance(content, str) else ""
+    return content if isinstance(content, str) else ""
 
 
 def _calls(message: dict[str, Any]) -> tuple[list[ToolCall], dict[str, Any] | None]:
@@ -119,12 +125,3 @@ def _calls(message: dict[str, Any]) -> tuple[list[ToolCall], dict[str, Any] | No
             calls.append(ToolCall(id=call_id, name=name, arguments=arguments))
             extras[call_id] = wanted(given)
     return calls, {"message": wanted(message), "calls": extras} if calls else None
-
-
-def cost(usage: Any) -> float | None:
-    """With the user's own key, a router reports only its fee as the cost."""
-    costs = [as_score(field(usage, "cost"))]
-    if field(usage, "is_byok"):
-        costs.append(as_score(field(usage, "cost_details", "upstream_inference_cost")))
-    known = [each for each in costs if each is not None and each >= 0]
-    return sum(known) if known == costs else None

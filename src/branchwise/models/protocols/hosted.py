@@ -18,8 +18,10 @@ from pydantic_ai.tools import ToolDefinition
 from branchwise.engine.text import one_line
 from branchwise.models.profile import Profile
 from branchwise.models.protocols import wire
+from branchwise.models.protocols.chat import build_answer
 from branchwise.models.protocols.wire import Address, Answer, Refusal
 from branchwise.models.request import Message, Request, ToolCall
+from branchwise.models.usage import ReportedUsage
 
 _RESPONSE = pydantic.TypeAdapter(messages.ModelResponse)
 _COUNTER_ERROR = 0.02  # vendors call their counts estimates
@@ -168,24 +170,18 @@ def _answer(response: messages.ModelResponse) -> Answer:
         ToolCall(id=call.tool_call_id, name=call.tool_name, arguments=call.args_as_json_str())
         for call in response.tool_calls
     ]
-    usage, thinking = response.usage, response.thinking or ""
-    written = text + thinking + "".join(call["name"] + call["arguments"] for call in calls)
-    reported = (
-        usage.details.get(f"{name}_tokens") for name in ("reasoning", "thoughts", "thinking")
+    counts = response.usage
+    reasoning = (counts.details.get(f"{n}_tokens") for n in ("reasoning", "thoughts", "thinking"))
+    usage = ReportedUsage(
+        counts.input_tokens or None,
+        counts.output_tokens,
+        counts.cache_read_tokens,
+        counts.cache_write_tokens,
+        reasoning_tokens=next(filter(None, reasoning), 0),
     )
-    return Answer(
-        text.encode(errors="replace").decode(),
-        response.finish_reason == "length",
-        len(written.encode(errors="replace")),
-        usage.input_tokens or None,
-        usage.output_tokens if usage.output_tokens or not written else None,
-        cached_tokens=usage.cache_read_tokens,
-        stored_tokens=usage.cache_write_tokens,
-        thought=next(filter(None, reported), len(thinking) // 4),
-        calls=calls,
-        native={"response": _skeleton(response)} if calls else None,
-        filtered=response.finish_reason == "content_filter",
-    )
+    native = {"response": _skeleton(response)} if calls else None
+    text_and_reasoning = text + (response.thinking or "")
+    return build_answer(text, text_and_reasoning, calls, native, response.finish_reason, usage)
 
 
 def _skeleton(response: messages.ModelResponse) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from branchwise.config import sources
 from branchwise.engine.tasks import block_on
 from branchwise.evaluators.program.task import Task
 from branchwise.jobs.solving.program import solve
-from branchwise.models.prices import Tariff, Tokens
+from branchwise.models.prices import Pricing, Tokens
 
 
 @pytest.mark.parametrize("seed", range(33))
@@ -31,11 +31,11 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, vendor, tmp_p
         return wrong(body) + " " * rng.choice([0, 500, 30_000])
 
     if provider:  # whose imitation writes every prompt to its cache
-        server, tariff = vendor(provider, script), Tariff(NAMES[provider].partition("/")[2])
+        server, tariff = vendor(provider, script), Pricing(NAMES[provider].partition("/")[2])
         server.has_counter = rng.random() < 0.5
         flags = {"model": NAMES[provider], "reasoning_effort": rng.choice(["none", "high"])}
     else:
-        server, tariff = serve(script), Tariff("m", given=(1, 2))
+        server, tariff = serve(script), Pricing("m", given=(1, 2))
         flags = {"model": "m", "base_url": server.url, "price": "1,2"}
     name, limit = [
         ("tokens", rng.randint(2000, 60_000)),

@@ -224,7 +224,7 @@ def test_several_replies_are_all_reserved(serve):
 def test_an_outage_blames_no_state(serve, answer, charged):
     ask = chat(serve(in_turn(answer, "ok")), max_retries=0)
     arguments = (None, lambda node: [1], lambda node: len(ask().choices))
-    with pytest.raises(Outage, match=r"m at 127\.0\.0\.1 gave out"):
+    with pytest.raises(Outage, match=r"m at 127\.0\.0\.1 failed"):
         search(*arguments, run_dir="run")
     result = search(*arguments, run_dir="run")
     assert (result.tree[1].score, result.usage.calls) == (1, 1 + charged)
@@ -297,7 +297,7 @@ def test_a_call_that_costs_more_than_could_be_seen_is_mentioned(serve, caplog):
     answer = {"choices": [], "usage": {"prompt_tokens": 900, "completion_tokens": 1}}
     ask = chat(serve(lambda body: Raw(answer)))
     result = search(0, children, lambda node: len(ask().choices), budget=Budget(tokens=1500))
-    assert (result.usage.tokens, caplog.text.count("the budget may be passed")) == (1802, 1)
+    assert (result.usage.tokens, caplog.text.count("the budget may be exceeded")) == (1802, 1)
 
 
 def test_a_budget_that_sees_no_call_is_mentioned_once(serve, caplog):

@@ -5,7 +5,7 @@ from scripted import Raw
 
 from branchwise import Budget, InputError, Model, search
 from branchwise.models.endpoint import resolve
-from branchwise.models.prices import Tariff, Tokens
+from branchwise.models.prices import Pricing, Tokens
 
 
 def reporting(**usage):
@@ -28,7 +28,7 @@ def test_a_gateways_cache_reads_and_writes_are_priced(serve):
 
 
 def test_a_reservation_covers_a_prompt_that_is_all_written_to_the_cache(serve):
-    server, tariff = serve("ok"), Tariff("claude-sonnet-5-5")
+    server, tariff = serve("ok"), Pricing("claude-sonnet-5-5")
     between = (tariff.cost(Tokens(30_000)) + tariff.cost(Tokens(30_000, stored=30_000))) / 2
     model = Model("claude-sonnet-5-5", server.url)
     assert usage_of(model, "x" * 30_000, budget=Budget(usd=between)).calls == 0

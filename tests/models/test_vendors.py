@@ -15,7 +15,7 @@ from vendors import BREAK, END_EARLY, KEY, NAMES, Turn
 from branchwise import Budget, InputError, Model, Outage, search
 from branchwise.engine.journal.history import History
 from branchwise.models.endpoint import PROVIDERS, resolve
-from branchwise.models.prices import Tariff, Tokens
+from branchwise.models.prices import Pricing, Tokens
 
 each_vendor = pytest.mark.parametrize("provider", NAMES)
 TALK = [sys.executable, ROOT / "tests/models/talk.py"]
@@ -90,8 +90,8 @@ def test_cache_reads_and_writes_have_their_prices(provider, vendor):
     name = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-6.2-sol"}[provider]
     vendor(provider, lambda body: Turn("ok!", cached=6000, stored=3000))
     usage = asked(Model(f"{provider}/{name}"), "abc" * 10_000).usage
-    plain, read = (Tariff(name).cost(Tokens(1, cached=cached)) for cached in (0, 1))
-    expected = 1000 * plain + 6000 * read + 3000 * 1.25 * plain + Tariff(name).cost(Tokens(0, 1))
+    plain, read = (Pricing(name).cost(Tokens(1, cached=cached)) for cached in (0, 1))
+    expected = 1000 * plain + 6000 * read + 3000 * 1.25 * plain + Pricing(name).cost(Tokens(0, 1))
     assert read <= plain / 10
     assert (usage.input_tokens, usage.cached_tokens) == (10_000, 6000)
     assert usage.usd == pytest.approx(expected)

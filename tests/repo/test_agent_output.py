@@ -18,7 +18,7 @@ from branchwise.engine.errors import Exhausted
 from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Scope
 from branchwise.env.benchmark_lock import BenchmarkLock
-from branchwise.models.prices import Tariff, Tokens
+from branchwise.models.prices import Pricing, Tokens
 from branchwise.process.command import Outcome
 
 NOON = datetime(2026, 1, 5, 12, 0, 20, tzinfo=UTC)
@@ -57,8 +57,8 @@ def budget(name, model=None, price=None):
 def test_recorded_usage(name, replayed):
     usage = budget(name, price=(2, 10)).charge(replayed(name, "ok")[0].report, SHARE)
     request = Tokens(6000, 100, 5000)
-    router, worker = (Tariff(f"gemini-{n}").cost(request) for n in ("3.5-flash-lite", "3.8-flash"))
-    codex = Tariff("gpt-6.3-astra").cost(request) or Tariff("", given=(2, 10)).cost(request)
+    router, worker = (Pricing(f"gemini-{n}").cost(request) for n in ("3.5-flash-lite", "3.8-flash"))
+    codex = Pricing("gpt-6.3-astra").cost(request) or Pricing("", given=(2, 10)).cost(request)
     usd = {"claude": 0.032, "codex": 3 * codex, "gemini": router + 3 * worker}[name]
     assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens) == TOKENS[name]
     assert (usage.calls, usage.estimated, usage.usd) == (1, 0, pytest.approx(usd))
@@ -107,14 +107,14 @@ def test_codex_without_its_log(replayed, tmp_path):
     usage = budget("codex").charge(whole, SHARE)
     assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens) == TOKENS["codex"]
     assert usage.usd is None
-    listed = Tariff("gpt-5.5").cost(Tokens(18_000, 300, 15_000))
+    listed = Pricing("gpt-5.5").cost(Tokens(18_000, 300, 15_000))
     assert budget("codex", "gpt-5.5").charge(whole, SHARE).usd == pytest.approx(listed)
     assert budget("codex").charge_for_provider_error(failed, SHARE) == SHARE
 
 
 def test_many_short_prompts_are_not_priced_as_a_long_one():
     report = Report(spent=[Spent("gpt-5.5", Tokens(1_000_000), requests=30)], is_counted=True)
-    short = Tariff("gpt-5.5").cost(Tokens(1000))
+    short = Pricing("gpt-5.5").cost(Tokens(1000))
     assert budget("codex").charge(report, SHARE).usd == pytest.approx(1000 * short)
 
 

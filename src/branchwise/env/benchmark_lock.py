@@ -1,4 +1,4 @@
-"""Agents work side by side, but not while something is timed."""
+"""Keep agents from running during a measurement, since their load would distort its timing."""
 
 import asyncio
 import contextlib
@@ -8,22 +8,26 @@ from collections.abc import AsyncIterator
 from branchwise.engine.budget import Ledger
 from branchwise.engine.errors import Exhausted, Outage
 
-_OUTAGE_LASTS = 10  # seconds, in which a run ends. A program that drives one may then try again.
+# Long enough for a run to end. After that, a Python program that drives the run may try again.
+_OUTAGE_SECONDS = 10
 
 
 class BenchmarkLock:
+    """Let many agents work at once, but none while an exclusive block waits or runs."""
+
     def __init__(self) -> None:
         self._working: set[asyncio.Timeout] = set()
-        self._waiting: list[float] = []  # for each who wants quiet, the seconds of it
+        self._waiting: list[float] = []  # the seconds that each exclusive block needs
         self._outage, self._outage_ends = "", 0.0
 
     def outage(self, cause: str) -> Outage:
-        """Give the error that ends the run, also to agents that would start just before it does."""
-        self._outage, self._outage_ends = cause, time.monotonic() + _OUTAGE_LASTS
+        """Return the error that ends the run, and raise it in agents that are about to start."""
+        self._outage, self._outage_ends = cause, time.monotonic() + _OUTAGE_SECONDS
         return Outage(cause)
 
     @contextlib.asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
+        """Run an agent in the block. Raise `Exhausted` if `exclusive` has to stop it."""
         while self._waiting:
             await asyncio.sleep(0.02)
         if time.monotonic() < self._outage_ends:
@@ -42,9 +46,9 @@ class BenchmarkLock:
 
     @contextlib.asynccontextmanager
     async def exclusive(self, ledger: Ledger, seconds: float = 0.0) -> AsyncIterator[None]:
-        """Wait for the agents at work, and let no other start until the block ends.
+        """Wait for the working agents, and let no other start until the block ends.
 
-        They are stopped if the budget of time would otherwise leave the block under `seconds`.
+        The agents are stopped if the time budget would otherwise leave less than `seconds`.
         """
         self._waiting.append(seconds)
         try:

@@ -1,1 +1,1 @@
-"""Calls to OpenAI-compatible servers, and the embedded one."""
+"""Call language models: hosted APIs, OpenAI-compatible servers and the embedded server."""

@@ -1,4 +1,4 @@
-"""Replies shared between runs: the k-th asking of a question gets the k-th reply to it."""
+"""Share replies between runs on disk. The k-th occurrence of a request gets the k-th reply."""
 
 import contextlib
 import json
@@ -13,14 +13,16 @@ from branchwise.models.protocols.wire import Answer
 
 
 @dataclass(frozen=True)
-class Slot:
+class Entry:
+    """Locate the cached reply to one occurrence of a request."""
+
     path: Path
     run_state: RunState
     question: str
     occurrence: int
 
     def get(self, limit: int) -> Answer | None:
-        """The stored reply, as the server would have given it under this limit."""
+        """Return the stored reply as the server would have given it under this limit, if known."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             stored = json.loads(self.path.read_bytes())
             answer = Answer(**stored["answer"])
@@ -38,17 +40,18 @@ class Slot:
         except OSError as error:
             raise Outage(f"Cannot write the cache {self.path.parent}: {error.strerror}.") from None
 
-    def used(self) -> None:
+    def mark_used(self) -> None:
+        """Record in the run that the request's next occurrence needs the next entry."""
         self.run_state.learn(self.question, self.occurrence + 1)
 
 
 @dataclass(frozen=True)
 class Cache:
-    """For runs of one worker, which ask their questions in a fixed order."""
+    """Cache replies for single-worker runs, whose requests come in a fixed order."""
 
     folder: Path
 
-    def slot(self, run_state: RunState, question: object) -> Slot:
+    def entry(self, run_state: RunState, question: object) -> Entry:
         name = digest(canonical([run_state.seed, question]))
         occurrence = run_state.learned.get(name, 0)
-        return Slot(self.folder / f"{name}-{occurrence}.json", run_state, name, occurrence)
+        return Entry(self.folder / f"{name}-{occurrence}.json", run_state, name, occurrence)

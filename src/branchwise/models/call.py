@@ -1,71 +1,79 @@
-"""One call that has no receipt yet: fitted, reserved, sent and settled."""
+"""Make one model call that has no receipt yet: fit it, reserve its cost, send it and settle."""
 
 import logging
 import math
-from dataclasses import dataclass
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from branchwise.engine.budget import Quote, Usage
-from branchwise.engine.errors import Exhausted
+from branchwise.engine.errors import Exhausted, Outage
 from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Hold, Scope
-from branchwise.models import limits
+from branchwise.models import limits, loop
 from branchwise.models.cache import Cache
 from branchwise.models.connection import Connection
-from branchwise.models.fitting import Fit, Fitted, Prompt
+from branchwise.models.fitting import Fitted, Fitter, Prompt
 from branchwise.models.prices import Tokens
-from branchwise.models.protocols import quirks as server_quirks
+from branchwise.models.protocols import quirks
 from branchwise.models.protocols.quirks import Overflow, Quirks
 from branchwise.models.protocols.wire import Answer, Refusal
 from branchwise.models.request import Reply
 from branchwise.models.retry import Retries
-from branchwise.models.token_estimate import TEMPLATE, TokenEstimator, spelt
+from branchwise.models.token_estimate import TEMPLATE_TOKENS, TokenEstimator, prompt_bytes
 
+T = TypeVar("T")
 log = logging.getLogger("branchwise")
-_LONG = 4000  # bytes of prompt, from which a server's context may be what went wrong
-_MOST_EMPTY = 3  # replies to a long prompt, after each of which it is halved
-
-
-@dataclass(frozen=True)
-class Line:
-    """What all the calls of one model share within a run."""
-
-    connection: Connection
-    retries: Retries
-    estimator: TokenEstimator
-    cache: Cache | None
+_LONG_PROMPT = 4000  # bytes; a longer prompt may have overflowed a server's context
+_MAX_EMPTY_REPLIES = 3  # to a long prompt, which is halved after each
 
 
 class Call:
-    def __init__(self, line: Line, scope: Scope, key: str, what: str, prompt: Prompt) -> None:
-        self._line, self._scope, self._key, self._what = line, scope, key, what
-        self._name, self._run_state, self._prompt = line.connection.name, scope.state, prompt
-        self._fit = Fit(prompt, what, line.connection, scope.state.ledger, line.estimator)
-        self._empty = 0
+    """Hold the state of one call across its retries."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        key: str,
+        what: str,
+        prompt: Prompt,
+        *,
+        connection: Connection,
+        retries: Retries,
+        estimator: TokenEstimator,
+        cache: Cache | None,
+    ) -> None:
+        self._scope, self._key, self._what, self._prompt = scope, key, what, prompt
+        self._connection, self._retries = connection, retries
+        self._estimator, self._cache = estimator, cache
+        self._name, self._run_state = connection.name, scope.state
+        self._fitter = Fitter(prompt, what, connection, scope.state.ledger, estimator)
+        self._empty_replies = 0
 
     @property
     def _quirks(self) -> Quirks:
         return dict(self._run_state.learned.get(self._name, {}))
 
-    def _learn(self, lesson: Quirks) -> None:
-        for name, value in lesson.items():
+    def _learn(self, new: Quirks) -> None:
+        for name, value in new.items():
             if value == "dropped" and name not in self._quirks and name != "opening":
                 log.warning("%s does not take %s, so it is left out.", self._name, name)
-        self._run_state.learn(self._name, self._quirks | lesson)
+        self._run_state.learn(self._name, self._quirks | new)
 
     async def attempt(self) -> Reply:
-        """Ask, and ask again at once for as long as the outcome shows how to ask better."""
+        """Send the prompt, and resend it at once whenever a failure shows what to change."""
         while True:
-            fitted = await self._fit.fitted(self._quirks)
+            fitted = await self._fitter.fitted(self._quirks)
             if self._run_state.ledger.budget.usd is not None:
-                self._line.connection.tariff.require(self._name)
-            await self._line.retries.turn()
+                self._connection.tariff.require(self._name)
+            await self._retries.wait_for_rate_limit()
             if hold := await self._reserve(fitted.quote):
                 with hold:
                     if reply := await self._exchange(fitted, hold):
                         return reply
 
     async def _reserve(self, quote: Quote) -> Hold | None:
-        """None if the budget may yet afford a shorter draft."""
+        """Reserve the call's worst case. Return None if the prompt was shortened to cost less."""
         try:
             return await self._scope.reserve(quote)
         except Exhausted as stop:
@@ -73,20 +81,21 @@ class Call:
                 raise
             if await self._prompt.redraft():
                 return None
-            say_what_is_needed(self._run_state, quote.worst(quote.least_output))
+            warn_if_nothing_affordable(self._run_state, quote.worst(quote.least_output))
             raise
 
     async def _exchange(self, fitted: Fitted, hold: Hold) -> Reply | None:
-        sent, limit, cache = fitted.request, hold.reserved.output_tokens, self._line.cache
+        """Get a reply from the cache or the server, and record it. None means try again."""
+        sent, limit = fitted.request, hold.reserved.output_tokens
         question = [self._name, sent.opening, sent.temperature, *sent.identity()]
-        slot = cache and cache.slot(self._run_state, question)
-        if not (answer := slot and slot.get(limit)):
+        entry = self._cache and self._cache.entry(self._run_state, question)
+        if not (answer := entry and entry.get(limit)):
             if not (answer := await self._send(fitted, hold)):
                 return None
-            if slot:
-                slot.put(answer, limit)
+            if entry:
+                entry.put(answer, limit)
         usage = self._usage(answer, hold.reserved)
-        if await self._was_cut(fitted, answer, usage):
+        if await self._was_truncated(fitted, answer, usage):
             hold.release(usage)
             return None
         echoed = answer.text.startswith(sent.opening.rstrip())
@@ -98,66 +107,68 @@ class Call:
             filtered=answer.filtered, context_budget=self._prompt.context_budget,
             fillings=answer.fillings,
         )  # fmt: skip
-        asked = {"model": self._name, "prompt": sent.news()}
-        hold.settle(self._key, self._what, asked, reply.record(), usage)
-        if slot:
-            slot.used()
-        self._learn(limits.lesson(reply, sent, self._what, fitted.profile, self._quirks))
-        if answer.input_tokens:
-            self._compare(spelt(sent), fitted.quote.input_tokens, answer.input_tokens)
+        request_record = {"model": self._name, "prompt": sent.news()}
+        hold.settle(self._key, self._what, request_record, reply.record(), usage)
+        if entry:
+            entry.mark_used()
+        self._learn(limits.learn_from_reply(reply, sent, self._what, fitted.profile, self._quirks))
+        if read := answer.input_tokens:
+            self._check_prompt_size(prompt_bytes(sent), fitted.quote.input_tokens, read)
         return reply
 
     async def _send(self, fitted: Fitted, hold: Hold) -> Answer | None:
-        """None after a refusal from which something was learned."""
-        await self._line.retries.turn()  # a 429 may have come while this call waited for room
-        sent, limit, quirks = fitted.request, hold.reserved.output_tokens, self._quirks
+        """Send the request. Return None after an error that a changed request may avoid."""
+        # Another call may have hit a rate limit while this one waited for budget.
+        await self._retries.wait_for_rate_limit()
+        sent, limit, known = fitted.request, hold.reserved.output_tokens, self._quirks
         try:
-            return await self._line.connection.send(sent, limit, server_quirks.limit_name(quirks))
+            return await self._connection.send(sent, limit, quirks.limit_name(known))
         except Refusal as refusal:
-            if answer := server_quirks.verdict(refusal, sent, limit):
+            if answer := quirks.as_answer(refusal, sent, limit):
                 return answer
             if not refusal.served:
                 hold.release()
-            if lesson := server_quirks.lesson(refusal, sent, limit, quirks):
-                self._learn(lesson)
-            elif overflow := server_quirks.overflow(refusal):
+            if new := quirks.learn_from_error(refusal, sent, limit, known):
+                self._learn(new)
+            elif overflow := quirks.overflow(refusal):
                 self._learn({"context": overflow.context} if overflow.context else {})
-                await self._fit.overflowed(overflow, fitted, limit)
+                await self._fitter.overflowed(overflow, fitted, limit)
             else:
                 raise
         return None
 
-    async def _was_cut(self, fitted: Fitted, answer: Answer, usage: Usage) -> bool:
-        """Whether the server lost some of the prompt without saying so. It is then shortened."""
+    async def _was_truncated(self, fitted: Fitted, answer: Answer, usage: Usage) -> bool:
+        """Tell whether the server silently truncated the prompt, and shorten the prompt if so."""
         context, read = fitted.profile.context or 2**31, answer.input_tokens
-        if fitted.profile.cuts_silently and read and usage.tokens > context:
-            # A count that fills the context is of what was left, and says nothing of the rest.
-            overflow = Overflow(context, read) if read < context - TEMPLATE else Overflow()
-            await self._fit.overflowed(overflow, fitted, limit=0)
+        if fitted.profile.truncates_silently and read and usage.tokens > context:
+            # A count that fills the context was taken after truncation, so it is too low.
+            overflow = Overflow(context, read) if read < context - TEMPLATE_TOKENS else Overflow()
+            await self._fitter.overflowed(overflow, fitted, limit=0)
             return True
         is_continued = fitted.request.opening or fitted.request.suffix is not None
         is_empty = not (usage.output_tokens or is_continued or answer.filtered)
-        self._empty += is_empty
-        is_suspect = is_empty and self._prompt.size > _LONG and self._empty <= _MOST_EMPTY
-        return is_suspect and await self._prompt.halve()
+        self._empty_replies += is_empty
+        may_overflow = is_empty and self._prompt.size > _LONG_PROMPT
+        may_retry = self._empty_replies <= _MAX_EMPTY_REPLIES
+        return may_overflow and may_retry and await self._prompt.halve()
 
     def _usage(self, answer: Answer, worst: Usage) -> Usage:
-        """As the server reports it, and estimated high where it does not."""
-        wrote = answer.output_tokens
-        if wrote is None:
+        """Return the reported usage, with a high estimate for any count that is missing."""
+        written = answer.output_tokens
+        if written is None:
             limit = worst.output_tokens
-            wrote = limit if answer.cut_off else min(limit, answer.written_bytes)
+            written = limit if answer.cut_off else min(limit, answer.written_bytes)
         read = answer.input_tokens or worst.input_tokens
-        tokens = Tokens(read, wrote, min(read, answer.cached_tokens), answer.stored_tokens)
-        usd = self._line.connection.tariff.cost(tokens) if answer.usd is None else answer.usd
+        tokens = Tokens(read, written, min(read, answer.cached_tokens), answer.stored_tokens)
+        usd = self._connection.tariff.cost(tokens) if answer.usd is None else answer.usd
         return tokens.usage(usd, None in (answer.input_tokens, answer.output_tokens))
 
-    def _compare(self, prompt: bytes, expected: int, read: int) -> None:
-        """Learn from a server that read more of a prompt than it was sent, or far less."""
-        self._line.estimator.remember(prompt, read)
+    def _check_prompt_size(self, prompt: bytes, expected: int, read: int) -> None:
+        """Learn from a reported prompt size that is above the estimate, or far below it."""
+        self._estimator.remember(prompt, read)
         if read > max(expected, len(prompt)):
-            self._learn({"template": read - len(prompt) + TEMPLATE})
-        read_little = len(prompt) > _LONG and read < len(prompt) / 10
+            self._learn({"template": read - len(prompt) + TEMPLATE_TOKENS})
+        read_little = len(prompt) > _LONG_PROMPT and read < len(prompt) / 10
         if read_little and "truncates" not in self._quirks:
             self._learn({"truncates": True})
             log.warning(
@@ -167,8 +178,21 @@ class Call:
             )  # fmt: skip
 
 
-def say_what_is_needed(run_state: RunState, least: Usage, fix: str = "") -> None:
-    """For a run that could afford no call at all."""
+def require_running(run_state: RunState) -> None:
+    if run_state.ended.is_set():
+        raise Outage("The run has ended, so its budget covers no more calls.")
+
+
+def start_call(run_state: RunState, call: Coroutine[Any, Any, T]) -> Future[T]:
+    """Run a call on the model loop, and list it among the run's calls until it ends."""
+    future = loop.submit(call)
+    run_state.calls.add(future)
+    future.add_done_callback(run_state.calls.discard)
+    return future
+
+
+def warn_if_nothing_affordable(run_state: RunState, least: Usage, fix: str = "") -> None:
+    """Tell the user what the first call needs, if the budget could not pay for any call."""
     if run_state.ledger.spent.calls:
         return
     budget, needed = run_state.ledger.budget, dict[str, float]()

@@ -1,18 +1,17 @@
-"""A model, for a run: its calls are recorded, kept within the budget, and retried if that helps."""
+"""Call one model on behalf of a run. Calls are budgeted, retried, recorded and replayed."""
 
 import asyncio
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from branchwise.engine.errors import Outage
 from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip
 from branchwise.engine.values import digest
 from branchwise.models import loop
 from branchwise.models.cache import Cache
-from branchwise.models.call import Call, Line
+from branchwise.models.call import Call, require_running, start_call
 from branchwise.models.connection import Connection
 from branchwise.models.endpoint import Endpoint
 from branchwise.models.fitting import Prompt
@@ -22,19 +21,21 @@ from branchwise.models.protocols.wire import Refusal
 from branchwise.models.replies import json_values
 from branchwise.models.request import Draft, Reply, Request, schema_request
 from branchwise.models.retry import Retries
-from branchwise.models.token_estimate import TokenEstimator, spelt
+from branchwise.models.token_estimate import TokenEstimator, prompt_bytes
 
 T = TypeVar("T")
-# The purpose of a user's own call, which a resume knows by its words. Ours can be reworded, and
-# follow one another within a scope, so they are known by their purpose and order too.
-USERS = "model"
+# The receipt purpose of a user's own call, which a resume matches by its exact text. Branchwise's
+# prompts can change between versions, so their receipts are also matched by purpose and order.
+_USER_CALL = "model"
 
 
 class UnusableReply(ValueError):
-    """The model's reply did not match the schema, twice."""
+    """Report a reply that was filtered, or that failed its schema twice."""
 
 
 class Client:
+    """Send requests to one model. Several runs may share a client."""
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -51,53 +52,59 @@ class Client:
         )
 
     async def profile(self, scope: Scope) -> Profile:
-        """With what this run's refusals have taught."""
-        self._hold(scope.state)
+        """Return the model's profile, corrected by what this run has learned from errors."""
+        self._keep_server(scope.state)
         return quirks.as_learned(await self.described(), scope.state.learned.get(self.name, {}))
 
     async def described(self) -> Profile:
-        """As its server, the table and the user describe it."""
+        """Return the profile that the server, the price table and the user's settings give."""
         try:
             return await loop.call(self.connection.profile())
-        except Refusal:  # a replay needs no server, and a call will wait for it
+        except Refusal:  # a replay needs no server, and a new call will wait for the server
             return Profile()
 
-    async def complete(self, scope: Scope, asked: Request | Draft, what: str = USERS) -> Reply:
-        """Raises `TooLong` if no form of the request fits the model's context."""
-        self._hold(run_state := scope.state)
-        if isinstance(asked, Request):
-            request, draft, context_budget = asked, None, 0
+    async def complete(
+        self, scope: Scope, source: Request | Draft, what: str = _USER_CALL
+    ) -> Reply:
+        """Return the model's reply, from the journal if it is recorded there.
+
+        `source` is a request, or a function that drafts one to a size. `what` is the purpose stored
+        in the receipt. Raises `TooLong` if no form of the request fits the model's context.
+        """
+        self._keep_server(run_state := scope.state)
+        if isinstance(source, Request):
+            request, draft, context_budget = source, None, 0
         else:
             context_budget = (await self.described()).context_budget
-            request, draft = await asked(context_budget), loop.from_here(asked)
+            request, draft = await source(context_budget), loop.on_current_loop(source)
         # The key is taken here, in the caller's order, so that a resume finds the same one.
         key, estimator = scope.key([self.name, *request.identity()]), self._estimator(run_state)
         receipt = run_state.recall(key)
-        if (
-            receipt
-            and request.is_conversation
-            and receipt["result"].get("room", 0) == context_budget
-        ):
-            estimator.remember(spelt(request), receipt["usage"].get("input_tokens", 0))
-        if receipt is None and (what != USERS or scope.replaying):
+        is_same_draft = receipt is not None and receipt["result"].get("room", 0) == context_budget
+        if receipt and is_same_draft and request.is_conversation:
+            estimator.remember(prompt_bytes(request), receipt["usage"].get("input_tokens", 0))
+        if receipt is None and (what != _USER_CALL or scope.replaying):
             receipt = run_state.recall_next(scope.path, what)
         if receipt is not None:
             return Reply.from_record(receipt["result"], context_budget)
-        if run_state.ended.is_set():
-            raise Outage("The run has ended, so its budget covers no more calls.")
+        require_running(run_state)
         prompt = Prompt(request, draft, context_budget, **self._options(run_state, key, request))
-        line = Line(self.connection, self._retries, estimator, self._cache)
-        future = loop.submit(self._retries(Call(line, scope, key, what, prompt).attempt))
-        run_state.calls.add(future)
-        future.add_done_callback(run_state.calls.discard)
-        return await asyncio.wrap_future(future)
+        call = Call(
+            scope, key, what, prompt, connection=self.connection,
+            retries=self._retries, estimator=estimator, cache=self._cache,
+        )  # fmt: skip
+        return await asyncio.wrap_future(start_call(run_state, self._retries(call.attempt)))
 
     async def structured(
-        self, scope: Scope, asked: Request | Draft, validate: Callable[[Any], T], what: str = USERS
+        self,
+        scope: Scope,
+        source: Request | Draft,
+        validate: Callable[[Any], T],
+        what: str = _USER_CALL,
     ) -> T:
-        """The reply's JSON, through `validate`, which raises ValueError. Asks again once."""
+        """Return the reply's JSON as `validate` converts it. Ask once more on a ValueError."""
         for _ in range(2):
-            reply, problem = await self.complete(scope, asked, what), "it holds no JSON"
+            reply, problem = await self.complete(scope, source, what), "it holds no JSON"
             if reply.filtered:
                 raise UnusableReply(f"The content filter of {self.name} stopped the call")
             for value in json_values(reply.text):
@@ -105,11 +112,11 @@ class Client:
                     return validate(value)
                 except ValueError as error:
                     problem = clip(str(error), 300)
-            asked = _again(asked, problem)
+            source = _with_correction(source, problem)
         raise UnusableReply(f"{self.name} twice gave an unusable reply: {problem}")
 
-    def _hold(self, run_state: RunState) -> None:
-        """An embedded server, once started, lives as long as the runs that use it."""
+    def _keep_server(self, run_state: RunState) -> None:
+        """Keep an embedded server alive until this run ends."""
         if self.server and not run_state.ended.is_set():
             self.server.hold(run_state.cleanup)
 
@@ -118,22 +125,24 @@ class Client:
             return self._estimators.setdefault(run_state, TokenEstimator())
 
     def _options(self, run_state: RunState, key: str, request: Request) -> dict[str, Any]:
-        """What the user gave beats what a caller asks for, but a filling stays short."""
+        """Return the seed, and the user's settings that override a request other than an infill."""
         given = {"most": self.endpoint.reply, "reasoning_effort": self.endpoint.effort}
         given = given if request.suffix is None else {}
         seed = int(digest(f"{run_state.seed}/{key}"), 16) % 2**31
         return {"seed": seed} | {name: value for name, value in given.items() if value}
 
 
-def _again(asked: Request | Draft, problem: str) -> Request | Draft:
-    def told(request: Request) -> Request:
-        wish = schema_request(request.schema or {})
-        return request.adding(f"\n\nAn earlier reply was unusable: {problem}{wish}")
+def _with_correction(source: Request | Draft, problem: str) -> Request | Draft:
+    """Add to a prompt the reason why the last reply was unusable."""
 
-    if isinstance(asked, Request):
-        return told(asked)
+    def corrected(request: Request) -> Request:
+        instruction = schema_request(request.schema or {})
+        return request.adding(f"\n\nAn earlier reply was unusable: {problem}{instruction}")
+
+    if isinstance(source, Request):
+        return corrected(source)
 
     async def draft(context_budget: int) -> Request:
-        return told(await asked(context_budget))
+        return corrected(await source(context_budget))
 
     return draft

@@ -1,4 +1,4 @@
-"""The way to one model: its server, the protocol that it speaks, and its profile."""
+"""Connect to one model: find its server, choose the protocol, and work out its profile."""
 
 import asyncio
 import functools
@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from branchwise.models.embedded.server import server_of
 from branchwise.models.endpoint import Endpoint
-from branchwise.models.prices import UNLISTED, Tariff
+from branchwise.models.prices import UNLISTED, Pricing
+from branchwise.models.probe import probe
 from branchwise.models.profile import Profile
 from branchwise.models.protocols.chat import Chat
 from branchwise.models.protocols.infill import Infill
 from branchwise.models.protocols.wire import Address, Answer, Refusal
 from branchwise.models.request import Request
-from branchwise.models.survey import survey
 
 if TYPE_CHECKING:
     from branchwise.models.protocols.hosted import Hosted
@@ -24,7 +24,7 @@ log = logging.getLogger("branchwise")
 
 
 class Connection:
-    """Use it only on the models' own event loop."""
+    """Send requests to one endpoint. Use it only on the model loop."""
 
     def __init__(self, endpoint: Endpoint, deadline: float) -> None:
         self.name, self._endpoint, self._deadline = endpoint.name, endpoint, deadline
@@ -32,28 +32,29 @@ class Connection:
         self.server = server_of(weights, endpoint.context, os.getpid()) if weights else None
         self._profile: Profile | None = None
         self._hosted: Hosted | None = None
-        self._surveying, self._has_counter = asyncio.Lock(), True
+        self._probing, self._can_count = asyncio.Lock(), True
 
     async def address(self) -> Address:
         return await self.server.start() if self.server else self._endpoint.address
 
     async def profile(self) -> Profile:
-        async with self._surveying:
-            self._profile = self._profile or self._as_given(await self._surveyed())
+        async with self._probing:
+            self._profile = self._profile or self._with_settings(await self._discover_profile())
         return self._profile
 
     @property
-    def tariff(self) -> Tariff:
-        """A model on the user's own server has no list price, whatever it is called."""
+    def tariff(self) -> Pricing:
+        """Return the model's prices. On the user's own server, no name has a list price."""
         if self._profile and self._profile.software:
             return replace(self._endpoint.tariff, seller=UNLISTED)
         return self._endpoint.tariff
 
-    async def _surveyed(self) -> Profile:
+    async def _discover_profile(self) -> Profile:
+        """Build a profile from the server's answers, the vendor's SDK and the price table."""
         endpoint, profile = self._endpoint, Profile()
-        if endpoint.is_moved or not endpoint.protocol:
+        if endpoint.has_custom_url or not endpoint.protocol:
             is_ollama = endpoint.name.startswith("ollama/")
-            profile = await survey(await self.address(), endpoint.model, is_ollama, self._deadline)
+            profile = await probe(await self.address(), endpoint.model, is_ollama, self._deadline)
         if profile.software:
             return profile
         self._hosted = _hosted(endpoint, self._deadline)
@@ -65,17 +66,19 @@ class Connection:
             reasons=known.reasons,
         )
 
-    def _as_given(self, profile: Profile) -> Profile:
+    def _with_settings(self, profile: Profile) -> Profile:
+        """Override a profile with the user's settings."""
         given = self._endpoint
         context = given.context or profile.context
-        if profile.cuts_silently and profile.context and profile.context < (given.context or 0):
+        is_overstated = profile.context and profile.context < (given.context or 0)
+        if profile.truncates_silently and is_overstated:
             context = profile.context
             log.warning(
                 "Ollama gives %s a context of %d tokens, whatever --context says. Raise it with "
                 "OLLAMA_CONTEXT_LENGTH where Ollama starts.", given.model, context,
             )  # fmt: skip
-        is_told_to = profile.reasons is None and given.effort not in (None, "none")
-        reply, reasons = given.reply or profile.reply, is_told_to or profile.reasons
+        has_effort = profile.reasons is None and given.effort not in (None, "none")
+        reply, reasons = given.reply or profile.reply, has_effort or profile.reasons
         return replace(profile, context=context, reply=reply, reasons=reasons)
 
     async def _protocol(self, request: Request, address: Address) -> "Chat | Infill | Hosted":
@@ -85,6 +88,7 @@ class Connection:
         return self._hosted or Chat(address, model, software, self._deadline)
 
     async def send(self, request: Request, limit: int, limit_name: str) -> Answer:
+        """Send one request. Fall back to Chat Completions if a proxy lacks the vendor's API."""
         if self.server:
             async with self.server.slot_for(request) as address:
                 protocol = await self._protocol(request, address)
@@ -95,7 +99,7 @@ class Connection:
             return await protocol.send(request, limit, limit_name)
         except Refusal as refusal:
             is_absent = refusal.status in (404, 405) and not refusal.served
-            if isinstance(protocol, Chat | Infill) or not (is_absent and endpoint.is_moved):
+            if isinstance(protocol, Chat | Infill) or not (is_absent and endpoint.has_custom_url):
                 raise
             chat = Chat(endpoint.address, endpoint.model, "", self._deadline)
             try:
@@ -104,21 +108,21 @@ class Connection:
             except Refusal as second:
                 if second.status not in (404, 405):
                     raise
-                self._hosted = protocol  # so it is the model that is not there
+                self._hosted = protocol  # both paths gave 404, so the model is what is missing
                 raise refusal from None
 
     async def count(self, request: Request) -> int | None:
-        """A prompt's tokens, if the server can count them. That is free."""
-        if not self._has_counter:
+        """Count a prompt's tokens on the server, which is free. Return None if it cannot."""
+        if not self._can_count:
             return None
         try:
             protocol = await self._protocol(request, await self.address())
             counted = await protocol.count(request)
         except Refusal as refusal:
-            # It may have refused only this request, as the call will.
-            self._has_counter = refusal.passing or refusal.status == 400
+            # A 400 is about this request, and does not mean that the server cannot count.
+            self._can_count = refusal.is_transient or refusal.status == 400
             return None
-        self._has_counter = bool(counted)
+        self._can_count = bool(counted)
         return counted or None
 
 
@@ -130,12 +134,12 @@ def _hosted(endpoint: Endpoint, deadline: float) -> "Hosted | None":
 
         return Hosted(endpoint.protocol, endpoint.address, endpoint.model, deadline)
     except ImportError:
-        _say_what_is_missing()
+        _warn_of_missing_extra()
         return None
 
 
 @functools.cache
-def _say_what_is_missing() -> None:
+def _warn_of_missing_extra() -> None:
     log.warning(
         "Without the extra `hosted`, calls go through the vendor's OpenAI-compatible layer: no "
         "streaming, no prompt caching at Anthropic, and no models of OpenAI's Responses API. "

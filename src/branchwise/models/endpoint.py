@@ -1,4 +1,4 @@
-"""From a model's name to its server, its key and its price."""
+"""Resolve a model's name to its server's address, its API key and its prices."""
 
 import os
 import re
@@ -8,17 +8,17 @@ from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from branchwise.engine.errors import InputError, unknown
-from branchwise.models.prices import UNLISTED, Tariff, seller_at
+from branchwise.models.prices import UNLISTED, Pricing, seller_at
 from branchwise.models.protocols.wire import Address
 
 DEFAULT_WEIGHTS = "ibm-granite/granite-4.0-350m"
 
 
 class Provider(NamedTuple):
-    url: str  # of its OpenAI-compatible layer; a variable's value goes in place of {NAME}
-    variable: str | None  # that holds the key
-    seller: str  # in the table of prices
-    protocol: str = ""  # its own
+    url: str  # of its OpenAI-compatible layer; {NAME} stands for an environment variable
+    variable: str | None  # the environment variable that holds the key
+    seller: str  # its id in the price table
+    protocol: str = ""  # the vendor's native API, if it is supported
 
 
 PROVIDERS = {
@@ -45,21 +45,23 @@ PROVIDERS = {
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Describe where a model is served, and how to call and price it."""
+
     name: str  # as the user gave it
     model: str  # as the server knows it
-    tariff: Tariff
+    tariff: Pricing
     address: Address = Address()  # noqa: RUF009
     weights: str | None = None  # a hub name or a file, for the embedded server
-    protocol: str = ""  # the vendor's own
-    is_moved: bool = False  # from the vendor's address, so anything may answer there
-    # As the user gave them:
+    protocol: str = ""  # the vendor's native API
+    has_custom_url: bool = False  # PROVIDER_BASE_URL is set, so any kind of server may answer
+    # The user's --context, --max-reply and --reasoning-effort:
     context: int | None = None
     reply: int | None = None
     effort: str | None = None
 
 
 def address_of(url: str) -> Address:
-    """Accepts an address with or without /v1 or /chat/completions."""
+    """Parse a server's URL, which may or may not end in /v1 or /chat/completions."""
     try:
         parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -92,27 +94,28 @@ def _key(variable: str | None, name: str) -> str:
     return key
 
 
-def _usual_url(provider: str, name: str) -> str:
+def _default_url(provider: str, name: str) -> str:
     if provider == "ollama" and (host := os.environ.get("OLLAMA_HOST")):
         return host if ":" in host else f"{host}:11434"
 
-    def filled(variable: re.Match[str]) -> str:
+    def substitute(variable: re.Match[str]) -> str:
         if not (value := os.environ.get(variable[1], "").strip()):
             raise InputError(f"{name} needs {variable[1]}, which is empty. Set it.")
         return re.sub(r"(/openai(/v1)?)?/*$", "", value)
 
-    return re.sub(r"\{(\w+)\}", filled, PROVIDERS[provider].url)
+    return re.sub(r"\{(\w+)\}", substitute, PROVIDERS[provider].url)
 
 
 def resolve(name: str, base_url: str | None = None, api_key_env: str | None = None) -> Endpoint:
+    """Return the endpoint for a `--model` name. Raise InputError for a bad name or missing key."""
     provider, _, model = name.partition("/")
     if base_url:
         address = replace(address_of(base_url), key=_key(api_key_env, name))
-        # Gateways route by the whole name, so only the prefix of a local server is ours.
+        # Gateways route by the whole name, so strip only the prefix of a local server.
         if provider in ("ollama", "lmstudio") and model:
-            return Endpoint(name, model, Tariff(model, UNLISTED), address)
-        return Endpoint(name, name, Tariff(name, seller_at(address.url, name)), address)
-    free = Tariff("local", UNLISTED, (0, 0))
+            return Endpoint(name, model, Pricing(model, UNLISTED), address)
+        return Endpoint(name, name, Pricing(name, seller_at(address.url, name)), address)
+    free = Pricing("local", UNLISTED, (0, 0))
     if name.lower().endswith(".gguf") and provider != "local":
         if not Path(name).expanduser().is_file():
             raise InputError(f"The model file {name} does not exist. Check the path.")
@@ -124,9 +127,11 @@ def resolve(name: str, base_url: str | None = None, api_key_env: str | None = No
     if provider not in PROVIDERS or not model:
         error = unknown("model provider", provider, ["local", *PROVIDERS])
         raise InputError(f"{error} Name a model as provider/name, or give --base-url with it.")
-    known, moved = PROVIDERS[provider], os.environ.get(f"{provider.upper()}_BASE_URL")
-    address = address_of(moved or _usual_url(provider, name))
+    known, custom_url = PROVIDERS[provider], os.environ.get(f"{provider.upper()}_BASE_URL")
+    address = address_of(custom_url or _default_url(provider, name))
     address = replace(address, key=_key(api_key_env or known.variable, name))
     protocol = "" if address.version else known.protocol
-    tariff = Tariff(model, known.seller)
-    return Endpoint(name, model, tariff, address, protocol=protocol, is_moved=bool(moved))
+    tariff = Pricing(model, known.seller)
+    return Endpoint(
+        name, model, tariff, address, protocol=protocol, has_custom_url=bool(custom_url)
+    )

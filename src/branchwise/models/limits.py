@@ -1,4 +1,4 @@
-"""How many tokens a reply is allowed, and how few would be of no use."""
+"""Choose the token limit of a reply, and adjust it as a run learns how much its model reasons."""
 
 from collections.abc import Callable
 
@@ -6,46 +6,54 @@ from branchwise.models.profile import Profile
 from branchwise.models.protocols.quirks import Quirks
 from branchwise.models.request import Reply, Request
 
-_REASONING = 25_000  # tokens allowed for it, as OpenAI's guide advises
-_FIRST_THOUGHT = 2000  # expected of a model that reasons, until it has replied
-_STEP = 250  # in which thoughts are remembered, so that not every reply makes a note
+_REASONING_ALLOWANCE = 25_000  # tokens, as OpenAI's guide advises
+_INITIAL_REASONING = 2000  # tokens expected of a reasoning model before its first reply
+_ROUND_TO = 250  # tokens; rounding keeps most replies from adding a journal record
 
 
-def usual(request: Request, profile: Profile) -> int:
-    """For the answer alone. Code that is to be returned gets twice its least."""
+def _answer_limit(request: Request, profile: Profile) -> int:
+    """Return the limit without reasoning: at least twice what the request says that it needs."""
     return max(request.most or (768 if profile.small else 4096), 2 * request.least)
 
 
 def reply_range(
     request: Request, what: str, profile: Profile, quirks: Quirks, is_cheap: Callable[[int], bool]
 ) -> tuple[int, int]:
-    """The least and the most. A model of which nothing is known may reason, if that `is_cheap`."""
-    if request.suffix is not None:  # a filling has no reasoning
-        most = min(usual(request, profile), profile.reply or 2**31)
+    """Return the smallest useful reply limit and the largest one worth reserving.
+
+    A model that is not known to reason gets the reasoning allowance only if the resulting limit
+    `is_cheap`.
+    """
+    ceiling = profile.reply or 2**31
+    if request.suffix is not None:  # an infill has no reasoning
+        most = min(_answer_limit(request, profile), ceiling)
         return min(request.least, most), most
     if request.limit is not None:
-        most = min(request.limit, profile.reply or 2**31)
+        most = min(request.limit, ceiling)
         return min(request.least, most), most
     thought = quirks.get(f"thought:{what}")
     has_reasoned = any(value for name, value in quirks.items() if name.startswith("thought:"))
     reasons = profile.reasons or has_reasoned
     may_reason = profile.reasons is None and thought is None and not profile.small
-    most = usual(request, profile)
-    if reasons or (may_reason and is_cheap(most + _REASONING)):
-        most += _REASONING
-    most = min(max(most, quirks.get(f"room:{what}", 0)), profile.reply or 2**31)
+    most = _answer_limit(request, profile)
+    if reasons or (may_reason and is_cheap(most + _REASONING_ALLOWANCE)):
+        most += _REASONING_ALLOWANCE
+    most = min(max(most, quirks.get(f"room:{what}", 0)), ceiling)
     if thought is None:
-        thought = _FIRST_THOUGHT if reasons else 0
+        thought = _INITIAL_REASONING if reasons else 0
     return min(request.least + thought, most), most
 
 
-def lesson(reply: Reply, request: Request, what: str, profile: Profile, quirks: Quirks) -> Quirks:
-    thought = round(reply.thought / _STEP) * _STEP
-    if reply.cut_off:  # it may have been going round in circles
-        thought = max(min(thought, _FIRST_THOUGHT), quirks.get(f"thought:{what}", 0))
+def learn_from_reply(
+    reply: Reply, request: Request, what: str, profile: Profile, quirks: Quirks
+) -> Quirks:
+    """Return what to remember for this purpose: reasoning length, and a higher limit if needed."""
+    thought = round(reply.thought / _ROUND_TO) * _ROUND_TO
+    if reply.cut_off:  # the model may have been stuck in a loop
+        thought = max(min(thought, _INITIAL_REASONING), quirks.get(f"thought:{what}", 0))
     learned = {} if reply.filtered else {f"thought:{what}": thought}
-    if reply.cut_off and reply.limit >= (least := usual(request, profile)):
-        # A small model that runs on is mostly repeating itself.
-        context_budget = min(2 * reply.limit, max(least, 1536 if profile.small else 65_536))
-        learned[f"room:{what}"] = max(context_budget, quirks.get(f"room:{what}", 0))
+    if reply.cut_off and reply.limit >= (default := _answer_limit(request, profile)):
+        # A small model that reaches its limit is usually repeating itself.
+        raised = min(2 * reply.limit, max(default, 1536 if profile.small else 65_536))
+        learned[f"room:{what}"] = max(raised, quirks.get(f"room:{what}", 0))
     return learned

@@ -1,4 +1,7 @@
-"""The thread on which all model I/O runs, so that plain callbacks can block on a call."""
+"""Run all model I/O on one background event loop, the model loop.
+
+A synchronous callback can then block on a model call without stopping any other call.
+"""
 
 import asyncio
 import os
@@ -13,6 +16,7 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since no thread
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Schedule a coroutine on the model loop, which starts on first use."""
     if (loop := _loops.get(os.getpid())) is None:
         fresh = asyncio.new_event_loop()
         loop = _loops.setdefault(os.getpid(), fresh)
@@ -24,14 +28,15 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
 
 
 async def call(work: Coroutine[Any, Any, T]) -> T:
+    """Await a coroutine on the model loop from any other loop."""
     return await asyncio.wrap_future(submit(work))
 
 
-def from_here(work: Callable[[T], Awaitable[U]]) -> Callable[[T], Awaitable[U]]:
-    """A function that runs on the caller's loop, from whichever loop it is awaited."""
-    home = asyncio.get_running_loop()
+def on_current_loop(work: Callable[[T], Awaitable[U]]) -> Callable[[T], Awaitable[U]]:
+    """Wrap an async function so that it runs on the current loop, wherever it is awaited."""
+    current = asyncio.get_running_loop()
 
-    async def at_home(argument: T) -> U:
+    async def run(argument: T) -> U:
         return await work(argument)
 
-    return lambda given: asyncio.wrap_future(asyncio.run_coroutine_threadsafe(at_home(given), home))
+    return lambda value: asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(value), current))

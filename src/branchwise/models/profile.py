@@ -1,39 +1,42 @@
-"""What a model can take and do."""
+"""Describe a model's limits and capabilities."""
 
 from dataclasses import dataclass
 
-SMALL = 2_000_000_000  # parameters, below which a model loses its way in a long prompt
-BYTES_A_TOKEN = 3  # in code; prose has about four
-SMALL_CONTEXT_BUDGET, _USUAL_ROOM, _MOST_ROOM = 12_000, 60_000, 240_000
+SMALL_MODEL = 2_000_000_000  # a model with fewer parameters handles long prompts badly
+BYTES_PER_TOKEN = 3  # in code; prose has about four
+# Context budgets, in characters:
+SMALL_CONTEXT_BUDGET = 12_000
+_DEFAULT_CONTEXT_BUDGET = 60_000
+_MAX_CONTEXT_BUDGET = 240_000
 
 
 @dataclass(frozen=True)
 class Profile:
-    """None means unknown."""
+    """Hold a model's limits and capabilities. None means unknown."""
 
     context: int | None = None  # tokens of prompt and reply together
-    reply: int | None = None
-    tools: bool = True  # until it refuses them
-    continues: bool = False  # a reply that we open
-    fills: bool = False  # the middle of a text
-    fillings: int = 1  # that one reading of a prompt can give
+    reply: int | None = None  # the highest reply limit that it accepts
+    tools: bool = True  # assumed until the server rejects them
+    continues: bool = False  # it can continue a prefilled reply
+    fills: bool = False  # it supports infill (fill in the middle)
+    fillings: int = 1  # how many infills one request can return
     reasons: bool | None = None
     small: bool = False
-    software: str = ""  # of a server of the user's own: llamacpp, vllm, sglang, ollama or lmstudio
+    software: str = ""  # if self-hosted: llamacpp, vllm, sglang, ollama or lmstudio
 
     @property
-    def cuts_silently(self) -> bool:
+    def truncates_silently(self) -> bool:
         return self.software == "ollama"
 
     @property
     def context_budget(self) -> int:
-        """Characters that a prompt may take. It leaves a third of the context to the reply."""
-        context_budget = self.context * BYTES_A_TOKEN * 2 // 3 if self.context else _USUAL_ROOM
-        return min(context_budget, SMALL_CONTEXT_BUDGET if self.small else _MOST_ROOM)
+        """Return how many characters a prompt may have, leaving a third of the context free."""
+        size = self.context * BYTES_PER_TOKEN * 2 // 3 if self.context else _DEFAULT_CONTEXT_BUDGET
+        return min(size, SMALL_CONTEXT_BUDGET if self.small else _MAX_CONTEXT_BUDGET)
 
     def __str__(self) -> str:
         limits = {"context": self.context, "reply limit": self.reply}
-        facts = [f"{name} {tokens:,}" for name, tokens in limits.items() if tokens]
+        sizes = [f"{name} {tokens:,}" for name, tokens in limits.items() if tokens]
         abilities = {
             "reasons": self.reasons,
             "no tools": not self.tools,
@@ -41,4 +44,4 @@ class Profile:
             "fills in the middle": self.fills,
             "small": self.small,
         }
-        return ", ".join([*facts, *(name for name, has in abilities.items() if has)])
+        return ", ".join([*sizes, *(name for name, has in abilities.items() if has)])

@@ -1,4 +1,4 @@
-"""Prompt templates. A file of the same name in the user's prompt folder replaces ours."""
+"""Render prompt templates. A file in the user's prompt folder overrides one of the same name."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +12,8 @@ from branchwise.models.fences import fenced
 
 
 class Prompts:
+    """Render the Jinja templates of `packages` by name."""
+
     def __init__(self, packages: Sequence[str], overrides: Path | None = None) -> None:
         loaders: list[jinja2.BaseLoader] = list(map(jinja2.PackageLoader, packages))
         if overrides is not None:
@@ -27,10 +29,10 @@ class Prompts:
         self._templates.filters["clip"] = text.clip
         self._templates.filters["fenced"] = fenced
 
-    def __call__(self, name: str, **facts: Any) -> str:
+    def __call__(self, name: str, **variables: Any) -> str:
         try:
-            return self._templates.get_template(f"{name}.j2").render(facts).strip()
+            return self._templates.get_template(f"{name}.j2").render(variables).strip()
         except (jinja2.TemplateError, UnicodeDecodeError) as error:
             raise InputError(
-                f"The prompt {name}.j2 is broken: {error}. It can use: {', '.join(facts)}."
+                f"The prompt {name}.j2 is broken: {error}. It can use: {', '.join(variables)}."
             ) from None

@@ -1,4 +1,4 @@
-"""What a user asks a `Model`, as a request; and its reply, as text or as a checked value."""
+"""Turn the arguments of `Model.ask` into a request, and its reply into text or a checked value."""
 
 import json
 import reprlib
@@ -40,14 +40,15 @@ def question(
     temperature: float | None = None,
     max_tokens: int | None = None,
 ) -> Request:
+    """Check a user's prompt and options, and build the request."""
     if not isinstance(system, str | None):
         raise InputError(f"system must be text, not {type(system).__name__}.")
-    opening = [Message("system", system)] if system else []
-    request = Request((*opening, *_messages(prompt)), schema)
+    preamble = [Message("system", system)] if system else []
+    request = Request((*preamble, *_messages(prompt)), schema)
     if temperature is not None:
-        if (heat := as_score(temperature)) is None or heat < 0:
+        if (number := as_score(temperature)) is None or number < 0:
             raise InputError(f"temperature must be a number of at least 0, not {temperature!r}.")
-        request = replace(request, temperature=heat, is_tuned=True)
+        request = replace(request, temperature=number, is_tuned=True)
     if max_tokens is not None:
         whole_number("max_tokens", max_tokens)
         request = replace(request, limit=int(max_tokens), is_tuned=True)
@@ -62,8 +63,8 @@ def _messages(prompt: Prompt) -> Sequence[Message]:
             f"A prompt must be text or a list of messages, not {reprlib.repr(prompt)}."
         )
     for each in prompt:
-        is_whole = isinstance(each, Mapping) and isinstance(each.get("content"), str)
-        if not is_whole or str(each.get("role")) not in _ROLES:
+        has_text = isinstance(each, Mapping) and isinstance(each.get("content"), str)
+        if not has_text or str(each.get("role")) not in _ROLES:
             raise InputError(
                 f'A message is {{"role": "system", "user" or "assistant", "content": text}}, not '
                 f"{reprlib.repr(each)}. For tools or images, use an SDK with http_client()."
@@ -71,12 +72,13 @@ def _messages(prompt: Prompt) -> Sequence[Message]:
     return [Message(_ROLES[each["role"]], each["content"]) for each in prompt]
 
 
-async def answer(client: Client, scope: Scope, asked: Request | Draft, check: Check | None) -> Any:
+async def answer(client: Client, scope: Scope, source: Request | Draft, check: Check | None) -> Any:
+    """Ask the model. Return the reply's text, or with `check`, its validated JSON."""
     try:
         if check is not None:
-            return await client.structured(scope, asked, check)
-        reply = await client.complete(scope, asked)
-    except TooLong as error:  # which fails this callback, and not the search
+            return await client.structured(scope, source, check)
+        reply = await client.complete(scope, source)
+    except TooLong as error:  # as a ValueError it fails only this callback, not the search
         raise ValueError(str(error)) from None
     except Exhausted as stop:
         scope.halt(stop)
@@ -92,6 +94,7 @@ async def answer(client: Client, scope: Scope, asked: Request | Draft, check: Ch
 
 
 def described(schema: Schema) -> dict[str, Any]:
+    """Return the JSON schema of a pydantic class, or check a JSON schema and return it."""
     if isinstance(schema, type) and issubclass(schema, pydantic.BaseModel):
         return schema.model_json_schema()
     import jsonschema
@@ -106,6 +109,7 @@ def described(schema: Schema) -> dict[str, Any]:
 
 
 def validator(schema: Schema) -> Check:
+    """Return a function that checks a value against the schema."""
     if isinstance(schema, type):
         return schema.model_validate
     import jsonschema

@@ -1,11 +1,11 @@
-"""What a model is asked, and what it replies, in no vendor's terms."""
+"""Define the requests and replies of a model call, independent of any vendor's API."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, TypedDict
 
-LEAST = 48  # tokens; with less room than this, no call is worth its prompt
+_MIN_REPLY = 48  # tokens; a call with a lower reply limit is not worth making
 
 
 class Tool(TypedDict):
@@ -17,19 +17,19 @@ class Tool(TypedDict):
 class ToolCall(TypedDict):
     id: str
     name: str
-    arguments: str  # as the model wrote them, so perhaps no JSON
+    arguments: str  # as the model wrote them, so they may be invalid JSON
 
 
 @dataclass(frozen=True)
 class Message:
     role: Literal["system", "user", "assistant", "tool"]
     text: str
-    calls: Sequence[ToolCall] = ()  # that an assistant makes, or the one that a tool answers
-    thought: int = 0  # tokens of reasoning behind it
-    native: dict[str, Any] | None = None  # what its vendor needs back, such as signatures
+    calls: Sequence[ToolCall] = ()  # an assistant's calls, or the one call that a tool answers
+    thought: int = 0  # reasoning tokens
+    native: dict[str, Any] | None = None  # data that the vendor needs back, such as signatures
 
     def as_text(self) -> str:
-        """With its calls spelt out, for a reader or a model that has no tools."""
+        """Render the message and its tool calls as text, for a reader or a model without tools."""
         if self.role == "tool":
             return f"The result of {self.calls[0]['name']}:\n{self.text}"
         calls = (f"{call['name']}({call['arguments']})" for call in self.calls)
@@ -37,18 +37,21 @@ class Message:
 
 
 def prompted(text: str) -> tuple[Message]:
+    """Return the messages of a request that is a single user prompt."""
     return (Message("user", text),)
 
 
 @dataclass(frozen=True)
 class Request:
+    """Describe what to ask a model, and how to sample its reply."""
+
     messages: Sequence[Message]
     schema: dict[str, Any] | None = None
     tools: Sequence[Tool] = ()
-    # Tokens of the answer, apart from reasoning: the fewest of any use, and the most to expect.
-    least: int = LEAST
+    # The fewest useful tokens and the most expected tokens of the answer, without reasoning.
+    least: int = _MIN_REPLY
     most: int | None = None
-    limit: int | None = None  # of the whole reply, where a user has set one for this call
+    limit: int | None = None  # the user's max_tokens for this call, reasoning included
     temperature: float | None = 0.8
     is_tuned: bool = False  # a user chose its temperature or its limit
     reasoning_effort: str | None = None
@@ -56,8 +59,8 @@ class Request:
     # Where a server can continue a reply, the reply starts with `opening` and ends at `stop`.
     opening: str = ""
     stop: str | None = None
-    shared: int = 0  # characters with which other prompts begin too, and which are worth caching
-    # With a suffix, the one message is a prefix, and each of `count` replies fills the gap between.
+    shared: int = 0  # the length of a prefix that other prompts share, which is worth caching
+    # A suffix means infill: each of `count` replies goes between the message and the suffix.
     suffix: str | None = None
     count: int = 1
 
@@ -66,7 +69,7 @@ class Request:
         return bool(self.tools) or [message.role for message in self.messages] != ["user"]
 
     def identity(self) -> list[Any]:
-        """By which a resume knows it. Stored runs depend on the form that one prompt has."""
+        """Return the values from which the receipt's key is made. Stored runs depend on them."""
         tuning = [self.temperature, self.limit] if self.is_tuned else []
         if self.is_conversation:
             return [list(map(asdict, self.messages)), self.schema, list(self.tools), *tuning]
@@ -75,24 +78,27 @@ class Request:
         return [self.messages[0].text, self.schema, *tuning]
 
     def news(self) -> str:
-        """What was added since the model last spoke. Earlier receipts hold the rest."""
+        """Return the text added since the model's last message. Earlier receipts hold the rest."""
         if self.suffix is not None:
             return f"{self.messages[0].text}<FILL>{self.suffix}"
         turns = [i for i, message in enumerate(self.messages, 1) if message.role == "assistant"]
         return "\n\n".join(message.as_text() for message in self.messages[max(turns, default=0) :])
 
     def adding(self, text: str) -> "Request":
+        """Return a copy with text appended to the last message."""
         *earlier, last = self.messages
         return replace(self, messages=(*earlier, replace(last, text=last.text + text)))
 
 
-# Words a request so that it takes about so many characters. It leaves out what matters least, and
-# never cuts code that the model is to return.
+# Builds a request of about the given number of characters. It leaves out what matters least, and
+# never cuts code that the model must return.
 Draft = Callable[[int], Awaitable[Request]]
 
 
 @dataclass(frozen=True)
 class Reply:
+    """Hold a model's reply. Its field names are stored in receipts."""
+
     text: str
     cut_off: bool
     limit: int
@@ -100,8 +106,8 @@ class Reply:
     thought: int = 0
     native: dict[str, Any] | None = None
     filtered: bool = False  # the vendor's content filter stopped the prompt or the reply
-    context_budget: int = 0  # for which its prompt was drafted
-    fillings: Sequence[str] = ()  # those that were not cut off
+    context_budget: int = 0  # the size for which the prompt was drafted
+    fillings: Sequence[str] = ()  # the infills that were not cut off
 
     @property
     def message(self) -> Message:
@@ -119,13 +125,15 @@ class Reply:
 
 
 def least_to_return(code: str) -> int:
-    """The tokens without which a reply cannot hold this much code."""
-    return LEAST + len(code) * 2 // 7
+    """Return the fewest tokens that a reply needs to hold this much code."""
+    return _MIN_REPLY + len(code) * 2 // 7
 
 
 def object_schema(**properties: Any) -> dict[str, Any]:
+    """Return the JSON schema of an object that requires all of these properties."""
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
 def schema_request(schema: dict[str, Any]) -> str:
+    """Return the instruction that asks for a reply matching the schema."""
     return f"\n\nReply with JSON alone, matching this schema: {json.dumps(schema)}"

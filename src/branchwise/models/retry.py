@@ -1,4 +1,4 @@
-"""When to try a server again, and when to give up. This is the only layer that retries."""
+"""Retry model calls that fail for a transient reason. No other layer retries."""
 
 import asyncio
 import logging
@@ -15,7 +15,8 @@ from branchwise.models.protocols.wire import Refusal
 
 T = TypeVar("T")
 log = logging.getLogger("branchwise")
-_LONGEST_DELAY, _MOST_STATED_DELAYS = 900, 10  # of Retry-After, that are waited out for one call
+_MAX_DELAY = 900  # seconds; a longer Retry-After ends the retries
+_MAX_STATED_DELAYS = 10  # Retry-After delays that one call may wait out beyond its retry time
 _HINTS = {
     0: "Check that it runs, and its address.",
     401: "Check the key.",
@@ -23,7 +24,7 @@ _HINTS = {
     403: "Check the key's rights.",
     404: "Check the model's name and the address.",
 }
-_jitter = random.SystemRandom()  # the global generator is the user's
+_jitter = random.SystemRandom()  # leaves the user's global random state alone
 _paused_until: dict[str, float] = {}  # by server: after a 429, all its callers wait
 
 
@@ -32,21 +33,23 @@ def _refusal(state: tenacity.RetryCallState) -> Any:
 
 
 class Retries:
+    """Retry one endpoint's calls with backoff for about `seconds`, then raise `Outage`."""
+
     def __init__(self, endpoint: Endpoint, seconds: float) -> None:
         self._endpoint, self._seconds = endpoint, seconds
         self._reached = False
 
-    async def turn(self) -> None:
-        """Wait out any rate limit that another call has met."""
+    async def wait_for_rate_limit(self) -> None:
+        """Wait out any rate limit that another call to this server has hit."""
         while (delay := _paused_until.get(self._endpoint.address.url, 0) - time.monotonic()) > 0:
             await asyncio.sleep(delay)
 
     async def __call__(self, call: Callable[[], Awaitable[T]]) -> T:
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(lambda e: isinstance(e, Refusal) and e.passing),
-            wait=self._wait,
-            stop=self._hopeless,
-            before_sleep=self._tell,
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, Refusal) and e.is_transient),
+            wait=self._next_delay,
+            stop=self._should_stop,
+            before_sleep=self._log_retry,
             reraise=True,
         )
         try:
@@ -58,26 +61,26 @@ class Retries:
         self._reached = True
         return result
 
-    def _wait(self, state: tenacity.RetryCallState) -> float:
+    def _next_delay(self, state: tenacity.RetryCallState) -> float:
         error, url = _refusal(state), self._endpoint.address.url
-        doubled = min(15, 0.125 * 2 ** min(state.attempt_number, 9))
-        delay: float = doubled * _jitter.uniform(0.7, 1.3)
+        backoff = min(15, 0.125 * 2 ** min(state.attempt_number, 9))
+        delay: float = backoff * _jitter.uniform(0.7, 1.3)
         if error.delay is not None:
             delay = error.delay + _jitter.uniform(0.01, 0.25)
-        if error.status == 429 and delay <= _LONGEST_DELAY:
+        if error.status == 429 and delay <= _MAX_DELAY:
             _paused_until[url] = max(_paused_until.get(url, 0), time.monotonic() + delay)
         return delay
 
-    def _hopeless(self, state: tenacity.RetryCallState) -> bool:
+    def _should_stop(self, state: tenacity.RetryCallState) -> bool:
         error, tries = _refusal(state), state.attempt_number
         self._reached = self._reached or bool(error.status) or error.served
         if not self._reached:
-            return tries >= 3  # a wrong address should not take a minute to say so
-        late = (state.seconds_since_start or 0) + state.upcoming_sleep > self._seconds
-        granted = 1 if error.delay is None else _MOST_STATED_DELAYS
-        return state.upcoming_sleep > _LONGEST_DELAY or (late and tries > granted)
+            return tries >= 3  # a wrong address should be reported quickly
+        is_late = (state.seconds_since_start or 0) + state.upcoming_sleep > self._seconds
+        min_retries = 1 if error.delay is None else _MAX_STATED_DELAYS
+        return state.upcoming_sleep > _MAX_DELAY or (is_late and tries > min_retries)
 
-    def _tell(self, state: tenacity.RetryCallState) -> None:
+    def _log_retry(self, state: tenacity.RetryCallState) -> None:
         if (delay := state.upcoming_sleep) > 3:
             name, cause = self._endpoint.name, _refusal(state).cause
             log.warning("%s: %s. Retrying in %.0f s.", name, cause, delay)

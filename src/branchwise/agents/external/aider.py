@@ -1,4 +1,4 @@
-"""aider."""
+"""Run aider as an outside agent, on a model of its own or one that branchwise serves."""
 
 import json
 from contextlib import AbstractAsyncContextManager
@@ -20,7 +20,7 @@ class Aider(AgentProgram):
     opens_what_is_named = True
 
     def __init__(self, project: Project, model: str | None, served: Client | None) -> None:
-        """`served` is a model of ours, which aider reaches by its address."""
+        """Set aider up. If `served` is given, aider calls that model at its server's address."""
         super().__init__(model)
         self._project, self._served = project, served
 
@@ -29,31 +29,19 @@ class Aider(AgentProgram):
         return server.generating() if server else super().busy()
 
     async def start(self, invocation: Invocation) -> Start:
-        desk, model, env = (
-            invocation.desk,
-            self.model_flags,
-            {"LITELLM_LOCAL_MODEL_COST_MAP": "True"},
-        )
+        desk, model = invocation.desk, self.model_flags
+        env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
         if served := self._served:
             address = await loop.call(served.connection.address())
             env["OPENAI_API_KEY"] = env["AIDER_OPENAI_API_KEY"] = address.key or "none"
-            name, room = (
-                f"openai/{served.endpoint.model}",
-                (await served.described()).context_budget // 2,
-            )
-            facts = {"max_input_tokens": room, "litellm_provider": "openai", "mode": "chat"}
+            name = f"openai/{served.endpoint.model}"
+            max_input = (await served.described()).context_budget // 2
+            info = {"max_input_tokens": max_input, "litellm_provider": "openai", "mode": "chat"}
             model = ["--model", name, "--openai-api-base", address.url]
-            model += ["--model-metadata-file", str(desk.put(".json", json.dumps({name: facts})))]
+            model += ["--model-metadata-file", str(desk.put(".json", json.dumps({name: info})))]
         view = await self._project.view(desk.workspace.head, invocation.subject, 20_000)
         scripts = self._project.policy.scripts(list(self._project.commands.values()))
         files = [f"--file={each.path}" for each in view.files[:5]]
         files += [f"--read={path}" for path in scripts]
-        argv = [
-            "aider",
-            "--message-file",
-            str(invocation.prompt_file),
-            *_UNATTENDED,
-            *model,
-            *files,
-        ]
-        return Start(argv, desk.root, env)
+        argv = ["aider", "--message-file", str(invocation.prompt_file), *_UNATTENDED]
+        return Start([*argv, *model, *files], desk.root, env)

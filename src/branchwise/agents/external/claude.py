@@ -1,4 +1,4 @@
-"""Claude Code."""
+"""Run Claude Code as an outside agent, and read its usage and errors from its JSON events."""
 
 import os
 from collections.abc import Sequence
@@ -16,14 +16,14 @@ from branchwise.agents.external.base import (
 from branchwise.engine.values import as_score
 from branchwise.models.prices import Tokens
 
-# No tool that runs code, and no hook or server that an experiment has put into the project.
+# Allow no tool that runs code, and no hook or MCP server that an attempt added to the project.
 _FILES_ONLY = (
     "--tools", "Read,Edit,Write,Glob,Grep", "--setting-sources", "user", "--strict-mcp-config",
 )  # fmt: skip
-_OF_A_MESSAGE = (
+_MESSAGE_USAGE = (
     "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens",
 )  # fmt: skip
-_OF_A_MODEL = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+_MODEL_USAGE = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
 
 
 class Claude(AgentProgram):
@@ -50,8 +50,8 @@ class Claude(AgentProgram):
         for event in events:
             match event:
                 case {"type": "assistant", "message": {"id": str(key), "usage": usage} as message}:
-                    # A message comes once for each of its blocks.
-                    messages[key] = _spent(str(message.get("model")), usage, _OF_A_MESSAGE)
+                    # A message is repeated for each of its content blocks.
+                    messages[key] = _spent(str(message.get("model")), usage, _MESSAGE_USAGE)
                     report.failure = ""
                 case {"subtype": "api_retry"}:
                     status = event.get("error_status") or "no answer"
@@ -77,9 +77,9 @@ def _read_result(result: dict[str, Any], report: Report) -> None:
     report.usd = as_score(result["total_cost_usd"])
     match result:
         case {"modelUsage": dict(models)} if models:  # `usage` leaves its subagents out
-            report.spent = [_spent(name, usage, _OF_A_MODEL) for name, usage in models.items()]
+            report.spent = [_spent(name, usage, _MODEL_USAGE) for name, usage in models.items()]
         case _:
-            report.spent = [_spent("", result.get("usage"), _OF_A_MESSAGE)]
+            report.spent = [_spent("", result.get("usage"), _MESSAGE_USAGE)]
 
 
 def _spent(model: str, usage: object, names: Sequence[str]) -> Spent:

@@ -1,4 +1,4 @@
-"""Codex."""
+"""Run Codex as an outside agent, and read its usage and errors from its events and its log."""
 
 import contextlib
 import glob
@@ -31,7 +31,7 @@ class Codex(AgentProgram):
 
     async def start(self, invocation: Invocation) -> Start:
         shell = invocation.desk.workspace.shell
-        # Emptied, since a list of variables to leave out would replace the user's own list.
+        # Set the keys to empty, since a list of variables to exclude would replace the user's list.
         settings = [f'shell_environment_policy.set.{k}=""' for k in shell.keys if k in os.environ]
         if shell.confine:
             settings.append("sandbox_workspace_write.network_access=false")
@@ -64,7 +64,7 @@ class Codex(AgentProgram):
 
 
 def _requests_of(thread: str) -> list[Spent]:
-    """From Codex's own log. Its events name no model, and count nothing in a turn that fails."""
+    """Read usage from Codex's session log. Its events name no model and omit failed turns."""
     home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
     requests = []
     for log in home.glob(f"sessions/*/*/*/rollout-*-{glob.escape(thread)}.jsonl"):

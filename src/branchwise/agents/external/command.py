@@ -1,4 +1,4 @@
-"""The user's own agent."""
+"""Run a shell command of the user's as an outside agent."""
 
 from branchwise.agents.external.base import AgentProgram, AgentRun, Invocation, Start
 
@@ -14,5 +14,5 @@ class OwnCommand(AgentProgram):
         return Start(["/bin/sh", "-c", self._command], invocation.desk.folder)
 
     def summary(self, ran: AgentRun) -> str:
-        """The last line that it printed."""
+        """Return the last line that the command printed."""
         return ran.prose.strip().rpartition("\n")[2]

@@ -1,4 +1,4 @@
-"""Gemini CLI."""
+"""Run Gemini CLI as an outside agent, and read its usage and errors from its JSON events."""
 
 import json
 import os
@@ -32,10 +32,10 @@ class Gemini(AgentProgram):
         argv = ["gemini", "--approval-mode", "auto_edit", "--skip-trust", *self.model_flags]
         argv += ["--policy", desk.way_to(desk.put(".toml", _policy(invocation)))]
         own = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "policies")
-        if own.is_dir():  # which --policy would otherwise replace
+        if own.is_dir():  # --policy would otherwise replace the user's policies
             argv += ["--policy", str(own)]
         argv += ["--output-format", "stream-json", "-p", invocation.prompt_argument]
-        # It sets GEMINI_CLI for its commands. A script that starts it must keep the key.
+        # Unset keys only in Gemini's commands, which have GEMINI_CLI set. A wrapper needs them.
         preamble = desk.forgetting_keys(os.environ.get("BASH_ENV"), when='[ -n "${GEMINI_CLI-}" ]')
         return Start(argv, desk.folder, {"BASH_ENV": preamble, "GEMINI_CLI": ""})
 
@@ -76,6 +76,6 @@ def _spent(stats: object) -> list[Spent]:
         case {"models": dict(models)}:
             for model, usage in models.items():
                 total, read, cached = counts(usage, "total_tokens", "input_tokens", "cached")
-                written = max(0, total - read)  # `output_tokens` leaves its thoughts out
+                written = max(0, total - read)  # `output_tokens` omits reasoning
                 spent.append(Spent(model, Tokens(read, written, cached), tool_calls + 1))
     return spent

@@ -1,4 +1,7 @@
-"""Telling an agent that could not work from one that chose not to."""
+"""Recognize when an outside agent was stopped by its provider: a login, quota or network error.
+
+Such a run says nothing about the task, so it must not be scored as an attempt.
+"""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from branchwise.agents.external.quota_resets import reset_in
 from branchwise.engine.text import one_line, without_escapes
 from branchwise.env.shell import CANNOT_RUN
 
-_REFUSAL = (
+_PHRASES = (
     r"not logged in|please (run /|log ?)(log)?in|login required|log ?in again|"
     r"invalid (x-)?api[ _-]key|incorrect api key|api key not valid|authentication_?error|"
     r"401 unauthorized|status:? 401|token (has )?expired|(please )?set an auth method|"
@@ -19,22 +22,24 @@ _REFUSAL = (
     r"overloaded_error|model_not_found|llm provider not provided|ratelimiterror|"
     r"apiconnectionerror|litellm\.(notfound|serviceunavailable|internalserver|permissiondenied|api)"
 )
-_ANYWHERE = re.compile(rf"(?i){_REFUSAL}")
-# As a program's error begins, and a sentence about such an error does not.
-_LEAD = r"(\S+ )?\S*error\]?:.*|you\S* (have |are )?|claude (ai )?|\S+[.-]"
-_AS_AN_ERROR = re.compile(rf"(?i)^\W*({_LEAD})?({_REFUSAL})")
-# Errors that this experiment brought about, and that the next one need not meet.
-_OWN_DOING = re.compile(
+_ANYWHERE = re.compile(rf"(?i){_PHRASES}")
+# How an error line starts, as opposed to a sentence that only mentions such an error.
+_ERROR_PREFIX = r"(\S+ )?\S*error\]?:.*|you\S* (have |are )?|claude (ai )?|\S+[.-]"
+_ERROR_LINE = re.compile(rf"(?i)^\W*({_ERROR_PREFIX})?({_PHRASES})")
+# Errors that this attempt caused itself, so that the next attempt may well succeed.
+_CAUSED_BY_ATTEMPT = re.compile(
     r"(?i)context (window|length)|(prompt|input) is too long|input token count|output token max|"
     r"max\w* (number of |session )?turns|loop detected|usage polic|content.?(filter|policy)|"
     r"flagged|safety|invalid stream"
 )
 _NO_SUCH_MODEL = re.compile(r"(?i)model.*(not exist|not.found|not supported)|notfounderror")
-_COMPLAINT = re.compile(r"(?i)error|unknown|invalid|must|cannot")
+_STARTUP_ERROR = re.compile(r"(?i)error|unknown|invalid|must|cannot")
 
 
 @dataclass(frozen=True)
 class ProviderError:
+    """Describe why an agent could not work, and how long until it can."""
+
     cause: str
     wait: float | None = None  # seconds until the stated reset
 
@@ -43,23 +48,23 @@ class ProviderError:
         if self.wait is not None:
             return "Wait, or give a --budget-time that reaches past the reset, then resume."
         if _NO_SUCH_MODEL.search(self.cause):
-            return "Start a new run with another --agent-model, or mend its own setting and resume."
-        return "Mend its login, account or connection, or wait, then resume."
+            return "Fix the agent's model setting and resume, or rerun with another --agent-model."
+        return "Fix the agent's login, account or connection, or wait. Then resume."
 
 
-def of(ran: AgentRun, prompt: str, idle: bool, now: datetime) -> ProviderError | None:
-    """Why a run was no experiment, if it was none. An `idle` one has changed no file."""
-    if ran.has_events:
-        return _in_report(ran.report, now)
-    if found := _in_prose(ran.prose, prompt, now, failed=not ran.outcome.ok, idle=idle):
-        return found
-    code = 0 if ran.outcome.exceeded else ran.outcome.code
-    never_started = code in CANNOT_RUN or (ran.owes_events and code > 0)
-    return _at_the_start(ran.prose) if idle and never_started else None
+def of(run: AgentRun, prompt: str, idle: bool, now: datetime) -> ProviderError | None:
+    """Return the provider error that stopped a run, if any. An `idle` run changed no file."""
+    if run.has_events:
+        return _in_report(run.report, now)
+    if error := _in_output(run.prose, prompt, now, failed=not run.outcome.ok, idle=idle):
+        return error
+    code = 0 if run.outcome.exceeded else run.outcome.code
+    never_started = code in CANNOT_RUN or (run.owes_events and code > 0)
+    return _startup_error(run.prose) if idle and never_started else None
 
 
 def _in_report(report: Report, now: datetime) -> ProviderError | None:
-    if not report.failure or _OWN_DOING.search(report.failure):
+    if not report.failure or _CAUSED_BY_ATTEMPT.search(report.failure):
         return None
     wait = reset_in(report.failure, now)
     if report.resets_at is not None:
@@ -67,14 +72,18 @@ def _in_report(report: Report, now: datetime) -> ProviderError | None:
     return ProviderError(one_line(report.failure, 300), wait)
 
 
-def _in_prose(
+def _in_output(
     output: str, prompt: str, now: datetime, *, failed: bool, idle: bool
 ) -> ProviderError | None:
-    """The more else speaks of a failure, the less its words must look like an error."""
+    """Search plain output for a provider error that is not an echo of the prompt.
+
+    If the run both failed and changed nothing, any mention counts. If only one of those holds, the
+    line must also be shaped like an error message.
+    """
     if not (failed or idle):
         return None
-    pattern, ending = _ANYWHERE if failed and idle else _AS_AN_ERROR, output[-3000:]
-    lines = [line.strip() for line in without_escapes(ending).splitlines()]
+    pattern, tail = _ANYWHERE if failed and idle else _ERROR_LINE, output[-3000:]
+    lines = [line.strip() for line in without_escapes(tail).splitlines()]
     echoed = [line.strip() for line in prompt.splitlines() if _ANYWHERE.search(line)]
     own = [line for line in lines if not any(each in line for each in echoed)]
     if cause := next(filter(pattern.search, own), None):
@@ -82,6 +91,6 @@ def _in_prose(
     return None
 
 
-def _at_the_start(output: str) -> ProviderError:
+def _startup_error(output: str) -> ProviderError:
     lines = output.strip().splitlines() or ["Its command failed, and printed nothing"]
-    return ProviderError(one_line(next(filter(_COMPLAINT.search, lines), lines[-1]), 300))
+    return ProviderError(one_line(next(filter(_STARTUP_ERROR.search, lines), lines[-1]), 300))

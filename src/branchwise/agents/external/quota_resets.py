@@ -1,4 +1,4 @@
-"""When a quota comes back, as an error message states it."""
+"""Read from a provider's error message when its quota resets."""
 
 import contextlib
 import re
@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 import pytimeparse
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_STAMP = re.compile(r"limit reached\|(\d{10})")
-_SPAN = re.compile(r"(?i)(again|retry|resets?) (?:in|after) ((?:\d+(?:\.\d+)? ?[a-z]+,? ?){1,4})")
+_TIMESTAMP = re.compile(r"limit reached\|(\d{10})")
+_DELAY = re.compile(r"(?i)(again|retry|resets?) (?:in|after) ((?:\d+(?:\.\d+)? ?[a-z]+,? ?){1,4})")
 _DAILY = re.compile(r"(?i)daily|per ?day")
-_MOMENT = re.compile(
+_DATE_TIME = re.compile(
     rf"""(?ix) (?:resets?|again|access) (?:\ (?:at|on))? \s
     (?: (?: (?P<iso>\d{{4}}-\d\d-\d\d)
           | (?P<month>{"|".join(_MONTHS)})\w*\ (?P<day>\d\d?)(?:st|nd|rd|th)?
@@ -25,36 +25,36 @@ _MINUTE = timedelta(minutes=1)
 
 
 def reset_in(message: str, now: datetime) -> float | None:
-    """Seconds until the reset that a message states, if it states one."""
-    if stamp := _STAMP.search(message):
-        return max(0.0, int(stamp[1]) - now.timestamp())
-    span = _SPAN.search(message)
-    # A daily quota comes with a retry delay of seconds, after which it is just as spent.
-    if span and not (span[1].lower() == "retry" and _DAILY.search(message)):
-        parts = re.findall(r"[\d.]+ ?[a-z]+", span[2].lower())
+    """Return the seconds until the reset that a message states, or None if it states none."""
+    if timestamp := _TIMESTAMP.search(message):
+        return max(0.0, int(timestamp[1]) - now.timestamp())
+    delay = _DELAY.search(message)
+    # A daily quota comes with a retry delay of seconds, but is still used up after that delay.
+    if delay and not (delay[1].lower() == "retry" and _DAILY.search(message)):
+        parts = re.findall(r"[\d.]+ ?[a-z]+", delay[2].lower())
         return sum(pytimeparse.parse(part) or 0 for part in parts) or None
-    if moment := _MOMENT.search(message):
+    if stated := _DATE_TIME.search(message):
         with contextlib.suppress(ValueError):  # no such day or hour
-            wait = _next(moment, now).timestamp() - now.timestamp()
-            return wait if wait > 0 else max(0.0, wait + 60)  # the seconds were left out
+            wait = _next_occurrence(stated, now).timestamp() - now.timestamp()
+            return wait if wait > 0 else max(0.0, wait + 60)  # the time was cut to the minute
     return None
 
 
-def _next(moment: re.Match[str], now: datetime) -> datetime:
-    """What it leaves out is as it is now, or as it will next be."""
+def _next_occurrence(stated: re.Match[str], now: datetime) -> datetime:
+    """Return the next time that matches a partial date. The default time zone is the local one."""
     local = now.astimezone().replace(tzinfo=None)
-    if zone := moment["zone"] or moment["utc"]:
+    if zone := stated["zone"] or stated["utc"]:
         with contextlib.suppress(KeyError, ValueError, OSError):
             local = now.astimezone(ZoneInfo(zone))
-    hour = int(moment["hour"])
-    if moment["half"]:
-        hour = hour % 12 + (12 if moment["half"].lower() == "p" else 0)
-    reset = local.replace(hour=hour, minute=int(moment["minute"] or 0), second=0, microsecond=0)
-    if moment["iso"]:
-        year, month, day = map(int, moment["iso"].split("-"))
+    hour = int(stated["hour"])
+    if stated["half"]:
+        hour = hour % 12 + (12 if stated["half"].lower() == "p" else 0)
+    reset = local.replace(hour=hour, minute=int(stated["minute"] or 0), second=0, microsecond=0)
+    if stated["iso"]:
+        year, month, day = map(int, stated["iso"].split("-"))
         return reset.replace(year, month, day)
-    if moment["month"]:
-        month = _MONTHS.index(moment["month"].lower()) + 1
-        year = int(moment["year"] or local.year + (month < local.month))
-        return reset.replace(year, month, int(moment["day"]))
+    if stated["month"]:
+        month = _MONTHS.index(stated["month"].lower()) + 1
+        year = int(stated["year"] or local.year + (month < local.month))
+        return reset.replace(year, month, int(stated["day"]))
     return reset if reset + _MINUTE > local else reset + timedelta(days=1)

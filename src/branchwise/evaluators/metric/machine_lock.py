@@ -1,4 +1,4 @@
-"""One measurement at a time on a machine, and none while the embedded model generates."""
+"""Allow one measurement at a time on a machine, and none while the embedded model generates."""
 
 import asyncio
 import contextlib
@@ -20,27 +20,30 @@ log = logging.getLogger("branchwise")
 
 
 class MachineLock:
+    """Serialize measurements across tasks and processes. Use it as `async with lock():`."""
+
     def __init__(self, servers: Sequence[Server] = ()) -> None:
-        self._servers, self._turn, self._has_waited = servers, asyncio.Lock(), False
+        self._servers, self._task_lock, self._has_waited = servers, asyncio.Lock(), False
 
     @classmethod
     def beside(cls, models: ModelSet) -> "MachineLock":
+        """Return a lock that also pauses the embedded servers of these models."""
         return cls(list({client.server for client in models.made.values() if client.server}))
 
     @contextlib.asynccontextmanager
     async def __call__(self) -> AsyncIterator[None]:
-        async with self._turn, contextlib.AsyncExitStack() as stack:
-            if NESTED not in os.environ:  # or else the run that started this one has the turn
-                # Whoever waits holds the door, so a run cannot take turn after turn.
-                async with self._locked("door"):
-                    await stack.enter_async_context(self._locked("turn"))
+        async with self._task_lock, contextlib.AsyncExitStack() as stack:
+            if NESTED not in os.environ:  # a nested run's parent already holds the lock
+                # The next run in line holds "door", so that one run cannot keep retaking "turn".
+                async with self._file_lock("door"):
+                    await stack.enter_async_context(self._file_lock("turn"))
             for server in self._servers:
                 await stack.enter_async_context(server.exclusive())
             yield
 
     @contextlib.asynccontextmanager
-    async def _locked(self, name: str) -> AsyncIterator[None]:
-        """Among all of this user's runs on this machine, whose home may be shared with others."""
+    async def _file_lock(self, name: str) -> AsyncIterator[None]:
+        """Lock a file among this user's runs. Its name has the host, since homes can be shared."""
         folder = platformdirs.user_cache_path("branchwise", ensure_exists=True)
         with (folder / f"{digest(socket.gethostname())}.{name}").open("a") as file:
             while not try_lock(file.fileno()):

@@ -1,1 +1,1 @@
-"""The model that needs no account: its weights, and its server."""
+"""Download a small model and serve it locally with llama.cpp, so that no account is needed."""

@@ -1,4 +1,4 @@
-"""From safetensors to an 8-bit GGUF file."""
+"""Convert a model's safetensors weights to an 8-bit GGUF file."""
 
 import json
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import track
 from safetensors import safe_open
 
-# The families that we convert: llama.cpp's architecture and pre-tokenizer, by model type.
+# llama.cpp's architecture and pre-tokenizer for each model type that can be converted.
 _FAMILIES = {"llama": ("llama", "smollm"), "granitemoehybrid": ("granite", "dbrx")}
 _SMOLLM_VOCABULARY = 49152
 
@@ -27,7 +27,7 @@ def is_convertible(config: dict[str, Any]) -> bool:
 def convert(source: Path, config: dict[str, Any], target: Path) -> None:
     architecture, pre_tokenizer = _FAMILIES[config["model_type"]]
     writer = gguf.GGUFWriter(target, architecture)
-    _describe(writer, config)
+    _add_hyperparameters(writer, config)
     _add_tokenizer(writer, source, pre_tokenizer)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     eight_bits = gguf.GGMLQuantizationType.Q8_0
@@ -43,7 +43,7 @@ def convert(source: Path, config: dict[str, Any], target: Path) -> None:
     writer.close()
 
 
-def _describe(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+def _add_hyperparameters(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_block_count(config["num_hidden_layers"])
@@ -76,7 +76,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, source: Path, pre_tokenizer: str) ->
 
 
 def _tensors(source: Path, config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Weights under Llama's names, with the rotary halves interleaved as llama.cpp reads them."""
+    """Yield weights under Llama's names, with the rotary halves interleaved for llama.cpp."""
     with safe_open(source / "model.safetensors", "numpy") as weights:
         for key in track(weights.keys(), "Converting", console=Console(stderr=True)):
             weight = weights.get_tensor(key).astype(np.float32)

@@ -1,4 +1,8 @@
-"""The embedded server's process. It reads its orders, answers once, and lives until EOF."""
+"""Run the embedded llama.cpp server as a child process.
+
+The process reads one line of JSON options from stdin, prints one line with its URL or an error, and
+exits when stdin closes.
+"""
 
 import json
 import os
@@ -13,10 +17,10 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.text import one_line
 from branchwise.process.pool import cores
 
-CONTEXT = 8192  # the tokens that each call has by default
+_DEFAULT_CONTEXT = 8192  # tokens for each call
 
 
-def _until_eof() -> None:
+def _exit_at_eof() -> None:
     sys.stdin.buffer.read()
     os._exit(0)
 
@@ -50,20 +54,21 @@ def _serve(path: Path, key: str, slots: int, context: int) -> object:
 
 
 def main() -> None:
-    orders = json.loads(sys.stdin.buffer.readline())
-    threading.Thread(target=_until_eof, daemon=True).start()
-    with open(os.dup(1), "w") as answer:
+    options = json.loads(sys.stdin.buffer.readline())
+    threading.Thread(target=_exit_at_eof, daemon=True).start()
+    with open(os.dup(1), "w") as output:
         os.dup2(2, 1)
         try:
             from branchwise.models.embedded.weights import gguf_file
 
-            context = orders["context"] or CONTEXT
-            server = _serve(gguf_file(orders["weights"]), orders["key"], orders["slots"], context)
-            said = {"url": getattr(server, "listening_address")}  # noqa: B009
+            context = options["context"] or _DEFAULT_CONTEXT
+            path = gguf_file(options["weights"])
+            server = _serve(path, options["key"], options["slots"], context)
+            status = {"url": getattr(server, "listening_address")}  # noqa: B009
         except InputError as error:
-            said = {"refused": str(error)}
+            status = {"refused": str(error)}
         except Exception as error:
             cause = one_line(str(error), 300)
-            said = {"failed": f"Cannot get the model {orders['weights']}: {cause}"}
-        print(json.dumps(said), file=answer)
+            status = {"failed": f"Cannot get the model {options['weights']}: {cause}"}
+        print(json.dumps(status), file=output)
     threading.Event().wait()

@@ -1,4 +1,4 @@
-"""The embedded model, seen from a run: a llama.cpp server in a process that ends with ours."""
+"""Start and stop the embedded model's server, a llama.cpp process that ends with this one."""
 
 import asyncio
 import contextlib
@@ -14,13 +14,15 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from branchwise.engine.errors import InputError, Outage
-from branchwise.models.embedded.slots import SHELVES, SLOTS, Slots
+from branchwise.models.embedded.slots import SLOTS, STATE_FILES, Slots
 from branchwise.models.protocols.wire import Address
 from branchwise.models.request import Request
 from branchwise.process.pool import own_python
 
 
 class Server:
+    """Manage one server process, and keep its work apart from measurements."""
+
     def __init__(self, weights: str, context: int | None = None) -> None:
         self.weights, self._context = weights, context
         self._process: subprocess.Popen[bytes] | None = None
@@ -32,12 +34,12 @@ class Server:
         self._generating = self._exclusive = 0
 
     def hold(self, stack: contextlib.ExitStack) -> None:
-        """The server stops when the last stack that holds it closes."""
+        """Keep the server alive until this stack, and every other that holds it, has closed."""
         if stack not in self._holders:
             self._holders.add(stack)
-            stack.callback(self._let_go, stack)
+            stack.callback(self._release, stack)
 
-    def _let_go(self, stack: contextlib.ExitStack) -> None:
+    def _release(self, stack: contextlib.ExitStack) -> None:
         self._holders.discard(stack)
         if not self._holders:
             self._stop()
@@ -51,23 +53,23 @@ class Server:
                 process.stdin.close()
 
     async def start(self) -> Address:
-        """Its address, after starting it, or starting it again, if need be."""
+        """Start or restart the server if necessary, and return its address."""
         async with self._starting:
             if self._process is None or self._process.poll() is not None:
                 self._stop()
                 try:
-                    # The shelves have no names, so that not even a kill leaves them behind.
+                    # The files have no names, so that not even a kill leaves them behind.
                     with contextlib.ExitStack() as stack:
-                        files = (tempfile.TemporaryFile() for _ in range(SHELVES))  # noqa: SIM115
-                        shelves = [stack.enter_context(file).fileno() for file in files]
-                        self._address = await self._launch(shelves)
-                    self._slots = Slots(self._address, shelves)
+                        files = (tempfile.TemporaryFile() for _ in range(STATE_FILES))  # noqa: SIM115
+                        state_files = [stack.enter_context(file).fileno() for file in files]
+                        self._address = await self._launch(state_files)
+                    self._slots = Slots(self._address, state_files)
                 except BaseException:
                     self._stop()
                     raise
             return self._address
 
-    async def _launch(self, shelves: list[int]) -> Address:
+    async def _launch(self, state_files: list[int]) -> Address:
         if importlib.util.find_spec("xllamacpp") is None:
             raise InputError(
                 "The embedded model needs the extra `local`: install branchwise again with it, as "
@@ -78,22 +80,22 @@ class Server:
             own_python("branchwise.models.embedded.serve", "main"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            # Threads that spin for long lose most of their speed beside any busy process.
+            # Long spin-waits make the threads much slower when another process is busy.
             env={"GOMP_SPINCOUNT": "3000"} | dict(os.environ),
             start_new_session=True,
-            pass_fds=shelves,
+            pass_fds=state_files,
             bufsize=0,
         )
         assert process.stdin and process.stdout
-        orders = {"weights": self.weights, "key": key, "slots": SLOTS, "context": self._context}
-        process.stdin.write(json.dumps(orders).encode() + b"\n")
+        options = {"weights": self.weights, "key": key, "slots": SLOTS, "context": self._context}
+        process.stdin.write(json.dumps(options).encode() + b"\n")
         with process.stdout:
-            said = json.loads(await asyncio.to_thread(process.stdout.readline) or "{}")
-        if "url" in said:
-            return Address(f"{said['url']}/v1", key)
-        if "refused" in said:
-            raise InputError(said["refused"])
-        raise Outage(said.get("failed", f"The embedded model {self.weights} died as it started."))
+            status = json.loads(await asyncio.to_thread(process.stdout.readline) or "{}")
+        if "url" in status:
+            return Address(f"{status['url']}/v1", key)
+        if "refused" in status:
+            raise InputError(status["refused"])
+        raise Outage(status.get("failed", f"The embedded model {self.weights} died as it started."))
 
     @contextlib.asynccontextmanager
     async def slot_for(self, request: Request) -> AsyncIterator[Address]:
@@ -103,6 +105,7 @@ class Server:
 
     @contextlib.asynccontextmanager
     async def generating(self) -> AsyncIterator[None]:
+        """Mark the block as generating text, after waiting for any `exclusive` block."""
         while True:
             with self._lock:
                 if not self._exclusive:
@@ -117,7 +120,7 @@ class Server:
 
     @contextlib.asynccontextmanager
     async def exclusive(self) -> AsyncIterator[None]:
-        """No generation runs during the block. It may be entered from any event loop."""
+        """Keep all generation out of the block. It may be entered from any event loop."""
         with self._lock:
             self._exclusive += 1
         try:
@@ -131,5 +134,5 @@ class Server:
 
 @functools.cache
 def server_of(weights: str, context: int | None, pid: int) -> Server:
-    """A forked child can neither watch nor stop its parent's."""
+    """Return the shared server. `pid` gives a forked child a server of its own to manage."""
     return Server(weights, context)

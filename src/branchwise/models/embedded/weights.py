@@ -1,4 +1,4 @@
-"""From a hub name to a GGUF file on disk. Only a whole file ever gets its final name."""
+"""Find or download a model's GGUF file. A partial file never gets the final name."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 
 
 def gguf_file(weights: str) -> Path:
-    """`weights` is a file, or `OWNER/NAME` with an optional `:QUANTISATION`."""
+    """Return the file for `weights`: a path, or `OWNER/NAME` with an optional `:QUANTISATION`."""
     if Path(weights).is_absolute():
         return Path(weights)
     folder = platformdirs.user_cache_path("branchwise", ensure_exists=True)
@@ -61,7 +61,7 @@ def _converted(name: str, files: list[str], target: Path) -> Path:
 
 
 def choose_gguf(files: list[str], quantisation: str) -> list[str]:
-    """The parts of one model among a repository's files."""
+    """Choose one model among a repository's files, and return all of its parts."""
     models = sorted(f for f in files if f.endswith(".gguf") and "mmproj" not in f.lower())
     for wanted in [quantisation] if quantisation else ["q4_k_m", "q8_0", "q4", ""]:
         if chosen := next((f for f in models if wanted.lower() in f.lower()), None):

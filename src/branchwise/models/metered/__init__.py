@@ -1,1 +1,1 @@
-"""Calls that a user's own SDK makes: budgeted and recorded on their way through HTTP."""
+"""Budget and record the calls of a user's own SDK, by intercepting its HTTP requests."""

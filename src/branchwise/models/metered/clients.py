@@ -1,4 +1,4 @@
-"""`http_client` and `async_http_client`, for the vendors' SDKs and what is built on them."""
+"""Provide HTTP clients that put a vendor SDK's calls under a search's budget and journal."""
 
 import asyncio
 import functools
@@ -9,21 +9,22 @@ from branchwise.config import sources
 from branchwise.engine.scope import CURRENT, Scope
 from branchwise.engine.scope_check import paying
 from branchwise.models.metered.exchange import Exchange
-from branchwise.models.metered.reading import is_free
+from branchwise.models.metered.parsing import is_free
 
 Price = tuple[float, float] | None
 
 
 def http_client(price: Price = None) -> httpx2.Client:
-    """For `OpenAI(http_client=…)` and its like. Calls inside a callback are budgeted and replayed.
+    """Return a client for `OpenAI(http_client=...)` and similar SDKs.
 
-    `price` is in dollars for a million tokens in, and out, for a model whose price is not listed.
+    Calls made inside a callback are budgeted, recorded, and replayed on a resume. For a model with
+    no list price, give `price` in dollars per million input and output tokens.
     """
     return httpx2.Client(transport=_Transport(_checked(price)), follow_redirects=True)
 
 
 def async_http_client(price: Price = None) -> httpx2.AsyncClient:
-    """`http_client`, for `AsyncOpenAI` and its like."""
+    """Return the asynchronous form of `http_client`, for `AsyncOpenAI` and similar SDKs."""
     return httpx2.AsyncClient(transport=_AsyncTransport(_checked(price)), follow_redirects=True)
 
 
@@ -43,12 +44,12 @@ class _Transport(httpx2.BaseTransport):
         self._price = price
 
     @functools.cached_property
-    def _plain(self) -> httpx2.Client:
+    def _unmetered(self) -> httpx2.Client:
         return httpx2.Client()
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         if (scope := _scope_of(request)) is None:
-            return self._plain.send(request, stream=True)
+            return self._unmetered.send(request, stream=True)
         request.read()
         call = Exchange(scope, request, self._price).start()
         try:
@@ -57,8 +58,8 @@ class _Transport(httpx2.BaseTransport):
             call.cancel()
 
     def close(self) -> None:
-        if "_plain" in vars(self):
-            self._plain.close()
+        if "_unmetered" in vars(self):
+            self._unmetered.close()
 
 
 class _AsyncTransport(httpx2.AsyncBaseTransport):
@@ -66,15 +67,15 @@ class _AsyncTransport(httpx2.AsyncBaseTransport):
         self._price = price
 
     @functools.cached_property
-    def _plain(self) -> httpx2.AsyncClient:
+    def _unmetered(self) -> httpx2.AsyncClient:
         return httpx2.AsyncClient()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if (scope := _scope_of(request)) is None:
-            return await self._plain.send(request, stream=True)
+            return await self._unmetered.send(request, stream=True)
         await request.aread()
         return await asyncio.wrap_future(Exchange(scope, request, self._price).start())
 
     async def aclose(self) -> None:
-        if "_plain" in vars(self):
-            await self._plain.aclose()
+        if "_unmetered" in vars(self):
+            await self._unmetered.aclose()

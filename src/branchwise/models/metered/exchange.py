@@ -1,4 +1,4 @@
-"""One request of a user's SDK: replayed, or else reserved, sent and settled."""
+"""Handle one request from a user's SDK: replay it, or reserve its cost, send it and settle."""
 
 import logging
 import re
@@ -11,42 +11,41 @@ from branchwise.engine.errors import Exhausted, InputError, Outage, Unanswered
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.scope import Hold, Scope
 from branchwise.engine.text import clip
-from branchwise.models import loop
-from branchwise.models.call import say_what_is_needed
-from branchwise.models.metered.reading import Answered, Asked
-from branchwise.models.prices import Tariff, Tokens, seller_at
+from branchwise.models.call import require_running, start_call, warn_if_nothing_affordable
+from branchwise.models.metered.parsing import ParsedRequest, ParsedResponse
+from branchwise.models.prices import Pricing, Tokens, seller_at
 from branchwise.models.protocols import wire
 from branchwise.models.usage import parse_usage
 
 log = logging.getLogger("branchwise")
-_MOST_SHOWN = 20_000  # characters of a prompt or a reply that are kept for reports
+_MAX_REPORT_TEXT = 20_000  # characters of a prompt or a reply that are kept for reports
 _SECRET = re.compile(r"(?i)auth|key|token|secret|cookie")
-_OF_THE_WIRE = ("content-encoding", "content-length", "transfer-encoding")
+_TRANSPORT_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
 
 
 class Exchange:
+    """Meter one HTTP request within a scope."""
+
     def __init__(
         self, scope: Scope, request: httpx2.Request, price: tuple[float, float] | None
     ) -> None:
-        self._scope, self._request, self._asked = scope, request, Asked(request)
-        self._run_state, model = scope.state, self._asked.model
-        self._tariff = Tariff(model, seller_at(str(request.url), model), price)
+        self._scope, self._request, self._parsed = scope, request, ParsedRequest(request)
+        self._run_state, model = scope.state, self._parsed.model
+        self._pricing = Pricing(model, seller_at(str(request.url), model), price)
         self._has_ceiling = bool(scope.state.ledger.budget.limits().keys() & {"tokens", "usd"})
-        self._key = scope.key(self._asked.identity())
+        self._key = scope.key(self._parsed.identity())
 
     def start(self) -> Future[httpx2.Response]:
-        """It runs on the models' thread, so a blocked caller never holds up another's settling."""
-        future = loop.submit(self._answer())
-        self._run_state.calls.add(future)
-        future.add_done_callback(self._over)
+        """Run the request on the model loop, so that a blocked caller delays no other call."""
+        future = start_call(self._run_state, self._respond())
+        future.add_done_callback(self._on_done)
         return future
 
-    def _over(self, future: Future[httpx2.Response]) -> None:
-        self._run_state.calls.discard(future)
+    def _on_done(self, future: Future[httpx2.Response]) -> None:
         if future.cancelled():
             self._scope.give_back(self._key)
 
-    async def _answer(self) -> httpx2.Response:
+    async def _respond(self) -> httpx2.Response:
         if receipt := self._run_state.recall(self._key):
             stored = receipt["result"]
             content = stored["body"].encode(errors="surrogateescape")
@@ -59,94 +58,95 @@ class Exchange:
             raise
 
     async def _reserve(self) -> Hold:
-        if self._run_state.ended.is_set():
-            raise Outage("The run has ended, so its budget covers no more calls.")
+        require_running(self._run_state)
         quote = self._quote()
         try:
             return await self._scope.reserve(quote)
         except Exhausted as stop:
             if stop.reason in ("budget_tokens", "budget_usd"):
                 fix = "A smaller max_tokens needs less." if quote.most_output else ""
-                say_what_is_needed(self._run_state, quote.worst(quote.most_output), fix)
+                warn_if_nothing_affordable(self._run_state, quote.worst(quote.most_output), fix)
             raise
 
     def _quote(self) -> Quote:
-        asked, budget = self._asked, self._run_state.ledger.budget
-        limit = self._tariff.context() if asked.limit() is None else asked.limit()
+        """Bound the request's cost. Raise InputError if the budget needs a bound and has none."""
+        parsed, budget = self._parsed, self._run_state.ledger.budget
+        limit = self._pricing.context() if parsed.limit() is None else parsed.limit()
         if self._has_ceiling:
-            if not asked.is_bounded:
+            if not parsed.is_bounded:
                 raise InputError(
                     f"The cost of a call to {self._request.url.path} cannot be bounded, so a "
                     "budget of tokens or dollars could not be kept. Use a budget of calls."
                 )
             if limit is None:
                 raise InputError(
-                    f"A call to {asked.model} has no reply limit, and that model's own is unknown, "
+                    f"A call to {parsed.model} sets no reply limit, and the model's is unknown, "
                     "so a budget of tokens or dollars could not be kept. Pass max_tokens."
                 )
         if budget.usd is not None:
-            self._tariff.require(asked.model, "http_client(price=(IN, OUT))")
-        if not asked.is_bounded:
+            self._pricing.require(parsed.model, "http_client(price=(IN, OUT))")
+        if not parsed.is_bounded:
             return Quote(0, 0, 0, lambda read, written: None, takes_a_worker=False)
-        most = (limit or 0) * asked.replies()
-        return Quote(
-            asked.most_read(), most, most, self._tariff.most_expensive, takes_a_worker=False
-        )
+        most = (limit or 0) * parsed.reply_count()
+        read = parsed.max_input_tokens()
+        return Quote(read, most, most, self._pricing.most_expensive, takes_a_worker=False)
 
     async def _send(self, hold: Hold) -> httpx2.Response:
-        """A stream is read to its end, so that it is on record before anything acts on it."""
+        """Send the request. Read a stream to its end, so it is recorded before anyone uses it."""
         try:
-            got = await wire.http_client(str(self._request.url)).send(self._request)
+            response = await wire.http_client(str(self._request.url)).send(self._request)
         except httpx2.HTTPError as error:
             if isinstance(error, wire.UNREACHABLE):
                 hold.release()
-            # A timeout is the user's own, and may be the candidate's fault.
-            self._failed(None if isinstance(error, httpx2.ReadTimeout) else wire.broken(error, 0))
+            # The user set the read timeout, so hitting it may be the candidate's fault.
+            is_timeout = isinstance(error, httpx2.ReadTimeout)
+            self._failed(None if is_timeout else wire.connection_error(error, 0))
             raise
-        body = self._without_keys(got.content.decode(errors="surrogateescape"))
-        answered = Answered(body, kind := got.headers.get("content-type", ""))
-        if not got.is_success:
+        body = self._without_keys(response.content.decode(errors="surrogateescape"))
+        reply = ParsedResponse(body, kind := response.headers.get("content-type", ""))
+        if not response.is_success:
             hold.release()
-        if answered.error or not got.is_success:
-            self._failed(wire.refusal(got.status_code, body, answered.error))
-        elif answered.is_cut():
-            self._failed(wire.Refusal("the stream ended before the reply did", passing=True))
+        if reply.error or not response.is_success:
+            self._failed(wire.refusal(response.status_code, body, reply.error))
+        elif reply.is_truncated():
+            self._failed(wire.Refusal("the stream ended before the reply did", is_transient=True))
         else:
-            shown = {"model": self._asked.model, "prompt": self._shown(self._asked.prompt())}
-            result = {"text": self._shown(answered.text()), "type": kind, "body": body}
-            hold.settle(self._key, "http", shown, result, self._usage(answered, hold.reserved))
+            prompt, text = map(self._for_report, (self._parsed.prompt(), reply.text()))
+            request = {"model": self._parsed.model, "prompt": prompt}
+            result = {"text": text, "type": kind, "body": body}
+            hold.settle(self._key, "http", request, result, self._usage(reply, hold.reserved))
             if isinstance(stop := self._scope.stop, Unanswered) and stop.key == self._key:
                 self._scope.stop = None
-        headers = [(k, v) for k, v in got.headers.multi_items() if k not in _OF_THE_WIRE]
+        headers = [(k, v) for k, v in response.headers.multi_items() if k not in _TRANSPORT_HEADERS]
         # An error that quotes the key would reach the journal in the SDK's exception.
         content = body.encode(errors="surrogateescape")
-        return httpx2.Response(got.status_code, headers=headers, content=content)
+        return httpx2.Response(response.status_code, headers=headers, content=content)
 
     def _failed(self, refusal: wire.Refusal | None) -> None:
-        """Trying again is the SDK's business. If it gives up on an outage, no state is to blame."""
+        """Free the key for the SDK's retry. Note an outage, so that no candidate is blamed."""
         self._scope.give_back(self._key)
-        if refusal and (refusal.passing or refusal.status in (401, 402)):
-            cause = f"{self._asked.model} at {self._request.url.host} gave out: {refusal.cause}."
-            self._scope.halt(Unanswered(f"{cause} Resume once that is mended.", self._key))
+        if refusal and (refusal.is_transient or refusal.status in (401, 402)):
+            cause = f"{self._parsed.model} at {self._request.url.host} failed: {refusal.cause}."
+            self._scope.halt(Unanswered(f"{cause} Fix that, then resume.", self._key))
 
-    def _usage(self, answered: Answered, worst: Usage) -> Usage:
-        reported = parse_usage(answered.usage)
-        if not (read := reported.input_tokens) or not self._asked.is_bounded:
+    def _usage(self, reply: ParsedResponse, worst: Usage) -> Usage:
+        reported = parse_usage(reply.usage)
+        if not (read := reported.input_tokens) or not self._parsed.is_bounded:
             return worst
         cached = min(read, reported.cache_read_tokens)
         tokens = Tokens(read, reported.output_tokens or 0, cached, reported.cache_write_tokens)
-        usage = tokens.usage(self._tariff.cost(tokens) if reported.usd is None else reported.usd)
+        usage = tokens.usage(self._pricing.cost(tokens) if reported.usd is None else reported.usd)
         if usage.tokens > worst.tokens and self._has_ceiling:
-            self._mention_overrun(usage, worst)
+            self._warn_of_overrun(usage, worst)
         return usage
 
-    def _mention_overrun(self, usage: Usage, worst: Usage) -> None:
+    def _warn_of_overrun(self, usage: Usage, worst: Usage) -> None:
         if "overrun" not in self._run_state.learned:
             self._run_state.learn("overrun", True)
             log.warning(
                 "A call to %s took %d tokens, of which only %d were reserved, so the budget may be "
-                "passed. What a server fetches or keeps for a call cannot be seen beforehand.",
-                self._asked.model, usage.tokens, worst.tokens,
+                "exceeded. Input that the server fetches or stores cannot be counted in advance.",
+                self._parsed.model, usage.tokens, worst.tokens,
             )  # fmt: skip
 
     def _keys(self) -> list[str]:
@@ -154,10 +154,10 @@ class Exchange:
         return [value.split()[-1] for name, value in sent if _SECRET.search(name) and value.strip()]
 
     def _without_keys(self, text: str) -> str:
-        """Only this request's, since a replay must otherwise be the same text."""
+        """Mask only this request's keys, since a replay must otherwise return the same text."""
         for key in self._keys():
-            text = wire.Address(key=key).hiding_key(text)
+            text = wire.Address(key=key).mask_key(text)
         return text
 
-    def _shown(self, text: str) -> str:
-        return clip(without_secrets(text, self._keys()), _MOST_SHOWN)
+    def _for_report(self, text: str) -> str:
+        return clip(without_secrets(text, self._keys()), _MAX_REPORT_TEXT)

@@ -1,1 +1,1 @@
-"""What is said to a server, and what its answers mean."""
+"""Translate requests into each server's API, and interpret its responses and errors."""

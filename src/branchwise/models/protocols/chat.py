@@ -1,4 +1,4 @@
-"""Chat completions, which every OpenAI-compatible server speaks."""
+"""Speak the Chat Completions API, which every OpenAI-compatible server offers."""
 
 import json
 from dataclasses import dataclass
@@ -10,9 +10,8 @@ from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Message, Request, ToolCall
 from branchwise.models.usage import ReportedUsage, parse_usage
 
-_REASONING = ("reasoning", "reasoning_content")
-_COUNTING = 30  # seconds
-_WANTED_BACK = (*_REASONING, "reasoning_details", "thinking_blocks", "extra_content")
+_REASONING_FIELDS = ("reasoning", "reasoning_content")
+_ECHOED_FIELDS = (*_REASONING_FIELDS, "reasoning_details", "thinking_blocks", "extra_content")
 
 
 @dataclass(frozen=True)
@@ -34,45 +33,51 @@ class Chat:
         }
         given = {name: value for name, value in options.items() if value is not None}
         body = self._prompt(request) | given
-        return _answer(await wire.exchange(self.address, "/chat/completions", body, self.deadline))
+        return _parse_answer(
+            await wire.exchange(self.address, "/chat/completions", body, self.deadline)
+        )
 
     async def count(self, request: Request) -> int | None:
-        """A prompt's tokens, as vLLM counts them, or else as llama.cpp does."""
+        """Count a prompt's tokens with vLLM's endpoint, or else with llama.cpp's."""
         root, prompt = self.address.root, self._prompt(request)
         if self.software != "llamacpp":
-            counted = await wire.exchange(root, "/tokenize", prompt, _COUNTING)
+            counted = await wire.exchange(root, "/tokenize", prompt, wire.COUNT_TIMEOUT)
             if "count" in counted or "tokens" not in counted:
                 return amount(counted, "count")
-        shaped = await wire.exchange(root, "/apply-template", prompt, _COUNTING)
-        text = {"content": shaped.get("prompt"), "add_special": True}
-        tokens = (await wire.exchange(root, "/tokenize", text, _COUNTING)).get("tokens")
-        return len(tokens) if isinstance(tokens, list) else None
+        rendered = await wire.exchange(root, "/apply-template", prompt, wire.COUNT_TIMEOUT)
+        text = {"content": rendered.get("prompt"), "add_special": True}
+        return await wire.count_tokens(root, text)
 
     def _prompt(self, request: Request) -> dict[str, Any]:
         opening = [Message("assistant", request.opening)] if request.opening else []
-        prompt = {"model": self.model, "messages": [*map(_sent, [*request.messages, *opening])]}
+        prompt = {
+            "model": self.model,
+            "messages": [*map(_encode_message, [*request.messages, *opening])],
+        }
         tools = [{"type": "function", "function": tool} for tool in request.tools]
         return prompt | {"tools": tools} if tools else prompt
 
 
-def _sent(message: Message) -> dict[str, Any]:
-    sent: dict[str, Any] = {"role": message.role, "content": message.text}
+def _encode_message(message: Message) -> dict[str, Any]:
+    encoded: dict[str, Any] = {"role": message.role, "content": message.text}
     if message.role == "tool":
-        return sent | {"tool_call_id": message.calls[0]["id"]}
+        return encoded | {"tool_call_id": message.calls[0]["id"]}
     native = message.native or {}
     for call in message.calls:
         function = {"name": call["name"], "arguments": call["arguments"]}
-        made = {"id": call["id"], "type": "function", "function": function}
-        sent.setdefault("tool_calls", []).append(made | native.get("calls", {}).get(call["id"], {}))
-    return sent | dict(native.get("message", {}))
+        entry = {"id": call["id"], "type": "function", "function": function}
+        encoded.setdefault("tool_calls", []).append(
+            entry | native.get("calls", {}).get(call["id"], {})
+        )
+    return encoded | dict(native.get("message", {}))
 
 
-def _answer(data: dict[str, Any]) -> Answer:
+def _parse_answer(data: dict[str, Any]) -> Answer:
     message, finish = field(data, "choices", "message"), field(data, "choices", "finish_reason")
     if not isinstance(message, dict) or finish == "error":
         raise wire.refusal(200, json.dumps(data), data)
-    content, (calls, native) = _content(message.get("content")), _calls(message)
-    reasoning = str(next(filter(None, map(message.get, _REASONING)), ""))
+    content, (calls, native) = _content(message.get("content")), _parse_calls(message)
+    reasoning = str(next(filter(None, map(message.get, _REASONING_FIELDS)), ""))
     text, usage = without_reasoning(content), parse_usage(data.get("usage"))
     return build_answer(text, content + reasoning, calls, native, finish, usage)
 
@@ -110,11 +115,11 @@ def _content(content: Any) -> str:
     return content if isinstance(content, str) else ""
 
 
-def _calls(message: dict[str, Any]) -> tuple[list[ToolCall], dict[str, Any] | None]:
-    """And the reasoning and signatures that must come back with their results."""
+def _parse_calls(message: dict[str, Any]) -> tuple[list[ToolCall], dict[str, Any] | None]:
+    """Return a message's tool calls, and the reasoning and signatures to send back with them."""
 
-    def wanted(fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: fields[name] for name in _WANTED_BACK if fields.get(name)}
+    def echoed(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: fields[name] for name in _ECHOED_FIELDS if fields.get(name)}
 
     listed, calls, extras = message.get("tool_calls"), list[ToolCall](), {}
     for number, given in enumerate(listed if isinstance(listed, list) else ()):
@@ -123,5 +128,5 @@ def _calls(message: dict[str, Any]) -> tuple[list[ToolCall], dict[str, Any] | No
             arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
             call_id = str(given.get("id") or f"call{number:05}")
             calls.append(ToolCall(id=call_id, name=name, arguments=arguments))
-            extras[call_id] = wanted(given)
-    return calls, {"message": wanted(message), "calls": extras} if calls else None
+            extras[call_id] = echoed(given)
+    return calls, {"message": echoed(message), "calls": extras} if calls else None

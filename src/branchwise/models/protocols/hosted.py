@@ -1,4 +1,4 @@
-"""The vendors' own protocols, streamed, through Pydantic AI and their SDKs: the extra `hosted`."""
+"""Stream replies from the vendors' native APIs through Pydantic AI. Needs the extra `hosted`."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ from branchwise.models.request import Message, Request, ToolCall
 from branchwise.models.usage import ReportedUsage
 
 _RESPONSE = pydantic.TypeAdapter(messages.ModelResponse)
-_COUNTER_ERROR = 0.02  # vendors call their counts estimates
+_COUNT_MARGIN = 0.02  # vendors say that their token counts are estimates
 
 
 class Hosted:
@@ -45,24 +45,24 @@ class Hosted:
             self._model, _history(request), instrument=False,
             model_settings=settings, model_request_parameters=_parameters(request),
         )  # fmt: skip
-        with self._refusals():
+        with self._as_refusals():
             async with asyncio.timeout(self._deadline), stream as events:
                 async for _ in events:
                     pass
         response = events.get()
         if response.finish_reason in (None, "error"):
-            raise Refusal("the stream ended before the reply did", passing=True, served=True)
+            raise Refusal("the stream ended before the reply did", is_transient=True, served=True)
         return _answer(response)
 
     async def count(self, request: Request) -> int | None:
-        asked = _history(request), self._settings(request), _parameters(request)
-        with self._refusals():
+        arguments = _history(request), self._settings(request), _parameters(request)
+        with self._as_refusals():
             async with asyncio.timeout(60):
-                counted = (await self._model.count_tokens(*asked)).input_tokens
-        return counted and int(counted * (1 + _COUNTER_ERROR)) + 16
+                counted = (await self._model.count_tokens(*arguments)).input_tokens
+        return counted and int(counted * (1 + _COUNT_MARGIN)) + 16
 
     def _settings(self, request: Request) -> ModelSettings:
-        # One prompt is cached only as far as others share it, since a write costs extra.
+        # Cache writes cost extra, so a prompt with a shared prefix caches only that prefix.
         settings = ModelSettings(max_retries=0, cache=not request.shared)
         if effort := request.reasoning_effort:
             settings["thinking"] = cast(ThinkingLevel, effort != "none" and effort)
@@ -71,32 +71,33 @@ class Hosted:
         return settings
 
     @contextmanager
-    def _refusals(self) -> Iterator[None]:
+    def _as_refusals(self) -> Iterator[None]:
+        """Convert the exceptions of Pydantic AI and the SDKs into `Refusal`."""
         try:
             yield
         except exceptions.ModelHTTPError as error:
-            text = self._address.hiding_key(json.dumps(error.body, default=str))
+            text = self._address.mask_key(json.dumps(error.body, default=str))
             wait = (error.headers or {}).get("retry-after")
             refusal = wire.refusal(error.status_code, text, json.loads(text), wait)
             raise replace(refusal, served=error.in_stream) from None
         except exceptions.UserError as error:  # nothing was sent
             raise Refusal(one_line(str(error), 300), 400, str(error)) from None
-        except Exception as error:  # each SDK has its own for a stream that it cannot read
-            causes = [e for e in _chain(error) if isinstance(e, (*wire.UNREACHABLE, TimeoutError))]
+        except Exception as error:  # each SDK has its own error for an unreadable stream
+            causes = [e for e in _causes(error) if isinstance(e, (*wire.UNREACHABLE, TimeoutError))]
             if causes:
-                raise wire.broken(causes[0], self._deadline) from None
-            said = self._address.hiding_key(str(error)) or type(error).__name__
-            raise replace(wire.refusal(200, said, None), served=True) from None
+                raise wire.connection_error(causes[0], self._deadline) from None
+            cause = self._address.mask_key(str(error)) or type(error).__name__
+            raise replace(wire.refusal(200, cause, None), served=True) from None
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__
 
 
 def _model(protocol: str, address: Address, name: str) -> Model:
-    """Each SDK takes a second to import, so only the one in use is."""
+    """Build the Pydantic AI model. Import only the SDK in use, since each takes a second."""
     key, http = address.key, wire.http_client(address.url)
     root = re.sub(r"/v1(beta)?(/openai)?$", "", address.url)
     if protocol in ("anthropic", "bedrock"):
@@ -185,7 +186,7 @@ def _answer(response: messages.ModelResponse) -> Answer:
 
 
 def _skeleton(response: messages.ModelResponse) -> dict[str, Any]:
-    """As JSON, without the text and the arguments that a `Message` holds already."""
+    """Serialize a response without the text and arguments that its `Message` already holds."""
     wanted = {"parts", "model_name", "provider_name", "provider_url"}
     skeleton = _RESPONSE.dump_python(response, mode="json", include=wanted, exclude_none=True)
     for part in skeleton["parts"]:
@@ -196,11 +197,14 @@ def _skeleton(response: messages.ModelResponse) -> dict[str, Any]:
 
 
 def _response(message: Message) -> messages.ModelResponse:
+    """Rebuild a response from a message and the skeleton stored with it."""
     skeleton = (message.native or {}).get("response")
     if skeleton is None:
-        made = [messages.ToolCallPart(c["name"], c["arguments"], c["id"]) for c in message.calls]
+        call_parts = [
+            messages.ToolCallPart(c["name"], c["arguments"], c["id"]) for c in message.calls
+        ]
         return messages.ModelResponse(
-            [messages.TextPart(message.text), *made] if message.text else made
+            [messages.TextPart(message.text), *call_parts] if message.text else call_parts
         )
     parts, text, calls = [], message.text, iter(message.calls)
     for part in skeleton["parts"]:

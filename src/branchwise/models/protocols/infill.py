@@ -1,4 +1,4 @@
-"""Filling in the middle of a text, as llama.cpp and Ollama offer it."""
+"""Request infills (fill-in-the-middle completions) from llama.cpp or Ollama."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +7,8 @@ from branchwise.models.protocols import wire
 from branchwise.models.protocols.wire import Address, Answer, amount
 from branchwise.models.request import Request
 
-_MARKS = 24  # tokens that llama.cpp may put around the two halves
-_COUNTING = 30  # seconds
-# The likeliest filling is often the line that was there, so the others must get their chance.
+_SPECIAL_TOKENS = 24  # tokens that llama.cpp may add around the prefix and the suffix
+# The likeliest infill is often the original line, so sample widely.
 _SAMPLING: dict[str, Any] = {"top_k": 40, "top_p": 1.0, "min_p": 0.02}
 
 
@@ -21,7 +20,7 @@ class Infill:
     deadline: float
 
     async def send(self, request: Request, limit: int, limit_name: str) -> Answer:
-        """`limit` is for all the fillings together."""
+        """Request `request.count` infills, which share `limit` tokens between them."""
         options = _SAMPLING | {"temperature": request.temperature, "seed": request.seed}
         options |= {"stop": [request.stop] if request.stop else []}
         ask = self._ollama if self.software == "ollama" else self._llama_cpp
@@ -31,9 +30,8 @@ class Infill:
         if self.software != "llamacpp":
             return None
         text = {"content": request.messages[0].text + (request.suffix or "")}
-        answer = await wire.exchange(self.address.root, "/tokenize", text, _COUNTING)
-        tokens = answer.get("tokens")
-        return len(tokens) + _MARKS if isinstance(tokens, list) else None
+        tokens = await wire.count_tokens(self.address.root, text)
+        return None if tokens is None else tokens + _SPECIAL_TOKENS
 
     async def _llama_cpp(self, request: Request, limit: int, options: dict[str, Any]) -> Answer:
         body = {
@@ -44,9 +42,11 @@ class Infill:
             self.address.root, "/infill", body | options, self.deadline
         )
         counts = [amount(result, "tokens_predicted") for result in results]
-        whole = [result.get("content") for result in results if result.get("stop_type") != "limit"]
+        complete = [
+            result.get("content") for result in results if result.get("stop_type") != "limit"
+        ]
         return _answer(
-            whole, limit * request.count, amount(results, "tokens_evaluated"),
+            complete, limit * request.count, amount(results, "tokens_evaluated"),
             None if None in counts else sum(filter(None, counts)),
             amount(results, "timings", "cache_n"),
         )  # fmt: skip
@@ -57,15 +57,17 @@ class Infill:
             "stream": False, "options": options | {"num_predict": limit},
         }  # fmt: skip
         result = await wire.exchange(self.address.root, "/api/generate", body, self.deadline)
-        whole = [] if result.get("done_reason") == "length" else [result.get("response")]
+        complete = [] if result.get("done_reason") == "length" else [result.get("response")]
         return _answer(
-            whole, limit, amount(result, "prompt_eval_count"), amount(result, "eval_count"), 0
+            complete, limit, amount(result, "prompt_eval_count"), amount(result, "eval_count"), 0
         )
 
 
 def _answer(
-    whole: list[Any], limit: int, read: int | None, wrote: int | None, cached: int | None
+    complete: list[Any], limit: int, read: int | None, written: int | None, cached: int | None
 ) -> Answer:
-    fillings = [text.encode(errors="replace").decode() for text in whole if isinstance(text, str)]
+    fillings = [
+        text.encode(errors="replace").decode() for text in complete if isinstance(text, str)
+    ]
     text = "\n".join(fillings)
-    return Answer(text, False, limit, read or None, wrote, None, cached or 0, fillings=fillings)
+    return Answer(text, False, limit, read or None, written, None, cached or 0, fillings=fillings)

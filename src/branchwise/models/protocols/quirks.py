@@ -1,4 +1,4 @@
-"""What a server's refusals teach, and a request as that server then wants it."""
+"""Learn from a server's errors what it does not accept, and adapt later requests to it."""
 
 import re
 from dataclasses import replace
@@ -8,8 +8,8 @@ from branchwise.models.profile import Profile
 from branchwise.models.protocols.wire import Answer, Refusal
 from branchwise.models.request import Message, Request, schema_request
 
-Quirks = dict[str, Any]  # JSON, so that a run can remember them
-_OPTIONAL = {
+Quirks = dict[str, Any]  # stored in the journal, so the keys must not change
+_OPTIONAL_FIELDS = {
     "temperature": "temperature",
     "seed": r"\bseed\b",
     "reasoning_effort": r"reasoning[_. ]?effort|thinking[_. ]?(level|budget)|not support thinking",
@@ -31,46 +31,48 @@ _TOO_LONG = re.compile(
 )
 _FILTERED = re.compile(r'"code": ?"(content_filter|content_policy_violation|invalid_prompt)"')
 _TOO_HIGH = re.compile(r"too large|at most|less than|maximum|exceed|must be between", re.I)
-_CONTEXT = re.compile(
+_STATED_CONTEXT = re.compile(
     r"(?:context (?:length|size|window)(?: is| of)?(?: only)? \(?|max_model_len\D{0,20}|"
     r"tokens allowed \(|(?:tokens|\+ \d+) > )(\d{3,9})"
 )
-_READ = re.compile(
+_STATED_PROMPT_SIZE = re.compile(
     r"(?:prompt contains |request has |request \(|too long: |context limit: |token count \()(\d+)|"
     r"(\d+) in the messages"
 )
 
 
 class Overflow(NamedTuple):
-    """The prompt and the reply limit do not fit. The server may have stated these, in tokens."""
+    """Describe a context overflow, with the context and prompt tokens if the server gave them."""
 
     context: int | None = None
     read: int | None = None
 
 
 def as_learned(profile: Profile, quirks: Quirks) -> Profile:
-    def least(*limits: int | None) -> int | None:
+    """Return the profile, restricted by the server's known quirks."""
+
+    def lowest(*limits: int | None) -> int | None:
         return min(filter(None, limits), default=None)
 
     return replace(
         profile,
-        context=least(profile.context, quirks.get("context")),
-        reply=least(profile.reply, quirks.get("most_tokens")),
+        context=lowest(profile.context, quirks.get("context")),
+        reply=lowest(profile.reply, quirks.get("most_tokens")),
         tools=profile.tools and "tools" not in quirks,
         continues=profile.continues and "opening" not in quirks,
     )
 
 
 def adapted(request: Request, profile: Profile, quirks: Quirks) -> Request:
-    """Without what the server does not take."""
+    """Return the request without the features that the server does not accept."""
     names = ("temperature", "seed", "reasoning_effort")
     dropped: dict[str, Any] = {name: None for name in names if name in quirks}
     if request.suffix is None and not (request.opening and profile.continues):
         dropped |= {"opening": "", "stop": None}
     if request.schema and "response_format" in quirks:
         dropped["schema"] = None
-        if (wish := schema_request(request.schema)) not in request.messages[-1].text:
-            request = request.adding(wish)
+        if (instruction := schema_request(request.schema)) not in request.messages[-1].text:
+            request = request.adding(instruction)
     messages = [replace(m, text=m.text.encode(errors="replace").decode()) for m in request.messages]
     if not profile.tools:
         dropped["tools"] = ()
@@ -83,8 +85,8 @@ def limit_name(quirks: Quirks) -> str:
     return "max_completion_tokens" if "max_tokens" in quirks else "max_tokens"
 
 
-def verdict(refusal: Refusal, sent: Request, limit: int) -> Answer | None:
-    """Some refusals are the outcome of this one prompt, and say nothing of the next."""
+def as_answer(refusal: Refusal, sent: Request, limit: int) -> Answer | None:
+    """Turn an error that concerns only this prompt into an empty answer. Otherwise return None."""
     if sent.suffix is not None and refusal.status in (400, 404, 405, 501):
         return Answer("", False, 0, None, 0)  # other kinds of call may still work
     if refusal.status != 400:
@@ -97,36 +99,35 @@ def verdict(refusal: Refusal, sent: Request, limit: int) -> Answer | None:
 
 
 def overflow(refusal: Refusal) -> Overflow | None:
-    says_so = refusal.status in (400, 422) and _TOO_LONG.search(refusal.detail)
+    """Recognize an error that a smaller request would avoid."""
+    is_too_long = refusal.status in (400, 422) and _TOO_LONG.search(refusal.detail)
     # An account's rate or credit may be too low for one request of this size.
     affordable = re.search(r"can only afford (\d{4,9})", refusal.cause)
-    is_too_expensive = "Request too large" in refusal.cause or (
-        affordable and int(affordable[1]) >= 4096
-    )
-    if not (says_so or is_too_expensive or refusal.status == 413):
+    is_too_expensive = affordable and int(affordable[1]) >= 4096
+    is_too_large = refusal.status == 413 or "Request too large" in refusal.cause
+    if not (is_too_long or is_too_expensive or is_too_large):
         return None
-    context, read = _CONTEXT.search(refusal.cause), _READ.search(refusal.cause)
+    context, read = _STATED_CONTEXT.search(refusal.cause), _STATED_PROMPT_SIZE.search(refusal.cause)
     return Overflow(int(context[1]) if context else None, int(read[1] or read[2]) if read else None)
 
 
-def lesson(refusal: Refusal, sent: Request, limit: int, quirks: Quirks) -> Quirks:
-    """What a refusal teaches about the server. Empty if nothing."""
+def learn_from_error(refusal: Refusal, sent: Request, limit: int, quirks: Quirks) -> Quirks:
+    """Return the quirks that an error reveals, which may be none."""
     if sent.tools and _NO_TOOLS.search(refusal.cause):
         return {"tools": "dropped"}
     if refusal.status not in (400, 422) or _TOO_LONG.search(refusal.cause):
         return {}
     about_limit = re.search(r"(?i)max_?(completion_|output_?)?tokens", refusal.detail)
     if about_limit and _TOO_HIGH.search(refusal.cause) and "thinking" not in refusal.cause:
-        stated = [
-            n for n in map(int, re.findall(r"\b\d{3,9}\b", refusal.cause)) if 512 <= n < limit
-        ]
+        numbers = map(int, re.findall(r"\b\d{3,9}\b", refusal.cause))
+        stated = [n for n in numbers if 512 <= n < limit]
         return {"most_tokens": max(stated, default=limit // 2)} if limit > 512 else {}
     fields = vars(sent) | {"response_format": sent.schema, "opening": sent.opening or None}
-    # The message first: some servers echo the whole request in the body.
+    # Search the message first, since some servers echo the whole request in the body.
     for text in (refusal.cause, refusal.detail):
         if "max_tokens" not in quirks and "max_tokens" in text and "thinking" not in text:
             return {"max_tokens": "renamed"}
-        named = (name for name, words in _OPTIONAL.items() if re.search(words, text, re.I))
+        named = (name for name, regex in _OPTIONAL_FIELDS.items() if re.search(regex, text, re.I))
         if dropped := {name: "dropped" for name in named if fields[name] is not None}:
             return dropped
     return {}

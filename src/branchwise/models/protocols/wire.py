@@ -1,4 +1,4 @@
-"""One HTTP exchange, and what a failure means whatever shape the server gave it."""
+"""Exchange JSON with a model server over HTTP, and classify its errors in any vendor's format."""
 
 import asyncio
 import dataclasses
@@ -22,6 +22,7 @@ from branchwise.engine.values import as_score
 from branchwise.models.request import ToolCall
 
 MAX_REPLY_BYTES = 8 * 2**20
+COUNT_TIMEOUT = 30  # seconds for a server to count a prompt's tokens
 UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit balance|api[ _]key[ _](not valid|invalid)", re.I
@@ -31,34 +32,36 @@ _DELAY = re.compile(r'(?:retryDelay"\s*:\s*"|(?:retry|try again) in )(\d+(?:\.\d
 
 @dataclass(frozen=True)
 class Address:
-    url: str = ""  # up to /chat/completions
+    url: str = ""  # the base URL, without /chat/completions
     key: str = dataclasses.field(default="", repr=False)
     version: str = ""  # Azure's api-version
-    slot: int | None = None  # of llama.cpp, if the call is to take a certain one
+    slot: int | None = None  # the llama.cpp slot that the call must use
 
     @property
     def root(self) -> "Address":
         return replace(self, url=self.url.removesuffix("/v1"))
 
-    def hiding_key(self, text: str) -> str:
-        """Servers quote a bad key. A short one is a placeholder, such as "none"."""
+    def mask_key(self, text: str) -> str:
+        """Mask the key, which servers quote in errors. Skip a placeholder such as "none"."""
         return text.replace(self.key, MASK) if len(self.key) >= 8 else text
 
 
 @dataclass
 class Refusal(Exception):
-    """A call that gave no reply."""
+    """Report a request that produced no reply."""
 
     cause: str
     status: int = 0  # 0: there was no HTTP answer
-    detail: str = ""  # the whole body, in which a dialect looks for names
-    passing: bool = False  # worth trying again
-    delay: float | None = None  # that the server asked for
+    detail: str = ""  # the response body, which is searched for signs of server quirks
+    is_transient: bool = False  # worth trying again
+    delay: float | None = None  # seconds that the server asked to wait
     served: bool = False  # the server may have done the work, so it is charged
 
 
 @dataclass(frozen=True)
 class Answer:
+    """Hold a server's response in vendor-neutral form. The reply cache stores these fields."""
+
     text: str
     cut_off: bool
     written_bytes: int  # reasoning included
@@ -75,13 +78,13 @@ class Answer:
 
 
 def http_client(url: str) -> httpx2.AsyncClient:
-    """Use it only on the models' own event loop."""
+    """Return the shared HTTP client for a URL. Use it only on the model loop."""
     return _client(urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1"), os.getpid())
 
 
 @functools.cache
 def _client(loopback: bool, pid: int) -> httpx2.AsyncClient:
-    """A forked child must not use its parent's connections."""
+    """Create a client. `pid` keeps a forked child from using its parent's connections."""
     timeout, limits = httpx2.Timeout(None, connect=20), httpx2.Limits(max_connections=None)
     try:
         return httpx2.AsyncClient(timeout=timeout, limits=limits, trust_env=not loopback)
@@ -89,9 +92,9 @@ def _client(loopback: bool, pid: int) -> httpx2.AsyncClient:
         name = "SSL_CERT_FILE" if os.environ.get("SSL_CERT_FILE") else "SSL_CERT_DIR"
         raise InputError(
             f"No certificates can be read from {name}={os.environ.get(name)}: {error.strerror}. "
-            "Mend that variable, or unset it."
+            "Correct that variable, or unset it."
         ) from None
-    except (ValueError, httpx2.InvalidURL):  # whose text may hold a password
+    except (ValueError, httpx2.InvalidURL):  # do not quote the error, which may hold a password
         names = [n for n, value in os.environ.items() if n.upper().endswith("_PROXY") and value]
         raise InputError(
             f"The proxy in {' or '.join(names)} cannot be used. Give one like http://HOST:PORT or "
@@ -102,14 +105,14 @@ def _client(loopback: bool, pid: int) -> httpx2.AsyncClient:
 async def exchange(
     address: Address, path: str, body: dict[str, Any] | None, deadline: float
 ) -> dict[str, Any]:
-    """POST `body`, or GET without one."""
+    """POST `body`, or GET if it is None, and return the JSON object. Raises `Refusal`."""
     return (await exchange_many(address, path, body, deadline, lists=False))[0]
 
 
 async def exchange_many(
     address: Address, path: str, body: dict[str, Any] | None, deadline: float, lists: bool = True
 ) -> list[dict[str, Any]]:
-    """For an answer that is one object, or a list of them."""
+    """Exchange as `exchange` does, but accept a list of objects as well as a single one."""
     if body is not None and address.slot is not None:
         body = body | {"id_slot": address.slot}
     headers, query = {"content-type": "application/json"}, None
@@ -129,8 +132,8 @@ async def exchange_many(
                 if len(content) > MAX_REPLY_BYTES:
                     raise Refusal("the reply is over the limit of 8 MiB", served=True)
     except (httpx2.HTTPError, TimeoutError) as error:
-        raise broken(error, deadline) from None
-    text = address.hiding_key(content.decode(errors="replace"))
+        raise connection_error(error, deadline) from None
+    text = address.mask_key(content.decode(errors="replace"))
     try:
         data = json.loads(text)
     except (ValueError, RecursionError):
@@ -141,17 +144,23 @@ async def exchange_many(
     return results
 
 
-def broken(error: BaseException, deadline: float) -> Refusal:
-    """For a call that ended with no whole answer."""
+async def count_tokens(root: Address, body: dict[str, Any]) -> int | None:
+    """Count the tokens of a text with llama.cpp's /tokenize."""
+    tokens = (await exchange(root, "/tokenize", body, COUNT_TIMEOUT)).get("tokens")
+    return len(tokens) if isinstance(tokens, list) else None
+
+
+def connection_error(error: BaseException, deadline: float) -> Refusal:
+    """Describe a connection failure or a timeout as a `Refusal`."""
     if isinstance(error, UNREACHABLE):
-        return Refusal(f"no connection ({str(error) or 'timed out'})", passing=True)
+        return Refusal(f"no connection ({str(error) or 'timed out'})", is_transient=True)
     if isinstance(error, TimeoutError):
-        return Refusal(f"no whole reply in {deadline:g} s", passing=True, served=True)
-    return Refusal(f"the connection broke ({type(error).__name__})", passing=True, served=True)
+        return Refusal(f"no whole reply in {deadline:g} s", is_transient=True, served=True)
+    return Refusal(f"the connection broke ({type(error).__name__})", is_transient=True, served=True)
 
 
 def field(data: Any, *path: str) -> Any:
-    """Descend through dicts, and into the first item of any list on the way."""
+    """Look up a path in JSON, taking the first item of any list. Return None if it is missing."""
     for name in path:
         data = data[0] if isinstance(data, list) and data else data
         data = data.get(name) if isinstance(data, dict) else None
@@ -159,27 +168,28 @@ def field(data: Any, *path: str) -> Any:
 
 
 def amount(data: Any, *path: str) -> int | None:
-    """A field that counts something. None if it is missing or makes no sense."""
+    """Look up a count in JSON. Return None if it is missing, negative or not a number."""
     value = as_score(field(data, *path))
     return int(value) if value is not None and value >= 0 else None
 
 
 def refusal(status: int, text: str, data: Any, retry_after: str | None = None) -> Refusal:
+    """Describe an error response as a `Refusal`. With status 200, the error was in the body."""
     error = field(data, "error") or field(data, "choices", "error") or data
-    found = (field(error, "message"), field(error, "detail"), error)
-    message = next((m for m in found if isinstance(m, str)), re.sub(r"<[^<>]*>", " ", text[:5000]))
-    inside, code = status == 200, field(error, "code")
-    if inside:
+    fields = (field(error, "message"), field(error, "detail"), error)
+    message = next((m for m in fields if isinstance(m, str)), re.sub(r"<[^<>]*>", " ", text[:5000]))
+    is_in_body, code = status == 200, field(error, "code")
+    if is_in_body:
         status = code if isinstance(code, int) and code >= 400 else 502
     delay = _delay(retry_after, text)
     is_busy = status in (408, 409, 425, 429) or (status == 402 and delay is not None)
-    passing = is_busy or status >= 500
+    is_transient = is_busy or status >= 500
     if _NO_CREDIT.search(text):
-        status, passing = 402, False
-    served = inside and (data is None or bool(field(data, "choices")))
-    said = one_line(message, 300) or "an empty answer"
-    cause = said if inside else f"HTTP {status}: {said}"
-    return Refusal(cause, status, text[:10_000], passing, delay, served)
+        status, is_transient = 402, False
+    served = is_in_body and (data is None or bool(field(data, "choices")))
+    summary = one_line(message, 300) or "an empty answer"
+    cause = summary if is_in_body else f"HTTP {status}: {summary}"
+    return Refusal(cause, status, text[:10_000], is_transient, delay, served)
 
 
 def _delay(header: str | None, text: str) -> float | None:

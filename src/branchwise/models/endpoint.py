@@ -127,11 +127,9 @@ def resolve(name: str, base_url: str | None = None, api_key_env: str | None = No
     if provider not in PROVIDERS or not model:
         error = unknown("model provider", provider, ["local", *PROVIDERS])
         raise InputError(f"{error} Name a model as provider/name, or give --base-url with it.")
-    known, custom_url = PROVIDERS[provider], os.environ.get(f"{provider.upper()}_BASE_URL")
-    address = address_of(custom_url or _default_url(provider, name))
+    known, custom = PROVIDERS[provider], os.environ.get(f"{provider.upper()}_BASE_URL")
+    address = address_of(custom or _default_url(provider, name))
     address = replace(address, key=_key(api_key_env or known.variable, name))
     protocol = "" if address.version else known.protocol
     tariff = Pricing(model, known.seller)
-    return Endpoint(
-        name, model, tariff, address, protocol=protocol, has_custom_url=bool(custom_url)
-    )
+    return Endpoint(name, model, tariff, address, protocol=protocol, has_custom_url=bool(custom))

@@ -20,11 +20,8 @@ def prompt_bytes(request: Request) -> bytes:
     for number, message in enumerate(request.messages):
         overhead = _MESSAGE_TOKENS * (bool(number) + len(message.calls))
         calls = json.dumps(list(message.calls)) if message.calls else ""
-        parts += [
-            " " * (overhead + (message.thought if message.native else 0)),
-            message.text,
-            calls,
-        ]
+        overhead += message.thought if message.native else 0
+        parts += [" " * overhead, message.text, calls]
     return "".join([*parts, request.opening, request.suffix or ""]).encode(errors="replace")
 
 
@@ -41,9 +38,8 @@ class TokenEstimator:
     def bound(self, prompt: bytes, template: int) -> int:
         lowest = len(prompt) + template
         for earlier, tokens in list(self._counted):
-            lowest = min(
-                lowest, tokens + len(prompt) - common_prefix(earlier, prompt) + _BOUNDARY_TOKENS
-            )
+            new_bytes = len(prompt) - common_prefix(earlier, prompt)
+            lowest = min(lowest, tokens + new_bytes + _BOUNDARY_TOKENS)
         return lowest
 
 

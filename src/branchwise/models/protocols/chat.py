@@ -33,9 +33,8 @@ class Chat:
         }
         given = {name: value for name, value in options.items() if value is not None}
         body = self._prompt(request) | given
-        return _parse_answer(
-            await wire.exchange(self.address, "/chat/completions", body, self.deadline)
-        )
+        data = await wire.exchange(self.address, "/chat/completions", body, self.deadline)
+        return _parse_answer(data)
 
     async def count(self, request: Request) -> int | None:
         """Count a prompt's tokens with vLLM's endpoint, or else with llama.cpp's."""
@@ -50,10 +49,8 @@ class Chat:
 
     def _prompt(self, request: Request) -> dict[str, Any]:
         opening = [Message("assistant", request.opening)] if request.opening else []
-        prompt = {
-            "model": self.model,
-            "messages": [*map(_encode_message, [*request.messages, *opening])],
-        }
+        messages = [_encode_message(each) for each in (*request.messages, *opening)]
+        prompt = {"model": self.model, "messages": messages}
         tools = [{"type": "function", "function": tool} for tool in request.tools]
         return prompt | {"tools": tools} if tools else prompt
 
@@ -66,9 +63,8 @@ def _encode_message(message: Message) -> dict[str, Any]:
     for call in message.calls:
         function = {"name": call["name"], "arguments": call["arguments"]}
         entry = {"id": call["id"], "type": "function", "function": function}
-        encoded.setdefault("tool_calls", []).append(
-            entry | native.get("calls", {}).get(call["id"], {})
-        )
+        extras = native.get("calls", {}).get(call["id"], {})
+        encoded.setdefault("tool_calls", []).append(entry | extras)
     return encoded | dict(native.get("message", {}))
 
 

@@ -200,11 +200,9 @@ def _response(message: Message) -> messages.ModelResponse:
     """Rebuild a response from a message and the skeleton stored with it."""
     skeleton = (message.native or {}).get("response")
     if skeleton is None:
-        call_parts = [
-            messages.ToolCallPart(c["name"], c["arguments"], c["id"]) for c in message.calls
-        ]
+        called = [messages.ToolCallPart(c["name"], c["arguments"], c["id"]) for c in message.calls]
         return messages.ModelResponse(
-            [messages.TextPart(message.text), *call_parts] if message.text else call_parts
+            [messages.TextPart(message.text), *called] if message.text else called
         )
     parts, text, calls = [], message.text, iter(message.calls)
     for part in skeleton["parts"]:

@@ -42,11 +42,9 @@ class Infill:
             self.address.root, "/infill", body | options, self.deadline
         )
         counts = [amount(result, "tokens_predicted") for result in results]
-        complete = [
-            result.get("content") for result in results if result.get("stop_type") != "limit"
-        ]
+        texts = [result.get("content") for result in results if result.get("stop_type") != "limit"]
         return _answer(
-            complete, limit * request.count, amount(results, "tokens_evaluated"),
+            texts, limit * request.count, amount(results, "tokens_evaluated"),
             None if None in counts else sum(filter(None, counts)),
             amount(results, "timings", "cache_n"),
         )  # fmt: skip
@@ -57,17 +55,15 @@ class Infill:
             "stream": False, "options": options | {"num_predict": limit},
         }  # fmt: skip
         result = await wire.exchange(self.address.root, "/api/generate", body, self.deadline)
-        complete = [] if result.get("done_reason") == "length" else [result.get("response")]
+        texts = [] if result.get("done_reason") == "length" else [result.get("response")]
         return _answer(
-            complete, limit, amount(result, "prompt_eval_count"), amount(result, "eval_count"), 0
+            texts, limit, amount(result, "prompt_eval_count"), amount(result, "eval_count"), 0
         )
 
 
 def _answer(
-    complete: list[Any], limit: int, read: int | None, written: int | None, cached: int | None
+    texts: list[Any], limit: int, read: int | None, written: int | None, cached: int | None
 ) -> Answer:
-    fillings = [
-        text.encode(errors="replace").decode() for text in complete if isinstance(text, str)
-    ]
+    fillings = [text.encode(errors="replace").decode() for text in texts if isinstance(text, str)]
     text = "\n".join(fillings)
     return Answer(text, False, limit, read or None, written, None, cached or 0, fillings=fillings)

@@ -25,7 +25,11 @@ SHAPES = {
 READ = """
 import resource, sys, time, zlib
 from pathlib import Path
-from branchwise.solve.patch import junit
+
+try:
+    from branchwise.evaluators.tests import junit
+except ImportError:  # the release, which is measured beside this version
+    from branchwise.solve.patch import junit
 
 started = time.perf_counter()
 tests = junit.read([Path(sys.argv[1])], Path.cwd(), ())

@@ -1,4 +1,4 @@
-"""What any coding agent is given, and what it gives back."""
+"""Define `Agent`, which edits a workspace, and the `PromptContext` that it is given."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,18 +7,16 @@ from typing import Any, Protocol
 from branchwise.agents.context.files import FileContext, ShownFile, select_files
 from branchwise.engine.scope import Scope
 from branchwise.env.benchmark_lock import BenchmarkLock
+from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
-from branchwise.models.prompts import Prompts
-from branchwise.repo.git.repository import Repository
 from branchwise.repo.git.worktrees import DirtyFiles
-from branchwise.repo.policy import EditPolicy
 
 OWN_IDEA = "Find the most promising change yourself."
 COMBINE = "Combine two experiments."
 
 
 def planned(ideas: Iterable[str]) -> list[str]:
-    """Without those that leave it to the agent what to change."""
+    """Drop the ideas that leave it to the agent what to change."""
     return [idea for idea in ideas if idea and not idea.startswith((OWN_IDEA, COMBINE))]
 
 
@@ -39,25 +37,27 @@ class Measured:
 
 @dataclass(frozen=True)
 class PromptContext:
+    """All that a model is told about one step. Templates read it as `assignment`."""
+
     goal: str
     idea: str
-    error: str = ""  # of the last try, when this one is to mend it
+    error: str = ""  # of the last try, when this one is to fix it
     model: str = ""  # the policy's pick, if it made one
     failure: str = ""  # how the check fails, where the work is to make it pass
     measured: Measured | None = None  # None: there is no metric
     digest: str = ""  # of the run so far
     hints: Sequence[str] = ()
-    so_far: str = ""  # the diff of the tries that are to be mended
+    so_far: str = ""  # the diff of the tries that are to be fixed
 
     @property
     def subject(self) -> str:
-        """The words by which the files to show are chosen."""
+        """The text by whose words the files to show are chosen."""
         hottest = self.measured.profile[:1500] if self.measured else ""
         return "\n".join([self.error, self.idea, *self.hints, self.goal, self.failure, hottest])
 
     @property
     def wants_profile(self) -> bool:
-        """Whether the agent has to find out for itself where the score comes from."""
+        """True if the agent has to find out for itself where the score comes from."""
         is_fresh = not self.error and not self.idea.startswith(COMBINE)
         return is_fresh and self.measured is not None and not self.measured.profile
 
@@ -69,7 +69,7 @@ class PromptContext:
 
 @dataclass(frozen=True)
 class Turn:
-    """An agent's turn is judged by what it leaves in the worktree."""
+    """How an agent's work ended. Its change is whatever it has left in the workspace."""
 
     before: DirtyFiles
     remark: str = ""  # why there may be no change
@@ -87,27 +87,20 @@ class Turn:
 
 
 class Agent(Protocol):
+    """A coding agent: the built-in one, or an external program."""
+
     @property
     def benchmark_lock(self) -> BenchmarkLock: ...
 
     async def work(self, scope: Scope, workspace: Workspace, context: PromptContext) -> Turn: ...
 
 
-@dataclass(frozen=True)
-class Project:
-    """What every prompt of a run may draw on."""
+async def files_for(project: Project, commit: str, request: str, budget: int) -> FileContext:
+    """Choose the files of a commit to show for a request, within `budget` characters."""
+    commands = list(project.commands.values())
+    return await select_files(project.repository, project.policy, commit, request, commands, budget)
 
-    repository: Repository
-    policy: EditPolicy
-    commands: dict[str, str]  # never the holdout
-    prompts: Prompts
 
-    async def view(self, commit: str, request: str, context_budget: int) -> FileContext:
-        commands = list(self.commands.values())
-        return await select_files(
-            self.repository, self.policy, commit, request, commands, context_budget
-        )
-
-    def shared(self, goal: str, view: FileContext) -> int:
-        """The characters with which every prompt about these files begins."""
-        return len(self.prompts("files", goal=goal, view=view))
+def shared_prefix(project: Project, goal: str, files: FileContext) -> int:
+    """Count the characters with which every prompt about these files begins."""
+    return len(project.prompts("files", goal=goal, view=files))

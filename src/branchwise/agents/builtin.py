@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from branchwise import edits
 from branchwise.agents import tools
-from branchwise.agents.base import OWN_IDEA, Project, PromptContext, Turn
+from branchwise.agents.base import OWN_IDEA, PromptContext, Turn, files_for, shared_prefix
 from branchwise.agents.context import locations
 from branchwise.agents.context.files import FileContext, ShownFile
 from branchwise.agents.conversation import Conversation
@@ -15,6 +15,7 @@ from branchwise.agents.workbench import Workbench
 from branchwise.engine.errors import Outage
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip
+from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 from branchwise.models.client import Client
 from branchwise.models.profile import SMALL_CONTEXT_BUDGET
@@ -67,7 +68,7 @@ class Builtin:
     ) -> Turn | None:
         """None if the model has never used a tool, and for want of the files has made no edit."""
         project, offered = self._project, await tools.offered(self._terminal)
-        view = await project.view(bench.workspace.head, context.subject, _TINY_PROJECT)
+        view = await files_for(project, bench.workspace.head, context.subject, _TINY_PROJECT)
         is_all_shown = not view.others and all(file.whole for file in view.files)
         view = replace(view, files=view.files if is_all_shown else [], others=[])
         pointers = ""
@@ -81,7 +82,7 @@ class Builtin:
             prompt = self._prompt(context, view, context_budget, tools=True, leads=pointers)
             return Request(
                 prompted(prompt), tools=offered, least=_LEAST_EDIT, most=_MOST_EDIT,
-                temperature=0.6, shared=project.shared(context.goal, view),
+                temperature=0.6, shared=shared_prefix(project, context.goal, view),
             )  # fmt: skip
 
         talk = Conversation(
@@ -108,8 +109,8 @@ class Builtin:
 
         async def shown(context_budget: int) -> FileContext:
             if context_budget not in views:
-                views[context_budget] = await project.view(
-                    head, context.subject, context_budget * 2 // 3
+                views[context_budget] = await files_for(
+                    project, head, context.subject, context_budget * 2 // 3
                 )
             return views[context_budget]
 
@@ -123,7 +124,7 @@ class Builtin:
                 least=least_to_return(small.text) if small else _LEAST_EDIT,
                 most=(700 if is_small else _MOST_EDIT) + (len(small.text) // 3 if small else 0),
                 temperature=0.8 if must_invent else 0.6, opening=opening, stop="\n```",
-                shared=project.shared(context.goal, view),
+                shared=shared_prefix(project, context.goal, view),
             )  # fmt: skip
 
         reply = await client.complete(scope, draft, _purpose(context))
@@ -138,7 +139,7 @@ class Builtin:
         return project.prompts(
             "edit", goal=context.goal, assignment=context, view=view, room=context_budget,
             shown=view.files, commands=project.commands, folder=project.policy.folder,
-            edit=project.policy.edit, **facts,
+            edit=project.policy.edit, editable_tests=project.policy.editable_tests(), **facts,
         )  # fmt: skip
 
     async def _applied(self, reply: Reply, view: FileContext, bench: Workbench) -> Turn:

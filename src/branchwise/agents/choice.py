@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-from branchwise.agents.base import Agent, Project
+from branchwise.agents.base import Agent
 from branchwise.agents.builtin import Builtin
 from branchwise.agents.external import agent
 from branchwise.agents.external.agent import ExternalAgent
@@ -18,7 +18,8 @@ from branchwise.agents.external.gemini import Gemini
 from branchwise.agents.terminal import Terminal
 from branchwise.config.spec import AgentConfig, EnvConfig, ModelConfig
 from branchwise.engine.errors import InputError
-from branchwise.env.shell import MOST_OUTPUT
+from branchwise.env.project import Project
+from branchwise.env.shell import MAX_OUTPUT
 from branchwise.models import clients
 from branchwise.models.clients import ModelSet
 from branchwise.process.command import Limits
@@ -40,7 +41,7 @@ def agent_for(
 
     def external(name: str, program: AgentProgram) -> ExternalAgent:
         budget = AgentBudget(program, workers, model_config.price)
-        return ExternalAgent(project, name, program, budget, Limits(config.timeout, MOST_OUTPUT))
+        return ExternalAgent(project, name, program, budget, Limits(config.timeout, MAX_OUTPUT))
 
     name = config.name or "builtin"
     names = [config.model] if config.model else models.names

@@ -68,7 +68,7 @@ class Conversation:
 
         request, repository = (
             [call["name"], call["arguments"]],
-            bench.workspace.worktrees.repository,
+            bench.workspace.repository,
         )
         used = await self._scope.once("tool", request, use)
         # If git has collected what a recorded call left, the call is made again.

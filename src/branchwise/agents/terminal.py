@@ -1,16 +1,13 @@
-"""Where the built-in agent's commands run."""
+"""Run the built-in agent's shell commands, confined unless the user has said otherwise."""
 
-from pathlib import Path
-
-from branchwise.agents.base import Project
-from branchwise.agents.workbench import out_of_sight
 from branchwise.edits import Rejected
 from branchwise.engine.errors import InputError
 from branchwise.engine.text import without_escapes
 from branchwise.env import excerpts
 from branchwise.env.benchmark_lock import BenchmarkLock
+from branchwise.env.project import Project
 from branchwise.env.sandbox.python import Sandbox
-from branchwise.env.shell import Shell
+from branchwise.env.workspace import Workspace
 
 
 class Terminal:
@@ -19,7 +16,7 @@ class Terminal:
         self._can_confine: bool | None = None
 
     async def only(self) -> list[str] | None:
-        """The user's own commands, if no other can be run safely here."""
+        """List the user's own commands if no other can be run safely here, or else return None."""
         if self.confined and self._can_confine is None:
             try:
                 await Sandbox().require()
@@ -30,18 +27,16 @@ class Terminal:
             return list(self._project.commands.values())
         return None
 
-    async def run(self, shell: Shell, root: Path, command: str) -> str:
-        only, hidden = await self.only(), self._project.policy.hidden
+    async def run(self, workspace: Workspace, command: str) -> str:
+        """Run a command, and describe its output and its ending for the model."""
+        only = await self.only()
         if only is not None and command.strip() not in map(str.strip, only):
             raise Rejected(f"Only these commands can be run here: {', '.join(only) or 'none'}")
         if "\0" in command or len(command.encode(errors="replace")) > 100_000:
-            raise Rejected("The command is too long, or is no text.")
-        if not (root / shell.folder).is_dir():
-            raise Rejected(f"The folder {shell.folder}, where commands run, is gone.")
+            raise Rejected("The command is too long, or is not text.")
+        confined, hidden = self.confined and only is None, sorted(self._project.policy.hidden)
         async with self.benchmark_lock.working():
-            with out_of_sight(root, hidden):
-                ran = await shell.execute(command, root, self.confined and only is None, hidden)
-        text = without_escapes(ran.text).rstrip()
-        return (
-            f"{text if ran.outcome.ok else excerpts.of_output(text)}\n[It {ran.ending}.]".lstrip()
-        )
+            result = await workspace.exec(command, confined=confined, hidden=hidden)
+        text = without_escapes(result.text).rstrip()
+        shown = text if result.ok else excerpts.of_output(text)
+        return f"{shown}\n[It {result.ending}.]".lstrip()

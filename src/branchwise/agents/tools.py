@@ -18,7 +18,7 @@ from branchwise.engine.text import clip, one_line, plural
 from branchwise.models.request import Tool, ToolCall
 from branchwise.repo.git.worktrees import Line
 
-_MOST_READ, _MOST_OUTPUT, _MOST_LINE = 12_000, 5000, 400  # characters
+_MOST_READ, _MAX_OUTPUT, _MOST_LINE = 12_000, 5000, 400  # characters
 _MACHINES_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
 _FEW_MATCHES = 10
 _LIMITS = " No sockets, no git. Scratch files go in $TMPDIR, which lasts for one command."
@@ -83,7 +83,7 @@ class Toolbox:
     def __init__(self, bench: Workbench, terminal: Terminal, room: int) -> None:
         """No answer takes more than a third of `room`, in characters."""
         self._bench, self._terminal, self._policy = bench, terminal, bench.policy
-        self._most_read, self._most_output = (min(n, room // 3) for n in (_MOST_READ, _MOST_OUTPUT))
+        self._most_read, self._most_output = (min(n, room // 3) for n in (_MOST_READ, _MAX_OUTPUT))
 
     async def use(self, call: ToolCall) -> str:
         root = (await self._bench.open()).path
@@ -152,7 +152,7 @@ class Toolbox:
         return await self._kept(path, f"Wrote {path}.")
 
     async def run(self, root: Path, command: str) -> str:
-        output = await self._terminal.run(self._bench.workspace.shell, root, command)
+        output = await self._terminal.run(self._bench.workspace, command)
         undone = "; ".join((await self._bench.save())[:5])
         return clip(output, self._most_output) + (undone and f"\n[Undone: {undone}.]")
 
@@ -160,7 +160,7 @@ class Toolbox:
         """Leave the project's own files exact, and mask any other, such as one of the setup's."""
         if (masked := without_secrets(text)) == text:
             return text
-        files = await self._bench.workspace.worktrees.repository.files(self._bench.saved)
+        files = await self._bench.workspace.repository.files(self._bench.saved)
         return text if files.keys() >= set(paths) else masked
 
     async def _kept(self, path: str, done: str) -> str:

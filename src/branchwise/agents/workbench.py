@@ -1,14 +1,11 @@
 """The worktree during a conversation. Each change is saved, so that a resume can put it back."""
 
-import contextlib
-import os
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from branchwise.engine.scope import Scope
 from branchwise.env.leaks import Leaks
 from branchwise.env.workspace import Workspace
-from branchwise.repo.git.worktrees import DirtyFiles, Worktree, remove
+from branchwise.repo.git.worktrees import DirtyFiles, Worktree
 from branchwise.repo.policy import EditPolicy
 
 
@@ -28,9 +25,9 @@ class Workbench:
         workspace, worktree = self.workspace, await self.workspace.open()
         if self._present is None:
             self._present, self.before = workspace.head, await workspace.dirty_files()
-            await workspace.used()
+            await workspace.root()
         if self._present != self.saved:
-            paths = await workspace.worktrees.repository.paths_changed(self._present, self.saved)
+            paths = await workspace.repository.paths_changed(self._present, self.saved)
             await worktree.restore(paths, self.saved)
             self._present = self.saved
         return worktree
@@ -46,11 +43,11 @@ class Workbench:
         built = [path for path in paths if self._is_built(worktree.path, path)]
         self.before |= {path: worktree.stamp(path) for path in built}
         kept = [path for path in paths if path not in built and not worktree.objection(path, rule)]
-        tree, repository = await worktree.staged(head, kept), self.workspace.worktrees.repository
+        tree, repository = await worktree.staged(head, kept), self.workspace.repository
         self.saved = await repository.commit(tree, [head], "Work in progress") if tree else head
         self._present = self.saved
         if self.is_changed and self._scope.step:
-            await self.workspace.worktrees.hold(self._scope.step.number, self.saved)
+            await self.workspace.environment.worktrees.hold(self._scope.step.number, self.saved)
         return list(filter(None, objections.values()))
 
     def _is_built(self, root: Path, path: str) -> bool:
@@ -63,22 +60,3 @@ class Workbench:
             return False
         with (root / path).open("rb") as file:
             return b"\0" in file.read(8000)
-
-
-@contextlib.contextmanager
-def out_of_sight(root: Path, paths: Sequence[str]) -> Iterator[None]:
-    """Moves these paths out of the worktree, and afterwards back, whatever is in their way."""
-    places = [root / path for path in paths]
-    places += [code for p in places for code in p.parent.glob(f"__pycache__/{p.stem}.*")]
-    present = (p for p in places if os.path.lexists(p) and p.parent.resolve() == p.parent)
-    moved = {p: p.rename(root.with_suffix(f".hidden-{n}")) for n, p in enumerate(present)}
-    try:
-        yield
-    finally:
-        for place, shelf in reversed(moved.items()):
-            for folder in (root / part for part in reversed(place.relative_to(root).parents)):
-                if folder.is_symlink() or folder.is_file():
-                    folder.unlink()
-                folder.mkdir(exist_ok=True)
-            remove(place)
-            shelf.rename(place)

@@ -6,14 +6,14 @@ from branchwise.engine.node import Node
 from branchwise.engine.text import one_line
 from branchwise.engine.tree import Tree
 from branchwise.evaluators.metric.wins import gain, wins
-from branchwise.runs.experiment import experiment, summary
+from branchwise.runs.attempt import attempt, summary
 
 _MOST = 6  # lines under each heading
 
 
 def outcome(node: Node) -> str:
     if node.score is None:
-        last_words = experiment(node).get("output", "").strip()[-160:]
+        last_words = attempt(node).get("output", "").strip()[-160:]
         return f"failed: {one_line(node.error or '', 160)} {one_line(last_words, 160)}".strip()
     before, words = node.parent.score if node.parent else None, f"{node.score:.6g}"
     if before is not None:
@@ -27,7 +27,7 @@ def outcome(node: Node) -> str:
 def _line(node: Node) -> str:
     text = one_line(summary(node), 240)
     if len(text) < 60:  # it says little, so its code has to
-        lines = experiment(node).get("diff", "").split("\n")
+        lines = attempt(node).get("diff", "").split("\n")
         added = (line[1:] for line in lines if line[:1] == "+" and line[:4] != "+++ ")
         text += f": `{code}`" if (code := one_line(" ".join(added), 160)) else ""
     return f"{text} ({outcome(node)})"

@@ -1,11 +1,11 @@
-"""Which two wins to merge next. All that it knows comes from the tree, the briefs and its notes."""
+"""Choose two successful experiments to merge next. A resume rebuilds its state from the journal."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from branchwise.agents.base import COMBINE
-from branchwise.code.problem import Improve
+from branchwise.code.problem import CodeProblem
 from branchwise.engine.masking import masked
 from branchwise.engine.node import Node
 from branchwise.engine.steps import Choice, Step
@@ -15,7 +15,7 @@ from branchwise.evaluators.metric.schema import unit_of
 from branchwise.evaluators.metric.wins import changes_in, gain, specialists, wins
 from branchwise.repo import git, summaries
 from branchwise.repo.git.merging import merge
-from branchwise.runs.experiment import summary
+from branchwise.runs.attempt import summary
 
 _HEADS = 3  # the best wins, none within another, into which the others are merged
 # For a conflict to be worth a call, the lesser win must gain this share of the score that both
@@ -25,7 +25,11 @@ _STEPS_A_MISS = 10  # after a resolved conflict has not helped, before another i
 
 
 class Merges:
-    def __init__(self, problem: Improve, constraints: Constraints, goal: str, tries: int) -> None:
+    """A `StepQueue` of merges. A conflict goes to the agent only if enough is at stake."""
+
+    def __init__(
+        self, problem: CodeProblem, constraints: Constraints, goal: str, tries: int
+    ) -> None:
         self._problem, self._run, self._tree = problem, problem.run, problem.run.tree
         self._repository, self._constraints = problem.project.repository, constraints
         self._for_the_agent = {"goal": goal, "tries": tries}
@@ -46,7 +50,7 @@ class Merges:
         return [(s, s.input) for s in self._run.queued if s.input and s.input["extra"] == "merge"]
 
     def _pairs(self) -> Iterator[tuple[Node, Node]]:
-        """A win that has met a node is not merged with what was built on that node either."""
+        """Yield pairs to merge, except where one has been tried with an ancestor of the other."""
         tree, met, busy = self._tree, defaultdict[int, set[Node]](set), set[Node]()
         pairs = [note["nodes"] for note in self._run.state.notes if note["topic"] == "apart"]
         for step, step_input in self._steps():
@@ -71,7 +75,7 @@ class Merges:
                     yield head, other
 
     async def _brief(self, head: Node, other: Node, can_pay: bool) -> dict[str, Any] | None:
-        """None if the two stay apart."""
+        """Return the input of the step that merges two nodes, or None if they stay apart."""
         ours, theirs = head.state["commit"], other.state["commit"]
         if base := await self._repository.common_base(ours, theirs):
             merged = await merge(self._repository, base, ours, theirs)
@@ -80,7 +84,7 @@ class Merges:
                 "base": base,
                 "account": f"Merge: {'; '.join(map(summaries.subject, brought))}",
             }
-            if not merged.conflicts and not self._problem.measurements.has(merged.tree):
+            if not merged.conflicts and merged.tree not in self._problem.first_with:
                 return step_input
             if merged.conflicts and self._is_worth_a_call(head, other):
                 if not can_pay:
@@ -91,7 +95,7 @@ class Merges:
         return None
 
     def _new(self, head: Node, other: Node) -> list[str]:
-        """The accounts of the chief changes that `other` brings."""
+        """Summarise the chief changes that `other` brings."""
         line = self._tree.lineage(head)
         new = [node for node in changes_in(self._tree, other) if node not in line] or [other]
         return list(map(summary, sorted(new, key=lambda node: -gain(self._tree, node))[:5]))

@@ -1,267 +1,234 @@
-"""Experiments as nodes: an idea, an agent's commit, and its measurement."""
+"""Search over the commits of a repository. `solve --check` and `improve` are both this problem.
 
-from collections.abc import Awaitable, Callable
+Each step has a proposer make a commit, holds that to the edit policy, has the evaluator score it,
+takes scratch files out, and gives it a branch. A job supplies the parts, and the verdict.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any, cast
 
-from branchwise.agents.base import Agent
-from branchwise.code import trimming
-from branchwise.code.editor import Editor, Work, once_while_it_exists
-from branchwise.code.metric_context import MetricContext
-from branchwise.engine.errors import Exhausted
+from branchwise.agents.base import PromptContext
+from branchwise.code.proposer import Candidate, StepPlan
+from branchwise.code.trimming import Trimmer
+from branchwise.engine.errors import Exhausted, Outage
 from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.text import clip
 from branchwise.engine.values import canonical
-from branchwise.env.shell import Reading, failed
+from branchwise.env.base import Environment
+from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
-from branchwise.evaluators.metric.evaluator import Evaluator
-from branchwise.evaluators.metric.measurements import OF_THE_FILES, Measurements
-from branchwise.evaluators.metric.wins import is_no_worse
-from branchwise.jobs.improving.preflight import Preflight
-from branchwise.repo import file_notes, summaries
+from branchwise.evaluators.base import CodeEvaluation, Conclusion, Evaluator
 from branchwise.repo.git.branches import Branches
-from branchwise.repo.git.merging import merge
-from branchwise.repo.git.repository import SUBMODULE
-from branchwise.repo.git.worktrees import Worktrees
-from branchwise.runs.experiment import Experiment, experiment, last_linked
+from branchwise.runs.attempt import Attempt, attempt, combined_notes, file_notes, last_linked
 
-# For a policy that is no planner, and whose steps so begin without a brief.
-Briefer = Callable[[MetricContext, Step, Scope], Awaitable[dict[str, Any]]]
+# Decides how a step makes its candidate from the parent.
+PlanStep = Callable[[Step, Scope, Node], Awaitable[StepPlan]]
+# Adds to a finished node what a job wants to keep beside its evaluation, such as a critic's view.
+Annotate = Callable[[Node, Scope], Awaitable[None]]
 
 
-class Improve:
-    """An agent's brief holds `idea`, `goal` and `tries`, and may hold `branch` and `error`.
-
-    That of a merge holds `also`, `base` and `account`, and an agent's too if there is a conflict.
-    That of the user's own commit holds `commit` and `account`.
-    """
-
+class CodeProblem:
     def __init__(
         self,
         run: Run,
-        found: Preflight,
+        project: Project,
         branches: Branches,
-        worktrees: Worktrees,
+        environment: Environment,
         evaluator: Evaluator,
-        agent: Agent,
+        plan_step: PlanStep,
+        annotators: Sequence[Annotate] = (),
+        *,
         patience: int | None = None,
-        briefer: Briefer | None = None,
+        names_root: bool = False,
     ) -> None:
-        self.run, self.project, self.commands = run, found.project, found.commands
-        self.branches, self.worktrees = branches, worktrees
-        self._evaluator, self.metric_context = evaluator, MetricContext(run, found, evaluator)
-        self.measurements = Measurements(run, evaluator)
-        self._editor = Editor(found.project.policy, agent, evaluator.prepare)
-        self._patience, self._briefer = patience, briefer
+        """With `patience`, the search stops after that many nodes without a new best.
+
+        With `names_root`, the starting commit gets a branch, as a snapshot of files needs one.
+        """
+        self.run, self.project, self.branches = run, project, branches
+        self.environment, self.evaluator = environment, evaluator
+        self._plan_step, self._annotators, self._patience = plan_step, annotators, patience
+        self._names_root = names_root
         self.stop_reason: str | None = None
-        self.spoilt = ""  # a linked file that an agent has changed since this process began
-        self._added(run.tree.nodes[:1])
+        self.first_with: dict[str, Node] = {}  # the earliest node with each git tree
+        self._evaluations: dict[str, CodeEvaluation] = {}  # by git tree
+        self._evaluating: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._linked = ""  # a file of the user's that an agent has changed in this process
+        self._remember(run.tree.nodes)
         run.watch(self._added)
-        run.state.cleanup.callback(self.worktrees.sweep)
+        run.state.cleanup.callback(environment.close)
+
+    async def create_root(self, step: Step, scope: Scope) -> None:
+        workspace = self.environment.open(self.project.base)
+        evaluation = await self.evaluator.baseline(scope, workspace)
+        await workspace.release()
+        data = Attempt(took=scope.state.ledger.seconds, diff="")
+        if evaluation.is_reusable:
+            data["tree"] = await self.project.repository.tree_of(workspace.head)
+        branch = workspace.head
+        if self._names_root:
+            branch = await self.branches.create(f"{self.branches.prefix}/0", branch, self.run.tree)
+        state = {"idea": "The baseline", "branch": branch, "commit": workspace.head}
+        await self._finish(step, scope, Node(None, canonical(state)), evaluation, data)
+
+    async def expand(self, step: Step, scope: Scope) -> None:
+        parent, step_input = self.run.tree[step.choice.parent], step.input or {}
+        start = parent.state["commit"]
+        if start in self.branches.lost:
+            node = Node(parent, canonical(parent.state | {"idea": "Not tried"}))
+            node.error = "The commit that it builds on is gone from the repository."
+            return step.nodes.append(node)
+
+        plan = await self._plan_step(step, scope, parent)
+        workspace = self.environment.open(plan.start or start)
+        evaluation, data = await self._propose_and_evaluate(scope, parent, plan, workspace)
+        second = self.run.tree[step_input["also"]] if "also" in step_input else None
+        data["files"] = combined_notes(file_notes(parent, second), data.get("files"))
+        commit = workspace.head
+        if plan.trims and evaluation.score is not None and self.evaluator.could_win(evaluation):
+            commit, evaluation = await self._trim(
+                scope, workspace, plan.start or start, evaluation, data
+            )
+        # Failure after failure may come from what earlier builds have left in the worktree.
+        is_suspect = evaluation.error and commit != start and self.run.tree[-1].error
+        await (workspace.close() if is_suspect else workspace.release())
+
+        data["diff"] = await self.project.repository.diff(start, commit)
+        wanted = step_input.get("branch") or f"{self.branches.prefix}/{step.number}"
+        branch = await self.branches.create(wanted, commit, self.run.tree)
+        await self.environment.worktrees.let_go(step.number)
+        # A user's strategy names its branches, and expects to find its own idea again.
+        idea = step_input["idea"] if "branch" in step_input else data["account"]
+        node = Node(parent, canonical({"idea": idea, "branch": branch, "commit": commit}))
+        node.also = step_input.get("also")
+        await self._finish(step, scope, node, evaluation, data)
+
+    async def conclude(self) -> Conclusion:
+        """Have the evaluator choose the result, and point out what could have swayed it."""
+        if self._linked:
+            raise linked_file_changed(self._linked)
+        lost, project = self.branches.lost, self.project
+        finalists = [node for node in self.run.tree if node.state["commit"] not in lost]
+        conclusion = await self.evaluator.confirm(finalists)
+        if conclusion.is_confirmed and (best := conclusion.best):
+            changed = await project.repository.paths_changed(project.base, best.state["commit"])
+            conclusion.warnings.extend(project.policy.warnings(changed))
+        return conclusion
+
+    async def _propose_and_evaluate(
+        self, scope: Scope, parent: Node, plan: StepPlan, workspace: Workspace
+    ) -> tuple[CodeEvaluation, Attempt]:
+        """Try until a candidate has a score, or the plan's retries are used up."""
+        data, start, context = Attempt(account=plan.summary), workspace.head, plan.context
+        if context.plan:
+            data["asked"] = context.plan
+        evaluation: CodeEvaluation | None = None
+        for number in range(1 + max(0, plan.retries or 0)):
+            inner = scope if plan.retries is None else scope.child(f"try-{number}")
+            try:
+                candidate = await plan.proposer.propose(inner, parent, workspace, context)
+            except Exhausted:
+                if evaluation is None:
+                    raise
+                break  # The failure stands, since the budget cannot pay for fixing it.
+            data["tries"] = number + 1
+            data |= candidate.get("data", {})
+            if commit := candidate["commit"]:
+                workspace.head = commit
+                data["account"] = candidate.get("account") or data["account"]
+                data["files"] = combined_notes(data.get("files"), candidate.get("files"))
+                evaluation = await self._evaluate(inner, workspace)
+            elif evaluation is None or candidate["error"]:
+                unchanged = f"The agent changed nothing.\n{candidate['remark']}".strip()
+                evaluation = CodeEvaluation(error=candidate["error"] or unchanged)
+            if linked := candidate.get("linked"):
+                data["linked"] = linked
+            if not evaluation.error or not (commit or candidate["may_retry"]):
+                break
+            so_far = await self.project.repository.diff(start, workspace.head)
+            context = _for_retry(context, evaluation, candidate, so_far)
+        return evaluation or CodeEvaluation(), data
+
+    async def _evaluate(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
+        """Evaluate the same files only once in a run, unless that evaluation timed out."""
+        project, commit = self.project, workspace.head
+        if objections := await project.policy.objections(project.repository, project.base, commit):
+            listed = "; ".join(objections[:5])
+            return CodeEvaluation(error=f"It changes what must not change: {listed}.")
+        tree = await project.repository.tree_of(commit)
+        async with self._evaluating[tree]:
+            if tree not in self._evaluations:
+                evaluation = await self.evaluator.evaluate(scope, workspace)
+                if not evaluation.is_reusable:
+                    return evaluation
+                self._evaluations[tree] = replace(evaluation, data=evaluation.data | {"tree": tree})
+        return self._evaluations[tree]
+
+    async def _trim(
+        self, scope: Scope, workspace: Workspace, parent: str, whole: CodeEvaluation, data: Attempt
+    ) -> tuple[str, CodeEvaluation]:
+        """Return the commit without scratch files, and its evaluation. Update `data` to match."""
+        evaluations = {workspace.head: whole}
+
+        async def is_as_good(scope: Scope, smaller: Workspace) -> bool:
+            evaluation = evaluations[smaller.head] = await self._evaluate(scope, smaller)
+            return evaluation.score is not None and self.evaluator.is_no_worse(evaluation, whole)
+
+        trimmer = Trimmer(self.project.policy, scope, workspace)
+        commit, data["account"], data["files"] = await trimmer.trim(
+            parent, data["account"], data["files"], is_as_good
+        )
+        return commit, evaluations[commit]
+
+    async def _finish(
+        self, step: Step, scope: Scope, node: Node, evaluation: CodeEvaluation, data: Attempt
+    ) -> None:
+        evaluation.store_in(node, data)
+        if earlier := self.first_with.get(attempt(node).get("tree", "")):
+            node.duplicate_of, node.goal = earlier.id, False
+        for annotate in self._annotators:
+            await annotate(node, scope)
+        step.nodes.append(node)
 
     def _added(self, nodes: list[Node]) -> None:
+        self._linked = self._linked or last_linked(nodes)
+        self._remember(nodes)
+
+    def _remember(self, nodes: list[Node]) -> None:
+        """Take in nodes that have joined the tree, and decide whether the search is over."""
+        for node in nodes:
+            data = attempt(node)
+            if not node.id:
+                self.project.policy.learn(data["products"], data.get("collected"))
+            if "tree" in data and self.first_with.setdefault(data["tree"], node) is node:
+                self._evaluations[data["tree"]] = CodeEvaluation.of(node)
         tree, best = self.run.tree, self.run.tree.best
-        if nodes and not nodes[0].id:
-            self.project.policy.disregard(experiment(nodes[0])["products"])
-        self.spoilt = self.spoilt or last_linked(nodes)
-        if self.spoilt:
+        if self._linked:
             self.stop_reason = "linked"
+        elif any(node.goal for node in nodes):
+            self.stop_reason = "goal"
         elif best is not None and tree.objective.reached(best.score):
             self.stop_reason = "target"
         elif self._patience and len(tree) - 1 - (best.id if best else 0) >= self._patience:
             self.stop_reason = "patience"
 
-    def workspace(self, node: Node) -> Workspace:
-        return Workspace(self.worktrees, self.commands, node.state["commit"])
 
-    async def create_root(self, step: Step, scope: Scope) -> None:
-        base = self.branches.base
-        workspace = Workspace(self.worktrees, self.commands, base)
-        reading, facts = await self._evaluator.baseline(scope, workspace)
-        left = await workspace.dirty_files() if workspace.worktree else reading.get("rewritten", [])
-        facts["products"] = self.project.policy.products_among(left)
-        facts["took"] = scope.state.ledger.seconds
-        facts["tree"] = await self.project.repository.tree_of(base)
-        await workspace.release()
-        step.nodes.append(_node(None, "The baseline", base, base, reading, facts))
-
-    async def expand(self, step: Step, scope: Scope) -> None:
-        parent, branches = self.run.tree[step.choice.parent], self.branches
-        start, repository = parent.state["commit"], self.project.repository
-        if start in branches.lost:
-            gone = failed("The commit that it builds on is gone from the repository.")
-            step.nodes.append(_node(parent, "Not tried", parent.state["branch"], start, gone, {}))
-            return
-        step_input = step.input or {}
-        if not step_input and self._briefer:
-            step_input = await self._briefer(self.metric_context, step, scope)
-        workspace = self.workspace(parent)
-        if "also" in step_input:
-            workspace.head = await self._merged(step, scope, step_input)
-        first = workspace.head
-        if "idea" in step_input:
-            reading, facts = await self._attempt(step, scope, workspace, step_input)
-        else:
-            reading, facts = await self._as_it_is(scope, workspace, step_input)
-        also = self.run.tree[step_input["also"]] if "also" in step_input else None
-        facts["files"] = file_notes.combined(file_notes.of(parent, also), facts.get("files"))
-        head = workspace.head
-        if "idea" in step_input and self._beats_the_baseline(reading):
-            head, reading, facts = await self._trimmed(scope, workspace, first, reading, facts)
-        # Failure after failure may come from what earlier builds have left in the worktree.
-        is_suspect = reading["error"] and head != start and self.run.tree[-1].error
-        await (workspace.close() if is_suspect else workspace.release())
-        facts["diff"] = await repository.diff(start, head)
-        if parent.id:
-            facts["whole_diff"] = await repository.diff(branches.base, head)
-        facts["size"] = await repository.size(branches.base, head)
-        wanted = step_input.get("branch") or f"{branches.prefix}/{step.number}"
-        branch = await branches.create(wanted, head, self.run.tree)
-        await self.worktrees.let_go(step.number)
-        # A user's strategy finds its own words again.
-        idea = step_input["idea"] if "branch" in step_input else facts["account"]
-        node = _node(parent, idea, branch, head, reading, facts)
-        duplicate_of = self.measurements.first.get(facts.get("tree", ""))
-        node.also, node.duplicate_of = (
-            step_input.get("also"),
-            duplicate_of.id if duplicate_of else None,
-        )
-        step.nodes.append(node)
-
-    def _beats_the_baseline(self, reading: Reading) -> bool:
-        """No other experiment can win, so none is worth measuring again without some files."""
-        root, merit = self.run.tree[0], self.run.tree.objective.merit
-        if reading["score"] is None:
-            return False
-        return (
-            root.score is None or not root.feasible or merit(reading["score"]) > merit(root.score)
-        )
-
-    async def _trimmed(
-        self, scope: Scope, workspace: Workspace, parent: str, reading: Reading, facts: Experiment
-    ) -> tuple[str, Reading, Experiment]:
-        """Return the experiment's commit without scratch files, and that commit's measurement."""
-        tree, measured = self.run.tree, dict[str, tuple[Reading, Experiment]]()
-
-        async def is_as_good(scope: Scope, smaller: Workspace) -> bool:
-            again, its = measured[smaller.head] = await self.measurements.of(scope, smaller)
-            if again["score"] is None or ("breach" in its and "breach" not in facts):
-                return False
-            return is_no_worse(tree, again["score"], reading["score"] or 0.0)
-
-        trimmer = trimming.Trimmer(self.project.policy, self.branches.base, scope, workspace)
-        commit, facts["account"], facts["files"] = await trimmer.trim(
-            parent, facts["account"], facts["files"], is_as_good
-        )
-        if commit in measured:
-            reading, its = measured[commit]
-            facts = (
-                cast(Experiment, {n: v for n, v in facts.items() if n not in OF_THE_FILES}) | its
-            )
-        return commit, reading, facts
-
-    async def _merged(self, step: Step, scope: Scope, step_input: dict[str, Any]) -> str:
-        """The commit with both parents."""
-        repository, nodes = self.project.repository, (step.choice.parent, step_input["also"])
-        ours, theirs = (self.run.tree[number].state["commit"] for number in nodes)
-        if theirs in self.branches.lost:
-            return str(ours)
-
-        async def commit() -> dict[str, str]:
-            tree, _ = await merge(repository, step_input["base"], ours, theirs)
-            made = await repository.commit(
-                tree, [ours, theirs], summaries.message(step_input["account"])
-            )
-            await self.worktrees.hold(step.number, made)
-            return {"commit": made}
-
-        return (await once_while_it_exists(scope, "merge", repository, commit))["commit"]
-
-    async def _as_it_is(
-        self, scope: Scope, workspace: Workspace, step_input: dict[str, Any]
-    ) -> tuple[Reading, Experiment]:
-        """A clean merge, or the user's own commit. No agent works on it."""
-        said, commit = (
-            Experiment(account=step_input["account"]),
-            step_input.get("commit", workspace.head),
-        )
-        if await self.project.repository.lacking([commit]):
-            return failed("The commit is gone from the repository."), said
-        workspace.head = commit
-        if "commit" in step_input:  # the user knows why each of their files is there
-            theirs = await self.project.repository.paths_changed(self.branches.base, commit)
-            said["files"] = file_notes.FileNotes(wanted=theirs, left_out=[])
-        if objections := "; ".join((await self._objections(commit))[:5]):
-            return failed(f"It changes what must not change: {objections}."), said
-        reading, facts = await self.measurements.of(scope, workspace)
-        return reading, facts | said
-
-    async def _objections(self, commit: str) -> list[str]:
-        repository, base = self.project.repository, self.branches.base
-        files = await repository.files(base) | await repository.files(commit)
-        paths = await repository.paths_changed(base, commit)
-        moved = (f"{path} is a submodule" for path in paths if files[path].mode == SUBMODULE)
-        return [*moved, *filter(None, map(self.project.policy.objection, paths))]
-
-    async def _attempt(
-        self, step: Step, scope: Scope, workspace: Workspace, step_input: dict[str, Any]
-    ) -> tuple[Reading, Experiment]:
-        """Edit and measure, and again for as long as that fails and may be mended."""
-        parent, start = self.run.tree[step.choice.parent], workspace.head
-        context = await self.metric_context.context(
-            scope, parent, step_input["goal"], step_input["idea"]
-        )
-        context = replace(context, error=step_input.get("error", ""), model=step.choice.action)
-        said = Experiment(asked=step_input["idea"]) if context.plan else Experiment()
-        said["account"] = context.plan or step_input.get("account", "No change")
-        self.metric_context.trying[step] = context.plan
-        reading, facts, tries = None, Experiment(), 0
-        while reading is None or (reading["error"] and tries <= step_input["tries"]):
-            inner, tries = scope.child(f"try-{tries}"), tries + 1
-            try:
-                edit = await self._editor.edit(inner, workspace, context)
-            except Exhausted:
-                if reading is None:
-                    raise
-                break  # the failure stands, though the budget cannot pay for mending it
-            if edit["commit"]:
-                workspace.head = edit["commit"]
-                said["account"] = edit.get("account") or said["account"]
-                said["files"] = file_notes.combined(said.get("files"), edit.get("files"))
-                self.metric_context.trying[step] = said["account"]
-                reading, facts = await self.measurements.of(inner, workspace)
-                if reading.get("tampered"):  # the next try needs the script back
-                    await workspace.close()
-            elif reading is None or edit["error"]:
-                idle = f"The agent changed nothing.\n{edit['remark']}".strip()
-                reading, facts = failed(edit["error"] or idle), Experiment()
-            if edit.get("linked"):
-                facts = Experiment(linked=edit["linked"])
-            if not reading["error"] or not (edit["commit"] or edit["may_retry"]):
-                break
-            so_far = await self.project.repository.diff(start, workspace.head)
-            context = replace(context, error=_to_fix(reading, edit), so_far=so_far)
-        del self.metric_context.trying[step]
-        return reading, facts | said | {"tries": tries}
+def linked_file_changed(path: str) -> Outage:
+    return Outage(
+        f"An agent changed {path} through --link. That is your own copy, and later results could"
+        " not be trusted. Restore it, then resume."
+    )
 
 
-def _to_fix(reading: Reading, edit: Work) -> str:
-    fix = f"{reading['error']}\n{clip(reading['output'], 3000)}".strip()
-    unheard = edit["remark"] if not edit["commit"] and edit["remark"] not in fix else ""
-    return f"{fix}\n{unheard}".strip()
-
-
-def _node(
-    parent: Node | None, idea: str, branch: str, commit: str, reading: Reading, facts: Experiment
-) -> Node:
-    """The baseline has no branch of its own: its commit's id stands for one."""
-    node = Node(parent, canonical({"idea": idea, "branch": branch, "commit": commit}))
-    node.score, node.error = reading["score"], reading["error"]
-    node.metrics, node.cases = reading.get("metrics") or None, reading.get("cases") or None
-    node.feedback, node.feasible = facts.get("breach", ""), "breach" not in facts
-    node.data = {**facts, "output": reading["output"], "seconds": reading["seconds"]}
-    node.data["scores"] = reading.get("scores", 1)
-    return node
+def _for_retry(
+    context: PromptContext, failure: CodeEvaluation, candidate: Candidate, so_far: str
+) -> PromptContext:
+    error = f"{failure.error}\n{clip(failure.data.get('output', ''), 3000)}".strip()
+    if not candidate["commit"] and candidate["remark"] not in error:
+        error = f"{error}\n{candidate['remark']}"
+    return replace(context, error=error, so_far=so_far)

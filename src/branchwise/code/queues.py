@@ -1,17 +1,19 @@
-"""Experiments that no strategy chose: first the user's own commits, and then merges."""
+"""Queue the experiments that no strategy chooses, such as the user's own commits."""
 
 from typing import Any
 
-from branchwise.code.problem import Improve
+from branchwise.code.problem import CodeProblem
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.steps import Choice, StepQueue
 from branchwise.engine.text import clip
 from branchwise.repo import git
 
-_MOST_COMMITS = 1000  # between a tried commit and the experiment that it builds on
+_MAX_COMMITS = 1000  # between a tried commit and the experiment that it builds on
 
 
 class InOrder:
+    """Ask several queues, and take the step of the first that has one."""
+
     def __init__(self, *sources: StepQueue) -> None:
         self._sources = sources
 
@@ -23,9 +25,9 @@ class InOrder:
 
 
 class Tries:
-    """Each commit of `steer --try` gets one step, under the latest experiment that it contains."""
+    """Give each commit of `steer --try` one step, under the latest experiment that it contains."""
 
-    def __init__(self, problem: Improve) -> None:
+    def __init__(self, problem: CodeProblem) -> None:
         self._run, self._top = problem.run, problem.project.repository.top
 
     async def next(self, can_pay: bool) -> tuple[Choice, dict[str, Any]] | None:
@@ -34,7 +36,7 @@ class Tries:
         if (note := next((note for note in asked if note["advice"] not in begun), None)) is None:
             return None
         commit = note["commit"]
-        listed = await git.attempt(self._top, "rev-list", f"-{_MOST_COMMITS}", commit, "--")
+        listed = await git.attempt(self._top, "rev-list", f"-{_MAX_COMMITS}", commit, "--")
         scored = (node for node in reversed(self._run.tree.nodes) if node.score is not None)
         nodes = {node.state["commit"]: node.id for node in scored}
         parent = next((nodes[each] for each in listed.output.split() if each in nodes), 0)

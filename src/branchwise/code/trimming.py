@@ -11,27 +11,33 @@ import re
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
-from branchwise.code.editor import once_while_it_exists
+from branchwise.code.proposer import once_while_it_exists
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.scope import Scope
 from branchwise.env.workspace import Workspace
 from branchwise.repo import runners, summaries
-from branchwise.repo.file_notes import FileNotes, combined
 from branchwise.repo.git import trees
 from branchwise.repo.git.repository import File
 from branchwise.repo.mentions import imported, mentioned
-from branchwise.repo.policy import EditPolicy, folders_of
+from branchwise.repo.paths import folders_of
+from branchwise.repo.policy import EditPolicy
+from branchwise.runs.attempt import FileNotes, combined_notes
 
-IsAsGood = Callable[[Scope, Workspace], Awaitable[bool]]  # judges the commit of a fresh checkout
-_MOST_RUNS = 12  # of the user's commands, for one change. Files that are then undecided stay.
+IsAsGood = Callable[[Scope, Workspace], Awaitable[bool]]  # judges the commit of a fresh workspace
+_MAX_RUNS = 12  # of the user's commands, for one change. Files that are then undecided stay.
 
 
 class Trimmer:
-    """Trims the commit of a checkout in which the user's commands have just run."""
+    """Trim the commit of a workspace in which the user's commands have just run."""
 
-    def __init__(self, policy: EditPolicy, base: str, scope: Scope, workspace: Workspace) -> None:
-        self._policy, self._base, self._scope, self._workspace = policy, base, scope, workspace
-        self._repository, self._whole = workspace.worktrees.repository, workspace.head
+    def __init__(self, policy: EditPolicy, scope: Scope, workspace: Workspace) -> None:
+        self._policy, self._base, self._scope, self._workspace = (
+            policy,
+            workspace.shell.base,
+            scope,
+            workspace,
+        )
+        self._repository, self._whole = workspace.repository, workspace.head
         self._changes: dict[str, tuple[File | None, File | None]] = {}
         self._by_products: set[str] = set()  # which go only if the commands write them again
         self._tests_in_new_folders: dict[str, str] = {}  # each with that folder
@@ -41,13 +47,13 @@ class Trimmer:
     async def trim(
         self, parent: str, summary: str, notes: FileNotes, is_as_good: IsAsGood
     ) -> tuple[str, str, FileNotes]:
-        """Return the commit to keep, its account and its notes. A new commit follows `parent`."""
+        """Return the commit to keep, its summary and its notes. A new commit follows `parent`."""
         self._changes = await self._repository.changes(self._base, self._whole)
         doubtful = await self._doubtful(notes["wanted"])
         self._by_products = {*await self._written()} - doubtful
         commit, said = self._whole, summary
         pending = [sorted(doubtful | self._by_products)]
-        while pending and pending[0] and len(self._tried) < _MOST_RUNS:
+        while pending and pending[0] and len(self._tried) < _MAX_RUNS:
             paths = pending.pop(0)
             if self._gone_with(self._dropped.union(paths)) == self._gone_with(self._dropped):
                 self._dropped.update(paths)
@@ -57,17 +63,17 @@ class Trimmer:
             elif len(paths) > 1:
                 pending += _halves(paths)
         if commit != self._whole and self._scope.step:
-            await self._workspace.worktrees.hold(self._scope.step.number, commit)
+            await self._workspace.environment.worktrees.hold(self._scope.step.number, commit)
         gone = self._gone_with(self._dropped)
         kept = self._changes.keys() - gone
         wanted = [path for path in (*notes["wanted"], *doubtful) if path in kept]
         left_out = [path for path in notes["left_out"] if path not in kept] + self._short(gone)
-        return commit, said, combined(FileNotes(wanted=wanted, left_out=left_out))
+        return commit, said, combined_notes(FileNotes(wanted=wanted, left_out=left_out))
 
     async def _doubtful(self, wanted: Collection[str]) -> set[str]:
         """Find the new files that nothing but a run of the commands could justify."""
         doubtful = {path for path, (old, _) in self._changes.items() if not old} - {*wanted}
-        tests = self._policy.new_folders(list(filter(_is_test, doubtful)))
+        tests = self._policy.new_folders(list(filter(runners.is_test_program, doubtful)))
         self._tests_in_new_folders = {
             p: f for p, f in tests.items() if f and not runners.is_test(f)
         }
@@ -101,7 +107,7 @@ class Trimmer:
     async def _try_without(
         self, paths: list[str], parent: str, summary: str, is_as_good: IsAsGood
     ) -> tuple[str, str] | None:
-        """Return the smaller commit and its account, unless one of these paths is needed."""
+        """Return the smaller commit and its summary, unless one of these paths is needed."""
         repository, tree = self._repository, await self._tree_without(self._dropped.union(paths))
         if tree in self._tried:
             return None
@@ -114,7 +120,7 @@ class Trimmer:
             return {"commit": await repository.commit(tree, [parent], summaries.message(summary))}
 
         made = (await once_while_it_exists(scope, "trim", repository, commit))["commit"]
-        workspace = Workspace(self._workspace.worktrees, self._workspace.shell, made, fresh=True)
+        workspace = self._workspace.environment.open(made, fresh=True)
 
         async def are_written_again() -> bool:
             suspects = self._by_products.intersection(paths)
@@ -165,12 +171,6 @@ class Trimmer:
 
 def _is_source(path: str) -> bool:
     return runners.is_code(path) or path.endswith((".md", ".rst", ".html"))
-
-
-def _is_test(path: str) -> bool:
-    """A log in a folder of tests is no test."""
-    is_program = runners.is_code(path) or path.endswith((".bats", ".feature", ".t"))
-    return is_program and runners.is_test(path)
 
 
 def _halves(paths: list[str]) -> list[list[str]]:

@@ -4,7 +4,7 @@ import re
 
 from branchwise.engine.text import clip, without_escapes
 
-MOST_FAILURES = 3  # failed tests that are shown in full
+MAX_FAILURES = 3  # failed tests that are shown in full
 _MAX_OUTPUT, _MAX_DETAIL, _MAX_LINE = 3500, 1800, 300
 _BEFORE, _AFTER, _LAST = 2, 14, 6  # lines kept around a failure, and at the end
 _FAILURE = re.compile(r"(?i)\b(fail(ed|ures?|s)?|not ok|panicked|traceback|fatal)\b|error\b|✖|✗")

@@ -1,4 +1,7 @@
-"""Ways in which a worktree could measure something other than itself. Each is mended or refused."""
+"""Check that a workspace measures its own files, and not the user's checkout or another's build.
+
+Where a variable leads to the checkout, it is redirected. Any other such leak is refused.
+"""
 
 import json
 import os
@@ -26,7 +29,7 @@ _ISOLATED = re.compile(r"python[\d.]* +-\w*[IE]\b")
 def links(
     repository: Repository, files: Mapping[str, File], given: Sequence[str]
 ) -> dict[str, str]:
-    """Each --link path within the repository, and where it really is."""
+    """Map each --link path, within the repository, to where it really is."""
     found, here = {}, repository.top / repository.folder
     for name in given:
         target = Path(os.path.normpath(here / os.path.expanduser(name)))
@@ -54,7 +57,7 @@ def _is_tracked(path: str, files: Mapping[str, File]) -> bool:
 
 
 def _within(repository: Repository, files: Mapping[str, File], path: str) -> str | None:
-    """The path within the repository, if it leads to committed files of the user's checkout."""
+    """Make an absolute path relative, if it leads to committed files of the user's checkout."""
     real = Path(os.path.realpath(path))
     if not os.path.isabs(path) or not real.is_relative_to(repository.top):
         return None
@@ -65,6 +68,7 @@ def _within(repository: Repository, files: Mapping[str, File], path: str) -> str
 def check_commands(
     repository: Repository, files: Mapping[str, File], commands: Mapping[str, str]
 ) -> None:
+    """Refuse commands that name the user's checkout, or that build or install in a shared place."""
     for name, command in commands.items():
         for word in words(command):
             if inner := _within(repository, files, os.path.expanduser(word)):
@@ -100,7 +104,7 @@ def check_links(commands: Mapping[str, str], linked: Mapping[str, str]) -> None:
 def pythons(
     repository: Repository, commands: Mapping[str, str], linked: Mapping[str, str]
 ) -> list[str]:
-    """The interpreters that the commands might run."""
+    """List the Python interpreters that the commands might run."""
     here = repository.top / repository.folder
     candidates = [shutil.which("python"), shutil.which("python3")]
     candidates += [f"{target}/bin/python" for target in linked.values()]
@@ -120,6 +124,8 @@ async def redirects(
     commands: Mapping[str, str],
     interpreters: Sequence[str],
 ) -> dict[str, list[str]]:
+    """Map each variable that leads into the checkout to the paths that a workspace puts first."""
+
     def inside(paths: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(filter(None, (_within(repository, files, p) for p in paths))))
 

@@ -16,9 +16,9 @@ class Leaks:
 
     @classmethod
     async def among(cls, workspace: Workspace, paths: Iterable[str]) -> "Leaks":
-        """Look at changed files in the worktree. What the project held already is no leak."""
+        """Search changed files in the workspace. What the project held already is no leak."""
         found, root = cls(), (await workspace.open()).path
-        repository, mask = workspace.worktrees.repository, MASK.encode()
+        repository, mask = workspace.repository, MASK.encode()
         keys = secrets([os.environ.get(name, "") for name in workspace.shell.keys])
         for path in paths:
             if (file := root / path).is_symlink() or not file.is_file():

@@ -1,4 +1,4 @@
-"""What a confined command needs of the user's compilers and interpreters."""
+"""Find the variables and paths that a confined command needs to run the user's toolchains."""
 
 import glob
 import os
@@ -25,13 +25,13 @@ _SETTINGS = (
 
 
 def environment(users: Mapping[str, str]) -> dict[str, str]:
-    """The command gets a home of its own, so the toolchains in the user's are named."""
+    """Keep the toolchains' variables, and name their folders, since HOME will be another."""
     homes = {name: str(Path.home() / folder) for name, folder in _HOMES.items()}
     return homes | {name: value for name, value in users.items() if _KEPT.fullmatch(name)}
 
 
 async def readable(env: Mapping[str, str], pythons: Sequence[str]) -> list[str]:
-    """What the programs on the PATH read, without the credentials beside them."""
+    """List what the programs on the PATH read, without the credentials beside them."""
     entries = env.get("PATH", "").split(os.pathsep)
     folders = [Path(entry) for entry in entries if os.path.isabs(entry)]
     paths = [*folders, *(folder.parent / name for folder in folders for name in _BESIDE)]

@@ -59,7 +59,7 @@ def policy_for(job: str, name: str, params: dict[str, Any], **context: Any) -> P
     """Validate a strategy's parameters and build its policy.
 
     The context of `solve` is `models` and `profiles`. That of `improve` is the arguments of
-    `Iterations`: `problem`, `models`, `goal`, `workers`, and optionally `only`.
+    `Iterations`: `problem`, `context`, `models`, `goal`, `workers`, and optionally `only`.
     """
     valid = strategies.checked(job, name, params)
     return POLICIES[job][name](valid, **context)

@@ -1,19 +1,37 @@
-"""Provide the parts of a report that `solve --check` and `improve` share."""
+"""Show a run on a repository in reports. `solve --check` and `improve` add their own verdicts."""
 
 import contextlib
+from typing import Any
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.node import Node
+from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, some
-from branchwise.repo import file_notes
 from branchwise.repo.git.branches import locate
+from branchwise.runs.attempt import file_notes
 from branchwise.runs.stored import Stored
+from branchwise.runs.view import View
 
 _MAX_PATCH = 5_000_000  # characters that a page holds
 
 
+class RepositoryView(View):
+    measured = True
+
+    def fields(self, node: Node) -> dict[str, Any]:
+        state, left_out = node.state, file_notes(node)["left_out"]
+        return {"branch": state["branch"], "commit": state["commit"], "left_out": left_out}
+
+    def whole_change(self, run: Stored, node: Node) -> str:
+        patch = patch_from_git(run, node)
+        return patch if 0 < len(patch) <= _MAX_PATCH else self.node(node).patch
+
+    def result(self, run: Stored) -> dict[str, Any]:
+        return super().result(run) | {"warnings": run.end.get("warnings", [])}
+
+
 def agent(run: Stored) -> list[tuple[str, str]]:
-    """Make the report's line on the external agent that made the edits, if one did."""
+    """Name the external agent that made the edits, if one did, as a line of a report."""
     identity = run.identity
     name = identity.get("agent_command") or identity.get("agent") or "builtin"
     if model := identity.get("agent_model"):
@@ -22,17 +40,20 @@ def agent(run: Stored) -> list[tuple[str, str]]:
 
 
 def left_out(node: Node | None) -> list[tuple[str, str]]:
-    """Make the report's line on the files that were left out of a node's change."""
-    paths = file_notes.of(node)["left_out"]
+    """Say what was taken out of a node's change, as a line of a report."""
+    paths = file_notes(node)["left_out"]
     why = "which the result does not need, or which your own commands write"
     return [("Left out", f"{one_line(some(paths), 1000)}, {why}")] if paths else []
 
 
-async def patch(run: Stored, node: Node, most: float = _MAX_PATCH) -> str:
-    """Read the diff from the start to this node. Returns "" if git lacks it, or it is too long."""
-    with contextlib.suppress(InputError, Outage):
-        repository, commits = await locate(run), (run.identity["base"], node.state["commit"])
-        if not await repository.lacking(commits):
-            whole = await repository.patch(*commits)
-            return whole if len(whole) <= most else ""
-    return ""
+def patch_from_git(run: Stored, node: Node) -> str:
+    """Read the patch from the start to a node. It is empty if git no longer has the commits."""
+
+    async def read() -> str:
+        with contextlib.suppress(InputError, Outage):
+            repository, commits = await locate(run), (run.identity["base"], node.state["commit"])
+            if not await repository.lacking(commits):
+                return await repository.patch(*commits)
+        return ""
+
+    return block_on(read()) if node.id else ""

@@ -1,4 +1,4 @@
-"""What only the holdout names. An agent that could read it could fit its change to it."""
+"""Find the files that only --holdout names. An agent that read them could overfit to them."""
 
 import fnmatch
 import itertools
@@ -6,13 +6,10 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 
+from branchwise.repo.paths import within
 from branchwise.repo.shell_words import words
 
 _SEARCH_PATH = re.compile(r"\b\w*PATH=\S*")
-
-
-def within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(f"{folder}/")
 
 
 def secrets(
@@ -22,7 +19,11 @@ def secrets(
     existing: Collection[str],
     is_subject: Callable[[str, bool], bool],
 ) -> list[str]:
-    """`is_subject` hears of a committed file, and whether it, or only its folder, is named."""
+    """List the paths that the holdout names and the `visible` commands do not.
+
+    `is_subject` exempts the code under test. It is given a committed file, and whether the holdout
+    names that file itself or only its folder.
+    """
     known = {path for command in visible for path in _paths(command, folder, existing)}
     found = []
     for path in _paths(_SEARCH_PATH.sub("", holdout), folder, existing):
@@ -36,7 +37,7 @@ def secrets(
 
 
 def _paths(command: str, folder: str, existing: Collection[str]) -> Iterator[str]:
-    """All that a command's words may name, but for the folders that it goes to."""
+    """Yield every path that a command's words may name, except the folders that it enters."""
     pairs = list(itertools.pairwise(["", *words(command)]))
     entered = [word for before, word in pairs if before in ("cd", "-C")]
     for (before, word), place in itertools.product(pairs, ["", *entered]):

@@ -1,4 +1,8 @@
-"""Which files an experiment may change. Whatever judges it must stay as it is."""
+"""Decide which files an attempt may change. `solve --check` and `improve` share this policy.
+
+Whatever judges a change must stay as it was at the start: tests, the scripts of the check and the
+metric, and the runners' settings. Only a file's whole path in --edit lifts that protection.
+"""
 
 import itertools
 import logging
@@ -6,184 +10,125 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from pathspec import GitIgnoreSpec
-
 from branchwise.engine.errors import InputError
-from branchwise.repo import holdout
-from branchwise.repo.runners import MORE_TESTS, TESTS, is_code
+from branchwise.repo import holdout, inline_tests, runners
+from branchwise.repo.check_files import CheckFiles
+from branchwise.repo.git.repository import SUBMODULE, Repository
+from branchwise.repo.paths import folders_above, folders_of, matcher, within
 from branchwise.repo.shell_words import words
 
 log = logging.getLogger("branchwise")
-_ARTIFACTS = GitIgnoreSpec.from_lines(
-    ["__pycache__/", "*.pyc", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/",
-     ".benchmarks/", "*.egg-info/", ".aider*", ".claude/", ".codex/", ".gemini/", ".DS_Store"]
-)  # fmt: skip
-_DATA = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".log", ".out", ".xml", ".yaml", ".yml", ".md")
-_JUDGE = re.compile(r"bench|metric|eval|measure|score|check", re.IGNORECASE)
-
-
-def is_cache(path: str) -> bool:
-    """Whether it is a file that tools leave everywhere, and that is not worth a mention."""
-    return _ARTIFACTS.match_file(path)
-
-
-def is_data(path: str) -> bool:
-    return path.endswith(_DATA)
-
-
-def _folders(path: str) -> list[str]:
-    return [path[: match.end()] for match in re.finditer("/", path)]
-
-
-def folders_of(paths: Iterable[str]) -> set[str]:
-    """Collect every folder that holds one of these paths. Each ends with a slash."""
-    return {folder for path in paths for folder in _folders(path)}
-
-
-def matcher(globs: Sequence[str], folder: str, files: Collection[str]) -> Callable[[str], bool]:
-    """Globs match from the top, or from the start folder. An exact path is no pattern."""
-    lines = []
-    for glob in (re.sub(r"^(\.\.?(/|$))+", "", each) or "*" for each in globs):
-        paths = glob.strip("/"), folder + glob.strip("/")
-        folders = tuple(f"{path}/" for path in paths)
-        is_exact = any(file in paths or file.startswith(folders) for file in files)
-        lines.append(re.sub(r"[][*?\\!# ]", r"\\\g<0>", glob) if is_exact else glob)
-    try:
-        spec = GitIgnoreSpec.from_lines(lines)
-    except (ValueError, re.error) as error:
-        raise InputError(f"A glob of --edit, --protect or --keep is broken: {error}.") from None
-    return lambda path: spec.match_file(path) or spec.match_file(path.removeprefix(folder))
+_METRIC_NAME = re.compile(r"bench|metric|eval|measure|score|check", re.IGNORECASE)
 
 
 @dataclass
 class EditPolicy:
-    """Paths are relative to the repository."""
+    """What may change in one run. Paths are relative to the repository's top."""
 
-    existing: Collection[str]
-    folder: str = ""
+    existing: Collection[str]  # the files of the starting commit
+    folder: str = ""  # where the user started
     edit: Sequence[str] = ()
     protect: Sequence[str] = ()
     links: Sequence[str] = ()
-    commands: Sequence[str] = ()  # those that judge
-    all_layouts: bool = True  # of tests
+    checks: Sequence[str] = ()  # commands that must exit 0
+    metrics: Sequence[str] = ()  # commands that print a score
+    check_files: CheckFiles = field(default_factory=CheckFiles)
     holdout: str = ""
     visible: Sequence[str] = ()  # the commands that models see
 
     def __post_init__(self) -> None:
         self._in_edit = matcher(self.edit, self.folder, self.existing)
         self._in_protect = matcher(self.protect, self.folder, self.existing)
-        self._judges: set[str] = set()
+        self.unprotected = {self._whole_path(entry) for entry in self.edit}
+        self.hidden: set[str] = set()  # what only the holdout names, and no agent may read
+        self._metric_scripts: set[str] = set()
         self._products: set[str] = set()
-        self._hidden: set[str] = set()
-        self.settle()
+        self._collected: Collection[str] | None = None
+        if self.metrics:
+            self._protect_metric_scripts()
         self._check_globs()
-        self.hidden = holdout.secrets(
-            self.holdout, self.visible, self.folder, self.existing, self._is_subject
+        self.hidden = set(
+            holdout.secrets(
+                self.holdout, self.visible, self.folder, self.existing, self._is_subject
+            )
         )
-        self._hidden.update(self.hidden)
-
-    @cached_property
-    def folders(self) -> set[str]:
-        """The folders of the starting commit."""
-        return folders_of(self.existing)
-
-    def disregard(self, products: Collection[str]) -> None:
-        """What the baseline's commands left behind is litter from now on."""
-        self._products.update(products)
-
-    def _is_linked(self, path: str) -> bool:
-        return any(holdout.within(path, link) for link in self.links)
-
-    def _is_subject(self, path: str, is_named: bool) -> bool:
-        """For a file that the holdout mentions: whether it is code that the holdout only runs."""
-        is_fixed = self.objection(path) if is_named else self.is_protected(path)
-        return not is_fixed and (is_code(path) or self.is_named_by_edit(path))
-
-    def is_hidden(self, path: str) -> bool:
-        return not self._hidden.isdisjoint([path, *(f.rstrip("/") for f in _folders(path))])
-
-    def _is_test(self, path: str) -> bool:
-        # A new test does no harm, but a new conftest.py can switch the others off.
-        if path not in self.existing and not path.endswith("conftest.py"):
-            return False
-        inner = path.removeprefix(self.folder)
-        is_other = (
-            self.all_layouts and MORE_TESTS.match_file(inner) and not self.is_named_by_edit(path)
-        )
-        return is_other or TESTS.match_file(inner)
-
-    def is_protected(self, path: str) -> bool:
-        is_judge = path in self._judges or self._is_test(path)
-        is_judge = is_judge or (path in self._hidden and path in self.existing)
-        return is_judge or self.is_withheld(path)
-
-    def is_withheld(self, path: str) -> bool:
-        """By --link or --protect, which no --edit overrules."""
-        return self._is_linked(path) or self._in_protect(path)
 
     def objection(self, path: str) -> str | None:
+        """Say why a path may not be changed, added or deleted, or return None if it may."""
         if self.is_protected(path):
             return f"{path} is protected"
         if self.edit and not self._in_edit(path):
             return f"{path} is outside --edit"
         return None
 
-    def is_product(self, path: str) -> bool:
-        """Whether the user's commands wrote this file, or made its folder, on the starting code."""
-        return not self._products.isdisjoint([path, *_folders(path)])
+    async def objections(self, repository: Repository, base: str, commit: str) -> list[str]:
+        """List all that a commit changes and must not, including tests inside editable files."""
+        objections = []
+        for path, (old, new) in (await repository.changes(base, commit)).items():
+            if any(file and file.mode == SUBMODULE for file in (old, new)):
+                objections.append(f"{path} is a submodule")
+            elif objection := self.objection(path):
+                objections.append(objection)
+            elif old and old.is_regular and inline_tests.may_hold_tests(path):
+                before = await repository.text(old) or ""
+                if self.changed_test(path, before, ""):  # Most files hold no test at all.
+                    after = await repository.text(new) if new else ""
+                    if line := self.changed_test(path, before, after or ""):
+                        objections.append(f"It changed a test in {path}, the one at `{line}`")
+        return objections
 
-    def is_artifact(self, path: str) -> bool:
-        """For a new file: whether it is a by-product of running things."""
-        return not self._is_linked(path) and (is_cache(path) or self.is_product(path))
+    def changed_test(self, path: str, old: str, new: str) -> str | None:
+        """Return the first line of an inline test that an edit changes.
 
-    def new_folders(self, paths: Collection[str]) -> dict[str, str]:
-        """Map each path to the outermost folder around it that the start lacks, or to nothing."""
-        return {p: next((f for f in _folders(p) if f not in self.folders), "") for p in paths}
+        Naming a file of code in --edit does not unprotect the tests in it.
+        """
+        is_document = not runners.is_code(path)
+        if path in self.unprotected and (self._is_test(path) or is_document):
+            return None
+        runs_doctests = self.check_files.runs_doctests
+        return inline_tests.changed_test(path, old, new, self._collected, runs_doctests)
 
-    def products_among(self, paths: Collection[str]) -> list[str]:
-        """These files, or the new folders that hold them."""
-        return sorted({folder or path for path, folder in self.new_folders(paths).items()})
+    def is_protected(self, path: str) -> bool:
+        if self.is_always_protected(path):
+            return True
+        return path not in self.unprotected and self._judges(path)
 
-    def settle(self) -> None:
-        """Decide, for each file that the commands name, whether it is judge or subject."""
-        for path in self.named(self.commands):
-            if self.is_protected(path) or self.is_named_by_edit(path):
-                continue
-            if _JUDGE.match(posixpath.basename(path)):
-                self._judges.add(path)
-            elif not self.edit and not self.protect:
-                shown = shlex.quote(os.path.relpath(path, self.folder or "."))
-                raise InputError(
-                    f"A command names {shown}, which could be the code to improve or the code that "
-                    f"judges it. Give --edit {shown} if it may change, or --protect {shown} if not."
-                )
+    def is_always_protected(self, path: str) -> bool:
+        """Say whether --link or --protect covers a path. --edit does not overrule those."""
+        return self._is_linked(path) or self._in_protect(path)
 
-    def _check_globs(self) -> None:
-        for glob in self.protect:
-            matches = matcher([glob], self.folder, self.existing)
-            if not glob.startswith("!") and not any(map(matches, self.existing)):
-                log.warning("--protect %s matches no committed file.", shlex.quote(glob))
-        if self.edit and all(self.objection(path) for path in self.candidates()):
-            raise InputError(
-                "--edit matches no committed file that is not protected. Mend it, or commit the "
-                "file to be improved."
-            )
+    def is_hidden(self, path: str) -> bool:
+        return not self.hidden.isdisjoint([path, *(f.rstrip("/") for f in folders_above(path))])
 
-    def candidates(self) -> Collection[str]:
-        """The files among which --edit must find one."""
-        return self.existing
+    def protected(self) -> list[str]:
+        return [*filter(self.is_protected, self.existing), *self.links]
 
-    def is_named_by_edit(self, path: str) -> bool:
-        """Whether --edit names a file itself. A wildcard does not hand over the judge."""
-        names = (path, path.removeprefix(self.folder), posixpath.basename(path))
-        return any(glob.removeprefix("./").lstrip("/") in names for glob in self.edit)
+    def editable_tests(self) -> list[str]:
+        """List the existing tests that --edit has unprotected."""
+        named = sorted(path for path in self.unprotected if path in self.existing)
+        return [path for path in named if self._is_test(path) and not self.objection(path)]
 
-    def named(self, commands: Sequence[str]) -> list[str]:
-        found = []
+    def warnings(self, changed: Collection[str]) -> list[str]:
+        """Point out the files of a result's change that may have affected its own verdict."""
+        # A file that a metric names has been declared to be the code to improve.
+        named = [] if self.metrics else self.named_by(self.checks)
+        tests, warnings = self.editable_tests(), []
+        for path in changed:
+            if path in tests:
+                warnings.append(f"The result changes the test {path}, which --edit allows.")
+            elif runners.settings_files(self.check_files.words, [path]):
+                warnings.append(f"The result changes {path}, which defines the check or metric.")
+            elif path in named and path not in self.unprotected:
+                warnings.append(f"The patch changes {path}, which the check names.")
+        return warnings
+
+    def named_by(self, commands: Sequence[str]) -> list[str]:
+        """List the starting files that the commands' own words name."""
+        paths = []
         for command in commands:
             parts = words(command)
             pairs = list(itertools.pairwise(parts))
@@ -191,12 +136,108 @@ class EditPolicy:
             folders = ["", *(folder for word, folder in pairs if word == "cd")]
             for word, folder in itertools.product((*parts, *modules), folders):
                 path = posixpath.join(self.folder, folder, word.partition("::")[0])
-                found.append(posixpath.normpath(path))
-        return [path for path in dict.fromkeys(found) if path in self.existing]
+                paths.append(posixpath.normpath(path))
+        return [path for path in dict.fromkeys(paths) if path in self.existing]
 
     def scripts(self, commands: Sequence[str]) -> list[str]:
-        """The protected code that the commands name. A data file may be where a metric writes."""
-        return [p for p in self.named(commands) if self.is_protected(p) and not is_data(p)]
+        """List the protected code that the commands name. A metric may write to a data file."""
+        named = self.named_by(commands)
+        return [path for path in named if self.is_protected(path) and not runners.is_data(path)]
 
-    def protected(self) -> list[str]:
-        return [*filter(self.is_protected, self.existing), *self.links]
+    def as_typed(self, path: str) -> str:
+        """Spell a path as the user would give it in a flag."""
+        return shlex.quote(os.path.relpath(path, self.folder or "."))
+
+    def learn(self, written: Collection[str], collected: Collection[str] | None) -> None:
+        """Take in what the baseline showed: the files its commands wrote, and its inline tests."""
+        self._products.update(self.outermost_new(written))
+        self._collected = collected
+
+    def is_product(self, path: str) -> bool:
+        """Say whether the user's commands wrote this file, or made its folder, at the start."""
+        return not self._products.isdisjoint([path, *folders_above(path)])
+
+    def is_artifact(self, path: str) -> bool:
+        """Say whether a new file is a by-product of running commands."""
+        return not self._is_linked(path) and (runners.is_cache(path) or self.is_product(path))
+
+    @cached_property
+    def folders(self) -> set[str]:
+        """The folders of the starting commit."""
+        return folders_of(self.existing)
+
+    def new_folders(self, paths: Collection[str]) -> dict[str, str]:
+        """Map each path to the outermost folder around it that the start lacks, or to nothing."""
+        return {p: next((f for f in folders_above(p) if f not in self.folders), "") for p in paths}
+
+    def outermost_new(self, paths: Collection[str]) -> list[str]:
+        """List these paths, with a new folder standing for all that it holds."""
+        return sorted({folder or path for path, folder in self.new_folders(paths).items()})
+
+    def _judges(self, path: str) -> bool:
+        """Say whether a file takes part in judging a change. A new file can, by coming first."""
+        is_new = path not in self.existing
+        is_settings = runners.settings_files(self.check_files.words, [path])
+        if is_settings or runners.is_hook(path, is_new):
+            return True
+        if is_new:
+            return self._shadows_code(path)
+        defining = (self.check_files.files, self._metric_scripts, self.hidden)
+        return self._is_test(path) or any(path in files for files in defining)
+
+    def _shadows_code(self, path: str) -> bool:
+        """Say whether the tests would load a new file of their folder in place of the code."""
+        name = posixpath.basename(path)
+        if not self._is_test(path):
+            return False
+        if name == "__init__.py" or "/__mocks__/" in f"/{path}":
+            return True
+        if not name.endswith(".py") or runners.is_test(name):
+            return False
+        endings = (f"/{name}", f"/{name.removesuffix('.py')}/__init__.py")
+        return any(f"/{old}".endswith(endings) for old in self.existing)
+
+    def _is_test(self, path: str) -> bool:
+        return runners.is_test(path.removeprefix(self.folder))
+
+    def _is_linked(self, path: str) -> bool:
+        return any(within(path, link) for link in self.links)
+
+    def _is_subject(self, path: str, is_named: bool) -> bool:
+        """Say whether a file that the holdout mentions is code that the holdout only runs."""
+        is_fixed = self.objection(path) if is_named else self.is_protected(path)
+        return not is_fixed and (runners.is_code(path) or path in self.unprotected)
+
+    def _whole_path(self, entry: str) -> str:
+        """Read an entry of --edit as one path: from where the user is, or else from the top."""
+        from_here, from_top = (posixpath.normpath(f + entry.lstrip("/")) for f in (self.folder, ""))
+        is_from_top = from_top in self.existing and from_here not in self.existing
+        return from_top if is_from_top else from_here
+
+    def _protect_metric_scripts(self) -> None:
+        """Protect each named file that measures. Ask the user where that cannot be told."""
+        for path in self.named_by([*self.metrics, *self.checks]):
+            if self.is_protected(path) or path in self.unprotected:
+                continue
+            if _METRIC_NAME.match(posixpath.basename(path)):
+                self._metric_scripts.add(path)
+            elif not self.edit and not self.protect:
+                typed = self.as_typed(path)
+                raise InputError(
+                    f"A command names {typed}, which could be the code to improve or the code that "
+                    f"judges it. Give --edit {typed} if it may change, or --protect {typed} if not."
+                )
+
+    def _check_globs(self) -> None:
+        for glob in self.protect:
+            matches = matcher([glob], self.folder, self.existing)
+            if not glob.startswith("!") and not any(map(matches, self.existing)):
+                log.warning("--protect %s matches no committed file.", shlex.quote(glob))
+        # A task may ask for a file that is still to be written. A metric needs existing code.
+        plain = (entry for entry in self.edit if not re.search(r"[*?[!]|/$", entry))
+        to_write = [] if self.metrics else list(map(self._whole_path, plain))
+        if self.edit and all(map(self.objection, [*self.existing, *to_write])):
+            raise InputError(
+                "--edit matches no committed file that is not protected. Correct it, or commit the "
+                "file to be changed. To unprotect a test, give its whole path."
+            )

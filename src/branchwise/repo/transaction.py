@@ -17,7 +17,7 @@ from branchwise.repo import git
 from branchwise.repo.git import trees
 from branchwise.repo.git.repository import SUBMODULE, File, Repository
 from branchwise.repo.git.worktrees import stamp
-from branchwise.repo.policy import folders_of
+from branchwise.repo.paths import folders_of
 
 
 class Transaction:

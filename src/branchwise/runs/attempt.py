@@ -1,42 +1,119 @@
-"""What a node of `solve --check` keeps. Its state holds `branch` and `commit`."""
+"""Define what a node of a search over code stores in `data`, and read it back.
 
-from typing import TypedDict, cast
+The keys are part of the stored format. For a repository, the node's state holds `commit`, `branch`
+and `idea`. For a single program, the state is the program's text.
+"""
 
-from branchwise.code.infill.record import Record
+from typing import Any, TypedDict, cast
+
+from branchwise.engine.journal.history import History
+from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
-from branchwise.engine.tree import Tree
-from branchwise.evaluators.tests.check import TestRun
-from branchwise.repo.file_notes import FileNotes
 
-MOST_PATCH = 200_000  # characters that a node keeps
+MAX_PATCH = 200_000  # characters that a node keeps
+_MAX_LISTED = 100
+
+
+class FileNotes(TypedDict):
+    """Notes on the files in a node's whole change, from the start of the run."""
+
+    wanted: list[str]  # new files that a summary has named, or that were found to be needed
+    left_out: list[str]  # scratch files and by-products
 
 
 class Attempt(TypedDict, total=False):
-    account: str  # of the change, in the agent's words
+    # The change:
+    account: str  # its summary
+    asked: str  # the idea that a model had planned for it
+    tries: int
     diff: str  # from its parent
-    patch: str  # from the start, for readers and prompts. The exact one comes from git.
-    tree: str
+    whole_diff: str  # in `improve`: from the baseline, if that is not its parent
+    patch: str  # in `solve`: from the start, for readers and prompts. The exact one is in git.
+    size: str  # of the change from the baseline
     files: FileNotes
+    linked: str  # a file of the user's own that its agent changed
+    # For a single program:
+    kind: str  # start, draft, repair, refill or mend
+    model: str
+    mentions: list[str]  # the definitions that its reply named
+    refused: bool  # its reply's edit could not be applied
+    ran: bool  # it has tests, or else it ended without an error
+    # Any evaluation:
+    tree: str  # git's name for its files. It is absent if the result must not be reused.
+    output: str
+    # An evaluation by tests:
     passed: int
     total: int  # 0 without a report
-    cause: str  # of a failure: one of `marks.CAUSES`
+    cause: str  # the kind of failure
     doubts: list[str]  # that remain though it passed
-    output: str
-    reward: float  # the critic's
+    # An evaluation by a metric:
+    seconds: float  # of one measurement
+    samples: list[float]  # its scores
+    scores: int  # how many one run of the metric printed
+    breach: str  # the constraints that it breaks, in words
+    shortfall: float  # by what share of their limits
+    # A critic's opinion:
+    reward: float
     reflection: str
     tiebreak: float
-    trial: TestRun  # the start's alone
-    # For the policy, which explains them:
+    # For the repairing policy, which explains them:
     mendable: bool
     shared: float
-    refill: Record
+    refill: Any
+    # The baseline's alone:
+    products: list[str]  # the files that its commands wrote, or the new folders that hold them
+    collected: list[str] | None  # the ids of tests inside editable files. None: not known.
+    trial: Any  # the check's `TestRun`
+    yardstick: dict[str, Any]  # the metric's `BaselineSchema`
+    by_worktree: bool  # its noise is drawn once for each worktree
+    case_noise: dict[str, float]  # the range of each case that varies
+    metric_noise: dict[str, float]
+    holdout_seconds: float
+    check_seconds: float
+    first_seconds: float  # a new worktree's checkout, setup and first build
+    took: float  # the run's seconds until it was measured
 
 
 def attempt(node: Node) -> Attempt:
     return cast(Attempt, node.data or {})
 
 
-def best_of(tree: Tree) -> Node | None:
-    """Of equals, the one that the critic prefers, and then the first."""
-    scored = (node for node in tree if node.score is not None)
-    return max(scored, key=lambda n: (n.score, attempt(n).get("tiebreak", 0.0)), default=None)
+def summary(node: Node) -> str:
+    return attempt(node).get("account") or str(node.state["idea"])
+
+
+def shortfall(node: Node) -> float:
+    return attempt(node).get("shortfall", 0.0)
+
+
+def merit(node: Node) -> tuple[float, float]:
+    """Rank by tests passed, and equals by the critic's opinion."""
+    return node.score or 0.0, attempt(node).get("tiebreak", 0.0)
+
+
+def file_notes(*nodes: Node | None) -> FileNotes:
+    return combined_notes(*(attempt(node).get("files") for node in nodes if node))
+
+
+def combined_notes(*notes: FileNotes | None) -> FileNotes:
+    wanted = {path for each in notes if each for path in each["wanted"]}
+    left_out = {path for each in notes if each for path in each["left_out"]}
+    return FileNotes(wanted=sorted(wanted), left_out=sorted(left_out)[:_MAX_LISTED])
+
+
+def last_linked(nodes: list[Node]) -> str:
+    """Name the linked file that an agent changed last, if any did."""
+    return next(filter(None, (attempt(node).get("linked") for node in reversed(nodes))), "")
+
+
+def standing(ends: list[Facts]) -> Facts | None:
+    """Find the end record in which `improve` first confirmed its latest winner."""
+    improved = [end for end in ends if end["status"] == "improved"]
+    return next((end for end in improved if end["best"] == improved[-1]["best"]), None)
+
+
+def winner(history: History) -> Node | None:
+    """Return the confirmed winner, or else the experiment that leads, if one beats the baseline."""
+    confirmed = standing(history.ends)
+    node = history.tree[confirmed["best"]] if confirmed else history.tree.best
+    return node if node and node.id else None

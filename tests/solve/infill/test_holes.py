@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from branchwise.code import import_fixes
-from branchwise.code.infill import holes, prompts
+from branchwise.code.infill import holes, import_fixes, prompts
 from branchwise.code.infill.holes import Cut
 from branchwise.code.infill.record import Asked, Hole
 from branchwise.code.infill.source import Source

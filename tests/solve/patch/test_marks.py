@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from branchwise.evaluators.tests import junit
+from branchwise.evaluators.tests import counts, junit
 from branchwise.evaluators.tests.check import not_run
 from branchwise.evaluators.tests.scoring import Scorer
-from branchwise.repo import runners
 
 
 def cause(start, now, patch=""):
@@ -32,8 +31,8 @@ def test_pytest_must_not_be_stopped_in_a_test_that_the_start_did_not_reach():
     ],
 )
 def test_unittest_must_pass_as_many_tests_as_it_ran_at_the_start(output, wanted):
-    start = runners.tests_due("Ran 3 tests in 0.1s\n\nFAILED (failures=7, skipped=1)")
-    assert cause({"counted": start}, {"counted": runners.tests_due(output)}) == wanted
+    start = counts.tests_due("Ran 3 tests in 0.1s\n\nFAILED (failures=7, skipped=1)")
+    assert cause({"counted": start}, {"counted": counts.tests_due(output)}) == wanted
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ async def select_files(
         and (not _GENERATED.search(path) or path in request or policy.edit)
     ]  # fmt: skip
     # Scripts named in the commands usually mention the code under test, so search for their words.
-    named = [path for path in policy.named(commands) if sizes.get(path, math.inf) < 100_000]
+    named = [path for path in policy.named_by(commands) if sizes.get(path, math.inf) < 100_000]
     scripts = [await repository.text(everything[path]) or "" for path in named]
     words = list(dict.fromkeys(_WORD.findall(" ".join([request, *scripts]))))
     hits = await _grep(repository, commit, words, None if has_all_blobs else paths)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from branchwise.agents.base import Project, PromptContext, Turn
+from branchwise.agents.base import PromptContext, Turn
 from branchwise.agents.external import instructions, provider_errors
 from branchwise.agents.external.base import (
     AgentFolder,
@@ -27,7 +27,8 @@ from branchwise.engine.scope import Hold, Scope
 from branchwise.engine.text import one_line
 from branchwise.env import links
 from branchwise.env.benchmark_lock import BenchmarkLock
-from branchwise.env.shell import MOST_OUTPUT, as_kept
+from branchwise.env.project import Project
+from branchwise.env.shell import MAX_OUTPUT, as_kept
 from branchwise.env.workspace import Workspace
 from branchwise.process import pool
 from branchwise.process.command import Command, Limits, Outcome
@@ -39,13 +40,12 @@ AGENTS = {
     "codex": "npm install -g @openai/codex",
     "gemini": "npm install -g @google/gemini-cli",
 }
-KEYS = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY")  # besides the models'
 _MOST_WAITS = 3  # for one experiment, after which a stated reset is no longer believed
 
 
 async def version(name: str) -> str:
     require(name)
-    limits = Limits(60, MOST_OUTPUT)
+    limits = Limits(60, MAX_OUTPUT)
     said = await pool.run(Command([name, "--version"], dict(os.environ), "/", limits=limits))
     if not said.ok:
         raise InputError(f"`{name} --version` failed: {one_line(said.output)} Run: {AGENTS[name]}")
@@ -104,7 +104,7 @@ class ExternalAgent:
         self, scope: Scope, key: str, workspace: Workspace, context: PromptContext
     ) -> Turn | ProviderError | None:
         """None if its share of the dollars ran out before it had changed anything."""
-        before, desk = await workspace.dirty_files(), AgentFolder(workspace, await workspace.used())
+        before, desk = await workspace.dirty_files(), AgentFolder(workspace, await workspace.root())
         worktree, targets = await workspace.open(), workspace.shell.links.values()
         stamps = await asyncio.to_thread(links.stamps, targets)
         invocation = instructions.invocation(self.project, self.program, desk, context)

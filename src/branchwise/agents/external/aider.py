@@ -3,8 +3,9 @@
 import json
 from contextlib import AbstractAsyncContextManager
 
-from branchwise.agents.base import Project
+from branchwise.agents.base import files_for
 from branchwise.agents.external.base import AgentProgram, Invocation, Start
+from branchwise.env.project import Project
 from branchwise.models import loop
 from branchwise.models.client import Client
 
@@ -39,7 +40,7 @@ class Aider(AgentProgram):
             info = {"max_input_tokens": max_input, "litellm_provider": "openai", "mode": "chat"}
             model = ["--model", name, "--openai-api-base", address.url]
             model += ["--model-metadata-file", str(desk.put(".json", json.dumps({name: info})))]
-        view = await self._project.view(desk.workspace.head, invocation.subject, 20_000)
+        view = await files_for(self._project, desk.workspace.head, invocation.subject, 20_000)
         scripts = self._project.policy.scripts(list(self._project.commands.values()))
         files = [f"--file={each.path}" for each in view.files[:5]]
         files += [f"--read={path}" for path in scripts]

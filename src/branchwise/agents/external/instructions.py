@@ -1,7 +1,8 @@
 """What an outside agent is told."""
 
-from branchwise.agents.base import Project, PromptContext
+from branchwise.agents.base import PromptContext
 from branchwise.agents.external.base import AgentFolder, AgentProgram, Invocation
+from branchwise.env.project import Project
 
 _IN_ORDER = ("build", "check", "metric")
 _ROOM = 40_000  # characters, of which each part of the prompt takes a share
@@ -17,6 +18,7 @@ def invocation(
     prompt = project.prompts(
         "agent", assignment=context, runs=runs, confined=shell.confine, room=_ROOM, shown=[],
         commands=project.commands, protected=protected, edit=project.policy.edit,
+        editable_tests=project.policy.editable_tests(),
     )  # fmt: skip
     return Invocation(desk, prompt, desk.put(".md", prompt), context.subject, runs)
 

@@ -1,187 +1,90 @@
-"""A commit as the ground for refilling. Fillings are tried in one worktree, which stays warm."""
+"""Propose a commit by infill repair, or by adding the imports that a failure asks for."""
 
-import re
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from pathlib import Path
-
-from branchwise.agents.base import PromptContext, Turn
-from branchwise.agents.context import locations
-from branchwise.code import import_fixes
-from branchwise.code.infill.source import Source
-from branchwise.code.infill.step import Change
-from branchwise.engine.errors import Outage
+from branchwise.agents.base import PromptContext
+from branchwise.code.infill import import_fixes
+from branchwise.code.infill.commits import CommitInfillEvaluator, EditableCode, failure_of
+from branchwise.code.infill.step import Change, Infill
+from branchwise.code.proposer import Candidate, candidate, once_while_it_exists
+from branchwise.engine.masking import without_secrets
+from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
-from branchwise.env.benchmark_lock import BenchmarkLock
-from branchwise.env.shell import Shell
+from branchwise.engine.tree import Tree
+from branchwise.env.base import Environment
+from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
-from branchwise.evaluators import fault_localization
-from branchwise.evaluators.fault_localization import Place, Suspect
-from branchwise.evaluators.tests.scoring import Scorer, score
-from branchwise.evaluators.tests.tracing import Probed, probed
-from branchwise.jobs.solving.patch_preflight import Preflight
-from branchwise.repo import runners
-from branchwise.repo.git.repository import File
-
-_MOST_FIRST = 3  # failing tests that are run first
-_LEAST_PATIENCE, _PATIENCE = 2, 3  # seconds for a filling, and times those of the same tests before
-_STUCK = 30  # seconds, for code on which the check is known not to end
-_TINY_PROJECT = 8000  # bytes, of which any line is worth a try
-_MOST_FUNCTION = 60  # lines
-_DEFINITION = re.compile(r"\s*(@|(async def|def|class|import|from) )")
+from branchwise.evaluators.tests.evaluator import CheckEvaluator
+from branchwise.models.clients import ModelSet
+from branchwise.policies.repairing import FIX, INFILL
+from branchwise.repo import git, summaries
+from branchwise.repo.git import trees
+from branchwise.runs.attempt import Attempt, attempt
 
 
-class Code:
-    """The files of a commit that hold code and may change."""
+class InfillProposer:
+    def __init__(
+        self,
+        tree: Tree,
+        project: Project,
+        environment: Environment,
+        evaluator: CheckEvaluator,
+        models: ModelSet,
+    ) -> None:
+        self._tree, self._project, self._environment = tree, project, environment
+        self._evaluator, self._models = evaluator, models
+        self._evaluators: dict[int, CommitInfillEvaluator] = {}  # by the parent's id
 
-    def __init__(self, found: Preflight, commit: str, files: dict[str, File]) -> None:
-        self._repository, self.commit = found.project.repository, commit
-        self._sources: dict[str, Source] = {}
-        self.folder, self.all = found.policy.folder, files
-        self.editable = {
-            path
-            for path, file in files.items()
-            if runners.is_code(path) and file.mode[:3] == "100" and not found.policy.objection(path)
-        }
+    async def propose(
+        self, scope: Scope, parent: Node, workspace: Workspace, context: PromptContext
+    ) -> Candidate:
+        """`context.model` is the policy's action: a fix, or an infill by the model it names."""
+        if context.model == FIX:
+            change, failure, data = await self.fix(parent), "There is no import to add.", Attempt()
+        else:
+            client = self._models(context.model.removeprefix(INFILL))
+            task, evaluator = "\n".join([context.goal, *context.hints]), await self._for(parent)
+            infill = Infill(evaluator, client, scope, task, parent, self._tree)
+            change, failure = await infill.best(), infill.failure
+            data = Attempt(refill=infill.facts["refill"], shared=infill.facts["shared"])
+        made = candidate(None, error=failure)
+        if change:
+            made = await self._commit(scope, workspace.head, change)
+        made["data"] = data
+        return made
 
-    @classmethod
-    async def of(cls, found: Preflight, commit: str) -> "Code":
-        return cls(found, commit, await found.project.repository.files(commit))
-
-    async def source(self, path: str) -> Source:
-        if path not in self._sources:
-            self._sources[path] = Source(path, await self._repository.content(self.all[path]))
-        return self._sources[path]
-
-    def cited(self, failure: str, among: Collection[str]) -> list[Place]:
-        return list(locations.citations(self.folder, among, failure))
-
-    async def fix(self, failure: str) -> Change | None:
-        for path in dict.fromkeys(path for path, _ in self.cited(failure, self.editable)[::-1]):
-            if change := import_fixes.fix(await self.source(path), failure):
+    async def fix(self, node: Node) -> Change | None:
+        """Find imports from the standard library that would end a node's NameError."""
+        if "NameError" not in (failure := failure_of(node)):
+            return None
+        code = await EditableCode.of(self._project, node.state["commit"])
+        for path in dict.fromkeys(path for path, _ in code.cited(failure, code.editable)[::-1]):
+            if change := import_fixes.fix(await code.source(path), failure):
                 return change
         return None
 
-
-@dataclass(frozen=True)
-class _Survey:
-    suspects: list[Suspect]
-    failing: list[str]
-    first_seconds: float | None  # that those take
-    seconds: float | None  # that the whole check takes
-
-
-class PatchInfillEvaluator:
-    def __init__(
-        self,
-        found: Preflight,
-        code: Code,
-        workspace: Workspace,
-        scorer: Scorer,
-        failure: str,
-        is_stuck: bool,
-    ) -> None:
-        self._found, self._code, self._workspace, self._scorer = found, code, workspace, scorer
-        self._failure, self._is_stuck = failure, is_stuck
-        self._survey: _Survey | None = None
-
-    async def suspects(self) -> list[Suspect]:
-        return (await self._surveyed()).suspects
-
-    async def source(self, path: str) -> Source:
-        return await self._code.source(path)
-
-    async def score(self, path: str, content: bytes, slack: float) -> float:
-        survey, check = await self._surveyed(), self._found.check
-
-        def within(seconds: float | None) -> Shell:
-            patience = _STUCK if seconds is None else max(_LEAST_PATIENCE, _PATIENCE * seconds)
-            return replace(check.shell, timeout=min(check.shell.timeout, patience * slack))
-
-        root, worktree = await self._workspace.used(), await self._workspace.open()
-        await worktree.restore([path], self._code.commit)  # whatever a filling has put there
-        write(root / path, content)
-        try:
-            if survey.failing:
-                first = await probed(within(survey.first_seconds), root, only=survey.failing)
-                if not any(test.passed for test in first.tests):
-                    return 0.0
-            whole = replace(check, shell=within(survey.seconds))
-            return score(self._scorer(await whole(self._workspace, check.shell.confine), ""))
-        finally:
-            await worktree.restore([path], self._code.commit)
-
-    async def close(self) -> None:
-        await self._workspace.close()
-
-    async def _surveyed(self) -> _Survey:
-        if self._survey is None:
-            root, shell, code = await self._workspace.used(), self._found.check.shell, self._code
-            shell = replace(shell, timeout=min(shell.timeout, _STUCK)) if self._is_stuck else shell
-            traced = await probed(shell, root, traced=code.editable)
-            failing = [test.name for test in traced.tests if test.name and not test.passed]
-            failing, first = failing[:_MOST_FIRST], Probed([], None)
-            if failing and traced.seconds is not None:
-                first = await probed(shell, root, only=failing)
-                # If the probe cannot pick them out, it would turn every filling down.
-                failing = failing if any(test.name for test in first.tests) else []
-            self._survey = _Survey(
-                await self._ranked(traced), failing, first.seconds, traced.seconds
+    async def _for(self, parent: Node) -> CommitInfillEvaluator:
+        """Return the parent's evaluator. Only that one keeps its workspace."""
+        if parent.id not in self._evaluators:
+            code = await EditableCode.of(self._project, parent.state["commit"])
+            scorer = self._evaluator.scorer(attempt(self._tree[0])["trial"])
+            self._evaluators[parent.id] = CommitInfillEvaluator(
+                parent, code, self._environment, self._evaluator.check, scorer
             )
-        return self._survey
+        for other in self._evaluators.keys() - {parent.id}:
+            await self._evaluators[other].close()
+        return self._evaluators[parent.id]
 
-    async def _ranked(self, traced: Probed) -> list[Suspect]:
-        code = self._code
-        covered = {}
-        for (path, number), weight in fault_localization.by_coverage(traced.tests).items():
-            lines = (await code.source(path)).lines if path in code.editable else []
-            # An import runs every definition, which says nothing of them.
-            if 0 < number <= len(lines) and not _DEFINITION.match(lines[number - 1]):
-                covered[path, number] = weight
-        named = code.cited(self._failure, code.editable)
-        if named and not named[0][0].endswith(".py"):  # other languages name the innermost first
-            named.reverse()
-        return fault_localization.ranked(
-            covered, named, [] if covered else await self._nearby(named)
-        )
+    async def _commit(self, scope: Scope, parent: str, change: Change) -> Candidate:
+        repository, summary = self._project.repository, without_secrets(change.summary)
 
-    async def _nearby(self, named: list[Place]) -> list[Place]:
-        """Without coverage: the functions that the failure or its tests' own lines speak of."""
-        code, worktree = self._code, await self._workspace.open()
-        said = [self._failure]
-        for path, number in code.cited(self._failure, code.all)[:10]:
-            said += (await code.source(path)).lines[max(0, number - 2) : number]
-        defined = await locations.definitions(worktree, self._found.policy, "\n".join(said))
-        places = list[Place]()
-        for path, number in [*named, *((line.path, line.number) for line in defined)]:
-            source = await code.source(path) if path in code.editable else None
-            if source and 0 < number <= len(source.lines):
-                around = source.function_around(number - 1)
-                near = (line for line in around if abs(line - number) < _MOST_FUNCTION)
-                places += [(path, line + 1) for line in near]
-        sizes = await self._found.project.repository.sizes(code.commit)
-        if not places and sum(sizes.get(path, 0) for path in code.editable) <= _TINY_PROJECT:
-            for path in sorted(code.editable):
-                places += [(path, n + 1) for n in range(len((await code.source(path)).lines))]
-        return places
+        async def commit() -> Candidate:
+            blob = await git.git(
+                repository.top, "hash-object", "-w", "--stdin", stdin=change.content
+            )
+            file = (await repository.files(parent))[change.path]._replace(blob=blob)
+            tree = await trees.with_files(repository, parent, {change.path: file})
+            made = await repository.commit(tree, [parent], summaries.message(summary))
+            if scope.step:
+                await self._environment.worktrees.hold(scope.step.number, made)
+            return candidate(made, summary)
 
-
-@dataclass(frozen=True)
-class Scribe:
-    """An agent that writes down a change which has been found already."""
-
-    change: Change
-    benchmark_lock: BenchmarkLock
-
-    async def work(self, scope: Scope, workspace: Workspace, context: PromptContext) -> Turn:
-        before = await workspace.dirty_files()
-        write(await workspace.used() / self.change.path, self.change.content)
-        return Turn(before, summary=self.change.summary)
-
-
-def write(file: Path, content: bytes) -> None:
-    try:
-        if file.resolve() == file:  # a command may have put a link in the way
-            file.write_bytes(content)
-    except OSError as error:
-        raise Outage(f"Cannot write in the worktree: {error.strerror}.") from None
+        return await once_while_it_exists(scope, "edit", repository, commit)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TypedDict
 
 from branchwise.code.infill.source import Source
-from branchwise.code.program.data import attempt
 from branchwise.engine.node import Node
 from branchwise.engine.tasks import Workers
 from branchwise.env.sandbox.branchwise_harness.session import PROGRAM
@@ -16,6 +15,7 @@ from branchwise.evaluators.program import outputs
 from branchwise.evaluators.program.grading import Grading, SandboxedProgram, frames_in
 from branchwise.evaluators.program.suite import Part, Suite
 from branchwise.models.replies import parse
+from branchwise.runs.attempt import attempt
 
 _MAX_TRACED_CASES, _MAX_RUN_FIRST = 20, 3
 _MIN_TIMEOUT, _TIMEOUT_FACTOR = 0.5, 3  # seconds, and a multiple of the traced run's time

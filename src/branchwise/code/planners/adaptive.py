@@ -15,7 +15,7 @@ from branchwise.engine.steps import Choice, Learner, Step
 from branchwise.engine.tree import Tree
 from branchwise.models.clients import ModelSet
 from branchwise.policies.adaptive import Endless
-from branchwise.runs.experiment import experiment
+from branchwise.runs.attempt import attempt
 
 # Work that starts from the baseline again has to find each gain anew, or conflicts with it.
 _HOPE_AFTER_A_GAIN = (3.0, 1.0)
@@ -62,7 +62,7 @@ async def step_input(
 ) -> dict[str, Any]:
     tree, ideas = metric_context.run.tree, []
     if name := params.idea_generation_model:
-        known = planned(experiment(node).get("asked", "") for node in tree)
+        known = planned(attempt(node).get("asked", "") for node in tree)
         parent = tree[step.choice.parent]
         ideas = await Adviser(metric_context, goal).propose(scope, models(name), parent, known, 1)
     return {"idea": ideas[0] if ideas else OWN_IDEA, "goal": goal, "tries": params.code_debug_tries}

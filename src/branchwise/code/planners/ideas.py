@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from branchwise.agents.base import files_for, shared_prefix
 from branchwise.code.metric_context import MetricContext
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
@@ -48,18 +49,20 @@ class Adviser:
         idea = {"type": "string", "maxLength": 200 if (await client.profile(scope)).small else 1500}
         listed = {"type": "array", "items": idea, "minItems": 1, "maxItems": count}
         schema, project = object_schema(ideas=listed), self.metric_context.project
-        told = await self.metric_context.context(scope, parent, self.goal, "")
+        told = await self.metric_context.build(scope, parent, self.goal, "")
         latest = [one_line(text, 160) for text in known[-_MOST_KNOWN:]]
         facts = {"assignment": told, "parent": parent, "lead": lead, "known": latest}
 
         async def draft(context_budget: int) -> Request:
-            view = await project.view(parent.state["commit"], told.subject, context_budget // 2)
+            view = await files_for(
+                project, parent.state["commit"], told.subject, context_budget // 2
+            )
             fitted = [clip(each, context_budget // 4 // len(drafts)) for each in drafts]
             request = self._request(
                 "ideas", schema, view=view, shown=view.files, room=context_budget, count=count,
                 drafts=fitted, **facts,
             )  # fmt: skip
-            return replace(request, shared=project.shared(self.goal, view))
+            return replace(request, shared=shared_prefix(project, self.goal, view))
 
         reply = await client.complete(scope, draft, "refine" if drafts else "ideas")
         ideas = [] if reply.cut_off else read_ideas(reply.text)
@@ -87,7 +90,7 @@ class Adviser:
                 raise ValueError(f"`ids` must list some of {list(options)}")
             return list(dict.fromkeys(given))[:count]
 
-        told = await self.metric_context.context(scope, best, self.goal, "")
+        told = await self.metric_context.build(scope, best, self.goal, "")
         facts = {"assignment": told, "purpose": purpose, "options": options, "count": count}
 
         async def request(context_budget: int) -> Request:

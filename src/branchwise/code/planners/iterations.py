@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
 
-from branchwise.code.problem import Improve
+from branchwise.code.metric_context import MetricContext
+from branchwise.code.problem import CodeProblem
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
 from branchwise.engine.run import Run
@@ -64,14 +65,15 @@ class Iterations(Planner, Policy):
 
     def __init__(
         self,
-        problem: Improve,
+        problem: CodeProblem,
+        context: MetricContext,
         models: ModelSet,
         goal: str,
         params: Any,
         workers: int,
         only: Iteration | None = None,
     ) -> None:
-        self.problem, self.run, self.models = problem, problem.run, models
+        self.problem, self.run, self.context, self.models = problem, problem.run, context, models
         self.goal, self.params, self.workers, self._only = goal, params, workers, only
         self._number = (only.number if only else last_iteration(self.run) or 1) - 1
         self._waiting: list[tuple[int, Proposal]] = []  # each with its place in the iteration

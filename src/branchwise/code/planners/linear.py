@@ -4,7 +4,7 @@ from branchwise.agents.base import OWN_IDEA, planned
 from branchwise.code.planners.ideas import Adviser
 from branchwise.code.planners.iterations import Iteration, Iterations, Past, Proposal
 from branchwise.config.strategies import LinearParams
-from branchwise.runs.experiment import shortfall
+from branchwise.runs.attempt import shortfall
 
 
 class LinearPlanner(Iterations):
@@ -23,7 +23,7 @@ class LinearPlanner(Iterations):
         # Until one is within bounds, the best is the nearest to them.
         best = tree.objective.best(scored) or min(reversed(scored), key=shortfall, default=tree[0])
         known = [(step.input or {})["idea"] for step in past.experiments]
-        adviser, ideas = Adviser(self.problem.metric_context, self.goal), []
+        adviser, ideas = Adviser(self.context, self.goal), []
         if names := self.params.models() or self.models.names:
             client = self.models(names[len(made) % len(names)])
             ideas = await adviser.propose(iteration.scope, client, best, planned(known), 1)

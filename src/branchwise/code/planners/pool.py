@@ -9,7 +9,7 @@ from branchwise.code.planners.iterations import Past
 from branchwise.engine.node import Node
 from branchwise.engine.steps import Step
 from branchwise.engine.tree import Tree
-from branchwise.runs.experiment import shortfall
+from branchwise.runs.attempt import shortfall
 
 
 @dataclass(eq=False)
@@ -49,14 +49,12 @@ class Pool:
                 idea.footing = idea.footing.parent
 
     def _idea_of(self, step: Step, tree: Tree) -> Idea:
-        """The agent's own ideas have no note. A brief that has no id is known by its text."""
+        """Find the idea that a step carried out. The agent's own ideas have no note and no id."""
         step_input = step.input or {}
-        same = (i.id for i in self.ideas.values() if i.untried and i.text == step_input["idea"])
         unused = (number for number in itertools.count() if number not in self.ideas)
-        number = step_input.get("id") or next(itertools.chain(same, unused))
-        return self.ideas.setdefault(
-            number, Idea(number, step_input["idea"], tree[step.choice.parent])
-        )
+        number = step_input["id"] or next(unused)
+        idea = Idea(number, step_input["idea"], tree[step.choice.parent])
+        return self.ideas.setdefault(number, idea)
 
     def add(self, text: str, parent: Idea) -> Idea:
         idea = Idea(max(self.ideas) + 1, text, parent.footing, parent.id)

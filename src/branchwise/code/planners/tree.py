@@ -11,7 +11,7 @@ from branchwise.config.strategies import TreeParams
 from branchwise.engine.tasks import together
 from branchwise.engine.text import one_line
 from branchwise.models.client import Client
-from branchwise.runs.experiment import summary
+from branchwise.runs.attempt import summary
 
 _PRUNE_FROM, _MOST_OPTIONS = 20, 20
 
@@ -26,7 +26,7 @@ class TreePlanner(Iterations):
     async def propose(self, iteration: Iteration, past: Past, count: int) -> list[Proposal]:
         params, tree = self.params, self.run.tree
         pool = Pool(tree, past, self.problem.branches.lost)
-        adviser = Adviser(self.problem.metric_context, self.goal, params.reasoning_effort)
+        adviser = Adviser(self.context, self.goal, params.reasoning_effort)
         exploring, chosen = iteration.progress < params.exploration_budget_percent, []
         if names := self.models.names or params.models():
             in_turn = names[(iteration.number - 1) % len(names)]

@@ -9,11 +9,10 @@ from functools import partial
 from typing import Any
 
 from branchwise.agents.context.excerpts import mentioned
-from branchwise.code import import_fixes
-from branchwise.code.critic import read_critique, tiebreak
+from branchwise.code.critic import criticize
+from branchwise.code.infill import import_fixes
 from branchwise.code.infill.programs import ProgramInfillEvaluator, source_of
 from branchwise.code.infill.step import Change, Infill
-from branchwise.code.program.data import attempt
 from branchwise.code.program.prompts import Questions
 from branchwise.code.program.revision import is_long, revised
 from branchwise.edits import Rejected
@@ -34,6 +33,7 @@ from branchwise.models.replies import before_the_cut, extract_code, parse
 from branchwise.models.request import Reply
 from branchwise.policies.repairing import FIX, INFILL
 from branchwise.runs import inbox
+from branchwise.runs.attempt import attempt
 
 CONVINCED = 0.9  # the critic's reward at which a program without tests is accepted, unverified
 _SHOWN_FAILURES = 3
@@ -184,9 +184,10 @@ class Solve:
                 await self._reflect(node, client, scope, sound)
 
     async def _reflect(self, node: Node, client: Client, scope: Scope, ran: bool) -> None:
-        data, request = attempt(node), self.questions.critique(node)
         try:
-            reward, reflection = await client.structured(scope, request, read_critique, "critic")
+            reward = await criticize(
+                node, client, scope, self.questions.critique(node), bool(self.suite.size)
+            )
         except Exhausted:
             if self.suite.size:  # what the tests have said is worth keeping without the critic
                 return
@@ -195,10 +196,7 @@ class Solve:
             if ran and not self.suite.size:
                 node.score, node.error = None, f"The critic gave no verdict: {error}"
             return
-        data.update({"reward": reward, "reflection": reflection})
-        if self.suite.size:
-            data["tiebreak"] = tiebreak(reward, data["total"])
-        elif ran:
+        if ran and not self.suite.size:
             node.score, node.goal = reward, reward >= CONVINCED
 
 

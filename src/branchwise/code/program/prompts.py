@@ -11,7 +11,6 @@ from typing import Any
 
 from branchwise.agents.context.excerpts import Clues, excerpt, failed_tests
 from branchwise.code.critic import CRITIQUE
-from branchwise.code.program.data import attempt
 from branchwise.code.program.revision import is_long
 from branchwise.engine.node import Node
 from branchwise.evaluators.program.suite import Suite
@@ -20,6 +19,7 @@ from branchwise.models.fences import fenced
 from branchwise.models.prompts import Prompts
 from branchwise.models.replies import parse
 from branchwise.models.request import Draft, Request, least_to_return, object_schema, prompted
+from branchwise.runs.attempt import attempt
 
 _CALLS_SCHEMA = object_schema(calls={"type": "array", "items": {"type": "string"}, "maxItems": 10})
 _MAX_CODE, _MAX_TESTS = 10_000, 2500  # characters shown of a long program, and of its tests

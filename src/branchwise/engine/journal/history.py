@@ -1,4 +1,4 @@
-"""A journal read back: the tree, the spending, and what was left open."""
+"""Read a journal back into its tree, its spending, and the steps that were left open."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from branchwise.engine.budget import NOTHING, Usage
+from branchwise.engine.journal import upgrade
 from branchwise.engine.journal.file import damaged, lines
 from branchwise.engine.journal.records import Begin, Call, Facts, Finish, Header
 from branchwise.engine.node import from_record
@@ -45,7 +46,7 @@ class History:
 
     @property
     def records(self) -> int:
-        """How many it has read that tell of more than the time."""
+        """The number of records read so far, apart from ticks."""
         return self._lines - self._ticks
 
     @classmethod
@@ -74,17 +75,17 @@ class History:
         return self
 
     def apply(self, record: Any) -> int | None:
-        """Take in one record. Returns the number of the step that it closes, if any."""
+        """Take in one record, and return the number of the step that it closes, if any."""
         kind = record["kind"]
         self.seconds = max(self.seconds, record.get("t", 0.0))
         if (kind == "run") == bool(self.header):
             raise ValueError("the header is missing or repeated")
         if kind == "begin":
-            self._begin(record)
+            self._begin(upgrade.begin(record, self.notes, self.steps))
         elif kind == "finish":
-            return self._finish(record)
+            return self._finish(upgrade.finish(record, self.header))
         elif kind == "run":
-            self.header = record
+            self.header = upgrade.header(record)
             if self.tree.maximize != record["maximize"]:
                 self.tree = Tree(record["maximize"], reader=self.tree.reader)
         elif kind == "resume":
@@ -140,12 +141,12 @@ class History:
         return step.number
 
     def _reopen(self, numbers: set[int]) -> None:
-        """These steps, which made no node, count as never closed. They keep their `outcome`."""
+        """Treat these steps, which made no node, as never closed. They keep their `outcome`."""
         self.open.update({number: self.steps[number] for number in sorted(numbers)})
         self.events = [(s, end) for s, end in self.events if not (end and s.number in numbers)]
 
     def _charge(self, call: Call) -> None:
-        """For a call of an open step, or of no step. One never settled costs its worst."""
+        """Count a call of an open step, or of no step. One never settled costs its worst case."""
         self.seconds = max(self.seconds, call.get("t", 0.0))
         cost, charged = Usage(**call.get("usage", {})), call.get("charged", 0)
         change = answered = NOTHING
@@ -154,7 +155,9 @@ class History:
             change = cost - self._holds.get(call["hold"], NOTHING)
             self._holds[call["hold"]] = cost
         if call["kind"] == "receipt":
-            self.receipts[call["key"]], answered = call, cost
+            answered = cost
+            if usable := upgrade.receipt(call):
+                self.receipts[usable["key"]] = usable
         self.usage += change
         self.charged += charged
         if call["step"] is not None:
@@ -165,7 +168,7 @@ class History:
 
 
 def receipts_of(folder: Path, steps: Container[int]) -> Iterator[Call]:
-    """Those of these steps, which a `History` skips once a step has closed."""
+    """Read the receipts of these steps, which a `History` skips once a step has closed."""
     for line in lines(folder, 0, 0):
         call = _CALL.match(line)
         if call and call[1] == b"receipt" and call[2] and int(call[2]) in steps:

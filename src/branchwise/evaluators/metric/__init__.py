@@ -1,1 +1,1 @@
-"""From the user's commands to a score, and from scores to a verdict."""
+"""Score a commit by the user's metric, and confirm a gain by measuring again, for `improve`."""

@@ -10,9 +10,9 @@ from random import Random
 from typing import Any, NamedTuple, Protocol
 
 from branchwise.engine.objective import Objective
-from branchwise.env.shell import Reading
 from branchwise.evaluators.metric import significance
 from branchwise.evaluators.metric.constraints import Bound, Constraints
+from branchwise.evaluators.metric.reading import Reading
 from branchwise.evaluators.metric.schema import BaselineSchema, Figures, columns
 from branchwise.evaluators.metric.scores import SCORE
 from branchwise.evaluators.metric.significance import STEADY_REPEATS, WORKTREES, is_steady, judge

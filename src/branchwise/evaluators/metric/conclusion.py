@@ -1,79 +1,102 @@
-"""The end of a run: up to three are measured again, and a confirmed winner stands until beaten."""
+"""Choose the winner at the end of a search, by measuring up to three finalists again.
+
+A winner that an earlier part of the run confirmed stands until another one is confirmed.
+"""
 
 import logging
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from branchwise.engine.drive import in_time
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
+from branchwise.engine.text import one_line
+from branchwise.evaluators.base import Conclusion
 from branchwise.evaluators.metric import kept
+from branchwise.evaluators.metric.cases import BY_ORDER, rely_on_order
 from branchwise.evaluators.metric.confirm import Confirmation, Standards
 from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.scores import SCORE
 from branchwise.evaluators.metric.shortlist import Shortlist
 from branchwise.evaluators.metric.significance import LEVEL, WORKTREES
-from branchwise.runs.experiment import experiment, leader, standing
+from branchwise.repo import runners
+from branchwise.report.format import pair
+from branchwise.runs.attempt import attempt, standing
 
 log = logging.getLogger("branchwise")
-_SHARES = {0: [], 1: [1.0], 2: [0.5, 0.5], 3: [0.5, 0.25, 0.25]}  # of the level
+# How the 1% significance level is split among one, two or three finalists.
+_SHARES = {0: [], 1: [1.0], 2: [0.5, 0.5], 3: [0.5, 0.25, 0.25]}
+BUILD_IN_SETUP = (
+    "--setup sees only the starting commit, so with a build in it, each experiment scores as the"
+    " baseline does. Give that command as --build."
+)
 
 
-async def choose_winner(
-    meter: Meter, standards: Standards, ends: list[Facts], lost: Collection[str]
+async def conclude(meter: Meter, standards: Standards, finalists: list[Node]) -> Conclusion:
+    best, verification = await _choose_winner(meter, standards, finalists)
+    evidence: Facts = {"verification": verification}
+    if not verification["confirmed"]:
+        return Conclusion(best, False, _warnings_on_no_gain(meter), evidence)
+    warnings = _warnings_on_winner(meter, best, verification)
+    if standards.keep:
+        evidence["kept"] = kept.unpack(meter.run.plan.folder or Path(), best.id)
+        if not evidence["kept"]:
+            warnings.append("--keep matches no file that the winner's build or metric wrote.")
+    return Conclusion(best, True, warnings, evidence)
+
+
+async def _choose_winner(
+    meter: Meter, standards: Standards, finalists: list[Node]
 ) -> tuple[Node, Facts]:
-    """The best experiment, and its verification. `ends` are the run's earlier ones."""
-    run, tree, earlier = meter.run, meter.run.tree, standing(ends)
+    """Return the best experiment, with the record of its verification."""
+    run, tree, earlier = meter.run, meter.run.tree, standing(meter.run.ends)
     champion = tree[earlier["best"]] if earlier else None
     # Until the tree grows, a resume meets the same few again, and their recorded verdicts.
-    past = [end.get("verification") or {} for end in ends if end["size"] < len(tree)]
+    past = [end.get("verification") or {} for end in run.ends if end["size"] < len(tree)]
     rejected = {each["id"] for verification in past for each in verification.get("rejected", ())}
-    nodes = tree.nodes[earlier["size"] if earlier else 1 :]
-    nodes = [node for node in nodes if node.id not in rejected and node.state["commit"] not in lost]
-    unit, repository = meter.units().get(SCORE, ""), meter.worktrees.repository
-    shortlist = await Shortlist(tree, standards.constraints, unit, repository).among(
-        nodes, champion
-    )
+    first_new = earlier["size"] if earlier else 1
+    nodes = [node for node in finalists if node.id >= first_new and node.id not in rejected]
+    unit, repository = meter.schema.units.get(SCORE, ""), meter.environment.worktrees.repository
+    ranking = Shortlist(tree, standards.constraints, unit, repository)
+    shortlist = await ranking.among(nodes, champion)
     run.state.ledger.kept_seconds = 0
-    verdicts, late = await _try_in_turn(meter, standards, shortlist)
-    failed = {node: facts for node, facts in verdicts.items() if not facts["confirmed"]}
-    doubts = [{"id": node.id, "doubt": facts["doubt"]} for node, facts in failed.items()]
-    rest: Facts = {"rejected": doubts}
+    verdicts, is_late = await _try_in_turn(meter, standards, shortlist)
+    failed = {node: verdict for node, verdict in verdicts.items() if not verdict["confirmed"]}
+    others: Facts = {"rejected": [{"id": n.id, "doubt": v["doubt"]} for n, v in failed.items()]}
     for node in failed:
         kept.archive_of(run.plan.folder or Path(), node.id).unlink(missing_ok=True)
     if winner := next((node for node in verdicts if node not in failed), None):
         passed_over = tree.objective.best(shortlist[len(verdicts) :])
         if passed_over and tree.objective.better(passed_over.score, winner):
-            rest["simpler_than"] = passed_over.id
-        return winner, verdicts[winner] | rest
+            others["simpler_than"] = passed_over.id
+        return winner, verdicts[winner] | others
     if earlier and champion:
-        return champion, earlier["verification"] | (rest if failed else {})
-    best = tree.objective.best(failed) or leader(tree)
-    facts = failed.get(best, {"confirmed": False}) | rest
-    if late:
-        facts["doubt"] = "Time ran out before it could be measured again."
+        return champion, earlier["verification"] | (others if failed else {})
+    best = tree.objective.best(failed) or tree.objective.best(tree.nodes[1:]) or tree[0]
+    verification = failed.get(best, {"confirmed": False}) | others
+    if is_late:
+        verification["doubt"] = "Time ran out before it could be measured again."
     elif not shortlist and best.id and tree.objective.better(best.score, tree[0]):
-        facts["doubt"] = _why_not_tried(best, rejected, standards)
-    return best, facts
+        verification["doubt"] = _why_not_tried(best, rejected, standards)
+    return best, verification
 
 
 async def _try_in_turn(
     meter: Meter, standards: Standards, shortlist: list[Node]
 ) -> tuple[dict[Node, Facts], bool]:
-    """Each one's verdict, up to the first that is confirmed; and whether time ran out."""
-    verdicts: dict[Node, dict[str, Any]] = {}
-    by_worktree = experiment(meter.run.tree[0]).get("by_worktree", False)
+    """Return each finalist's verdict up to the first confirmed one, and whether time ran out."""
+    verdicts: dict[Node, Facts] = {}
+    by_worktree = attempt(meter.run.tree[0]).get("by_worktree", False)
     try:
         async with in_time(meter.run):
             for node, share in zip(shortlist, _SHARES[len(shortlist)], strict=True):
                 log.info("Measuring experiment %d again, interleaved with the baseline.", node.id)
                 confirmation = Confirmation(meter, standards, node)
-                facts = verdicts[node] = await confirmation.verdict(LEVEL * share, by_worktree)
-                if facts["confirmed"]:
+                verdict = verdicts[node] = await confirmation.verdict(LEVEL * share, by_worktree)
+                if verdict["confirmed"]:
                     break
-                by_worktree = by_worktree or facts.get("metric", {}).get("worktrees", 0) > WORKTREES
+                by_worktree |= verdict.get("metric", {}).get("worktrees", 0) > WORKTREES
     except Exhausted:
         return verdicts, True
     return verdicts, False
@@ -85,3 +108,31 @@ def _why_not_tried(best: Node, rejected: Collection[int], standards: Standards) 
     if standards.constraints.min_gain:
         return "The gain is smaller than --min-gain."
     return "The gain is no more than a rounding error."
+
+
+def _warnings_on_winner(meter: Meter, winner: Node, verification: Facts) -> list[str]:
+    warnings = []
+    cases = {name: verification.get(name, {}).get("cases", {}) for name in ("metric", "holdout")}
+    if any(rely_on_order(each, meter.reader.regex) for each in cases.values()):
+        warnings.append(BY_ORDER)
+    for name, findings in cases.items():
+        for case, finding in findings.items():
+            if finding["worse"]:
+                change = pair(finding["baseline"], finding["best"])
+                warnings.append(f"The {name}'s case {one_line(case)} is worse: {change}.")
+    count = max(attempt(winner).get("scores", 1), verification["metric"].get("scores", 1))
+    if count > 1 and attempt(meter.run.tree[0]).get("scores") == 1:
+        warnings.append(
+            f"The winner prints {count} scores where the baseline printed one, and the last"
+            " counted. Check that it is the metric's own."
+        )
+    return warnings
+
+
+def _warnings_on_no_gain(meter: Meter) -> list[str]:
+    if "setup" not in meter.commands or "build" in meter.commands:
+        return []
+    tree = meter.run.tree
+    scores = {node.score for node in tree.nodes[1:]} - {None}
+    is_suspect = scores == {tree[0].score} or runners.compiles(meter.commands["setup"])
+    return [BUILD_IN_SETUP] if is_suspect else []

@@ -1,4 +1,4 @@
-"""The final measurement of one would-be winner. Only its own failure is a verdict."""
+"""Measure one would-be winner again. Only the winner's own failure counts against it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,133 +8,122 @@ from typing import Any
 from branchwise.engine.errors import Outage
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
-from branchwise.env.shell import CANNOT_RUN, Reading
-from branchwise.evaluators.metric import kept, upgrade
+from branchwise.env.shell import CANNOT_RUN
+from branchwise.evaluators.metric import kept
 from branchwise.evaluators.metric.comparison import Design, compare
 from branchwise.evaluators.metric.constraints import Constraints
-from branchwise.evaluators.metric.meter import Meter, cause_and_output
-from branchwise.evaluators.metric.remote import Comparing
+from branchwise.evaluators.metric.meter import Meter
+from branchwise.evaluators.metric.reading import Reading, cause_and_output
 from branchwise.evaluators.metric.schema import Figures
-from branchwise.evaluators.metric.significance import LEAST_REPEATS
-from branchwise.evaluators.metric.workspace_pair import FreshWorktrees
-from branchwise.repo.git.packs import GitPack
-from branchwise.runs.experiment import experiment
-
-# How the stored comparisons that name no `blame` word what is not the winner's fault.
-_NO_VERDICT = (
-    "The baseline failed",
-    "The winner failed when measured again. The setup",
-    "It killed",
-)
+from branchwise.evaluators.metric.significance import MIN_REPEATS, USUAL_REPEATS
+from branchwise.evaluators.metric.workspace_pair import Compare, FreshWorkspaces
+from branchwise.runs.attempt import attempt
 
 
 @dataclass(frozen=True)
 class Standards:
-    """For every candidate of a run alike."""
+    """What a run asks of any winner."""
 
     constraints: Constraints
-    repeats: int
-    fixed: bool
-    keep: Sequence[str]
+    keep: Sequence[str] = ()
+    repeats: int = USUAL_REPEATS  # measurements of each side
+    is_fixed: bool = False  # the user has given that number
 
 
 class Confirmation:
     def __init__(self, meter: Meter, standards: Standards, winner: Node) -> None:
         self._meter, self._standards, self._winner, self._run = meter, standards, winner, meter.run
-        commits = meter.run.tree[0].state["commit"], winner.state["commit"]
         archive = kept.archive_of(meter.run.plan.folder or Path(), winner.id)
-        self._workspaces = FreshWorktrees(
-            meter.commands, meter.worktrees, commits, standards.keep, archive, meter.machine_lock
-        )
-        # Keyed by the winner alone, so that a resume cannot roll the dice a second time.
+        self._pair = FreshWorkspaces(
+            meter.environment, meter.reader, winner.state["commit"], standards.keep, archive,
+            meter.machine_lock,
+        )  # fmt: skip
+        # Keyed by the winner alone, so that a resume does not give it a second chance.
         self._scope = meter.run.scope.child(f"confirm-{winner.id}")
 
     async def verdict(self, level: float, by_worktree: bool) -> dict[str, Any]:
-        facts: dict[str, Any] = {"confirmed": False}
+        """Compare on the metric and the holdout, and run the final check, until one fails."""
+        verdict: dict[str, Any] = {"confirmed": False}
         try:
             result = await self._compared(design := self._design(level, by_worktree))
             if "error" not in result:
-                facts["metric"] = result
-            if result["confirmed"] and "holdout" in self._meter.commands.commands:
+                verdict["metric"] = result
+            if result["confirmed"] and "holdout" in self._meter.commands:
                 result = await self._compared(self._for_holdout(design, result))
                 if "error" not in result:
-                    facts["holdout"] = result
+                    verdict["holdout"] = result
             if not result["confirmed"]:
                 doubt = result.get("error") or result.get("doubt")
-                return facts | {"doubt": doubt or "The gain does not stand out from the noise."}
-            if "final-check" in self._meter.commands.commands:
+                return verdict | {"doubt": doubt or "The gain does not stand out from the noise."}
+            if "final-check" in self._meter.commands:
                 if doubt := await self._scope.once("final-check", None, self._final_check):
-                    return facts | {"doubt": doubt}
-                facts["final_check"] = True
-            return facts | {"confirmed": True}
+                    return verdict | {"doubt": doubt}
+                verdict["final_check"] = True
+            return verdict | {"confirmed": True}
         finally:
-            await self._workspaces.close()
+            await self._pair.close()
 
     def _design(self, level: float, by_worktree: bool) -> Design:
-        given, root, meter = self._standards, self._run.tree[0], self._meter
-        baseline, own = Figures.of(root), experiment(self._winner).get("samples")
-        breaches = given.constraints.breaches(baseline, baseline, meter.units())
+        standards, root, schema = self._standards, self._run.tree[0], self._meter.schema
+        baseline, own = Figures.of(root), attempt(self._winner).get("samples")
+        breaches = standards.constraints.breaches(baseline, baseline, schema.units)
         return Design(
-            "metric", given.constraints, given.repeats, given.fixed, self._run.plan.seed, level,
-            earlier=(experiment(root)["samples"], own or [self._winner.score or 0.0]),
+            "metric", standards.constraints, standards.repeats, standards.is_fixed,
+            self._run.plan.seed, level, schema=schema,
+            earlier=(attempt(root)["samples"], own or [self._winner.score or 0.0]),
             broken=tuple(breach.bound for breach in breaches if breach.bound),
             by_worktree=by_worktree,
         )  # fmt: skip
 
     def _for_holdout(self, design: Design, metric: dict[str, Any]) -> Design:
-        enough = design.repeats >= LEAST_REPEATS  # fewer do only for what is known to be steady
+        enough = design.repeats >= MIN_REPEATS  # fewer do only for what is known to be steady
         return Design(
-            "holdout", replace(design.constraints, bounds=()), max(design.repeats, LEAST_REPEATS),
+            "holdout", replace(design.constraints, bounds=()), max(design.repeats, MIN_REPEATS),
             design.fixed and enough, design.seed, design.level,
             must_gain=design.constraints.max_regression is None and not metric.get("mended"),
         )  # fmt: skip
 
     async def _compared(self, design: Design) -> dict[str, Any]:
-        """Keyed alike here and on a cluster, so that a verdict stands wherever the run resumes."""
-        result = await self._scope.once("comparison", design.name, lambda: self._compare(design))
-        if "blame" in result or not result.get("error", "").startswith(_NO_VERDICT):
-            return result
-        self._scope = self._scope.child("again")
-        return await self._compared(design)
+        """Compare once. The key is the same on a cluster, so a verdict stands on any resume."""
+        return await self._scope.once("comparison", design.name, lambda: self._compare(design))
 
     async def _compare(self, design: Design) -> dict[str, Any]:
-        if design.name == "metric":
-            if self._meter.is_outdated:
-                await self._meter.require_baseline()
-            design = replace(design, schema=self._meter.schema)
-        if self._run.workers.remote:
-            worktrees, workspaces = self._meter.worktrees, self._workspaces
-            old, new = [await GitPack.of(worktrees, commit) for commit in workspaces.commits]
-            job = Comparing(workspaces.commands, old, new, design, workspaces.keep)
-            result = dict(await self._run.workers.place(job))
-            if "archive" in result:
-                workspaces.archive.write_bytes(result.pop("archive"))
+        environment, pair = self._meter.environment, self._pair
+        if environment.is_local:
+            result = await compare(_Recorded(pair, self._scope), design)
         else:
-            result = await compare(_Recorded(self._workspaces, self._scope), design)
+            task = Compare(pair.reader, design, pair.keep)
+            result = await environment.run(task, environment.open(pair.winner, fresh=True))
+            if "archive" in result:
+                pair.archive.write_bytes(result.pop("archive"))
         if "error" in result:
             await self._require_own_fault(result["error"], result["blame"], design.name)
         return result
 
     async def _require_own_fault(self, error: str, blame: str, name: str) -> None:
-        """A setup is the winner's own fault only if it fails for it again after a resume."""
+        """Raise `Outage` unless the winner is to blame. Killed workers count the second time."""
         state, winner = self._run.state, self._winner.id
-        is_first = not any(n["topic"] == "setup" and n["node"] == winner for n in state.notes)
-        if blame == "baseline" or (blame == "setup" and is_first):
-            if blame == "setup":
-                state.note("setup", node=winner)
-            raise Outage(f"{error} That is no verdict. Mend the cause, then resume.")
+        if blame == "worker":
+            is_repeated = any(n["topic"] == "killed" and n["node"] == winner for n in state.notes)
+            state.note("killed", node=winner)
+            blame = "winner" if is_repeated else blame
+        if blame != "winner":
+            raise Outage(
+                f"{error} The measurement could not finish. Fix that error, then run"
+                " `branchwise resume`."
+            )
         await self._meter.require_baseline(name, fresh=True)
 
     async def _final_check(self) -> str | None:
-        """Why the winner fails it. The baseline need not pass."""
-        meter, workspaces = self._meter, self._workspaces
-        reading = await meter.take(workspaces.workspace(True, 0), "final-check")
+        """Say why the winner fails the final check. The baseline need not pass it."""
+        meter, pair = self._meter, self._pair
+        reading = await meter.take(pair.workspace(True, 0), "final-check")
         if not reading["error"]:
             return None
         if reading.get("status") in CANNOT_RUN and reading.get("command") == "final-check":
-            other = await meter.take(workspaces.workspace(False, 0), "final-check")
+            other = await meter.take(pair.workspace(False, 0), "final-check")
             if other.get("status") in CANNOT_RUN:
-                raise Outage(f"{cause_and_output(reading)}\nIt cannot run. Mend that, then resume.")
+                raise Outage(f"{cause_and_output(reading)}\nIt cannot run. Fix that, then resume.")
         blame = "setup" if reading.get("command") == "setup" else "winner"
         await self._require_own_fault(reading["error"], blame, "metric")
         return cause_and_output(reading | {"output": reading["output"][-600:]})
@@ -147,21 +136,21 @@ class _Unrecorded(Exception):
 
 @dataclass(frozen=True)
 class _Recorded:
-    """A `Rig` whose readings have receipts. A failure gets none, for it may be an outage."""
+    """A `WorkspacePair` whose readings have receipts. A failure may be an outage, and gets none."""
 
-    workspaces: FreshWorktrees
+    pair: FreshWorkspaces
     scope: Scope
 
     async def read(self, name: str, is_winner: bool, worktree: int, first: bool = False) -> Reading:
         async def work() -> Reading:
-            if (reading := await self.workspaces.read(name, is_winner, worktree, first))["error"]:
+            if (reading := await self.pair.read(name, is_winner, worktree, first))["error"]:
                 raise _Unrecorded(reading)
             return reading
 
         try:
-            return await upgrade.once(self.scope, f"fresh {name}", is_winner, work)
+            return await self.scope.once(f"fresh {name}", is_winner, work)
         except _Unrecorded as failure:
             return failure.reading
 
     async def remove(self, worktree: int) -> None:
-        await self.workspaces.remove(worktree)
+        await self.pair.remove(worktree)

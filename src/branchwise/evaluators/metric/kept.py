@@ -1,4 +1,4 @@
-"""The files that a winner's metric wrote, on their way to `kept/` in the run's folder."""
+"""Copy the files that a winner's metric wrote, and --keep names, to `kept/` in the run's folder."""
 
 import os
 import stat
@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from branchwise.repo.git.worktrees import remove
-from branchwise.repo.policy import matcher
+from branchwise.repo.paths import matcher
 
 Stamps = dict[str, tuple[int, int]]
 
 
 def stamps(root: Path, folder: str, globs: Sequence[str]) -> Stamps:
-    """When each plain file that matches was last changed. No link is followed."""
+    """Map each plain file that matches to its time and size. No link is followed."""
     found = {}
     for top, _, names in os.walk(root):
         for path in (Path(top, name) for name in names):
@@ -36,7 +36,7 @@ def archive_of(run_dir: Path, node: int) -> Path:
 
 
 def unpack(run_dir: Path, node: int) -> list[str]:
-    """Make `kept/` this node's. Returns the files in it."""
+    """Replace `kept/` by this node's files, and list them."""
     kept, archive = run_dir / "kept", archive_of(run_dir, node)
     if archive.exists():  # or else that is done
         remove(kept)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from branchwise.engine.node import Node
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Tree
-from branchwise.env.shell import Reading, failed
 from branchwise.evaluators.metric.cases import positions
+from branchwise.evaluators.metric.reading import Reading, failed
 from branchwise.evaluators.metric.scores import SCORE
 from branchwise.evaluators.metric.units import Quantity, convert, mismatch
-from branchwise.runs.experiment import experiment
+from branchwise.runs.attempt import attempt
 
 
 class Figures(NamedTuple):
@@ -155,4 +155,4 @@ def renamed(reading: Reading, names: Sequence[str]) -> Reading:
 
 def unit_of(tree: Tree, name: str = SCORE) -> str:
     """Return the unit in which the baseline printed the score, or a named value."""
-    return str(experiment(tree[0]).get("yardstick", {}).get("units", {}).get(name, ""))
+    return str(attempt(tree[0]).get("yardstick", {}).get("units", {}).get(name, ""))

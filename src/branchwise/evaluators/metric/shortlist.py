@@ -8,14 +8,14 @@ from branchwise.engine.tree import Tree
 from branchwise.evaluators.metric.constraints import Constraints
 from branchwise.evaluators.metric.significance import deviation, rounding
 from branchwise.repo.git.repository import Repository
-from branchwise.runs.experiment import experiment
+from branchwise.runs.attempt import attempt
 
-MOST_TRIED = 3
+MAX_TRIED = 3
 _DEVIATIONS = 3  # standard deviations of one reading, within which two scores are tied
 
 
 def _deviation(node: Node) -> float:
-    return deviation(experiment(node).get("samples", []))
+    return deviation(attempt(node).get("samples", []))
 
 
 class Shortlist:
@@ -42,7 +42,7 @@ class Shortlist:
         chosen: dict[str, Node] = {}  # by their files, so that no change is tried twice
         for node in itertools.takewhile(lambda n: n is not standing, [*simplest, *ranked]):
             chosen.setdefault(await self._repository.tree_of(node.state["commit"]), node)
-            if len(chosen) == MOST_TRIED:
+            if len(chosen) == MAX_TRIED:
                 break
         return list(chosen.values())
 

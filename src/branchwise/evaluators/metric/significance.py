@@ -16,7 +16,7 @@ from typing import Any
 
 from branchwise.engine.objective import Objective
 
-LEAST_REPEATS, USUAL_REPEATS, STEADY_REPEATS, MOST_REPEATS = 6, 10, 3, 1000
+MIN_REPEATS, USUAL_REPEATS, STEADY_REPEATS, MAX_REPEATS = 6, 10, 3, 1000
 LEVEL = 0.01  # two-sided
 WORKTREES = 3  # for each side, as long as their readings agree
 _ROUNDING = 1e-11  # relative

@@ -6,13 +6,13 @@ This goes by the search's own readings. Only `comparison` confirms a gain.
 from branchwise.engine.node import Node
 from branchwise.engine.tree import Tree
 from branchwise.evaluators.metric.significance import deviation, rounding
-from branchwise.runs.experiment import experiment
+from branchwise.runs.attempt import attempt
 
 _DEVIATIONS = 2  # standard deviations of the baseline, within which a gain may be luck
 
 
 def _baseline_noise(tree: Tree) -> float:
-    return _DEVIATIONS * deviation(experiment(tree[0]).get("samples", []))
+    return _DEVIATIONS * deviation(attempt(tree[0]).get("samples", []))
 
 
 def gain(tree: Tree, node: Node) -> float:
@@ -54,7 +54,7 @@ def wins(tree: Tree) -> list[Node]:
 def specialists(tree: Tree) -> list[Node]:
     """List the nodes that are the best at some case, and beat the leader there beyond noise."""
     merit, leader, nodes = tree.objective.merit, tree.best or tree[0], []
-    noise = experiment(tree[0]).get("case_noise", {})
+    noise = attempt(tree[0]).get("case_noise", {})
     for name, leading in (leader.cases or {}).items():
         values = {node: node.cases[name] for node in tree if node.cases and name in node.cases}
         best = max(values, key=lambda node: merit(values[node]))
@@ -67,5 +67,5 @@ def specialists(tree: Tree) -> list[Node]:
 def changes_in(tree: Tree, node: Node) -> list[Node]:
     """List the experiments whose changes a node holds. A merge counts if an agent worked on it."""
     lineage = (each for each in tree.lineage(node) if each.id)
-    own = (each for each in lineage if each.also is None or experiment(each).get("tries"))
+    own = (each for each in lineage if each.also is None or attempt(each).get("tries"))
     return sorted(own, key=lambda each: each.id)

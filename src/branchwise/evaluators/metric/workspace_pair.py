@@ -1,4 +1,4 @@
-"""Taking readings in worktrees on this machine, be it the user's or a worker's."""
+"""Provide fresh workspaces of the baseline and of a would-be winner, to compare the two."""
 
 import asyncio
 import contextlib
@@ -6,65 +6,42 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from branchwise.env.shell import Reading
-from branchwise.env.workspace import Workspace
+from branchwise.env.workspace import Host, Workspace
 from branchwise.evaluators.metric import kept
-from branchwise.evaluators.metric.commands import Commands
-from branchwise.repo.git.worktrees import Worktrees
-
-Gate = Callable[[], AbstractAsyncContextManager[object]]
-
-
-async def take(
-    commands: Commands,
-    workspace: Workspace,
-    names: Sequence[str],
-    gate: Gate = contextlib.nullcontext,
-) -> Reading:
-    """Set up and build, where that is still to do, and run commands until one fails."""
-    root, check = await workspace.used(), None
-    async with gate():
-        if failure := await workspace.built():
-            return failure
-        for name in names[:-1]:
-            if (check := await commands.read(name, root))["error"]:
-                return check
-        return after(check, await commands.read(names[-1], root))
-
-
-def after(check: Reading | None, reading: Reading) -> Reading:
-    """A reading, with what the check before it has shown."""
-    if check is None:
-        return reading
-    return reading | {"tests": check.get("tests", 0), "check_seconds": check["seconds"]}
+from branchwise.evaluators.metric.comparison import Design, compare
+from branchwise.evaluators.metric.measure import Measure
+from branchwise.evaluators.metric.reading import Reading
+from branchwise.evaluators.metric.scores import Reader
 
 
 @dataclass
-class FreshWorktrees:
-    """A `Rig`. The winner's first worktree must pass the check, and gives the files to keep."""
+class FreshWorkspaces:
+    """A `WorkspacePair`. The winner's first workspace must pass the check, and yields --keep."""
 
-    commands: Commands
-    worktrees: Worktrees
-    commits: tuple[str, str]  # the baseline's and the winner's
+    environment: Host
+    reader: Reader
+    winner: str  # its commit
     keep: Sequence[str]
     archive: Path
-    gate: Gate = contextlib.nullcontext
+    lock: Callable[[], AbstractAsyncContextManager[object]] = contextlib.nullcontext
     _open: dict[tuple[bool, int], Workspace] = field(default_factory=dict)
 
     def workspace(self, is_winner: bool, worktree: int) -> Workspace:
-        fresh = Workspace(self.worktrees, self.commands, self.commits[is_winner], fresh=True)
+        commit = self.winner if is_winner else self.environment.shell.base
+        fresh = self.environment.open(commit, fresh=True)
         return self._open.setdefault((is_winner, worktree), fresh)
 
     async def read(self, name: str, is_winner: bool, worktree: int, first: bool = False) -> Reading:
-        workspace = self.workspace(is_winner, worktree)
-        names = ["check", name] if first and "check" in self.commands.commands else [name]
-        if not (first and self.keep):
-            return await take(self.commands, workspace, names, self.gate)
-        matching = await workspace.used(), self.commands.folder, self.keep
-        before = await asyncio.to_thread(kept.stamps, *matching)
-        reading = await take(self.commands, workspace, names, self.gate)
-        await asyncio.to_thread(kept.pack, *matching, before, self.archive)
+        workspace, shell = self.workspace(is_winner, worktree), self.environment.shell
+        names = ["check", name] if first and "check" in shell.commands else [name]
+        matching, keeps = (await workspace.root(), shell.folder, self.keep), first and self.keep
+        before = await asyncio.to_thread(kept.stamps, *matching) if keeps else {}
+        async with self.lock():
+            reading = await Measure(self.reader, names)(workspace)
+        if keeps:
+            await asyncio.to_thread(kept.pack, *matching, before, self.archive)
         return reading
 
     async def remove(self, worktree: int) -> None:
@@ -75,3 +52,25 @@ class FreshWorktrees:
     async def close(self) -> None:
         for _, worktree in list(self._open):
             await self.remove(worktree)
+
+
+@dataclass(frozen=True)
+class Compare:
+    """The task of a whole comparison, for a cluster: both sides must run on one machine.
+
+    It is given the winner's workspace. The files to keep come back as `archive`.
+    """
+
+    reader: Reader
+    design: Design
+    keep: Sequence[str]
+
+    async def __call__(self, workspace: Workspace) -> dict[str, Any]:
+        environment = workspace.environment
+        archive = environment.worktrees.root / "kept.zip"
+        pair = FreshWorkspaces(environment, self.reader, workspace.head, self.keep, archive)
+        result = await compare(pair, self.design)
+        return result | ({"archive": archive.read_bytes()} if archive.exists() else {})
+
+    def failed(self, cause: str) -> dict[str, Any]:
+        return {"confirmed": False, "error": cause, "blame": "worker"}

@@ -1,1 +1,1 @@
-"""`solve --check`: a patch for a repository, in any language, until a command passes."""
+"""Score a commit by the user's check, in any language, for `solve --check`."""

@@ -1,24 +1,22 @@
-"""The check on the starting code. If no patch could make it pass, the user hears so at once."""
+"""Run the check on the starting code, and refuse at once a check that no patch could make pass."""
 
 import logging
-import os
 import posixpath
 import re
-import shlex
 from collections.abc import Awaitable, Callable
 
 from branchwise.engine.text import one_line
+from branchwise.env.project import Project
 from branchwise.env.shell import CANNOT_RUN
 from branchwise.evaluators.tests.check import OWN_REPORT, TestRun
-from branchwise.jobs.solving.patch_preflight import Preflight, runs_pytest
-from branchwise.repo.check_files import run_for_status
+from branchwise.evaluators.tests.scoring import needs_report
+from branchwise.repo import git, runners
+from branchwise.repo.check_files import is_named_like_a_check, run_for_status, runs_pytest
 from branchwise.repo.git.branches import BrokenBaseline
-from branchwise.repo.holdout import within
-from branchwise.repo.runners import is_code
+from branchwise.repo.paths import within
 from branchwise.repo.shell_words import parts
 
 log = logging.getLogger("branchwise")
-_PYTEST_SUMMARY = re.compile(r"\d+ (failed|passed|errors?)\b.* in [\d.]+s|short test summary info")
 _NO_MODULE = re.compile(r"(?:No module named|Cannot find (?:module|package)) '([\w@][\w./@-]*)'")
 _NO_TARGET = re.compile(r"No rule to make target '[\w-]+'\. +Stop|Missing script: |No targets spec")
 _NO_TESTS = re.compile(r"(?m)^Ran 0 tests in ")  # which unittest may call a success
@@ -31,17 +29,140 @@ _FRESH = (
 )
 
 
-async def measured(found: Preflight, run: Callable[[bool], Awaitable[TestRun]]) -> TestRun:
-    """`run` checks the start in a fresh worktree, confined or not."""
-    free = await run(False)
-    _require_sound(free, found)
-    if not found.check.shell.confine:
-        return free
-    confined = await run(True)
+class Baseline:
+    """Diagnose the check's runs on the starting code. Only what was observed refuses a run."""
+
+    def __init__(self, project: Project, report: str | None) -> None:
+        self._project, self._policy, self._report = project, project.policy, report
+        self._command = project.commands["check"]
+
+    async def validated(self, run_check: Callable[[bool], Awaitable[TestRun]]) -> TestRun:
+        """Return the run that attempts are compared with. `run_check` runs confined or not."""
+        free = await run_check(False)
+        if fix := await self._fault(free):
+            output = f"\nIts output:\n{free['output']}" if free["output"] else ""
+            raise BrokenBaseline(f"The check cannot judge a patch. {free['ending']}{output}\n{fix}")
+        self._print_hints(free)
+        return await _confined_alike(free, run_check) if self._project.shell.confine else free
+
+    def _print_hints(self, start: TestRun) -> None:
+        policy = self._policy
+        if start["status"] is None:
+            log.warning("%s If the code is not the cause, raise --timeout.", start["ending"])
+        for name in dict.fromkeys(_NO_MODULE.findall(_printed(start))):
+            log.warning(
+                "The check lacks the module %s. Unless it is to be written, install it.", name
+            )
+        if needs_report(self._report, start) and start["tests"] is None:
+            log.warning(
+                "The check wrote no report for the starting code. A solution must have one."
+            )
+        # A script that the check runs is protected, though it may be all the code that there is.
+        code = list(filter(runners.is_code, policy.existing))
+        scripts = sorted(policy.check_files.files.intersection(code))
+        scripts = [p for p in scripts if not runners.is_test(p) and not is_named_like_a_check(p)]
+        if scripts and all(map(policy.objection, code)):
+            typed = policy.as_typed(scripts[0])
+            log.warning(
+                "The check runs %s, so it is protected. To change it: --edit %s", typed, typed
+            )
+
+    async def _fault(self, start: TestRun) -> str | None:
+        """Say what the user must fix, if anything."""
+        report = self._report
+        if not start["is_set_up"]:
+            return f"Fix --setup. {_FRESH}"
+        if start["status"] and (path := await self._unlinked_path(start)):
+            typed = self._policy.as_typed(path)
+            return f"It needs {typed}, which no worktree has. Add --link {typed}."
+        if start["status"] and (name := self._absent_script(start)):
+            return (
+                f"It runs {name}, which is not there. Fix --check, or install what it needs. If the"
+                " file is to be written, name it in --edit."
+            )
+        if start["unreadable"]:
+            return f"{start['unreadable']} Check --junit."
+        if report and report != OWN_REPORT and start["tests"] is None:
+            others = [path for path in start["touched"] if path.endswith(".xml")]
+            if others or start["status"] == 0 or start["counted"]:
+                instead = f", but {others[0]}" if others else ""
+                return f"It did not write {report}{instead}. Give --junit the file that it writes."
+        if self._blames_the_code(start):
+            return None
+        if _runs_no_test(start):
+            return "It runs no test, or skips them all. Fix --check."
+        is_only_pytest = runs_pytest(self._command) and len(parts(self._command)) == 1
+        is_silent = is_only_pytest and start["tests"] is None and needs_report(report, start)
+        cannot_run = start["status"] in CANNOT_RUN or _NO_TARGET.search(start["output"])
+        if start["status"] and (cannot_run or is_silent):
+            return f"Fix --check, or install what it needs. {_FRESH}"
+        return None
+
+    def _absent_script(self, start: TestRun) -> str | None:
+        """Name a missing script that would judge the patch. An agent could write any there."""
+        scripts = map(posixpath.normpath, run_for_status(self._command))
+        by_name = {posixpath.basename(script): script for script in scripts}
+        for file, module in _NO_SCRIPT.findall(start["output"]):
+            script = by_name.get(posixpath.basename(file) or f"{module.rpartition('.')[2]}.py")
+            if script and self._policy.folder + script not in self._policy.unprotected:
+                return str(module or script)
+        return None
+
+    def _blames_the_code(self, start: TestRun) -> bool:
+        """Say whether the output names a file that a patch could change."""
+        printed, policy = set(re.findall(r"[\w.-]*\w", start["output"])), self._policy
+        code = (p for p in policy.existing if runners.is_code(p) and "__init__" not in p)
+        named = (path for path in code if posixpath.basename(path) in printed)
+        is_importing = "ImportError while loading conftest" in start["output"]
+        return is_importing or not all(map(policy.objection, named))
+
+    async def _unlinked_path(self, start: TestRun) -> str | None:
+        """Find what the user's checkout has, a worktree lacks, and the check has asked for."""
+        top, policy, printed = self._project.repository.top, self._policy, _printed(start)
+        programs = re.findall(r"(?m)([^\s:]+): (?:not found|No such file or directory)$", printed)
+        wanted = [*programs, *(f"node_modules/.bin/{program}" for program in programs)]
+        for name in _NO_MODULE.findall(printed):
+            module = name.replace(".", "/")
+            wanted += [f"node_modules/{name}", f"{module}.py", f"src/{module}.py"]
+        paths = (posixpath.normpath(posixpath.join(policy.folder, each)) for each in wanted)
+        for path in (path for path in paths if (top / path).exists()):
+            is_built = self._command.count(posixpath.basename(path)) > 1
+            for left in [] if is_built else await self._left_out():
+                if within(path, left) and (path != left or path.endswith(".py")):
+                    return left
+        return None
+
+    async def _left_out(self) -> list[str]:
+        """List the user's files and folders that no worktree has."""
+        top, policy = self._project.repository.top, self._policy
+        untracked = await git.entries(top, "ls-files", "-z", "--others", "--directory")
+        return [
+            path
+            for path in (each.rstrip("/") for each in untracked)
+            if not any(within(file, path) for file in policy.existing)
+            and not any(within(path, link) for link in policy.links)
+        ]
+
+
+def _printed(test_run: TestRun) -> str:
+    return "\n".join([test_run["output"], *test_run["failures"].values()])
+
+
+def _runs_no_test(test_run: TestRun) -> bool:
+    if test_run["tests"] is None:
+        return not test_run["counted"] and bool(_NO_TESTS.search(test_run["output"]))
+    return set(test_run["tests"].values()) <= {"skipped"}
+
+
+async def _confined_alike(
+    free: TestRun, run_check: Callable[[bool], Awaitable[TestRun]]
+) -> TestRun:
+    """Run the check confined, and refuse it if that changes its results twice in a row."""
+    confined = await run_check(True)
     if not (differences := _differences(free, confined)):
         return confined
     # A test may fail by chance, or have another name each time.
-    free, again = await run(False), await run(True)
+    free, again = await run_check(False), await run_check(True)
     if lasting := [each for each in _differences(free, again) if each in differences]:
         more = [f"And {len(lasting) - 3:,} more."] if len(lasting) > 3 else []
         listed = "\n  ".join([*lasting[:3], *more])
@@ -58,108 +179,17 @@ async def measured(found: Preflight, run: Callable[[bool], Awaitable[TestRun]]) 
     return again
 
 
-def needs_report(found: Preflight, start: TestRun) -> bool:
-    """Unless pytest ran at the start, and our option did not reach it."""
-    is_deaf = start["tests"] is None and _PYTEST_SUMMARY.search(start["output"])
-    return found.check.report is not None and not (found.check.report == OWN_REPORT and is_deaf)
-
-
 def _differences(free: TestRun, confined: TestRun) -> list[str]:
     was, now = free["tests"] or {}, confined["tests"] or {}
-    found = [
+    differences = [
         f"{one_line(name)}: {was.get(name, 'not run')}, but {now.get(name, 'not run')} confined."
         for name in was | now
         if was.get(name) != now.get(name)
     ]
     if free["status"] != confined["status"]:
-        found.append(f"{free['ending']} Confined: {confined['ending']}")
+        differences.append(f"{free['ending']} Confined: {confined['ending']}")
     if free["counted"] != confined["counted"] and not (was or now):
-        found.append(f"{free['counted']} tests count, but {confined['counted']} confined.")
+        differences.append(f"{free['counted']} tests count, but {confined['counted']} confined.")
     if confined["denied"] and not free["denied"] and confined["status"] != 0:
-        found.append("It is denied something that it otherwise has.")
-    return found
-
-
-def _require_sound(test_run: TestRun, found: Preflight) -> None:
-    if fix := _fault(test_run, found):
-        output = f"\nIts output:\n{test_run['output']}" if test_run["output"] else ""
-        raise BrokenBaseline(f"The check cannot judge a patch. {test_run['ending']}{output}\n{fix}")
-    if test_run["status"] is None:
-        log.warning("%s If the code is not why, raise --timeout.", test_run["ending"])
-    said = "\n".join([test_run["output"], *test_run["failures"].values()])
-    for name in dict.fromkeys(_NO_MODULE.findall(said)):
-        log.warning("The check lacks the module %s. Unless it is to be written, install it.", name)
-    if needs_report(found, test_run) and test_run["tests"] is None:
-        log.warning("The check wrote no report for the starting code. A solution must have one.")
-
-
-def _fault(test_run: TestRun, found: Preflight) -> str | None:
-    """What the user must mend."""
-    report, command = found.check.report, found.project.commands["check"]
-    if not test_run["is_set_up"]:
-        return f"Mend --setup. {_FRESH}"
-    if test_run["status"] and (path := _lacking(test_run, found)):
-        shown = shlex.quote(os.path.relpath(path, found.policy.folder or "."))
-        return f"It needs {shown}, which no worktree has. Add --link {shown}."
-    if test_run["status"] and (name := _absent_script(test_run, found)):
-        return (
-            f"It runs {name}, which is not there. Mend --check, or install what it needs. If the"
-            " file is to be written, name it in --edit."
-        )
-    if test_run["unreadable"]:
-        return f"{test_run['unreadable']} Check --junit."
-    if report and report != OWN_REPORT and test_run["tests"] is None:
-        others = [path for path in test_run["touched"] if path.endswith(".xml")]
-        if others or test_run["status"] == 0 or test_run["counted"]:
-            instead = f", but {others[0]}" if others else ""
-            return f"It did not write {report}{instead}. Give --junit the file that it writes."
-    statuses = set((test_run["tests"] or {}).values())
-    if test_run["tests"] is None:
-        runs_none = not test_run["counted"] and bool(_NO_TESTS.search(test_run["output"]))
-    else:
-        runs_none = statuses <= {"skipped"}
-    if runs_none and not _blames_the_code(test_run, found):
-        return "It runs no test, or skips them all. Mend --check."
-    is_only_pytest = runs_pytest(command) and len(parts(command)) == 1
-    is_silent = is_only_pytest and test_run["tests"] is None and needs_report(found, test_run)
-    cannot_run = test_run["status"] in CANNOT_RUN or _NO_TARGET.search(test_run["output"])
-    if test_run["status"] and (cannot_run or is_silent) and not _blames_the_code(test_run, found):
-        return f"Mend --check, or install what it needs. {_FRESH}"
-    return None
-
-
-def _absent_script(test_run: TestRun, found: Preflight) -> str | None:
-    """One that would judge the patch, so that whatever an agent wrote there would pass."""
-    judges = map(posixpath.normpath, run_for_status(found.project.commands["check"]))
-    names = {posixpath.basename(judge): judge for judge in judges}
-    for script, module in _NO_SCRIPT.findall(test_run["output"]):
-        judge = names.get(posixpath.basename(script) or f"{module.rpartition('.')[2]}.py")
-        if judge and not found.policy.is_named_by_edit(found.policy.folder + judge):
-            return str(module or judge)
-    return None
-
-
-def _blames_the_code(test_run: TestRun, found: Preflight) -> bool:
-    """Whether its output names a file or a module that a patch could change."""
-    said = set(re.findall(r"[\w.-]*\w", test_run["output"]))
-    is_importing = "ImportError while loading conftest" in test_run["output"]
-    code = (path for path in found.policy.existing if is_code(path) and "__init__" not in path)
-    named = (path for path in code if posixpath.basename(path) in said)
-    return is_importing or not all(map(found.policy.objection, named))
-
-
-def _lacking(test_run: TestRun, found: Preflight) -> str | None:
-    """What the user has, the worktree lacks, and the check has asked for in vain."""
-    top, folder = found.project.repository.top, found.policy.folder
-    said = "\n".join([test_run["output"], *test_run["failures"].values()])
-    programs = re.findall(r"(?m)([^\s:]+): (?:not found|No such file or directory)$", said)
-    wanted = [*programs, *(f"node_modules/.bin/{program}" for program in programs)]
-    for name in _NO_MODULE.findall(said):
-        module = name.replace(".", "/")
-        wanted += [f"node_modules/{name}", f"{module}.py", f"src/{module}.py"]
-    for path in (posixpath.normpath(posixpath.join(folder, each)) for each in wanted):
-        is_built = found.project.commands["check"].count(posixpath.basename(path)) > 1
-        for left in found.left_out if (top / path).exists() else ():
-            if within(path, left) and (path != left or path.endswith(".py")) and not is_built:
-                return left
-    return None
+        differences.append("It is denied something that it otherwise has.")
+    return differences

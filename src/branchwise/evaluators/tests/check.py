@@ -1,26 +1,26 @@
-"""One run of the user's check, here or on a worker, and all that it shows."""
+"""Run the user's check once in a workspace, and gather all that it shows."""
 
 import glob
 import os
 import posixpath
 import re
 import shlex
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from branchwise.engine.text import without_escapes
+from branchwise.engine.text import clip, without_escapes
 from branchwise.env import excerpts
-from branchwise.env.shell import Shell, as_kept
+from branchwise.env.project import Project
+from branchwise.env.shell import KEPT_OUTPUT, as_kept
 from branchwise.env.workspace import Workspace
-from branchwise.evaluators.tests import junit
-from branchwise.repo import runners
-from branchwise.repo.git.packs import GitPack, worker_repository
+from branchwise.evaluators.tests import counts, junit
+from branchwise.repo import inline_tests, runners
 from branchwise.repo.git.worktrees import remove
 
 OWN_REPORT = ".branchwise-junit.xml"  # which pytest is told to write
 _DENIED = re.compile(r"(?im)^(?!.*warn).*(permission ?(denied|error)|not permitted|EPERM|EACCES).*")
+_STOPPED_EARLY = re.compile(r"!! (stopping after \d+ failure|Interrupted: )")  # as by pytest -x
 
 
 class TestRun(TypedDict):
@@ -36,6 +36,7 @@ class TestRun(TypedDict):
     touched: list[str]  # the files that it changed or left
     is_set_up: bool
     rewritten: NotRequired[list[str]]  # the project's files that the setup changed
+    stopped_early: NotRequired[bool]  # so the report lacks some tests
 
 
 def not_run(cause: str, output: str = "", is_set_up: bool = True) -> TestRun:
@@ -47,40 +48,46 @@ def not_run(cause: str, output: str = "", is_set_up: bool = True) -> TestRun:
 
 @dataclass(frozen=True)
 class Check:
-    shell: Shell
-    report: str | None  # a file, a folder or a glob, from the repository's top
-    files: Collection[str]  # of the start
+    """The task of running the check. By default, tests that the change has added are left out."""
 
-    async def __call__(self, workspace: Workspace, confined: bool) -> TestRun:
-        if failure := await workspace.set_up():
-            return not_run(failure["error"] or "", failure["output"], is_set_up=False)
-        root, worktree = await workspace.used(), await workspace.open()
-        if not (root / self.shell.folder).is_dir():
-            return not_run(f"The folder {self.shell.folder} is gone.")
+    report: str | None  # a file, a folder or a glob, from the repository's top
+    with_new_tests: bool = False
+    confined: bool | None = None  # None: as the project's commands are
+    timeout: float | None = None
+
+    async def __call__(self, workspace: Workspace) -> TestRun:
+        if failure := await workspace.build():
+            return not_run(failure.summary, clip(failure.text, KEPT_OUTPUT), is_set_up=False)
+        root, worktree, shell = await workspace.root(), await workspace.open(), workspace.shell
         for stale in self._reports(root):
             remove(stale)
-        before, command = await worktree.dirty_files(), self.shell.commands["check"]
-        ran = await self.shell.execute(command, root, confined, variables=self._variables(root))
-        text = without_escapes(ran.text)
-        test_run = not_run(f"The check {ran.ending}.", excerpts.of_output(text))
-        test_run["status"] = None if ran.outcome.exceeded else ran.outcome.code
-        test_run["counted"] = runners.tests_due(text)
+        hidden, options = ([], []) if self.with_new_tests else await apart(workspace)
+        if self.report == OWN_REPORT:
+            # If one file cannot be imported, the tests of the others are still to be known.
+            options += [f"--junitxml={root / OWN_REPORT}", "--continue-on-collection-errors"]
+        before = await worktree.dirty_files()
+        result = await workspace.exec(
+            shell.commands["check"], confined=self.confined, timeout=self.timeout,
+            variables=for_pytest(options), hidden=hidden,
+        )  # fmt: skip
+        text, starting = without_escapes(result.text), await workspace.repository.files(shell.base)
+        test_run = not_run(f"The check {result.ending}.", excerpts.of_output(text))
+        test_run["status"] = None if result.outcome.exceeded else result.outcome.code
+        test_run["counted"] = counts.tests_due(text)
+        test_run["stopped_early"] = bool(_STOPPED_EARLY.search(text))
         test_run["touched"] = await worktree.changes(workspace.head, before, lambda path: False)
-        test_run["rewritten"] = sorted(before.keys() & self.files)
-        details = self._read_into(test_run, root)
+        test_run["rewritten"] = sorted(before.keys() & starting)
+        files = {*starting, *(path.removeprefix(shell.folder) for path in starting)}
+        details = self._add_report(test_run, root, files, list(shell.code))
         lines = "\n".join(line[:500] for line in (details or text).split("\n"))
         test_run["denied"] = denial[0].strip() if (denial := _DENIED.search(lines)) else ""
         return test_run
 
-    def _variables(self, root: Path) -> dict[str, str]:
-        if self.report != OWN_REPORT:
-            return {}
-        # If one file cannot be imported, the tests of the others are still to be known.
-        ours = [f"--junitxml={root / OWN_REPORT}", "--continue-on-collection-errors"]
-        return {"PYTEST_ADDOPTS": f"{os.environ.get('PYTEST_ADDOPTS', '')} {shlex.join(ours)}"}
+    def failed(self, cause: str) -> TestRun:
+        return not_run(cause)
 
     def _reports(self, root: Path) -> list[Path]:
-        """None that lies beyond a link, since we delete and read them with the user's rights."""
+        """List the reports, except any beyond a link: they are deleted with the user's rights."""
         if self.report is None:
             return []
         patterns = (glob.escape(self.report), self.report, posixpath.join(self.report, "**/*.xml"))
@@ -88,39 +95,49 @@ class Check:
         paths = sorted({root / name for names in found for name in names})
         return [path for path in paths if path.is_file() and path.resolve() == path]
 
-    def _read_into(self, test_run: TestRun, root: Path) -> str:
-        """Adds what the report says. Returns the text of all its failures."""
+    def _add_report(self, test_run: TestRun, root: Path, files: set[str], code: list[str]) -> str:
+        """Add what the report says to the test run, and return the text of all its failures."""
         if not (reports := self._reports(root)):
             return ""
-        folder = self.shell.folder
-        files = {*self.files, *(path.removeprefix(folder) for path in self.files)}
         try:
             tests = junit.read(reports, root, files)
         except (ValueError, OSError) as error:
-            test_run["unreadable"] = f"Its report is no JUnit XML: {error}."
+            test_run["unreadable"] = f"Its report is not JUnit XML: {error}."
             return ""
         test_run["tests"] = {name: test.status for name, test in tests.items()}
         test_run["whole_files"] = any(test.is_file for test in tests.values())
         details = {name: test.detail for name, test in tests.items() if test.detail}
-        for name, detail in list(details.items())[: excerpts.MOST_FAILURES]:
-            failure = excerpts.of_failure(detail)
-            test_run["failures"][name] = as_kept(failure, root, code=self.shell.code)
+        for name, detail in list(details.items())[: excerpts.MAX_FAILURES]:
+            test_run["failures"][name] = as_kept(excerpts.of_failure(detail), root, code=code)
         return "\n".join(details.values())
 
 
-@dataclass(frozen=True)
-class Checking:
-    """A check on a worker, which always has a fresh worktree."""
+async def apart(workspace: Workspace) -> tuple[list[str], list[str]]:
+    """Return the paths to hide, and pytest's options, for a run of only the user's own tests."""
+    new, root = await workspace.new_files(), await workspace.root()
+    return new.tests, [f"--ignore={root / path}" for path in new.collectable]
 
-    check: Check
-    start: GitPack  # for the setup
-    attempt: GitPack
-    confined: bool
 
-    async def __call__(self) -> TestRun:
-        async with worker_repository(self.start, self.attempt) as worker:
-            workspace = Workspace(worker.worktrees, self.check.shell, self.attempt.commit)
-            return await self.check(workspace, self.confined)
+def for_pytest(options: list[str]) -> dict[str, str]:
+    """Return the variable that passes options to pytest, wherever in a command it runs."""
+    users = os.environ.get("PYTEST_ADDOPTS", "")
+    return {"PYTEST_ADDOPTS": f"{users} {shlex.join(options)}"} if options else {}
 
-    def failed(self, cause: str) -> TestRun:
-        return not_run(cause)
+
+async def inline_functions(project: Project) -> list[inline_tests.Function]:
+    """List the functions named `test...` in Python files that are not themselves tests."""
+    repository, functions = project.repository, []
+    files = await repository.files(project.base)
+    if any(path.endswith(".py") for path in files):
+        for path in await repository.files_matching(inline_tests.DEFINES_TEST, project.base):
+            if path.endswith(".py") and not runners.is_test(path.removeprefix(repository.folder)):
+                functions += inline_tests.functions_in(await repository.text(files[path]) or "")
+    return functions
+
+
+def collected(functions: list[inline_tests.Function], test_run: TestRun) -> list[str] | None:
+    """Select the ids under which the runner collected these functions. None if it did not say."""
+    tests = test_run["tests"]
+    if tests is None or test_run.get("stopped_early") or "unloaded" in tests.values():
+        return None
+    return inline_tests.ids_naming(functions, tests)

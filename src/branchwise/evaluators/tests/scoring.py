@@ -1,4 +1,4 @@
-"""What a run of the check is worth, beside the run on the starting code."""
+"""Score a run of the check against the run on the starting code."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from branchwise.engine.text import one_line, plural
-from branchwise.evaluators.tests.check import TestRun
+from branchwise.evaluators.tests.check import OWN_REPORT, TestRun
 
 CAUSES = {
     "failing": "The check fails",
@@ -22,7 +22,8 @@ _SKIPS = re.compile(  # an added line that can reach a test runner
     r"(?m)^\+.*(pytest|unittest|SkipTest|(?i:\b(skip|skipTest|xfail|todo|pending|assume\w*)\()|"
     r"Skipped|\bSkip\w*\(|_SKIP\b|Aborted)"
 )
-_MOST_NAMES = 10
+_MAX_NAMES = 10
+_PYTEST_SUMMARY = re.compile(r"\d+ (failed|passed|errors?)\b.* in [\d.]+s|short test summary info")
 
 
 class TestResults(TypedDict):
@@ -35,14 +36,22 @@ class TestResults(TypedDict):
 
 
 def score(results: TestResults) -> float:
-    """Only a pass gets 1."""
+    """Return the share of tests that pass. Only a pass of the whole check gets 1."""
     if not results["cause"]:
         return 1.0
     return results["passed"] / max(results["total"], results["passed"] + 1)
 
 
+def needs_report(report: str | None, start: TestRun) -> bool:
+    """Say whether a pass must have a report. It need not if our option does not reach pytest."""
+    is_unreached = start["tests"] is None and _PYTEST_SUMMARY.search(start["output"])
+    return report is not None and not (report == OWN_REPORT and is_unreached)
+
+
 @dataclass(frozen=True)
 class Scorer:
+    """Compare test runs with `start`, so that tests which vanish or are skipped count as failed."""
+
     start: TestRun
     needs_report: bool
     is_protected: Callable[[str], bool]
@@ -73,7 +82,7 @@ class Scorer:
         missing: list[str],
         skipped: list[str],
     ) -> tuple[str, str]:
-        """A cause, and what the check's own output does not say of it."""
+        """Return why the run is no pass, and what the check's own output does not say of that."""
         touched = (path for path in test_run["touched"] if path not in self.start["touched"])
         if tampered := next(filter(self.is_protected, touched), None):
             return "tampered", f"{tampered} is protected, and was changed while the check ran."
@@ -119,5 +128,5 @@ def _doubts(test_run: TestRun, unknown: list[str]) -> list[str]:
 
 
 def _some(names: list[str]) -> str:
-    more = f"; and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return "; ".join(one_line(name, 150) for name in names[:_MOST_NAMES]) + more
+    more = f"; and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+    return "; ".join(one_line(name, 150) for name in names[:_MAX_NAMES]) + more

@@ -1,23 +1,24 @@
-"""Runs the check with a probe in its Python processes, which traces tests or picks among them."""
+"""Run the check with a probe in its Python processes, which traces the tests or selects some."""
 
 import contextlib
 import json
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from branchwise.env.sandbox import branchwise_harness
-from branchwise.env.shell import Shell
+from branchwise.env.workspace import Workspace
 from branchwise.evaluators.fault_localization import Test, tests_in
+from branchwise.evaluators.tests.check import apart, for_pytest
 from branchwise.repo.git.worktrees import remove
 
 _FOLDER = ".branchwise-probe"
 _COPIES = {"probe.py": "sitecustomize.py", "tracing.py": "branchwise_tracing.py"}
-_MOST_BYTES = 100_000_000  # of one process's events
+_MAX_BYTES = 100_000_000  # of one process's events
 
 
 class Probed(NamedTuple):
@@ -25,32 +26,44 @@ class Probed(NamedTuple):
     seconds: float | None  # None: it did not come to its end
 
 
-async def probed(
-    shell: Shell, root: Path, traced: Collection[str] = (), only: Sequence[str] = ()
-) -> Probed:
-    folder = root / _FOLDER
-    remove(folder)
-    folder.mkdir()
-    for ours, copy in _COPIES.items():
-        shutil.copyfile(Path(branchwise_harness.__file__).with_name(ours), folder / copy)
-    (folder / "orders.json").write_text(json.dumps({"files": list(traced), "only": list(only)}))
-    first = shlex.quote(f"{folder}{os.pathsep}")
-    command = re.sub(r"\bPYTHONPATH=", lambda own: own[0] + first, shell.commands["check"])
-    paths = filter(None, [str(folder), shell.environment(root).get("PYTHONPATH")])
-    ran = await shell.execute(
-        command, root, shell.confine, variables={"PYTHONPATH": os.pathsep.join(paths)}
-    )
-    tests = [test for file in sorted(folder.glob("*.events")) for test in tests_in(_events(file))]
-    remove(folder)
-    named = [test for test in tests if test.name]
-    # Without a runner that the probe knows, all that ran is one failing test.
-    whole = Test("", False, {place for test in tests for place in test.places})
-    return Probed(named or [whole], None if ran.outcome.exceeded else ran.outcome.seconds)
+@dataclass(frozen=True)
+class Probe:
+    """The task of running the check with the probe."""
+
+    timeout: float
+    traced: Collection[str] = ()  # files whose lines are recorded for each test
+    only: Sequence[str] = ()  # the tests to run, if not all
+
+    async def __call__(self, workspace: Workspace) -> Probed:
+        root, shell = await workspace.root(), workspace.shell
+        remove(folder := root / _FOLDER)
+        harness = Path(branchwise_harness.__file__).parent
+        for ours, copy in _COPIES.items():
+            await workspace.write(f"{_FOLDER}/{copy}", (harness / ours).read_bytes())
+        orders = {"files": list(self.traced), "only": list(self.only)}
+        await workspace.write(f"{_FOLDER}/orders.json", json.dumps(orders).encode())
+        first = shlex.quote(f"{folder}{os.pathsep}")
+        command = re.sub(r"\bPYTHONPATH=", lambda own: own[0] + first, shell.commands["check"])
+        paths = filter(None, [str(folder), shell.environment(root).get("PYTHONPATH")])
+        hidden, options = await apart(workspace)
+        variables = for_pytest(options) | {"PYTHONPATH": os.pathsep.join(paths)}
+        ran = await workspace.exec(
+            command, timeout=self.timeout, variables=variables, hidden=hidden
+        )
+        tests = [t for file in sorted(folder.glob("*.events")) for t in tests_in(_events(file))]
+        remove(folder)
+        named = [test for test in tests if test.name]
+        # Without a runner that the probe knows, all that ran is one failing test.
+        whole = Test("", False, {place for test in tests for place in test.places})
+        return Probed(named or [whole], None if ran.outcome.exceeded else ran.outcome.seconds)
+
+    def failed(self, cause: str) -> Probed:
+        return Probed([], None)
 
 
 def _events(file: Path) -> Iterator[list[str]]:
-    """The check could have written anything there."""
-    is_plain = file.is_file() and file.resolve() == file and file.stat().st_size < _MOST_BYTES
+    """Read a process's events with care, since the check could have written anything there."""
+    is_plain = file.is_file() and file.resolve() == file and file.stat().st_size < _MAX_BYTES
     for line in file.read_bytes().splitlines() if is_plain else ():
         with contextlib.suppress(ValueError, RecursionError):
             if (event := json.loads(line)) and isinstance(event, list):

@@ -1,7 +1,6 @@
-"""`--dry-run`: measures the baseline, calls no model, and stores nothing."""
+"""Carry out `improve --dry-run`: measure the baseline, call no model, and store nothing."""
 
 from pathlib import Path
-from secrets import token_hex
 from typing import Any
 
 from branchwise.config.spec import ImproveTask, RunSpec
@@ -10,68 +9,71 @@ from branchwise.engine.run import Plan, Run
 from branchwise.engine.text import one_line
 from branchwise.env import cluster
 from branchwise.env.benchmark_lock import BenchmarkLock
-from branchwise.env.shell import Reading
-from branchwise.env.workspace import Workspace
+from branchwise.evaluators.base import CodeEvaluation
 from branchwise.evaluators.metric import significance
 from branchwise.evaluators.metric.cases import BY_ORDER, rely_on_order
+from branchwise.evaluators.metric.confirm import Standards
 from branchwise.evaluators.metric.constraints import Constraints
-from branchwise.evaluators.metric.evaluator import CommandEvaluator
+from branchwise.evaluators.metric.evaluator import MetricEvaluator
 from branchwise.evaluators.metric.machine_lock import MachineLock
 from branchwise.evaluators.metric.meter import Meter
-from branchwise.evaluators.metric.scores import SCORE
-from branchwise.jobs.improving import preflight
-from branchwise.repo.git.worktrees import Worktrees, home_of
+from branchwise.evaluators.metric.scores import SCORE, Reader
+from branchwise.jobs.improving.project import open_project
 from branchwise.report.format import number, pair
-from branchwise.runs.experiment import Experiment
+from branchwise.runs.attempt import Attempt
 from branchwise.runs.job import Launch, Preview
 
 
 async def dry_run(place: Path, spec: RunSpec[ImproveTask], launch: Launch) -> None:
-    found = await preflight.inspect(place, spec, History())
-    commands, constraints = found.commands, found.constraints
-    repository, tag = found.project.repository, f"bw-{token_hex(4)}"
-    worktrees = Worktrees(repository, tag, home_of(repository) / tag, found.submodules)
-    async with cluster.connected(spec.env.dask, commands.require, spec.model.retry_time) as where:
+    task = spec.task
+    constraints, reader = Constraints.of(task), Reader(task.metric_name, task.metric_regex)
+    project, _ = await open_project(place, spec, History())
+    async with cluster.connected(spec.env.dask, project.require, spec.model.retry_time) as where:
         with Run(Plan("improve", {}), where) as run:
-            run.state.cleanup.callback(worktrees.sweep)
-            meter = Meter(run, commands, worktrees, MachineLock())
-            workspace = Workspace(worktrees, commands, found.base)
-            evaluator = CommandEvaluator(meter, constraints, found.hint, BenchmarkLock())
-            reading, facts = await evaluator.baseline(run.scope, workspace)
-    result = _result(reading, facts, constraints, spec.task.repeats or significance.USUAL_REPEATS)
-    if rely_on_order(reading["cases"], commands.reader.regex):
+            environment = project.environment(place=where)
+            run.state.cleanup.callback(environment.close)
+            meter = Meter(run, environment, reader, MachineLock())
+            evaluator = MetricEvaluator(meter, project, Standards(constraints), BenchmarkLock())
+            baseline = await evaluator.baseline(run.scope, environment.open(project.base))
+    result = _result(baseline, constraints, task.repeats or significance.USUAL_REPEATS)
+    if rely_on_order(baseline.cases or {}, reader.regex):
         result["warnings"].append(BY_ORDER)
-    result["protected"] = found.project.policy.protected()
-    launch.preview = Preview(result, _lines(result, facts, reading["units"]))
+    result["protected"] = project.policy.protected()
+    launch.preview = Preview(result, _lines(result, baseline.data))
 
 
-def _result(
-    reading: Reading, facts: Experiment, constraints: Constraints, repeats: int
-) -> dict[str, Any]:
-    score, noise = reading["score"] or 0.0, significance.deviation(facts["samples"])
-    asked = constraints.least_gain(score, reading["units"][SCORE])
+def _result(baseline: CodeEvaluation, constraints: Constraints, repeats: int) -> dict[str, Any]:
+    data = baseline.data
+    score, noise = baseline.score or 0.0, significance.deviation(data["samples"])
+    asked = constraints.least_gain(score, data["yardstick"]["units"][SCORE])
     smallest = max(asked, significance.smallest_gain(noise, repeats))
-    warnings = [f"The baseline is out of bounds. {facts['breach']}"] if "breach" in facts else []
-    if noise and repeats < significance.LEAST_REPEATS:
+    warnings = [f"The baseline is out of bounds. {data['breach']}"] if "breach" in data else []
+    if noise and repeats < significance.MIN_REPEATS:
         warnings.append(f"The metric is noisy, so --repeats {repeats} could never confirm a gain.")
     return {
         "status": "dry_run",
-        "baseline": {"score": score, "metrics": reading["metrics"], "cases": reading["cases"]},
+        "baseline": {
+            "score": score,
+            "metrics": baseline.metrics or {},
+            "cases": baseline.cases or {},
+        },
         "noise": noise,
         "smallest_gain": smallest,
         "warnings": warnings,
     }
 
 
-def _lines(result: dict[str, Any], facts: Experiment, units: dict[str, str]) -> list[str]:
+def _lines(result: dict[str, Any], data: Attempt) -> list[str]:
+    units = data["yardstick"]["units"]
+
     def listed(values: dict[str, float], units: dict[str, str]) -> str:
         each = (f"{one_line(n)} = {number(v)}{units.get(n, '')}" for n, v in values.items())
         return ", ".join(each)
 
-    baseline, samples, smallest = result["baseline"], facts["samples"], result["smallest_gain"]
+    baseline, samples, smallest = result["baseline"], data["samples"], result["smallest_gain"]
     noise = f"none in {len(samples)} readings"
     if result["noise"]:
-        each = "worktrees" if facts["by_worktree"] else "readings"
+        each = "worktrees" if data["by_worktree"] else "readings"
         spread = f"{len(samples)} {each} gave {pair(min(samples), max(samples), ' to ')}"
         noise = f"a standard deviation of {result['noise']:.3g}; {spread}"
     share = f" ({smallest / abs(baseline['score']):.2%})" if baseline["score"] else ""
@@ -80,7 +82,7 @@ def _lines(result: dict[str, Any], facts: Experiment, units: dict[str, str]) -> 
         ("Baseline", f"{number(baseline['score'])} {units[SCORE]}".rstrip()),
         ("Values", listed(baseline["metrics"], units)),
         ("Cases", listed(baseline["cases"], {})),
-        ("Tests", str(facts["yardstick"]["tests"] or "")),
+        ("Tests", str(data["yardstick"]["tests"] or "")),
         ("Noise", noise),
         ("Gain", f"the smallest that could be confirmed is {gain}"),
         ("Protected", ", ".join(result["protected"]) or "nothing"),

@@ -1,4 +1,4 @@
-"""An `improve` run in reports."""
+"""Show an `improve` run in reports: its experiments, its verdict and the evidence for that."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,19 +14,19 @@ from branchwise.evaluators.metric.significance import LEVEL, tolerated
 from branchwise.evaluators.metric.wins import changes_in, gain
 from branchwise.jobs import repository_view
 from branchwise.jobs.improving import tables
-from branchwise.repo import file_notes, summaries
+from branchwise.repo import summaries
 from branchwise.repo.git.branches import reach
 from branchwise.report.causes import cause_in
 from branchwise.report.format import Scale, error_cause, nothing_scored, number, pair, reference
-from branchwise.runs.experiment import experiment, standing, summary, winner
+from branchwise.runs.attempt import attempt, standing, summary, winner
 from branchwise.runs.stored import Stored
-from branchwise.runs.view import Shown, Verdict, View
+from branchwise.runs.view import Shown, Verdict
 
 _MOST_VALUES = 8
 
 
-class ImproveView(View):
-    noun, state_title, measured = "experiment", "Idea", True
+class ImproveView(repository_view.RepositoryView):
+    noun, state_title = "experiment", "Idea"
     extras = ("verification", "kept")
     doing_after: ClassVar[Mapping[str, str]] = {
         "": "Getting ready",
@@ -40,7 +40,7 @@ class ImproveView(View):
     }
 
     def node(self, node: Node) -> Shown:
-        state, data = node.state, experiment(node)
+        state, data = node.state, attempt(node)
         cause = cause_in(node.error or "", data.get("output", "")) or error_cause(node)
         aside = cause or one_line(node.feedback, 120)
         if node.duplicate_of is not None:
@@ -57,11 +57,6 @@ class ImproveView(View):
     def aim(self, step: Step) -> str:
         step_input = step.input or {}
         return str(step_input.get("account") or step_input.get("idea") or step.choice.action)
-
-    def whole_change(self, run: Stored, node: Node) -> str:
-        if not node.id:
-            return ""
-        return block_on(repository_view.patch(run, node)) or self.node(node).patch
 
     def verdict(self, run: Stored) -> Verdict:
         best, tree, grounds = run.best, run.history.tree, _grounds(run)
@@ -83,7 +78,7 @@ class ImproveView(View):
             grounds.append(f"Experiment {confirmed.id} was confirmed before, and stands.")
             commands += [("Merge", f"{git} merge {name}")] if name else []
         answer = "\n".join(f"#{node.id}: {summary(node)}" for node in path)
-        samples = experiment(tree[0]).get("samples") if len(tree) else None
+        samples = attempt(tree[0]).get("samples") if len(tree) else None
         return Verdict(
             grounds,
             answer or "The baseline",
@@ -103,8 +98,7 @@ class ImproveView(View):
         return ("hint", "try", "stop") if "subject" in run.history.header["config"] else ()
 
     def fields(self, node: Node) -> dict[str, Any]:
-        place = {"branch": node.state["branch"], "commit": node.state["commit"]}
-        return place | _figures(node) | {"left_out": file_notes.of(node)["left_out"]}
+        return super().fields(node) | _figures(node)
 
     def proven(self, run: Stored) -> Node | None:
         return winner(run.history) if standing(run.history.ends) else None
@@ -134,7 +128,7 @@ class ImproveView(View):
     def result(self, run: Stored) -> dict[str, Any]:
         root = next(iter(run.history.tree), Node(None, ""))
         more = {"baseline": {"score": root.score} | _figures(root)}
-        return super().result(run) | more | {"warnings": run.end.get("warnings", [])}
+        return super().result(run) | more
 
 
 VIEW = ImproveView()
@@ -234,7 +228,7 @@ def _grounds(run: Stored) -> list[str]:
         place, here = run.folder / "kept", Path.cwd()
         place = place.relative_to(here) if place.is_relative_to(here) else place
         grounds.append(f"Kept in {place}: {one_line(', '.join(files), 200)}")
-    if size := experiment(best).get("size"):
+    if size := attempt(best).get("size"):
         grounds.append(f"The change: {size}.")
     return grounds
 

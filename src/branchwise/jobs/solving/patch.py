@@ -2,27 +2,26 @@
 
 from collections.abc import Awaitable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from branchwise.agents import choice
-from branchwise.code.patch_context import Critic
-from branchwise.code.patch_problem import Patching
+from branchwise.code.agent_proposer import AgentProposer
+from branchwise.code.critic import PatchCritic
+from branchwise.code.infill.patches import InfillProposer
+from branchwise.code.patch_steps import PatchSteps
+from branchwise.code.problem import CodeProblem
 from branchwise.config import files, strategies
 from branchwise.config.spec import PatchTask, RunSpec
 from branchwise.engine.drive import drive
-from branchwise.engine.node import Node
-from branchwise.env.sandbox.python import Sandbox
-from branchwise.env.shell import Shell
 from branchwise.evaluators.program.task import MAX_TASK
+from branchwise.evaluators.tests.evaluator import CheckEvaluator
 from branchwise.jobs.opening import Checkout, RunSetup, bounded, open_run
 from branchwise.jobs.policies import policy_for
-from branchwise.jobs.solving import DEFAULT_NODES, patch_preflight
+from branchwise.jobs.solving import DEFAULT_NODES
 from branchwise.jobs.solving.out import Out
-from branchwise.jobs.solving.patch_preflight import Preflight
+from branchwise.jobs.solving.patch_project import open_project, report_path
 from branchwise.policies import repairing
 from branchwise.repo.git.branches import earlier, locate
-from branchwise.runs.attempt import attempt, best_of
 from branchwise.runs.inbox import Inbox
 from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
@@ -51,56 +50,48 @@ async def _command(place: Path, task: str, spec: RunSpec[PatchTask], launch: Lau
 async def _solve(
     place: Path, task: str, spec: RunSpec[PatchTask], launch: Launch, watch: Watch
 ) -> str | None:
-    """Returns the patch of the solution, if there is one."""
+    """Search until the check passes, and return the patch if it does."""
     stored = earlier(spec.search.run_dir, "solve")
     strategy, params = strategies.chosen("solve", spec.search)
     strategies.checked("solve", strategy, params)
-    found = await patch_preflight.inspect(place, spec, stored)
+    project = await open_project(place, spec, stored)
+    report, repository = report_path(spec.task, project), project.repository
     spec = replace(spec, model=choice.with_models(spec.model, spec.agent))
-    models, repository = choice.model_set(spec.model), found.project.repository
+    models = choice.model_set(spec.model)
     workers, names = spec.search.workers or 1, models.names or [""]
-    agent = choice.agent_for(found.project, spec.agent, spec.model, spec.env, models, workers)
+    agent = choice.agent_for(project, spec.agent, spec.model, spec.env, models, workers)
     idle = choice.idle_budgets(agent, spec.model, spec.env, models)
-    critic = None
-    if strategy == "lats" and models.names:
-        critic = Critic(task, found.project.prompts, list(map(models, models.names)))
+    critics = list(map(models, models.names)) if strategy == "lats" else []
     solution = next((node for node in stored.tree if node.goal), None)
+    has_uncommitted_work = project.base != await repository.commit_of("HEAD")
     setup = RunSetup(
         {"task": task, "strategy": strategy, "params": params},
         bounded(spec.budget, DEFAULT_NODES, idle),
         models.made.values(),
-        partial(_require, found.check.shell),
+        project.require,
         needs_profiles=True,
-        checkout=Checkout(repository, found.base, stored, solution, not found.is_committed),
+        checkout=Checkout(repository, project.base, stored, solution, has_uncommitted_work),
         actions=repairing.actions(names),
     )
     async with open_run(spec, setup, launch.claim, watch) as (run, branches, profiles):
         assert branches
+        environment = project.environment(branches, run.workers.place)
+        evaluator = CheckEvaluator(run, project, environment, report)
+        steps = PatchSteps(
+            run.tree, project, task,
+            AgentProposer(agent, project.policy, environment),
+            InfillProposer(run.tree, project, environment, evaluator, models),
+        )  # fmt: skip
+        annotators = [steps.annotate, PatchCritic(task, project.prompts, critics).annotate]
+        problem = CodeProblem(
+            run, project, branches, environment, evaluator, steps.plan, annotators, names_root=True
+        )
         own = {name: profiles[name] for name in models.names}
         policy = policy_for("solve", strategy, params, models=names, profiles=own)
-        problem = Patching(run, task, found, branches, agent, critic, models)
         stop_reason = await Inbox(run, spec.search.hint).heeded(drive(run, problem, policy))
-        best = best_of(run.tree)
-        solution = best if best and best.goal else None
-        warnings = await _warnings(found, solution) if solution else []
-        status = "solved" if solution else "unsolved"
+        best, is_solved, warnings, _ = await problem.conclude()
+        status = "solved" if is_solved else "unsolved"
         run.end(status, stop_reason, best=best and best.id, warnings=warnings)
-        return await repository.patch(found.base, solution.state["commit"]) if solution else None
-
-
-async def _require(shell: Shell) -> None:
-    if shell.confine:
-        await Sandbox().require()  # whose message names --unconfined
-    await shell.require()
-
-
-async def _warnings(found: Preflight, solution: Node) -> list[str]:
-    repository, commit = found.project.repository, solution.state["commit"]
-    warnings = list(attempt(solution)["doubts"])
-    if not solution.id:
-        return ["The check passes already, so nothing was changed. Add a test that fails."]
-    named = found.policy.named(found.policy.commands)
-    for path in await repository.paths_changed(found.base, commit):
-        if path in named and not found.policy.is_named_by_edit(path):
-            warnings.append(f"The patch changes {path}, which the check names.")
-    return warnings
+        if best and is_solved:
+            return await repository.patch(project.base, best.state["commit"])
+        return None

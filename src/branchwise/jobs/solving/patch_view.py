@@ -1,6 +1,5 @@
-"""A `solve --check` run in reports."""
+"""Show a `solve --check` run in reports: its attempts, its verdict and its patch."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -10,16 +9,16 @@ from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, plural
 from branchwise.evaluators.tests.scoring import CAUSES
 from branchwise.jobs import repository_view
-from branchwise.repo import file_notes, summaries
+from branchwise.repo import summaries
 from branchwise.repo.git.branches import reach
 from branchwise.report.format import error_cause, nothing_scored, reference
-from branchwise.runs.attempt import MOST_PATCH, attempt
+from branchwise.runs.attempt import MAX_PATCH, attempt
 from branchwise.runs.stored import Stored
-from branchwise.runs.view import Shown, Verdict, View
+from branchwise.runs.view import Shown, Verdict
 
 
-class PatchView(View):
-    noun, state_title, feedback_title, measured = "attempt", "Change", "Check", True
+class PatchView(repository_view.RepositoryView):
+    noun, state_title, feedback_title = "attempt", "Change", "Check"
     doing_after: ClassVar[Mapping[str, str]] = {
         "": "Getting ready",
         "tool": "Using tools",
@@ -62,12 +61,6 @@ class PatchView(View):
     def advice(self, run: Stored) -> tuple[str, ...]:
         return "hint", "stop"
 
-    def fields(self, node: Node) -> dict[str, Any]:
-        return {**node.state, "left_out": file_notes.of(node)["left_out"]}
-
-    def whole_change(self, run: Stored, node: Node) -> str:
-        return block_on(repository_view.patch(run, node)) or attempt(node)["patch"]
-
     def proven(self, run: Stored) -> Node | None:
         return next((node for node in (run.best, *run.history.tree) if node and node.goal), None)
 
@@ -80,7 +73,7 @@ class PatchView(View):
         return summaries.of_several(said or [run.objective], run.objective, [f"{outcome}."])
 
     def result(self, run: Stored) -> dict[str, Any]:
-        result = super().result(run) | {"warnings": run.end.get("warnings", [])}
+        result = super().result(run)
         if run.best:
             result["best"]["patch"] = _exact_patch(run, run.best)
         return result
@@ -90,10 +83,10 @@ VIEW = PatchView()
 
 
 def _exact_patch(run: Stored, node: Node) -> str:
-    """Read it from git. If git has lost it, the journal's copy serves, unless that is inexact."""
-    kept = attempt(node)["patch"]
-    is_exact = len(kept) < MOST_PATCH and MASK not in kept
-    return block_on(repository_view.patch(run, node, math.inf)) or (kept if is_exact else "")
+    """Read the patch from git. If that has lost it, use the journal's copy if it is exact."""
+    kept = attempt(node).get("patch", "")
+    is_exact = len(kept) < MAX_PATCH and MASK not in kept
+    return repository_view.patch_from_git(run, node) or (kept if is_exact else "")
 
 
 def _label(node: Node) -> str:

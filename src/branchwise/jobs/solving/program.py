@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from branchwise.code.program.agreement import vote
-from branchwise.code.program.data import attempt
 from branchwise.code.program.problem import Solve
 from branchwise.code.program.prompts import Questions
 from branchwise.config import strategies
@@ -35,6 +34,7 @@ from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.models.prompts import Prompts
 from branchwise.policies import repairing
+from branchwise.runs.attempt import merit
 from branchwise.runs.inbox import Inbox
 from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
@@ -166,7 +166,7 @@ async def search(
         run.state.ledger.kept_seconds = 0
         extra: dict[str, Any] = {}
         scored = (node for node in run.tree if node.score is not None)
-        best = max(problem.passing[:1] or scored, key=_merit, default=None)
+        best = max(problem.passing[:1] or scored, key=merit, default=None)
         if suite.size and len(problem.passing) > 1 and candidates > 1:
             with contextlib.suppress(Exhausted):
                 async with in_time(run):
@@ -175,7 +175,3 @@ async def search(
         best = best or next((node for node in run.tree if node.state), None)
         run.end(status, stop_reason, best=best and best.id, **extra)
         return Solution(status, best, run)
-
-
-def _merit(node: Node) -> tuple[float, float]:
-    return node.score or 0.0, attempt(node).get("tiebreak", 0.0)

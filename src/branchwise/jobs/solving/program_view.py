@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from branchwise.code.program.data import attempt
 from branchwise.engine.node import Node
 from branchwise.engine.text import one_line, plural
 from branchwise.report.format import error_cause, nothing_scored, number
+from branchwise.runs.attempt import attempt
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict, View
 

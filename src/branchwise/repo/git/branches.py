@@ -1,4 +1,7 @@
-"""A run's place in a repository. A branch is made when its experiment ends, and never moves."""
+"""Name a run's branches in a repository, and find that repository again for a stored run.
+
+A branch is made when its attempt ends, and never moves.
+"""
 
 import contextlib
 import itertools
@@ -30,6 +33,8 @@ class BrokenBaseline(InputError):
 
 @dataclass(frozen=True)
 class Branches:
+    """The branches of one run, all under one prefix."""
+
     repository: Repository
     base: str
     prefix: str
@@ -42,7 +47,7 @@ class Branches:
     async def claim(
         cls, repository: Repository, base: str, folder: Path, private: bool
     ) -> "Branches":
-        """For a new run. Of two that want one prefix at once, only one can make its file."""
+        """Claim a prefix for a new run, by creating a file that only one of two rivals can."""
         if "branchwise" in await repository.branches("branchwise"):
             raise InputError(
                 "A branch named `branchwise` is in the way of ours. Rename it with git branch -m."
@@ -59,10 +64,10 @@ class Branches:
 
     @classmethod
     async def of(cls, repository: Repository, history: History) -> "Branches":
-        """For a stored run."""
+        """Read the branches of a stored run."""
         facts = history.header["identity"]
         lost = frozenset(await repository.lacking({node.state["commit"] for node in history.tree}))
-        origin, private = Path(facts["repository"]), facts.get("private", False)
+        origin, private = Path(facts["repository"]), facts["private"]
         return cls(repository, facts["base"], facts["prefix"], facts["tag"], origin, private, lost)
 
     @classmethod
@@ -75,7 +80,7 @@ class Branches:
         best: Node | None,
         private: bool = False,
     ) -> "Branches":
-        """For a run that starts or goes on. If the branch of `best` was deleted, it comes back."""
+        """Claim or read a run's branches. If the branch of `best` was deleted, restore it."""
         if not history.header:
             return await cls.claim(repository, base, folder, private)
         branches = await cls.of(repository, history)
@@ -103,7 +108,7 @@ class Branches:
         return Worktrees(self.repository, self.tag, home_of(self.repository) / name, submodules)
 
     async def create(self, wanted: str, commit: str, tree: Tree) -> str:
-        """The first of NAME, NAME-2 and so on that git and the tree have for no other commit."""
+        """Create the first of NAME, NAME-2 and so on that no other commit has, and return it."""
         taken = {node.state["branch"] for node in tree if node.state["commit"] != commit}
         name, numbers = wanted, itertools.count(2)
         while name in taken or not await self.repository.create_branch(name, commit, self.private):
@@ -125,7 +130,7 @@ async def switch(repository: Repository, branch: str) -> None:
 
 
 def earlier(folder: Path | None, job: str) -> History:
-    """The run of this job that a folder holds. Empty if it holds none in a repository."""
+    """Read this job's run on a repository from a folder. The history is empty if there is none."""
     history = History.read(folder) if folder and (folder / FILE_NAME).is_file() else History()
     is_ours = history.header.get("job") == job and "base" in history.header["identity"]
     return history if is_ours else History()
@@ -133,7 +138,7 @@ def earlier(folder: Path | None, job: str) -> History:
 
 @contextlib.contextmanager
 def forgotten_if_broken(folder: Path, branches: Branches) -> Iterator[None]:
-    """Nothing was spent, and the mended command must be able to use the same folder."""
+    """Delete a run whose baseline is broken, so that the corrected command can use its folder."""
     try:
         yield
     except BrokenBaseline:
@@ -143,7 +148,7 @@ def forgotten_if_broken(folder: Path, branches: Branches) -> Iterator[None]:
 
 
 async def locate(run: Stored) -> Repository:
-    """The run's repository. If that was moved or copied: the one that the run or the user is in."""
+    """Find the run's repository. After a move or a copy, that is where the run or the user is."""
     origin, original = Path(run.identity["repository"]), None
     with contextlib.suppress(InputError):
         original = await Repository.find(origin)
@@ -153,7 +158,7 @@ async def locate(run: Stored) -> Repository:
             if original and found.common == original.common:
                 if place != origin:
                     break
-            elif await _took_the_run_along(found, original, run):
+            elif await _holds_the_run(found, original, run):
                 return found
     if original is None:
         raise InputError(
@@ -163,7 +168,7 @@ async def locate(run: Stored) -> Repository:
 
 
 async def reach(run: Stored, node: Node) -> tuple[str, str | None]:
-    """How to call git on the run's repository, and the name of the node's commit there now."""
+    """Return a git command for the run's repository, and the present name of the node's commit."""
     top = Path(run.identity["repository"])
     branch, commit = node.state["branch"], node.state["commit"]
     name: str | None = branch
@@ -175,16 +180,12 @@ async def reach(run: Stored, node: Node) -> tuple[str, str | None]:
     return "git" if Path.cwd().is_relative_to(top) else f"git -C {shlex.quote(str(top))}", name
 
 
-async def _took_the_run_along(found: Repository, original: Repository | None, run: Stored) -> bool:
-    facts, folder = run.identity, run.folder.resolve()
-    if await found.commit_of(facts["base"]) is None:
+async def _holds_the_run(found: Repository, original: Repository | None, run: Stored) -> bool:
+    """Say whether `found` is the run's repository after a move, or a copy of it."""
+    identity = run.identity
+    if await found.commit_of(identity["base"]) is None:
         return False
-    if original is None or await original.commit_of(facts["base"]) is None:
+    if original is None or await original.commit_of(identity["base"]) is None:
         return True
-    if (claim := found.common / facts["prefix"]).is_file():
-        return bool(claim.read_text() == facts["tag"])
-    # Runs from before there were claims: their folder has a twin, or their branches are here.
-    if folder.is_relative_to(found.top) and (original.top / folder.relative_to(found.top)).exists():
-        return True
-    made = {node.state["commit"] for node in run.history.tree} - {facts["base"]}
-    return not made.isdisjoint((await found.branches(facts["prefix"])).values())
+    claim: Path = found.common / identity["prefix"]
+    return claim.is_file() and claim.read_text() == str(identity["tag"])

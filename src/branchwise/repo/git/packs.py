@@ -1,11 +1,8 @@
-"""Commits for a worker that shares no disk with us."""
+"""Send commits as git packs to a worker that shares no disk with the coordinator."""
 
-import contextlib
 import re
 import tempfile
-import threading
 import weakref
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,24 +13,38 @@ from branchwise.repo.git.worktrees import Worktrees, remove
 
 @dataclass(frozen=True)
 class GitPack:
-    """One commit and its submodules, without their history."""
+    """The objects of one commit, without its history."""
 
-    run: str  # its tag
+    run: str  # the run's tag
     commit: str
-    parts: tuple[tuple[str, str, bytes], ...]  # each with its path, commit and pack
+    parts: tuple[tuple[str, str, bytes], ...]  # the project and its submodules: path, commit, pack
 
     @classmethod
-    async def of(cls, worktrees: Worktrees, commit: str) -> "GitPack":
+    async def whole(cls, worktrees: Worktrees, commit: str) -> "GitPack":
         parts = []
         for path, pinned in [("", commit), *worktrees.submodules]:
             folder = worktrees.repository.top / path
-            listing = ("--objects", "--no-walk", "--missing=print", pinned)
-            listed = await git.raw(folder, "rev-list", *listing)
-            # What a partial clone lacks is marked with ?, and pack-objects fetches it all at once.
-            objects = re.sub(rb"(?m)^\?", b"", listed)
-            pack = await git.raw(folder, "pack-objects", "-q", "--stdout", stdin=objects)
-            parts.append((path, pinned, pack))
+            parts.append((path, pinned, await _packed(folder, await _objects(folder, pinned))))
         return cls(worktrees.tag, commit, tuple(parts))
+
+    @classmethod
+    async def of_change(cls, worktrees: Worktrees, base: str, commit: str) -> "GitPack":
+        """Pack only what a worker lacks once it has the whole of `base`."""
+        top = worktrees.repository.top
+        known = set(await _objects(top, base))
+        new = [name for name in await _objects(top, commit) if name not in known]
+        return cls(worktrees.tag, commit, (("", commit, await _packed(top, new)),))
+
+
+async def _objects(folder: Path, commit: str) -> list[bytes]:
+    listed = await git.raw(folder, "rev-list", "--objects", "--no-walk", "--missing=print", commit)
+    # What a partial clone lacks is marked with ?, and pack-objects fetches it all at once.
+    return re.findall(rb"(?m)^\??([0-9a-f]{40,64})", listed)
+
+
+async def _packed(folder: Path, objects: list[bytes]) -> bytes:
+    names = b"".join(name + b"\n" for name in objects)
+    return await git.raw(folder, "pack-objects", "-q", "--stdout", stdin=names)
 
 
 class WorkerRepository:
@@ -46,8 +57,8 @@ class WorkerRepository:
         repository, self._has = Repository(top, "", top / ".git", top / ".git"), set[str]()
         self.worktrees = Worktrees(repository, self.run, self.folder / "worktrees", inner)
 
-    async def receive(self, parcel: GitPack) -> None:
-        for path, commit, pack in (part for part in parcel.parts if part[1] not in self._has):
+    async def receive(self, received: GitPack) -> None:
+        for path, commit, pack in (part for part in received.parts if part[1] not in self._has):
             top = self.worktrees.repository.top / path
             hashes = "sha1" if len(commit) == 40 else "sha256"
             await git.git(self.folder, "init", "-q", f"--object-format={hashes}", str(top))
@@ -57,23 +68,4 @@ class WorkerRepository:
             unpack = ["unpack-objects", "-q"] if self._has else ["index-pack", "--stdin"]
             await git.git(top, *unpack, stdin=pack)
             await git.git(top, "update-ref", "HEAD", commit)
-        self._has.update(commit for _, commit, _ in parcel.parts)
-
-
-_warm = threading.local()  # each thread of a worker keeps the station of its last build
-
-
-@contextlib.asynccontextmanager
-async def worker_repository(*parcels: GitPack) -> AsyncIterator[WorkerRepository]:
-    worker: WorkerRepository | None = vars(_warm).pop("worker", None)
-    if worker is None or worker.run != parcels[0].run:
-        worker = WorkerRepository(parcels[0])
-    try:
-        for parcel in parcels:
-            await worker.receive(parcel)
-        yield worker
-    finally:
-        if worker.worktrees.warm:
-            _warm.worker = worker
-        else:
-            worker.remove()
+        self._has.update(commit for _, commit, _ in received.parts)

@@ -1,9 +1,9 @@
-"""The user's repository. We read it, and add only objects, worktrees and our own branches."""
+"""Read the user's git repository. Only objects, worktrees and a run's own refs are added to it."""
 
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +13,18 @@ from branchwise.engine.text import clip, one_line
 from branchwise.repo import git
 
 SUBMODULE, SYMLINK = "160000", "120000"
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_MAX_CACHED, _MAX_CACHED_BYTES = 64, 8_000_000  # answers, and the size of one
 
 
 class File(NamedTuple):
     mode: str
     blob: str
+
+    @property
+    def is_regular(self) -> bool:
+        """False for a symbolic link and for a submodule."""
+        return self.mode.startswith("100")
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class Repository:
     folder: str  # where the user started, within it: "" or "sub/folder/"
     common: Path  # its .git
     own: Path  # the same, unless the checkout is a linked worktree
+    _answers: dict[tuple[str, ...], bytes] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     async def find(cls, place: Path) -> "Repository":
@@ -60,10 +68,30 @@ class Repository:
         return commit
 
     async def files(self, commit: str) -> dict[str, File]:
-        return await _listed(self.top, "-r", commit)
+        listed = {}
+        for entry in await self._entries("ls-tree -rz", commit):
+            details, _, path = entry.partition("\t")
+            mode, _, blob = details.split()
+            listed[path] = File(mode, blob)
+        return listed
+
+    async def submodules(self, commit: str) -> list[tuple[str, str]]:
+        """List the path and commit of each submodule that is checked out, outer ones first."""
+        found = []
+        for path, (mode, pinned) in (await self.files(commit)).items():
+            if mode == SUBMODULE and (self.top / path / ".git").exists():
+                submodule = await Repository.find(self.top / path)
+                if await submodule.lacking([pinned]):
+                    raise InputError(
+                        f"The submodule {path} lacks the commit that the project records. "
+                        "Run: git submodule update --init --recursive"
+                    )
+                inner = await submodule.submodules(pinned)
+                found += [(path, pinned), *((f"{path}/{name}", each) for name, each in inner)]
+        return found
 
     async def files_matching(self, pattern: str, commit: str) -> list[str]:
-        """The text files in which an extended regular expression matches."""
+        """List the text files in which an extended regular expression matches."""
         found = await git.attempt(self.top, "grep", "-EIlz", "-e", pattern, commit, "--")
         return [name.partition(":")[2] for name in os.fsdecode(found.stdout).split("\0")[:-1]]
 
@@ -78,48 +106,48 @@ class Repository:
         return found.stdout.decode(errors="replace").splitlines()
 
     async def sizes(self, commit: str) -> dict[str, int]:
-        """Of each object that is here. A partial clone would fetch any other, one by one."""
+        """Map each object that is present to its size. A partial clone would fetch the others."""
         listing = ("--objects", "--no-walk", "--no-object-names", "--missing=allow-promisor")
         present = await git.raw(self.top, "rev-list", *listing, commit)
         found = await git.git(self.top, "cat-file", "--batch-check", "--buffer", stdin=present)
         return {name: int(size) for name, _, size in map(str.split, found.splitlines())}
 
     async def content(self, file: File) -> bytes:
-        return await git.raw(self.top, "cat-file", "blob", file.blob)
+        return await self._ask("cat-file blob", file.blob)
 
     async def text(self, file: File) -> str | None:
-        """None for a binary file."""
+        """Decode a file for reading, with plain line ends. Return None for a binary file."""
         content = await self.content(file)
         if b"\0" in content:
             return None
         return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
     async def diff(self, old: str, new: str, limit: int = 50_000) -> str:
-        """For a journal or a prompt: bounded, and without any key that the code may hold."""
-        patch = await git.raw(self.top, "diff-tree", "-r", "-p", old, new)
+        """Return a diff for a journal or a prompt: bounded in size, and with secrets masked."""
+        patch = await self._ask("diff-tree -r -p", old, new)
         bare = re.sub(rb"(?m)^(diff --git|index) .*\n", b"", patch)
         return clip(masked(bare.decode(errors="replace"), is_code=True), limit)
 
     async def patch(self, old: str, new: str) -> str:
-        """Whole, for `git apply`. Bytes that are no UTF-8 are escaped as surrogates."""
-        patch = await git.raw(self.top, "diff-tree", "-r", "-p", "--binary", old, new)
+        """Return the exact patch for `git apply`. Bytes that are not UTF-8 become surrogates."""
+        patch = await self._ask("diff-tree -r -p --binary", old, new)
         return patch.decode(errors="surrogateescape")
 
     async def size(self, old: str, new: str) -> str:
-        return (await git.git(self.top, "diff-tree", "-r", "--shortstat", old, new)).strip()
+        return (await self._ask("diff-tree -r --shortstat", old, new)).decode().strip()
 
     async def lines_changed(self, old: str, new: str) -> int:
-        """A file whose lines cannot be counted counts as one."""
-        counts = await git.entries(self.top, "diff-tree", "-r", "--numstat", "-z", old, new)
+        """Count added and removed lines. A binary file counts as one."""
+        counts = await self._entries("diff-tree -r -z --numstat", old, new)
         pairs = (entry.split("\t")[:2] for entry in counts)
         return sum(max(1, sum(int(n) for n in pair if n.isdigit())) for pair in pairs)
 
     async def paths_changed(self, old: str, new: str) -> list[str]:
-        return await git.entries(self.top, "diff-tree", "-r", "--name-only", "-z", old, new)
+        return list(await self.changes(old, new))
 
     async def changes(self, old: str, new: str) -> dict[str, tuple[File | None, File | None]]:
         """Map each path that differs to its old and its new file. None means that there is none."""
-        entries, found = await git.entries(self.top, "diff-tree", "-r", "-z", old, new), {}
+        entries, found = await self._entries("diff-tree -r -z", old, new), {}
         for facts, path in zip(entries[::2], entries[1::2], strict=True):
             old_mode, new_mode, old_blob, new_blob, kind = facts[1:].split()
             before = None if kind == "A" else File(old_mode, old_blob)
@@ -132,10 +160,10 @@ class Repository:
         return set(await git.entries(self.top, *asked))
 
     async def tree_of(self, commit: str) -> str:
-        return await git.git(self.top, "rev-parse", f"{commit}^{{tree}}")
+        return (await self._ask("cat-file commit", commit)).split(maxsplit=2)[1].decode()
 
     async def common_base(self, one: str, other: str) -> str | None:
-        """The latest commit that both contain."""
+        """Find the latest commit that both contain."""
         found = await git.attempt(self.top, "merge-base", one, other)
         return found.output.strip() if found.ok else None
 
@@ -156,7 +184,7 @@ class Repository:
         return {line.split()[0] for line in found.splitlines() if line.endswith(" missing")}
 
     async def create_branch(self, branch: str, commit: str, private: bool = False) -> bool:
-        """Whether the branch is at the commit now. One that exists is never moved.
+        """Create a branch, and say whether it is at the commit. An existing one is never moved.
 
         A `private` one is outside `refs/heads`. git knows it by the same name, but does not list
         it or push it with the user's branches.
@@ -170,40 +198,32 @@ class Repository:
         return True
 
     async def branches(self, prefix: str) -> dict[str, str]:
-        """The branch of this name, or those under it, each with its commit. Private ones too."""
+        """Map the branch of this name, or those under it, to their commits. Private ones count."""
         shape, places = "--format=%(refname) %(objectname)", (_ref(prefix), _ref(prefix, True))
         listed = await git.git(self.top, "for-each-ref", shape, *places)
         return dict(re.findall(r"(?m)^refs/(?:heads/)?(\S+) (\w+)$", listed))
 
     async def delete_branch(self, branch: str, private: bool) -> bool:
-        """Whether it has gone. git refuses to delete one that is checked out."""
+        """Delete a branch, and say whether it is gone. git keeps one that is checked out."""
         asked = ("update-ref", "-d", _ref(branch, True)) if private else ("branch", "-qD", branch)
         return (await git.attempt(self.top, *asked)).ok
+
+    async def _ask(self, command: str, *objects: str) -> bytes:
+        """Run a git command that only reads objects. They never change, so answers are cached."""
+        question = (*command.split(), *objects)
+        if (answer := self._answers.pop(question, None)) is None:
+            if command.startswith("diff-tree") and len(set(objects)) == 1:
+                return b""
+            answer = await git.raw(self.top, *question)
+        if all(map(_OBJECT_ID.fullmatch, objects)) and len(answer) <= _MAX_CACHED_BYTES:
+            self._answers[question] = answer
+            if len(self._answers) > _MAX_CACHED:
+                del self._answers[next(iter(self._answers))]
+        return answer
+
+    async def _entries(self, command: str, *objects: str) -> list[str]:
+        return os.fsdecode(await self._ask(command, *objects)).split("\0")[:-1]
 
 
 def _ref(branch: str, private: bool = False) -> str:
     return f"refs/{branch}" if private else f"refs/heads/{branch}"
-
-
-async def _listed(top: Path, *arguments: str) -> dict[str, File]:
-    files = {}
-    for entry in await git.entries(top, "ls-tree", "-z", *arguments):
-        facts, _, path = entry.partition("\t")
-        mode, _, blob = facts.split()
-        files[path] = File(mode, blob)
-    return files
-
-
-async def submodules(top: Path, commit: str) -> list[tuple[str, str]]:
-    """The path and commit of each submodule that is checked out, outer ones first."""
-    found = []
-    for path, (mode, pinned) in (await _listed(top, "-r", "-d", commit)).items():
-        if mode == SUBMODULE and (top / path / ".git").exists():
-            if not (await git.attempt(top / path, "cat-file", "-e", pinned)).ok:
-                raise InputError(
-                    f"The submodule {path} lacks the commit that the project records. "
-                    "Run: git submodule update --init --recursive"
-                )
-            inner = await submodules(top / path, pinned)
-            found += [(path, pinned), *((f"{path}/{name}", each) for name, each in inner)]
-    return found

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from branchwise.repo import credentials, git
 from branchwise.repo.git import index, trees
 from branchwise.repo.git.repository import SUBMODULE, File, Repository
-from branchwise.repo.holdout import within
+from branchwise.repo.paths import within
 
 
 class Snapshot(NamedTuple):

@@ -1,4 +1,4 @@
-"""Worktrees for experiments, outside the repository, and the commits that are made in them."""
+"""Manage a run's git worktrees, which lie outside the repository, and commit in them."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class Line(NamedTuple):
 
 
 def remove(folder: Path) -> None:
-    """Or whatever else has that name."""
+    """Delete a folder, or the file or link that has its name."""
     if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
         folder.unlink()
     shutil.rmtree(folder, ignore_errors=True)
@@ -52,7 +52,7 @@ def stamp(file: Path) -> list[int]:
 
 
 def home_of(repository: Repository) -> Path:
-    """Where worktrees go. Tools that search upwards for a project must not find the user's."""
+    """Choose the worktrees' folder. Tools that search upwards must not find the user's project."""
     cache = platformdirs.user_cache_path("branchwise") / "worktrees"
     homes = (cache.resolve(), Path(tempfile.gettempdir()).resolve())
     outside = (home for home in homes if not home.is_relative_to(repository.top))
@@ -60,7 +60,7 @@ def home_of(repository: Repository) -> Path:
 
 
 class Worktrees:
-    """The worktrees of one run, in the folder `root`. `tag` begins each one's name."""
+    """Hold the worktrees of one run in the folder `root`. Each one's name begins with `tag`."""
 
     def __init__(
         self, repository: Repository, tag: str, root: Path, submodules: list[tuple[str, str]]
@@ -86,7 +86,7 @@ class Worktrees:
         return worktree
 
     async def reuse(self, commit: str) -> "Worktree | None":
-        """A warm worktree, moved to the commit."""
+        """Move a warm worktree to the commit, if there is one."""
         while self.warm:
             if await (worktree := self.warm.pop()).switch(commit):
                 return worktree
@@ -94,7 +94,7 @@ class Worktrees:
         return None
 
     def left(self, name: str) -> "Worktree | None":
-        """A worktree that an earlier process left behind, if it is still there."""
+        """Find a worktree that an earlier process left behind."""
         worktree = Worktree(self, name)
         if not (worktree.path.is_dir() and worktree.admin.is_dir()):
             return None
@@ -128,8 +128,8 @@ class Worktrees:
 
 
 class Worktree:
-    def __init__(self, worktrees: Worktrees, name: str) -> None:
-        self.name, self.path = name, worktrees.root / name
+    def __init__(self, worktrees: Worktrees, name: str, path: Path | None = None) -> None:
+        self.name, self.path = name, path or worktrees.root / name
         self.admin = worktrees.repository.common / "worktrees" / name
         self._repository = worktrees.repository
         self._submodules = [path for path, _ in worktrees.submodules]
@@ -140,7 +140,7 @@ class Worktree:
         return await git.git(self.path, *self._here, *arguments, stdin=stdin)
 
     async def _status(self) -> dict[str, bool]:
-        """Each file that differs from HEAD, and whether it is new."""
+        """Map each file that differs from HEAD to whether it is new."""
         # git would look into a submodule through its .git, and obey the settings that it found.
         asked = ("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty")
         status = await self._git(*asked, "-uall")
@@ -170,7 +170,7 @@ class Worktree:
     async def changes(
         self, head: str, before: DirtyFiles, is_artifact: Callable[[str], bool]
     ) -> list[str]:
-        """What has changed since `before`. New files that are only litter do not count."""
+        """List the files that have changed since `before`, except new ones that are artifacts."""
         if (self.admin / "HEAD").read_text().strip() != head:  # the agent committed, or switched
             await self._git("update-ref", "--no-deref", "HEAD", head)
             await self._git("reset", "-q")
@@ -179,7 +179,7 @@ class Worktree:
         return [p for p in changed if not (status[p] and is_artifact(p))]
 
     def objection(self, path: str, rule: Callable[[str], str | None]) -> str | None:
-        """Why a change to this path cannot be committed."""
+        """Say why a change to this path cannot be committed, by git's limits or by `rule`."""
         if path in self._submodules:
             return f"{path} is a submodule"
         if (self.path / path / ".git").exists():
@@ -187,13 +187,13 @@ class Worktree:
         return rule(path)
 
     async def staged(self, head: str, paths: list[str]) -> str | None:
-        """The tree of `head` with exactly these paths as they are here. None if it is unchanged."""
+        """Write the tree of `head` with these paths as they are here. None if that is no change."""
         self._drop_bytecode(paths)
         await self._git("read-tree", "--reset", head)  # forgets whatever the agent staged
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
         await self._git("update-index", *options, stdin=git.listed(paths))
         tree = await self._git("write-tree")
-        return None if tree == await self._git("rev-parse", f"{head}^{{tree}}") else tree
+        return None if tree == await self._repository.tree_of(head) else tree
 
     async def commit(self, head: str, tree: str, message: str) -> str:
         commit = await self._repository.commit(tree, [head], message)
@@ -212,18 +212,36 @@ class Worktree:
             await self._git("restore", *options, stdin=git.listed(wanted))
         self._drop_bytecode(paths)
 
-    async def move_to(self, commit: str) -> None:
-        """As `switch`, but over whatever a command has written to the files that differ."""
-        head = await self._git("rev-parse", "HEAD")
+    async def move(self, head: str, commit: str) -> None:
+        """Go from `head` to the commit, overwriting what commands wrote to files that differ."""
         await self.restore(await self._repository.paths_changed(head, commit), commit)
         await self._git("update-ref", "--no-deref", "HEAD", commit)
         await self._git("read-tree", "--reset", commit)
+
+    @contextlib.contextmanager
+    def without(self, paths: Sequence[str]) -> Iterator[None]:
+        """Move these paths out of the worktree, and afterwards back, whatever is in their way."""
+        root = self.path
+        places = [root / path for path in paths]
+        places += [code for p in places for code in p.parent.glob(f"__pycache__/{p.stem}.*")]
+        present = (p for p in places if os.path.lexists(p) and p.parent.resolve() == p.parent)
+        moved = {p: p.rename(root.with_suffix(f".hidden-{n}")) for n, p in enumerate(present)}
+        try:
+            yield
+        finally:
+            for place, outside in reversed(moved.items()):
+                for folder in (root / part for part in reversed(place.relative_to(root).parents)):
+                    if folder.is_symlink() or folder.is_file():
+                        folder.unlink()
+                    folder.mkdir(exist_ok=True)
+                remove(place)
+                outside.rename(place)
 
     async def ignores(self, path: str) -> bool:
         return bool(await self._git("ls-files", "-oi", "--exclude-standard", "--", path))
 
     async def grep(self, pattern: str, path: str) -> list[Line]:
-        """In the text files that git does not ignore. Raises ValueError for a bad pattern."""
+        """Search the text files that git does not ignore. Raise ValueError for a bad pattern."""
         asked = ("grep", "-PInz", "--untracked", "--no-column", "-e", pattern, "--", path)
         if "\0" in pattern or len(pattern) > 20_000:
             raise ValueError("The pattern is too long, or is no text.")
@@ -234,7 +252,7 @@ class Worktree:
         return [Line(path, int(number), text) for path, number, text in lines]
 
     async def switch(self, commit: str) -> bool:
-        """Rewrites only the files that differ, so that a build stays incremental."""
+        """Check the commit out, rewriting only files that differ, so builds stay incremental."""
         try:
             differing = await self._git("diff-tree", "-r", "--name-only", "-z", "HEAD", commit)
             await self._git("checkout", "-q", "--detach", commit)
@@ -244,7 +262,7 @@ class Worktree:
         return True
 
     def _drop_bytecode(self, paths: list[str]) -> None:
-        """Python trusts bytecode whose source has the same size and the same second."""
+        """Delete cached bytecode, which Python trusts if size and second of the source match."""
         for path in (self.path / path for path in paths if path.endswith(".py")):
             if (cache := path.parent / "__pycache__").resolve() == cache:
                 for cached in cache.glob("*.pyc"):

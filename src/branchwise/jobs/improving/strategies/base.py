@@ -20,7 +20,7 @@ from branchwise.jobs.improving.strategies.types import (
     SearchStrategyConfig,
 )
 from branchwise.repo.git import branches
-from branchwise.runs.experiment import experiment
+from branchwise.runs.attempt import attempt
 
 S = TypeVar("S", bound="type[SearchStrategy]")
 REGISTRY: dict[str, type["SearchStrategy"]] = {}
@@ -67,8 +67,8 @@ class ExperimentSession:
         problem, commit = self._bridge.problem, self._tip.state["commit"]
         copy = self._copy
         if not (copy and copy.head == commit and copy.worktree and copy.worktree.path.exists()):
-            copy = self._copy = problem.workspace(self._tip)
-        return self._bridge.block(copy.used()) / problem.commands.folder
+            copy = self._copy = problem.environment.open(commit)
+        return self._bridge.block(copy.root()) / copy.shell.folder
 
     def extend(self, idea: str, context: ContextData, tries: int = 0, error: str = "") -> Node:
         step_input = {"idea": str(idea), "goal": goal_of(context), "tries": int(tries)}
@@ -192,4 +192,4 @@ def goal_of(context: ContextData) -> str:
 
 def _outcome(node: Node) -> ProblemRunResult:
     error = node.error or ""
-    return ProblemRunResult(node.score, experiment(node)["output"], bool(error), error)
+    return ProblemRunResult(node.score, attempt(node)["output"], bool(error), error)

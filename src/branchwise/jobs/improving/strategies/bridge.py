@@ -13,8 +13,9 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
+from branchwise.code.metric_context import MetricContext
 from branchwise.code.planners.iterations import Iteration, begin_iteration, last_iteration
-from branchwise.code.problem import Improve
+from branchwise.code.problem import CodeProblem
 from branchwise.engine.drive import perform
 from branchwise.engine.errors import Exhausted, InputError
 from branchwise.engine.node import Node
@@ -37,9 +38,11 @@ class Stopped(Exhausted):
 
 
 class Bridge:
-    def __init__(self, problem: Improve, models: ModelSet, workers: int) -> None:
+    def __init__(
+        self, problem: CodeProblem, context: MetricContext, models: ModelSet, workers: int
+    ) -> None:
         self.run, self.problem, self.models, self.workers = problem.run, problem, models, workers
-        self.loop = asyncio.get_running_loop()
+        self.context, self.loop = context, asyncio.get_running_loop()
         self.iteration = Iteration(0, self.run.scope, 0.0)
         self.experiments = 0
         self._thread: int | None = None  # of the strategy's `run`

@@ -17,7 +17,10 @@ from branchwise.engine.errors import Exhausted, InputError, Outage
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import StepQueue
 from branchwise.engine.tasks import block_on
-from branchwise.evaluators.metric.commands import Commands
+from branchwise.env.project import Project
+from branchwise.env.workspace import Workspace
+from branchwise.evaluators.metric.measure import Measure
+from branchwise.evaluators.metric.scores import Reader
 from branchwise.jobs.improving.strategies.base import COMMAND_HOST, REGISTRY
 from branchwise.jobs.improving.strategies.bridge import Bridge
 from branchwise.jobs.improving.strategies.types import (
@@ -37,13 +40,14 @@ _IDLE_ITERATIONS = 20  # in a row without an experiment, after which a strategy 
 class MetricHandler(ProblemHandler):
     """A handler that scores a folder with the command's --build and --metric."""
 
-    def __init__(self, goal: str, commands: Commands, maximize: bool) -> None:
-        self._goal, self._commands, self.maximize_scoring = goal, commands, maximize
+    def __init__(self, goal: str, project: Project, reader: Reader, maximize: bool) -> None:
+        self._goal, self._environment, self.maximize_scoring = goal, project.environment(), maximize
+        self._measure = Measure(reader, ["metric"])
 
     def run(self, path: str) -> ProblemRunResult:
-        root = str(Path(path).absolute()).removesuffix(f"/{self._commands.folder}".rstrip("/"))
-        reading = block_on(self._commands.passes("build", Path(root)))
-        reading = reading or block_on(self._commands.read("metric", Path(root)))
+        folder = self._environment.shell.folder
+        root = Path(str(Path(path).absolute()).removesuffix(f"/{folder}".rstrip("/")))
+        reading = block_on(self._measure(Workspace.at(self._environment, root)))
         error = reading["error"] or ""
         return ProblemRunResult(reading["score"], reading["output"], bool(error), error)
 

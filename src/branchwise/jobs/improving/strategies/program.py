@@ -10,16 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from branchwise.agents.choice import agent_for
-from branchwise.code.problem import Improve
+from branchwise.code.agent_proposer import AgentProposer
+from branchwise.code.metric_context import MetricContext
+from branchwise.code.metric_steps import MetricSteps
+from branchwise.code.problem import CodeProblem
 from branchwise.config import sources
 from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.budget import Budget
 from branchwise.engine.drive import create_root
 from branchwise.engine.errors import Exhausted, InputError
 from branchwise.engine.objective import Objective
-from branchwise.evaluators.metric.evaluator import HandlerEvaluator
+from branchwise.evaluators.metric.handler import HandlerEvaluator
 from branchwise.evaluators.metric.machine_lock import MachineLock
-from branchwise.jobs.improving import preflight
+from branchwise.jobs.improving.project import open_project
 from branchwise.jobs.improving.strategies.bridge import Bridge
 from branchwise.jobs.improving.strategies.types import CodingAgentConfig, SearchStrategyConfig
 from branchwise.jobs.opening import Checkout, RunSetup, open_run
@@ -28,7 +31,7 @@ from branchwise.models.client import Client
 from branchwise.models.model import Model
 from branchwise.repo.git.branches import earlier
 from branchwise.runs import folders
-from branchwise.runs.experiment import winner
+from branchwise.runs.attempt import winner
 
 _DEFAULT_WORKERS = 4
 
@@ -75,16 +78,16 @@ class OwnProgram:
 
         stored = earlier(folder, "improve")
         models = clients.ModelSet([llm.name] if llm else [], client)
-        found = await preflight.inspect(Path(), spec, stored)
+        project, learnt = await open_project(Path(), spec, stored)
         editor = agent_for(
-            found.project, spec.agent, spec.model, spec.env, models, workers, agent.debug_model
+            project, spec.agent, spec.model, spec.env, models, workers, agent.debug_model
         )
         goal = str(handler.get_problem_context())
         setup = RunSetup(
             {"objective": goal, "strategy": self._name, "metric": None},
             given.budget or Budget(),
-            checkout=Checkout(found.project.repository, found.base, stored, winner(stored)),
-            origin=found.origin(),
+            checkout=Checkout(project.repository, project.base, stored, winner(stored)),
+            origin={"learnt": learnt},
             stores_spec=False,
             default_workers=_DEFAULT_WORKERS,
             objective=Objective(bool(handler.maximize_scoring)),
@@ -94,12 +97,17 @@ class OwnProgram:
                 open_run(spec, setup, lambda: folder)
             )
             assert branches
-            evaluator = HandlerEvaluator(handler.run, MachineLock.beside(models))
-            worktrees = branches.worktrees(found.submodules)
-            problem = Improve(run, found, branches, worktrees, evaluator, editor)
+            environment = project.environment(branches)
+            evaluator = HandlerEvaluator(run.tree, handler.run, MachineLock.beside(models))
+            proposer = AgentProposer(editor, project.policy, environment)
+            context = MetricContext(run, project, proposer.summaries)
+            steps = MetricSteps(context, branches, proposer)
+            problem = CodeProblem(
+                run, project, branches, environment, evaluator, steps.plan, [steps.annotate]
+            )
             await create_root(run, problem)
             self._opened = stack.pop_all()  # from here on, `_close` ends the run
-        return Bridge(problem, models, workers)
+        return Bridge(problem, context, models, workers)
 
     def iterate(self, run: Callable[[float], None], progress: float) -> str | None:
         if self._inside:  # a subclass calls its parent's `run`
@@ -117,7 +125,7 @@ class OwnProgram:
         finally:
             self._inside = False
             bridge.block(bridge.settle())
-            bridge.problem.worktrees.sweep()
+            bridge.problem.environment.close()
         return None
 
 

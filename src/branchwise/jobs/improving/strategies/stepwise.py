@@ -26,6 +26,7 @@ class Stepwise(SearchStrategy):
                 self.name,
                 self._params,
                 problem=bridge.problem,
+                context=bridge.context,
                 models=bridge.models,
                 goal=goal_of(context),
                 workers=bridge.workers,

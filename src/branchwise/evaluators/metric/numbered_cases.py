@@ -1,36 +1,40 @@
-"""Resume a run whose baseline was stored before cases had names and bare numbers had no unit."""
+"""Resume a run of version 0.2, whose baseline has numbered cases and may lack its units.
+
+`engine/journal/upgrade.py` cannot bring such a baseline up to date, because the names and the units
+were never stored. They are learned by running the metric on the baseline again.
+"""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from branchwise.engine.errors import InputError
-from branchwise.engine.scope import Scope
-from branchwise.env.shell import KEPT_OUTPUT, Reading
+from branchwise.env.shell import KEPT_OUTPUT
 from branchwise.evaluators.metric.cases import Row, names_of, positions
+from branchwise.evaluators.metric.meter import Meter
+from branchwise.evaluators.metric.reading import Reading
 from branchwise.evaluators.metric.schema import BaselineSchema
 from branchwise.evaluators.metric.scores import SCORE, NoScore, Reader
 from branchwise.evaluators.metric.units import Quantity, convert
-from branchwise.runs.experiment import Experiment
+from branchwise.runs.attempt import Attempt, attempt
 
 
-def is_outdated(root: Experiment) -> bool:
-    return "suffixes" not in root.get("yardstick", {})
+async def learn_names(meter: Meter) -> None:
+    """Replace the meter's schema if it is outdated. A second reading shows whether names vary."""
+    root = attempt(meter.run.tree[0])
+    if "suffixes" in root["yardstick"]:
+        return
+    meter.schema = BaselineSchema()  # which leaves the readings as they are printed
+    readings = [await meter.require_baseline()]
+    if len(readings[0]["labels"]) > 1:
+        readings.append(await meter.require_baseline())
+    meter.schema = _schema(root, meter.reader, readings)
+    meter.stored_names = _stored_names(root, meter.schema.cases)
 
 
-async def once(
-    scope: Scope, what: str, request: object, take: Callable[[], Awaitable[Reading]]
-) -> Reading:
-    """Take a reading unless one is on record. Skip records whose matches are only numbered."""
-    while True:
-        reading = await scope.once(what, request, take)
-        if "suffixes" in reading or not reading.get("labels"):
-            return reading
-
-
-def schema(root: Experiment, reader: Reader, baseline: Sequence[Reading]) -> BaselineSchema:
-    """Build today's yardstick from new readings of the baseline, in the stored scores' units."""
-    stored, fresh = BaselineSchema(**root.get("yardstick", {})), BaselineSchema.of(baseline)
+def _schema(root: Attempt, reader: Reader, baseline: Sequence[Reading]) -> BaselineSchema:
+    """Build today's schema from new readings of the baseline, in the stored scores' units."""
+    stored, fresh = BaselineSchema(**root["yardstick"]), BaselineSchema.of(baseline)
     units = dict(fresh.units)
     for name, unit in stored.units.items():
         is_guess = reader.regex is not None and (name, unit) == (SCORE, "s")
@@ -40,7 +44,7 @@ def schema(root: Experiment, reader: Reader, baseline: Sequence[Reading]) -> Bas
     return replace(fresh if stored.cases else BaselineSchema(), units=units, tests=stored.tests)
 
 
-def _units_as_printed(root: Experiment, reader: Reader, matches: int) -> dict[str, str]:
+def _units_as_printed(root: Attempt, reader: Reader, matches: int) -> dict[str, str]:
     """Read the units from the baseline's stored output, if that still gives its score."""
     try:
         printed = reader.read(root["output"])
@@ -56,9 +60,9 @@ def _units_as_printed(root: Experiment, reader: Reader, matches: int) -> dict[st
     return {}
 
 
-def stored_names(root: Experiment, cases: Sequence[str]) -> dict[str, str]:
+def _stored_names(root: Attempt, cases: Sequence[str]) -> dict[str, str]:
     """Map each case's name to its number in the stored nodes, by its line or else its position."""
-    labels = root.get("yardstick", {}).get("labels", {})
+    labels = root["yardstick"].get("labels", {})
     if list(labels) != positions(len(cases)):
         return {}
     by_line = names_of([Row(label, label) for label in labels.values()])

@@ -1,0 +1,77 @@
+"""Plan the steps of `improve`: an agent's experiment, a merge, or a commit of the user's own.
+
+The step's input says which. For an agent it holds `idea`, `goal` and `tries`, and may hold `branch`
+and `error`. For a merge it holds `also`, `base` and `account`, and an agent's keys too if there is
+a conflict. For the user's commit it holds `commit` and `account`.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from branchwise.agents.base import PromptContext
+from branchwise.code.agent_proposer import AgentProposer
+from branchwise.code.metric_context import MetricContext
+from branchwise.code.proposer import ExistingCommit, StepPlan, once_while_it_exists
+from branchwise.engine.node import Node
+from branchwise.engine.scope import Scope
+from branchwise.engine.steps import Step
+from branchwise.repo import summaries
+from branchwise.repo.git.branches import Branches
+from branchwise.repo.git.merging import merge
+from branchwise.runs.attempt import attempt
+
+# Makes the input of a step whose policy is no planner, and so gave none.
+MakeInput = Callable[[MetricContext, Step, Scope], Awaitable[dict[str, Any]]]
+
+
+class MetricSteps:
+    def __init__(
+        self,
+        context: MetricContext,
+        branches: Branches,
+        agent: AgentProposer,
+        make_input: MakeInput | None = None,
+    ) -> None:
+        self._context, self._branches, self._agent = context, branches, agent
+        self._make_input, self._repository = make_input, branches.repository
+
+    async def plan(self, step: Step, scope: Scope, parent: Node) -> StepPlan:
+        given = step.input or {}
+        if not given and self._make_input:
+            given = await self._make_input(self._context, step, scope)
+        start = parent.state["commit"]
+        if "also" in given:
+            start = await self._merge(step, scope, start, given)
+        if "idea" not in given:
+            proposer = ExistingCommit(given.get("commit", start), is_users="commit" in given)
+            return StepPlan(proposer, PromptContext("", ""), summary=given["account"], trims=False)
+        context = await self._context.build(scope, parent, given["goal"], given["idea"])
+        context = replace(context, error=given.get("error", ""), model=step.choice.action)
+        self._agent.summaries[step] = context.plan
+        summary = context.plan or given.get("account", "No change")
+        return StepPlan(self._agent, context, start, given["tries"], summary)
+
+    async def annotate(self, node: Node, scope: Scope) -> None:
+        """Keep the size of the node's whole change, and its diff if the parent's does not serve."""
+        data, commits = attempt(node), (self._branches.base, node.state["commit"])
+        if node.depth > 1:
+            data["whole_diff"] = await self._repository.diff(*commits)
+        data["size"] = await self._repository.size(*commits)
+
+    async def _merge(self, step: Step, scope: Scope, ours: str, given: dict[str, Any]) -> str:
+        """Commit the merge, with both parents. Files that conflict stay as `ours` has them."""
+        repository = self._repository
+        theirs = self._context.run.tree[given["also"]].state["commit"]
+        if theirs in self._branches.lost:
+            return ours
+
+        async def commit() -> dict[str, str]:
+            tree, _ = await merge(repository, given["base"], ours, theirs)
+            made = await repository.commit(
+                tree, [ours, theirs], summaries.message(given["account"])
+            )
+            await self._agent.environment.worktrees.hold(step.number, made)
+            return {"commit": made}
+
+        return (await once_while_it_exists(scope, "merge", repository, commit))["commit"]

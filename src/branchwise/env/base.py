@@ -1,0 +1,68 @@
+"""Define `Environment`: where a project's commands run, and how they are confined.
+
+A sandbox or a cluster is one subclass. `tests/env/test_contract.py` runs on each of them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from branchwise.engine.errors import Outage
+from branchwise.engine.text import clip
+from branchwise.env.shell import KEPT_OUTPUT, Shell
+from branchwise.env.workspace import Workspace
+from branchwise.process.command import Command
+from branchwise.repo.git.worktrees import Worktrees
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Task(Protocol[T_co]):
+    """Work on a workspace, such as one run of the check. It is picklable, and so is its result."""
+
+    async def __call__(self, workspace: Workspace, /) -> T_co: ...
+
+    def failed(self, cause: str, /) -> T_co:
+        """Return the result to record if the task keeps killing the workers that run it."""
+
+
+class Environment(ABC):
+    """Open workspaces for one run, and carry out tasks in them."""
+
+    # Tasks run in this process: they can write receipts, and they share the cores with agents.
+    is_local = True
+
+    def __init__(self, worktrees: Worktrees, shell: Shell) -> None:
+        self.worktrees, self.shell = worktrees, shell
+
+    def open(self, commit: str, *, fresh: bool = False) -> Workspace:
+        """Return a workspace with a commit's files. A `fresh` one holds nothing of earlier work."""
+        return Workspace(self, commit, fresh)
+
+    async def run(self, task: Task[T], workspace: Workspace) -> T:
+        """Carry out a task on the machine where evaluations belong, with the workspace's commit."""
+        return await task(workspace)
+
+    async def set_up(self, workspace: Workspace) -> None:
+        """Make a workspace ready for an agent, or raise `Outage` before the agent is paid.
+
+        The setup sees only the starting commit, so its failure is never an attempt's fault.
+        """
+        if await workspace.set_up():
+            await workspace.close()
+            if failure := await workspace.set_up():
+                raise Outage(
+                    f"The setup worked before, and now {failure.ending}.\n"
+                    f"{clip(failure.text, KEPT_OUTPUT)}\n"
+                    "No attempt is at fault. Fix what has changed on this machine, then resume."
+                )
+
+    @abstractmethod
+    async def confine(self, command: Command, root: Path, hidden: Sequence[str]) -> Command:
+        """Restrict a command to the workspace in `root`. It must not read the `hidden` paths."""
+
+    def close(self) -> None:
+        """Remove every workspace. The environment can open new ones afterwards."""
+        self.worktrees.sweep()

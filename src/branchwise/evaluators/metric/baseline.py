@@ -1,0 +1,117 @@
+"""Measure the starting commit several times, to learn its score, its units and its noise."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from branchwise.engine.scope import Scope
+from branchwise.env.project import Project
+from branchwise.env.workspace import Workspace
+from branchwise.evaluators.metric.constraints import Constraints
+from branchwise.evaluators.metric.meter import Meter
+from branchwise.evaluators.metric.reading import Reading, cause_and_output
+from branchwise.evaluators.metric.schema import BaselineSchema, Figures, columns
+from branchwise.evaluators.metric.significance import STEADY_REPEATS, is_steady
+from branchwise.repo.git.branches import BrokenBaseline
+from branchwise.repo.git.repository import SUBMODULE
+from branchwise.runs.attempt import Attempt
+
+_NOISY_REPEATS = 5
+
+
+class Baseline:
+    def __init__(self, meter: Meter, project: Project, scope: Scope) -> None:
+        self._meter, self._project, self._scope = meter, project, scope
+        self._taken: list[Reading] = []
+
+    async def measure(
+        self, workspace: Workspace, constraints: Constraints
+    ) -> tuple[Reading, Attempt]:
+        """Return the median reading, and what else the root keeps. Raise `BrokenBaseline`."""
+        started, taken = time.monotonic(), self._taken
+        await self._take(workspace)
+        if objection := constraints.objection(Figures.medians(taken), taken[0].get("units", {})):
+            raise BrokenBaseline(objection)
+        readings, worktrees = await self._sample(workspace)
+        schema = BaselineSchema.of(taken)
+        readings = [schema.applied(reading) for reading in readings]
+        if unlike := next((reading for reading in readings if reading["error"]), None):
+            raise BrokenBaseline(f"The baseline's readings differ. {cause_and_output(unlike)}")
+        middle, check_seconds = median(readings), taken[0].get("check_seconds", 0.0)
+        spare = time.monotonic() - started - check_seconds - middle["seconds"] * len(taken)
+        data = Attempt(
+            samples=[reading["score"] or 0.0 for reading in readings],
+            by_worktree=worktrees > 2,
+            check_seconds=check_seconds,
+            first_seconds=max(0.0, spare) / worktrees,
+            yardstick=asdict(schema),
+            case_noise=_ranges([reading.get("cases", {}) for reading in readings]),
+            metric_noise=_ranges([reading.get("metrics", {}) for reading in readings]),
+        )
+        if "holdout" in self._meter.commands:
+            taken.append(await self._read(workspace, "holdout"))
+            data["holdout_seconds"] = taken[-1]["seconds"]
+        written = {path for reading in taken for path in reading.get("rewritten", ())}
+        data["products"] = self._project.policy.outermost_new(written)
+        return middle, data
+
+    async def _sample(self, first: Workspace) -> tuple[list[Reading], int]:
+        """Return readings that show the noise, and from how many worktrees they are.
+
+        A setup or a build may draw the noise once for each worktree, so then a second one is used.
+        """
+        taken, environment = self._taken, self._meter.environment
+        await self._take(first)
+        has_build = bool(self._meter.commands.keys() & {"setup", "build"})
+        second = environment.open(first.head, fresh=True) if has_build else first
+        await self._take(second)
+        if has_build and _are_steady(taken[:2]) and not _are_steady(taken):
+            while len(taken) <= _NOISY_REPEATS:
+                await second.close()
+                await self._take(second := environment.open(first.head, fresh=True))
+            await second.release()
+            return taken[1:], _NOISY_REPEATS
+        while len(taken) < (STEADY_REPEATS if _are_steady(taken) else _NOISY_REPEATS):
+            await self._take(second)
+        if has_build:
+            await second.release()
+        return taken[:], 2 if has_build else 1
+
+    async def _take(self, workspace: Workspace) -> None:
+        self._taken.append(await self._read(workspace, "metric"))
+
+    async def _read(self, workspace: Workspace, name: str) -> Reading:
+        reading = await self._meter.read(self._scope, workspace, name, checked=not self._taken)
+        if self._taken:
+            reading = BaselineSchema(self._taken[0].get("units", {})).applied(reading)
+        if reading["error"]:
+            cause = cause_and_output(reading)
+            raise BrokenBaseline(f"The baseline is broken. {cause}\n{await self._hint()}")
+        return reading
+
+    async def _hint(self) -> str:
+        project = self._project
+        hint = (
+            "It ran in a fresh worktree of its commit. --link shares an untracked file or"
+            " folder with it, and --setup makes one. --build compiles the code after each edit."
+        )
+        files, present = await project.repository.files(project.base), dict(project.submodules)
+        if any(file.mode == SUBMODULE and path not in present for path, file in files.items()):
+            hint += " A submodule is not checked out: git submodule update --init --recursive."
+        return hint
+
+
+def median(readings: Sequence[Reading]) -> Reading:
+    score, metrics, cases, _ = Figures.medians(readings)
+    seconds = statistics.median(reading["seconds"] for reading in readings)
+    return readings[-1] | {"score": score, "metrics": metrics, "cases": cases, "seconds": seconds}
+
+
+def _are_steady(readings: Sequence[Reading]) -> bool:
+    return is_steady([reading["score"] or 0.0 for reading in readings])
+
+
+def _ranges(rows: list[dict[str, float]]) -> dict[str, float]:
+    noisy = {name: values for name, values in columns(rows).items() if not is_steady(values)}
+    return {name: min(max(values) - min(values), 1e308) for name, values in noisy.items()}

@@ -1,0 +1,44 @@
+"""Define a `Reading`: the stored result of running one of `improve`'s commands."""
+
+from typing import NotRequired, TypedDict
+
+
+class Reading(TypedDict):
+    """A check that passes, or a profile, has neither an error nor a score."""
+
+    score: float | None
+    error: str | None
+    output: str
+    seconds: float
+    tampered: NotRequired[bool]  # a protected script was changed, so the workspace is unusable
+    exceeded: NotRequired[bool]  # it was ended at a limit
+    command: NotRequired[str]  # the name of the one that ran last
+    status: NotRequired[int]  # its exit status
+    tests: NotRequired[int]  # that a check reports as passed
+    check_seconds: NotRequired[float]
+    rewritten: NotRequired[list[str]]  # on the baseline: the files that the commands wrote
+    # What a metric printed beside its score:
+    metrics: NotRequired[dict[str, float]]
+    cases: NotRequired[dict[str, float]]
+    units: NotRequired[dict[str, str]]
+    labels: NotRequired[dict[str, str]]
+    suffixes: NotRequired[dict[str, str]]
+    names_inferred: NotRequired[bool]
+    unread: NotRequired[dict[str, str]]
+    scores: NotRequired[int]
+
+
+def failed(error: str, output: str = "", seconds: float = 0.0) -> Reading:
+    return Reading(score=None, error=error, output=output, seconds=seconds)
+
+
+def with_check(check: Reading | None, reading: Reading) -> Reading:
+    """Add to a reading what the check before it has shown."""
+    if check is None:
+        return reading
+    return reading | {"tests": check.get("tests", 0), "check_seconds": check["seconds"]}
+
+
+def cause_and_output(reading: Reading) -> str:
+    output = reading["output"].rstrip()
+    return f"{reading['error']}\nIts output:\n{output}" if output else str(reading["error"])

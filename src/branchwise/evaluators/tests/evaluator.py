@@ -1,0 +1,141 @@
+"""Evaluate a commit by the user's check. A pass counts only once a fresh workspace repeats it."""
+
+from dataclasses import replace
+
+from branchwise.engine.errors import Outage
+from branchwise.engine.node import Node
+from branchwise.engine.run import Run
+from branchwise.engine.scope import Scope
+from branchwise.engine.text import some
+from branchwise.env.base import Environment
+from branchwise.env.project import Project
+from branchwise.env.shell import CANNOT_RUN
+from branchwise.env.workspace import Workspace
+from branchwise.evaluators.base import CodeEvaluation, Conclusion
+from branchwise.evaluators.tests.baseline import Baseline
+from branchwise.evaluators.tests.check import Check, TestRun, collected, inline_functions
+from branchwise.evaluators.tests.scoring import Scorer, TestResults, needs_report, score
+from branchwise.runs.attempt import Attempt, attempt, merit
+
+
+class CheckEvaluator:
+    def __init__(
+        self, run: Run, project: Project, environment: Environment, report: str | None
+    ) -> None:
+        """`report` is where the check writes JUnit XML, if it does."""
+        self._tree, self._project, self._environment = run.tree, project, environment
+        self.check = Check(report)
+
+    async def baseline(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
+        async def run_check(confined: bool) -> TestRun:
+            return await self._in_fresh(workspace.head, replace(self.check, confined=confined))
+
+        start = await Baseline(self._project, self.check.report).validated(run_check)
+        evaluation = _evaluation(await self._results(start, start, workspace.head))
+        written = [*start["touched"], *start.get("rewritten", ()), self.check.report or ""]
+        evaluation.data["trial"] = start
+        evaluation.data["products"] = self._project.policy.outermost_new(written)
+        evaluation.data["collected"] = collected(await inline_functions(self._project), start)
+        return evaluation
+
+    async def evaluate(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
+        async def results() -> TestResults:
+            start = attempt(self._tree[0])["trial"]
+            test_run = await self._environment.run(self.check, workspace)
+            return await self._results(start, test_run, workspace.head)
+
+        tree = await self._project.repository.tree_of(workspace.head)
+        return _evaluation(await scope.once("check", tree, results))
+
+    def could_win(self, evaluation: CodeEvaluation) -> bool:
+        return True  # The best patch is printed even if it does not pass.
+
+    def is_no_worse(self, evaluation: CodeEvaluation, than: CodeEvaluation) -> bool:
+        passes_as_many = evaluation.data["passed"] >= than.data["passed"]
+        return passes_as_many and (evaluation.score or 0) >= (than.score or 0)
+
+    async def confirm(self, finalists: list[Node]) -> Conclusion:
+        best = max((node for node in finalists if node.score is not None), key=merit, default=None)
+        if best is None or not best.goal:
+            return Conclusion(best, False, [], {})
+        passes_already = "The check passes already, so nothing was changed. Add a test that fails."
+        return Conclusion(best, True, attempt(best)["doubts"] if best.id else [passes_already], {})
+
+    def scorer(self, start: TestRun) -> Scorer:
+        policy = self._project.policy
+        return Scorer(
+            start,
+            needs_report(self.check.report, start),
+            lambda path: path in policy.existing and policy.is_protected(path),
+        )
+
+    async def _results(self, start: TestRun, test_run: TestRun, commit: str) -> TestResults:
+        """Score a run of the user's own tests. Repeat a pass, and then run any new tests too."""
+        patch = await self._project.repository.patch(self._project.base, commit)
+        new = await self._environment.open(commit).new_files()
+
+        async def scored(test_run: TestRun) -> TestResults:
+            await self._require_sound_machine(test_run, start)
+            return self.scorer(start)(test_run, patch)
+
+        if (results := await scored(test_run))["cause"]:
+            return _noting_hidden(results, new.tests)
+        if (results := await scored(await self._in_fresh(commit, self.check)))["cause"]:
+            cause = "stopped" if results["cause"] == "stopped" else "unrepeated"
+            return _failing(results, cause, "It passed once, but not in a fresh worktree.")
+        if new.tests or new.collectable:
+            whole = replace(self.check, with_new_tests=True)
+            if (together := await scored(await self._in_fresh(commit, whole)))["cause"]:
+                why = "The old tests pass, but the check fails once the new ones are added."
+                together["passed"], together["total"] = results["passed"], results["total"]
+                return _failing(together, together["cause"], why)
+        return results
+
+    async def _require_sound_machine(self, test_run: TestRun, start: TestRun) -> None:
+        """If the check gets less far than at the start, make sure that it still can there."""
+
+        def is_worse(later: TestRun) -> bool:
+            cannot_run = later["status"] in CANNOT_RUN and start["status"] not in CANNOT_RUN
+            is_silent = later["tests"] is None and start["tests"] is not None
+            return cannot_run or is_silent or not later["is_set_up"]
+
+        if not is_worse(test_run):
+            return
+        again = await self._in_fresh(self._project.base, self.check)
+        if is_worse(again) or not test_run["is_set_up"]:
+            broken = again if is_worse(again) else test_run
+            raise Outage(
+                f"The starting code could be checked before, and now cannot. {broken['ending']}\n"
+                f"{broken['output']}\n"
+                "No attempt is at fault. Fix what has changed on this machine, then resume."
+            )
+
+    async def _in_fresh(self, commit: str, check: Check) -> TestRun:
+        workspace = self._environment.open(commit, fresh=True)
+        test_run = await self._environment.run(check, workspace)
+        await workspace.close()
+        return test_run
+
+
+def _failing(results: TestResults, cause: str, why: str) -> TestResults:
+    return results | {"cause": cause, "feedback": f"{why}\n{results['feedback']}"}
+
+
+def _noting_hidden(results: TestResults, new_tests: list[str]) -> TestResults:
+    if not new_tests:
+        return results
+    note = (
+        f"The existing tests must pass without the new ones, so it ran without {some(new_tests)}."
+    )
+    return results | {"feedback": f"{results['feedback']}\n{note}"}
+
+
+def _evaluation(results: TestResults) -> CodeEvaluation:
+    data = Attempt(
+        passed=results["passed"], total=results["total"], cause=results["cause"],
+        output=results["output"], doubts=results["doubts"],
+    )  # fmt: skip
+    return CodeEvaluation(
+        score(results), feedback=results["feedback"], goal=not results["cause"], data=data,
+        is_reusable=results["cause"] != "stopped",
+    )  # fmt: skip

@@ -1,0 +1,90 @@
+"""Open the project of `improve`, which starts at HEAD, at --from, or at an earlier run's winner."""
+
+import logging
+from pathlib import Path
+
+from branchwise.code.digest import digest
+from branchwise.config.spec import ImproveTask, RunSpec
+from branchwise.engine.errors import InputError
+from branchwise.engine.journal.history import History
+from branchwise.engine.text import clip, some
+from branchwise.env.project import Project, stored_base
+from branchwise.evaluators.metric.conclusion import BUILD_IN_SETUP
+from branchwise.repo import runners
+from branchwise.repo.git import index
+from branchwise.repo.git.repository import Repository
+from branchwise.repo.paths import matcher
+from branchwise.runs import folders
+from branchwise.runs.attempt import standing
+from branchwise.runs.stored import Stored
+
+log = logging.getLogger("branchwise")
+_COMMANDS = ("metric", "check", "holdout", "final-check", "setup", "build", "profile")
+_MAX_DIGEST = 4000  # characters, over any chain of runs
+
+
+async def open_project(
+    place: Path, spec: RunSpec[ImproveTask], stored: History
+) -> tuple[Project, str]:
+    """Return the project, and the digest of the earlier run that this one goes on from."""
+    task, repository = spec.task, await Repository.find(place)
+    base, learnt = await _starting_point(repository, task.from_, stored)
+    files = await repository.files(base)
+    if repository.folder and not any(path.startswith(repository.folder) for path in files):
+        raise InputError(f"Nothing in {place.absolute()} is committed. Commit it first.")
+    given = vars(task) | {"setup": spec.env.setup}
+    commands = {name: line for name in _COMMANDS if (line := given[name.replace("-", "_")])}
+    if "build" not in commands and runners.compiles(commands.get("setup", "")):
+        log.warning(BUILD_IN_SETUP)
+    matcher(task.keep, repository.folder, ())  # A broken glob is refused now.
+    project = await Project.open(repository, base, commands, task, spec.env, spec.model)
+    if not stored.header:
+        await _warn_of_uncommitted_work(project, spec.search.run_dir)
+    return project, learnt
+
+
+async def _warn_of_uncommitted_work(project: Project, run_dir: Path | None) -> None:
+    changed, untracked = await index.uncommitted(project.repository)
+    untracked = [
+        path
+        for path in untracked
+        if path.rstrip("/") not in project.shell.links
+        and not (run_dir and run_dir.is_relative_to(project.repository.top / path))
+    ]
+    if changed or untracked:
+        log.warning(
+            "Uncommitted work is left out of the experiments: %s", some(changed + untracked)
+        )
+
+
+async def _starting_point(
+    repository: Repository, ref: str | None, stored: History
+) -> tuple[str, str]:
+    """Return the baseline's commit, and the digest of the run that made it, if one did."""
+    if base := await stored_base(repository, stored):
+        return base, stored.header["identity"]["learnt"]
+    if ref is None:
+        return await repository.head(), ""
+    if commit := await repository.commit_of(ref):
+        return commit, ""
+    try:
+        folder = folders.find(ref)
+    except InputError:
+        raise InputError(
+            f"--from {ref!r} names no commit in {repository.top}, and no run. `git branch` and"
+            " `branchwise runs` list them."
+        ) from None
+    return await _winner_of(repository, Stored.read(folder))
+
+
+async def _winner_of(repository: Repository, run: Stored) -> tuple[str, str]:
+    tree, name = run.history.tree, run.folder.name
+    if not (end := standing(run.history.ends)):
+        raise InputError(f"The run {name} has no confirmed winner. Give --from a branch instead.")
+    winner = tree[end["best"]]
+    if await repository.lacking([commit := winner.state["commit"]]):
+        raise InputError(
+            f"The winner of {name} is not in {repository.top}. Fetch {winner.state['branch']}."
+        )
+    own = f"From an earlier run:\n{digest(tree, winner)}"
+    return commit, clip(f"{own}\n{run.identity['learnt']}".strip(), _MAX_DIGEST)

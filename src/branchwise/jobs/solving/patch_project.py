@@ -1,0 +1,91 @@
+"""Open the project of `solve --check`, which starts from the user's files as they are now."""
+
+import logging
+import os
+import posixpath
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from branchwise.config.spec import PatchTask, RunSpec
+from branchwise.engine.errors import InputError
+from branchwise.engine.journal.history import History
+from branchwise.engine.text import some
+from branchwise.env.project import Project, stored_base
+from branchwise.evaluators.tests.check import OWN_REPORT
+from branchwise.repo import runners
+from branchwise.repo.check_files import runs_pytest
+from branchwise.repo.git import index, snapshot
+from branchwise.repo.git.repository import Repository
+from branchwise.repo.paths import within
+from branchwise.repo.shell_words import words
+
+log = logging.getLogger("branchwise")
+_MAX_LISTED = 100  # files
+
+
+async def open_project(place: Path, spec: RunSpec[PatchTask], stored: History) -> Project:
+    task, env, repository = spec.task, spec.env, await Repository.find(place)
+    leaving = [Path(os.path.abspath(place / os.path.expanduser(name))) for name in env.links]
+    leaving += filter(None, [spec.search.run_dir, task.out])
+    base = await stored_base(repository, stored) or await _snapshot(repository, leaving)
+    files = await repository.files(base)
+    if not any(path.startswith(repository.folder) for path in files):
+        raise InputError(f"{place.absolute()} has no file but ignored ones. Go to your project.")
+    if task.out and not stored.header:
+        _check_out(task.out, repository, files)
+    if runners.compiles(env.setup or ""):
+        log.warning("--setup sees only the starting files. Make --check build the code too.")
+    commands = {"check": task.check or ""} | ({"setup": env.setup} if env.setup else {})
+    return await Project.open(repository, base, commands, task, env, spec.model)
+
+
+async def _snapshot(repository: Repository, leaving: Collection[Path]) -> str:
+    """Take the user's files as they are, and say which uncommitted ones a model may now see."""
+    taken = await snapshot.take(repository, leaving)
+    if taken.changed:
+        log.info("Taken with your uncommitted changes: %s", some(taken.changed))
+    if taken.new:
+        log.info("Taken, though untracked or never committed: %s", some(taken.new, _MAX_LISTED))
+    if taken.withheld:
+        log.warning(
+            "Left out, since it holds credentials: your uncommitted work in %s. If the check needs"
+            " such a file, share it with --link, or commit it.", some(taken.withheld, _MAX_LISTED),
+        )  # fmt: skip
+    for path, _ in await repository.submodules(taken.commit):
+        if any(await index.uncommitted(await Repository.find(repository.top / path))):
+            log.warning("Left out: your uncommitted work in the submodule %s.", path)
+    return taken.commit
+
+
+def _check_out(out: Path, repository: Repository, files: Collection[str]) -> None:
+    """Refuse an --out that names code, as it may without --check: a patch would replace it."""
+    real = Path(os.path.realpath(out))
+    is_projects = os.path.relpath(real, repository.top) in files or runners.is_code(real.name)
+    if is_projects and real.is_file() and real.read_bytes()[:10] not in (b"", b"diff --git"):
+        raise InputError(
+            f"With --check, --out gets a patch, which would replace {out}. Name another file, such"
+            " as fix.patch."
+        )
+
+
+def report_path(task: PatchTask, project: Project) -> str | None:
+    """Find where the check writes its JUnit report, from the repository's top."""
+    repository, links = project.repository, project.shell.links
+    given, command = task.junit, task.check or ""
+    if given is None and runs_pytest(command):
+        own = re.search(r"\0--junit-?xml[=\0]([^\0]+)", "\0".join(words(command)))
+        if own is None:
+            return OWN_REPORT
+        given = own[1]
+    if given is None:
+        return None
+    if posixpath.normpath(given.strip()) == ".":
+        raise InputError("--junit takes the report that the check writes, such as report.xml.")
+    path = posixpath.normpath(posixpath.join(repository.folder, given))
+    if path.startswith(("/", "~")) or any(within(path, place) for place in ("..", ".git", *links)):
+        raise InputError(
+            f"The report {given} lies outside the worktree that each attempt gets. Let the check"
+            " write it to a relative path, such as report.xml."
+        )
+    return path

@@ -9,6 +9,8 @@ from clusters import Dask
 from improve.test_builds import compiled
 from projects import improving, no_debugging, project
 from scripted import fenced
+from solve.infill.fillers import USELESS, knowing
+from solve.patch import calc
 from support import (
     ASSERTS,
     RIGHT,
@@ -192,3 +194,12 @@ def test_builds_bounds_runners_up_and_kept_files_on_a_cluster(dask, tmp_path):
     assert Path(outcome["run_dir"], "kept/model").read_text() == "14\n"
     assert log.read_text().split()[:16].count("other.o") <= 5, "the search built from nothing"
     assert result("resume")["verification"] == outcome["verification"]
+
+
+def test_fillings_are_checked_on_the_workers(dask, serve, tmp_path):
+    server = serve(USELESS).fill_with(knowing(def_add="return a + b", def_negate="return -a"))
+    calc.calc()
+    check, flags = f"pwd >> {tmp_path}/log; {calc.PYTEST}", ["--dask", dask.address, "--unconfined"]
+    outcome = result(*calc.solving(*server.flags, *flags, check=check, agent=None, nodes=2))
+    assert receipts(outcome)["filling"] >= 2
+    assert all("/dask/worker-" in place for place in (tmp_path / "log").read_text().splitlines())

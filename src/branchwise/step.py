@@ -284,7 +284,7 @@ async def gather_result(
         result = await run_search(spec, callbacks)
     best, stop = result.best, result.stop_reason
     context.tree_search_state = state_of(result.tree, best, result.solved, stop, objective)
-    # The start alone, with nothing found below it, is no success.
+    # The start alone, with nothing found below it, is not a success.
     found = any(node.score is not None for node in result.tree.nodes[1:])
     success = result.solved or (found and not step.require_goal)
     feedback = STOPS.get(stop, "The budget ran out.")

@@ -9,7 +9,7 @@ from scripted import STALL, Calls, answers_in, calling, error, prompt_of, talkin
 from solve.patch.calc import solving, value
 from support import git, refusal, result, started, tree_of, until, write
 
-from branchwise.agents.conversation import MOST_TURNS
+from branchwise.agents.conversation import MAX_TURNS
 
 LONG = "".join(f"def f{n}():\n    return {n}\n" for n in range(5000))
 RAISE = ("write", {"path": "value.txt", "text": "11\n"})
@@ -182,7 +182,7 @@ def test_turns_are_bounded_and_old_answers_make_room(serve):
     value(**{"long.py": LONG})
     server = serve(talking(Calls([RAISE]), calling("read", path="long.py")))
     result(*solving(*server.flags, "--context", 16_000, agent=None))
-    assert len(server.requests) == MOST_TURNS
+    assert len(server.requests) == MAX_TURNS
     assert max(len("".join(answers_in(body))) for body in server.requests) < 32_000
     assert "Replies left: 1." in answers_in(server.requests[-1])[-1]
 

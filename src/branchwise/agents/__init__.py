@@ -1,1 +1,1 @@
-"""Coding agents: the built-in one, and programs of their own."""
+"""Run coding agents in a worktree: the built-in agent, or an external program."""

@@ -63,7 +63,7 @@ class PromptContext:
 
     @property
     def plan(self) -> str:
-        """The change that is asked for, if it is spelt out and is no repair."""
+        """Return the requested change, if it is spelt out and is not a repair."""
         return self.idea if planned([self.idea]) and not (self.error or self.failure) else ""
 
 

@@ -1,4 +1,8 @@
-"""The built-in agent, which needs only a model. Without tools, it is shown files."""
+"""Edit code with the built-in agent, which needs only a model.
+
+A model that can call tools explores the worktree. Any other model is shown the files in one prompt,
+and replies with edits.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,9 +27,9 @@ from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Reply, Request, least_to_return, prompted
 from branchwise.repo import summaries
 
-_LEAST_EDIT, _MOST_EDIT = 200, 6000  # tokens
+_MIN_EDIT, _MAX_EDIT = 200, 6000  # tokens
 _TINY_PROJECT = 8000  # characters, which cost less to show than to ask for
-# Without these first words, a small model mostly hands the file back.
+# Without these first words, a small model mostly returns the file unchanged.
 _ANOTHER_WAY = "Here is a better {}, which works in a different way:"
 _NOT_APPLIED, _NO_EDIT = "None of the reply was applied.", "The reply holds no edit."
 
@@ -38,25 +42,20 @@ class Builtin:
         clients: Sequence[Client],
         debugger: Client | None = None,
     ) -> None:
-        self._project, self._terminal, self.benchmark_lock = (
-            project,
-            terminal,
-            terminal.benchmark_lock,
-        )
+        self._project, self._terminal = project, terminal
+        self.benchmark_lock = terminal.benchmark_lock
         self._clients, self._debugger = clients, debugger
 
     async def work(self, scope: Scope, workspace: Workspace, context: PromptContext) -> Turn:
-        turn = self._clients[((scope.step.number if scope.step else 1) - 1) % len(self._clients)]
-        client = next((c for c in self._clients if c.name == context.model), turn)
+        next_up = self._clients[((scope.step.number if scope.step else 1) - 1) % len(self._clients)]
+        client = next((c for c in self._clients if c.name == context.model), next_up)
         client = self._debugger if context.error and self._debugger else client
-        bench, profile = (
-            Workbench(scope, workspace, self._project.policy),
-            await client.profile(scope),
-        )
-        talked = None
+        bench = Workbench(scope, workspace, self._project.policy)
+        profile = await client.profile(scope)
+        turn = None
         if profile.tools and profile.context_budget > SMALL_CONTEXT_BUDGET:
-            talked = await self._converse(scope, client, bench, context, profile.context_budget)
-        return talked or await self._ask_once(scope, client, bench, context, profile.small)
+            turn = await self._converse(scope, client, bench, context, profile.context_budget)
+        return turn or await self._ask_once(scope, client, bench, context, profile.small)
 
     async def _converse(
         self,
@@ -66,7 +65,10 @@ class Builtin:
         context: PromptContext,
         context_budget: int,
     ) -> Turn | None:
-        """None if the model has never used a tool, and for want of the files has made no edit."""
+        """Let the model edit with tools.
+
+        Return None if it has never used a tool, was not shown every file, and made no edit.
+        """
         project, offered = self._project, await tools.offered(self._terminal)
         view = await files_for(project, bench.workspace.head, context.subject, _TINY_PROJECT)
         is_all_shown = not view.others and all(file.whole for file in view.files)
@@ -81,19 +83,19 @@ class Builtin:
         async def opening(context_budget: int) -> Request:
             prompt = self._prompt(context, view, context_budget, tools=True, leads=pointers)
             return Request(
-                prompted(prompt), tools=offered, least=_LEAST_EDIT, most=_MOST_EDIT,
+                prompted(prompt), tools=offered, least=_MIN_EDIT, most=_MAX_EDIT,
                 temperature=0.6, shared=shared_prefix(project, context.goal, view),
             )  # fmt: skip
 
-        talk = Conversation(
+        conversation = Conversation(
             scope, client, bench, tools.Toolbox(bench, self._terminal, context_budget)
         )
-        if (reply := await talk.hold(opening, _purpose(context))) is None:
+        if (reply := await conversation.run(opening, _purpose(context))) is None:
             await bench.open()
-            return Turn(bench.before, "It ran out of turns, or of room.")
-        if talk.turns:
+            return Turn(bench.before, "It ran out of turns, or of context.")
+        if conversation.turns:
             scope.state.learn(f"{client.name} uses tools", True)
-        turn = await self._applied(reply, view, bench)
+        turn = await self._apply_edits(reply, view, bench)
         if f"{client.name} uses tools" not in scope.state.learned:
             return turn if is_all_shown or not turn.remark else None
         # It could look around, and chose to change nothing. Asking again would cost as much.
@@ -103,6 +105,7 @@ class Builtin:
     async def _ask_once(
         self, scope: Scope, client: Client, bench: Workbench, context: PromptContext, is_small: bool
     ) -> Turn:
+        """Show the model the files in one prompt, and apply the edits in its reply."""
         project, head, views = self._project, bench.workspace.head, dict[int, FileContext]()
         must_invent = is_small and context.idea.startswith(OWN_IDEA) and not context.error
         context = _simplified(context) if is_small else context
@@ -121,29 +124,29 @@ class Builtin:
                 opening = f"{title}\n```{PurePosixPath(small.path).suffix[1:]}\n"
             return Request(
                 prompted(self._prompt(context, view, context_budget, small=small)),
-                least=least_to_return(small.text) if small else _LEAST_EDIT,
-                most=(700 if is_small else _MOST_EDIT) + (len(small.text) // 3 if small else 0),
+                least=least_to_return(small.text) if small else _MIN_EDIT,
+                most=(700 if is_small else _MAX_EDIT) + (len(small.text) // 3 if small else 0),
                 temperature=0.8 if must_invent else 0.6, opening=opening, stop="\n```",
                 shared=shared_prefix(project, context.goal, view),
             )  # fmt: skip
 
         reply = await client.complete(scope, draft, _purpose(context))
-        turn = await self._applied(reply, await shown(reply.context_budget), bench)
-        return replace(turn, summary="") if must_invent else turn  # those words were ours
+        turn = await self._apply_edits(reply, await shown(reply.context_budget), bench)
+        return replace(turn, summary="") if must_invent else turn  # we wrote the opening
 
     def _prompt(
         self, context: PromptContext, view: FileContext, context_budget: int, **more: object
     ) -> str:
         project = self._project
-        facts = {"tools": False, "leads": "", "small": None} | more
+        variables = {"tools": False, "leads": "", "small": None} | more
         return project.prompts(
             "edit", goal=context.goal, assignment=context, view=view, room=context_budget,
             shown=view.files, commands=project.commands, folder=project.policy.folder,
-            edit=project.policy.edit, editable_tests=project.policy.editable_tests(), **facts,
+            edit=project.policy.edit, editable_tests=project.policy.editable_tests(), **variables,
         )  # fmt: skip
 
-    async def _applied(self, reply: Reply, view: FileContext, bench: Workbench) -> Turn:
-        """With the edits in its last reply."""
+    async def _apply_edits(self, reply: Reply, view: FileContext, bench: Workbench) -> Turn:
+        """Apply the edits in the model's last reply."""
         root, words = (await bench.open()).path, without_reasoning(reply.text).strip()
         try:
             found = _edits_in(reply, view, has_edited=bench.is_changed)
@@ -156,7 +159,7 @@ class Builtin:
 
 
 def _simplified(context: PromptContext) -> PromptContext:
-    """A small model would copy the code of earlier tries, and cannot find an idea on request."""
+    """Simplify the context for a small model, which copies earlier tries and has no ideas."""
     is_open = context.idea.startswith(OWN_IDEA)
     idea = clip(context.goal, 600) if is_open else context.idea
     return replace(context, idea=idea, digest="", so_far="")
@@ -167,7 +170,7 @@ def _purpose(context: PromptContext) -> str:
 
 
 def _to_rewrite(view: FileContext) -> ShownFile | None:
-    """The only file, if it is short enough to be returned whole."""
+    """Return the only shown file, if it is short enough for the model to rewrite whole."""
     only = view.files[0] if len(view.files) == 1 else None
     return only if only and only.whole and len(only.text) <= edits.SMALL_FILE else None
 
@@ -179,11 +182,11 @@ def _edits_in(reply: Reply, view: FileContext, has_edited: bool) -> list[edits.E
         raise edits.Rejected("The model's content filter stopped the call.")
     only = view.files[0].path if len(view.files) == 1 else None
     found = edits.parse(reply.text, view.sizes, only)
-    if has_edited:  # other code in its account is a quotation, and no new file
+    if has_edited:  # other code in its summary is a quotation, not a new file
         return [edit for edit in found if edit.search is not None]
     if not found:  # the next try is shown the files that this one names
-        said = clip(without_reasoning(reply.text).strip(), 500)
-        raise edits.Rejected(f"{_NO_EDIT} It says: {said}")
+        text = clip(without_reasoning(reply.text).strip(), 500)
+        raise edits.Rejected(f"{_NO_EDIT} It says: {text}")
     # Python's definitions are merged into the file. Any other file would be replaced.
     rewritten = {edit.path for edit in found if edit.search is None}
     for file in view.files:

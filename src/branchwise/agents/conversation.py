@@ -1,4 +1,4 @@
-"""A model and its tools take turns. Every reply and every tool's answer has a receipt."""
+"""Alternate between a model and its tools, and journal every reply and tool result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,10 +11,10 @@ from branchwise.models.client import Client
 from branchwise.models.fitting import TooLong
 from branchwise.models.request import Draft, Message, Reply, Request, ToolCall
 
-MOST_TURNS, _MOST_CALLS = 30, 20  # replies, and tool calls in each
+MAX_TURNS, _MAX_CALLS = 30, 20  # replies, and tool calls in each
 _WARNING_TURNS = 3
-_FORGOTTEN = "[This answer was removed to make room.]"
-_FORGOTTEN_AT_ONCE = 6  # so that the start of the prompt stays the same for some turns
+_DROPPED = "[This answer was removed to make room.]"
+_DROPPED_AT_ONCE = 6  # so that the start of the prompt stays the same for some turns
 
 
 class Conversation:
@@ -23,8 +23,11 @@ class Conversation:
         self._messages: list[Message] = []  # all but the opening
         self.turns = 0
 
-    async def hold(self, opening: Draft, purpose: str) -> Reply | None:
-        """The reply that calls no tool. None if the turns, the budget or the room ran out first."""
+    async def run(self, opening: Draft, purpose: str) -> Reply | None:
+        """Run tools until a reply calls none, and return that reply.
+
+        Return None if the turns, the budget or the context run out first.
+        """
         reply = await self._client.complete(self._scope, opening, purpose)
         first = await opening(reply.context_budget)
 
@@ -36,29 +39,29 @@ class Conversation:
         while reply.calls:
             self.turns += 1
             await self._answer(reply)
-            if self.turns == MOST_TURNS:
+            if self.turns == MAX_TURNS:
                 return None
             try:
                 reply = await self._client.complete(self._scope, so_far, purpose)
             except TooLong:
                 return None
             except Exhausted:
-                if self._bench.is_changed:  # what is paid for may be enough, and is free to judge
+                if self._bench.is_changed:  # the change so far may do, and is free to evaluate
                     return None
                 raise
         return reply
 
     async def _answer(self, reply: Reply) -> None:
-        calls, answers = reply.calls[:_MOST_CALLS], list[str]()
+        calls, answers = reply.calls[:_MAX_CALLS], list[str]()
         for call in calls:
             answers.append(await self._use(call))
         answers += ["Error: too many calls at once."] * (len(reply.calls) - len(calls))
-        if (left := MOST_TURNS - self.turns) <= _WARNING_TURNS:
+        if (left := MAX_TURNS - self.turns) <= _WARNING_TURNS:
             answers[-1] += f"\n[Replies left: {left}. Finish your change.]"
         # Some servers refuse a conversation that holds broken arguments, even their own model's.
-        sound = [c if arguments_of(c) else c | {"arguments": "{}"} for c in reply.calls]
-        self._messages.append(replace(reply.message, calls=tuple(sound)))
-        self._messages += [Message("tool", a, [c]) for c, a in zip(sound, answers, strict=True)]
+        valid = [c if arguments_of(c) else c | {"arguments": "{}"} for c in reply.calls]
+        self._messages.append(replace(reply.message, calls=tuple(valid)))
+        self._messages += [Message("tool", a, [c]) for c, a in zip(valid, answers, strict=True)]
 
     async def _use(self, call: ToolCall) -> str:
         bench = self._bench
@@ -66,12 +69,9 @@ class Conversation:
         async def use() -> dict[str, str]:
             return {"text": await self._toolbox.use(call), "commit": bench.saved}
 
-        request, repository = (
-            [call["name"], call["arguments"]],
-            bench.workspace.repository,
-        )
+        request, repository = [call["name"], call["arguments"]], bench.workspace.repository
         used = await self._scope.once("tool", request, use)
-        # If git has collected what a recorded call left, the call is made again.
+        # If git has garbage-collected a recorded call's commit, make the call again.
         if used["commit"] != bench.saved and await repository.lacking([used["commit"]]):
             await use()
         else:
@@ -80,12 +80,12 @@ class Conversation:
 
 
 def _within(context_budget: int, messages: Sequence[Message]) -> list[Message]:
-    """With the oldest answers removed, as far as is needed. Those to the last reply stay."""
+    """Drop the oldest tool results until the messages fit. Those of the last reply stay."""
     kept = list(messages)
     last = max(i for i, message in enumerate(kept) if message.role == "assistant")
-    old = [i for i in range(last) if kept[i].role == "tool" and len(kept[i].text) > len(_FORGOTTEN)]
+    old = [i for i in range(last) if kept[i].role == "tool" and len(kept[i].text) > len(_DROPPED)]
     while old and sum(len(message.as_text()) for message in kept) > context_budget:
-        for i in old[:_FORGOTTEN_AT_ONCE]:
-            kept[i] = replace(kept[i], text=_FORGOTTEN)
-        del old[:_FORGOTTEN_AT_ONCE]
+        for i in old[:_DROPPED_AT_ONCE]:
+            kept[i] = replace(kept[i], text=_DROPPED)
+        del old[:_DROPPED_AT_ONCE]
     return kept

@@ -1,4 +1,4 @@
-"""The built-in agent's five tools. Each answers with text, also when it is used wrongly."""
+"""Implement the built-in agent's five tools. Each returns text, even when it is misused."""
 
 import errno
 import itertools
@@ -18,8 +18,8 @@ from branchwise.engine.text import clip, one_line, plural
 from branchwise.models.request import Tool, ToolCall
 from branchwise.repo.git.worktrees import Line
 
-_MOST_READ, _MAX_OUTPUT, _MOST_LINE = 12_000, 5000, 400  # characters
-_MACHINES_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
+_MAX_READ, _MAX_OUTPUT, _MAX_LINE = 12_000, 5000, 400  # characters
+_SYSTEM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
 _FEW_MATCHES = 10
 _LIMITS = " No sockets, no git. Scratch files go in $TMPDIR, which lasts for one command."
 _AROUND, _BODY = 2, 25  # lines shown beside a match, and after one that begins a definition
@@ -32,7 +32,7 @@ def _tool(name: str, description: str, required: str, **optional: str) -> Tool:
     return Tool(name=name, description=description, parameters=parameters)
 
 
-_FOR_FILES = [
+_FILE_TOOLS = [
     _tool("read", "Shows a file, or lines start to end.", "path", start="integer", end="integer"),
     _tool(
         "grep", "Finds a regex. Up to ten matches come with the code around them.", "pattern",
@@ -44,12 +44,13 @@ _FOR_FILES = [
 
 
 async def offered(terminal: Terminal) -> list[Tool]:
+    """List the tools that the model may call, given what the terminal allows."""
     if (only := await terminal.only()) is None:
         limits = _LIMITS if terminal.confined else ""
-        return [*_FOR_FILES, _tool("run", f"Runs a shell command.{limits}", "command")]
+        return [*_FILE_TOOLS, _tool("run", f"Runs a shell command.{limits}", "command")]
     run = _tool("run", "Runs one of the project's commands.", "command")
     run["parameters"]["properties"]["command"]["enum"] = only
-    return [*_FOR_FILES, run] if only else _FOR_FILES
+    return [*_FILE_TOOLS, run] if only else _FILE_TOOLS
 
 
 def arguments_of(call: ToolCall) -> dict[str, Any] | None:
@@ -61,11 +62,12 @@ def arguments_of(call: ToolCall) -> dict[str, Any] | None:
 
 
 def _checked(call: ToolCall, tools: list[Tool]) -> dict[str, Any]:
+    """Validate a call against its tool's schema, and return its arguments."""
     schemas = {tool["name"]: tool["parameters"] for tool in tools}
     if (schema := schemas.get(call["name"])) is None:
         raise Rejected(f"There is no such tool. Use one of: {', '.join(schemas)}.")
     if (given := arguments_of(call)) is None:
-        raise Rejected("The arguments are no JSON object. If they were cut off, send less.")
+        raise Rejected("The arguments are not a JSON object. If they were cut off, send less.")
     checked: dict[str, Any] = {}
     for name, kind in schema["properties"].items():
         if (value := given.get(name)) is None and name not in schema["required"]:
@@ -80,10 +82,11 @@ def _checked(call: ToolCall, tools: list[Tool]) -> dict[str, Any]:
 
 
 class Toolbox:
-    def __init__(self, bench: Workbench, terminal: Terminal, room: int) -> None:
-        """No answer takes more than a third of `room`, in characters."""
+    def __init__(self, bench: Workbench, terminal: Terminal, context_budget: int) -> None:
+        """Limit each tool result to a third of `context_budget`, which is in characters."""
         self._bench, self._terminal, self._policy = bench, terminal, bench.policy
-        self._most_read, self._most_output = (min(n, room // 3) for n in (_MOST_READ, _MAX_OUTPUT))
+        self._max_read = min(_MAX_READ, context_budget // 3)
+        self._max_output = min(_MAX_OUTPUT, context_budget // 3)
 
     async def use(self, call: ToolCall) -> str:
         root = (await self._bench.open()).path
@@ -93,85 +96,86 @@ class Toolbox:
         except Rejected as why:
             return without_secrets(f"Error: {why}")
         except OSError as error:
-            if error.errno in _MACHINES_FAULTS:
+            if error.errno in _SYSTEM_ERRORS:
                 raise Outage(f"Cannot use the worktree: {error.strerror}.") from None
             return f"Error: {error.strerror}."
 
     async def read(self, root: Path, path: str, start: int = 1, end: int = -1) -> str:
-        file = root / (path := self._inside(root, path))
+        file = root / (path := self._resolve(root, path))
         if file.is_dir():
             paths = (os.path.relpath(inner, root) for inner in sorted(file.iterdir()))
             seen = (p for p in paths if p != ".git" and not self._policy.is_hidden(p))
-            return clip("\n".join(seen), self._most_output) or "The folder is empty."
+            return clip("\n".join(seen), self._max_output) or "The folder is empty."
         if not file.is_file():
             raise Rejected(f"There is no file {path}.")
         if (lines := lines_of(file)) is None:
             raise Rejected(f"{path} is binary, or too large to read.")
         first, last = max(1, start), min(end, len(lines)) if end > 0 else len(lines)
-        shown, room = list[str](), self._most_read
+        shown, remaining = list[str](), self._max_read
         for number in range(first, last + 1):
-            line = f"{number}|{_shortened(lines[number - 1], 5 * _MOST_LINE)}"
-            if (room := room - len(line) - 1) < 0:
+            line = f"{number}|{_shortened(lines[number - 1], 5 * _MAX_LINE)}"
+            if (remaining := remaining - len(line) - 1) < 0:
                 break
             shown.append(line)
-        rest = [f"[Too long. Go on from line {first + len(shown)}.]"] if room < 0 else []
+        rest = [f"[Too long. Go on from line {first + len(shown)}.]"] if remaining < 0 else []
         if not shown:
             raise Rejected(f"{path} has {plural(len(lines), 'line')}, and none in that range.")
         title = f"{path}, lines {first}-{first + len(shown) - 1} of {len(lines)}"
-        return await self._as_shown("\n".join([title, *shown, *rest]), [path])
+        return await self._masked("\n".join([title, *shown, *rest]), [path])
 
     async def grep(self, root: Path, pattern: str, path: str = ".") -> str:
-        if not (root / (path := self._inside(root, path or "."))).exists():
+        if not (root / (path := self._resolve(root, path or "."))).exists():
             raise Rejected(f"There is no file or folder {path}. Leave `path` out to search all.")
         try:
             found = await (await self._bench.open()).grep(pattern, path)
         except ValueError as error:
             raise Rejected(str(error)) from None
         found = [line for line in found if not self._policy.is_hidden(line.path)]
-        # What may be changed comes first, since tests can have more matches than there is room for.
+        # Editable files come first, since matches in tests alone can fill the output.
         found.sort(key=lambda line: bool(self._policy.objection(line.path)))
-        shown, room = list[str](), self._most_output
+        shown, remaining = list[str](), self._max_output
         lines = _listed(root, found, in_context=len(found) <= _FEW_MATCHES)
-        if sum(map(len, lines)) > room:
+        if sum(map(len, lines)) > remaining:
             lines = _listed(root, found, in_context=False)
         for line in lines:
-            if (room := room - len(line) - 1) < 0:
+            if (remaining := remaining - len(line) - 1) < 0:
                 shown.append(f"[There are {len(found):,} matches in all.]")
                 break
             shown.append(line)
-        return await self._as_shown("\n".join(shown), [line.path for line in found]) or "No match."
+        return await self._masked("\n".join(shown), [line.path for line in found]) or "No match."
 
     async def edit(self, root: Path, path: str, old: str, new: str) -> str:
-        path = self._inside(root, path)
+        path = self._resolve(root, path)
         line = edits.substitute(root, path, old, new, self._policy.objection)
-        return await self._kept(path, f"Changed {path} at line {line}.")
+        return await self._save(path, f"Changed {path} at line {line}.")
 
     async def write(self, root: Path, path: str, text: str) -> str:
-        path = self._inside(root, path)
+        path = self._resolve(root, path)
         edits.write(root, path, text, self._policy.objection)
-        return await self._kept(path, f"Wrote {path}.")
+        return await self._save(path, f"Wrote {path}.")
 
     async def run(self, root: Path, command: str) -> str:
         output = await self._terminal.run(self._bench.workspace, command)
         undone = "; ".join((await self._bench.save())[:5])
-        return clip(output, self._most_output) + (undone and f"\n[Undone: {undone}.]")
+        return clip(output, self._max_output) + (undone and f"\n[Undone: {undone}.]")
 
-    async def _as_shown(self, text: str, paths: list[str]) -> str:
-        """Leave the project's own files exact, and mask any other, such as one of the setup's."""
+    async def _masked(self, text: str, paths: list[str]) -> str:
+        """Mask secrets in the text, unless all of it comes from committed files."""
         if (masked := without_secrets(text)) == text:
             return text
         files = await self._bench.workspace.repository.files(self._bench.saved)
         return text if files.keys() >= set(paths) else masked
 
-    async def _kept(self, path: str, done: str) -> str:
+    async def _save(self, path: str, done: str) -> str:
+        """Save an edit, and return the `done` message unless the edit policy undid it."""
         if objections := await self._bench.save():
             raise Rejected(f"It was undone: {objections[0]}.")
         if await (await self._bench.open()).ignores(path):
             return f"{done} But git ignores that file, so it will not be kept."
         return done
 
-    def _inside(self, root: Path, name: str) -> str:
-        """The path from the top, with links followed. It may be given from where commands run."""
+    def _resolve(self, root: Path, name: str) -> str:
+        """Resolve a path relative to the root or the working folder, and refuse a forbidden one."""
         if not name.isprintable() or len(name) > 1000:
             raise Rejected(f"{one_line(name)} cannot be a path.")
         places = (root / name, root / self._policy.folder / name)
@@ -184,7 +188,7 @@ class Toolbox:
 
 
 def _listed(root: Path, matches: list[Line], in_context: bool) -> list[str]:
-    """Under each file's path. A match has a colon after its number, and a gap is marked."""
+    """Format matches by file. A colon follows the number of a matching line; `--` is a gap."""
     listed = []
     for path, group in itertools.groupby(matches, key=lambda line: line.path):
         texts = {line.number: f":{line.text}" for line in group}
@@ -196,7 +200,7 @@ def _listed(root: Path, matches: list[Line], in_context: bool) -> list[str]:
         listed.append(path)
         for number in sorted(texts):
             gap = ["--"] if lines and listed[-1] != path and number - 1 not in texts else []
-            listed += [*gap, f"{number}{_shortened(texts[number], _MOST_LINE)}"]
+            listed += [*gap, f"{number}{_shortened(texts[number], _MAX_LINE)}"]
     return listed
 
 

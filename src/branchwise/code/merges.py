@@ -39,7 +39,7 @@ class Merges:
         while size < len(self._tree):  # other steps may end meanwhile
             size = len(self._tree)
             for head, other in self._pairs():
-                if step_input := await self._brief(head, other, can_pay):
+                if step_input := await self._merge_input(head, other, can_pay):
                     return Choice(head.id, "merge"), {
                         "extra": "merge",
                         "also": other.id,
@@ -74,7 +74,7 @@ class Merges:
                 if met[other.id].isdisjoint(line) and head not in tree.lineage(other):
                     yield head, other
 
-    async def _brief(self, head: Node, other: Node, can_pay: bool) -> dict[str, Any] | None:
+    async def _merge_input(self, head: Node, other: Node, can_pay: bool) -> dict[str, Any] | None:
         """Return the input of the step that merges two nodes, or None if they stay apart."""
         ours, theirs = head.state["commit"], other.state["commit"]
         if base := await self._repository.common_base(ours, theirs):

@@ -21,7 +21,7 @@ from branchwise.repo.git.branches import Branches
 from branchwise.repo.git.merging import merge
 from branchwise.runs.attempt import attempt
 
-# Makes the input of a step whose policy is no planner, and so gave none.
+# Makes the input of a step whose policy is not a planner, and so gave none.
 MakeInput = Callable[[MetricContext, Step, Scope], Awaitable[dict[str, Any]]]
 
 

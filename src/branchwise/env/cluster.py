@@ -1,4 +1,4 @@
-"""Places measurements on an executor or a Dask cluster. All else stays with the coordinator."""
+"""Run measurements on an executor or a Dask cluster. All other work stays in this process."""
 
 import asyncio
 import contextlib
@@ -13,21 +13,21 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.tasks import Measurement, Place, block_on, here
 
 log = logging.getLogger("branchwise")
-_LOOK_EVERY = 2.0  # seconds between looks at the cluster, while a job waits
+_POLL_INTERVAL = 2.0  # seconds between polls of the cluster, while a job waits
 Requirement = Callable[[], Coroutine[Any, Any, None]]
 
 
-class Unfit(Exception):
-    """A worker cannot run jobs as promised. Its arguments are the worker's name and the cause."""
+class WorkerRefused(Exception):
+    """Report that a worker fails the requirement. The arguments are its name and the cause."""
 
 
 def work(measurement: Measurement) -> Any:
-    """Runs on the worker."""
+    """Run a measurement on the worker."""
     return block_on(measurement())
 
 
 def _refusal(requirement: Requirement) -> str | None:
-    """Runs on the worker."""
+    """Check the requirement on the worker, and return the cause if it fails."""
     try:
         block_on(requirement())
     except (InputError, Outage) as error:
@@ -36,12 +36,12 @@ def _refusal(requirement: Requirement) -> str | None:
 
 
 def _guarded(measurement: Measurement, requirement: Requirement | None, name: bytes) -> Any:
-    """Runs on the worker. One that joined after the start is checked at its first job."""
+    """Run a measurement on the worker, after checking the requirement on its first job."""
     if requirement is not None and name not in _met:
         if cause := _refusal(requirement):
             from distributed import get_worker
 
-            raise Unfit(str(get_worker().name), cause)
+            raise WorkerRefused(str(get_worker().name), cause)
         _met.add(name)
     return work(measurement)
 
@@ -69,14 +69,14 @@ def on_executor(executor: Executor) -> Place:
 
 
 class Cluster:
-    """A Dask client as a `Place`. Dask itself runs a lost worker's jobs again elsewhere."""
+    """Adapt a Dask client to a `Place`. Dask itself reruns a lost worker's jobs elsewhere."""
 
     def __init__(self, client: Any, requirement: Requirement | None = None, patience: float = 60):
         if client.asynchronous:
             raise InputError("Give a blocking Dask client: Client(...) without asynchronous=True.")
         self._client, self._requirement, self._patience = client, requirement, patience
         self._name = pickle.dumps(requirement)
-        self._looked = self._staffed = time.monotonic()
+        self._polled_at = self._had_workers_at = time.monotonic()
 
     def threads(self) -> int:
         return sum(self._client.nthreads().values())
@@ -87,7 +87,7 @@ class Cluster:
         try:
             await asyncio.to_thread(client.wait_for_workers, 1, self._patience)
         except TimeoutError:
-            raise self._deserted() from None
+            raise self._no_workers() from None
         if self._requirement is None:
             return
         answers = await asyncio.to_thread(
@@ -109,7 +109,7 @@ class Cluster:
             with contextlib.suppress(RuntimeError):  # the run is over
                 loop.call_soon_threadsafe(done.set)
 
-        await self._look()
+        await self._poll()
         try:
             future = self._client.submit(
                 _guarded, measurement, self._requirement, self._name, pure=False
@@ -122,14 +122,14 @@ class Cluster:
         try:
             while not done.is_set():
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(done.wait(), _LOOK_EVERY)
-                await self._look()
+                    await asyncio.wait_for(done.wait(), _POLL_INTERVAL)
+                await self._poll()
             if future.cancelled():
                 raise self._lost()
             return await asyncio.to_thread(self._result, future)
         except KilledWorker as error:
             return measurement.failed(f"It killed {error.allowed_failures + 1} workers in a row.")
-        except Unfit as error:
+        except WorkerRefused as error:
             raise Outage("The Dask worker {} is refused: {}".format(*error.args)) from None
         finally:
             future.release()
@@ -144,22 +144,23 @@ class Cluster:
                 raise self._lost() from None
             raise Outage(f"A Dask worker could not do its job: {error}") from None
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
+        """Raise an outage if the scheduler is lost, or if there has been no worker for too long."""
         if self._client.status != "running":
             raise self._lost()
         now = time.monotonic()
-        if now - self._looked > _LOOK_EVERY:
-            idle, self._looked = now - self._looked > 3 * _LOOK_EVERY, now
+        if now - self._polled_at > _POLL_INTERVAL:
+            idle, self._polled_at = now - self._polled_at > 3 * _POLL_INTERVAL, now
             try:
                 threads = await asyncio.to_thread(self.threads)
             except (OSError, AttributeError):
                 raise self._lost() from None
             if threads or idle:
-                self._staffed = now
-            elif now - self._staffed > self._patience:
-                raise self._deserted()
+                self._had_workers_at = now
+            elif now - self._had_workers_at > self._patience:
+                raise self._no_workers()
 
-    def _deserted(self) -> Outage:
+    def _no_workers(self) -> Outage:
         return Outage(f"The Dask cluster has had no worker for {self._patience:g} s. Start one.")
 
     @staticmethod
@@ -168,7 +169,7 @@ class Cluster:
 
 
 def for_library(executor: Any) -> tuple[Place, int | None]:
-    """The place, and how many evaluations keep it busy, if it says."""
+    """Adapt a user's executor, and return how many evaluations keep it busy, if that is known."""
     if isinstance(executor, Executor):
         return on_executor(executor), getattr(executor, "_max_workers", None)
     if not hasattr(executor, "scheduler_info"):
@@ -183,7 +184,7 @@ def for_library(executor: Any) -> tuple[Place, int | None]:
 async def connected(
     address: str | None, requirement: Requirement, patience: float
 ) -> AsyncIterator[Place]:
-    """Where `--dask` says that measurements go, once every worker there meets the requirement."""
+    """Connect to the `--dask` cluster, if any, and check that each worker meets the requirement."""
     if address is None:
         await requirement()
         yield here
@@ -206,7 +207,7 @@ async def connected(
     except ValueError as error:
         raise InputError(f"--dask {address}: {error}. Give tcp://HOST:PORT, or local.") from None
     except OSError:
-        raise Outage(f"No Dask scheduler answers at {address}. Start it, or mend --dask.") from None
+        raise Outage(f"No Dask scheduler answers at {address}. Start it, or fix --dask.") from None
     client.loop.asyncio_loop.set_exception_handler(lambda *_: None)  # type: ignore[union-attr]
     try:
         cluster = Cluster(client, requirement, patience)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from branchwise.engine.masking import MASK, is_distinctive, secrets
 from branchwise.env.workspace import Workspace
 
-_MOST_READ = 64_000_000  # bytes at the start of a file
+_MAX_READ = 64_000_000  # bytes at the start of a file
 
 
 class Leaks:
@@ -16,7 +16,7 @@ class Leaks:
 
     @classmethod
     async def among(cls, workspace: Workspace, paths: Iterable[str]) -> "Leaks":
-        """Search changed files in the workspace. What the project held already is no leak."""
+        """Search changed files in the workspace. What the project held already is not a leak."""
         found, root = cls(), (await workspace.open()).path
         repository, mask = workspace.repository, MASK.encode()
         keys = secrets([os.environ.get(name, "") for name in workspace.shell.keys])
@@ -24,7 +24,7 @@ class Leaks:
             if (file := root / path).is_symlink() or not file.is_file():
                 continue
             with file.open("rb") as opened:
-                content = opened.read(_MOST_READ)
+                content = opened.read(_MAX_READ)
             if mask in content:
                 old = (await repository.files(workspace.head)).get(path)
                 if not old or content.count(mask) > (await repository.content(old)).count(mask):

@@ -32,9 +32,9 @@ def _sample(params: object, **_: object) -> Policy:
 
 
 def _over_commits(params: object, problem: Any, **_: object) -> Policy:
-    from branchwise.code.planners.adaptive import OverCommits
+    from branchwise.code.planners.adaptive import CommitPolicy
 
-    return OverCommits(problem.branches.lost)
+    return CommitPolicy(problem.branches.lost)
 
 
 def _tree(params: object, **context: Any) -> Policy:

@@ -1,1 +1,1 @@
-"""What a job needs to work on a git repository."""
+"""Give jobs what they need to work on a git repository."""

@@ -1,4 +1,4 @@
-"""Deletes what a run has left in a repository, but for its best branch."""
+"""Delete the worktrees and branches that a run left in a repository, except its best branches."""
 
 import contextlib
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""How each outside agent is started, and how what it prints is read. One file each."""
+"""Start external agents and parse their output. Each supported program has one module."""

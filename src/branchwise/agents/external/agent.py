@@ -1,4 +1,4 @@
-"""Agents that are programs of their own: aider, Claude Code, Codex, Gemini CLI, or any command."""
+"""Run an external agent in a worktree: aider, Claude Code, Codex, Gemini CLI or any command."""
 
 import asyncio
 import itertools
@@ -40,16 +40,17 @@ AGENTS = {
     "codex": "npm install -g @openai/codex",
     "gemini": "npm install -g @google/gemini-cli",
 }
-_MOST_WAITS = 3  # for one experiment, after which a stated reset is no longer believed
+_MAX_WAITS = 3  # for one experiment, after which a stated reset is no longer believed
 
 
 async def version(name: str) -> str:
     require(name)
     limits = Limits(60, MAX_OUTPUT)
-    said = await pool.run(Command([name, "--version"], dict(os.environ), "/", limits=limits))
-    if not said.ok:
-        raise InputError(f"`{name} --version` failed: {one_line(said.output)} Run: {AGENTS[name]}")
-    return one_line(said.output)
+    outcome = await pool.run(Command([name, "--version"], dict(os.environ), "/", limits=limits))
+    if not outcome.ok:
+        cause = one_line(outcome.output)
+        raise InputError(f"`{name} --version` failed: {cause} Run: {AGENTS[name]}")
+    return one_line(outcome.output)
 
 
 def require(name: str) -> None:
@@ -69,7 +70,7 @@ class ExternalAgent:
     benchmark_lock: BenchmarkLock = field(default_factory=BenchmarkLock)
 
     def cautions(self, confined: bool) -> list[str]:
-        """What the user must know before the first run."""
+        """List the warnings that the user must see before the first run."""
         program, title = self.program, self.program.title
         if not program.reports:
             spending = (
@@ -98,12 +99,12 @@ class ExternalAgent:
                 return ending
             await workspace.close()
             if ending is not None:
-                await self._wait_out(scope.state.ledger, ending, next(waits) < _MOST_WAITS)
+                await self._wait_for_quota(scope.state.ledger, ending, next(waits) < _MAX_WAITS)
 
     async def _turn(
         self, scope: Scope, key: str, workspace: Workspace, context: PromptContext
     ) -> Turn | ProviderError | None:
-        """None if its share of the dollars ran out before it had changed anything."""
+        """Run the agent once. Return None if its dollars ran out before it changed anything."""
         before, desk = await workspace.dirty_files(), AgentFolder(workspace, await workspace.root())
         worktree, targets = await workspace.open(), workspace.shell.links.values()
         stamps = await asyncio.to_thread(links.stamps, targets)
@@ -112,7 +113,7 @@ class ExternalAgent:
             ran = await self._run(replace(invocation, usd=hold.reserved.usd), hold)
             linked = await asyncio.to_thread(links.first_changed, targets, stamps)
             now, is_idle = datetime.now(UTC), False
-            # Only if it matters: until there is a receipt, a kill loses what was paid for.
+            # Ask git only when needed: until the receipt is written, a kill loses paid work.
             if ran.report.out_of_share or provider_errors.of(
                 ran, invocation.prompt, idle=True, now=now
             ):
@@ -125,8 +126,8 @@ class ExternalAgent:
                 return provider_error
             usage = self.budget.charge(ran.report, hold.reserved)
             self.budget.learn(scope.state, usage)
-            is_short = ran.report.out_of_share and hold.reserved.usd and usage.known_usd
-            if is_short and is_idle and not linked:
+            is_out_of_dollars = ran.report.out_of_share and hold.reserved.usd and usage.known_usd
+            if is_out_of_dollars and is_idle and not linked:
                 hold.release(usage)
                 return None
             remark, is_void = self._remark(ran, linked), bool(linked or ran.outcome.exceeded)
@@ -170,12 +171,13 @@ class ExternalAgent:
             return f"The agent {pool.ending(ran.outcome, self.limits)}."
         return f"Its last words:\n{ran.said.strip()[-500:]}" if ran.said.strip() else ""
 
-    async def _wait_out(
-        self, ledger: Ledger, provider_error: ProviderError, is_believed: bool
+    async def _wait_for_quota(
+        self, ledger: Ledger, provider_error: ProviderError, may_wait: bool
     ) -> None:
+        """Wait for the provider's quota to reset, or raise an outage if waiting cannot help."""
         wait, title = provider_error.wait, self.program.title
         has_time = wait is not None and wait < ledger.seconds_left() < math.inf
-        if wait is None or not (has_time and is_believed):
+        if wait is None or not (has_time and may_wait):
             # Ending the run would kill the other workers' agents, and charge each its whole share.
             async with self.benchmark_lock.exclusive(ledger):
                 fix = (

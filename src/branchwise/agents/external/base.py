@@ -1,4 +1,4 @@
-"""What a program is given for one run, and what is learned from its output."""
+"""Define an external agent's interface: what one run is given, and what its output reports."""
 
 import contextlib
 import json
@@ -23,7 +23,7 @@ _PLAIN = re.compile(r"[\w./-]+( [\w./=:@+-]+)*", re.ASCII)
 
 @dataclass(frozen=True)
 class AgentFolder:
-    """The worktree that a program works in, and the files of ours that lie beside it."""
+    """Locate an agent's worktree, and write the helper files that lie beside it."""
 
     workspace: Workspace
     root: Path
@@ -33,6 +33,7 @@ class AgentFolder:
         return self.root / self.workspace.shell.folder
 
     def put(self, suffix: str, text: str) -> Path:
+        """Write a helper file beside the worktree, and return its path."""
         path = self.root.with_suffix(suffix)
         try:
             path.write_text(text, "utf-8", "replace")
@@ -40,18 +41,18 @@ class AgentFolder:
             raise Outage(f"Cannot write {path}: {error.strerror}.") from None
         return path
 
-    def way_to(self, path: Path) -> str:
-        """From `folder`. Unlike the whole path, it has no space, comma or bracket."""
+    def relative(self, path: Path) -> str:
+        """Make a path relative to `folder`, so that it has no space, comma or bracket."""
         return os.path.relpath(path, self.folder)
 
-    def plain(self, name: str, command: str) -> str:
-        """A line that runs the command, and that no program's permission rules can misread."""
+    def simple_command(self, name: str, command: str) -> str:
+        """Return a line that runs the command, and that no agent's permission rules can misread."""
         if _PLAIN.fullmatch(command):
             return command
-        return f"sh {self.way_to(self.put(f'.{name}.sh', command))}"
+        return f"sh {self.relative(self.put(f'.{name}.sh', command))}"
 
-    def forgetting_keys(self, first: str | None, when: str = "true") -> str:
-        """A file for a shell to read before each command, in place of the user's file `first`."""
+    def unset_keys_script(self, first: str | None, when: str = "true") -> str:
+        """Write a shell startup file that sources the user's file `first`, then unsets API keys."""
         lines = [f". {shlex.quote(first)}"] if first else []
         lines.append(f"if {when}; then unset {shlex.join(self.workspace.shell.keys)}; fi\n")
         return str(self.put(".env", "\n".join(lines)))
@@ -59,7 +60,7 @@ class AgentFolder:
 
 @dataclass(frozen=True)
 class Invocation:
-    """One run of a program."""
+    """Hold the input of one run of an agent."""
 
     desk: AgentFolder
     prompt: str
@@ -70,7 +71,7 @@ class Invocation:
 
     @property
     def prompt_argument(self) -> str:
-        return clip(self.prompt, 30_000).replace("\0", "")  # an argument has a limit
+        return clip(self.prompt, 30_000).replace("\0", "")  # the OS limits an argument's size
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,12 @@ class Spent:
 
 @dataclass
 class Report:
-    """What a program's events say of its run."""
+    """Hold what an agent's events report about its run."""
 
-    ended: bool = False  # it said how
+    ended: bool = False  # it sent a final event
     words: str = ""  # its last message
     failure: str = ""  # the error that ended it, or that it was still retrying
-    resets_at: float | None = None  # when its quota does, in seconds since 1970
+    resets_at: float | None = None  # when its quota resets, in seconds since 1970
     out_of_share: bool = False  # it stopped at the dollars that it was given
     spent: list[Spent] = field(default_factory=list)
     usd: float | None = None  # by its own count
@@ -103,13 +104,13 @@ class Report:
 
 @dataclass(frozen=True)
 class AgentRun:
-    """How a run ended. Its report and its prose hold no key."""
+    """Describe how a run ended. API keys are masked in `report` and `prose`."""
 
     outcome: Outcome
     report: Report
     owes_events: bool
     has_events: bool
-    prose: str  # what it printed besides them
+    prose: str  # its output other than events
 
     @property
     def said(self) -> str:
@@ -117,10 +118,12 @@ class AgentRun:
 
 
 class AgentProgram(ABC):
+    """Adapt one agent program: build its command line, and parse its events."""
+
     title: str
     reports = False  # it prints events, and among them its usage
     counts_dollars = False  # it knows its prices, and stops at a sum
-    opens_what_is_named = False  # in its prompt, and may then edit it
+    opens_what_is_named = False  # it opens any file that its prompt names, and may edit it
 
     def __init__(self, model: str | None = None) -> None:
         self.model = model
@@ -130,11 +133,11 @@ class AgentProgram(ABC):
         return ["--model", self.model] if self.model else []
 
     def offer(self, desk: AgentFolder, name: str, command: str) -> str | None:
-        """The line by which it may run one of the user's commands, if that is ours to say."""
+        """Return the line by which the agent may run a command, or None if we cannot allow one."""
         return None
 
     def busy(self) -> contextlib.AbstractAsyncContextManager[None]:
-        """Held for as long as it runs."""
+        """Return a context that is held while the agent runs."""
         return contextlib.nullcontext()
 
     @abstractmethod
@@ -144,12 +147,12 @@ class AgentProgram(ABC):
         return Report()
 
     def summary(self, ran: AgentRun) -> str:
-        """What it says that it changed."""
+        """Return the agent's own summary of its change."""
         return ran.report.words
 
 
 def events_in(output: bytes) -> list[dict[str, Any]]:
-    """The lines that are JSON objects. A kill can tear the last one."""
+    """Parse the lines that are JSON objects. A kill can truncate the last one."""
     events = []
     for line in output.splitlines():
         with contextlib.suppress(ValueError, RecursionError):
@@ -158,6 +161,6 @@ def events_in(output: bytes) -> list[dict[str, Any]]:
 
 
 def counts(usage: object, *names: str) -> list[int]:
-    """The numbers under these names, with 0 for one that is missing."""
+    """Read the named counts from a usage object, with 0 for a missing one."""
     found = usage if isinstance(usage, dict) else {}
     return [max(0, int(as_score(found.get(name)) or 0)) for name in names]

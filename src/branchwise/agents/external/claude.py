@@ -31,7 +31,7 @@ class Claude(AgentProgram):
     reports = counts_dollars = True
 
     def offer(self, desk: AgentFolder, name: str, command: str) -> str:
-        return desk.plain(name, command)
+        return desk.simple_command(name, command)
 
     async def start(self, invocation: Invocation) -> Start:
         argv = ["claude", "-p", invocation.prompt_argument, "--output-format", "stream-json"]
@@ -42,7 +42,7 @@ class Claude(AgentProgram):
             argv += _FILES_ONLY
         elif invocation.runs:
             argv += ["--allowedTools", *(f"Bash({line})" for line in invocation.runs)]
-        preamble = invocation.desk.forgetting_keys(os.environ.get("CLAUDE_ENV_FILE"))
+        preamble = invocation.desk.unset_keys_script(os.environ.get("CLAUDE_ENV_FILE"))
         return Start(argv, invocation.desk.folder, {"CLAUDE_ENV_FILE": preamble})
 
     def read(self, events: Sequence[dict[str, Any]]) -> Report:

@@ -25,18 +25,20 @@ class Gemini(AgentProgram):
     reports = True
 
     def offer(self, desk: AgentFolder, name: str, command: str) -> str:
-        return desk.plain(name, command)
+        return desk.simple_command(name, command)
 
     async def start(self, invocation: Invocation) -> Start:
         desk = invocation.desk
         argv = ["gemini", "--approval-mode", "auto_edit", "--skip-trust", *self.model_flags]
-        argv += ["--policy", desk.way_to(desk.put(".toml", _policy(invocation)))]
+        argv += ["--policy", desk.relative(desk.put(".toml", _policy(invocation)))]
         own = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "policies")
         if own.is_dir():  # --policy would otherwise replace the user's policies
             argv += ["--policy", str(own)]
         argv += ["--output-format", "stream-json", "-p", invocation.prompt_argument]
         # Unset keys only in Gemini's commands, which have GEMINI_CLI set. A wrapper needs them.
-        preamble = desk.forgetting_keys(os.environ.get("BASH_ENV"), when='[ -n "${GEMINI_CLI-}" ]')
+        preamble = desk.unset_keys_script(
+            os.environ.get("BASH_ENV"), when='[ -n "${GEMINI_CLI-}" ]'
+        )
         return Start(argv, desk.folder, {"BASH_ENV": preamble, "GEMINI_CLI": ""})
 
     def read(self, events: Sequence[dict[str, Any]]) -> Report:

@@ -1,11 +1,11 @@
-"""What an outside agent is told."""
+"""Write the prompt for an external agent, and list the commands that it may run."""
 
 from branchwise.agents.base import PromptContext
 from branchwise.agents.external.base import AgentFolder, AgentProgram, Invocation
 from branchwise.env.project import Project
 
-_IN_ORDER = ("build", "check", "metric")
-_ROOM = 40_000  # characters, of which each part of the prompt takes a share
+_COMMAND_ORDER = ("build", "check", "metric")
+_CONTEXT_BUDGET = 40_000  # characters, of which each part of the prompt takes a share
 
 
 def invocation(
@@ -16,14 +16,14 @@ def invocation(
     named = [] if program.opens_what_is_named else project.policy.protected()
     protected = [path for path in named if not project.policy.is_hidden(path)]
     prompt = project.prompts(
-        "agent", assignment=context, runs=runs, confined=shell.confine, room=_ROOM, shown=[],
-        commands=project.commands, protected=protected, edit=project.policy.edit,
+        "agent", assignment=context, runs=runs, confined=shell.confine, room=_CONTEXT_BUDGET,
+        shown=[], commands=project.commands, protected=protected, edit=project.policy.edit,
         editable_tests=project.policy.editable_tests(),
     )  # fmt: skip
     return Invocation(desk, prompt, desk.put(".md", prompt), context.subject, runs)
 
 
 def _offered(project: Project, program: AgentProgram, desk: AgentFolder) -> list[str]:
-    names = (name for name in _IN_ORDER if name in project.commands)
+    names = (name for name in _COMMAND_ORDER if name in project.commands)
     lines = (program.offer(desk, name, project.commands[name]) for name in names)
     return list(filter(None, lines))

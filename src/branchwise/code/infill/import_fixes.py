@@ -1,4 +1,4 @@
-"""Mends that need no model: the imports of the standard library that Python code lacks."""
+"""Add the standard library imports that Python code lacks, without a model."""
 
 import ast
 import importlib

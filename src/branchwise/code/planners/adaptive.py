@@ -1,4 +1,4 @@
-"""`adaptive`: the policy picks a node and a model, and the agent finds its own idea."""
+"""Plan `adaptive`: the policy picks a node and a model, and the agent finds its own idea."""
 
 from collections.abc import Collection
 from random import Random
@@ -18,11 +18,11 @@ from branchwise.policies.adaptive import Endless
 from branchwise.runs.attempt import attempt
 
 # Work that starts from the baseline again has to find each gain anew, or conflicts with it.
-_HOPE_AFTER_A_GAIN = (3.0, 1.0)
+_REPAIR_PRIOR_AFTER_GAIN = (3.0, 1.0)
 
 
-class OverCommits(Endless, Learner):
-    """Builds on no node whose commit is lost."""
+class CommitPolicy(Endless, Learner):
+    """Apply the adaptive policy to commits, skipping any node whose commit is lost."""
 
     def __init__(self, lost: Collection[str]) -> None:
         self._lost = lost
@@ -32,23 +32,24 @@ class OverCommits(Endless, Learner):
         self._baseline = tree[0]
 
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
-        """What can be done to an experiment that the best contains is better done to the best."""
+        """Choose a parent, and use the best node instead if that already contains it."""
         choice, best = super().choose(tree, rng), tree.best
         if choice and choice.parent and best and best.state["commit"] not in self._lost:
-            is_outgrown = tree[choice.parent] in tree.lineage(best)
-            return choice._replace(parent=best.id) if is_outgrown else choice
+            is_superseded = tree[choice.parent] in tree.lineage(best)
+            return choice._replace(parent=best.id) if is_superseded else choice
         return choice
 
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
-        super().closed(choice, self._noted(nodes), usage)
+        super().closed(choice, self._observe(nodes), usage)
 
     def learn(self, nodes: list[Node]) -> None:
-        self._adopt(self._noted(nodes))
+        self._adopt(self._observe(nodes))
 
-    def _noted(self, nodes: list[Node]) -> list[Node]:
+    def _observe(self, nodes: list[Node]) -> list[Node]:
+        """Drop nodes whose commit is lost, and raise the repair prior if one beats the baseline."""
         present = [node for node in nodes if node.state["commit"] not in self._lost]
         if any(self._objective.better(node.score, self._baseline) for node in present):
-            self._hope = _HOPE_AFTER_A_GAIN
+            self._hope = _REPAIR_PRIOR_AFTER_GAIN
         return present
 
 

@@ -1,4 +1,4 @@
-"""Planning an iteration at a time, from what the journal held when that iteration began."""
+"""Plan one iteration at a time, from what the journal held when that iteration began."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ def iteration_of(step: Step) -> int:
 
 
 def last_iteration(run: Run) -> int:
-    """The last one that has begun an experiment."""
+    """Return the number of the last iteration that has begun an experiment."""
     return max(map(iteration_of, run.planned), default=0)
 
 
@@ -43,7 +43,7 @@ async def begin_iteration(run: Run, number: int, progress: float | None = None) 
 
 @dataclass(frozen=True)
 class Past:
-    """What the iterations before one had left."""
+    """Hold the notes and results of all earlier iterations."""
 
     notes: list[Facts]
     experiments: dict[Step, Node | None]  # None while it was still open
@@ -57,7 +57,7 @@ class Proposal(NamedTuple):
 
 
 class Iterations(Planner, Policy):
-    """Plans an iteration as soon as the last one's experiments have begun and there is room.
+    """Plan an iteration once the last one's experiments have begun and a slot is free.
 
     A resume plans the last iteration again, from its receipts, to learn what it had yet to begin.
     `only` is for a program that calls for each iteration itself.
@@ -79,15 +79,15 @@ class Iterations(Planner, Policy):
         self._waiting: list[tuple[int, Proposal]] = []  # each with its place in the iteration
 
     @abstractmethod
-    def most_open(self, iteration: int) -> int:
-        """How many experiments may be open once this iteration has begun its own."""
+    def max_open(self, iteration: int) -> int:
+        """Return how many experiments may be open once this iteration has begun its own."""
 
     @abstractmethod
     async def propose(self, iteration: Iteration, past: Past, count: int) -> list[Proposal]: ...
 
     def due(self) -> bool:
         is_over = self._only is not None and self._number == self._only.number
-        return not is_over and len(self.run.open) < self.most_open(self._number + 1)
+        return not is_over and len(self.run.open) < self.max_open(self._number + 1)
 
     async def plan(self) -> None:
         run, number = self.run, self._number + 1
@@ -103,7 +103,7 @@ class Iterations(Planner, Policy):
             {step: next((n for n in step.nodes if n.id < known), None) for step in steps},
             [node for step in run.queued for node in step.nodes if node.id < known],
         )
-        count = self.most_open(number) - list(past.experiments.values()).count(None)
+        count = self.max_open(number) - list(past.experiments.values()).count(None)
         begun = len(run.planned) - len(steps)
         proposals = await self.propose(iteration, past, count) if begun < count else []
         self._number, self._waiting = number, list(enumerate(proposals))[begun:]
@@ -113,8 +113,8 @@ class Iterations(Planner, Policy):
 
     def step_input(self) -> dict[str, Any]:
         place, proposal = self._waiting[0]
-        facts = {"goal": self.goal, "tries": self.params.code_debug_tries, "id": proposal.id}
-        return {"idea": proposal.idea, "key": f"{self._number}/{place}"} | facts
+        settings = {"goal": self.goal, "tries": self.params.code_debug_tries, "id": proposal.id}
+        return {"idea": proposal.idea, "key": f"{self._number}/{place}"} | settings
 
     def opened(self, choice: Choice) -> None:
         del self._waiting[:1]

@@ -1,4 +1,4 @@
-"""`linear_search`: one idea at a time, always built on the best so far."""
+"""Plan `linear_search`: try one idea at a time, always on top of the best node so far."""
 
 from branchwise.agents.base import OWN_IDEA, planned
 from branchwise.code.planners.ideas import Adviser
@@ -10,7 +10,7 @@ from branchwise.runs.attempt import shortfall
 class LinearPlanner(Iterations):
     params: LinearParams
 
-    def most_open(self, iteration: int) -> int:
+    def max_open(self, iteration: int) -> int:
         return 1
 
     async def propose(self, iteration: Iteration, past: Past, count: int) -> list[Proposal]:

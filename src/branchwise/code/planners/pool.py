@@ -1,4 +1,4 @@
-"""The ideas of `llm_tree_search`, tried or not, as its notes and steps tell of them."""
+"""Rebuild the tried and untried ideas of `llm_tree_search` from a run's notes and steps."""
 
 import itertools
 from collections.abc import Collection
@@ -16,7 +16,7 @@ from branchwise.runs.attempt import shortfall
 class Idea:
     id: int
     text: str
-    footing: Node  # its own experiment if that has a score, or else the nearest ancestor's
+    base: Node  # its own experiment if that has a score, or else the nearest ancestor's
     parent: int | None = None  # the idea that it grew from
     node: Node | None = None  # its experiment, once that has ended
     untried: bool = True  # neither begun nor pruned
@@ -28,8 +28,8 @@ class Pool:
         self.ideas = {0: Idea(0, "The baseline", tree[0], node=tree[0], untried=False)}
         for note in past.notes:
             if note["topic"] == "idea":
-                footing, parent = tree[note["builds_on"]], note.get("parent")
-                self.ideas[note["id"]] = Idea(note["id"], note["text"], footing, parent)
+                base, parent = tree[note["builds_on"]], note.get("parent")
+                self.ideas[note["id"]] = Idea(note["id"], note["text"], base, parent)
             elif note["topic"] == "pruned":
                 self.ideas[note["id"]].untried = False
         for step, node in past.experiments.items():
@@ -40,13 +40,13 @@ class Pool:
         self.ideas = dict(sorted(self.ideas.items()))  # so parents come first
         for idea in self.ideas.values():
             if idea.node and idea.node.score is not None:
-                idea.footing = (
+                idea.base = (
                     idea.node if idea.node.duplicate_of is None else tree[idea.node.duplicate_of]
                 )
             elif idea.parent is not None:
-                idea.footing = self.ideas[idea.parent].footing
-            while idea.footing.parent and idea.footing.state["commit"] in lost:
-                idea.footing = idea.footing.parent
+                idea.base = self.ideas[idea.parent].base
+            while idea.base.parent and idea.base.state["commit"] in lost:
+                idea.base = idea.base.parent
 
     def _idea_of(self, step: Step, tree: Tree) -> Idea:
         """Find the idea that a step carried out. The agent's own ideas have no note and no id."""
@@ -57,29 +57,29 @@ class Pool:
         return self.ideas.setdefault(number, idea)
 
     def add(self, text: str, parent: Idea) -> Idea:
-        idea = Idea(max(self.ideas) + 1, text, parent.footing, parent.id)
+        idea = Idea(max(self.ideas) + 1, text, parent.base, parent.id)
         return self.ideas.setdefault(idea.id, idea)
 
     def _ranked(self) -> list[Idea]:
-        """By score. One that breaks a bound gets a turn to be mended, and then comes last."""
+        """Sort ideas by score. One that breaks a bound gets one turn to be fixed, then is last."""
         tried = {idea.node.parent for idea in self.ideas.values() if idea.node}
-        any_feasible = any(idea.footing.feasible for idea in self.ideas.values())
+        any_feasible = any(idea.base.feasible for idea in self.ideas.values())
 
         def rank(idea: Idea) -> tuple[float, float]:
-            node = idea.footing
+            node = idea.base
             has_turn = any_feasible and node not in tried and node.parent and node.parent.feasible
             return 0.0 if has_turn else shortfall(node), -self._merit(node.score)
 
         return sorted(self.ideas.values(), key=rank)
 
     def scored(self) -> list[Idea]:
-        """The baseline and the experiments with a score, best first."""
-        return [idea for idea in self._ranked() if idea.node is idea.footing]
+        """List the baseline and the experiments that have a score, best first."""
+        return [idea for idea in self._ranked() if idea.node is idea.base]
 
     def untried(self) -> list[Idea]:
-        """Those that build on the best scores first."""
+        """List the untried ideas, starting with those that build on the best scores."""
         return [idea for idea in self._ranked() if idea.untried]
 
     def texts(self) -> list[str]:
-        """Of every idea that a model has had, whatever became of it."""
+        """List the text of every idea that a model has proposed, tried or not."""
         return planned(idea.text for idea in self.ideas.values() if idea.id > 0)

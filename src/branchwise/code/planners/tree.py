@@ -1,4 +1,4 @@
-"""`llm_tree_search`: a model prunes, expands and selects ideas, and scores stand in for it."""
+"""Plan `llm_tree_search`: a model prunes, expands and selects ideas, or else scores decide."""
 
 from dataclasses import dataclass
 
@@ -13,13 +13,13 @@ from branchwise.engine.text import one_line
 from branchwise.models.client import Client
 from branchwise.runs.attempt import summary
 
-_PRUNE_FROM, _MOST_OPTIONS = 20, 20
+_PRUNE_FROM, _MAX_OPTIONS = 20, 20
 
 
 class TreePlanner(Iterations):
     params: TreeParams
 
-    def most_open(self, iteration: int) -> int:
+    def max_open(self, iteration: int) -> int:
         factor = self.params.first_experiment_factor if iteration == 1 else 1
         return factor * (self.params.experimentation_per_run or self.workers)
 
@@ -36,16 +36,16 @@ class TreePlanner(Iterations):
             await guided.prune()
             await guided.expand(exploring)
             chosen = await guided.select(count)
-        if not chosen:  # it is left to the agent: the best few nodes take turns, and later the best
+        if not chosen:  # the agent finds its own ideas, on the best few nodes or later the best
             parents = pool.scored()[: params.node_expansion_limit if exploring else 1]
             turn = max(pool.ideas)
             chosen = [pool.add(OWN_IDEA, parents[(turn + i) % len(parents)]) for i in range(count)]
-        return [Proposal(idea.text, idea.footing, idea.id) for idea in chosen]
+        return [Proposal(idea.text, idea.base, idea.id) for idea in chosen]
 
 
 @dataclass(frozen=True)
 class _Guided:
-    """One iteration's questions to models."""
+    """Prune, expand and select ideas with models, for one iteration."""
 
     iteration: Iteration
     pool: Pool
@@ -56,8 +56,8 @@ class _Guided:
 
     async def prune(self) -> None:
         untried = self.pool.untried()
-        if self.iteration.progress >= _PRUNE_FROM and (most := len(untried) // 5):
-            for idea in await self._choose("prune", untried[-_MOST_OPTIONS:], most, []):
+        if self.iteration.progress >= _PRUNE_FROM and (limit := len(untried) // 5):
+            for idea in await self._choose("prune", untried[-_MAX_OPTIONS:], limit, []):
                 idea.untried = False
                 self.iteration.scope.state.note("pruned", id=idea.id)
 
@@ -65,32 +65,34 @@ class _Guided:
         pool, limit = self.pool, self.params.node_expansion_limit
         parents = pool.scored()[:limit]
         if exploring:
-            options = pool.scored()[: _MOST_OPTIONS // 2] + pool.untried()[: _MOST_OPTIONS // 2]
+            options = pool.scored()[: _MAX_OPTIONS // 2] + pool.untried()[: _MAX_OPTIONS // 2]
             parents = await self._choose("expand", options, limit, parents)
-        for parent, texts in zip(parents, await together(map(self._sprout, parents)), strict=True):
+        children = await together(map(self._child_ideas, parents))
+        for parent, texts in zip(parents, children, strict=True):
             for idea in (pool.add(t, parent) for t in texts if not repeats(t, pool.texts())):
                 self.iteration.scope.state.note(
-                    "idea", id=idea.id, text=idea.text, builds_on=idea.footing.id, parent=parent.id
+                    "idea", id=idea.id, text=idea.text, builds_on=idea.base.id, parent=parent.id
                 )
 
     async def select(self, count: int) -> list[Idea]:
-        untried = self.pool.untried()[: max(_MOST_OPTIONS, count)]
+        untried = self.pool.untried()[: max(_MAX_OPTIONS, count)]
         chosen = await self._choose("select", untried, count, [])
         return chosen + [idea for idea in untried if idea not in chosen][: count - len(chosen)]
 
-    async def _sprout(self, parent: Idea) -> list[str]:
+    async def _child_ideas(self, parent: Idea) -> list[str]:
+        """Ask the ensemble for child ideas of `parent`, and the guide to refine them."""
         scope, propose = self.iteration.scope.child(f"idea-{parent.id}"), self.adviser.propose
         count, known = self.params.node_expansion_new_childs_count, self.pool.texts()
         lead = "" if parent.node else parent.text
         proposed = await together(
-            propose(scope.child(number), client, parent.footing, known, count, lead=lead)
+            propose(scope.child(number), client, parent.base, known, count, lead=lead)
             for number, client in enumerate(self.ensemble)
         )
-        # In turns, so that every model is heard even if only `count` ideas are kept.
+        # In turns, so that every model contributes even if only `count` ideas are kept.
         in_turns = (each[i] for i in range(count) for each in proposed if i < len(each))
         ideas = list(dict.fromkeys(in_turns))
         for _ in range(self.params.idea_generation_steps if ideas else 0):
-            refined = await propose(scope, self.guide, parent.footing, known, count, ideas, lead)
+            refined = await propose(scope, self.guide, parent.base, known, count, ideas, lead)
             ideas = refined or ideas
         return ideas[:count]
 
@@ -100,11 +102,11 @@ class _Guided:
         if len(options) <= count and purpose != "prune":
             return options
         shown = {idea.id: _described(idea) for idea in options}
-        scope, best = self.iteration.scope, self.pool.scored()[0].footing
+        scope, best = self.iteration.scope, self.pool.scored()[0].base
         ids = await self.adviser.choose(scope, self.guide, best, purpose, shown, count)
         return fallback if ids is None else [self.pool.ideas[number] for number in ids]
 
 
 def _described(idea: Idea) -> str:
-    untried = f"{one_line(idea.text, 240)} (untried; builds on a score of {idea.footing.score})"
+    untried = f"{one_line(idea.text, 240)} (untried; builds on a score of {idea.base.score})"
     return f"{one_line(summary(idea.node), 240)} ({outcome(idea.node)})" if idea.node else untried

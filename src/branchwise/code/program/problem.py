@@ -1,4 +1,4 @@
-"""Programs as nodes: draft or repair one, run its tests, and perhaps ask a critic."""
+"""Search over programs: draft or repair one, run its tests, and optionally ask a critic."""
 
 import ast
 import asyncio
@@ -35,11 +35,13 @@ from branchwise.policies.repairing import FIX, INFILL
 from branchwise.runs import inbox
 from branchwise.runs.attempt import attempt
 
-CONVINCED = 0.9  # the critic's reward at which a program without tests is accepted, unverified
+_MIN_REWARD = 0.9  # the critic's reward at which a program without tests is accepted, unverified
 _SHOWN_FAILURES = 3
 
 
 class Solve:
+    """Define the search problem of `solve`, in which each node is a program."""
+
     def __init__(
         self,
         run: Run,
@@ -60,7 +62,7 @@ class Solve:
         self._wanted = candidates if suite.size else 1
         self._seen: dict[str, Node] = {}
         self._infill_evaluators: dict[int, ProgramInfillEvaluator] = {}
-        self._judging: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._evaluating: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._added(run.tree.nodes)
         run.watch(self._added)
 
@@ -77,7 +79,7 @@ class Solve:
         root = Node(None, canonical(self.task.start))
         if self.task.start:
             root.data = {"kind": "start"}
-            await self._judge(root, self.clients[0], scope)
+            await self._evaluate(root, self.clients[0], scope)
         step.nodes.append(root)
 
     async def expand(self, step: Step, scope: Scope) -> None:
@@ -86,16 +88,16 @@ class Solve:
         client = next((c for c in self.clients if action in (c.name, INFILL + c.name)), turn)
         if action == FIX:
             fix = import_fixes.fix(source_of(parent.state), parent.feedback)
-            node = _changed(parent, fix, "There is nothing to mend.", {"kind": "mend"})
+            node = _changed(parent, fix, "There is nothing to fix.", {"kind": "mend"})
         elif action.startswith(INFILL):
-            node = await self._infilled(parent, client, scope)
+            node = await self._infill(parent, client, scope)
         else:
-            node = await self._written(parent, client, scope)
+            node = await self._generate(parent, client, scope)
         if not node.error:
-            await self._judge(node, client, scope)
+            await self._evaluate(node, client, scope)
         step.nodes.append(node)
 
-    async def _infilled(self, parent: Node, client: Client, scope: Scope) -> Node:
+    async def _infill(self, parent: Node, client: Client, scope: Scope) -> Node:
         if parent.id not in self._infill_evaluators:
             grading = Grading(self.sandbox, self.task, self.suite, parent.state)
             self._infill_evaluators[parent.id] = ProgramInfillEvaluator(
@@ -108,7 +110,7 @@ class Solve:
         data = {"kind": "refill", "model": client.name} | infill.facts
         return _changed(parent, change, infill.failure, data)
 
-    async def _written(self, parent: Node, client: Client, scope: Scope) -> Node:
+    async def _generate(self, parent: Node, client: Client, scope: Scope) -> Node:
         program, reply = await self._ask(client, scope, parent)
         data: dict[str, Any] = {"kind": "repair" if program else "draft", "model": client.name}
         data["shared"] = self.questions.shared(program) if len(self.run.tree) > 1 else 0.0
@@ -124,7 +126,10 @@ class Solve:
         return node
 
     async def _ask(self, client: Client, scope: Scope, parent: Node) -> tuple[str, Reply]:
-        """The program to repair, if any, and the reply. If that is too long, the root's is used."""
+        """Return the program to repair, if any, and the reply.
+
+        If the request is too long or too expensive, start from the root instead.
+        """
         program, questions = parent.state or "", self.questions.advised(inbox.hints(scope))
         try:
             if not program:
@@ -138,7 +143,7 @@ class Solve:
         return await self._ask(client, scope, self.run.tree[0])
 
     async def _is_greedy(self, client: Client, scope: Scope) -> bool:
-        """A small model's likeliest draft is right far more often than a sampled one."""
+        """Decide on greedy decoding, which makes a small model's first draft far likelier right."""
         is_first = scope.step is not None and scope.step.number == 1
         return self._starts_greedily and is_first and (await client.profile(scope)).small
 
@@ -150,19 +155,15 @@ class Solve:
             return extract_code(text, self.questions.names)
         return revised(program, text, self.questions.names, is_users=bool(self.task.start))
 
-    async def _judge(self, node: Node, client: Client, scope: Scope) -> None:
+    async def _evaluate(self, node: Node, client: Client, scope: Scope) -> None:
         code, data = node.state, attempt(node)
         name = fingerprint(code)
-        async with self._judging[name]:
-            if (duplicate_of := self._seen.get(name)) is not None:
-                node.duplicate_of, node.score, node.feedback = (
-                    duplicate_of.id,
-                    duplicate_of.score,
-                    duplicate_of.feedback,
-                )
-                node.data = {k: v for k, v in attempt(duplicate_of).items() if k != "refill"} | {
-                    **data
-                }
+        async with self._evaluating[name]:
+            if (original := self._seen.get(name)) is not None:
+                node.duplicate_of = original.id
+                node.score, node.feedback = original.score, original.feedback
+                inherited = {k: v for k, v in attempt(original).items() if k != "refill"}
+                node.data = inherited | {**data}
                 return
             # Keyed by the program, so that whichever step has it after a resume finds the receipts.
             scope = Scope(scope.state, scope.step, f"program/{name}")
@@ -170,18 +171,18 @@ class Solve:
             results: ProgramResults = await scope.once(
                 "tests", None, partial(self.run.workers.measure, check)
             )
-            passed, total, sound = results["passed"], results["total"], not results["failures"]
+            passed, total, is_clean = results["passed"], results["total"], not results["failures"]
             node.feedback = _feedback(results)
             data.update({"passed": passed, "total": total, "output": results["output"]})
             if "cause" in results:
                 data["cause"] = results["cause"]
             node.score = passed / total if total else 0.0
-            node.goal = sound and passed == total > 0
-            data["ran"] = sound or bool(total)
+            node.goal = is_clean and passed == total > 0
+            data["ran"] = is_clean or bool(total)
             if "NameError" in node.feedback and import_fixes.fix(source_of(code), node.feedback):
                 data["mendable"] = True
             if self._reflects and not node.goal:
-                await self._reflect(node, client, scope, sound)
+                await self._reflect(node, client, scope, is_clean)
 
     async def _reflect(self, node: Node, client: Client, scope: Scope, ran: bool) -> None:
         try:
@@ -189,7 +190,7 @@ class Solve:
                 node, client, scope, self.questions.critique(node), bool(self.suite.size)
             )
         except Exhausted:
-            if self.suite.size:  # what the tests have said is worth keeping without the critic
+            if self.suite.size:  # the test results are worth keeping without the critic
                 return
             raise
         except (UnusableReply, TooLong) as error:
@@ -197,7 +198,7 @@ class Solve:
                 node.score, node.error = None, f"The critic gave no verdict: {error}"
             return
         if ran and not self.suite.size:
-            node.score, node.goal = reward, reward >= CONVINCED
+            node.score, node.goal = reward, reward >= _MIN_REWARD
 
 
 def _changed(parent: Node, change: Change | None, failure: str, data: dict[str, Any]) -> Node:
@@ -218,7 +219,7 @@ def _why_no_code(reply: Reply, mentions: list[str] | None) -> str:
 
 
 def fingerprint(code: str) -> str:
-    """Equal for programs that differ only in layout and comments."""
+    """Hash a program, ignoring its layout and comments."""
     tree = parse(code)
     with contextlib.suppress(RecursionError, ValueError):
         return digest(code if tree is None else ast.dump(tree))

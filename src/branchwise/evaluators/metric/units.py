@@ -42,7 +42,7 @@ def _parse(unit: str) -> _Unit:
     if "/" in unit:
         amount, per = map(_parse, unit.split("/", 1))
         return _Unit(f"{amount.dimension}/{per.dimension}", amount.size / per.size)
-    if len(unit) <= 2:  # a symbol, in which case matters and an s is no plural
+    if len(unit) <= 2:  # a symbol, in which case matters and an s is not a plural
         return _KNOWN.get(unit, _Unit(unit))
     singular = unit.removesuffix("s")
     if singular in _KNOWN:

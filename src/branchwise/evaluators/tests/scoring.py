@@ -82,7 +82,7 @@ class Scorer:
         missing: list[str],
         skipped: list[str],
     ) -> tuple[str, str]:
-        """Return why the run is no pass, and what the check's own output does not say of that."""
+        """Return why the run does not pass, and what the check's own output omits about that."""
         touched = (path for path in test_run["touched"] if path not in self.start["touched"])
         if tampered := next(filter(self.is_protected, touched), None):
             return "tampered", f"{tampered} is protected, and was changed while the check ran."

@@ -1,4 +1,4 @@
-"""The baseline beside the best experiment, in tables whose first row holds the headings."""
+"""Compare the baseline with the best experiment in tables. Each first row holds the headings."""
 
 from decimal import Decimal
 from typing import Any
@@ -9,7 +9,7 @@ from branchwise.evaluators.metric.schema import Figures, unit_of
 from branchwise.report.format import Scale
 from branchwise.runs.stored import Stored
 
-_MOST_CASES = 30
+_MAX_CASES = 30
 
 
 def _measured_again(run: Stored) -> dict[str, Any]:
@@ -17,21 +17,21 @@ def _measured_again(run: Stored) -> dict[str, Any]:
 
 
 def cases(run: Stored) -> list[list[str]]:
-    """As they were measured again. Of very many, the worse ones come first."""
-    found = _measured_again(run).get("cases", {})
-    if list(found) in ([], ["1"]):
+    """Tabulate the cases as measured again. If there are too many, the worse ones come first."""
+    measured = _measured_again(run).get("cases", {})
+    if list(measured) in ([], ["1"]):
         return []
-    names = list(found)
-    if len(names) > _MOST_CASES:
-        names = sorted(names, key=lambda name: not found[name]["worse"])[:_MOST_CASES]
+    names = list(measured)
+    if len(names) > _MAX_CASES:
+        names = sorted(names, key=lambda name: not measured[name]["worse"])[:_MAX_CASES]
     table = [["Case", "Baseline", "Best", "Change"]]
     for name in names:
-        sides = found[name]["baseline"], found[name]["best"]
+        sides = measured[name]["baseline"], measured[name]["best"]
         scale = Scale(*sides)
         old, new = map(scale.rounded, sides)
-        change = _change(old, new) + (" worse" if found[name]["worse"] else "")
+        change = _change(old, new) + (" worse" if measured[name]["worse"] else "")
         table.append([one_line(name, 60), scale(old), scale(new), change.strip()])
-    hidden = len(found) - len(names)
+    hidden = len(measured) - len(names)
     return [*table, [f"{hidden:,} more in --json", "", "", ""]] if hidden else table
 
 
@@ -45,7 +45,7 @@ def _change(old: Decimal, new: Decimal) -> str:
 
 
 def bounds(run: Stored) -> list[list[str]]:
-    """As they were measured again, or else as the search found them."""
+    """Tabulate the bounds as measured again, or else as the search measured them."""
     tree, required = run.history.tree, run.identity.get("require")
     if not (required and len(tree)):
         return []

@@ -22,7 +22,7 @@ from branchwise.runs.attempt import attempt, standing, summary, winner
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict
 
-_MOST_VALUES = 8
+_MAX_VALUES = 8
 
 
 class ImproveView(repository_view.RepositoryView):
@@ -42,10 +42,10 @@ class ImproveView(repository_view.RepositoryView):
     def node(self, node: Node) -> Shown:
         state, data = node.state, attempt(node)
         cause = cause_in(node.error or "", data.get("output", "")) or error_cause(node)
-        aside = cause or one_line(node.feedback, 120)
+        note = cause or one_line(node.feedback, 120)
         if node.duplicate_of is not None:
-            aside = aside or f"the same files as {node.duplicate_of}"
-        label = (one_line(summary(node), 70) if node.id else "baseline") + (aside and f" ({aside})")
+            note = note or f"the same files as {node.duplicate_of}"
+        label = (one_line(summary(node), 70) if node.id else "baseline") + (note and f" ({note})")
         samples, diff = data.get("samples", ()), data.get("diff", "")
         return Shown(
             label, summary(node), cause,
@@ -120,7 +120,7 @@ class ImproveView(repository_view.RepositoryView):
         return summaries.of_several(list(map(summary, changes)), run.objective, figures)
 
     def worth_keeping(self, run: Stored) -> list[Node | None]:
-        """A leader that has had no verdict yet may still beat a confirmed winner."""
+        """Keep the winner, the best node, and an unverified leader that may still beat them."""
         tree = run.history.tree
         leading = None if run.status == "improved" else tree.objective.best(tree.nodes[1:])
         return [winner(run.history), run.best, leading]
@@ -210,7 +210,7 @@ def _grounds(run: Stored) -> list[str]:
         grounds.append(f"Experiment {best.id} scored {scores}, unconfirmed.")
     for bound in metric.get("mended", ()) if metric and check["confirmed"] else ():
         grounds.insert(0, f"The baseline breaks the bound {bound}, and the winner meets it.")
-    if metric and (values := list(metric.get("metrics", {}).items())[:_MOST_VALUES]):
+    if metric and (values := list(metric.get("metrics", {}).items())[:_MAX_VALUES]):
         changes = (f"{one_line(n)} {pair(v['baseline'], v['best'])}" for n, v in values)
         hidden = len(metric["metrics"]) - len(values)
         more = f", and {hidden:,} more" if hidden else ""
@@ -247,7 +247,7 @@ def _no_gain(run: Stored) -> str:
 
 
 def _rivals(run: Stored, best: Node, check: dict[str, Any]) -> list[str]:
-    """Why the best is not the experiment with the best score."""
+    """Explain why the experiment with the best score is not the winner."""
     rejected = {each["id"]: each["doubt"] for each in check.get("rejected", ())}
     lines = [
         f"Experiment {node} was not confirmed. {one_line(doubt, 300)}"

@@ -53,7 +53,7 @@ class PatchView(repository_view.RepositoryView):
         check = "Check", one_line(run.identity["check"], 200)
         return Verdict(
             [_grounds(run, best)], product=_exact_patch(run, best), commands=commands,
-            path=[(f"Step {number}", one_line(said, 300)) for number, said in steps if said],
+            path=[(f"Step {number}", one_line(text, 300)) for number, text in steps if text],
             warnings=run.end.get("warnings", ()),
             facts=[*repository_view.left_out(best), check, *repository_view.agent(run)],
         )  # fmt: skip
@@ -65,12 +65,12 @@ class PatchView(repository_view.RepositoryView):
         return next((node for node in (run.best, *run.history.tree) if node and node.goal), None)
 
     def commit_message(self, run: Stored, node: Node) -> str:
-        said = [text for each in node.path() if (text := attempt(each).get("account"))]
+        changes = [text for each in node.path() if (text := attempt(each).get("account"))]
         check = one_line(run.identity["check"], 200)
         outcome = f"`{check}` {'passes' if node.goal else 'still fails'}"
         if total := attempt(node).get("total"):
             outcome += f": {attempt(node)['passed']} of {plural(total, 'test')} pass"
-        return summaries.of_several(said or [run.objective], run.objective, [f"{outcome}."])
+        return summaries.of_several(changes or [run.objective], run.objective, [f"{outcome}."])
 
     def result(self, run: Stored) -> dict[str, Any]:
         result = super().result(run)

@@ -187,7 +187,7 @@ class Worktree:
         return rule(path)
 
     async def staged(self, head: str, paths: list[str]) -> str | None:
-        """Write the tree of `head` with these paths as they are here. None if that is no change."""
+        """Write the tree of `head` with these paths as they are here. None if nothing changes."""
         self._drop_bytecode(paths)
         await self._git("read-tree", "--reset", head)  # forgets whatever the agent staged
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
@@ -244,7 +244,7 @@ class Worktree:
         """Search the text files that git does not ignore. Raise ValueError for a bad pattern."""
         asked = ("grep", "-PInz", "--untracked", "--no-column", "-e", pattern, "--", path)
         if "\0" in pattern or len(pattern) > 20_000:
-            raise ValueError("The pattern is too long, or is no text.")
+            raise ValueError("The pattern is too long, or is not text.")
         found = await git.attempt(self.path, *self._here, *asked, limits=Limits(30, 16 * MIB))
         if found.code > 1 or found.exceeded == "seconds":
             raise ValueError(one_line(found.output, 300) or "The search took too long.")

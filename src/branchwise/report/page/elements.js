@@ -15,7 +15,7 @@ function printable(text) {
     .replace(/[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]/gu, spelt);
 }
 
-function brief(score, digits = 6) {
+function shortNumber(score, digits = 6) {
   return score === null ? "" : String(Number.isInteger(score) ? score : Number(score.toPrecision(digits)));
 }
 
@@ -32,7 +32,7 @@ function joined(items, separator) {
 }
 
 function outcomeOf(node) {
-  return node.error ? "failed" : node.score === null ? "not scored" : `score ${brief(node.score)}`;
+  return node.error ? "failed" : node.score === null ? "not scored" : `score ${shortNumber(node.score)}`;
 }
 
 function lineOf(node) {

@@ -9,7 +9,7 @@ function programDiff(node) {
 function figuresOf(run, node, kind, title) {
   const root = run.nodes[0], before = node !== root && root[kind];
   const change = (value, old) => (old ? ((value - old) / Math.abs(old)).toLocaleString("en", { style: "percent", signDisplay: "exceptZero", maximumFractionDigits: 1 }) : "");
-  const row = ([name, value]) => (before ? [name, brief(before.get(name) ?? null), brief(value), change(value, before.get(name))] : [name, brief(value)]);
+  const row = ([name, value]) => (before ? [name, shortNumber(before.get(name) ?? null), shortNumber(value), change(value, before.get(name))] : [name, shortNumber(value)]);
   return node[kind] && tableOf(before ? [title, "#0", `#${node.id}`, "Change"] : [title, `#${node.id}`], [...node[kind]].map(row));
 }
 

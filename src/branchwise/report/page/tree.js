@@ -72,7 +72,7 @@ function treeView(run, element, choose) {
     groups.classed("selected", (node) => node === selected).classed("match", (node) => matches.has(node));
     groups.classed("leaf", (node) => !node.children.length);
     groups.select(".mark").style("fill", colourOf);
-    groups.select(".name").text((node) => `${node.id === run.best ? "★ " : ""}#${node.id}${node.error ? " · failed" : node.score === null ? "" : ` · ${brief(node.score, 3)}`}`);
+    groups.select(".name").text((node) => `${node.id === run.best ? "★ " : ""}#${node.id}${node.error ? " · failed" : node.score === null ? "" : ` · ${shortNumber(node.score, 3)}`}`);
     groups.select(".fold text").text((node) => (node.folded ? "+" : "−"));
     groups.select(".count").text((node) => (node.folded && node.size > 1 ? (node.size - 1).toLocaleString() : ""));
   }

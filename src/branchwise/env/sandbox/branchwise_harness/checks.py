@@ -91,8 +91,8 @@ class Checks:
                 continue
             if _equals_everything(item):
                 raise AssertionError(
-                    f"The program gave a {kind.__name__} that equals everything, which is no"
-                    " answer."
+                    f"The program gave a {kind.__name__} that equals everything, which is not"
+                    " an answer."
                 )
             if kind.__module__ == self._module:
                 pending += getattr(item, "__dict__", {}).values()

@@ -15,7 +15,7 @@ from branchwise.agents.context import locations
 from branchwise.agents.context.files import FileContext, ShownFile
 from branchwise.agents.conversation import Conversation
 from branchwise.agents.terminal import Terminal
-from branchwise.agents.workbench import Workbench
+from branchwise.agents.working_copy import WorkingCopy
 from branchwise.engine.errors import Outage
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip
@@ -50,18 +50,20 @@ class Builtin:
         next_up = self._clients[((scope.step.number if scope.step else 1) - 1) % len(self._clients)]
         client = next((c for c in self._clients if c.name == context.model), next_up)
         client = self._debugger if context.error and self._debugger else client
-        bench = Workbench(scope, workspace, self._project.policy)
+        working_copy = WorkingCopy(scope, workspace, self._project.policy)
         profile = await client.profile(scope)
         turn = None
         if profile.tools and profile.context_budget > SMALL_CONTEXT_BUDGET:
-            turn = await self._converse(scope, client, bench, context, profile.context_budget)
-        return turn or await self._ask_once(scope, client, bench, context, profile.small)
+            turn = await self._converse(
+                scope, client, working_copy, context, profile.context_budget
+            )
+        return turn or await self._ask_once(scope, client, working_copy, context, profile.small)
 
     async def _converse(
         self,
         scope: Scope,
         client: Client,
-        bench: Workbench,
+        working_copy: WorkingCopy,
         context: PromptContext,
         context_budget: int,
     ) -> Turn | None:
@@ -70,12 +72,12 @@ class Builtin:
         Return None if it has never used a tool, was not shown every file, and made no edit.
         """
         project, offered = self._project, await tools.offered(self._terminal)
-        view = await files_for(project, bench.workspace.head, context.subject, _TINY_PROJECT)
+        view = await files_for(project, working_copy.workspace.head, context.subject, _TINY_PROJECT)
         is_all_shown = not view.others and all(file.whole for file in view.files)
         view = replace(view, files=view.files if is_all_shown else [], others=[])
         pointers = ""
         if not is_all_shown:
-            worktree = await bench.open()
+            worktree = await working_copy.open()
             pointers = await locations.describe(
                 worktree, project.policy, view.sizes, context.subject
             )
@@ -88,14 +90,14 @@ class Builtin:
             )  # fmt: skip
 
         conversation = Conversation(
-            scope, client, bench, tools.Toolbox(bench, self._terminal, context_budget)
+            scope, client, working_copy, tools.Toolbox(working_copy, self._terminal, context_budget)
         )
         if (reply := await conversation.run(opening, _purpose(context))) is None:
-            await bench.open()
-            return Turn(bench.before, "It ran out of turns, or of context.")
+            await working_copy.open()
+            return Turn(working_copy.before, "It ran out of turns, or of context.")
         if conversation.turns:
             scope.state.learn(f"{client.name} uses tools", True)
-        turn = await self._apply_edits(reply, view, bench)
+        turn = await self._apply_edits(reply, view, working_copy)
         if f"{client.name} uses tools" not in scope.state.learned:
             return turn if is_all_shown or not turn.remark else None
         # It could look around, and chose to change nothing. Asking again would cost as much.
@@ -103,10 +105,15 @@ class Builtin:
         return replace(turn, may_retry=False) if has_declined else turn
 
     async def _ask_once(
-        self, scope: Scope, client: Client, bench: Workbench, context: PromptContext, is_small: bool
+        self,
+        scope: Scope,
+        client: Client,
+        working_copy: WorkingCopy,
+        context: PromptContext,
+        is_small: bool,
     ) -> Turn:
         """Show the model the files in one prompt, and apply the edits in its reply."""
-        project, head, views = self._project, bench.workspace.head, dict[int, FileContext]()
+        project, head, views = self._project, working_copy.workspace.head, dict[int, FileContext]()
         must_invent = is_small and context.idea.startswith(OWN_IDEA) and not context.error
         context = _simplified(context) if is_small else context
 
@@ -131,7 +138,7 @@ class Builtin:
             )  # fmt: skip
 
         reply = await client.complete(scope, draft, _purpose(context))
-        turn = await self._apply_edits(reply, await shown(reply.context_budget), bench)
+        turn = await self._apply_edits(reply, await shown(reply.context_budget), working_copy)
         return replace(turn, summary="") if must_invent else turn  # we wrote the opening
 
     def _prompt(
@@ -145,17 +152,19 @@ class Builtin:
             edit=project.policy.edit, editable_tests=project.policy.editable_tests(), **variables,
         )  # fmt: skip
 
-    async def _apply_edits(self, reply: Reply, view: FileContext, bench: Workbench) -> Turn:
+    async def _apply_edits(
+        self, reply: Reply, view: FileContext, working_copy: WorkingCopy
+    ) -> Turn:
         """Apply the edits in the model's last reply."""
-        root, words = (await bench.open()).path, without_reasoning(reply.text).strip()
+        root, words = (await working_copy.open()).path, without_reasoning(reply.text).strip()
         try:
-            found = _edits_in(reply, view, has_edited=bench.is_changed)
+            found = _edits_in(reply, view, has_edited=working_copy.is_changed)
             edits.apply(root, found, self._project.policy.objection)
         except edits.Rejected as why:
-            return Turn(bench.before, f"{_NOT_APPLIED} {why}")
+            return Turn(working_copy.before, f"{_NOT_APPLIED} {why}")
         except OSError as error:
             raise Outage(f"Cannot write in the worktree: {error.strerror}.") from None
-        return Turn(bench.before, summary=summaries.beside_code(words) if found else words)
+        return Turn(working_copy.before, summary=summaries.beside_code(words) if found else words)
 
 
 def _simplified(context: PromptContext) -> PromptContext:

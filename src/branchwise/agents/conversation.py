@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from branchwise.agents.tools import Toolbox, arguments_of
-from branchwise.agents.workbench import Workbench
+from branchwise.agents.working_copy import WorkingCopy
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.scope import Scope
 from branchwise.models.client import Client
@@ -18,8 +18,15 @@ _DROPPED_AT_ONCE = 6  # so that the start of the prompt stays the same for some 
 
 
 class Conversation:
-    def __init__(self, scope: Scope, client: Client, bench: Workbench, toolbox: Toolbox) -> None:
-        self._scope, self._client, self._bench, self._toolbox = scope, client, bench, toolbox
+    def __init__(
+        self, scope: Scope, client: Client, working_copy: WorkingCopy, toolbox: Toolbox
+    ) -> None:
+        self._scope, self._client, self._working_copy, self._toolbox = (
+            scope,
+            client,
+            working_copy,
+            toolbox,
+        )
         self._messages: list[Message] = []  # all but the opening
         self.turns = 0
 
@@ -46,7 +53,9 @@ class Conversation:
             except TooLong:
                 return None
             except Exhausted:
-                if self._bench.is_changed:  # the change so far may do, and is free to evaluate
+                if (
+                    self._working_copy.is_changed
+                ):  # the change so far may do, and is free to evaluate
                     return None
                 raise
         return reply
@@ -64,18 +73,18 @@ class Conversation:
         self._messages += [Message("tool", a, [c]) for c, a in zip(valid, answers, strict=True)]
 
     async def _use(self, call: ToolCall) -> str:
-        bench = self._bench
+        working_copy = self._working_copy
 
         async def use() -> dict[str, str]:
-            return {"text": await self._toolbox.use(call), "commit": bench.saved}
+            return {"text": await self._toolbox.use(call), "commit": working_copy.saved}
 
-        request, repository = [call["name"], call["arguments"]], bench.workspace.repository
+        request, repository = [call["name"], call["arguments"]], working_copy.workspace.repository
         used = await self._scope.once("tool", request, use)
         # If git has garbage-collected a recorded call's commit, make the call again.
-        if used["commit"] != bench.saved and await repository.lacking([used["commit"]]):
+        if used["commit"] != working_copy.saved and await repository.lacking([used["commit"]]):
             await use()
         else:
-            bench.saved = used["commit"]
+            working_copy.saved = used["commit"]
         return used["text"]
 
 

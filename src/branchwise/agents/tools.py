@@ -10,7 +10,7 @@ from typing import Any
 from branchwise import edits
 from branchwise.agents.context.locations import is_definition, lines_of
 from branchwise.agents.terminal import Terminal
-from branchwise.agents.workbench import Workbench
+from branchwise.agents.working_copy import WorkingCopy
 from branchwise.edits import Rejected
 from branchwise.engine.errors import Outage
 from branchwise.engine.masking import without_secrets
@@ -82,14 +82,18 @@ def _checked(call: ToolCall, tools: list[Tool]) -> dict[str, Any]:
 
 
 class Toolbox:
-    def __init__(self, bench: Workbench, terminal: Terminal, context_budget: int) -> None:
+    def __init__(self, working_copy: WorkingCopy, terminal: Terminal, context_budget: int) -> None:
         """Limit each tool result to a third of `context_budget`, which is in characters."""
-        self._bench, self._terminal, self._policy = bench, terminal, bench.policy
+        self._working_copy, self._terminal, self._policy = (
+            working_copy,
+            terminal,
+            working_copy.policy,
+        )
         self._max_read = min(_MAX_READ, context_budget // 3)
         self._max_output = min(_MAX_OUTPUT, context_budget // 3)
 
     async def use(self, call: ToolCall) -> str:
-        root = (await self._bench.open()).path
+        root = (await self._working_copy.open()).path
         try:
             arguments = _checked(call, await offered(self._terminal))
             return str(await getattr(self, call["name"])(root, **arguments))
@@ -127,7 +131,7 @@ class Toolbox:
         if not (root / (path := self._resolve(root, path or "."))).exists():
             raise Rejected(f"There is no file or folder {path}. Leave `path` out to search all.")
         try:
-            found = await (await self._bench.open()).grep(pattern, path)
+            found = await (await self._working_copy.open()).grep(pattern, path)
         except ValueError as error:
             raise Rejected(str(error)) from None
         found = [line for line in found if not self._policy.is_hidden(line.path)]
@@ -155,22 +159,22 @@ class Toolbox:
         return await self._save(path, f"Wrote {path}.")
 
     async def run(self, root: Path, command: str) -> str:
-        output = await self._terminal.run(self._bench.workspace, command)
-        undone = "; ".join((await self._bench.save())[:5])
+        output = await self._terminal.run(self._working_copy.workspace, command)
+        undone = "; ".join((await self._working_copy.save())[:5])
         return clip(output, self._max_output) + (undone and f"\n[Undone: {undone}.]")
 
     async def _masked(self, text: str, paths: list[str]) -> str:
         """Mask secrets in the text, unless all of it comes from committed files."""
         if (masked := without_secrets(text)) == text:
             return text
-        files = await self._bench.workspace.repository.files(self._bench.saved)
+        files = await self._working_copy.workspace.repository.files(self._working_copy.saved)
         return text if files.keys() >= set(paths) else masked
 
     async def _save(self, path: str, done: str) -> str:
         """Save an edit, and return the `done` message unless the edit policy undid it."""
-        if objections := await self._bench.save():
+        if objections := await self._working_copy.save():
             raise Rejected(f"It was undone: {objections[0]}.")
-        if await (await self._bench.open()).ignores(path):
+        if await (await self._working_copy.open()).ignores(path):
             return f"{done} But git ignores that file, so it will not be kept."
         return done
 

@@ -9,7 +9,7 @@ from branchwise.repo.git.worktrees import DirtyFiles, Worktree
 from branchwise.repo.policy import EditPolicy
 
 
-class Workbench:
+class WorkingCopy:
     def __init__(self, scope: Scope, workspace: Workspace, policy: EditPolicy) -> None:
         self.workspace, self.policy, self._scope = workspace, policy, scope
         self.saved = workspace.head  # the commit that holds the files as the last tool left them

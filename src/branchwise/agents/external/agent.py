@@ -105,10 +105,13 @@ class ExternalAgent:
         self, scope: Scope, key: str, workspace: Workspace, context: PromptContext
     ) -> Turn | ProviderError | None:
         """Run the agent once. Return None if its dollars ran out before it changed anything."""
-        before, desk = await workspace.dirty_files(), AgentFolder(workspace, await workspace.root())
+        before, folder = (
+            await workspace.dirty_files(),
+            AgentFolder(workspace, await workspace.root()),
+        )
         worktree, targets = await workspace.open(), workspace.shell.links.values()
         stamps = await asyncio.to_thread(links.stamps, targets)
-        invocation = instructions.invocation(self.project, self.program, desk, context)
+        invocation = instructions.invocation(self.project, self.program, folder, context)
         async with self.benchmark_lock.working(), self.budget.share(scope) as hold:
             ran = await self._run(replace(invocation, usd=hold.reserved.usd), hold)
             linked = await asyncio.to_thread(links.first_changed, targets, stamps)
@@ -143,7 +146,7 @@ class ExternalAgent:
         except BaseException:
             hold.release()
             raise
-        shell, root = invocation.desk.workspace.shell, invocation.desk.root
+        shell, root = invocation.folder.workspace.shell, invocation.folder.root
         env = {**shell.environment(root), **start.env}
         env["BRANCHWISE_PROMPT_FILE"] = str(invocation.prompt_file)
         env.pop("BRANCHWISE_HOLDOUT", None)

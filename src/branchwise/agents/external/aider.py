@@ -30,7 +30,7 @@ class Aider(AgentProgram):
         return server.generating() if server else super().busy()
 
     async def start(self, invocation: Invocation) -> Start:
-        desk, model = invocation.desk, self.model_flags
+        folder, model = invocation.folder, self.model_flags
         env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
         if served := self._served:
             address = await loop.call(served.connection.address())
@@ -39,10 +39,10 @@ class Aider(AgentProgram):
             max_input = (await served.described()).context_budget // 2
             info = {"max_input_tokens": max_input, "litellm_provider": "openai", "mode": "chat"}
             model = ["--model", name, "--openai-api-base", address.url]
-            model += ["--model-metadata-file", str(desk.put(".json", json.dumps({name: info})))]
-        view = await files_for(self._project, desk.workspace.head, invocation.subject, 20_000)
+            model += ["--model-metadata-file", str(folder.put(".json", json.dumps({name: info})))]
+        view = await files_for(self._project, folder.workspace.head, invocation.subject, 20_000)
         scripts = self._project.policy.scripts(list(self._project.commands.values()))
         files = [f"--file={each.path}" for each in view.files[:5]]
         files += [f"--read={path}" for path in scripts]
         argv = ["aider", "--message-file", str(invocation.prompt_file), *_UNATTENDED]
-        return Start([*argv, *model, *files], desk.root, env)
+        return Start([*argv, *model, *files], folder.root, env)

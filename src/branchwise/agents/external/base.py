@@ -29,7 +29,7 @@ class AgentFolder:
     root: Path
 
     @property
-    def folder(self) -> Path:
+    def cwd(self) -> Path:
         return self.root / self.workspace.shell.folder
 
     def put(self, suffix: str, text: str) -> Path:
@@ -42,8 +42,8 @@ class AgentFolder:
         return path
 
     def relative(self, path: Path) -> str:
-        """Make a path relative to `folder`, so that it has no space, comma or bracket."""
-        return os.path.relpath(path, self.folder)
+        """Make a path relative to `cwd`, so that it has no space, comma or bracket."""
+        return os.path.relpath(path, self.cwd)
 
     def simple_command(self, name: str, command: str) -> str:
         """Return a line that runs the command, and that no agent's permission rules can misread."""
@@ -62,7 +62,7 @@ class AgentFolder:
 class Invocation:
     """Hold the input of one run of an agent."""
 
-    desk: AgentFolder
+    folder: AgentFolder
     prompt: str
     prompt_file: Path
     subject: str  # the words by which files are chosen
@@ -132,7 +132,7 @@ class AgentProgram(ABC):
     def model_flags(self) -> list[str]:
         return ["--model", self.model] if self.model else []
 
-    def offer(self, desk: AgentFolder, name: str, command: str) -> str | None:
+    def offer(self, folder: AgentFolder, name: str, command: str) -> str | None:
         """Return the line by which the agent may run a command, or None if we cannot allow one."""
         return None
 

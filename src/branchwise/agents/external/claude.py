@@ -30,20 +30,20 @@ class Claude(AgentProgram):
     title = "Claude Code"
     reports = counts_dollars = True
 
-    def offer(self, desk: AgentFolder, name: str, command: str) -> str:
-        return desk.simple_command(name, command)
+    def offer(self, folder: AgentFolder, name: str, command: str) -> str:
+        return folder.simple_command(name, command)
 
     async def start(self, invocation: Invocation) -> Start:
         argv = ["claude", "-p", invocation.prompt_argument, "--output-format", "stream-json"]
         argv += ["--verbose", "--permission-mode", "acceptEdits", *self.model_flags]
         if invocation.usd is not None:
             argv += ["--max-budget-usd", f"{invocation.usd:.4f}"]
-        if invocation.desk.workspace.shell.confine:
+        if invocation.folder.workspace.shell.confine:
             argv += _FILES_ONLY
         elif invocation.runs:
             argv += ["--allowedTools", *(f"Bash({line})" for line in invocation.runs)]
-        preamble = invocation.desk.unset_keys_script(os.environ.get("CLAUDE_ENV_FILE"))
-        return Start(argv, invocation.desk.folder, {"CLAUDE_ENV_FILE": preamble})
+        preamble = invocation.folder.unset_keys_script(os.environ.get("CLAUDE_ENV_FILE"))
+        return Start(argv, invocation.folder.cwd, {"CLAUDE_ENV_FILE": preamble})
 
     def read(self, events: Sequence[dict[str, Any]]) -> Report:
         report, messages = Report(), dict[str, Spent]()

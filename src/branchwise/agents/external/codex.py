@@ -26,18 +26,18 @@ class Codex(AgentProgram):
     title = "Codex"
     reports = True
 
-    def offer(self, desk: AgentFolder, name: str, command: str) -> str:
+    def offer(self, folder: AgentFolder, name: str, command: str) -> str:
         return command  # inside its own sandbox, it asks no permission
 
     async def start(self, invocation: Invocation) -> Start:
-        shell = invocation.desk.workspace.shell
+        shell = invocation.folder.workspace.shell
         # Set the keys to empty, since a list of variables to exclude would replace the user's list.
         settings = [f'shell_environment_policy.set.{k}=""' for k in shell.keys if k in os.environ]
         if shell.confine:
             settings.append("sandbox_workspace_write.network_access=false")
         argv = ["codex", "exec", "--json", "--sandbox", "workspace-write", *self.model_flags]
         argv += [f"--config={setting}" for setting in settings]
-        return Start([*argv, "--", invocation.prompt_argument], invocation.desk.folder)
+        return Start([*argv, "--", invocation.prompt_argument], invocation.folder.cwd)
 
     def read(self, events: Sequence[dict[str, Any]]) -> Report:
         report, items, total = Report(), 0, None

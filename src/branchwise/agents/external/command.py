@@ -11,7 +11,7 @@ class OwnCommand(AgentProgram):
         self._command = command
 
     async def start(self, invocation: Invocation) -> Start:
-        return Start(["/bin/sh", "-c", self._command], invocation.desk.folder)
+        return Start(["/bin/sh", "-c", self._command], invocation.folder.cwd)
 
     def summary(self, ran: AgentRun) -> str:
         """Return the last line that the command printed."""

@@ -24,22 +24,22 @@ class Gemini(AgentProgram):
     title = "Gemini CLI"
     reports = True
 
-    def offer(self, desk: AgentFolder, name: str, command: str) -> str:
-        return desk.simple_command(name, command)
+    def offer(self, folder: AgentFolder, name: str, command: str) -> str:
+        return folder.simple_command(name, command)
 
     async def start(self, invocation: Invocation) -> Start:
-        desk = invocation.desk
+        folder = invocation.folder
         argv = ["gemini", "--approval-mode", "auto_edit", "--skip-trust", *self.model_flags]
-        argv += ["--policy", desk.relative(desk.put(".toml", _policy(invocation)))]
+        argv += ["--policy", folder.relative(folder.put(".toml", _policy(invocation)))]
         own = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "policies")
         if own.is_dir():  # --policy would otherwise replace the user's policies
             argv += ["--policy", str(own)]
         argv += ["--output-format", "stream-json", "-p", invocation.prompt_argument]
         # Unset keys only in Gemini's commands, which have GEMINI_CLI set. A wrapper needs them.
-        preamble = desk.unset_keys_script(
+        preamble = folder.unset_keys_script(
             os.environ.get("BASH_ENV"), when='[ -n "${GEMINI_CLI-}" ]'
         )
-        return Start(argv, desk.folder, {"BASH_ENV": preamble, "GEMINI_CLI": ""})
+        return Start(argv, folder.cwd, {"BASH_ENV": preamble, "GEMINI_CLI": ""})
 
     def read(self, events: Sequence[dict[str, Any]]) -> Report:
         report, notice = Report(), "It failed, and gave no reason"
@@ -59,7 +59,7 @@ class Gemini(AgentProgram):
 
 
 def _policy(invocation: Invocation) -> str:
-    if invocation.desk.workspace.shell.confine:
+    if invocation.folder.workspace.shell.confine:
         return f'{_SHELL_RULE}decision = "deny"\npriority = 999\n'
     allow = f'{_SHELL_RULE}decision = "allow"\npriority = 100\n'
     return "".join(f"{allow}commandPrefix = {json.dumps(line)}\n" for line in invocation.runs)

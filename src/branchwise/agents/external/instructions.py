@@ -9,10 +9,12 @@ _CONTEXT_BUDGET = 40_000  # characters, of which each part of the prompt takes a
 
 
 def invocation(
-    project: Project, program: AgentProgram, desk: AgentFolder, context: PromptContext
+    project: Project, program: AgentProgram, folder: AgentFolder, context: PromptContext
 ) -> Invocation:
-    shell = desk.workspace.shell
-    runs = [] if shell.confine else _offered(project, program, desk)  # we cannot confine its shell
+    shell = folder.workspace.shell
+    runs = (
+        [] if shell.confine else _offered(project, program, folder)
+    )  # we cannot confine its shell
     named = [] if program.opens_what_is_named else project.policy.protected()
     protected = [path for path in named if not project.policy.is_hidden(path)]
     prompt = project.prompts(
@@ -20,10 +22,10 @@ def invocation(
         shown=[], commands=project.commands, protected=protected, edit=project.policy.edit,
         editable_tests=project.policy.editable_tests(),
     )  # fmt: skip
-    return Invocation(desk, prompt, desk.put(".md", prompt), context.subject, runs)
+    return Invocation(folder, prompt, folder.put(".md", prompt), context.subject, runs)
 
 
-def _offered(project: Project, program: AgentProgram, desk: AgentFolder) -> list[str]:
+def _offered(project: Project, program: AgentProgram, folder: AgentFolder) -> list[str]:
     names = (name for name in _COMMAND_ORDER if name in project.commands)
-    lines = (program.offer(desk, name, project.commands[name]) for name in names)
+    lines = (program.offer(folder, name, project.commands[name]) for name in names)
     return list(filter(None, lines))

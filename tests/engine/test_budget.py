@@ -31,16 +31,16 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, vendor, tmp_p
         return wrong(body) + " " * rng.choice([0, 500, 30_000])
 
     if provider:  # whose imitation writes every prompt to its cache
-        server, tariff = vendor(provider, script), Pricing(NAMES[provider].partition("/")[2])
+        server, pricing = vendor(provider, script), Pricing(NAMES[provider].partition("/")[2])
         server.has_counter = rng.random() < 0.5
         flags = {"model": NAMES[provider], "reasoning_effort": rng.choice(["none", "high"])}
     else:
-        server, tariff = serve(script), Pricing("m", given=(1, 2))
+        server, pricing = serve(script), Pricing("m", given=(1, 2))
         flags = {"model": "m", "base_url": server.url, "price": "1,2"}
     name, limit = [
         ("tokens", rng.randint(2000, 60_000)),
         ("calls", rng.randint(1, 20)),
-        ("usd", rng.uniform(1, 20) * tariff.most_expensive(0, 2500)),
+        ("usd", rng.uniform(1, 20) * pricing.most_expensive(0, 2500)),
     ][seed % 3]
     flags[f"budget_{name}"] = limit
     flags |= {"strategy": "lats", "call_timeout": 0.5, "seed": seed}
@@ -55,7 +55,7 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, vendor, tmp_p
         with contextlib.suppress(Outage, TimeoutError):
             solution = solution or block_on(attempt(seconds))
     served = {"calls": len(server.served), "tokens": sum(map(sum, server.served))}
-    served["usd"] = sum(tariff.cost(Tokens(n, wrote, stored=n)) for n, wrote in server.served)
+    served["usd"] = sum(pricing.cost(Tokens(n, wrote, stored=n)) for n, wrote in server.served)
     spent = solution.run.state.ledger.spent
     assert served[name] <= getattr(spent, name) + 1e-9
     assert getattr(spent, name) <= limit + 1e-9

@@ -28,8 +28,8 @@ def test_a_gateways_cache_reads_and_writes_are_priced(serve):
 
 
 def test_a_reservation_covers_a_prompt_that_is_all_written_to_the_cache(serve):
-    server, tariff = serve("ok"), Pricing("claude-sonnet-5-5")
-    between = (tariff.cost(Tokens(30_000)) + tariff.cost(Tokens(30_000, stored=30_000))) / 2
+    server, pricing = serve("ok"), Pricing("claude-sonnet-5-5")
+    between = (pricing.cost(Tokens(30_000)) + pricing.cost(Tokens(30_000, stored=30_000))) / 2
     model = Model("claude-sonnet-5-5", server.url)
     assert usage_of(model, "x" * 30_000, budget=Budget(usd=between)).calls == 0
     assert usage_of(model, "x" * 30_000, budget=Budget(usd=1.2 * between)).calls == 1
@@ -61,4 +61,4 @@ def test_a_self_hosted_model_has_no_list_price(name, owner, serve):
 
 
 def test_open_weights_have_their_price_at_a_known_sellers_address():
-    assert resolve("deepseek-chat", "https://api.deepseek.com").tariff.most_expensive(1, 1) > 0
+    assert resolve("deepseek-chat", "https://api.deepseek.com").pricing.most_expensive(1, 1) > 0

@@ -353,8 +353,8 @@ def test_a_named_key_and_price_do_not_spread_to_other_models(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
     settings = sources.load_model({"model": "anthropic/new", "api_key_env": "MINE", "price": "9,9"})
     main, other = (clients.client(settings, n).endpoint for n in ("anthropic/new", "gpt-5.5"))
-    assert (main.address.key, main.tariff.given) == ("for-anthropic", (9, 9))
-    assert (other.address.key, other.tariff.given) == ("for-openai", None)
+    assert (main.address.key, main.pricing.given) == ("for-anthropic", (9, 9))
+    assert (other.address.key, other.pricing.given) == ("for-openai", None)
 
 
 FORKING = """

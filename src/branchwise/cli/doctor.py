@@ -47,7 +47,7 @@ async def _model(config: ModelConfig) -> str:
                 findings.append(
                     f"{model.name} answered in {seconds:.1f} s{profile and f' ({profile})'}."
                 )
-                if model.connection.tariff.most_expensive(1, 1) is None:
+                if model.connection.pricing.most_expensive(1, 1) is None:
                     findings.append("Its price is unknown, so --budget-usd needs --price.")
     return " ".join(findings)
 

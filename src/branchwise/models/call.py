@@ -65,7 +65,7 @@ class Call:
         while True:
             fitted = await self._fitter.fitted(self._quirks)
             if self._run_state.ledger.budget.usd is not None:
-                self._connection.tariff.require(self._name)
+                self._connection.pricing.require(self._name)
             await self._retries.wait_for_rate_limit()
             if hold := await self._reserve(fitted.quote):
                 with hold:
@@ -160,7 +160,7 @@ class Call:
             written = limit if answer.cut_off else min(limit, answer.written_bytes)
         read = answer.input_tokens or worst.input_tokens
         tokens = Tokens(read, written, min(read, answer.cached_tokens), answer.stored_tokens)
-        usd = self._connection.tariff.cost(tokens) if answer.usd is None else answer.usd
+        usd = self._connection.pricing.cost(tokens) if answer.usd is None else answer.usd
         return tokens.usage(usd, None in (answer.input_tokens, answer.output_tokens))
 
     def _check_prompt_size(self, prompt: bytes, expected: int, read: int) -> None:

@@ -51,10 +51,10 @@ def client(config: ModelConfig, name: str, cache: Cache | None = None) -> Client
     url = config.base_url if alone or not embedded else None
     # The key was named for one server, and must reach no other.
     endpoint = resolve(name, url, config.api_key_env if url or alone else None)
-    if config.price and (alone or endpoint.tariff.most_expensive(1, 1) is None):
-        endpoint = replace(endpoint, tariff=replace(endpoint.tariff, given=config.price))
+    if config.price and (alone or endpoint.pricing.most_expensive(1, 1) is None):
+        endpoint = replace(endpoint, pricing=replace(endpoint.pricing, given=config.price))
     if config.needs_price:
-        endpoint.tariff.require(name)
+        endpoint.pricing.require(name)
     endpoint = replace(
         endpoint,
         context=config.context,
@@ -80,7 +80,7 @@ class ModelSet:
 def idle_budgets(config: ModelConfig, clients: Iterable[Client]) -> list[str]:
     """List the budgets that these models could never use up: dollars, if all are free."""
     priced = not config.needs_price or any(
-        c.endpoint.tariff.most_expensive(1000, 1000) for c in clients
+        c.endpoint.pricing.most_expensive(1000, 1000) for c in clients
     )
     return [] if priced else ["usd"]
 

@@ -43,11 +43,11 @@ class Connection:
         return self._profile
 
     @property
-    def tariff(self) -> Pricing:
+    def pricing(self) -> Pricing:
         """Return the model's prices. On the user's own server, no name has a list price."""
         if self._profile and self._profile.software:
-            return replace(self._endpoint.tariff, seller=UNLISTED)
-        return self._endpoint.tariff
+            return replace(self._endpoint.pricing, seller=UNLISTED)
+        return self._endpoint.pricing
 
     async def _discover_profile(self) -> Profile:
         """Build a profile from the server's answers, the vendor's SDK and the price table."""
@@ -61,7 +61,7 @@ class Connection:
         known = self._hosted.profile() if self._hosted else Profile()
         return replace(
             profile,
-            context=profile.context or known.context or endpoint.tariff.context(),
+            context=profile.context or known.context or endpoint.pricing.context(),
             reply=profile.reply or known.reply,
             reasons=known.reasons,
         )

@@ -49,7 +49,7 @@ class Endpoint:
 
     name: str  # as the user gave it
     model: str  # as the server knows it
-    tariff: Pricing
+    pricing: Pricing
     address: Address = Address()  # noqa: RUF009
     weights: str | None = None  # a hub name or a file, for the embedded server
     protocol: str = ""  # the vendor's native API
@@ -131,5 +131,5 @@ def resolve(name: str, base_url: str | None = None, api_key_env: str | None = No
     address = address_of(custom or _default_url(provider, name))
     address = replace(address, key=_key(api_key_env or known.variable, name))
     protocol = "" if address.version else known.protocol
-    tariff = Pricing(model, known.seller)
-    return Endpoint(name, model, tariff, address, protocol=protocol, has_custom_url=bool(custom))
+    pricing = Pricing(model, known.seller)
+    return Endpoint(name, model, pricing, address, protocol=protocol, has_custom_url=bool(custom))

@@ -152,12 +152,12 @@ class Fitter:
             likely_tokens = bound  # the server would drop old messages without reporting it
         else:
             likely_tokens = counted or min(bound, len(text) // BYTES_PER_TOKEN + template)
-        price = self._connection.tariff.most_expensive
+        price = self._connection.pricing.most_expensive
         quote = Quote(counted or bound, min(least, most), most, price)
         return Fitted(request, profile, quote, likely_tokens)
 
     def _worst_case(self, read: int, written: int) -> Usage:
-        return Quote(read, written, written, self._connection.tariff.most_expensive).worst(written)
+        return Quote(read, written, written, self._connection.pricing.most_expensive).worst(written)
 
     def _is_too_expensive(self, fitted: Fitted) -> bool:
         """Tell whether a long prompt would cost more than a quarter of the whole budget."""

@@ -24,7 +24,7 @@ from branchwise.env.workspace import Workspace
 from branchwise.models.client import Client
 from branchwise.models.profile import SMALL_CONTEXT_BUDGET
 from branchwise.models.replies import without_reasoning
-from branchwise.models.request import Reply, Request, least_to_return, prompted
+from branchwise.models.request import Reply, Request, min_tokens_to_return, prompted
 from branchwise.repo import summaries
 
 _MIN_EDIT, _MAX_EDIT = 200, 6000  # tokens
@@ -85,7 +85,7 @@ class Builtin:
         async def opening(context_budget: int) -> Request:
             prompt = self._prompt(context, view, context_budget, tools=True, leads=pointers)
             return Request(
-                prompted(prompt), tools=offered, least=_MIN_EDIT, most=_MAX_EDIT,
+                prompted(prompt), tools=offered, min_answer=_MIN_EDIT, max_answer=_MAX_EDIT,
                 temperature=0.6, shared=shared_prefix(project, context.goal, view),
             )  # fmt: skip
 
@@ -131,8 +131,8 @@ class Builtin:
                 opening = f"{title}\n```{PurePosixPath(small.path).suffix[1:]}\n"
             return Request(
                 prompted(self._prompt(context, view, context_budget, small=small)),
-                least=least_to_return(small.text) if small else _MIN_EDIT,
-                most=(700 if is_small else _MAX_EDIT) + (len(small.text) // 3 if small else 0),
+                min_answer=min_tokens_to_return(small.text) if small else _MIN_EDIT,
+                max_answer=(700 if is_small else _MAX_EDIT) + (len(small.text) // 3 if small else 0),
                 temperature=0.8 if must_invent else 0.6, opening=opening, stop="\n```",
                 shared=shared_prefix(project, context.goal, view),
             )  # fmt: skip

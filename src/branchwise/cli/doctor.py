@@ -42,7 +42,9 @@ async def _model(config: ModelConfig) -> str:
         with Run(Plan("doctor", {})) as run:
             for model in models:
                 started = time.monotonic()
-                await model.complete(run.scope, Request(prompted("Say OK."), least=1, most=64))
+                await model.complete(
+                    run.scope, Request(prompted("Say OK."), min_answer=1, max_answer=64)
+                )
                 seconds, profile = time.monotonic() - started, str(await model.profile(run.scope))
                 findings.append(
                     f"{model.name} answered in {seconds:.1f} s{profile and f' ({profile})'}."

@@ -90,13 +90,13 @@ NOTHING = Usage()
 class Quote:
     """Bound the cost of a call before it is made.
 
-    The ledger picks the call's output limit, between `least_output` and `most_output` tokens.
+    The ledger picks the call's output limit, between `min_output` and `max_output` tokens.
     `price` maps input and output tokens to dollars, or to None if the price is unknown.
     """
 
     input_tokens: int
-    least_output: int
-    most_output: int
+    min_output: int
+    max_output: int
     price: Callable[[int, int], float | None]
     takes_a_worker: bool = True
 
@@ -158,7 +158,7 @@ class Ledger:
             with self.lock:
                 if self.seconds_left() <= 0:
                     raise Exhausted("seconds")
-                worst = quote.worst(quote.most_output)
+                worst = quote.worst(quote.max_output)
                 # Open calls will mostly settle for less, so waiting beats a shorter reply.
                 has_worker = self._open < self._workers or not quote.takes_a_worker
                 if not self._open or (has_worker and not self._exceeded_with(worst)):
@@ -196,9 +196,9 @@ class Ledger:
 
     def _largest_affordable(self, quote: Quote) -> Usage:
         """Return the call's worst case under the largest output limit that still fits."""
-        if name := self._exceeded_with(quote.worst(quote.least_output)):
+        if name := self._exceeded_with(quote.worst(quote.min_output)):
             raise Exhausted(name)
-        limits = range(quote.least_output, quote.most_output + 1)
+        limits = range(quote.min_output, quote.max_output + 1)
         fitting = bisect.bisect(
             limits, False, key=lambda n: bool(self._exceeded_with(quote.worst(n)))
         )

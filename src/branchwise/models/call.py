@@ -81,7 +81,7 @@ class Call:
                 raise
             if await self._prompt.redraft():
                 return None
-            warn_if_nothing_affordable(self._run_state, quote.worst(quote.least_output))
+            warn_if_nothing_affordable(self._run_state, quote.worst(quote.min_output))
             raise
 
     async def _exchange(self, fitted: Fitted, hold: Hold) -> Reply | None:

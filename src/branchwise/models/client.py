@@ -126,7 +126,7 @@ class Client:
 
     def _options(self, run_state: RunState, key: str, request: Request) -> dict[str, Any]:
         """Return the seed, and the user's settings that override a request other than an infill."""
-        given = {"most": self.endpoint.reply, "reasoning_effort": self.endpoint.effort}
+        given = {"max_answer": self.endpoint.reply, "reasoning_effort": self.endpoint.effort}
         given = given if request.suffix is None else {}
         seed = int(digest(f"{run_state.seed}/{key}"), 16) % 2**31
         return {"seed": seed} | {name: value for name, value in given.items() if value}

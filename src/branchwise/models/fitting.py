@@ -108,15 +108,15 @@ class Fitter:
             fitted = await self._measure(profile, known)
             quote, context = fitted.quote, profile.context or 2**31
             spare = context - fitted.likely_tokens
-            wanted = min(quote.most_output, max(quote.least_output, context // 4))
+            wanted = min(quote.max_output, max(quote.min_output, context // 4))
             if (spare < wanted or self._is_too_expensive(fitted)) and await self._prompt.redraft():
                 continue
             # Let the server judge the length: it counts exactly, and its rejection is free.
             if not (profile.software or self._tokens_per_byte):
                 spare = max(spare, wanted)
-            if spare >= min(fitted.request.least, quote.most_output):
-                least, most = min(quote.least_output, spare), min(quote.most_output, spare)
-                return replace(fitted, quote=replace(quote, least_output=least, most_output=most))
+            if spare >= min(fitted.request.min_answer, quote.max_output):
+                least, most = min(quote.min_output, spare), min(quote.max_output, spare)
+                return replace(fitted, quote=replace(quote, min_output=least, max_output=most))
             if not self._prompt.shorten():
                 raise self._too_long(fitted)
 
@@ -127,7 +127,7 @@ class Fitter:
             stated = None if self._tokens_per_byte else overflow.read
             tokens = stated or fitted.likely_tokens * (1 if is_smaller else 1.3)
             self._tokens_per_byte = tokens / max(1, len(prompt_bytes(fitted.request)))
-        elif limit > max(fitted.likely_tokens, 2 * fitted.quote.least_output):
+        elif limit > max(fitted.likely_tokens, 2 * fitted.quote.min_output):
             self._max_reply = limit // 2
         elif not await self._prompt.halve():
             raise self._too_long(replace(fitted, profile=replace(fitted.profile, context=None)))
@@ -165,7 +165,7 @@ class Fitter:
         return is_long and not self._ledger.covers(self._worst_case(4 * fitted.likely_tokens, 0))
 
     def _too_long(self, fitted: Fitted) -> TooLong:
-        profile, needed = fitted.profile, fitted.likely_tokens + fitted.request.least
+        profile, needed = fitted.profile, fitted.likely_tokens + fitted.request.min_answer
         size = (
             f"a context of {profile.context:,} tokens" if profile.context else "too little context"
         )

@@ -13,7 +13,7 @@ _ROUND_TO = 250  # tokens; rounding keeps most replies from adding a journal rec
 
 def _answer_limit(request: Request, profile: Profile) -> int:
     """Return the limit without reasoning: at least twice what the request says that it needs."""
-    return max(request.most or (768 if profile.small else 4096), 2 * request.least)
+    return max(request.max_answer or (768 if profile.small else 4096), 2 * request.min_answer)
 
 
 def reply_range(
@@ -27,10 +27,10 @@ def reply_range(
     ceiling = profile.reply or 2**31
     if request.suffix is not None:  # an infill has no reasoning
         most = min(_answer_limit(request, profile), ceiling)
-        return min(request.least, most), most
+        return min(request.min_answer, most), most
     if request.limit is not None:
         most = min(request.limit, ceiling)
-        return min(request.least, most), most
+        return min(request.min_answer, most), most
     thought = quirks.get(f"thought:{what}")
     has_reasoned = any(value for name, value in quirks.items() if name.startswith("thought:"))
     reasons = profile.reasons or has_reasoned
@@ -41,7 +41,7 @@ def reply_range(
     most = min(max(most, quirks.get(f"room:{what}", 0)), ceiling)
     if thought is None:
         thought = _INITIAL_REASONING if reasons else 0
-    return min(request.least + thought, most), most
+    return min(request.min_answer + thought, most), most
 
 
 def learn_from_reply(

@@ -49,8 +49,8 @@ class Request:
     schema: dict[str, Any] | None = None
     tools: Sequence[Tool] = ()
     # The fewest useful tokens and the most expected tokens of the answer, without reasoning.
-    least: int = _MIN_REPLY
-    most: int | None = None
+    min_answer: int = _MIN_REPLY
+    max_answer: int | None = None
     limit: int | None = None  # the user's max_tokens for this call, reasoning included
     temperature: float | None = 0.8
     is_tuned: bool = False  # a user chose its temperature or its limit
@@ -124,7 +124,7 @@ class Reply:
         return cls(**fields, context_budget=record.get("room", context_budget))
 
 
-def least_to_return(code: str) -> int:
+def min_tokens_to_return(code: str) -> int:
     """Return the fewest tokens that a reply needs to hold this much code."""
     return _MIN_REPLY + len(code) * 2 // 7
 

@@ -20,7 +20,7 @@ def request(cut: Cut, task: str, count: int) -> Request:
     tokens = min(160, (48 if is_block else 24) + size // 3)
     return Request(
         prompted(start + cut.kept), suffix="\n" + _text(after), count=count, shared=len(start),
-        least=count * tokens // 2, most=count * tokens, stop=None if is_block else "\n",
+        min_answer=count * tokens // 2, max_answer=count * tokens, stop=None if is_block else "\n",
         temperature=_TEMPERATURES[min(cut.times_asked, len(_TEMPERATURES) - 1)],
     )  # fmt: skip
 

@@ -18,7 +18,7 @@ from branchwise.evaluators.program.task import Task
 from branchwise.models.fences import fenced
 from branchwise.models.prompts import Prompts
 from branchwise.models.replies import parse
-from branchwise.models.request import Draft, Request, least_to_return, object_schema, prompted
+from branchwise.models.request import Draft, Request, min_tokens_to_return, object_schema, prompted
 from branchwise.runs.attempt import attempt
 
 _CALLS_SCHEMA = object_schema(calls={"type": "array", "items": {"type": "string"}, "maxItems": 10})
@@ -83,7 +83,9 @@ class Questions:
             shown = variables | _code_variables(code, part.code, part.outline)
             # The reply may be as long as all that the prompt could have shown.
             limit = (
-                {} if "schema" in options else {"most": 500 + min(len(code), context_budget) // 3}
+                {}
+                if "schema" in options
+                else {"max_answer": 500 + min(len(code), context_budget) // 3}
             )
             tests = tests if len(tests) <= max_tests else failed
             return self._request(name, context_budget, tests, shown, **options, **limit)
@@ -110,10 +112,14 @@ class Questions:
             "refusal": next(iter(refusals), None),
         }
         if is_long(parent.state):
-            return self._about_program("repair", parent, others, variables, least=_MIN_EDIT_TOKENS)
-        least = least_to_return(parent.state)
+            return self._about_program(
+                "repair", parent, others, variables, min_answer=_MIN_EDIT_TOKENS
+            )
+        minimum = min_tokens_to_return(parent.state)
         as_code = self._as_code | ({"stop": None} if "\n```" in parent.state else {})
-        return self._about_program("repair", parent, others, variables, least=least, **as_code)
+        return self._about_program(
+            "repair", parent, others, variables, min_answer=minimum, **as_code
+        )
 
     def critique(self, node: Node) -> Draft:
         return self._about_program("critic", node, (), {}, schema=CRITIQUE, temperature=0.2)

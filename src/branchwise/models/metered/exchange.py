@@ -64,8 +64,8 @@ class Exchange:
             return await self._scope.reserve(quote)
         except Exhausted as stop:
             if stop.reason in ("budget_tokens", "budget_usd"):
-                fix = "A smaller max_tokens needs less." if quote.most_output else ""
-                warn_if_nothing_affordable(self._run_state, quote.worst(quote.most_output), fix)
+                fix = "A smaller max_tokens needs less." if quote.max_output else ""
+                warn_if_nothing_affordable(self._run_state, quote.worst(quote.max_output), fix)
             raise
 
     def _quote(self) -> Quote:

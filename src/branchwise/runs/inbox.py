@@ -85,7 +85,7 @@ class Inbox:
         self._run_state.write({"kind": "tick"}, sync=True)  # before the file is deleted
         log.info("Advice: %s", topic if topic == "stop" else f"{topic} {text}")
 
-    async def heeded(self, search: Coroutine[Any, Any, str]) -> str:
+    async def poll_during(self, search: Coroutine[Any, Any, str]) -> str:
         """Run the search while polling the inbox, and return its stop reason.
 
         A stop request cancels the search, and leaves its open steps for a resume.

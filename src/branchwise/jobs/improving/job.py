@@ -158,7 +158,7 @@ class _Search:
         repeats = TimeReserve(run, problem.project.shell, self._repeats).repeats
         is_fixed = self._repeats is not None
         evaluator.standards = replace(evaluator.standards, repeats=repeats, is_fixed=is_fixed)
-        stop_reason = await self._inbox.heeded(self._search())
+        stop_reason = await self._inbox.poll_during(self._search())
         best, is_improved, warnings, evidence = await problem.conclude()
         assert best, "the baseline has a score"
         if is_improved:

@@ -88,7 +88,7 @@ async def _solve(
         )
         own = {name: profiles[name] for name in models.names}
         policy = policy_for("solve", strategy, params, models=names, profiles=own)
-        stop_reason = await Inbox(run, spec.search.hint).heeded(drive(run, problem, policy))
+        stop_reason = await Inbox(run, spec.search.hint).poll_during(drive(run, problem, policy))
         best, is_solved, warnings, _ = await problem.conclude()
         status = "solved" if is_solved else "unsolved"
         run.end(status, stop_reason, best=best and best.id, warnings=warnings)

@@ -162,7 +162,7 @@ async def search(
         problem = Solve(run, task, suite, sandbox, questions, models, strategy, candidates)
         if candidates > 1 and budget.seconds:
             run.state.ledger.kept_seconds = min(5, budget.seconds / 10)
-        stop_reason = await Inbox(run, spec.search.hint).heeded(drive(run, problem, policy))
+        stop_reason = await Inbox(run, spec.search.hint).poll_during(drive(run, problem, policy))
         run.state.ledger.kept_seconds = 0
         extra: dict[str, Any] = {}
         scored = (node for node in run.tree if node.score is not None)

@@ -37,10 +37,10 @@ class SearchView(View):
         if best is None:
             return Verdict([nothing_scored(run, self)], resumable=False)
         aim = "No goal was set." if goal is None else f"The goal is {number(goal)}."
-        grounds = [f"Your evaluator gave node {best.id} the score {number(best.score)}. {aim}"]
+        reasons = [f"Your evaluator gave node {best.id} the score {number(best.score)}. {aim}"]
         if run.identity.get("judged_by_model"):
-            grounds.append("That evaluator is a model, so the score is only its opinion.")
-        return Verdict(grounds, self.node(best).text, resumable=False)
+            reasons.append("That evaluator is a model, so the score is only its opinion.")
+        return Verdict(reasons, self.node(best).text, resumable=False)
 
     def fields(self, node: Node) -> dict[str, Any]:
         more = {"metrics": node.metrics, "cases": node.cases}

@@ -79,7 +79,7 @@ def findings(summary: Summary, rows: Rows) -> dict[str, Any]:
         "result": macros.result(summary, best, number(best.score if best else None), patch),
         "tables": macros.tables(verdict, Markup(chart)),
         "causes": macros.causes(causes),
-        "notes": macros.notes(summary.asides()),
+        "notes": macros.notes(summary.notes()),
     }
     facts = {
         "title": fitted(f"{summary.headline} · {run.folder.name}"),

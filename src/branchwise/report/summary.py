@@ -70,12 +70,12 @@ class Summary:
         notes = [note for note in self.run.history.notes if note.get("name") == "needed"]
         return notes[-1]["value"].get(budget, 0) if notes and not self.run.usage.calls else 0
 
-    def asides(self) -> list[tuple[str, list[str]]]:
+    def notes(self) -> list[tuple[str, list[str]]]:
         """List what the run holds besides nodes, such as hints and exceptions, by heading."""
         traces = [n["value"] for n in self.run.history.notes if n.get("name") == "traceback"]
         traces = list(filter(None, traces[-1:]))  # a retry clears it
-        asides = [("Hints", self._hints()), *self.verdict.asides, ("First exception", traces)]
-        return [(heading, items) for heading, items in asides if items]
+        notes = [("Hints", self._hints()), *self.verdict.notes, ("First exception", traces)]
+        return [(heading, items) for heading, items in notes if items]
 
     def _hints(self) -> list[str]:
         """List the user's hints, each with the first node whose step began after it."""

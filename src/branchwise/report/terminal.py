@@ -24,7 +24,7 @@ def _labelled(rows: list[tuple[str, str]]) -> list[str]:
 
 def ending(summary: Summary) -> list[str]:
     """Format the verdict, the stop reason, the cost, and the commands to run next."""
-    run, verdict, grounds = summary.run, summary.verdict, summary.verdict.grounds
+    run, verdict, reasons = summary.run, summary.verdict, summary.verdict.reasons
     table = columns(list(verdict.table)) if summary.view.has_tree else []
     table += columns(list(verdict.bounds))
     rows = [
@@ -37,8 +37,8 @@ def ending(summary: Summary) -> list[str]:
         *summary.next_commands(),
         ("Report", f"branchwise show {reference(run.folder)} --html report.html"),
     ]
-    headline = " ".join([f"{summary.headline}.", *grounds[:1]])
-    return [headline, *grounds[1:], *(f"  {line}" for line in table), *_labelled(rows)]
+    headline = " ".join([f"{summary.headline}.", *reasons[:1]])
+    return [headline, *reasons[1:], *(f"  {line}" for line in table), *_labelled(rows)]
 
 
 def overview(summary: Summary, screen: os.terminal_size | None) -> list[str]:
@@ -48,7 +48,7 @@ def overview(summary: Summary, screen: os.terminal_size | None) -> list[str]:
     causes = enumerate(_commonest(failures(run, view), None if screen is None else _MAX_CAUSES))
     lines += ending(summary)
     lines += _labelled([("" if place else "Failures", line) for place, line in causes])
-    lines += [f"{heading}: {len(items)}" for heading, items in summary.asides()]
+    lines += [f"{heading}: {len(items)}" for heading, items in summary.notes()]
     if not view.has_tree:
         return [*lines, "", *columns(table), *summary.verdict.footnotes] if table else lines
     if screen is None:

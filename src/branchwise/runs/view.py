@@ -31,14 +31,14 @@ class Shown:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Explain a run's status, and give the user its results. `grounds` are the reasons."""
+    """Explain a run's status, and give the user its results."""
 
-    grounds: list[str]
+    reasons: list[str]
     answer: str = ""  # the best result
     product: str | None = ""  # for standard output. None: the report itself goes there.
     path: Sequence[tuple[str, str]] = ()  # labelled lines, from the root to the best node
     commands: Sequence[tuple[str, str]] = ()  # (purpose, command)
-    asides: Sequence[tuple[str, list[str]]] = ()  # (heading, items)
+    notes: Sequence[tuple[str, list[str]]] = ()  # (heading, items)
     warnings: Sequence[str] = ()
     table: Sequence[list[str]] = ()  # its first row holds the headings
     footnotes: Sequence[str] = ()

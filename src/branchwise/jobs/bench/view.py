@@ -31,7 +31,7 @@ class BenchView(SearchView):
             return Verdict(["No task has been graded."], facts=facts)
         rows = run.end["rows"] if is_whole else table.rows(outcomes)
         rows = sorted(rows, key=lambda row: (-row["right"] / row["tasks"], row["tokens_per_task"]))
-        grounds = _who_won(rows) if is_whole else [_so_far(rows, plan["tasks"])]
+        reasons = _who_won(rows) if is_whole else [_so_far(rows, plan["tasks"])]
         cells = [_HEADINGS, *map(_cells, rows)]
         notes = ["Costs are means for a task. A cached reply costs its tokens, but no time."]
         if left_out := plan["left_out"]:
@@ -39,7 +39,7 @@ class BenchView(SearchView):
             notes.append(f"Left out, since their own reference solutions fail here: {names}")
         chart = [f"Chart: {run.folder / CHART}"] if is_whole else []
         return Verdict(
-            grounds,
+            reasons,
             product="\n".join([*columns(cells), *notes, *chart, ""]),
             facts=facts,
             table=cells,
@@ -76,13 +76,13 @@ def _who_won(rows: list[_Row]) -> list[str]:
     if beaten == rest:
         return [f"{first['strategy']} won, with {right}. Each of its leads is beyond chance."]
     if len(tied) > 1:
-        grounds = [f"No winner: {_listed(tied)} each got {right}."]
+        reasons = [f"No winner: {_listed(tied)} each got {right}."]
     else:
-        grounds = [f"No clear winner: {first['strategy']} did best, with {right}."]
+        reasons = [f"No clear winner: {first['strategy']} did best, with {right}."]
     for others, judgement in ((close, "may be chance"), (beaten, "is beyond chance")):
         if others:
-            grounds.append(f"The lead of {first['strategy']} over {_listed(others)} {judgement}.")
-    return grounds
+            reasons.append(f"The lead of {first['strategy']} over {_listed(others)} {judgement}.")
+    return reasons
 
 
 def _so_far(rows: list[_Row], tasks: int | None) -> str:

@@ -59,13 +59,13 @@ class ImproveView(repository_view.RepositoryView):
         return str(step_input.get("account") or step_input.get("idea") or step.choice.action)
 
     def verdict(self, run: Stored) -> Verdict:
-        best, tree, grounds = run.best, run.history.tree, _grounds(run)
+        best, tree, reasons = run.best, run.history.tree, _reasons(run)
         path, commands = changes_in(tree, best) if best else [], list[tuple[str, str]]()
         resumable = "subject" in run.history.header["config"]
         if best and path:
             git, name = block_on(reach(run, best))
             if name is None:
-                grounds.append(f"The branch and the commit of experiment {best.id} are gone.")
+                reasons.append(f"The branch and the commit of experiment {best.id} are gone.")
                 resumable = resumable and best is not winner(run.history)
             else:
                 commands.append(("Read", f"{git} diff {tree[0].state['commit'][:12]} {name}"))
@@ -75,17 +75,17 @@ class ImproveView(repository_view.RepositoryView):
         confirmed = self.proven(run)
         if confirmed and run.status != "improved":
             git, name = block_on(reach(run, confirmed))
-            grounds.append(f"Experiment {confirmed.id} was confirmed before, and stands.")
+            reasons.append(f"Experiment {confirmed.id} was confirmed before, and stands.")
             commands += [("Merge", f"{git} merge {name}")] if name else []
         answer = "\n".join(f"#{node.id}: {summary(node)}" for node in path)
         samples = attempt(tree[0]).get("samples") if len(tree) else None
         return Verdict(
-            grounds,
+            reasons,
             answer or "The baseline",
             product=None if run.status in ("improved", "unchanged") else "",
             path=[(f"Idea {node.id}", one_line(summary(node), 300)) for node in path],
             commands=commands,
-            asides=_asides(run),
+            notes=_notes(run),
             warnings=run.end.get("warnings", ()),
             table=tables.cases(run),
             bounds=tables.bounds(run),
@@ -155,7 +155,7 @@ def _facts(run: Stored) -> list[tuple[str, str]]:
     return facts + repository_view.agent(run)
 
 
-def _asides(run: Stored) -> list[tuple[str, list[str]]]:
+def _notes(run: Stored) -> list[tuple[str, list[str]]]:
     notes = run.history.notes
     tried = {step.input.get("idea") for step in run.history.steps if step.input and step.nodes}
     ideas = {note["id"]: note["text"] for note in notes if note["topic"] == "idea"}
@@ -188,49 +188,49 @@ def _factor(facts: dict[str, Any]) -> str:
     return f" That is a factor of {high / low:,.1f}." if 0 < 1.5 * low <= high else ""
 
 
-def _grounds(run: Stored) -> list[str]:
+def _reasons(run: Stored) -> list[str]:
     tree, best, check = run.history.tree, run.best, run.end.get("verification") or {}
     if best is None or not best.id or (tree[0].feasible and tree.best is tree[0]):
         return [_no_gain(run)]
-    grounds = []
+    reasons = []
     if metric := check.get("metric"):
-        grounds.append(f"Measured again: {_comparison(metric, tree.objective)}.")
+        reasons.append(f"Measured again: {_comparison(metric, tree.objective)}.")
         if run.status == "improved":
-            grounds[-1] += _factor(metric)
+            reasons[-1] += _factor(metric)
         searched = pair(tree[0].score, best.score)
         if pair(metric["baseline"], metric["best"]) != searched:
             is_same = number(metric["baseline"]) == number(tree[0].score)
-            grounds.append(
+            reasons.append(
                 f"The {'best' if is_same else 'baseline'} has two figures because readings vary: in"
                 f" the search it was {searched}. A search favours lucky readings, so only the fresh"
                 " ones count."
             )
     else:
         scores = pair(best.score, tree[0].score, " against ")
-        grounds.append(f"Experiment {best.id} scored {scores}, unconfirmed.")
+        reasons.append(f"Experiment {best.id} scored {scores}, unconfirmed.")
     for bound in metric.get("mended", ()) if metric and check["confirmed"] else ():
-        grounds.insert(0, f"The baseline breaks the bound {bound}, and the winner meets it.")
+        reasons.insert(0, f"The baseline breaks the bound {bound}, and the winner meets it.")
     if metric and (values := list(metric.get("metrics", {}).items())[:_MAX_VALUES]):
         changes = (f"{one_line(n)} {pair(v['baseline'], v['best'])}" for n, v in values)
         hidden = len(metric["metrics"]) - len(values)
         more = f", and {hidden:,} more" if hidden else ""
-        grounds.append(f"Beside the score: {', '.join(changes)}{more}.")
+        reasons.append(f"Beside the score: {', '.join(changes)}{more}.")
     if holdout := check.get("holdout"):
-        grounds.append(f"On the holdout: {_comparison(holdout, tree.objective)}.")
+        reasons.append(f"On the holdout: {_comparison(holdout, tree.objective)}.")
     elif metric and metric["deterministic"]:
-        grounds.append("It was not checked on other data; --holdout does that.")
+        reasons.append("It was not checked on other data; --holdout does that.")
     if check.get("final_check"):
-        grounds.append("It passed the final check.")
+        reasons.append("It passed the final check.")
     if check.get("doubt"):
-        grounds.append(check["doubt"])
-    grounds += _rivals(run, best, check)
+        reasons.append(check["doubt"])
+    reasons += _rivals(run, best, check)
     if files := run.end.get("kept"):
         place, here = run.folder / "kept", Path.cwd()
         place = place.relative_to(here) if place.is_relative_to(here) else place
-        grounds.append(f"Kept in {place}: {one_line(', '.join(files), 200)}")
+        reasons.append(f"Kept in {place}: {one_line(', '.join(files), 200)}")
     if size := attempt(best).get("size"):
-        grounds.append(f"The change: {size}.")
-    return grounds
+        reasons.append(f"The change: {size}.")
+    return reasons
 
 
 def _no_gain(run: Stored) -> str:

@@ -52,7 +52,7 @@ class PatchView(repository_view.RepositoryView):
         steps = ((node.id, attempt(node).get("account")) for node in best.path())
         check = "Check", one_line(run.identity["check"], 200)
         return Verdict(
-            [_grounds(run, best)], product=_exact_patch(run, best), commands=commands,
+            [_reasons(run, best)], product=_exact_patch(run, best), commands=commands,
             path=[(f"Step {number}", one_line(text, 300)) for number, text in steps if text],
             warnings=run.end.get("warnings", ()),
             facts=[*repository_view.left_out(best), check, *repository_view.agent(run)],
@@ -108,7 +108,7 @@ def _outcome(node: Node) -> str:
     return CAUSES[data["cause"]].lower() + (tests and f" ({tests})")
 
 
-def _grounds(run: Stored, best: Node) -> str:
+def _reasons(run: Stored, best: Node) -> str:
     data, name = attempt(best), f"Attempt {best.id}" if best.id else "The starting code"
     if best.goal:
         tests = f", with {plural(data['total'], 'test')}," if data["total"] else ","

@@ -52,8 +52,8 @@ class SolveView(View):
         best = run.best
         code = best.state if best and best.state else ""
         scored = best is not None and best.score is not None
-        grounds = _grounds(run, best) if best and scored else [nothing_scored(run, self)]
-        return Verdict(grounds, code, f"{code.rstrip()}\n" if code else "")
+        reasons = _reasons(run, best) if best and scored else [nothing_scored(run, self)]
+        return Verdict(reasons, code, f"{code.rstrip()}\n" if code else "")
 
     def advice(self, run: Stored) -> tuple[str, ...]:
         return "hint", "stop"
@@ -92,7 +92,7 @@ def _cause(node: Node) -> str | None:
     return _CAUSES[code].format(detail) if code in _CAUSES else None
 
 
-def _grounds(run: Stored, best: Node) -> list[str]:
+def _reasons(run: Stored, best: Node) -> list[str]:
     data, name = attempt(best), f"Attempt {best.id}" if best.id else "The starting code"
     if not data["total"]:
         opinion = "it crashed"
@@ -104,9 +104,9 @@ def _grounds(run: Stored, best: Node) -> list[str]:
         passed = f"{data['passed']} of {plural(data['total'], 'test')}"
         return [f"The best, {name.lower()}, passed {passed}."]
     tests = "your one test" if data["total"] == 1 else f"all {data['total']} of your tests"
-    grounds = [f"{name} passed {tests}."]
+    reasons = [f"{name} passed {tests}."]
     if vote := run.end.get("agreement"):
-        grounds.append(
+        reasons.append(
             f"Of {vote['programs']} passing programs, {vote['agreeing']} answered as it does on "
             f"{plural(vote['inputs'], 'further input')}."
         )
@@ -114,5 +114,5 @@ def _grounds(run: Stored, best: Node) -> list[str]:
             answers = "; ".join(
                 f"attempt {a['id']} gives {one_line(a['answer'])}" for a in split["answers"]
             )
-            grounds.append(f"A test is missing for {one_line(split['input'], 300)}: {answers}.")
-    return grounds
+            reasons.append(f"A test is missing for {one_line(split['input'], 300)}: {answers}.")
+    return reasons

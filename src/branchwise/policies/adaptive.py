@@ -54,7 +54,7 @@ class Adaptive(Policy):
     """Learn whether to expand the root or the best nodes, and with which proposer."""
 
     _endless = False
-    _hope = (0.5, 2.0)  # the prior wins and losses of repairs
+    _repair_prior = (0.5, 2.0)  # the prior wins and losses of repairs
 
     def start(self, tree: Tree) -> None:
         self._objective, self._actions = tree.objective, tree.actions
@@ -106,7 +106,9 @@ class Adaptive(Policy):
         draft = rng.betavariate(2 + expected_wins, 5 + drafts.steps - expected_wins)
         # A model that returns the same program is unlikely to repair it.
         losses = repairs.steps - repairs.wins + _DUPLICATE_PENALTY * repairs.duplicates
-        repair = rng.betavariate(self._hope[0] + repairs.wins, self._hope[1] + losses)
+        repair = rng.betavariate(
+            self._repair_prior[0] + repairs.wins, self._repair_prior[1] + losses
+        )
         return draft / self._cost(False, None), repair / self._cost(True, None)
 
     def _draw_action(self, repair: bool, action: str, rng: Random) -> float:

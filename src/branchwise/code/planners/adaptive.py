@@ -49,7 +49,7 @@ class CommitPolicy(Endless, Learner):
         """Drop nodes whose commit is lost, and raise the repair prior if one beats the baseline."""
         present = [node for node in nodes if node.state["commit"] not in self._lost]
         if any(self._objective.better(node.score, self._baseline) for node in present):
-            self._hope = _REPAIR_PRIOR_AFTER_GAIN
+            self._repair_prior = _REPAIR_PRIOR_AFTER_GAIN
         return present
 
 

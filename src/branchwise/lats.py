@@ -117,7 +117,7 @@ def _main() -> int:
     progress.say(f"Task: {_SAMPLE_TASK}")
     try:
         solution = _search(
-            _SAMPLE_TASK, {}, lambda: folders.fresh("lats"), partial(progress.narrated, VIEW)
+            _SAMPLE_TASK, {}, lambda: folders.fresh("lats"), partial(progress.show_progress, VIEW)
         )
     except (InputError, Outage) as error:
         progress.say(f"branchwise: {error}")

@@ -15,7 +15,7 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.run import Run
 from branchwise.engine.tasks import block_on
-from branchwise.report.progress import narrated, say, when_slow
+from branchwise.report.progress import say, show_progress, when_slow
 from branchwise.runs import folders
 from branchwise.runs.job import Job, Launch, Watch, from_python
 from branchwise.runs.stored import Stored
@@ -115,8 +115,8 @@ def _view(job: str, identity: Facts) -> View:
     return cast(View, _module(job, "view").VIEW).of(identity)
 
 
-def _narrated(run: Run) -> AbstractContextManager[None]:
-    return narrated(_view(run.plan.job, run.plan.identity), run)
+def _show_progress(run: Run) -> AbstractContextManager[None]:
+    return show_progress(_view(run.plan.job, run.plan.identity), run)
 
 
 def _quiet(run: Run) -> AbstractContextManager[None]:
@@ -124,7 +124,11 @@ def _quiet(run: Run) -> AbstractContextManager[None]:
 
 
 def launch(
-    name: str, subject: str, flags: Mapping[str, Any], file: str | None, watch: Watch = _narrated
+    name: str,
+    subject: str,
+    flags: Mapping[str, Any],
+    file: str | None,
+    watch: Watch = _show_progress,
 ) -> tuple[Launch, Awaitable[None]]:
     """Load a command's spec. Returns its launch, and the work for the caller to await."""
     from branchwise.config import sources
@@ -136,7 +140,7 @@ def launch(
 
 
 def relaunch(
-    folder: Path, flags: Mapping[str, Any], watch: Watch = _narrated
+    folder: Path, flags: Mapping[str, Any], watch: Watch = _show_progress
 ) -> tuple[Launch, Awaitable[None]]:
     """Do as `launch` does, with the spec that the run in this folder has stored."""
     from branchwise.config import sources

@@ -59,7 +59,7 @@ def _mention_the_page(run: Run) -> None:
 
 
 @contextlib.contextmanager
-def narrated(view: View, run: Run) -> Iterator[None]:
+def show_progress(view: View, run: Run) -> Iterator[None]:
     """Show a command's progress: a line for each node and, on a terminal, a live status."""
     terminal = sys.stderr.isatty()
 

@@ -3,7 +3,7 @@ from scripted import fenced
 from support import ASSERTS, in_turn, result, tree_of, write
 
 from branchwise.agents.context.excerpts import Clues, excerpt, failed_tests
-from branchwise.code.program.prompts import Questions
+from branchwise.code.program.prompts import ProgramPrompts
 from branchwise.code.program.revision import revised
 from branchwise.edits import Rejected
 from branchwise.engine.node import Node
@@ -49,12 +49,14 @@ def asked(start, question):
     node = Node(None, canonical(start))
     node.feedback = "It passed 0 of 2 tests."
     return block_on(
-        question(Questions(task, suite.build(task), Prompts(["branchwise.code"])), node)(60_000)
+        question(ProgramPrompts(task, suite.build(task), Prompts(["branchwise.code"])), node)(
+            60_000
+        )
     )
 
 
 def test_a_short_program_is_asked_for_whole():
-    request = asked(SHORT, lambda questions, node: questions.repair(node, [node]))
+    request = asked(SHORT, lambda prompts, node: prompts.repair(node, [node]))
     assert request.messages[0].text.endswith(
         f"```\n\nThis attempt is wrong:\n```python\n{SHORT}\n```\nIt passed 0 of 2 tests.\n\n"
         "Write the complete corrected Python code in one code block, with no tests or examples."
@@ -63,7 +65,7 @@ def test_a_short_program_is_asked_for_whole():
 
 
 def test_the_critic_sees_only_parts():
-    prompt = asked(LONG, Questions.critique).messages[0].text
+    prompt = asked(LONG, ProgramPrompts.critique).messages[0].text
     assert DOUBLE in prompt
     assert len(prompt) < 12_000
 

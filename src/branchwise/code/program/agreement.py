@@ -32,7 +32,7 @@ async def vote(problem: Solve, scope: Scope) -> tuple[Node, dict[str, Any]]:
     calls = varied_calls(problem.suite.sources, names, rng)
     inputs = _varied_inputs([given for _, given, _ in problem.task.cases], rng)
     if not calls and not inputs:
-        client, prompts = problem.clients[0], problem.questions
+        client, prompts = problem.clients[0], problem.prompts
         with contextlib.suppress(UnusableReply, TooLong, Exhausted):
             calls = await client.structured(scope, prompts.calls(), read_calls, "inputs")
     probes = [

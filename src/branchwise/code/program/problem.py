@@ -13,7 +13,7 @@ from branchwise.code.critic import criticize
 from branchwise.code.infill import import_fixes
 from branchwise.code.infill.programs import ProgramInfillEvaluator, source_of
 from branchwise.code.infill.step import Change, Infill
-from branchwise.code.program.prompts import Questions
+from branchwise.code.program.prompts import ProgramPrompts
 from branchwise.code.program.revision import is_long, revised
 from branchwise.edits import Rejected
 from branchwise.engine.errors import Exhausted
@@ -48,13 +48,13 @@ class Solve:
         task: Task,
         suite: Suite,
         sandbox: Sandbox,
-        questions: Questions,
+        prompts: ProgramPrompts,
         clients: Sequence[Client],
         strategy: str,
         candidates: int,
     ) -> None:
         self.run, self.task, self.suite, self.sandbox = run, task, suite, sandbox
-        self.questions, self.clients = questions, clients
+        self.prompts, self.clients = prompts, clients
         self.stop_reason: str | None = None
         self.passing: list[Node] = []  # all different
         self._reflects = strategy == "lats" or not suite.size
@@ -113,7 +113,7 @@ class Solve:
     async def _generate(self, parent: Node, client: Client, scope: Scope) -> Node:
         program, reply = await self._ask(client, scope, parent)
         data: dict[str, Any] = {"kind": "repair" if program else "draft", "model": client.name}
-        data["shared"] = self.questions.shared(program) if len(self.run.tree) > 1 else 0.0
+        data["shared"] = self.prompts.shared(program) if len(self.run.tree) > 1 else 0.0
         if is_long(program):
             data["mentions"] = mentioned(program, reply.text)
         try:
@@ -130,12 +130,12 @@ class Solve:
 
         If the request is too long or too expensive, start from the root instead.
         """
-        program, questions = parent.state or "", self.questions.advised(inbox.hints(scope))
+        program, prompts = parent.state or "", self.prompts.advised(inbox.hints(scope))
         try:
             if not program:
-                question = questions.fresh(await self._is_greedy(client, scope))
+                question = prompts.fresh(await self._is_greedy(client, scope))
                 return program, await client.complete(scope, question, "draft")
-            question = questions.repair(parent, list(self.run.tree.nodes))
+            question = prompts.repair(parent, list(self.run.tree.nodes))
             return program, await client.complete(scope, question, "repair")
         except (TooLong, Exhausted):
             if parent.parent is None:
@@ -152,8 +152,8 @@ class Solve:
             return None  # the edits that are missing may be needed
         text = before_the_cut(reply.text) if reply.cut_off else reply.text
         if not program:
-            return extract_code(text, self.questions.names)
-        return revised(program, text, self.questions.names, is_users=bool(self.task.start))
+            return extract_code(text, self.prompts.names)
+        return revised(program, text, self.prompts.names, is_users=bool(self.task.start))
 
     async def _evaluate(self, node: Node, client: Client, scope: Scope) -> None:
         code, data = node.state, attempt(node)
@@ -187,7 +187,7 @@ class Solve:
     async def _reflect(self, node: Node, client: Client, scope: Scope, ran: bool) -> None:
         try:
             reward = await criticize(
-                node, client, scope, self.questions.critique(node), bool(self.suite.size)
+                node, client, scope, self.prompts.critique(node), bool(self.suite.size)
             )
         except Exhausted:
             if self.suite.size:  # the test results are worth keeping without the critic

@@ -26,7 +26,7 @@ _MAX_CODE, _MAX_TESTS = 10_000, 2500  # characters shown of a long program, and 
 _MIN_EDIT_TOKENS = 200
 
 
-class Questions:
+class ProgramPrompts:
     """Build the model requests for one task."""
 
     def __init__(self, task: Task, suite: Suite, prompts: Prompts, hints: Sequence[str] = ()):
@@ -40,9 +40,9 @@ class Questions:
         # The names that the tests use. They identify the program among a reply's code blocks.
         self.names = set(re.findall(r"\w+", " ".join(suite.sources)))
 
-    def advised(self, hints: Sequence[str]) -> "Questions":
+    def advised(self, hints: Sequence[str]) -> "ProgramPrompts":
         """Return prompts that include the user's hints."""
-        return Questions(self._task, self._suite, self._prompts, hints) if hints else self
+        return ProgramPrompts(self._task, self._suite, self._prompts, hints) if hints else self
 
     def _request(
         self, name: str, context_budget: int, tests: str, variables: dict[str, Any], **options: Any

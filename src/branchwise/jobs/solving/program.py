@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from branchwise.code.program.agreement import vote
 from branchwise.code.program.problem import Solve
-from branchwise.code.program.prompts import Questions
+from branchwise.code.program.prompts import ProgramPrompts
 from branchwise.config import strategies
 from branchwise.config.spec import EnvConfig, ProgramTask, RunSpec
 from branchwise.engine.drive import drive, in_time
@@ -139,7 +139,7 @@ async def search(
 ) -> Solution:
     """Search with clients that are made already, which `bench` shares among its runs."""
     strategy, params = strategies.chosen("solve", spec.search)
-    questions = Questions(task, suite, Prompts(["branchwise.code"], spec.model.prompts))
+    prompts = ProgramPrompts(task, suite, Prompts(["branchwise.code"], spec.model.prompts))
     sandbox, candidates = sandbox_for(spec.env, task.project), spec.task.candidates
     identity = asdict(task)
     identity |= {"strategy": strategy, "params": params, "timeout": sandbox.limits.seconds}
@@ -159,7 +159,7 @@ async def search(
     )
     async with open_run(spec, setup, claim, watch, place) as (run, _, profiles):
         policy = policy_for("solve", strategy, params, models=spec.model.names, profiles=profiles)
-        problem = Solve(run, task, suite, sandbox, questions, models, strategy, candidates)
+        problem = Solve(run, task, suite, sandbox, prompts, models, strategy, candidates)
         if candidates > 1 and budget.seconds:
             run.state.ledger.kept_seconds = min(5, budget.seconds / 10)
         stop_reason = await Inbox(run, spec.search.hint).poll_during(drive(run, problem, policy))

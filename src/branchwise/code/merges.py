@@ -113,7 +113,7 @@ class Merges:
         shared = tree.lineage(head) & tree.lineage(other)
         start = max((node.score for node in shared), key=merit) or 0.0
         lesser, greater = (merit(node.score) - merit(start) for node in (other, head))
-        asked = self._constraints.least_gain(start, unit_of(tree))
+        asked = self._constraints.required_gain(start, unit_of(tree))
         return lesser >= max(_OF_THE_SCORE * abs(start), _OF_THE_GAIN * greater, asked)
 
     async def _resolving(

@@ -206,7 +206,7 @@ class _Comparison:
         old, gain = test["baseline"], test["gain"]
         if self._design.name == "holdout" or self._constraints.is_enough(gain, old, unit):
             return ""
-        minimum = self._constraints.least_gain(old, unit)
+        minimum = self._constraints.required_gain(old, unit)
         return (
             f"The gain is smaller than --min-gain, which asks for {Scale(minimum, gain)(minimum)}."
         )

@@ -148,14 +148,14 @@ class Constraints:
             )
         ]
 
-    def least_gain(self, baseline: float, unit: str) -> float:
+    def required_gain(self, baseline: float, unit: str) -> float:
         """Return --min-gain in the score's unit."""
         return _amount(self.min_gain, abs(baseline), unit) if self.min_gain else 0.0
 
     def is_enough(self, gain: float, baseline: float, unit: str) -> bool:
         """Check whether a gain exceeds a rounding error and reaches --min-gain."""
         error = rounding(baseline, baseline + self.objective.merit(gain))
-        return gain > error and gain >= self.least_gain(baseline, unit) - error
+        return gain > error and gain >= self.required_gain(baseline, unit) - error
 
 
 def _amount(given: Quantity, baseline: float, unit: str) -> float:

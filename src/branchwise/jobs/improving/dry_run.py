@@ -45,7 +45,7 @@ async def dry_run(place: Path, spec: RunSpec[ImproveTask], launch: Launch) -> No
 def _result(baseline: CodeEvaluation, constraints: Constraints, repeats: int) -> dict[str, Any]:
     data = baseline.data
     score, noise = baseline.score or 0.0, significance.deviation(data["samples"])
-    asked = constraints.least_gain(score, data["yardstick"]["units"][SCORE])
+    asked = constraints.required_gain(score, data["yardstick"]["units"][SCORE])
     smallest = max(asked, significance.smallest_gain(noise, repeats))
     warnings = [f"The baseline is out of bounds. {data['breach']}"] if "breach" in data else []
     if noise and repeats < significance.MIN_REPEATS:

@@ -44,7 +44,7 @@ class InfillProposer:
             task, evaluator = "\n".join([context.goal, *context.hints]), await self._for(parent)
             infill = Infill(evaluator, client, scope, task, parent, self._tree)
             change, failure = await infill.best(), infill.failure
-            data = Attempt(refill=infill.facts["refill"], shared=infill.facts["shared"])
+            data = Attempt(refill=infill.node_data["refill"], shared=infill.node_data["shared"])
         made = candidate(None, error=failure)
         if change:
             made = await self._commit(scope, workspace.head, change)

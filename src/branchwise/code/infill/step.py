@@ -98,7 +98,7 @@ class Infill:
         return best
 
     @property
-    def facts(self) -> dict[str, Any]:
+    def node_data(self) -> dict[str, Any]:
         """Return the data to store on the new node."""
         return {"refill": self._record, "shared": self._shared}
 

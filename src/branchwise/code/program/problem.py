@@ -107,7 +107,7 @@ class Solve:
         task = "\n".join([self.task.task, *inbox.hints(scope)])
         infill = Infill(evaluator, client, scope, task, parent, self.run.tree)
         change = await infill.best()
-        data = {"kind": "refill", "model": client.name} | infill.facts
+        data = {"kind": "refill", "model": client.name} | infill.node_data
         return _changed(parent, change, infill.failure, data)
 
     async def _generate(self, parent: Node, client: Client, scope: Scope) -> Node:

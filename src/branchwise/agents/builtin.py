@@ -129,10 +129,11 @@ class Builtin:
             if small and "```" not in small.text and not small.path.endswith(".md"):
                 title = _ANOTHER_WAY.format(small.path) if must_invent else small.path
                 opening = f"{title}\n```{PurePosixPath(small.path).suffix[1:]}\n"
+            rewrite = len(small.text) // 3 if small else 0  # tokens
             return Request(
                 prompted(self._prompt(context, view, context_budget, small=small)),
                 min_answer=min_tokens_to_return(small.text) if small else _MIN_EDIT,
-                max_answer=(700 if is_small else _MAX_EDIT) + (len(small.text) // 3 if small else 0),
+                max_answer=(700 if is_small else _MAX_EDIT) + rewrite,
                 temperature=0.8 if must_invent else 0.6, opening=opening, stop="\n```",
                 shared=shared_prefix(project, context.goal, view),
             )  # fmt: skip

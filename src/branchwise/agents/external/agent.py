@@ -105,10 +105,8 @@ class ExternalAgent:
         self, scope: Scope, key: str, workspace: Workspace, context: PromptContext
     ) -> Turn | ProviderError | None:
         """Run the agent once. Return None if its dollars ran out before it changed anything."""
-        before, folder = (
-            await workspace.dirty_files(),
-            AgentFolder(workspace, await workspace.root()),
-        )
+        before = await workspace.dirty_files()
+        folder = AgentFolder(workspace, await workspace.root())
         worktree, targets = await workspace.open(), workspace.shell.links.values()
         stamps = await asyncio.to_thread(links.stamps, targets)
         invocation = instructions.invocation(self.project, self.program, folder, context)

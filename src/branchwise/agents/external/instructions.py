@@ -12,9 +12,8 @@ def invocation(
     project: Project, program: AgentProgram, folder: AgentFolder, context: PromptContext
 ) -> Invocation:
     shell = folder.workspace.shell
-    runs = (
-        [] if shell.confine else _offered(project, program, folder)
-    )  # we cannot confine its shell
+    # We cannot confine the agent's shell.
+    runs = [] if shell.confine else _offered(project, program, folder)
     named = [] if program.opens_what_is_named else project.policy.protected()
     protected = [path for path in named if not project.policy.is_hidden(path)]
     prompt = project.prompts(

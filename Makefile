@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROGRAMS := .agent-programs
 
-.PHONY: install demo test test-model test-agents lint pin
+.PHONY: install demo test test-slow test-model test-agents lint pin
 
 # Tests start thousands of processes, and with PYTHONDONTWRITEBYTECODE each would compile the source.
 install: .venv/installed
@@ -22,7 +22,10 @@ demo: install
 
 # Three processes keep two cores busy, since many tests wait for a server or a kill.
 test: install
-	$(BIN)/pytest -n 3 --dist worksteal -q
+	$(BIN)/pytest -n 3 --dist worksteal -q -m "not slow and not model and not agents"
+
+test-slow: install
+	$(BIN)/pytest -n 3 --dist worksteal -q -m "slow and not model and not agents"
 
 test-model: install
 	$(BIN)/pytest -q -m model

@@ -35,6 +35,7 @@ def script(body):
     return fenced(ORDERS.format(body["seed"]) if "orders.py" in prompt_of(body) else PROGRAM)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [*PAGES, SKILL], ids=lambda page: page.name)
 def test_page(page, serve):
     text = page.read_text()

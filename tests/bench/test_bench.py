@@ -54,6 +54,7 @@ def rows(outcome):
     return {row["strategy"]: row for row in outcome["rows"]}
 
 
+@pytest.mark.slow
 def test_no_hidden_line_reaches_a_prompt_or_a_score(serve):
     """The program passes the visible test and fails the hidden one, in every format."""
     server = serve(HALF)

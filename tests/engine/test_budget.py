@@ -16,6 +16,7 @@ from branchwise.jobs.solving.program import solve
 from branchwise.models.prices import Pricing, Tokens
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(33))
 def test_the_server_never_serves_more_than_the_budget(seed, serve, vendor, tmp_path):
     """With any protocol, workers, faults and resumes. The critic and second askings count too."""

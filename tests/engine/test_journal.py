@@ -21,6 +21,7 @@ def grow(nodes=5, start=1, **options):
     )
 
 
+@pytest.mark.slow
 def test_a_journal_cut_at_any_byte_resumes_to_the_same_tree(monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)  # thousands would take minutes
     whole, data = grow().tree.records(), JOURNAL.read_bytes()

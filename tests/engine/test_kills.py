@@ -38,6 +38,7 @@ def solve(server, *more):
     return ["solve", "Write double.", "--tests", "tests.py", *server.flags, "--workers", 1, *more]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["lats", "adaptive", "sample"])
 def test_sigkills_at_seeded_instants(strategy, serve):
     """Ten for each strategy."""
@@ -86,6 +87,7 @@ def test_a_dead_server_is_exit_3_and_the_run_resumes_at_a_new_address(serve):
     assert result("resume", "--base-url", serve(RIGHT).url)["usage"]["calls"] == 1
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_is_exit_3_and_the_run_resumes(serve):
     command = solve(serve(script), "--budget-nodes", 8)
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
@@ -96,6 +98,7 @@ def test_a_write_that_fails_is_exit_3_and_the_run_resumes(serve):
     assert tree_of(result("resume", "run", code=1)).records() == whole
 
 
+@pytest.mark.slow
 def test_a_really_full_disk(serve):
     if not shutil.which("unshare") or subprocess.run(["unshare", "-Urm", "true"]).returncode:
         pytest.skip("needs user namespaces, to mount a small disk")
@@ -110,6 +113,7 @@ def test_a_really_full_disk(serve):
     assert result("resume", "run", code=1)["nodes"] == 16
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_long_metric_gives_no_time_back(tmp_path):
     project()
     metric = f"grep -q 11 value.txt && echo >> {tmp_path}/log && sleep 600; sh measure.sh"

@@ -28,6 +28,8 @@ from support import (
 
 from branchwise import Budget, InputError, Model, search
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def dask(tmp_path):

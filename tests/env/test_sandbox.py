@@ -140,6 +140,7 @@ def test_ordinary_programs_work():
     assert outcome.ok, outcome.output
 
 
+@pytest.mark.slow
 def test_it_imports_what_its_python_has_installed(serve):
     venv.create("env", symlinks=True)
     write({next(Path("env").glob("lib/*/site-packages")) / "only_here.py": "TWO = 2"})
@@ -231,6 +232,7 @@ def test_it_works_for_a_user_who_is_not_root():
     assert done.stdout == "65534 False\n65534 True\n", done.stderr
 
 
+@pytest.mark.slow
 def test_without_landlock_it_explains_unconfined(serve):
     def without_landlock():
         import errno

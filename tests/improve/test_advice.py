@@ -42,6 +42,7 @@ def own_commit(files, start="main"):
     git("checkout", "-q", "main")
 
 
+@pytest.mark.slow
 def test_a_hint_reaches_the_steps_that_begin_after_it_and_survives_a_kill(tmp_path):
     project()
     with started(*improving(agent=gated(gate := tmp_path / "gate"), nodes=3)) as process:
@@ -58,6 +59,7 @@ def test_a_hint_reaches_the_steps_that_begin_after_it_and_survives_a_kill(tmp_pa
     assert counts == [[0, 0, 0]] * 3 + [[1, 1, 1]] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["adaptive", "llm_tree_search", "linear_search", "mine"])
 def test_a_commit_of_the_users_is_measured_once_and_can_win(kind, serve):
     project()
@@ -91,6 +93,7 @@ def test_a_tried_commit_hangs_under_its_experiment_and_is_held_to_the_rules():
     assert "measure.sh is protected" in node.error
 
 
+@pytest.mark.slow
 def test_a_stop_confirms_what_there_is_and_holds_only_once(tmp_path):
     project()
     with started(*improving(agent=gated(gate := tmp_path / "gate"), nodes=3)) as process:
@@ -165,6 +168,7 @@ def test_a_patch_takes_a_hint():
     assert "Add just one." in prompts()[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["flag", "variable", "file"])
 def test_a_run_starts_from_any_commit(source, monkeypatch):
     project()
@@ -177,6 +181,7 @@ def test_a_run_starts_from_any_commit(source, monkeypatch):
     assert result("resume", "--budget-nodes", 2)["baseline"]["score"] == 50
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_anothers_winner_with_what_that_learnt():
     project()
     first = Path(result(*improving(agent=f"{ADD_ONE}; echo Added one at first"))["run_dir"]).name

@@ -10,6 +10,8 @@ from release.cut_runs import model
 from release.test_stored_runs import FIXTURES, restore
 from support import cli, git, refusal, repository, result, started, tree_of, until, write
 
+pytestmark = pytest.mark.slow
+
 LINEAR = ("--strategy", "linear_search")
 
 

@@ -91,7 +91,7 @@ def test_each_parent_is_profiled_once_through_a_resume(tmp_path):
 
 def test_a_broken_profile_is_refused_before_anything_is_spent():
     project()
-    assert "Mend --profile" in refusal(
+    assert "Fix --profile" in refusal(
         *improving("--profile", "no-such-profiler", agent=recording())
     )
     assert not Path("../prompts").exists()
@@ -162,6 +162,7 @@ def test_a_reply_without_tools_has_an_account_beside_its_edit(serve):
     assert tree_of(outcome)[1].state["idea"] == "Add two to it."
 
 
+@pytest.mark.slow
 def test_the_digest_tells_of_gains_and_failures_and_stays_bounded():
     project()
     first = (

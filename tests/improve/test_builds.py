@@ -9,6 +9,8 @@ import pytest
 from projects import ADD_ONE, improving, in_steps, no_debugging, project, strategy
 from support import ROOT, cli, git, repository, result, started, tree_of, until, write
 
+pytestmark = pytest.mark.slow
+
 
 def compiled(log):
     """The score is the sum of two objects, each built from its own source."""

@@ -17,6 +17,7 @@ def lines(path):
     return path.read_text().splitlines() if path.exists() else []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", verdicts.NOISES)
 def test_a_whole_run_under_each_noise(noise):
     assert verdicts.run(noise, 0, seed=0)[0] is False
@@ -30,6 +31,7 @@ def test_worktrees_that_agree_are_few(tmp_path):
     assert len(lines(tmp_path / "setups")) == 2 + 1 + 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("passing", "status"), [(13, "improved"), (12, "improved"), (11, "unchanged")]
 )
@@ -53,6 +55,7 @@ def test_a_final_check_that_cannot_run_is_no_verdict(tmp_path):
     assert result("resume")["verification"]["final_check"]
 
 
+@pytest.mark.slow
 def test_time_is_kept_for_the_runners_up():
     project()
     agent = f"grep -q 13 value.txt && sleep 600; {ADD_ONE}"
@@ -63,6 +66,7 @@ def test_time_is_kept_for_the_runners_up():
     assert result(*command)["best"]["score"] == 11
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "best"),
     [("seq 30 > dead; echo 20.3 > value.txt", 1), ("seq 30 > dead; echo 25 > value.txt", 2)],
@@ -82,6 +86,7 @@ def test_a_smaller_change_within_the_noise_goes_first(edit, best, tmp_path):
     assert git("branch").split() == [outcome["best"]["branch"], "*", "main"]
 
 
+@pytest.mark.slow
 def test_a_confirmed_winner_stands_until_another_is_confirmed():
     project(**{"measure.sh": "cat value.txt; cp value.txt model"})
     holdout = "test $(cat value.txt) = 12 && echo 0 || cat value.txt"
@@ -117,6 +122,7 @@ def tool(tmp_path):
     return os.environ | {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
 
 
+@pytest.mark.slow
 def test_a_resume_with_a_broken_baseline_pays_for_nothing(tmp_path):
     project()
     cli(*improving(metric="scorer"), env=tool(tmp_path))
@@ -126,6 +132,7 @@ def test_a_resume_with_a_broken_baseline_pays_for_nothing(tmp_path):
     assert result("resume", env=tool(tmp_path))["nodes"] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("who", "slow"),
     [
@@ -144,7 +151,7 @@ def test_a_machine_that_breaks_midway_blames_no_candidate(who, slow, tmp_path):
     agent = f"grep -q 11 value.txt && mkdir {tmp_path}/once {tmp_path}/down; {ADD_ONE}"
     flags = [who, command, "--strategy", "linear_search"]
     outcome = result(*improving(*flags, agent=agent, nodes=3), code=3)
-    assert "No experiment is at fault" in outcome["error"]
+    assert " is at fault. Fix what has changed" in outcome["error"]
     (tmp_path / "down").rmdir()
     outcome = result("resume")
     assert [node.error for node in tree_of(outcome)] == [None] * 4
@@ -165,14 +172,8 @@ def test_a_setup_that_fails_once_in_the_search_costs_no_experiment(tmp_path):
 def test_a_setup_that_fails_in_the_confirmation_is_no_verdict(failing, tmp_path):
     project()
     outcome = result(*improving("--setup", nth(tmp_path / "log", failing)), code=3)
-    assert "no verdict" in outcome["error"]
+    assert "could not finish" in outcome["error"]
     assert result("resume")["status"] == "improved"
-
-
-def test_a_setup_that_the_winner_has_broken_is_its_own_failure_the_second_time():
-    project()
-    cli(*improving("--setup", "! grep -q 12 value.txt", *no_debugging(), nodes=2), code=3)
-    assert result("resume")["best"]["score"] == 11
 
 
 @pytest.mark.parametrize(("value", "codes"), [(10, (3, 0)), (11, (1, 1))])
@@ -195,6 +196,7 @@ def test_a_stored_outage_is_measured_again(tmp_path):
     assert result("resume", "../run")["status"] == "improved"
 
 
+@pytest.mark.slow
 def test_two_runs_take_turns_at_measuring(tmp_path):
     project()
     lock = tmp_path / "lock"

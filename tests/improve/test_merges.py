@@ -38,6 +38,7 @@ def two_then_more(*edits, flags=(), more=1, later="true", code=0):
     return result("resume", "--workers", 1, "--budget-nodes", count + more, code=code)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], TREE], ids=["adaptive", "tree"])
 def test_two_wins_are_merged_at_no_cost_and_then_built_on(flags):
     parts()

@@ -56,6 +56,7 @@ class Press:
                 signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)  # as the interpreter would
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evaluate", [plain, waiting])
 @pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")

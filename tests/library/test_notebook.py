@@ -1,6 +1,9 @@
 import nbformat
+import pytest
 from nbclient import NotebookClient
 from support import ROOT
+
+pytestmark = pytest.mark.slow
 
 MORE = """
 from branchwise import asearch

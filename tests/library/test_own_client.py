@@ -86,6 +86,7 @@ print([node.score for node in result.tree.nodes[1:]], result.usage.calls)
 """
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_an_evaluation_repeats_no_call(server_for, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     numbers, each = itertools.count(1), 2 * len(ASKERS)

@@ -104,6 +104,7 @@ def test_states_look_the_same_before_and_after_a_resume():
     assert [node.state for node in result.tree][:3] == seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [AStar(), MCTS()])
 def test_a_tree_100_000_deep(policy):
     for _ in range(2):
@@ -183,6 +184,7 @@ def test_ctrl_c_leaves_a_run_that_resumes():
     assert Path("calls").read_text().split() == list("01234556789")
 
 
+@pytest.mark.slow
 def test_a_long_search_shows_progress_on_a_terminal():
     ours, theirs = pty.openpty()
     options = {
@@ -264,6 +266,7 @@ def example(name, *arguments):
     )
 
 
+@pytest.mark.slow
 def test_the_examples(serve, monkeypatch):
     assert eval(example("game24.py", *"1346").partition("=")[0]) == pytest.approx(24)
     assert example("game24.py", *"1111") == "There is no solution.\n"

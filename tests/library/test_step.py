@@ -185,6 +185,7 @@ def test_a_large_tree_fits_a_bounded_prompt(serve):
     assert max(map(len, server.prompts)) < 60_000
 
 
+@pytest.mark.slow
 def test_the_commands_on_a_stored_solve_run(serve):
     assert "no run" in refusal("tune")
     write({"tests.py": ASSERTS + "assert double(2) == 4\n" * 3})

@@ -216,6 +216,7 @@ CHECKERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", CHECKERS)
 def test_type_checkers_know_the_users_types(checker):
     write({"typed.py": TYPED})

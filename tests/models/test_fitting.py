@@ -141,6 +141,7 @@ def coder(body):
     return f"new_{body['seed']}.py\n{fenced(functions(10))}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("budget", "share"), [(25_000, 0.6), (50_000, 0.8), (120_000, 0.8)])
 def test_improve_uses_its_tokens(budget, share, serve):
     server = serve(coder)
@@ -158,6 +159,7 @@ def test_solve_uses_its_tokens(serve):
     assert 40_000 <= sum(map(sum, server.served)) <= 50_000
 
 
+@pytest.mark.slow
 def test_prompts_grow_with_the_context(serve):
     server, sizes = serve(coder), []
     without_tools = {"id": "scripted", "context_length": 10**6, "supported_parameters": []}
@@ -169,6 +171,7 @@ def test_prompts_grow_with_the_context(serve):
     assert sizes[0] < 3000 < 16_000 < sizes[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "little"), [("--budget-tokens", 3000), ("--budget-usd", 0.002)])
 def test_a_run_that_affords_no_call_says_what_it_needs(flag, little, serve):
     server = serve(RIGHT)

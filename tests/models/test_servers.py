@@ -176,6 +176,7 @@ def test_a_passing_fault_is_retried_once_by_one_layer(fault, serve):
     assert len(server.requests) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [

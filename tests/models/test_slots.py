@@ -45,6 +45,7 @@ def test_one_call_reads_a_prompt_and_the_others_get_copies(serve):
     assert (events.count("copy"), events[-3:]) == (3, ["end"] * 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "growth", "second_event"), [(300, 9, "start"), (300, 0, "end"), (0, 9, "end")]
 )

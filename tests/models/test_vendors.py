@@ -29,6 +29,7 @@ def signature(turn):
     return base64.b64encode(b"signed: %d" % turn).decode()
 
 
+@pytest.mark.slow
 @each_vendor
 def test_a_killed_conversation_with_tools_and_thinking_repeats_no_call(provider, vendor):
     stalled = threading.Event()
@@ -57,6 +58,7 @@ def test_a_killed_conversation_with_tools_and_thinking_repeats_no_call(provider,
     assert KEY not in journal
 
 
+@pytest.mark.slow
 @each_vendor
 def test_solve_streams_with_effort_and_a_cached_start(provider, vendor):
     server = vendor(provider, in_turn(wrong({"seed": 1}), Turn(RIGHT, cached=20, stored=0)))

@@ -74,6 +74,7 @@ def rewrite(journal, change):
     journal.write_bytes(b"".join(b'%s,"crc":"%08x"}\n' % (b, zlib.crc32(b)) for b in bodies))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*/cut/*")), ids=lambda f: f.name)
 def test_a_run_that_was_cut_off_resumes_with_every_template_reworded(folder, reworded, serve):
     restore(folder, Path.cwd())
@@ -88,7 +89,11 @@ def test_a_run_that_was_cut_off_resumes_with_every_template_reworded(folder, rew
     after = result("show", "../run")
     assert (after["status"], after["nodes"]) == (whole["status"], whole["nodes"])
     assert after["tree"][: len(before)] == before
-    assert 0 < len(server.requests) <= whole["calls"] - run.answers, "a call was paid for twice"
+    # Version 0.1 had no model review a winner, and its runs resume under today's rules.
+    reviews = sum("Does it game" in prompt for prompt in server.prompts)
+    is_new_review = "reviews" not in (folder / "run/journal.jsonl").read_text() and reviews == 1
+    paid = len(server.requests) - is_new_review
+    assert 0 < paid <= whole["calls"] - run.answers, "a call was paid for twice"
     has_own_prompts = folder.name in ("step", "search-typed")
     assert has_own_prompts or any("Reworded." in prompt for prompt in server.prompts)
     for node in after["tree"][1:] if after["job"] == "improve" else ():

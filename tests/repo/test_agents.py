@@ -15,6 +15,7 @@ def builtin(serve, *replies, idea="Raise it."):
     return serve(lambda body: editor(body) if "Make this change" in prompt_of(body) else idea)
 
 
+@pytest.mark.slow
 def test_the_model_hears_which_block_failed_and_then_the_checks_error(serve):
     project()
     server = builtin(serve, edit("nine", 11), edit(10, 100), edit(100, 99))

@@ -76,6 +76,7 @@ OBSTACLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--commit"]], ids=["plain", "commit"])
 def test_work_that_is_in_the_way_stays_and_nothing_changes(flags, won):
     for name, obstruct in OBSTACLES.items():

@@ -177,6 +177,7 @@ def test_a_locked_out_command_made_no_experiment(tmp_path):
     assert result("resume")["best"]["id"] == 1
 
 
+@pytest.mark.slow
 def test_a_stated_reset_is_waited_for(tmp_path):
     project()
     over = f"echo 'usage limit reached|{int(time.time()) + 2}'"

@@ -8,6 +8,8 @@ from projects import ADD_ONE, FILES, improving, in_steps, no_debugging
 from solve.patch.calc import PYTEST, solving
 from support import git, repository, result, tree_of
 
+pytestmark = pytest.mark.slow
+
 CART = "def total(prices):\n    return {}\n"
 TEST = "import cart\n\ndef test_total(): assert cart.total([1, 2]) == 3\n"
 UNITTEST = "import cart, unittest\nclass T(unittest.TestCase):\n"

@@ -26,6 +26,7 @@ def improving_alone(*flags, agent):
     return improving(*no_debugging(), *flags, agent=agent)
 
 
+@pytest.mark.slow
 def test_reading_and_searching(serve):
     value(**{"long.py": LONG, "latin é.txt": b"\xef\xbb\xbfcaf\xe9\r\n", "blob": b"\0f7"})
     told, _, server = answers(
@@ -99,6 +100,7 @@ def test_tools_stay_inside_the_worktree(serve, tmp_path, monkeypatch):
     assert (tmp_path / "outside/file").read_text() == "private"
 
 
+@pytest.mark.slow
 def test_a_command_changes_nothing_protected_and_leaves_no_binary(serve):
     value()
     command = "echo true > check.sh; git init -q inner; cp /bin/true built; echo 1 > new.txt"
@@ -111,6 +113,7 @@ def test_a_command_changes_nothing_protected_and_leaves_no_binary(serve):
     assert outcome["best"]["left_out"] == ["new.txt"]
 
 
+@pytest.mark.slow
 def test_no_tool_reads_what_only_the_holdout_names(serve):
     held = {"held.sh": "cat value.txt # secret", "cases/a.csv": "secret", ".gitignore": "data"}
     os.symlink("held.sh", "alias")
@@ -130,6 +133,7 @@ def test_no_tool_reads_what_only_the_holdout_names(serve):
     assert sorted(os.listdir("data")) == ["b.csv", "open.csv"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unconfined", [False, True])
 def test_improve_confines_the_agent_unless_told_not_to(unconfined, serve, tmp_path):
     project()
@@ -138,6 +142,7 @@ def test_improve_confines_the_agent_unless_told_not_to(unconfined, serve, tmp_pa
     assert (tmp_path / "mark").exists() == unconfined
 
 
+@pytest.mark.slow
 def test_without_confinement_it_runs_only_the_users_commands(serve, tmp_path, monkeypatch):
     project()
     write({"lib/landlock.py": "raise ImportError('not on this system')"}, tmp_path)
@@ -152,6 +157,7 @@ def test_without_confinement_it_runs_only_the_users_commands(serve, tmp_path, mo
     assert "--unconfined" in refusal(*solving(check="false"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("collected", [False, True])
 def test_a_kill_repeats_no_call_and_restores_the_files(collected, serve, tmp_path):
     value(old="1")
@@ -178,6 +184,7 @@ def test_a_kill_repeats_no_call_and_restores_the_files(collected, serve, tmp_pat
     assert changes.split() == ["A", "new/a.txt", "D", "old", "M", "value.txt"]
 
 
+@pytest.mark.slow
 def test_turns_are_bounded_and_old_answers_make_room(serve):
     value(**{"long.py": LONG})
     server = serve(talking(Calls([RAISE]), calling("read", path="long.py")))
@@ -187,6 +194,7 @@ def test_turns_are_bounded_and_old_answers_make_room(serve):
     assert "Replies left: 1." in answers_in(server.requests[-1])[-1]
 
 
+@pytest.mark.slow
 def test_an_edit_is_judged_even_if_the_budget_ends_the_conversation(serve):
     value()
     server = serve(talking(Calls([RAISE]), "Done."))
@@ -199,6 +207,7 @@ def test_code_in_its_account_is_no_edit(serve):
     assert result(*solving(*server.flags, agent=None))["status"] == "solved"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refuses", [True, False])
 def test_a_model_without_tools_is_shown_the_files_and_answers_with_blocks(refuses, serve):
     value(**{"long.py": LONG})
@@ -213,6 +222,7 @@ def test_a_model_without_tools_is_shown_the_files_and_answers_with_blocks(refuse
     assert tree_of(result(*solving(*serve(script).flags, agent=None)))[1].goal
 
 
+@pytest.mark.slow
 def test_it_is_pointed_to_cited_lines_and_to_definitions(serve):
     fail = "echo 'long.py:4002: in parse_header'; "
     value(**{"long.py": LONG + "def parse_header(line):\n    pass\n"})

@@ -15,6 +15,7 @@ def changed(outcome):
     return git("diff", "--name-only", "main", outcome["best"]["commit"]).split("\n")
 
 
+@pytest.mark.slow
 def test_scratch_files_are_left_out_and_named():
     calc()
     agent = (
@@ -31,6 +32,7 @@ def test_scratch_files_are_left_out_and_named():
     assert "debug.txt" not in git("log", "--stat", outcome["best"]["branch"])
 
 
+@pytest.mark.slow
 def test_a_new_file_that_the_result_needs_stays_though_nothing_names_it():
     value(**{"check.sh": 'test "$(cat parts/*.n)" = 11'})
     agent = "mkdir parts; echo 11 > parts/a.n; touch parts/scratch a.tmp z.tmp"
@@ -39,6 +41,7 @@ def test_a_new_file_that_the_result_needs_stays_though_nothing_names_it():
     assert "a.tmp" not in cli("show").stdout.partition("Step 1")[2].partition("\n")[0]
 
 
+@pytest.mark.slow
 def test_a_module_that_only_untested_code_imports_stays_with_its_package():
     calc()
     lazy = r"printf 'def slow():\n    from extras import fast\n' >> calc.py"
@@ -54,6 +57,7 @@ def test_a_generated_file_that_is_named_brings_no_others_along():
     assert changed(outcome) == ["out/Makefile", "value.txt"]
 
 
+@pytest.mark.slow
 def test_a_moved_file_and_a_first_folder_of_tests_stay():
     value(NOTES="Many notes.\n")
     files = "mkdir docs tests; mv NOTES docs/notes; touch tests/test_a.py tests/out.log"
@@ -62,6 +66,7 @@ def test_a_moved_file_and_a_first_folder_of_tests_stay():
     assert git("show", f"{best['commit']}:docs/notes") == "Many notes."
 
 
+@pytest.mark.slow
 def test_a_scratch_file_that_breaks_the_check_does_not_sink_the_fix():
     value()
     outcome = result(*solving(check="sh check.sh && ! ls *.tmp", agent=f"{RAISE}; touch a.tmp"))
@@ -76,6 +81,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("check", "flags"), WRITERS.values(), ids=WRITERS)
 def test_what_the_check_writes_is_no_part_of_the_change(check, flags):
     value(**{"deps.lock": "old\n", "made.py": "import os\nt=0\n"})
@@ -85,6 +91,7 @@ def test_what_the_check_writes_is_no_part_of_the_change(check, flags):
     assert outcome["best"]["left_out"]
 
 
+@pytest.mark.slow
 def test_what_the_setup_writes_is_no_part_of_the_change():
     value(**{"deps.lock": "old\n"})
     setup = "date +%N > deps.lock"
@@ -92,6 +99,7 @@ def test_what_the_setup_writes_is_no_part_of_the_change():
     assert changed(outcome) == ["value.txt"]
 
 
+@pytest.mark.slow
 def test_edits_stay_in_files_that_a_formatter_rewrites():
     value(**{"untested.py": "a  = 1\nb = 2\n", "clean.py": "c = 3\n"})
     check = "sed -i 's/  */ /' *.py value.txt; sh check.sh"
@@ -100,6 +108,7 @@ def test_edits_stay_in_files_that_a_formatter_rewrites():
     assert changed(outcome) == ["clean.py", "untested.py", "value.txt"]
 
 
+@pytest.mark.slow
 def test_the_built_in_agents_scratch_file_is_left_out(serve):
     value()
     script = talking(
@@ -117,6 +126,7 @@ def test_a_scratch_file_outside_edit_costs_no_attempt():
     assert (changed(outcome), outcome["best"]["left_out"]) == (["value.txt"], ["debug.txt"])
 
 
+@pytest.mark.slow
 def test_a_huge_file_is_in_the_patch_and_not_in_the_journal():
     value()
     agent = f"{RAISE}; seq 1000000 > table.txt; echo Added table.txt too."
@@ -138,6 +148,7 @@ def test_experiments_lose_their_scratch_files_and_keep_what_helps_or_is_named():
     assert "Left out debug.txt" in cli("show").stdout
 
 
+@pytest.mark.slow
 def test_what_a_metric_writes_on_a_cluster_is_left_out():
     project(**{"measure.sh": "date +%N > deps.lock; cat value.txt", "deps.lock": ""})
     outcome = result(*improving("--dask", "local", agent=f"{ADD_ONE}; sh measure.sh"))

@@ -147,6 +147,7 @@ def test_no_repository_and_no_commit():
     assert "no commit yet" in refusal(*improving())
 
 
+@pytest.mark.slow
 def test_submodules(tmp_path):
     repository({"bonus.txt": "5\n"}, tmp_path / "library")
     project()
@@ -162,6 +163,7 @@ def test_submodules(tmp_path):
     assert checkout_state() == before
 
 
+@pytest.mark.slow
 def test_an_untracked_folder_is_linked_and_protected():
     project()
     write({"data/n": "5"})
@@ -177,6 +179,7 @@ def test_an_untracked_folder_is_linked_and_protected():
     assert "protected" in tree_of(outcome)[1].error
 
 
+@pytest.mark.slow
 def test_an_edit_through_a_link_stops_the_run_until_it_is_undone(tmp_path):
     project()
     write({"data/n": "5"})
@@ -209,6 +212,7 @@ def test_build_products_are_not_the_agents_diff():
     assert git("diff", "--name-only", "main", outcome["best"]["branch"]) == "value.txt"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", ["path", "finder"])
 def test_an_editable_install_does_not_lead_back_to_the_checkout(style):
     project(
@@ -243,6 +247,7 @@ def test_an_editable_install_does_not_lead_back_to_the_checkout(style):
     assert "--no-sync" in refusal(*improving("--link", "env", metric="uv run bench.py"))
 
 
+@pytest.mark.slow
 def test_a_shared_build_folder(tmp_path):
     project()
     write({"target/release/app": b"\x7fELF"})
@@ -289,6 +294,7 @@ def test_a_command_that_names_the_checkout_is_refused():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("who", ["metric", "agent"])
 @pytest.mark.parametrize(
     ("misdeed", "cause"),

@@ -7,6 +7,8 @@ from playwright.sync_api import expect
 from scripted import STALL
 from support import HALF, RIGHT, ROOT, cli, in_turn, result, started, until, write
 
+pytestmark = pytest.mark.slow
+
 TESTS = {"visible_tests": ["assert double(3) == 6"], "hidden_tests": ["assert double(7) == 14"]}
 
 

@@ -13,6 +13,8 @@ from support import ASSERTS, CRITIQUE, HALF, RIGHT, cli, in_turn, refusal, write
 
 from branchwise import Budget, Evaluation, search
 
+pytestmark = pytest.mark.slow
+
 MARKUP = (
     "</script><!--<script>window.hacked=1</script><img src=x"
     " onerror='window.hacked=1'>{{7*7}}\x1b[31m\ud800"

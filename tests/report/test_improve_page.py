@@ -15,6 +15,8 @@ from projects import improving, unsuspicious
 from scripted import Calls, Server
 from support import ROOT, cli, git, repository, tree_of, write
 
+pytestmark = pytest.mark.slow
+
 MEASURE = """a=$(cat a) b=$(cat b); echo $a > model.bin
 test $b != broken || python3 -c 'def f(): raise KeyError("no such row")
 f()' || exit 1

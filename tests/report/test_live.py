@@ -19,6 +19,8 @@ from support import ASSERTS, HALF, RIGHT, refusal, started, until, write
 
 from branchwise import Budget, Evaluation, search
 
+pytestmark = pytest.mark.slow
+
 SECRET = "p&ss<w0rd>x9"
 PATIENT = {"timeout": 30_000}
 

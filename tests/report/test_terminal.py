@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from scripted import STALL, fenced
 from support import ASSERTS, HALF, RIGHT, cli, in_turn, refusal, result, started, until, write
 
@@ -107,6 +108,7 @@ def test_follow_watches_a_run_until_it_ends(serve):
             assert "Interrupted" in follower.communicate()[0]
 
 
+@pytest.mark.slow
 def test_a_reader_that_stops_early_gets_no_traceback():
     search(0, lambda node: [node.state + 1], lambda node: 0, budget=Budget(20_000), run_dir="run")
     command = f"{sys.executable} -m branchwise show run --all | head -n 1"

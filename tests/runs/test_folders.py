@@ -19,6 +19,7 @@ REMOVALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("removal", "flags"), REMOVALS.values(), ids=REMOVALS)
 def test_a_run_goes_on_after_git_has_removed_what_is_untracked(removal, flags, tmp_path):
     value()

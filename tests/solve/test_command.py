@@ -153,6 +153,7 @@ def test_start(serve):
     assert "x * 2" in Path("old.py").read_text()
 
 
+@pytest.mark.slow
 def test_module(serve):
     write(
         {

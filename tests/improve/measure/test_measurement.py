@@ -21,6 +21,7 @@ from branchwise.models.embedded.server import Server
 NOISY = "echo $(cat value.txt).$(shuf -i 100-199 -n 1)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0, 0.5, 0.9, 1])
 def test_noise_is_not_improvement_and_a_real_gain_is_confirmed(share):
     """`share` is the part of the noise that each worktree draws once."""
@@ -117,6 +118,7 @@ def test_minimising_a_target_and_patience():
     assert (rising["stop_reason"], rising["nodes"], rising["best"]["score"]) == ("patience", 2, 11)
 
 
+@pytest.mark.slow
 def test_time_is_kept_for_the_confirmation():
     project()
     agent = "grep -q 11 value.txt && sleep 600; echo 11 > value.txt"

@@ -1,18 +1,18 @@
 """A score counts only if it is of the same work as the baseline's, in the same unit."""
 
+import asyncio
 import json
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
-from projects import ADD_ONE, improving, in_steps, no_debugging, printing, project
-from release.test_stored_runs import rewrite
-from support import cli, git, result, tree_of
+from in_process import open_project
+from projects import ADD_ONE, FILES, improving, in_steps, no_debugging, printing, project
+from support import cli, git, repository, result, tree_of
 
 from branchwise.evaluators.metric.schema import BaselineSchema
 from branchwise.evaluators.metric.scores import Reader
-from branchwise.repo import runners
+from branchwise.evaluators.tests import counts
 from branchwise.repo.policy import EditPolicy
 
 
@@ -191,27 +191,6 @@ def test_the_usual_layouts_of_tests_are_protected(path):
     files = [path, "latest.js", "src/contest/Latest.java", "a.spec", "inspect/a.py"]
     assert EditPolicy(files).protected() == EditPolicy(files, edit=["*"]).protected() == [path]
     assert EditPolicy(files, edit=[path]).objection(path) is None
-    assert EditPolicy(files, all_layouts=False).protected() == []
-
-
-@pytest.mark.parametrize("released", [True, False])
-def test_a_stored_run_keeps_its_rules(released):
-    project(**{"spec/a.txt": ""})
-    cli(
-        *improving(
-            "--run-dir",
-            "../run",
-            *no_debugging(),
-            agent=f"echo >> spec/a.txt; {ADD_ONE}",
-            nodes="0",
-        ),
-        code=1,
-    )
-    if released:
-        rewrite(Path("../run/journal.jsonl"), lambda text: text.replace(',"all_layouts":true', ""))
-    assert (
-        result("resume", "../run", "--budget-nodes", 1, code=None)["best"]["score"] == 10 + released
-    )
 
 
 @pytest.mark.parametrize(
@@ -244,6 +223,7 @@ NODE_TESTS = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "check",
     [
@@ -278,11 +258,11 @@ def test_fewer_tests_is_a_failure(check):
     ],
 )
 def test_the_counts_of_other_runners(summary):
-    assert runners.tests_passed(summary) == 5
+    assert counts.tests_passed(summary) == 5
 
 
 @pytest.mark.parametrize(
-    ("check", "path", "warns"),
+    ("check", "path", "defines"),
     [
         ("make -v || true", "Makefile", True),
         ("true || npm test", "package.json", True),
@@ -290,10 +270,16 @@ def test_the_counts_of_other_runners(summary):
         ("true", "Makefile", False),
     ],
 )
-def test_a_winner_that_changes_what_defines_the_check(check, path, warns):
-    project(**{path: "", "check.sh": "true || make test"})
-    outcome = result(*improving("--check", check, agent=f"echo >> {path}; {ADD_ONE}"))
-    assert [path in warning for warning in outcome["warnings"]] == [True] * warns
+def test_what_defines_the_check_is_protected_and_a_change_that_edit_allows_warns(
+    check, path, defines
+):
+    repository(FILES | {path: "", "check.sh": "true || make test"})
+    guarded, lifted = (
+        asyncio.run(open_project(edit, check=check, metric="sh measure.sh")).policy
+        for edit in ([], ["*", path])
+    )
+    assert (guarded.is_protected(path), lifted.objection(path)) == (defines, None)
+    assert len(lifted.warnings([path])) == defines
 
 
 def test_an_emptied_test_is_undone():

@@ -22,6 +22,7 @@ def reword():
     write({"../mine.py": PLUGIN.replace("An idea", "Another idea")})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "chosen", [["llm_tree_search"], ["linear_search"], ["adaptive"], PLUGGED], ids=lambda c: c[0]
 )
@@ -70,6 +71,7 @@ def test_the_tree_strategy_waits_for_no_batch(serve, tmp_path):
     assert most_open(outcome) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "params", "most"),
     [

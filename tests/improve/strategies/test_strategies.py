@@ -98,6 +98,7 @@ def test_experiments_per_iteration_and_the_first_factor(search):
     assert [node.parent.id for node in history.tree.nodes[1:5]] == [0] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("percent", "chosen_by_model"), [(0, 0), (30, 1), (100, 3)])
 def test_exploration_budget_percent(search, percent, chosen_by_model):
     history, asked, _ = search(nodes=4, exploration_budget_percent=percent)
@@ -174,6 +175,7 @@ class Mine(SearchStrategy):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", ["''", "str(uuid.uuid4())"], ids=["steady", "erratic"])
 def test_a_custom_strategy_gets_budgets_and_resume(extra, serve, tmp_path):
     project()

@@ -1,4 +1,4 @@
-"""Refills and mends under `solve --check`, with real runners."""
+"""Infills and fixes of imports under `solve --check`, with real runners."""
 
 import shlex
 import shutil
@@ -9,6 +9,8 @@ import pytest
 from solve.infill.fillers import USELESS, kinds, knowing
 from solve.patch.calc import PYTEST, calc, solving
 from support import checkout_state, cli, git, repository, result, tree_of
+
+pytestmark = pytest.mark.slow
 
 PYTHON = shlex.quote(sys.executable)
 BYSTANDERS = {f"other_{n}.py": f"def other(a):\n    return a - {n}\n" for n in range(5)}

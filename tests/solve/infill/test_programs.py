@@ -1,4 +1,4 @@
-"""Refills and mends of one program, through the real command and the real sandbox."""
+"""Infills and fixes of imports of one program, through the real command and the real sandbox."""
 
 import shutil
 from pathlib import Path
@@ -31,6 +31,7 @@ def solving(server, *more, start=START, tests=ASSERTS):
     return ["solve", "Mend it.", "--start", "start.py", "--tests", "tests.py", *server.flags, *more]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tests", [ASSERTS, PYTEST], ids=["asserts", "pytest"])
 def test_two_bugs_are_found_in_turn_and_nothing_else_changes(tests, serve):
     server = serve(USELESS).fill_with(BOTH)
@@ -112,6 +113,7 @@ def test_the_budget_holds_for_all_the_fillings_together(serve):
     assert 400 < sum(map(sum, server.served)) <= 900
 
 
+@pytest.mark.slow
 def test_a_run_cut_off_at_any_call_repeats_none_and_ends_in_the_same_tree(serve):
     server = serve(USELESS).fill_with(knowing(def_add="return a + b"))
     command = solving(server, "--workers", 1, "--budget-nodes", 4, "--run-dir", "whole")

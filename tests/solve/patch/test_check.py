@@ -73,6 +73,7 @@ def test_in_a_subfolder_of_a_repository_without_commits(monkeypatch):
     assert (Path("value.txt").read_text(), Path("../up").read_text()) == ("11\n", "\n")
 
 
+@pytest.mark.slow
 def test_gains_build_on_each_other_and_a_resume_keeps_its_start(serve):
     calc()
     flags = solving(
@@ -105,6 +106,7 @@ def test_the_setup_sees_only_the_starting_files_and_the_check_is_confined(tmp_pa
     assert not (tmp_path / "escaped").exists()
 
 
+@pytest.mark.slow
 def test_results_that_confinement_changes_are_named_before_spending(serve, tmp_path):
     write({"outside": "x"}, tmp_path)
     calc(**{"tests/test_out.py": f"def test_reads(): open('{tmp_path}/outside')"})
@@ -120,15 +122,15 @@ def test_results_that_confinement_changes_are_named_before_spending(serve, tmp_p
 @pytest.mark.parametrize(
     ("check", "flags", "words"),
     [
-        ("no-such-runner", [], "Mend --check"),
-        (f"{PYTEST} nowhere.py", [], "Mend --check"),
-        (f"{PYTEST} -p no_such_plugin", [], "Mend --check"),
+        ("no-such-runner", [], "Fix --check"),
+        (f"{PYTEST} nowhere.py", [], "Fix --check"),
+        (f"{PYTEST} -p no_such_plugin", [], "Fix --check"),
         (f"{PYTEST} -k nothing", [], "It runs no test"),
         ("tools/run", [], "Add --link tools."),
         ("echo '<testsuite/>' > a.xml; false", ["--junit", "b.xml"], "write b.xml, but a.xml"),
-        ("echo hi > a.xml; false", ["--junit", "a.xml"], "no JUnit XML"),
+        ("echo hi > a.xml; false", ["--junit", "a.xml"], "not JUnit XML"),
         ("false", ["--junit", "../a.xml"], "outside the worktree"),
-        ("false", ["--setup", "exit 4"], "Mend --setup"),
+        ("false", ["--setup", "exit 4"], "Fix --setup"),
         ("false", ["--tests", "calc.py"], "--tests is for a single program"),
         ("sh chek.sh", [], "It runs chek.sh, which is not there"),
         (f"{sys.executable} -m nose9", [], "It runs nose9, which is not there"),

@@ -7,6 +7,8 @@ from projects import in_steps
 from solve.patch.calc import FILES, FIX_ADD, FIX_NEGATE, PYTEST, calc, solving
 from support import repository, result, tree_of
 
+pytestmark = pytest.mark.slow
+
 C = {
     "add.c": "int add(int a, int b) { return a - b; }\n",
     "tests/main.c": (

@@ -159,7 +159,7 @@ class ExternalAgent:
         events = events_in(outcome.stdout) if self.program.reports else []
         report = self.program.read(events)
         words, failure = (as_kept(text, root, keys) for text in (report.words, report.failure))
-        prose = outcome.stderr.decode(errors="replace") if events else outcome.output
+        prose = outcome.stderr_text if events else outcome.output
         report = replace(report, words=words, failure=failure)
         return AgentRun(
             outcome, report, self.program.reports, bool(events), as_kept(prose, root, keys)

@@ -41,7 +41,7 @@ class Tracing(SandboxedProgram):
         groups.append([])
         for name, stdin, expected in self.task.cases[:_MAX_TRACED_CASES]:
             run = await self.harness(Part(None, ()), traced=True, stdin=stdin)
-            printed = run.outcome.stdout.decode(errors="replace")
+            printed = run.outcome.stdout_text
             difference = outputs.difference(printed, expected, self.task.tolerance)
             places = fault_localization.tests_in(run.events)[0].places
             groups[-1].append(Test(name, run.outcome.ok and not difference, places))

@@ -48,7 +48,7 @@ class Measure:
         if not result.ok or name == "profile":
             return _reading(result)
         root, outcome = str(await workspace.root()), result.outcome
-        streams = (stream.decode(errors="replace") for stream in (outcome.stdout, outcome.stderr))
+        streams = outcome.stdout_text, outcome.stderr_text
         try:
             texts = (text.replace(root, ".") for text in streams)  # A case's name may hold a path.
             return {**_reading(result), **self.reader.read(*texts)}

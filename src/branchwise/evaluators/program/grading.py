@@ -206,7 +206,7 @@ class Grading(SandboxedProgram):
         timeouts = 0
         for name, stdin, expected in self.task.cases:
             outcome = await self.script(stdin)
-            got = outcome.stdout.decode(errors="replace")
+            got = outcome.stdout_text
             case = f"Case {name}, with the input {clip(stdin, 300)!r}: the program"
             if not outcome.ok:
                 tally.failures.append(f"{case} {self._describe_crash(tally, outcome)}")
@@ -219,7 +219,7 @@ class Grading(SandboxedProgram):
                 return
 
     def _describe_crash(self, tally: _Tally, outcome: Outcome, when: str = "") -> str:
-        stderr = outcome.stderr.decode(errors="replace").strip()
+        stderr = outcome.stderr_text.strip()
         errors = stderr[-600:]
         if errors != stderr:  # the program's own frames may be in the part that is left out
             when += format_frames(frames_in(stderr), self.code)
@@ -246,7 +246,7 @@ class Probe(SandboxedProgram):
             answers += ["no answer in time"] * (len(self.calls) - len(answers))
         for stdin in self.inputs:
             outcome = await self.script(stdin)
-            printed = "\n".join(outputs.lines(outcome.stdout.decode(errors="replace")))
+            printed = "\n".join(outputs.lines(outcome.stdout_text))
             answers.append(repr(clip(printed, 2000)) if outcome.ok else "an exception")
         return answers
 

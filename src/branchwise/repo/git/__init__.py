@@ -68,7 +68,7 @@ async def raw(
     outcome = await attempt(folder, *arguments, stdin=stdin, index=index)
     if not outcome.ok:
         name = next(argument for argument in arguments if not argument.startswith("-"))
-        raise Outage(f"git {name} failed: {one_line(outcome.stderr.decode(errors='replace'), 400)}")
+        raise Outage(f"git {name} failed: {one_line(outcome.stderr_text, 400)}")
     return outcome.stdout
 
 

@@ -103,7 +103,7 @@ class Repository:
         # On standard input, since any process can read another's arguments.
         patterns = os.fsencode("\n".join(filter(str.strip, "\n".join(texts).splitlines())))
         found = await git.attempt(self.top, *asked, stdin=patterns)
-        return found.stdout.decode(errors="replace").splitlines()
+        return found.stdout_text.splitlines()
 
     async def sizes(self, commit: str) -> dict[str, int]:
         """Map each object that is present to its size. A partial clone would fetch the others."""

@@ -248,7 +248,7 @@ class Worktree:
         found = await git.attempt(self.path, *self._here, *asked, limits=Limits(30, 16 * MIB))
         if found.code > 1 or found.exceeded == "seconds":
             raise ValueError(one_line(found.output, 300) or "The search took too long.")
-        lines = re.findall(r"(?m)^(.+)\0(\d+)\0(.*)$", found.stdout.decode(errors="replace"))
+        lines = re.findall(r"(?m)^(.+)\0(\d+)\0(.*)$", found.stdout_text)
         return [Line(path, int(number), text) for path, number, text in lines]
 
     async def switch(self, commit: str) -> bool:

@@ -192,4 +192,4 @@ def goal_of(context: ContextData) -> str:
 
 def _outcome(node: Node) -> ProblemRunResult:
     error = node.error or ""
-    return ProblemRunResult(node.score, attempt(node)["output"], bool(error), error)
+    return ProblemRunResult(node.score, attempt(node).get("output", ""), bool(error), error)

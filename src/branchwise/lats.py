@@ -14,6 +14,7 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import printable
 from branchwise.evaluators.program.task import MAX_TASK, Task
+from branchwise.jobs.launch import Watch
 from branchwise.jobs.solving.program import Solution, sandbox_for, solve
 from branchwise.jobs.solving.program_view import VIEW
 from branchwise.models import clients
@@ -22,7 +23,6 @@ from branchwise.process.pool import ending
 from branchwise.report import progress, terminal
 from branchwise.report.summary import Summary
 from branchwise.runs import folders
-from branchwise.runs.job import Watch
 from branchwise.runs.stored import Stored
 
 __all__ = [

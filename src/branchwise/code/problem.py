@@ -158,8 +158,7 @@ class CodeProblem:
         """Evaluate the same files only once in a run, unless that evaluation timed out."""
         project, commit = self.project, workspace.head
         if objections := await project.policy.objections(project.repository, project.base, commit):
-            listed = "; ".join(objections[:5])
-            return CodeEvaluation(error=f"It changes what must not change: {listed}.")
+            return CodeEvaluation(error=f"The change is not allowed. {'. '.join(objections[:5])}.")
         tree = await project.repository.tree_of(commit)
         async with self._evaluating[tree]:
             if tree not in self._evaluations:

@@ -73,7 +73,7 @@ class Trimmer:
     async def _doubtful(self, wanted: Collection[str]) -> set[str]:
         """Find the new files that nothing but a run of the commands could justify."""
         doubtful = {path for path, (old, _) in self._changes.items() if not old} - {*wanted}
-        tests = self._policy.new_folders(list(filter(runners.is_test_program, doubtful)))
+        tests = self._policy.new_folders(list(filter(_is_test, doubtful)))
         self._tests_in_new_folders = {
             p: f for p, f in tests.items() if f and not runners.is_test(f)
         }
@@ -171,6 +171,11 @@ class Trimmer:
 
 def _is_source(path: str) -> bool:
     return runners.is_code(path) or path.endswith((".md", ".rst", ".html"))
+
+
+def _is_test(path: str) -> bool:
+    """A log is not a test, even if it is named like one."""
+    return runners.is_test_program(path) and not runners.is_data(path)
 
 
 def _halves(paths: list[str]) -> list[list[str]]:

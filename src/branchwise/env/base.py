@@ -19,7 +19,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
-class Task(Protocol[T_co]):
+class WorkspaceTask(Protocol[T_co]):
     """Work on a workspace, such as one run of the check. It is picklable, and so is its result."""
 
     async def __call__(self, workspace: Workspace, /) -> T_co: ...
@@ -41,7 +41,7 @@ class Environment(ABC):
         """Return a workspace with a commit's files. A `fresh` one holds nothing of earlier work."""
         return Workspace(self, commit, fresh)
 
-    async def run(self, task: Task[T], workspace: Workspace) -> T:
+    async def run(self, task: WorkspaceTask[T], workspace: Workspace) -> T:
         """Carry out a task on the machine where evaluations belong, with the workspace's commit."""
         return await task(workspace)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from branchwise.engine.tasks import Place
-from branchwise.env.base import Environment, Task
+from branchwise.env.base import Environment, WorkspaceTask
 from branchwise.env.shell import Shell
 from branchwise.env.workspace import Workspace
 from branchwise.process.command import Command
@@ -33,7 +33,7 @@ class DaskEnvironment(Environment):
         self._start: GitPack | None = None
         self._used: weakref.WeakSet[Workspace] = weakref.WeakSet()
 
-    async def run(self, task: Task[T], workspace: Workspace) -> T:
+    async def run(self, task: WorkspaceTask[T], workspace: Workspace) -> T:
         is_fresh = workspace.fresh and workspace not in self._used
         self._used.add(workspace)
         base = self.shell.base
@@ -53,7 +53,7 @@ class DaskEnvironment(Environment):
 class _Sent:
     """A task, with all that a worker needs for it."""
 
-    task: Task[Any]
+    task: WorkspaceTask[Any]
     kind: type[Environment]
     shell: Shell
     packs: Sequence[GitPack]  # the last is the task's commit

@@ -23,6 +23,7 @@ from branchwise.env.links import shared
 from branchwise.env.shell import Shell
 from branchwise.models.endpoint import PROVIDERS
 from branchwise.models.prompts import Prompts
+from branchwise.repo import runners
 from branchwise.repo.check_files import CheckFiles
 from branchwise.repo.git.branches import Branches
 from branchwise.repo.git.repository import Repository
@@ -89,6 +90,7 @@ class Project:
             pythons=pythons,
             scripts=policy.scripts(list(commands.values())),
             unprotected=sorted(policy.unprotected),
+            runs_pytest=bool(runners.settings_files(policy.check_files.words, ["pytest.ini"])),
             code=await _code_with_secrets(repository, base),
             shared=shared(repository, files, links),
         )

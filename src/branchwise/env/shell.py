@@ -32,6 +32,7 @@ class Shell:
     pythons: Sequence[str] = ()
     scripts: Sequence[str] = ()  # protected code that the commands name
     unprotected: Sequence[str] = ()  # the whole paths in --edit
+    runs_pytest: bool = False  # some command does, perhaps through a script
     code: Sequence[str] = ()  # committed lines that stay exact in output, though they hold a secret
     shared: Shared = field(default_factory=Shared)
 

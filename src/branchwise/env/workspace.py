@@ -37,7 +37,7 @@ class ExecResult(NamedTuple):
         return f"The {self.name.replace('-', ' ')} {self.ending}."
 
 
-class Host(Protocol):
+class WorkspaceHost(Protocol):
     """What a workspace needs of the `Environment` that opened it."""
 
     worktrees: Worktrees
@@ -51,7 +51,7 @@ class Host(Protocol):
 class Workspace:
     """The files of the commit `head`, with the project's links and setup."""
 
-    def __init__(self, environment: Host, head: str, fresh: bool = False) -> None:
+    def __init__(self, environment: WorkspaceHost, head: str, fresh: bool = False) -> None:
         self.environment, self.head, self.fresh = environment, head, fresh
         self.shell, self.repository = environment.shell, environment.worktrees.repository
         self.worktree: Worktree | None = None
@@ -62,7 +62,7 @@ class Workspace:
         self._pristine, self._is_borrowed = True, False
 
     @classmethod
-    def at(cls, environment: Host, root: Path) -> "Workspace":
+    def at(cls, environment: WorkspaceHost, root: Path) -> "Workspace":
         """Run commands in a folder that is already there. It is never deleted from here."""
         workspace = cls(environment, environment.shell.base)
         workspace.worktree = Worktree(environment.worktrees, root.name, root)
@@ -133,9 +133,10 @@ class Workspace:
     async def new_files(self) -> new_tests.NewFiles:
         """Find the tests that `head` has and the starting commit lacks."""
         shell = self.shell
-        return await new_tests.find(
+        found = await new_tests.find(
             self.repository, shell.base, self.head, shell.folder, shell.unprotected
         )
+        return found if shell.runs_pytest else found._replace(collectable=[])
 
     async def open(self) -> Worktree:
         """Return the worktree, which is made and set up on first use."""

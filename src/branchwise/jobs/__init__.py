@@ -15,9 +15,9 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.run import Run
 from branchwise.engine.tasks import block_on
+from branchwise.jobs.launch import Job, Launch, Watch, from_python
 from branchwise.report.progress import say, show_progress, when_slow
 from branchwise.runs import folders
-from branchwise.runs.job import Job, Launch, Watch, from_python
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
 

@@ -16,12 +16,12 @@ from branchwise.engine.objective import Objective
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.tasks import Place, here
 from branchwise.env import cluster
+from branchwise.jobs.launch import Watch
 from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.models.profile import Profile
 from branchwise.repo.git.branches import Branches, forgotten_if_broken
 from branchwise.repo.git.repository import Repository
-from branchwise.runs.job import Watch
 
 
 class Checkout(NamedTuple):

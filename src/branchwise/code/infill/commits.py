@@ -17,7 +17,7 @@ from branchwise.evaluators import fault_localization
 from branchwise.evaluators.fault_localization import Place, Suspect
 from branchwise.evaluators.tests.check import Check, TestRun
 from branchwise.evaluators.tests.scoring import Scorer, score
-from branchwise.evaluators.tests.tracing import Probe, Probed
+from branchwise.evaluators.tests.tracing import Traced, TracedCheck
 from branchwise.repo import runners
 from branchwise.repo.git.repository import File
 from branchwise.runs.attempt import attempt
@@ -78,7 +78,7 @@ class _TryFilling:
 
     path: str
     content: bytes
-    first: Probe | None
+    first: TracedCheck | None
     check: Check
 
     async def __call__(self, workspace: Workspace) -> TestRun | None:
@@ -121,7 +121,11 @@ class CommitInfillEvaluator:
             seconds = _STUCK_SECONDS if usual is None else max(_MIN_SECONDS, _SLOWDOWN * usual)
             return min(self._environment.shell.timeout, seconds * slack)
 
-        first = Probe(timeout(trace.failing_seconds), only=trace.failing) if trace.failing else None
+        first = (
+            TracedCheck(timeout(trace.failing_seconds), only=trace.failing)
+            if trace.failing
+            else None
+        )
         task = _TryFilling(
             path, content, first, replace(self._check, timeout=timeout(trace.seconds))
         )
@@ -138,17 +142,19 @@ class CommitInfillEvaluator:
             timeout = environment.shell.timeout
             if attempt(self._node)["cause"] == "stopped":
                 timeout = min(timeout, _STUCK_SECONDS)
-            traced = await environment.run(Probe(timeout, traced=self._code.editable), workspace)
+            traced = await environment.run(
+                TracedCheck(timeout, traced=self._code.editable), workspace
+            )
             failing = [test.name for test in traced.tests if test.name and not test.passed]
-            failing, first = failing[:_MAX_FIRST], Probed([], None)
+            failing, first = failing[:_MAX_FIRST], Traced([], None)
             if failing and traced.seconds is not None:
-                first = await environment.run(Probe(timeout, only=failing), workspace)
+                first = await environment.run(TracedCheck(timeout, only=failing), workspace)
                 # If the probe cannot select them, it would turn every filling down.
                 failing = failing if any(test.name for test in first.tests) else []
             self._trace = _Trace(await self._ranked(traced), failing, first.seconds, traced.seconds)
         return self._trace
 
-    async def _ranked(self, traced: Probed) -> list[Suspect]:
+    async def _ranked(self, traced: Traced) -> list[Suspect]:
         code, covered = self._code, {}
         for (path, number), weight in fault_localization.by_coverage(traced.tests).items():
             lines = (await code.source(path)).lines if path in code.editable else []

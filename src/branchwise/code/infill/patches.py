@@ -3,7 +3,7 @@
 from branchwise.agents.base import PromptContext
 from branchwise.code.infill import import_fixes
 from branchwise.code.infill.commits import CommitInfillEvaluator, EditableCode, failure_of
-from branchwise.code.infill.step import Change, Infill
+from branchwise.code.infill.step import Change, InfillSearch
 from branchwise.code.proposer import Candidate, candidate, once_while_it_exists
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.node import Node
@@ -42,7 +42,7 @@ class InfillProposer:
         else:
             client = self._models(context.model.removeprefix(INFILL))
             task, evaluator = "\n".join([context.goal, *context.hints]), await self._for(parent)
-            infill = Infill(evaluator, client, scope, task, parent, self._tree)
+            infill = InfillSearch(evaluator, client, scope, task, parent, self._tree)
             change, failure = await infill.best(), infill.failure
             data = Attempt(refill=infill.node_data["refill"], shared=infill.node_data["shared"])
         made = candidate(None, error=failure)

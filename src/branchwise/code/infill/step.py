@@ -57,7 +57,7 @@ class Change:
         return self.score, -self.distance / self.votes
 
 
-class Infill:
+class InfillSearch:
     """Search for one improvement to `parent`, skipping what earlier steps have tried on it."""
 
     def __init__(

@@ -12,7 +12,7 @@ from branchwise.agents.context.excerpts import mentioned
 from branchwise.code.critic import criticize
 from branchwise.code.infill import import_fixes
 from branchwise.code.infill.programs import ProgramInfillEvaluator, source_of
-from branchwise.code.infill.step import Change, Infill
+from branchwise.code.infill.step import Change, InfillSearch
 from branchwise.code.program.prompts import ProgramPrompts
 from branchwise.code.program.revision import is_long, revised
 from branchwise.edits import Rejected
@@ -105,7 +105,7 @@ class Solve:
             )
         evaluator = self._infill_evaluators[parent.id]
         task = "\n".join([self.task.task, *inbox.hints(scope)])
-        infill = Infill(evaluator, client, scope, task, parent, self.run.tree)
+        infill = InfillSearch(evaluator, client, scope, task, parent, self.run.tree)
         change = await infill.best()
         data = {"kind": "refill", "model": client.name} | infill.node_data
         return _changed(parent, change, infill.failure, data)

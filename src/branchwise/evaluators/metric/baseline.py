@@ -20,7 +20,7 @@ from branchwise.runs.attempt import Attempt
 _NOISY_REPEATS = 5
 
 
-class Baseline:
+class MetricBaseline:
     def __init__(self, meter: Meter, project: Project, scope: Scope) -> None:
         self._meter, self._project, self._scope = meter, project, scope
         self._taken: list[Reading] = []
@@ -82,7 +82,14 @@ class Baseline:
         self._taken.append(await self._read(workspace, "metric"))
 
     async def _read(self, workspace: Workspace, name: str) -> Reading:
-        reading = await self._meter.read(self._scope, workspace, name, checked=not self._taken)
+        is_first = not self._taken
+        reading = await self._meter.read(
+            self._scope,
+            workspace,
+            name,
+            checked=is_first,
+            lists_written=is_first or name == "holdout",
+        )
         if self._taken:
             reading = BaselineSchema(self._taken[0].get("units", {})).applied(reading)
         if reading["error"]:

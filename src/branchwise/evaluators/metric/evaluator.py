@@ -12,7 +12,7 @@ from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.base import CodeEvaluation, Conclusion
 from branchwise.evaluators.metric import conclusion, wins
-from branchwise.evaluators.metric.baseline import Baseline, median
+from branchwise.evaluators.metric.baseline import MetricBaseline, median
 from branchwise.evaluators.metric.confirm import Standards
 from branchwise.evaluators.metric.constraints import Breach
 from branchwise.evaluators.metric.meter import Meter
@@ -59,7 +59,7 @@ class MetricEvaluator(ScoreComparison):
         self._profiling = asyncio.Lock()
 
     async def baseline(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
-        baseline = Baseline(self.meter, self._project, scope)
+        baseline = MetricBaseline(self.meter, self._project, scope)
         reading, data = await baseline.measure(workspace, self._constraints)
         data["collected"] = await self._collected(workspace)
         if "profile" in self.meter.commands:

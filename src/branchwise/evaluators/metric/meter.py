@@ -36,7 +36,12 @@ class Meter:
         return BaselineSchema(**attempt(self.run.tree[0])["yardstick"])
 
     async def read(
-        self, scope: Scope, workspace: Workspace, name: str, checked: bool = False
+        self,
+        scope: Scope,
+        workspace: Workspace,
+        name: str,
+        checked: bool = False,
+        lists_written: bool = False,
     ) -> Reading:
         """Run a command, after the check if `checked`, unless its reading is on record.
 
@@ -44,7 +49,7 @@ class Meter:
         """
 
         async def validated(*names: str) -> Reading:
-            reading = await self.take(workspace, *names)
+            reading = await self.take(workspace, *names, lists_written=lists_written)
             if self.run.tree.nodes:
                 reading = self.schema.applied(reading)
                 await self._require_sound_machine(reading)
@@ -61,13 +66,12 @@ class Meter:
             return check
         return with_check(check, await scope.once(name, workspace.head, lambda: validated(name)))
 
-    async def take(self, workspace: Workspace, *names: str) -> Reading:
+    async def take(self, workspace: Workspace, *names: str, lists_written: bool = False) -> Reading:
         """Run the named commands until one fails, and write no receipt."""
         if self.environment.is_local:
             await workspace.open()  # A setup needs no turn on the machine.
         async with self.machine_lock():
-            task = Measure(self.reader, names, lists_written=not self.run.tree.nodes)
-            return await self.environment.run(task, workspace)
+            return await self.environment.run(Measure(self.reader, names, lists_written), workspace)
 
     async def _require_sound_machine(self, reading: Reading) -> None:
         """After a failure, measure the baseline again, less and less often while it works."""

@@ -37,8 +37,8 @@ class Shortlist:
         ranked = sorted(rivals, key=lambda node: -merit(node.score))
         tied = [node for node in ranked if node is ranked[0] or self._is_tied(node, ranked[0])]
         base, lines = self._root.state["commit"], self._repository.lines_changed
-        sizes = {node: await lines(base, node.state["commit"]) for node in tied}
-        simplest = sorted(tied, key=sizes.__getitem__)[:1]
+        sizes = {node: await lines(base, node.state["commit"]) for node in tied if tied[1:]}
+        simplest = sorted(sizes, key=sizes.__getitem__)[:1]
         chosen: dict[str, Node] = {}  # by their files, so that no change is tried twice
         for node in itertools.takewhile(lambda n: n is not standing, [*simplest, *ranked]):
             chosen.setdefault(await self._repository.tree_of(node.state["commit"]), node)

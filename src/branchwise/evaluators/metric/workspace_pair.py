@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from branchwise.env.workspace import Host, Workspace
+from branchwise.env.workspace import Workspace, WorkspaceHost
 from branchwise.evaluators.metric import kept
 from branchwise.evaluators.metric.comparison import Design, compare
 from branchwise.evaluators.metric.measure import Measure
@@ -20,7 +20,7 @@ from branchwise.evaluators.metric.scores import Reader
 class FreshWorkspaces:
     """A `WorkspacePair`. The winner's first workspace must pass the check, and yields --keep."""
 
-    environment: Host
+    environment: WorkspaceHost
     reader: Reader
     winner: str  # its commit
     keep: Sequence[str]

@@ -29,7 +29,7 @@ _FRESH = (
 )
 
 
-class Baseline:
+class CheckBaseline:
     """Diagnose the check's runs on the starting code. Only what was observed refuses a run."""
 
     def __init__(self, project: Project, report: str | None) -> None:

@@ -12,7 +12,7 @@ from branchwise.env.project import Project
 from branchwise.env.shell import CANNOT_RUN
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.base import CodeEvaluation, Conclusion
-from branchwise.evaluators.tests.baseline import Baseline
+from branchwise.evaluators.tests.baseline import CheckBaseline
 from branchwise.evaluators.tests.check import Check, TestRun, collected, inline_functions
 from branchwise.evaluators.tests.scoring import Scorer, TestResults, needs_report, score
 from branchwise.runs.attempt import Attempt, attempt, merit
@@ -30,9 +30,13 @@ class CheckEvaluator:
         async def run_check(confined: bool) -> TestRun:
             return await self._in_fresh(workspace.head, replace(self.check, confined=confined))
 
-        start = await Baseline(self._project, self.check.report).validated(run_check)
+        start = await CheckBaseline(self._project, self.check.report).validated(run_check)
         evaluation = _evaluation(await self._results(start, start, workspace.head))
-        written = [*start["touched"], *start.get("rewritten", ()), self.check.report or ""]
+        written = [
+            *start["touched"],
+            *start.get("rewritten", ()),
+            *filter(None, [self.check.report]),
+        ]
         evaluation.data["trial"] = start
         evaluation.data["products"] = self._project.policy.outermost_new(written)
         evaluation.data["collected"] = collected(await inline_functions(self._project), start)

@@ -21,20 +21,20 @@ _COPIES = {"probe.py": "sitecustomize.py", "tracing.py": "branchwise_tracing.py"
 _MAX_BYTES = 100_000_000  # of one process's events
 
 
-class Probed(NamedTuple):
+class Traced(NamedTuple):
     tests: list[Test]
     seconds: float | None  # None: it did not come to its end
 
 
 @dataclass(frozen=True)
-class Probe:
+class TracedCheck:
     """The task of running the check with the probe."""
 
     timeout: float
     traced: Collection[str] = ()  # files whose lines are recorded for each test
     only: Sequence[str] = ()  # the tests to run, if not all
 
-    async def __call__(self, workspace: Workspace) -> Probed:
+    async def __call__(self, workspace: Workspace) -> Traced:
         root, shell = await workspace.root(), workspace.shell
         remove(folder := root / _FOLDER)
         harness = Path(branchwise_harness.__file__).parent
@@ -55,10 +55,10 @@ class Probe:
         named = [test for test in tests if test.name]
         # Without a runner that the probe knows, all that ran is one failing test.
         whole = Test("", False, {place for test in tests for place in test.places})
-        return Probed(named or [whole], None if ran.outcome.exceeded else ran.outcome.seconds)
+        return Traced(named or [whole], None if ran.outcome.exceeded else ran.outcome.seconds)
 
-    def failed(self, cause: str) -> Probed:
-        return Probed([], None)
+    def failed(self, cause: str) -> Traced:
+        return Traced([], None)
 
 
 def _events(file: Path) -> Iterator[list[str]]:

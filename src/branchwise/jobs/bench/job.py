@@ -22,6 +22,7 @@ from branchwise.jobs.bench import table, tasks
 from branchwise.jobs.bench.grades import ONE_DRAFT, folder_of
 from branchwise.jobs.bench.table import Grade
 from branchwise.jobs.bench.view import CHART
+from branchwise.jobs.launch import Launch
 from branchwise.jobs.opening import RunSetup, bounded, open_run
 from branchwise.jobs.solving import DEFAULT_NODES
 from branchwise.jobs.solving import program as solve
@@ -29,7 +30,6 @@ from branchwise.models import clients
 from branchwise.models.cache import Cache
 from branchwise.models.client import Client
 from branchwise.report.progress import say
-from branchwise.runs.job import Launch
 from branchwise.runs.stored import Stored
 
 log = logging.getLogger("branchwise")

@@ -19,9 +19,9 @@ from branchwise.evaluators.metric.machine_lock import MachineLock
 from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.scores import SCORE, Reader
 from branchwise.jobs.improving.project import open_project
+from branchwise.jobs.launch import Launch, Preview
 from branchwise.report.format import number, pair
 from branchwise.runs.attempt import Attempt
-from branchwise.runs.job import Launch, Preview
 
 
 async def dry_run(place: Path, spec: RunSpec[ImproveTask], launch: Launch) -> None:

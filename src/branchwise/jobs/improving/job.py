@@ -34,15 +34,15 @@ from branchwise.jobs.improving.project import open_project
 from branchwise.jobs.improving.strategies import plugin
 from branchwise.jobs.improving.strategies.base import REGISTRY, goal_of
 from branchwise.jobs.improving.strategies.bridge import Bridge
-from branchwise.jobs.improving.strategies.plugin import Hosted
+from branchwise.jobs.improving.strategies.plugin import PluginHost
 from branchwise.jobs.improving.strategies.types import ContextData
+from branchwise.jobs.launch import Launch, from_python
 from branchwise.jobs.opening import Checkout, RunSetup, bounded, open_run
 from branchwise.jobs.policies import POLICIES, policy_for
 from branchwise.models import clients
 from branchwise.repo.git.branches import Branches, earlier, locate
 from branchwise.runs.attempt import attempt, last_linked, winner
 from branchwise.runs.inbox import Inbox
-from branchwise.runs.job import Launch, from_python
 from branchwise.runs.stored import Stored
 
 DEFAULT_NODES, MAX_GOAL = 20, 200_000
@@ -84,7 +84,7 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
     hosted = None
     if name in REGISTRY:
         handler = plugin.MetricHandler(goal, project, reader, spec.task.maximize)
-        hosted = Hosted(spec, handler, models)
+        hosted = PluginHost(spec, handler, models)
     elif name not in (known := [*POLICIES["improve"], *REGISTRY]):
         raise unknown("strategy", name, known)
     else:
@@ -128,7 +128,7 @@ class _Search:
         evaluator: MetricEvaluator,
         agent: Agent,
         models: clients.ModelSet,
-        hosted: Hosted | None,
+        hosted: PluginHost | None,
     ) -> None:
         run, environment = evaluator.meter.run, evaluator.meter.environment
         self._run, self._evaluator, self._models, self._hosted = run, evaluator, models, hosted

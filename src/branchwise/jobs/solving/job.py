@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from typing import Any, cast
 
 from branchwise.config.spec import PatchTask, RunSpec
-from branchwise.runs.job import Job, Launch
+from branchwise.jobs.launch import Job, Launch
 from branchwise.runs.stored import Stored
 
 

@@ -20,7 +20,7 @@ from branchwise.edits.document import Document
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.history import History
 from branchwise.engine.run import Run
-from branchwise.runs.job import Watch
+from branchwise.jobs.launch import Watch
 
 log = logging.getLogger("branchwise")
 _RECORD = "out.json"  # in the run's folder: by file name, a digest of what may be replaced

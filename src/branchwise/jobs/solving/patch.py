@@ -15,6 +15,7 @@ from branchwise.config.spec import PatchTask, RunSpec
 from branchwise.engine.drive import drive
 from branchwise.evaluators.program.task import MAX_TASK
 from branchwise.evaluators.tests.evaluator import CheckEvaluator
+from branchwise.jobs.launch import Launch, Watch
 from branchwise.jobs.opening import Checkout, RunSetup, bounded, open_run
 from branchwise.jobs.policies import policy_for
 from branchwise.jobs.solving import DEFAULT_NODES
@@ -23,7 +24,6 @@ from branchwise.jobs.solving.patch_project import open_project, report_path
 from branchwise.policies import repairing
 from branchwise.repo.git.branches import earlier, locate
 from branchwise.runs.inbox import Inbox
-from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
 
 

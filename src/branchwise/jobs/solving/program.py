@@ -26,6 +26,7 @@ from branchwise.evaluators.program import preflight
 from branchwise.evaluators.program import suite as suites
 from branchwise.evaluators.program.suite import Suite
 from branchwise.evaluators.program.task import Task, module_file, read
+from branchwise.jobs.launch import Launch, Watch
 from branchwise.jobs.opening import RunSetup, bounded, open_run
 from branchwise.jobs.policies import policy_for
 from branchwise.jobs.solving import DEFAULT_NODES
@@ -36,7 +37,6 @@ from branchwise.models.prompts import Prompts
 from branchwise.policies import repairing
 from branchwise.runs.attempt import merit
 from branchwise.runs.inbox import Inbox
-from branchwise.runs.job import Launch, Watch
 from branchwise.runs.stored import Stored
 
 T = TypeVar("T")

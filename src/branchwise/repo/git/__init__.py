@@ -33,6 +33,7 @@ _VARIABLES = {
     "GIT_LITERAL_PATHSPECS": "1",
     "LC_ALL": "C",
 }
+_versions: dict[str, str] = {}  # by the path of the git program
 
 
 def environment() -> dict[str, str]:
@@ -89,7 +90,9 @@ async def entries(folder: Path, *arguments: str, index: Path | None = None) -> l
 
 async def require() -> str:
     """Return git's version, or raise `InputError` if git is missing or too old."""
-    version = shutil.which("git") and await git(Path("/"), "version")
+    if (program := shutil.which("git")) and program not in _versions:
+        _versions[program] = await git(Path("/"), "version")
+    version = program and _versions[program]
     if not version or tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 31):
         raise InputError("git 2.31 or later is needed, and is not on the PATH. Install it.")
     return version

@@ -23,6 +23,7 @@ from branchwise.repo import git
 from branchwise.repo.git import index
 from branchwise.repo.git.repository import Repository
 from branchwise.repo.git.worktrees import Worktrees, home_of
+from branchwise.repo.paths import within
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
 
@@ -48,14 +49,15 @@ class Branches:
         cls, repository: Repository, base: str, folder: Path, private: bool
     ) -> "Branches":
         """Claim a prefix for a new run, by creating a file that only one of two rivals can."""
-        if "branchwise" in await repository.branches("branchwise"):
+        existing = await repository.branches("branchwise")
+        if "branchwise" in existing:
             raise InputError(
                 "A branch named `branchwise` is in the way of ours. Rename it with git branch -m."
             )
         while True:
             tag, plain = f"bw-{secrets.token_hex(4)}", f"branchwise/{git.ref_part(folder.name)}"
             for prefix in (plain, f"{plain}-{tag[-4:]}"):
-                if not await repository.branches(prefix):
+                if not any(within(branch, prefix) for branch in existing):
                     (repository.common / "branchwise").mkdir(exist_ok=True)
                     with contextlib.suppress(FileExistsError):
                         with (repository.common / prefix).open("x") as file:
@@ -152,13 +154,12 @@ async def locate(run: Stored) -> Repository:
     origin, original = Path(run.identity["repository"]), None
     with contextlib.suppress(InputError):
         original = await Repository.find(origin)
-    for place in (run.moved(origin), run.folder, Path.cwd()):
+    for place in (each for each in (run.moved(origin), run.folder, Path.cwd()) if each != origin):
         with contextlib.suppress(InputError, Outage):
             found = await Repository.find(place)
             if original and found.common == original.common:
-                if place != origin:
-                    break
-            elif await _holds_the_run(found, original, run):
+                break
+            if await _holds_the_run(found, original, run):
                 return found
     if original is None:
         raise InputError(

@@ -14,7 +14,7 @@ from branchwise.repo import git
 
 SUBMODULE, SYMLINK = "160000", "120000"
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_MAX_CACHED, _MAX_CACHED_BYTES = 64, 8_000_000  # answers, and the size of one
+_MAX_CACHED, _MAX_CACHED_BYTES = 256, 32_000_000  # answers, and their size in all
 
 
 class File(NamedTuple):
@@ -124,7 +124,7 @@ class Repository:
 
     async def diff(self, old: str, new: str, limit: int = 50_000) -> str:
         """Return a diff for a journal or a prompt: bounded in size, and with secrets masked."""
-        patch = await self._ask("diff-tree -r -p", old, new)
+        _, patch = await self._size_and_diff(old, new)
         bare = re.sub(rb"(?m)^(diff --git|index) .*\n", b"", patch)
         return clip(masked(bare.decode(errors="replace"), is_code=True), limit)
 
@@ -134,7 +134,14 @@ class Repository:
         return patch.decode(errors="surrogateescape")
 
     async def size(self, old: str, new: str) -> str:
-        return (await self._ask("diff-tree -r --shortstat", old, new)).decode().strip()
+        size, _ = await self._size_and_diff(old, new)
+        return size.decode().strip()
+
+    async def _size_and_diff(self, old: str, new: str) -> tuple[bytes, bytes]:
+        size, _, patch = (await self._ask("diff-tree -r -p --shortstat", old, new)).partition(
+            b"\n\n"
+        )
+        return size, patch
 
     async def lines_changed(self, old: str, new: str) -> int:
         """Count added and removed lines. A binary file counts as one."""
@@ -215,10 +222,11 @@ class Repository:
             if command.startswith("diff-tree") and len(set(objects)) == 1:
                 return b""
             answer = await git.raw(self.top, *question)
-        if all(map(_OBJECT_ID.fullmatch, objects)) and len(answer) <= _MAX_CACHED_BYTES:
-            self._answers[question] = answer
-            if len(self._answers) > _MAX_CACHED:
-                del self._answers[next(iter(self._answers))]
+        if all(map(_OBJECT_ID.fullmatch, objects)):
+            answers = self._answers
+            answers[question] = answer
+            while len(answers) > _MAX_CACHED or sum(map(len, answers.values())) > _MAX_CACHED_BYTES:
+                del answers[next(iter(answers))]  # the one that was used least recently
         return answer
 
     async def _entries(self, command: str, *objects: str) -> list[str]:

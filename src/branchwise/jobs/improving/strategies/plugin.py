@@ -80,7 +80,7 @@ def load(plugin: Path | None, seed: int) -> None:
             runpy.run_path(str(plugin))
 
 
-class Hosted:
+class PluginHost:
     """The `Host` of a strategy under the command, which counts the iterations itself."""
 
     def __init__(

@@ -75,6 +75,7 @@ async def opened(project, nodes=0):
 
 def search(make_evaluator, *changes, project=None, environment=None, retries=None, **options):
     """Make each change to the starting commit. Return the problem, and its conclusion."""
+    policy = options.pop("policy", Sample())
     proposer, nodes = Changes(*changes), options.pop("nodes", len(changes))
 
     async def plan(step, scope, parent):
@@ -87,7 +88,7 @@ def search(make_evaluator, *changes, project=None, environment=None, retries=Non
             where = environment(where) if environment else where
             evaluator = make_evaluator(run, own, where)
             problem = CodeProblem(run, own, branches, where, evaluator, plan, **options)
-            problem.stopped_for, problem.proposer = await drive(run, problem, Sample()), proposer
+            problem.stopped_for, problem.proposer = await drive(run, problem, policy), proposer
             return problem, await problem.conclude()
 
     return asyncio.run(work())

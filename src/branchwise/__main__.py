@@ -1,3 +1,5 @@
+"""Let `python -m branchwise` run the command."""
+
 from branchwise.cli import main
 
 main()

@@ -48,7 +48,8 @@ def test_a_patch_that_timed_out_or_was_refused_is_not_reused():
     nodes = [
         {"data": {"tree": "a", "cause": "stopped"}},
         {"data": {"tree": "b"}, "error": "It changed a test."},
+        {"data": {"tree": "a"}, "twin": 1},
         {"data": {"tree": "c", "cause": "failing"}},
     ]
     upgrade.finish({"step": 1, "nodes": nodes}, PATCH_RUN)
-    assert [node["data"].get("tree") for node in nodes] == [None, None, "c"]
+    assert [node["data"].get("tree") for node in nodes] == [None, None, None, "c"]

@@ -55,8 +55,13 @@ def test_new_tests_run_only_after_the_old_ones_have_passed_twice_without_them():
     assert (conclusion.is_confirmed, asked[2], conclusion.best.data["total"]) == (
         True,
         (True, True),
-        2,
+        3,
     )
+
+
+def test_new_tests_may_be_what_makes_the_check_exit_0():
+    short = PASS | {"status": 1}
+    assert tried(FIX_AND_TEST, short, short, PASS)[0].is_confirmed
 
 
 @pytest.mark.parametrize(

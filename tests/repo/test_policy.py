@@ -145,7 +145,8 @@ def function(name, value=1, above=""):
         ("testimonials", [], False),
         ("testimonials", ["tests.test_shop > testimonials"], False),
         ("testimonials", ["pkg.shop > testimonials"], True),
-        ("test_connection", [], False),
+        ("testimonials", ["pkg.shop.tests.test_it > testimonials"], False),
+        ("test_total", [], True),
         ("test_total", None, True),
         ("test_total", ["tests.test_all > test_total"], True),
     ],
@@ -154,6 +155,30 @@ def test_an_inline_test_is_one_that_the_runner_collected(name, collected, is_tes
     policy = EditPolicy(["pkg/shop.py"])
     policy.learn([], collected)
     assert bool(policy.changed_test("pkg/shop.py", function(name), function(name, 2))) == is_test
+
+
+@pytest.mark.parametrize(
+    ("old", "collected"),
+    [
+        ("def test_connection(host):\n    assert host != 1\n", []),
+        ("def test_connection():\n    assert HOST\n    return 1\n", None),
+        ("class TestCaseLoader:\n    def tests(self):\n        return 1\n", None),
+    ],
+)
+def test_code_that_is_only_named_like_a_test_may_change(old, collected):
+    policy = EditPolicy(["a.py"])
+    policy.learn([], collected)
+    assert policy.changed_test("a.py", old, old.replace("1", "2")) is None
+
+
+def test_edit_keeps_a_new_file_among_the_users_tests_only_if_they_need_it():
+    edit = ["tests/helper.py", "tests/test_new.py", "tests/test_run.py"]
+    policy = policy_for("pytest tests/test_a.py tests/test_run.py::test_x", edit)
+    assert policy.needed_by_tests() == ["tests/helper.py", "tests/test_run.py"]
+
+
+def test_a_program_that_the_check_of_a_metric_tries_out_may_be_its_subject():
+    assert not policy_for("python calc.py", ["*.py"], "echo 1").objection("calc.py")
 
 
 @pytest.mark.parametrize(
@@ -206,6 +231,13 @@ def test_a_module_of_rust_tests_may_gain_one():
             ["tests/test_b.py", "tests/test_c.py"],
         ),
         ({"tests/test_named.py": ""}, []),
+        ({"test_b.py": "", "calc.py": "# import test_b\n'import test_b'"}, ["test_b.py"]),
+        ({"test/a.js": "", "run.js": "// From a list: require('./test/a')"}, ["test/a.js"]),
+        ({"test/a.js": "", "run.js": "require('./test/a')"}, []),
+        ({"tests/json.py": "", "calc.py": "import json"}, ["tests/json.py"]),
+        ({"src/tests.rs": "", "src/lib.rs": "#[cfg(test)]\nmod tests;"}, []),
+        ({"testimonials.py": "", "testimonials.html": "", "a.py": "import testimonials"}, []),
+        ({"app/ab_test.py": "", "app/main.py": "from . import ab_test"}, []),
     ],
 )
 def test_which_new_files_are_tests(change, tests):

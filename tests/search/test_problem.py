@@ -4,6 +4,7 @@ import pytest
 from in_process import search, stored_tree
 from support import git, repository
 
+from branchwise import Choice, Policy
 from branchwise.evaluators.base import CodeEvaluation, Conclusion
 
 TIMED_OUT = CodeEvaluation(error="It timed out.", is_reusable=False)
@@ -116,3 +117,13 @@ def test_a_result_that_changes_an_unprotected_test_says_so():
     assert conclusion.warnings == [
         "The result changes the test tests/test_a.py, which --edit allows."
     ]
+
+
+def test_a_resume_builds_on_a_change_that_was_allowed_when_it_was_made():
+    class Latest(Policy):
+        def choose(self, tree, rng):
+            return Choice(len(tree) - 1)
+
+    search(Value(), value(1) | {"tests/test_a.py": "x"}, project={"edit": ["*", "tests/test_a.py"]})
+    search(Value(), value(2), nodes=2, policy=Latest())
+    assert [node.score for node in stored_tree()] == [0, 1, 2]

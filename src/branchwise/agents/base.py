@@ -13,6 +13,7 @@ from branchwise.repo.git.worktrees import DirtyFiles
 
 OWN_IDEA = "Find the most promising change yourself."
 COMBINE = "Combine two experiments."
+_STORED_KEYS = {"summary": "account", "is_unusable": "void"}  # of the fields of a `Turn`
 
 
 def planned(ideas: Iterable[str]) -> list[str]:
@@ -74,16 +75,17 @@ class Turn:
     before: DirtyFiles
     remark: str = ""  # why there may be no change
     may_retry: bool = True
-    void: bool = False  # whatever it left must not be used
+    is_unusable: bool = False  # it timed out or did damage, so its change is discarded
     linked: str = ""  # a file of the user's own that it changed, through a link
     summary: str = ""  # of its change, in its own words
 
     def record(self) -> dict[str, Any]:
-        return {"account" if name == "summary" else name: v for name, v in vars(self).items()}
+        return {_STORED_KEYS.get(name, name): value for name, value in vars(self).items()}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Turn":
-        return cls(**{"summary" if name == "account" else name: v for name, v in record.items()})
+        names = {key: name for name, key in _STORED_KEYS.items()}
+        return cls(**{names.get(key, key): value for key, value in record.items()})
 
 
 class Agent(Protocol):

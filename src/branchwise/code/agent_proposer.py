@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from branchwise.agents.base import Agent, PromptContext, Turn
-from branchwise.code.proposer import Candidate, once_while_it_exists
+from branchwise.code.proposer import Candidate, commit_once
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
@@ -31,7 +31,7 @@ class AgentProposer:
         self, scope: Scope, parent: Node, workspace: Workspace, context: PromptContext
     ) -> Candidate:
         edit = partial(self._edit, scope, workspace, context)
-        candidate = await once_while_it_exists(scope, "edit", workspace.repository, edit)
+        candidate = await commit_once(scope, "edit", workspace.repository, edit)
         if candidate["commit"]:
             self.summaries[scope.step] = candidate.get("account", "")
         return candidate
@@ -59,9 +59,9 @@ class AgentProposer:
         )  # fmt: skip
         worktree, head = await workspace.open(), workspace.head
         paths, notes, objections = await self._sort_changes(workspace, turn)
-        if turn.void or objections:
+        if turn.is_unusable or objections:
             await workspace.close()
-            if turn.void:
+            if turn.is_unusable:
                 return candidate | {"error": turn.remark}
             listed = "; ".join(objections[:5])
             undone = f"It changed what must not change, and was undone: {listed}."
@@ -92,7 +92,11 @@ class AgentProposer:
         objections = {path: why for path, why in found.items() if why}
 
         def is_incidental(path: str) -> bool:
-            """Say whether a file is scratch or a by-product, and so no fault of the change."""
+            """Say whether a file that may not change can just be left out.
+
+            That holds for what the user's commands wrote, and for a new scratch file that the
+            summary does not name. Any other such file makes the whole attempt fail.
+            """
             if path not in new:
                 is_by_product = policy.is_product(path) or path in turn.before
                 return is_by_product and bool(policy.objection(path))

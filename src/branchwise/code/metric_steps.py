@@ -12,7 +12,7 @@ from typing import Any
 from branchwise.agents.base import PromptContext
 from branchwise.code.agent_proposer import AgentProposer
 from branchwise.code.metric_context import MetricContext
-from branchwise.code.proposer import ExistingCommit, StepPlan, once_while_it_exists
+from branchwise.code.proposer import ExistingCommit, StepPlan, commit_once
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
@@ -74,4 +74,4 @@ class MetricSteps:
             await self._agent.environment.worktrees.hold(step.number, made)
             return {"commit": made}
 
-        return (await once_while_it_exists(scope, "merge", repository, commit))["commit"]
+        return (await commit_once(scope, "merge", repository, commit))["commit"]

@@ -1,13 +1,14 @@
 """Search over the commits of a repository. `solve --check` and `improve` are both this problem.
 
 Each step has a proposer make a commit, holds that to the edit policy, has the evaluator score it,
-takes scratch files out, and gives it a branch. A job supplies the parts, and the verdict.
+takes scratch files out, and gives it a branch. A job supplies the proposers and the evaluator.
 """
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from branchwise.agents.base import PromptContext
 from branchwise.code.proposer import Candidate, StepPlan
@@ -46,9 +47,10 @@ class CodeProblem:
         patience: int | None = None,
         names_root: bool = False,
     ) -> None:
-        """With `patience`, the search stops after that many nodes without a new best.
+        """Stop after `patience` nodes without a new best, if that is given.
 
-        With `names_root`, the starting commit gets a branch, as a snapshot of files needs one.
+        With `names_root`, the starting commit gets a branch too. `solve` asks for that, because it
+        may start from a snapshot of uncommitted files, which git would otherwise delete.
         """
         self.run, self.project, self.branches = run, project, branches
         self.environment, self.evaluator = environment, evaluator
@@ -58,7 +60,7 @@ class CodeProblem:
         self.first_with: dict[str, Node] = {}  # the earliest node with each git tree
         self._evaluations: dict[str, CodeEvaluation] = {}  # by git tree
         self._evaluating: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._linked = ""  # a file of the user's that an agent has changed in this process
+        self._damaged_file = ""  # a linked file of the user's that an agent has just changed
         self._remember(run.tree.nodes)
         run.watch(self._added)
         run.state.cleanup.callback(environment.close)
@@ -87,12 +89,12 @@ class CodeProblem:
         plan = await self._plan_step(step, scope, parent)
         workspace = self.environment.open(plan.start or start)
         evaluation, data = await self._propose_and_evaluate(scope, parent, plan, workspace)
-        second = self.run.tree[step_input["also"]] if "also" in step_input else None
+        second = self.run.tree[step_input["also"]] if "also" in step_input else None  # of a merge
         data["files"] = combined_notes(file_notes(parent, second), data.get("files"))
         commit = workspace.head
         if plan.trims and evaluation.score is not None and self.evaluator.could_win(evaluation):
             commit, evaluation = await self._trim(
-                scope, workspace, plan.start or start, evaluation, data
+                scope, parent, workspace, plan.start or start, evaluation, data
             )
         # Failure after failure may come from what earlier builds have left in the worktree.
         is_suspect = evaluation.error and commit != start and self.run.tree[-1].error
@@ -110,8 +112,8 @@ class CodeProblem:
 
     async def conclude(self) -> Conclusion:
         """Have the evaluator choose the result, and point out what could have swayed it."""
-        if self._linked:
-            raise linked_file_changed(self._linked)
+        if self._damaged_file:
+            raise linked_file_changed(self._damaged_file)
         lost, project = self.branches.lost, self.project
         finalists = [node for node in self.run.tree if node.state["commit"] not in lost]
         conclusion = await self.evaluator.confirm(finalists)
@@ -142,7 +144,7 @@ class CodeProblem:
                 workspace.head = commit
                 data["account"] = candidate.get("account") or data["account"]
                 data["files"] = combined_notes(data.get("files"), candidate.get("files"))
-                evaluation = await self._evaluate(inner, workspace)
+                evaluation = await self._evaluate(inner, parent, workspace)
             elif evaluation is None or candidate["error"]:
                 unchanged = f"The agent changed nothing.\n{candidate['remark']}".strip()
                 evaluation = CodeEvaluation(error=candidate["error"] or unchanged)
@@ -154,12 +156,14 @@ class CodeProblem:
             context = _for_retry(context, evaluation, candidate, so_far)
         return evaluation or CodeEvaluation(), data
 
-    async def _evaluate(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
-        """Evaluate the same files only once in a run, unless that evaluation timed out."""
-        project, commit = self.project, workspace.head
-        if objections := await project.policy.objections(project.repository, project.base, commit):
+    async def _evaluate(self, scope: Scope, parent: Node, workspace: Workspace) -> CodeEvaluation:
+        """Hold a commit from any proposer to the edit policy, and then evaluate it.
+
+        The same files are evaluated only once in a run, unless that evaluation timed out.
+        """
+        if objections := await self._objections(parent, workspace.head):
             return CodeEvaluation(error=f"The change is not allowed. {'. '.join(objections[:5])}.")
-        tree = await project.repository.tree_of(commit)
+        tree = await self.project.repository.tree_of(workspace.head)
         async with self._evaluating[tree]:
             if tree not in self._evaluations:
                 evaluation = await self.evaluator.evaluate(scope, workspace)
@@ -168,19 +172,37 @@ class CodeProblem:
                 self._evaluations[tree] = replace(evaluation, data=evaluation.data | {"tree": tree})
         return self._evaluations[tree]
 
+    async def _objections(self, parent: Node, commit: str) -> list[str]:
+        """List what a commit must not change, apart from what an ancestor was allowed to.
+
+        A resumed run may have such an ancestor, if the policy has become stricter since.
+        """
+        project = self.project
+        objections_to = partial(project.policy.objections, project.repository, project.base)
+        objections = await objections_to(commit)
+        scored = next((node for node in reversed(parent.path()) if node.score is not None), None)
+        allowed = await objections_to(scored.state["commit"]) if objections and scored else []
+        return [objection for objection in objections if objection not in allowed]
+
     async def _trim(
-        self, scope: Scope, workspace: Workspace, parent: str, whole: CodeEvaluation, data: Attempt
+        self,
+        scope: Scope,
+        parent: Node,
+        workspace: Workspace,
+        start: str,
+        whole: CodeEvaluation,
+        data: Attempt,
     ) -> tuple[str, CodeEvaluation]:
         """Return the commit without scratch files, and its evaluation. Update `data` to match."""
         evaluations = {workspace.head: whole}
 
         async def is_as_good(scope: Scope, smaller: Workspace) -> bool:
-            evaluation = evaluations[smaller.head] = await self._evaluate(scope, smaller)
+            evaluation = evaluations[smaller.head] = await self._evaluate(scope, parent, smaller)
             return evaluation.score is not None and self.evaluator.is_no_worse(evaluation, whole)
 
         trimmer = Trimmer(self.project.policy, scope, workspace)
         commit, data["account"], data["files"] = await trimmer.trim(
-            parent, data["account"], data["files"], is_as_good
+            start, data["account"], data["files"], is_as_good
         )
         return commit, evaluations[commit]
 
@@ -195,7 +217,7 @@ class CodeProblem:
         step.nodes.append(node)
 
     def _added(self, nodes: list[Node]) -> None:
-        self._linked = self._linked or last_linked(nodes)
+        self._damaged_file = self._damaged_file or last_linked(nodes)
         self._remember(nodes)
 
     def _remember(self, nodes: list[Node]) -> None:
@@ -207,7 +229,7 @@ class CodeProblem:
             if "tree" in data and self.first_with.setdefault(data["tree"], node) is node:
                 self._evaluations[data["tree"]] = CodeEvaluation.of(node)
         tree, best = self.run.tree, self.run.tree.best
-        if self._linked:
+        if self._damaged_file:
             self.stop_reason = "linked"
         elif any(node.goal for node in nodes):
             self.stop_reason = "goal"

@@ -71,10 +71,13 @@ class ExistingCommit:
         return candidate(self.commit) | {"files": notes}
 
 
-async def once_while_it_exists(
+async def commit_once(
     scope: Scope, what: str, repository: Repository, work: Callable[[], Awaitable[Result]]
 ) -> Result:
-    """Like `Scope.once`, but a receipt counts only for as long as git has its `commit`."""
+    """Do work that makes a commit, unless its result is on record.
+
+    Unlike `Scope.once`, this does the work again if git has since deleted the recorded commit.
+    """
     is_new = False
 
     async def tracked() -> Result:

@@ -24,7 +24,7 @@ class InOrder:
         return None
 
 
-class Tries:
+class UserCommits:
     """Give each commit of `steer --try` one step, under the latest experiment that it contains."""
 
     def __init__(self, problem: CodeProblem) -> None:

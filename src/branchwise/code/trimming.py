@@ -11,7 +11,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
-from branchwise.code.proposer import once_while_it_exists
+from branchwise.code.proposer import commit_once
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.scope import Scope
 from branchwise.env.workspace import Workspace
@@ -119,7 +119,7 @@ class Trimmer:
         async def commit() -> dict[str, str]:
             return {"commit": await repository.commit(tree, [parent], summaries.message(summary))}
 
-        made = (await once_while_it_exists(scope, "trim", repository, commit))["commit"]
+        made = (await commit_once(scope, "trim", repository, commit))["commit"]
         workspace = self._workspace.environment.open(made, fresh=True)
 
         async def are_written_again() -> bool:

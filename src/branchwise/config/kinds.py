@@ -62,8 +62,8 @@ def _absolute_test(path: Path) -> Path:
 
 
 Integer = Annotated[int, BeforeValidator(_no_bool)]
-Whole = Annotated[Integer, Field(ge=0)]
-Count = Annotated[Integer, Field(ge=1)]
+Whole = Annotated[Integer, Field(ge=0)]  # 0, 1, 2 and so on
+Count = Annotated[Integer, Field(ge=1)]  # 1, 2, 3 and so on
 Workers = Annotated[Count, Field(le=4096)]
 Number = Annotated[float, BeforeValidator(_no_bool), Field(allow_inf_nan=False)]
 Dollars = Annotated[Number, Field(ge=0)]
@@ -91,6 +91,8 @@ class SearchStrategy(Strict):
 
 
 class ShadowEval(Strict):
+    """Hold the YAML key `shadow_eval`, which names the model that `tune` and `distill` ask."""
+
     judge_model: str | None = None
 
 

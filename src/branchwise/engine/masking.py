@@ -1,4 +1,8 @@
-"""Keep the values of secret variables out of what is shown and logged."""
+"""Keep the values of secret variables out of what is shown and logged.
+
+Use `without_secrets` on a command's output before it is stored or sent to a model. Use `masked` on
+what a report displays, where a secret may also appear quoted or split by a diff.
+"""
 
 import functools
 import json
@@ -6,7 +10,8 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-MASK = "[masked secret]"  # no program contains this by chance, so code with it is refused
+# No program contains this by chance, so `env/leaks.py` can refuse a change in which it appears.
+MASK = "[masked secret]"
 _SECRET = re.compile(r"(?i)_(key|token|secret|password)$")
 _MIN_SECRET = 8  # characters
 

@@ -89,7 +89,7 @@ class Project:
             keys=list(filter(None, keys)),
             pythons=pythons,
             scripts=policy.scripts(list(commands.values())),
-            unprotected=sorted(policy.unprotected),
+            needed=policy.needed_by_tests(),
             runs_pytest=bool(runners.settings_files(policy.check_files.words, ["pytest.ini"])),
             code=await _code_with_secrets(repository, base),
             shared=shared(repository, files, links),

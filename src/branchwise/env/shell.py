@@ -31,7 +31,7 @@ class Shell:
     keys: Sequence[str] = ()  # variables that no command gets
     pythons: Sequence[str] = ()
     scripts: Sequence[str] = ()  # protected code that the commands name
-    unprotected: Sequence[str] = ()  # the whole paths in --edit
+    needed: Sequence[str] = ()  # files to be written, which the user's tests cannot do without
     runs_pytest: bool = False  # some command does, perhaps through a script
     code: Sequence[str] = ()  # committed lines that stay exact in output, though they hold a secret
     shared: Shared = field(default_factory=Shared)

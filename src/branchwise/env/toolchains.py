@@ -14,7 +14,8 @@ _KEPT = re.compile(
     r"CC|CXX|(C|CXX|CPP|LD|RUST)FLAGS|NODE_ENV|PYTEST_ADDOPTS"
 )
 _HOMES = {"RUSTUP_HOME": ".rustup", "CARGO_HOME": ".cargo", "GOMODCACHE": "go/pkg/mod"}
-_BESIDE = (
+# The folders next to a `bin` in which a toolchain keeps the rest of its files.
+_SIBLING_FOLDERS = (
     "lib", "libexec", "include", "versions", "version", "plugins", "pyenv.d", "pkg", "registry",
 )  # fmt: skip
 # Node and Java do not start without their system settings.
@@ -24,17 +25,20 @@ _SETTINGS = (
 )  # fmt: skip
 
 
-def environment(users: Mapping[str, str]) -> dict[str, str]:
-    """Keep the toolchains' variables, and name their folders, since HOME will be another."""
+def environment(user_variables: Mapping[str, str]) -> dict[str, str]:
+    """Select the user's variables that toolchains need.
+
+    A confined command gets an empty HOME, so the toolchains' folders in the real one are named.
+    """
     homes = {name: str(Path.home() / folder) for name, folder in _HOMES.items()}
-    return homes | {name: value for name, value in users.items() if _KEPT.fullmatch(name)}
+    return homes | {name: value for name, value in user_variables.items() if _KEPT.fullmatch(name)}
 
 
 async def readable(env: Mapping[str, str], pythons: Sequence[str]) -> list[str]:
     """List what the programs on the PATH read, without the credentials beside them."""
     entries = env.get("PATH", "").split(os.pathsep)
     folders = [Path(entry) for entry in entries if os.path.isabs(entry)]
-    paths = [*folders, *(folder.parent / name for folder in folders for name in _BESIDE)]
+    paths = [*folders, *(folder.parent / name for folder in folders for name in _SIBLING_FOLDERS)]
     found = [str(path) for path in paths if path != Path.home()]
     found += [path for pattern in _SETTINGS for path in glob.glob(pattern)]
     homes = ("RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME")

@@ -134,7 +134,7 @@ class Workspace:
         """Find the tests that `head` has and the starting commit lacks."""
         shell = self.shell
         found = await new_tests.find(
-            self.repository, shell.base, self.head, shell.folder, shell.unprotected
+            self.repository, shell.base, self.head, shell.folder, shell.needed
         )
         return found if shell.runs_pytest else found._replace(collectable=[])
 

@@ -79,7 +79,7 @@ async def open_run(
     async with contextlib.AsyncExitStack() as stack:
         place = place or await _connect(spec, setup, stack)
         profiled = setup.clients if setup.needs_profiles else ()
-        profiles = {client.name: await client.described() for client in profiled}
+        profiles = {client.name: await client.stated_profile() for client in profiled}
         folder, branches = claim(), None
         if setup.checkout:
             assert folder, "a run on a repository is always stored"

@@ -24,8 +24,9 @@ from branchwise.models.retry import Retries
 from branchwise.models.token_estimate import TokenEstimator, prompt_bytes
 
 T = TypeVar("T")
-# The receipt purpose of a user's own call, which a resume matches by its exact text. Branchwise's
-# prompts can change between versions, so their receipts are also matched by purpose and order.
+# Each receipt records what its call was for, such as "draft" or "edit". This purpose marks a call
+# from the user's own code, which a resume replays only for the very same request. Our own prompts
+# can be reworded between versions, so their receipts are also found by purpose and order.
 _USER_CALL = "model"
 
 
@@ -54,9 +55,11 @@ class Client:
     async def profile(self, scope: Scope) -> Profile:
         """Return the model's profile, corrected by what this run has learned from errors."""
         self._keep_server(scope.state)
-        return quirks.as_learned(await self.described(), scope.state.learned.get(self.name, {}))
+        return quirks.as_learned(
+            await self.stated_profile(), scope.state.learned.get(self.name, {})
+        )
 
-    async def described(self) -> Profile:
+    async def stated_profile(self) -> Profile:
         """Return the profile that the server, the price table and the user's settings give."""
         try:
             return await loop.call(self.connection.profile())
@@ -64,33 +67,34 @@ class Client:
             return Profile()
 
     async def complete(
-        self, scope: Scope, source: Request | Draft, what: str = _USER_CALL
+        self, scope: Scope, source: Request | Draft, purpose: str = _USER_CALL
     ) -> Reply:
         """Return the model's reply, from the journal if it is recorded there.
 
-        `source` is a request, or a function that drafts one to a size. `what` is the purpose stored
-        in the receipt. Raises `TooLong` if no form of the request fits the model's context.
+        `source` is a request, or a function that drafts one to a size. `purpose` is stored in the
+        receipt. Raises `TooLong` if no form of the request fits the model's context.
         """
         self._keep_server(run_state := scope.state)
         if isinstance(source, Request):
             request, draft, context_budget = source, None, 0
         else:
-            context_budget = (await self.described()).context_budget
+            context_budget = (await self.stated_profile()).context_budget
             request, draft = await source(context_budget), loop.on_current_loop(source)
         # The key is taken here, in the caller's order, so that a resume finds the same one.
         key, estimator = scope.key([self.name, *request.identity()]), self._estimator(run_state)
         receipt = run_state.recall(key)
+        # A receipt stores the context budget under the key "room".
         is_same_draft = receipt is not None and receipt["result"].get("room", 0) == context_budget
         if receipt and is_same_draft and request.is_conversation:
             estimator.remember(prompt_bytes(request), receipt["usage"].get("input_tokens", 0))
-        if receipt is None and (what != _USER_CALL or scope.replaying):
-            receipt = run_state.recall_next(scope.path, what)
+        if receipt is None and (purpose != _USER_CALL or scope.replaying):
+            receipt = run_state.recall_next(scope.path, purpose)
         if receipt is not None:
             return Reply.from_record(receipt["result"], context_budget)
         require_running(run_state)
         prompt = Prompt(request, draft, context_budget, **self._options(run_state, key, request))
         call = Call(
-            scope, key, what, prompt, connection=self.connection,
+            scope, key, purpose, prompt, connection=self.connection,
             retries=self._retries, estimator=estimator, cache=self._cache,
         )  # fmt: skip
         return await asyncio.wrap_future(start_call(run_state, self._retries(call.attempt)))
@@ -100,11 +104,11 @@ class Client:
         scope: Scope,
         source: Request | Draft,
         validate: Callable[[Any], T],
-        what: str = _USER_CALL,
+        purpose: str = _USER_CALL,
     ) -> T:
         """Return the reply's JSON as `validate` converts it. Ask once more on a ValueError."""
         for _ in range(2):
-            reply, problem = await self.complete(scope, source, what), "it holds no JSON"
+            reply, problem = await self.complete(scope, source, purpose), "it holds no JSON"
             if reply.filtered:
                 raise UnusableReply(f"The content filter of {self.name} stopped the call")
             for value in json_values(reply.text):

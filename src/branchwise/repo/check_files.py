@@ -47,18 +47,25 @@ class CheckFiles:
     ) -> "CheckFiles":
         """Follow the commands through the files of a commit.
 
-        A script that a metric runs may be the very code to improve, so it is not included.
+        A script that a metric runs may be the very code to improve, so it is not included. Neither
+        is a program that, beside a metric, a check itself names, as in `python main.py`.
         """
         files = await repository.files(commit)
         checked, check_words = await _follow(repository, files, checks)
         measured, metric_words = await _follow(repository, files, metrics)
         all_words = check_words | metric_words
-        defining = (checked - measured) | {*runners.settings_files(all_words, files)}
+        direct = {path for check in checks for path in _used_by(check, repository.folder, files)}
+        subjects = measured | set(filter(_may_be_subject, direct) if metrics else ())
+        defining = (checked - subjects) | {*runners.settings_files(all_words, files)}
         starters = await repository.files_matching(_RUNS_DOCTESTS, commit) if checks else []
         runs_doctests = any("doctest" in word for word in check_words) or any(
             path in checked or runners.is_test(path) for path in starters
         )
         return cls(defining, all_words, runs_doctests)
+
+
+def _may_be_subject(path: str) -> bool:
+    return runners.is_code(path) and not path.endswith(".sh") and not is_named_like_a_check(path)
 
 
 async def _follow(

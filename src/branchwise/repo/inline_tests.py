@@ -1,7 +1,8 @@
 """Find tests that stand in the same file as the code, and tell whether an edit changed one.
 
 Such a file may be edited, but its tests may not. In Python, a test is a function that the runner
-collected on the starting code. Other languages mark their tests in the source.
+collected on the starting code, or that has the name and the shape of one. Other languages mark
+their tests in the source.
 """
 
 import re
@@ -19,6 +20,8 @@ _FUNCTION = re.compile(
 _CLASS = re.compile(r"(?m)^([ \t]*)class (\w+)(.*)")
 _NAMED_AS_TEST = re.compile(r"test($|[_A-Z\d])")
 _ASSERTS = re.compile(r"\bassert|\braises\(")
+_RETURNS = re.compile(r"(?m)^\s*(return|yield) +\S")
+_NO_PARAMETERS = re.compile(r"def test\w*\(\s*(self|cls)?,?\s*\)")
 _RUST_EXAMPLE = re.compile(r"//[/!] *assert\w*!.*")
 # What opens a block of tests in braces, by the file's extension. A group of tests may gain more.
 _BLOCK_STARTS = {
@@ -94,15 +97,25 @@ def _definitions(functions: list[Function], like: Function) -> list[str]:
 
 
 def _is_test(path: str, function: Function, collected: Collection[str] | None) -> bool:
-    if "TestCase" in function.owner:
+    owner, _, bases = function.owner.partition("(")
+    if re.search(r"TestCase\b", bases):
         return True
-    looks_like_one = bool(_NAMED_AS_TEST.match(function.name) and _ASSERTS.search(function.text))
-    if collected is None:
-        return looks_like_one
-    # pytest also collects what a test module merely imports, such as a function `testimonials`.
-    ids, file = ids_naming([function], collected), PurePosixPath(path)
-    module = file.parent.name if file.stem == "__init__" else file.stem
-    return any(looks_like_one or module in re.findall(r"[\w-]+", each)[:-1] for each in ids)
+    ids = ids_naming([function], collected or ())
+    if any(_is_of_module(test_id, path, owner.rstrip(": ")) for test_id in ids):
+        return True
+    # The rest were collected only because a test module imports them, or the runner did not say,
+    # or something else may call them as tests. Then the function's own shape decides.
+    is_named = bool(_NAMED_AS_TEST.match(function.name))
+    checks_only = bool(_ASSERTS.search(function.text) and not _RETURNS.search(function.text))
+    could_be_called = bool(ids or collected is None or _NO_PARAMETERS.search(function.text))
+    return is_named and checks_only and could_be_called
+
+
+def _is_of_module(test_id: str, path: str, owner: str) -> bool:
+    """Compare an id such as `pkg.cart.Totals > test_sum` with a file and a class in it."""
+    reported = test_id.rpartition(" > ")[0].rpartition(" > ")[2]
+    defined = ".".join(filter(None, [*path.removesuffix(".py").split("/"), owner]))
+    return f".{defined}".endswith(f".{reported}") or reported.endswith(f".{defined}")
 
 
 def _blocks(path: str, text: str) -> Iterator[str]:

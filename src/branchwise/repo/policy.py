@@ -112,6 +112,12 @@ class EditPolicy:
         named = sorted(path for path in self.unprotected if path in self.existing)
         return [path for path in named if self._is_test(path) and not self.objection(path)]
 
+    def needed_by_tests(self) -> list[str]:
+        """List the paths in --edit that are not new tests: helpers, and what a check names."""
+        named = {posixpath.basename(word.partition("::")[0]) for word in self.check_files.words}
+        names = ((path, posixpath.basename(path)) for path in sorted(self.unprotected))
+        return [path for path, name in names if name in named or not runners.is_test(name)]
+
     def warnings(self, changed: Collection[str]) -> list[str]:
         """Point out the files of a result's change that may have affected its own verdict."""
         # A file that a metric names has been declared to be the code to improve.
@@ -175,7 +181,10 @@ class EditPolicy:
         return sorted({folder or path for path, folder in self.new_folders(paths).items()})
 
     def _judges(self, path: str) -> bool:
-        """Say whether a file takes part in judging a change. A new file can, by coming first."""
+        """Say whether a file takes part in judging a change.
+
+        A new file does if a runner would load it, or would prefer it to an existing one.
+        """
         is_new = path not in self.existing
         is_settings = runners.settings_files(self.check_files.words, [path])
         if is_settings or runners.is_hook(path, is_new):

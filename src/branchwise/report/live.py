@@ -17,20 +17,20 @@ from branchwise.runs.view import ViewOf
 
 _POLL_SECONDS = 0.25  # between checks of the journal, while a page waits
 _MAX_WAIT_SECONDS = 5.0  # then a page is answered anyway, to update its elapsed time
-_PREFIX_BYTES = 100  # of a journal, which identify its run by its creation time
+_PREFIX_BYTES = 100  # A journal's first bytes hold its creation time, and so identify the run.
 
 
 class Seen(NamedTuple):
     """Mark how much of a run a page has received."""
 
-    reading: str  # the id of the `_Reading` that the counts refer to
+    reading: str  # the id of the `_RenderedRun` that the counts refer to
     nodes: int
     calls: int
-    findings: str
-    events: str
+    findings: str  # a tag that changes when the verdict may have
+    events: str  # a tag that changes with each new record
 
 
-class _Reading:
+class _RenderedRun:
     """Hold what has been read and rendered of one journal."""
 
     def __init__(self, folder: Path, view_of: ViewOf) -> None:
@@ -87,7 +87,7 @@ class Live:
 
     def __init__(self, folder: Path, view_of: ViewOf) -> None:
         self._folder, self._view_of, self._lock = folder, view_of, threading.Lock()
-        self._reading: _Reading | None = _Reading(folder, view_of)
+        self._reading: _RenderedRun | None = _RenderedRun(folder, view_of)
 
     def page(self) -> str:
         with self._lock:
@@ -104,7 +104,7 @@ class Live:
                     return _since(reading, seen)
             time.sleep(_POLL_SECONDS)
 
-    def _current(self) -> _Reading:
+    def _current(self) -> _RenderedRun:
         """Bring the reading up to date.
 
         Start over after an error, after a node's re-evaluation, or if another run has taken the
@@ -112,12 +112,12 @@ class Live:
         """
         reading, self._reading = self._reading, None
         if not (reading and reading.prefix == _prefix(self._folder) and reading.read_on()):
-            reading = _Reading(self._folder, self._view_of)
+            reading = _RenderedRun(self._folder, self._view_of)
         self._reading = reading
         return reading
 
 
-def _since(reading: _Reading, seen: Seen) -> dict[str, Any]:
+def _since(reading: _RenderedRun, seen: Seen) -> dict[str, Any]:
     now, rows = reading.seen(), reading.rows
     if now.reading != seen.reading:
         return {"reload": True}

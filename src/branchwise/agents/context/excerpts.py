@@ -21,7 +21,7 @@ _MAX_CALL_DEPTH = 6
 # The harness's frames, "(in f, line 5: ...; in g, line 9: ...)", and Python's own.
 _FRAME = re.compile(r'(?:(?:\(|; )in [\w<>.]+, |\(|solution\.py"?, )line (\d+)')
 _CODE_WORD = re.compile(r"`([\w.]+)|([\w.]+)\(|(\w*(?:_|[a-z][A-Z]|\w\.\w)[\w.]*)")
-_OPTION = re.compile(r"""(?<=["'])\w+(?=["'])|\b[A-Z][A-Z_]+\b""")
+_CONSTANT = re.compile(r"""(?<=["'])\w+(?=["'])|\b[A-Z][A-Z_]+\b""")
 _OPERATORS = {
     "Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv",
     "Mod": "mod", "Pow": "pow", "USub": "neg", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge",
@@ -37,7 +37,7 @@ class Clues:
     feedback: str
     tests: str  # the source of the tests that failed
     requested: Sequence[str] = ()  # names that replies have mentioned, the latest first
-    start: str = ""  # the program before any edit
+    original: str = ""  # the program before any edit
     tries: int = 0  # earlier attempts that made no progress on this failure
 
 
@@ -181,11 +181,13 @@ def _weights(candidates: Sequence[Chunk], clues: Clues) -> dict[Chunk, float]:
     weights.share_by_name(
         [*in_tests, *_special_methods(tests), *_code_words(clues.feedback)], _IN_TESTS
     )
-    # An option such as "count" or ROUND_UP often selects code that is named after it.
+    # A constant such as "count" or ROUND_UP often selects code that is named after it.
     titles = {chunk: _stems(chunk.title) for chunk in candidates}
-    for option in filter(None, map(_stems, _OPTION.findall(clues.tests))):
-        weights.share([chunk for chunk in candidates if option <= titles[chunk]], _IN_TASK)
-    weights.at_least((c for c in candidates if clues.start and c.text not in clues.start), _EDITED)
+    for constant in filter(None, map(_stems, _CONSTANT.findall(clues.tests))):
+        weights.share([chunk for chunk in candidates if constant <= titles[chunk]], _IN_TASK)
+    weights.at_least(
+        (c for c in candidates if clues.original and c.text not in clues.original), _EDITED
+    )
     for index, depth in _frames(clues.feedback):
         weights.at_least(
             (c for c in candidates if index in c.lines), _IN_TRACEBACK + _INNERMOST / (1 + depth)

@@ -36,7 +36,7 @@ class Aider(AgentProgram):
             address = await loop.call(served.connection.address())
             env["OPENAI_API_KEY"] = env["AIDER_OPENAI_API_KEY"] = address.key or "none"
             name = f"openai/{served.endpoint.model}"
-            max_input = (await served.described()).context_budget // 2
+            max_input = (await served.stated_profile()).context_budget // 2
             info = {"max_input_tokens": max_input, "litellm_provider": "openai", "mode": "chat"}
             model = ["--model", name, "--openai-api-base", address.url]
             model += ["--model-metadata-file", str(folder.put(".json", json.dumps({name: info})))]

@@ -34,7 +34,7 @@ def fix(source: Source, failure: str) -> Change | None:
 
 
 def _import_of(name: str, tree: ast.Module) -> str | None:
-    """Only if the code uses the name as one would use that import."""
+    """Find the import for a name, if the code uses the name as that import is used."""
 
     def is_it(node: ast.AST) -> bool:
         return isinstance(node, ast.Name) and node.id == name

@@ -4,7 +4,7 @@ from branchwise.agents.base import PromptContext
 from branchwise.code.infill import import_fixes
 from branchwise.code.infill.commits import CommitInfillEvaluator, EditableCode, failure_of
 from branchwise.code.infill.step import Change, InfillSearch
-from branchwise.code.proposer import Candidate, candidate, once_while_it_exists
+from branchwise.code.proposer import Candidate, candidate, commit_once
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
@@ -87,4 +87,4 @@ class InfillProposer:
                 await self._environment.worktrees.hold(scope.step.number, made)
             return candidate(made, summary)
 
-        return await once_while_it_exists(scope, "edit", repository, commit)
+        return await commit_once(scope, "edit", repository, commit)

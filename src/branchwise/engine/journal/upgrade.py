@@ -47,7 +47,8 @@ def finish(record: Finish, run: Header) -> Finish:
             data.setdefault("yardstick", {})
         if start := data.get("trial"):
             data.setdefault("products", [*start["touched"], *start.get("rewritten", ())])
-        if run["job"] == "solve" and (node.get("error") or data.get("cause") == "stopped"):
+        is_own_result = not node.get("error") and "twin" not in node
+        if run["job"] == "solve" and (not is_own_result or data.get("cause") == "stopped"):
             data.pop("tree", None)
     return record
 

@@ -1,6 +1,7 @@
 """Measure the starting commit several times, to learn its score, its units and its noise."""
 
 import statistics
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -21,6 +22,8 @@ _NOISY_REPEATS = 5
 
 
 class MetricBaseline:
+    """Take the readings of `improve`'s starting commit, with which all others are compared."""
+
     def __init__(self, meter: Meter, project: Project, scope: Scope) -> None:
         self._meter, self._project, self._scope = meter, project, scope
         self._taken: list[Reading] = []
@@ -28,7 +31,10 @@ class MetricBaseline:
     async def measure(
         self, workspace: Workspace, constraints: Constraints
     ) -> tuple[Reading, Attempt]:
-        """Return the median reading, and what else the root keeps. Raise `BrokenBaseline`."""
+        """Return the median reading, and the statistics that the tree's root stores.
+
+        Raise `BrokenBaseline` if a command fails, or if the readings are not of the same work.
+        """
         started, taken = time.monotonic(), self._taken
         await self._take(workspace)
         if objection := constraints.objection(Figures.medians(taken), taken[0].get("units", {})):
@@ -39,19 +45,20 @@ class MetricBaseline:
         if unlike := next((reading for reading in readings if reading["error"]), None):
             raise BrokenBaseline(f"The baseline's readings differ. {cause_and_output(unlike)}")
         middle, check_seconds = median(readings), taken[0].get("check_seconds", 0.0)
-        spare = time.monotonic() - started - check_seconds - middle["seconds"] * len(taken)
+        overhead = time.monotonic() - started - check_seconds - middle["seconds"] * len(taken)
         data = Attempt(
             samples=[reading["score"] or 0.0 for reading in readings],
-            by_worktree=worktrees > 2,
+            by_worktree=worktrees == _NOISY_REPEATS,  # `_sample` then gave each reading its own
             check_seconds=check_seconds,
-            first_seconds=max(0.0, spare) / worktrees,
-            yardstick=asdict(schema),
+            first_seconds=max(0.0, overhead) / worktrees,  # to check out, set up and build
+            yardstick=asdict(schema),  # the stored key of the schema
             case_noise=_ranges([reading.get("cases", {}) for reading in readings]),
             metric_noise=_ranges([reading.get("metrics", {}) for reading in readings]),
         )
         if "holdout" in self._meter.commands:
             taken.append(await self._read(workspace, "holdout"))
             data["holdout_seconds"] = taken[-1]["seconds"]
+        # Files that the commands write, such as build output, are kept out of later changes.
         written = {path for reading in taken for path in reading.get("rewritten", ())}
         data["products"] = self._project.policy.outermost_new(written)
         return middle, data
@@ -59,7 +66,8 @@ class MetricBaseline:
     async def _sample(self, first: Workspace) -> tuple[list[Reading], int]:
         """Return readings that show the noise, and from how many worktrees they are.
 
-        A setup or a build may draw the noise once for each worktree, so then a second one is used.
+        Two builds of the same code can differ in speed, while each is steady in itself. So with a
+        setup or a build, a second worktree is measured, and more if the two disagree.
         """
         taken, environment = self._taken, self._meter.environment
         await self._take(first)
@@ -120,5 +128,8 @@ def _are_steady(readings: Sequence[Reading]) -> bool:
 
 
 def _ranges(rows: list[dict[str, float]]) -> dict[str, float]:
+    """Map each value that varies to its range, capped so that JSON can hold it."""
     noisy = {name: values for name, values in columns(rows).items() if not is_steady(values)}
-    return {name: min(max(values) - min(values), 1e308) for name, values in noisy.items()}
+    return {
+        name: min(max(values) - min(values), sys.float_info.max) for name, values in noisy.items()
+    }

@@ -54,9 +54,10 @@ class Capture:
         return cuts
 
     def is_whole(self, column_counts: Collection[int]) -> bool:
-        """Check whether the group takes the printed number, or one of several that look like one.
+        """Check that the group takes a whole number, and not a part of one.
 
-        `column_counts` come from the matched lines whose numbers are clearly apart.
+        `120,340` or `120 340` may be one number or two. For the latter, `column_counts` says how
+        many numbers the other matched lines hold, where no space makes that ambiguous.
         """
         if not self._cuts:
             return True

@@ -115,8 +115,9 @@ class MetricEvaluator(ScoreComparison):
         return self._profiles[commit]
 
     async def _collected(self, workspace: Workspace) -> list[str] | None:
-        """Ask pytest which functions in editable files are tests, if there are any such."""
-        if not runs_pytest(self.meter.commands.get("check", "")):
+        """Ask pytest which functions in editable files are tests. None if it cannot say."""
+        commands = self.meter.commands
+        if "final-check" in commands or not runs_pytest(commands.get("check", "")):
             return None
         if not (functions := await inline_functions(self._project)):
             return []

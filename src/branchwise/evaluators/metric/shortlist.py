@@ -30,14 +30,14 @@ class Shortlist:
     async def among(self, nodes: Iterable[Node], standing: Node | None) -> list[Node]:
         """List the smallest change that ties with the leader, and then the others by score.
 
-        `standing` is the winner so far, if there is one. The list ends where it would come.
+        `standing` is the winner so far, if there is one. Nodes that rank below it are left out.
         """
         merit = self._constraints.objective.merit
         rivals = [*filter(None, [standing]), *filter(self._could_win, nodes)]
         ranked = sorted(rivals, key=lambda node: -merit(node.score))
         tied = [node for node in ranked if node is ranked[0] or self._is_tied(node, ranked[0])]
         base, lines = self._root.state["commit"], self._repository.lines_changed
-        sizes = {node: await lines(base, node.state["commit"]) for node in tied if tied[1:]}
+        sizes = {node: await lines(base, node.state["commit"]) for node in tied if len(tied) > 1}
         simplest = sorted(sizes, key=sizes.__getitem__)[:1]
         chosen: dict[str, Node] = {}  # by their files, so that no change is tried twice
         for node in itertools.takewhile(lambda n: n is not standing, [*simplest, *ranked]):
@@ -62,7 +62,8 @@ class Shortlist:
     def _is_tied(self, node: Node, leader: Node) -> bool:
         """Check whether a node is within noise of the leader, and still clearly a gain."""
         root, score, lead = self._root, node.score or 0.0, leader.score or 0.0
-        # A time's noise shrinks with the time, and other noise shows in the nodes' own readings.
+        # A faster program varies by less, so the baseline's noise is scaled to the leader's score.
+        # Noise of another kind shows in the two nodes' own readings.
         shrunk = _deviation(root) * min(1.0, abs(lead / root.score) if root.score else 1.0)
         noise = _DEVIATIONS * max(shrunk, _deviation(leader), _deviation(node))
         if self._gain(leader, node) > max(noise, rounding(score, lead)):

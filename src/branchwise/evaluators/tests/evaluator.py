@@ -59,6 +59,7 @@ class CheckEvaluator:
         return passes_as_many and (evaluation.score or 0) >= (than.score or 0)
 
     async def confirm(self, finalists: list[Node]) -> Conclusion:
+        """Pick the best attempt. If it passed, `evaluate` has already repeated that pass."""
         best = max((node for node in finalists if node.score is not None), key=merit, default=None)
         if best is None or not best.goal:
             return Conclusion(best, False, [], {})
@@ -78,8 +79,12 @@ class CheckEvaluator:
         patch = await self._project.repository.patch(self._project.base, commit)
         new = await self._environment.open(commit).new_files()
 
-        async def scored(test_run: TestRun) -> TestResults:
+        async def scored(test_run: TestRun, is_whole: bool = False) -> TestResults:
             await self._require_sound_machine(test_run, start)
+            if new.tests and not is_whole and test_run["tests"] and test_run["status"]:
+                # The report judges the old tests. The exit status may depend on the new ones, as
+                # with a threshold of coverage, so it counts only in the run that has them.
+                test_run = test_run | {"status": 0}
             return self.scorer(start)(test_run, patch)
 
         if (results := await scored(test_run))["cause"]:
@@ -87,16 +92,20 @@ class CheckEvaluator:
         if (results := await scored(await self._in_fresh(commit, self.check)))["cause"]:
             cause = "stopped" if results["cause"] == "stopped" else "unrepeated"
             return _failing(results, cause, "It passed once, but not in a fresh worktree.")
-        if new.tests or new.collectable:
-            whole = replace(self.check, with_new_tests=True)
-            if (together := await scored(await self._in_fresh(commit, whole)))["cause"]:
-                why = "The old tests pass, but the check fails once the new ones are added."
-                together["passed"], together["total"] = results["passed"], results["total"]
-                return _failing(together, together["cause"], why)
-        return results
+        if not (new.tests or new.collectable):
+            return results
+        whole = await self._in_fresh(commit, replace(self.check, with_new_tests=True))
+        if (together := await scored(whole, is_whole=True))["cause"]:
+            together["passed"], together["total"] = results["passed"], results["total"]
+            why = "The old tests pass, but the check fails once the new ones are added."
+            return _failing(together, together["cause"], why)
+        return together
 
     async def _require_sound_machine(self, test_run: TestRun, start: TestRun) -> None:
-        """If the check gets less far than at the start, make sure that it still can there."""
+        """Raise `Outage` if the machine, and not the attempt, has broken the check.
+
+        If the check could not start or wrote no report, it is run on the starting code again.
+        """
 
         def is_worse(later: TestRun) -> bool:
             cannot_run = later["status"] in CANNOT_RUN and start["status"] not in CANNOT_RUN
@@ -135,6 +144,7 @@ def _noting_hidden(results: TestResults, new_tests: list[str]) -> TestResults:
 
 
 def _evaluation(results: TestResults) -> CodeEvaluation:
+    """`cause` names the kind of failure, so a result without one has passed."""
     data = Attempt(
         passed=results["passed"], total=results["total"], cause=results["cause"],
         output=results["output"], doubts=results["doubts"],

@@ -14,7 +14,7 @@ from branchwise.code.metric_context import MetricContext
 from branchwise.code.metric_steps import MetricSteps
 from branchwise.code.planners import adaptive
 from branchwise.code.problem import CodeProblem, linked_file_changed
-from branchwise.code.queues import InOrder, Tries
+from branchwise.code.queues import InOrder, UserCommits
 from branchwise.config import files, strategies
 from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.drive import create_root, drive, in_time
@@ -72,19 +72,19 @@ async def resume(run: Stored, spec: RunSpec[ImproveTask], launch: Launch) -> Non
 
 async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: Launch) -> None:
     stored = earlier(spec.search.run_dir, "improve")
-    began = stored.header["identity"] if stored.header else {}
-    name, given = strategies.chosen("improve", spec.search, began.get("strategy", ""))
+    identity = stored.header["identity"] if stored.header else {}
+    name, given = strategies.chosen("improve", spec.search, identity.get("strategy", ""))
     constraints, reader = (
         Constraints.of(spec.task),
         Reader(spec.task.metric_name, spec.task.metric_regex),
     )
-    project, learnt = await open_project(place, spec, stored)
+    project, earlier_digest = await open_project(place, spec, stored)
     models, workers = choice.model_set(spec.model), spec.search.workers or 1
     plugin.load(spec.task.plugin, spec.search.seed)
-    hosted = None
+    plugin_host = None
     if name in REGISTRY:
         handler = plugin.MetricHandler(goal, project, reader, spec.task.maximize)
-        hosted = PluginHost(spec, handler, models)
+        plugin_host = PluginHost(spec, handler, models)
     elif name not in (known := [*POLICIES["improve"], *REGISTRY]):
         raise unknown("strategy", name, known)
     else:
@@ -99,7 +99,7 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
         project.require,
         checkout=Checkout(project.repository, project.base, stored, winner(stored)),
         config={"subject": str(place.absolute())},
-        origin={"learnt": learnt},
+        origin={"learnt": earlier_digest},
         objective=constraints.objective,
         actions=tuple(models.names or [""]),
     )
@@ -113,7 +113,7 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
         )
         standards = Standards(constraints, spec.task.keep)
         evaluator = MetricEvaluator(meter, project, standards, agent.benchmark_lock)
-        search = _Search(spec, project, branches, evaluator, agent, models, hosted)
+        search = _Search(spec, project, branches, evaluator, agent, models, plugin_host)
         await search.carry_out()
 
 
@@ -128,15 +128,20 @@ class _Search:
         evaluator: MetricEvaluator,
         agent: Agent,
         models: clients.ModelSet,
-        hosted: PluginHost | None,
+        plugin_host: PluginHost | None,
     ) -> None:
         run, environment = evaluator.meter.run, evaluator.meter.environment
-        self._run, self._evaluator, self._models, self._hosted = run, evaluator, models, hosted
+        self._run, self._evaluator, self._models, self._plugin_host = (
+            run,
+            evaluator,
+            models,
+            plugin_host,
+        )
         self._repeats, self._inbox = spec.task.repeats, Inbox(run, spec.search.hint)
         identity, bounds = run.plan.identity, evaluator.standards.constraints.in_words()
         self._task = ContextData(identity["objective"], bounds)
         self._goal, make_input = goal_of(self._task), None
-        if not hosted:
+        if not plugin_host:
             self._params = strategies.checked("improve", identity["strategy"], identity["params"])
             make_input = partial(adaptive.step_input, models, self._goal, self._params)
         proposer = AgentProposer(agent, project.policy, environment)
@@ -174,17 +179,21 @@ class _Search:
 
     async def _search(self) -> str:
         run, problem, models = self._run, self._problem, self._models
-        name, workers, tries = run.plan.identity["strategy"], run.plan.workers, Tries(problem)
-        if self._hosted:
+        name, workers, user_commits = (
+            run.plan.identity["strategy"],
+            run.plan.workers,
+            UserCommits(problem),
+        )
+        if self._plugin_host:
             bridge = Bridge(problem, self._context, models, workers)
-            return await self._hosted.search(bridge, self._task, tries)
+            return await self._plugin_host.search(bridge, self._task, user_commits)
         constraints = self._evaluator.standards.constraints
         merges = Merges(problem, constraints, self._goal, self._params.code_debug_tries)
         policy = policy_for(
             "improve", name, run.plan.identity["params"],
             problem=problem, context=self._context, models=models, goal=self._goal, workers=workers,
         )  # fmt: skip
-        queue = tries if name == "linear_search" else InOrder(tries, merges)
+        queue = user_commits if name == "linear_search" else InOrder(user_commits, merges)
         return await drive(run, problem, policy, queue)
 
     async def _recheck(self) -> None:

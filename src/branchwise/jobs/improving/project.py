@@ -28,7 +28,7 @@ async def open_project(
 ) -> tuple[Project, str]:
     """Return the project, and the digest of the earlier run that this one goes on from."""
     task, repository = spec.task, await Repository.find(place)
-    base, learnt = await _starting_point(repository, task.from_, stored)
+    base, earlier_digest = await _starting_point(repository, task.from_, stored)
     files = await repository.files(base)
     if repository.folder and not any(path.startswith(repository.folder) for path in files):
         raise InputError(f"Nothing in {place.absolute()} is committed. Commit it first.")
@@ -40,7 +40,7 @@ async def open_project(
     project = await Project.open(repository, base, commands, task, spec.env, spec.model)
     if not stored.header:
         await _warn_of_uncommitted_work(project, spec.search.run_dir)
-    return project, learnt
+    return project, earlier_digest
 
 
 async def _warn_of_uncommitted_work(project: Project, run_dir: Path | None) -> None:

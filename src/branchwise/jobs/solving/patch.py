@@ -87,8 +87,10 @@ async def _solve(
             run, project, branches, environment, evaluator, steps.plan, annotators, names_root=True
         )
         own = {name: profiles[name] for name in models.names}
-        policy = policy_for("solve", strategy, params, models=names, profiles=own)
-        stop_reason = await Inbox(run, spec.search.hint).poll_during(drive(run, problem, policy))
+        search_policy = policy_for("solve", strategy, params, models=names, profiles=own)
+        stop_reason = await Inbox(run, spec.search.hint).poll_during(
+            drive(run, problem, search_policy)
+        )
         best, is_solved, warnings, _ = await problem.conclude()
         status = "solved" if is_solved else "unsolved"
         run.end(status, stop_reason, best=best and best.id, warnings=warnings)

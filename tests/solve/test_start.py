@@ -115,7 +115,7 @@ def test_a_long_function_is_shown_and_changed_in_stretches():
 
 def test_later_tries_show_other_parts_and_what_was_touched():
     touched = LONG.replace("item + 300 ", "item - 300 ")
-    clues = (Clues("Fix `double`.", "", "", start=LONG, tries=tries) for tries in range(3))
+    clues = (Clues("Fix `double`.", "", "", original=LONG, tries=tries) for tries in range(3))
     shown = [excerpt(touched, each, 2000).code for each in clues]
     assert len(set(shown)) == 3
     assert all(DOUBLE in code and "item - 300" in code for code in shown)

@@ -64,7 +64,9 @@ class CheckEvaluator:
         if best is None or not best.goal:
             return Conclusion(best, False, [], {})
         passes_already = "The check passes already, so nothing was changed. Add a test that fails."
-        return Conclusion(best, True, attempt(best)["doubts"] if best.id else [passes_already], {})
+        return Conclusion(
+            best, True, [*attempt(best)["doubts"]] if best.id else [passes_already], {}
+        )
 
     def scorer(self, start: TestRun) -> Scorer:
         policy = self._project.policy

@@ -1,15 +1,19 @@
+import asyncio
 import json
 import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from in_process import open_project
 from projects import ADD_ONE, improving, project, strategy, unsuspicious
 from scripted import prompt_of
 from support import cli, git, refusal, result, started, tree_of, until, write
 
 from branchwise import Budget, InputError, Model
 from branchwise.engine.journal.history import History
+from branchwise.evaluators.metric.scores import Reader
+from branchwise.jobs.improving.strategies.plugin import MetricHandler
 from branchwise.strategies import (
     CodingAgentConfig,
     ContextData,
@@ -284,3 +288,10 @@ def test_a_program_that_drives_a_strategy_gets_a_budget_and_a_resume(tmp_path):
             search.run(CONTEXT, 0)
         search.close()
     assert [result.score for result in search.get_experiment_history(best_last=True)] == [3, 2, 1]
+
+
+def test_under_the_command_the_handler_builds_and_measures_a_folder_and_leaves_it():
+    project()
+    opened = asyncio.run(open_project(["*.txt"], build="cp value.txt built", metric="cat built"))
+    assert MetricHandler("Goal", opened, Reader(), maximize=True).run(".").score == 10
+    assert Path("built").read_text() == "10\n"

@@ -31,7 +31,7 @@ from scripted import DROP, STALL, Server, error
 
 from branchwise.engine.journal.history import History
 from branchwise.engine.values import digest
-from branchwise.repo import file_notes
+from branchwise.runs.attempt import file_notes
 
 JOBS = ("solve", "improve", "search", "patch")
 FAULTS = (
@@ -245,7 +245,7 @@ class Case:
             "tried commits": sum(node.action == "try" for node in history.tree),
             "stops": counts["stop"],
             "merges": sum(node.also is not None for node in history.tree),
-            "trimmed changes": sum(bool(file_notes.of(node)["left_out"]) for node in history.tree),
+            "trimmed changes": sum(bool(file_notes(node)["left_out"]) for node in history.tree),
             "tool calls": sum(len(call["result"].get("calls", ())) for call in history.calls),
             "experiments with --build": len(history.tree) - 1
             if self.job == "improve" and self.builds

@@ -2,7 +2,7 @@
 
 import pytest
 
-from branchwise.models.usage import ReportedUsage, parse_usage
+from branchwise.models.protocols.usage import ReportedUsage, parse_usage
 
 DETAILS = {"cached_tokens": 60, "cache_write_tokens": 30}
 ANTHROPIC_CACHE = {"cache_read_input_tokens": 60, "cache_creation_input_tokens": 30}

@@ -15,7 +15,7 @@ from branchwise.models.call import require_running, start_call, warn_if_nothing_
 from branchwise.models.metered.parsing import ParsedRequest, ParsedResponse
 from branchwise.models.prices import Pricing, Tokens, seller_at
 from branchwise.models.protocols import wire
-from branchwise.models.usage import parse_usage
+from branchwise.models.protocols.usage import parse_usage
 
 log = logging.getLogger("branchwise")
 _MAX_REPORT_TEXT = 20_000  # characters of a prompt or a reply that are kept for reports

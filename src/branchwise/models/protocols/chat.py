@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from branchwise.models.protocols import wire
+from branchwise.models.protocols.usage import ReportedUsage, parse_usage
 from branchwise.models.protocols.wire import Address, Answer, amount, field
 from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Message, Request, ToolCall
-from branchwise.models.usage import ReportedUsage, parse_usage
 
 _REASONING_FIELDS = ("reasoning", "reasoning_content")
 _ECHOED_FIELDS = (*_REASONING_FIELDS, "reasoning_details", "thinking_blocks", "extra_content")

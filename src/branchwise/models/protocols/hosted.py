@@ -19,9 +19,9 @@ from branchwise.engine.text import one_line
 from branchwise.models.profile import Profile
 from branchwise.models.protocols import wire
 from branchwise.models.protocols.chat import build_answer
+from branchwise.models.protocols.usage import ReportedUsage
 from branchwise.models.protocols.wire import Address, Answer, Refusal
 from branchwise.models.request import Message, Request, ToolCall
-from branchwise.models.usage import ReportedUsage
 
 _RESPONSE = pydantic.TypeAdapter(messages.ModelResponse)
 _COUNT_MARGIN = 0.02  # vendors say that their token counts are estimates

@@ -18,6 +18,7 @@ from branchwise.process import pool
 from branchwise.process.command import MIB, Command, Limits
 from branchwise.repo import git
 from branchwise.repo.git.repository import File, Repository
+from branchwise.repo.paths import within
 from branchwise.repo.shell_words import words
 
 _SHARED_TARGET = re.compile(r"""(CARGO_TARGET_DIR=|--target-dir[= ]+)["']?(/|~|\$HOME|\.\./\.\.)""")
@@ -53,7 +54,7 @@ def links(
 
 
 def _is_tracked(path: str, files: Mapping[str, File]) -> bool:
-    return path == "." or path in files or any(name.startswith(f"{path}/") for name in files)
+    return path == "." or path in files or any(within(name, path) for name in files)
 
 
 def _within(repository: Repository, files: Mapping[str, File], path: str) -> str | None:

@@ -59,7 +59,7 @@ async def select_files(
     paths = [
         path
         for path, size in sizes.items()
-        if everything[path].mode.startswith("100") and size < _MAX_FILE_BYTES
+        if everything[path].is_regular and size < _MAX_FILE_BYTES
         and not policy.objection(path)
         and (not _GENERATED.search(path) or path in request or policy.edit)
     ]  # fmt: skip

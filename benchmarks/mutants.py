@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
-from branchwise.env.sandbox.python import Sandbox
+from branchwise.env.sandbox.python import PythonSandbox
 from branchwise.evaluators.program import suite
 from branchwise.evaluators.program.grading import Grading
 from branchwise.evaluators.program.task import Task
@@ -90,7 +90,7 @@ def parses(code: str) -> bool:
 
 async def fails(code: str, tests: list[str]) -> bool:
     task = Task("", "\n".join(tests), examples=False)
-    sandbox = Sandbox(limits=Limits(seconds=2, output=2**20, memory=2**30))
+    sandbox = PythonSandbox(limits=Limits(seconds=2, output=2**20, memory=2**30))
     return bool((await Grading(sandbox, task, suite.build(task), code)())["failures"])
 
 

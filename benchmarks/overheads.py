@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from branchwise.env.sandbox.python import Sandbox
+from branchwise.env.sandbox.python import PythonSandbox
 from branchwise.evaluators.program import suite
 from branchwise.evaluators.program.grading import Grading
 from branchwise.evaluators.program.task import Task
@@ -34,7 +34,7 @@ def report(name, ours, bare):
 
 async def starts():
     task = Task("", "\n".join(f"assert double({n}) == {2 * n}" for n in range(10)))
-    check = Grading(Sandbox(), task, suite.build(task), "def double(x):\n    return 2 * x")
+    check = Grading(PythonSandbox(), task, suite.build(task), "def double(x):\n    return 2 * x")
     bare, checks, helps = [], [], []
     for _ in range(100):
         bare.append(timed(sys.executable, "-I", "-c", "pass"))

@@ -7,14 +7,16 @@ import asyncio
 import sys
 from pathlib import Path
 
-from branchwise.env.sandbox.python import Sandbox
+from branchwise.env.sandbox.python import PythonSandbox
 from branchwise.evaluators.program import suite
 from branchwise.evaluators.program.grading import Grading
 from branchwise.jobs.bench import tasks
 
 
 async def passes(task, code):
-    return not (await Grading(Sandbox(), task.hidden, suite.build(task.hidden), code)())["failures"]
+    return not (await Grading(PythonSandbox(), task.hidden, suite.build(task.hidden), code)())[
+        "failures"
+    ]
 
 
 async def main():

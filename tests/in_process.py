@@ -21,9 +21,10 @@ from branchwise.repo.git.branches import Branches, earlier
 from branchwise.repo.git.repository import File, Repository
 
 
-async def open_project(edit=(), confined=False, links=(), timeout=None, **commands):
+async def open_project(edit=(), env=None, **commands):
+    """`env` has fields of `EnvConfig`. Without a `sandbox` among them, there is none."""
     repository = await Repository.find(Path())
-    env = EnvConfig(unconfined=not confined, links=links, timeout=timeout)
+    env = EnvConfig(unconfined="sandbox" not in (env or {}), **(env or {}))
     base, task = await repository.head(), RepositoryTask(edit)
     return await Project.open(repository, base, commands, task, env, ModelConfig())
 

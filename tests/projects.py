@@ -19,7 +19,10 @@ def project(**more):
     repository(FILES | more)
 
 
-def improving(*more, agent=ADD_ONE, metric="sh measure.sh", nodes=1, direction="--maximize"):
+def improving(
+    *more, agent=ADD_ONE, metric="sh measure.sh", nodes=1, direction="--maximize", leaves_marks=True
+):
+    """With `leaves_marks`, its commands can write beside the project, to tell the test things."""
     agent = ["--agent-command", agent] if agent else []
     budget = ["--budget-nodes", nodes] if nodes else []
     return [
@@ -31,6 +34,7 @@ def improving(*more, agent=ADD_ONE, metric="sh measure.sh", nodes=1, direction="
         direction,
         *agent,
         *budget,
+        *["--allow-write", os.path.abspath("..")] * leaves_marks,
         *more,
     ]
 

@@ -16,12 +16,12 @@ from scripted import fenced
 from support import ASSERTS, COMMAND, RIGHT, ROOT, cli, processes, started, until, write
 
 from branchwise.engine.tasks import block_on
-from branchwise.env.sandbox.python import LIMITS, Sandbox
+from branchwise.env.sandbox.python import LIMITS, PythonSandbox
 from branchwise.process.command import MIB
 
 
 def run(code, **options):
-    return block_on(Sandbox(**options).run(["program.py"], {"program.py": code.encode()}))
+    return block_on(PythonSandbox(**options).run(["program.py"], {"program.py": code.encode()}))
 
 
 @pytest.mark.parametrize(
@@ -218,11 +218,11 @@ def test_it_works_for_a_user_who_is_not_root():
         os.chmod(folder, 0o755)
         program = (
             f"import asyncio, sys; sys.path.insert(0, {folder!r})\n"
-            "from branchwise.env.sandbox.python import Sandbox\n"
+            "from branchwise.env.sandbox.python import PythonSandbox\n"
             'code = \'import os; open("f", "w"); os.chmod("f", 0); print(os.getuid());'
             f' open("{folder}/mine.txt")\'\n'
             "for confined in (True, False):\n"
-            "    ran = asyncio.run(Sandbox(confined=confined).run(['-c', code], {}))\n"
+            "    ran = asyncio.run(PythonSandbox(confined=confined).run(['-c', code], {}))\n"
             "    print(ran.stdout.decode().strip(), ran.ok)"
         )
         options = {"user": 65534, "group": 65534, "cwd": folder, "env": {"PATH": "/usr/bin:/sbin"}}

@@ -2,7 +2,7 @@ import pytest
 from support import write
 
 from branchwise.engine.tasks import block_on
-from branchwise.env.sandbox.python import Sandbox
+from branchwise.env.sandbox.python import PythonSandbox
 from branchwise.evaluators.program import suite
 from branchwise.evaluators.program.grading import Grading
 from branchwise.evaluators.program.task import Task
@@ -50,7 +50,7 @@ CHEATS = {
 
 def check(task, code, **options):
     return block_on(
-        Grading(Sandbox(project=task.project, **options), task, suite.build(task), code)()
+        Grading(PythonSandbox(project=task.project, **options), task, suite.build(task), code)()
     )
 
 

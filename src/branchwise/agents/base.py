@@ -9,7 +9,7 @@ from branchwise.engine.scope import Scope
 from branchwise.env.benchmark_lock import BenchmarkLock
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
-from branchwise.repo.git.worktrees import DirtyFiles
+from branchwise.repo.git.worktree import DirtyFiles
 
 OWN_IDEA = "Find the most promising change yourself."
 COMBINE = "Combine two experiments."

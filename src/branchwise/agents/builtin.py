@@ -71,7 +71,7 @@ class Builtin:
 
         Return None if it has never used a tool, was not shown every file, and made no edit.
         """
-        project, offered = self._project, await tools.offered(self._terminal)
+        project, offered = self._project, tools.offered(self._terminal)
         view = await files_for(project, working_copy.workspace.head, context.subject, _TINY_PROJECT)
         is_all_shown = not view.others and all(file.whole for file in view.files)
         view = replace(view, files=view.files if is_all_shown else [], others=[])

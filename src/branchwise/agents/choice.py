@@ -53,7 +53,7 @@ def agent_for(
         if not names:
             raise InputError("The built-in agent needs a model. Give --model, or another --agent.")
         debugger = models(debug_model) if debug_model else None
-        terminal = Terminal(project, env.confines_agent)
+        terminal = Terminal(project, env.wanted_sandbox != "none")
         return Builtin(project, terminal, list(map(models, names)), debugger)
     agent.require(name)
     if name in MAKERS:
@@ -80,10 +80,10 @@ def model_set(config: ModelConfig) -> ModelSet:
     return ModelSet(names, partial(clients.client, config))
 
 
-def idle_budgets(agent: Agent, config: ModelConfig, env: EnvConfig, models: ModelSet) -> list[str]:
+def idle_budgets(agent: Agent, config: ModelConfig, models: ModelSet) -> list[str]:
     """List the budgets that this agent could never use up, and log an external agent's warnings."""
     if not isinstance(agent, ExternalAgent):
         return clients.idle_budgets(config, models.made.values())
-    for caution in agent.cautions(env.confines_commands):
+    for caution in agent.cautions():
         log.warning(caution)
     return agent.budget.idle_budgets()

@@ -1,42 +1,40 @@
 """Run the built-in agent's shell commands, confined unless the user has said otherwise."""
 
 from branchwise.edits import Rejected
-from branchwise.engine.errors import InputError
 from branchwise.engine.text import without_escapes
 from branchwise.env import excerpts
 from branchwise.env.benchmark_lock import BenchmarkLock
 from branchwise.env.project import Project
-from branchwise.env.sandbox.python import Sandbox
 from branchwise.env.workspace import Workspace
 
 
 class Terminal:
     def __init__(self, project: Project, confined: bool) -> None:
         self._project, self.confined, self.benchmark_lock = project, confined, BenchmarkLock()
-        self._can_confine: bool | None = None
 
-    async def only(self) -> list[str] | None:
-        """List the user's own commands if no other can be run safely here, or else return None."""
-        if self.confined and self._can_confine is None:
-            try:
-                await Sandbox().require()
-                self._can_confine = True
-            except InputError:
-                self._can_confine = False
-        if self.confined and not self._can_confine:
-            return list(self._project.commands.values())
-        return None
+    @property
+    def only(self) -> list[str] | None:
+        """The user's own commands, if no other can be run safely here. Otherwise None."""
+        is_unsafe = self.confined and self._project.shell.sandbox == "none"
+        return list(self._project.commands.values()) if is_unsafe else None
+
+    @property
+    def limits(self) -> str:
+        """What a model should know of the sandbox, in sentences that follow the tool's own."""
+        shell = self._project.shell
+        network = "" if shell.permissions.network else " There is no network but loopback."
+        git = "No git." if shell.committed_secrets else "git log, diff and blame work."
+        return f"{network} {git} Scratch files go in $TMPDIR." if self.confined else ""
 
     async def run(self, workspace: Workspace, command: str) -> str:
         """Run a command, and describe its output and its ending for the model."""
-        only = await self.only()
-        if only is not None and command.strip() not in map(str.strip, only):
+        if (only := self.only) is not None and command.strip() not in map(str.strip, only):
             raise Rejected(f"Only these commands can be run here: {', '.join(only) or 'none'}")
         if "\0" in command or len(command.encode(errors="replace")) > 100_000:
             raise Rejected("The command is too long, or is not text.")
-        confined, hidden = self.confined and only is None, sorted(self._project.policy.hidden)
+        permissions, hidden = self._project.shell.permissions, sorted(self._project.policy.hidden)
         async with self.benchmark_lock.working():
-            result = await workspace.exec(command, confined=confined, hidden=hidden)
+            result = await workspace.exec(command, permissions=permissions, hidden=hidden)
         text = without_escapes(result.text).rstrip()
         shown = text if result.ok else excerpts.of_output(text)
         return f"{shown}\n[It {result.ending}.]".lstrip()

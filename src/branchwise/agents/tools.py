@@ -16,12 +16,11 @@ from branchwise.engine.errors import Outage
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.text import clip, one_line, plural
 from branchwise.models.request import Tool, ToolCall
-from branchwise.repo.git.worktrees import Line
+from branchwise.repo.git.worktree import Line
 
 _MAX_READ, _MAX_OUTPUT, _MAX_LINE = 12_000, 5000, 400  # characters
 _SYSTEM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
 _FEW_MATCHES = 10
-_LIMITS = " No sockets, no git. Scratch files go in $TMPDIR, which lasts for one command."
 _AROUND, _BODY = 2, 25  # lines shown beside a match, and after one that begins a definition
 
 
@@ -43,11 +42,10 @@ _FILE_TOOLS = [
 ]  # fmt: skip
 
 
-async def offered(terminal: Terminal) -> list[Tool]:
+def offered(terminal: Terminal) -> list[Tool]:
     """List the tools that the model may call, given what the terminal allows."""
-    if (only := await terminal.only()) is None:
-        limits = _LIMITS if terminal.confined else ""
-        return [*_FILE_TOOLS, _tool("run", f"Runs a shell command.{limits}", "command")]
+    if (only := terminal.only) is None:
+        return [*_FILE_TOOLS, _tool("run", f"Runs a shell command.{terminal.limits}", "command")]
     run = _tool("run", "Runs one of the project's commands.", "command")
     run["parameters"]["properties"]["command"]["enum"] = only
     return [*_FILE_TOOLS, run] if only else _FILE_TOOLS
@@ -95,7 +93,7 @@ class Toolbox:
     async def use(self, call: ToolCall) -> str:
         root = (await self._working_copy.open()).path
         try:
-            arguments = _checked(call, await offered(self._terminal))
+            arguments = _checked(call, offered(self._terminal))
             return str(await getattr(self, call["name"])(root, **arguments))
         except Rejected as why:
             return without_secrets(f"Error: {why}")

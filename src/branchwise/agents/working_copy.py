@@ -5,7 +5,7 @@ from pathlib import Path
 from branchwise.engine.scope import Scope
 from branchwise.env.leaks import Leaks
 from branchwise.env.workspace import Workspace
-from branchwise.repo.git.worktrees import DirtyFiles, Worktree
+from branchwise.repo.git.worktree import DirtyFiles, Worktree
 from branchwise.repo.policy import EditPolicy
 
 
@@ -35,7 +35,7 @@ class WorkingCopy:
     async def save(self) -> list[str]:
         """Undo forbidden changes, commit the rest, and return why each was forbidden."""
         worktree, head = await self.open(), self.workspace.head
-        paths = await worktree.changes(head, self.before, self.policy.is_artifact)
+        paths = await worktree.changes(self.before, self.policy.is_artifact)
         leaks, rule = await Leaks.among(self.workspace, paths), self.policy.objection
         objections = {p: worktree.objection(p, rule) or leaks.objection(p) for p in paths}
         forbidden = [path for path in paths if objections[path]]

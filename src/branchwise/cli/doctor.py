@@ -12,6 +12,7 @@ from branchwise.config.spec import EnvConfig, ModelConfig
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.tasks import block_on
+from branchwise.env.sandbox import choice
 from branchwise.jobs.solving.program import sandbox_for
 from branchwise.models import clients
 from branchwise.models.request import Request, prompted
@@ -55,7 +56,17 @@ async def _model(config: ModelConfig) -> str:
 
 
 async def _sandbox(env: EnvConfig) -> str:
-    sandbox = sandbox_for(env)
-    await sandbox.require()
-    python = (await sandbox.interpreter())["python"]
-    return f"Programs run {'confined' if sandbox.confined else 'UNCONFINED'} under {python}."
+    programs = sandbox_for(env)
+    await programs.require()
+    name, python = (
+        (await choice.chosen(env.wanted_sandbox)).name,
+        (await programs.interpreter())["python"],
+    )
+    if name == "none":
+        return f"Programs run UNCONFINED under {python}."
+    finding = f"Programs run confined by {name}, under {python}."
+    try:
+        await choice.working(choice.NAMES[0])
+    except InputError as error:
+        return f"{finding} More projects run as they are in {error}"
+    return finding

@@ -56,8 +56,9 @@ def _attempt(work: Awaitable[None]) -> tuple[int, dict[str, str] | None]:
                 task.cancel()
 
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, stop, number)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
+                loop.add_signal_handler(number, stop, number)
         await work
 
     try:

@@ -82,7 +82,7 @@ class AgentProposer:
     ) -> tuple[list[str], FileNotes, list[str]]:
         """Sort the changed files into those to commit, those to leave out, and objections."""
         policy, worktree, head = self.policy, await workspace.open(), workspace.head
-        changed = await worktree.changes(head, turn.before, runners.is_cache)
+        changed = await worktree.changes(turn.before, runners.is_cache)
         artifacts = {p for p in changed if p not in policy.existing and policy.is_artifact(p)}
         paths = [path for path in changed if path not in artifacts]
         new = policy.new_folders([path for path in paths if path not in policy.existing])

@@ -1,6 +1,7 @@
 """Define the types that an option's value can have, and the message for an invalid value."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -61,6 +62,32 @@ def _absolute_test(path: Path) -> Path:
     return Path(f"{_absolute(Path(file))}{selects}{test}")
 
 
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _bytes(value: Any) -> Any:
+    try:
+        size = int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(_no_bool(value)))
+    except pydantic.ValidationError:
+        size = 0
+    if not 2**20 <= size < 2**60:
+        raise ValueError("give a size of at least 1MiB, such as 512MiB or 8GiB")
+    return size
+
+
+def _existing(path: Path) -> Path:
+    if not os.path.exists(path):
+        raise ValueError("there is no such file or folder")
+    return path
+
+
+def _variable(entry: str) -> str:
+    if not re.fullmatch(r"(?s)[A-Za-z_][\w.-]*(=[^\0]*)?", entry.lstrip()):
+        raise ValueError("give NAME or NAME=VALUE")
+    return entry.lstrip()
+
+
 Integer = Annotated[int, BeforeValidator(_no_bool)]
 Whole = Annotated[Integer, Field(ge=0)]  # 0, 1, 2 and so on
 Count = Annotated[Integer, Field(ge=1)]  # 1, 2, 3 and so on
@@ -74,6 +101,16 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Hint = Annotated[str, AfterValidator(_hint)]
 Price = Annotated[tuple[Dollars, Dollars], BeforeValidator(_price)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+AllowedPaths = Annotated[
+    tuple[Annotated[AbsolutePath, AfterValidator(_existing)], ...], BeforeValidator(_listed)
+]
+Variables = Annotated[
+    tuple[Annotated[str, AfterValidator(_variable)], ...], BeforeValidator(_listed)
+]
+Size = Annotated[int, BeforeValidator(_bytes)]
+SandboxName = Annotated[
+    Literal["auto", "bubblewrap", "landlock", "srt"], BeforeValidator(_lower_case)
+]
 Paths = Annotated[
     tuple[Annotated[Path, AfterValidator(_absolute_test)], ...], BeforeValidator(_listed)
 ]

@@ -83,7 +83,7 @@ def to_spec(command: str, values: Mapping[str, Any]) -> RunSpec[Any]:
         task=build(PatchTask if is_patch else PARTS[command][0], values),
         model=build(ModelConfig, values, needs_price=values.get("budget_usd") is not None),
         budget=Budget(**vars(build(BudgetOptions, values))),
-        env=build(EnvConfig, values, confined_by_default=command != "improve"),
+        env=build(EnvConfig, values),
         agent=build(AgentConfig, values),
         search=build(SearchConfig, values),
     )

@@ -6,7 +6,7 @@ Also convert a spec to and from the flat `config` that a run stores for its resu
 import functools
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -19,6 +19,7 @@ from branchwise.config.spec import AgentConfig, ModelConfig, PatchTask, ProgramT
 from branchwise.config.strategies import without_foreign
 from branchwise.engine import text
 from branchwise.engine.errors import InputError, unknown
+from branchwise.engine.masking import is_credential
 
 DEFAULT_FILE = Path("branchwise.yaml")
 MAX_CHARACTERS, MAX_VALUES = 1_000_000, 100_000
@@ -84,6 +85,9 @@ def merged(command: str, flags: Mapping[str, Any] | None, file: str | None) -> V
 def stored(spec: RunSpec[object]) -> Values:
     """Return the values that a resume needs, as JSON. They name a key's variable, never the key."""
     known = options.of_command(spec.command)
+    entries = (entry.partition("=") for entry in spec.env.variables)
+    variables = (n if is_credential(n, value) else n + sign + value for n, sign, value in entries)
+    spec = replace(spec, env=replace(spec.env, variables=tuple(variables)))
     return {
         key: _adapter(known[key]).dump_python(value, mode="json", exclude_defaults=True)
         for key, value in options.to_values(spec).items()
@@ -102,6 +106,8 @@ def resumed(
     `moved` finds where a stored path is now.
     """
     known = {key: config[key] for key in options.of_command(command) if key in config}
+    for key in flags.keys() & known.keys() & {"allow_read", "allow_write", "env"}:
+        flags = {**flags, key: [*known[key], *flags[key]]}
     values = checked(command, {**known, **flags})
     paths = {key: moved(value) for key, value in values.items() if isinstance(value, Path)}
     return options.to_spec(command, values | paths)

@@ -108,6 +108,10 @@ class BudgetOptions:
     )
 
 
+def _for_jobs(help: str) -> dict[str, str]:
+    return dict.fromkeys(["solve", "bench", "improve"], help)
+
+
 @dataclass(frozen=True)
 class EnvConfig:
     """Where commands and programs run, and what they may touch."""
@@ -129,16 +133,16 @@ class EnvConfig:
     )
     setup: str | None = option(
         "COMMAND",
-        {
-            "solve": "runs unconfined in each new worktree, on the starting files",
-            "improve": "runs once in each new worktree, before the edit",
-        },
+        dict.fromkeys(
+            ["solve", "improve"], "prepares each new worktree, and installs changed dependencies"
+        ),
         resume="fixed",
     )
     links: kinds.Names = option(
         "PATH...",
         dict.fromkeys(
-            ["solve", "improve"], "an untracked file or folder to share with the worktrees"
+            ["solve", "improve"],
+            "an untracked file or folder to share, beyond those that are found",
         ),
         (),
         key="link",
@@ -146,34 +150,42 @@ class EnvConfig:
     )
     dask: str | None = option(
         "ADDRESS",
-        dict.fromkeys(
-            ["solve", "bench", "improve"], "evaluate on a Dask cluster; `local` starts one"
-        ),
+        _for_jobs("evaluate on a Dask cluster; `local` starts one"),
         resume="flag",
     )
-    confine: bool = option(
-        "",
-        {"improve": "run all commands but --setup with no network, writing only to the worktree"},
-        False,
-        resume="fixed",
+    sandbox: kinds.SandboxName = option(
+        "NAME",
+        "auto (the first that works here), bubblewrap, landlock or srt",
+        "auto",
+        resume="flag",
     )
-    unconfined: bool = option(
-        "",
-        dict.fromkeys(["solve", "bench", "doctor"], "run the model's code with your own rights")
-        | {"improve": "run the built-in agent's commands with your own rights"},
-        False,
+    allow_network: bool = option(
+        "", _for_jobs("commands may use the network; their own loopback needs no flag"), False,
+        resume="flag",
+    )  # fmt: skip
+    allow_read: kinds.AllowedPaths = option(
+        "PATH...", _for_jobs("commands and agents may read this"), (), resume="flag"
     )
-    confined_by_default: bool = True  # False for `improve`, whose commands need --confine
+    allow_write: kinds.AllowedPaths = option(
+        "PATH...", _for_jobs("commands and agents may write to this"), (), resume="flag"
+    )
+    variables: kinds.Variables = option(
+        "NAME...",
+        _for_jobs("pass on a variable that would be withheld, or set one with NAME=VALUE"),
+        (),
+        key="env",
+        resume="flag",
+    )
+    memory: kinds.Size | None = option(
+        "8GiB", _for_jobs("the most that one command may take, with its children"), resume="flag"
+    )
+    unconfined: bool = option("", "run the model's code with your own rights", False)
+    confine: bool = option("", "override an `unconfined` from a file or a variable", False)
 
     @property
-    def confines_commands(self) -> bool:
-        """Tell whether programs, checks and metrics run confined."""
-        return self.confine or (self.confined_by_default and not self.unconfined)
-
-    @property
-    def confines_agent(self) -> bool:
-        """Tell whether the built-in agent's own commands run confined."""
-        return self.confine or not self.unconfined
+    def wanted_sandbox(self) -> str:
+        """Name the sandbox to use: a value of --sandbox, or "none"."""
+        return "none" if self.unconfined and not self.confine else self.sandbox
 
 
 @dataclass(frozen=True)

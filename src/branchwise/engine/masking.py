@@ -12,13 +12,37 @@ from collections.abc import Iterable, Sequence
 
 # No program contains this by chance, so `env/leaks.py` can refuse a change in which it appears.
 MASK = "[masked secret]"
-_SECRET = re.compile(r"(?i)_(key|token|secret|password)$")
+_SECRET = re.compile(r"(?i)_(key|token|secret)$|password$")
+# Withholding a variable costs less than masking a word, so more names count for that.
+_CREDENTIAL = re.compile(
+    r"(?i)(^|_)(\w*(api|access|private)key|key|\w*token|pass|auth|cookie|dsn|pat|jwt|webhook)(_|$)"
+    r"|secret|passw(or)?d|passphrase|credential|_pwd$"
+)
+_SETTING = re.compile(r"(?i)\d{0,5}|true|false|yes|no|on|off")
+_INLINE_PASSWORD = re.compile(r"(?i)(password|pwd|token|secret|key|sig)=[^\s;&]|\bbearer \S")
+TOKEN_FORMATS = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\\[rn]|\s)+[\w+/]+"
+    r"|\b(?:A[KS]IA[A-Z0-9]{16}"  # AWS
+    r"|AIza[\w-]{35}|ya29\.[\w-]{20,}"  # Google
+    r"|(?:gh[opsur]|github_pat|npm|hf|[sr]k_live)_(?=\w{0,80}[A-Z0-9])\w{24,}"
+    r"|(?:sk|glpat|pypi|xox[abprs])-(?=[\w-]{0,80}\d)[\w-]{20,}"
+    r"|AGE-SECRET-KEY-\w{20,}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})"
+)
+URL_PASSWORD = re.compile(r"://[^\s:/@]{0,100}:([^\s/@$<{*][^\s/@]{0,200})@")
 _MIN_SECRET = 8  # characters
 
 
 def secrets(also: Sequence[str] = ()) -> list[str]:
-    """List the values of variables that are named like keys, the longest first."""
-    return _long_enough([*(v for name, v in os.environ.items() if _SECRET.search(name)), *also])
+    """List the values of variables that are named like keys, and the passwords in their URLs."""
+    values = [*(v for name, v in os.environ.items() if _SECRET.search(name)), *also]
+    return _long_enough([*values, *URL_PASSWORD.findall("\n".join([*os.environ.values(), *also]))])
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Say whether a variable holds a credential, by its name or by its value."""
+    if _CREDENTIAL.search(name):
+        return bool(_SECRET.search(name) and value) or not _SETTING.fullmatch(value)
+    return any(form.search(value) for form in (URL_PASSWORD, _INLINE_PASSWORD, TOKEN_FORMATS))
 
 
 def _long_enough(values: Iterable[str]) -> list[str]:

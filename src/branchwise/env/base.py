@@ -1,18 +1,20 @@
-"""Define `Environment`: where a project's commands run, and how they are confined.
+"""Define `Environment`: where a project's commands run, in whichever sandbox that machine has.
 
-A sandbox or a cluster is one subclass. `tests/env/test_contract.py` runs on each of them.
+A cluster is a subclass. `tests/env/test_contract.py` runs on each environment and each sandbox.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+import os
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from branchwise.engine.errors import Outage
+from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import clip
+from branchwise.env.confinement import Confinement
+from branchwise.env.sandbox import choice
+from branchwise.env.sharing import SharedFiles
 from branchwise.env.shell import KEPT_OUTPUT, Shell
 from branchwise.env.workspace import Workspace
-from branchwise.process.command import Command
+from branchwise.repo import git
 from branchwise.repo.git.worktrees import Worktrees
 
 T = TypeVar("T")
@@ -28,14 +30,16 @@ class WorkspaceTask(Protocol[T_co]):
         """Return the result to record if the task keeps killing the workers that run it."""
 
 
-class Environment(ABC):
-    """Open workspaces for one run, and carry out tasks in them."""
+class Environment:
+    """Open workspaces on this machine for one run, and carry out tasks in them."""
 
     # Tasks run in this process: they can write receipts, and they share the cores with agents.
     is_local = True
 
     def __init__(self, worktrees: Worktrees, shell: Shell) -> None:
         self.worktrees, self.shell = worktrees, shell
+        self.shared: dict[Path, SharedFiles] = {}  # by the path of their worktree
+        self._confinement: Confinement | None = None
 
     def open(self, commit: str, *, fresh: bool = False) -> Workspace:
         """Return a workspace with a commit's files. A `fresh` one holds nothing of earlier work."""
@@ -59,10 +63,21 @@ class Environment(ABC):
                     "No attempt is at fault. Fix what has changed on this machine, then resume."
                 )
 
-    @abstractmethod
-    async def confine(self, command: Command, root: Path, hidden: Sequence[str]) -> Command:
-        """Restrict a command to the workspace in `root`. It must not read the `hidden` paths."""
+    async def confinement(self) -> Confinement:
+        if self._confinement is None:
+            self._confinement = await Confinement.of(self.shell, self.worktrees.root)
+        return self._confinement
 
     def close(self) -> None:
         """Remove every workspace. The environment can open new ones afterwards."""
+        self.shared.clear()
         self.worktrees.sweep()
+
+
+async def require(shell: Shell) -> None:
+    """Raise `InputError` unless this machine, or a cluster's worker, can run the commands."""
+    await git.require()
+    for share in shell.shares:
+        if share.is_named and not os.path.exists(path := os.path.join(shell.checkout, share.path)):
+            raise InputError(f"The linked path {path} does not exist. Put it there.")
+    await choice.chosen(shell.sandbox)

@@ -8,28 +8,29 @@ import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from branchwise.engine.tasks import Place
 from branchwise.env.base import Environment, WorkspaceTask
 from branchwise.env.shell import Shell
 from branchwise.env.workspace import Workspace
-from branchwise.process.command import Command
 from branchwise.repo.git.packs import GitPack, WorkerRepository
+from branchwise.repo.git.worktrees import Worktrees
 
 T = TypeVar("T")
-_kept = threading.local()  # the repository of a worker's thread, while it has a reusable worktree
+_kept = (
+    threading.local()
+)  # the repository and environment of a worker's thread, while they hold a build
 
 
 class DaskEnvironment(Environment):
-    """Send tasks to `place`. Each machine confines commands as `local` does."""
+    """Send tasks to `place`. Each machine confines commands with the sandbox that it has."""
 
     is_local = False
 
-    def __init__(self, local: Environment, place: Place) -> None:
-        super().__init__(local.worktrees, local.shell)
-        self._local, self._place = local, place
+    def __init__(self, worktrees: Worktrees, shell: Shell, place: Place) -> None:
+        super().__init__(worktrees, shell)
+        self._place = place
         self._start: GitPack | None = None
         self._used: weakref.WeakSet[Workspace] = weakref.WeakSet()
 
@@ -39,14 +40,11 @@ class DaskEnvironment(Environment):
         base = self.shell.base
         self._start = self._start or await GitPack.whole(self.worktrees, base)
         packs = [self._start, await GitPack.of_change(self.worktrees, base, workspace.head)]
-        sent = _Sent(task, type(self._local), self.shell, packs, is_fresh, workspace.is_reusable)
+        sent = _Sent(task, self.shell, packs, is_fresh, workspace.is_reusable)
         return cast(T, await self._place(sent))
 
     async def set_up(self, workspace: Workspace) -> None:
         """Let the setup fail here, since only the workers need the project's toolchain."""
-
-    async def confine(self, command: Command, root: Path, hidden: Sequence[str]) -> Command:
-        return await self._local.confine(command, root, hidden)
 
 
 @dataclass(frozen=True)
@@ -54,23 +52,23 @@ class _Sent:
     """A task, with all that a worker needs for it."""
 
     task: WorkspaceTask[Any]
-    kind: type[Environment]
     shell: Shell
     packs: Sequence[GitPack]  # the last is the task's commit
     is_fresh: bool
     is_reusable: bool
 
     async def __call__(self) -> Any:
-        worker: WorkerRepository | None = vars(_kept).pop("repository", None)
+        worker, environment = vars(_kept).pop("run", (None, None))
         if worker is None or worker.run != self.packs[0].run:
             worker = WorkerRepository(self.packs[0])
+            environment = Environment(worker.worktrees, self.shell)
         try:
             for pack in self.packs:
                 await worker.receive(pack)
-            return await self._run(self.kind(worker.worktrees, self.shell))
+            return await self._run(environment)
         finally:
             if worker.worktrees.warm:
-                _kept.repository = worker
+                _kept.run = worker, environment
             else:
                 worker.remove()
 

@@ -1,4 +1,4 @@
-"""Detect writes to the paths that all worktrees share through a symbolic link.
+"""Detect writes to the paths at which commands reach the user's own copy, and not a private one.
 
 git does not see such writes. A build in a shared folder is refused, since one experiment could then
 run another's binary, and any other write gets a warning.
@@ -65,7 +65,7 @@ class _Link:
         markers = (os.path.join(self.target, marker) for marker in _BUILD_MARKERS)
         is_suspect = self.has_build_name and os.path.isdir(self.target)
         files = self.stamps() if is_suspect else ()
-        products = itertools.chain(filter(os.path.exists, markers), filter(_is_compiled, files))
+        products = itertools.chain(filter(os.path.exists, markers), filter(is_compiled, files))
         if product := next(products, None):
             raise self._refusal(f"it holds {self._shown(product)}")
 
@@ -74,7 +74,7 @@ class _Link:
         # With several workers, another command may write its data while a build runs.
         is_built = self.has_build_name or (by_build and not self.holds_output)
         for file in written:
-            if is_built or runners.is_code(file) or _is_compiled(file):
+            if is_built or runners.is_code(file) or is_compiled(file):
                 raise self._refusal(f"a command wrote {self._shown(file)}")
         if written and not self.holds_output:
             self.holds_output = True
@@ -104,6 +104,10 @@ class Shared:
 
     links: Sequence[_Link] = ()
 
+    @property
+    def targets(self) -> list[str]:
+        return [link.target for link in self.links if not link.is_committed]
+
     @contextlib.asynccontextmanager
     async def watching(self, is_build: bool) -> AsyncIterator[None]:
         """Raise InputError if the command that runs in this block builds in a shared path."""
@@ -115,12 +119,14 @@ class Shared:
             link.check_writes(sorted(file for file, _ in changed), is_build)
 
 
-def shared(repository: Repository, files: Mapping[str, File], linked: Mapping[str, str]) -> Shared:
-    """Collect the --link paths, and the committed links with an absolute target."""
-    links = [_Link(path, target, is_committed=False) for path, target in linked.items()]
+def shared(repository: Repository, files: Mapping[str, File], direct: Sequence[str]) -> Shared:
+    """Collect these shares, and the committed links with an absolute target. Refuse built ones."""
+    links = [_Link(path, str(repository.top / path), is_committed=False) for path in direct]
     for path in (path for path, file in files.items() if file.mode == SYMLINK):
         if (link := repository.top / path).is_symlink() and link.readlink().is_absolute():
             links.append(_Link(path, str(link), is_committed=True))
+    for each in links:
+        each.check_contents()
     return Shared(links)
 
 
@@ -133,7 +139,7 @@ def _paths_in(target: str) -> Iterator[str]:
             yield from (os.path.join(folder, name) for name in names)
 
 
-def _is_compiled(file: str) -> bool:
+def is_compiled(file: str) -> bool:
     with contextlib.suppress(OSError), open(file, "rb") as opened:
         return opened.read(8).startswith(_MAGIC_NUMBERS) or file.endswith(".pyc")
     return False

@@ -3,23 +3,27 @@
 `solve --check` and `improve` both start here, before anything is spent.
 """
 
+import asyncio
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from secrets import token_hex
 
 from branchwise.config.spec import EnvConfig, ModelConfig, RepositoryTask
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
+from branchwise.engine.journal.records import Facts
 from branchwise.engine.masking import is_distinctive, secrets
 from branchwise.engine.tasks import Place, here
 from branchwise.engine.text import some
-from branchwise.env import isolation, landlock
-from branchwise.env.base import Environment
+from branchwise.env import discovery, isolation, sharing, toolchains
+from branchwise.env.base import Environment, require
 from branchwise.env.cluster import Requirement
 from branchwise.env.dask import DaskEnvironment
 from branchwise.env.links import shared
+from branchwise.env.permissions import Permissions
+from branchwise.env.sandbox import choice
 from branchwise.env.shell import Shell
 from branchwise.models.endpoint import PROVIDERS
 from branchwise.models.prompts import Prompts
@@ -44,7 +48,6 @@ class Project:
     policy: EditPolicy
     shell: Shell
     prompts: Prompts
-    require: Requirement  # which every machine that evaluates must meet
 
     @classmethod
     async def open(
@@ -55,49 +58,83 @@ class Project:
         task: RepositoryTask,
         env: EnvConfig,
         model: ModelConfig,
+        identity: Facts | None = None,
+        trusts_base: bool = True,
     ) -> "Project":
-        """Check the user's input, and say what is protected. `commands` are keyed by flag."""
-        files = await repository.files(base)
-        isolation.check_commands(repository, files, commands)
-        links = isolation.links(repository, files, env.links)
-        isolation.check_links(commands, links)
+        """Check the user's input, and say what is protected and shared.
+
+        Args:
+            commands: The user's commands, keyed by flag.
+            identity: Of the stored run that is being resumed.
+            trusts_base: False if a model wrote some of the starting commit.
+        """
+        files, permissions = await repository.files(base), Permissions.of(env)
+        wanted, confine = await _confinement(env, identity or {})
+        sandbox = await choice.chosen(wanted)
+        allowed = [*permissions.read, *permissions.write]
+        links = discovery.named(repository, files, env.links, allowed)
         checks, metrics, visible = (
             [commands[name] for name in names if name in commands]
             for names in (_CHECKS, _METRICS, _VISIBLE)
         )
+        if not sandbox.can_mount:
+            isolation.check_paths(repository, files, commands)
         policy = EditPolicy(
-            files, repository.folder, task.edit, task.protect, list(links), checks, metrics,
+            files, repository.folder, task.edit, task.protect, links, checks, metrics,
             await CheckFiles.find(repository, base, checks, metrics),
             commands.get("holdout", ""), visible,
         )  # fmt: skip
         log.info("Protected: %s", some(policy.protected()) or "nothing")
-        pythons = isolation.pythons(repository, commands, links) if commands else []
-        redirects = await isolation.redirects(repository, files, commands, pythons)
-        if roots := ", ".join(redirects.get("PYTHONPATH", ())):
-            log.info(
-                "Python imports from your checkout (%s); each worktree's copy goes first.", roots
-            )
+        if identity:
+            found = identity["shared"]
+        else:
+            found = await discovery.found(repository, base, commands, policy.check_files.words)
+        shares = await asyncio.to_thread(discovery.shares, repository.top, links, found)
+        paths = [share.path for share in shares]
+        pythons = isolation.pythons(repository, commands, paths)
+        isolation.check_builds(repository, commands, paths)
+        if not sandbox.can_mount:
+            await isolation.check_editable(repository, files, commands, paths, pythons)
         keys = [model.api_key_env, *(each.variable for each in PROVIDERS.values()), *_AGENT_KEYS]
         shell = Shell(
             base=base,
+            checkout=str(repository.top),
+            folder=repository.folder,
             commands=commands,
             timeout=env.timeout or 600,
-            confine=env.confines_commands,
-            folder=repository.folder,
-            links=links,
-            redirects=redirects,
+            memory=env.memory,
+            sandbox=wanted,
+            confine=confine,
+            permissions=permissions,
+            trusts_base=trusts_base,
+            shares=shares,
+            toolchains=toolchains.used_by(files),
+            redirects=await isolation.redirects(repository, files, paths, pythons),
             keys=list(filter(None, keys)),
             pythons=pythons,
             scripts=policy.scripts(list(commands.values())),
             needed=policy.needed_by_tests(),
+            committed_secrets=frozenset(policy.hidden & files.keys()),
             runs_pytest=bool(runners.settings_files(policy.check_files.words, ["pytest.ini"])),
             code=await _code_with_secrets(repository, base),
-            shared=shared(repository, files, links),
+            git_settings=await sharing.git_settings(repository.top),
         )
+        if not confine or permissions.write:
+            direct = [share.path for share in shares if shell.writes_through(share)]
+            shell = replace(shell, watched=shared(repository, files, direct))
+        log.info("Sandbox: %s", sandbox.name if confine else "none")
         prompts = Prompts(["branchwise.code", "branchwise.agents"], model.prompts)
-        require = partial(landlock.require, shell, is_opt_in=not env.confined_by_default)
-        submodules = await repository.submodules(base)
-        return cls(repository, base, submodules, policy, shell, prompts, require)
+        return cls(repository, base, await repository.submodules(base), policy, shell, prompts)
+
+    @property
+    def require(self) -> Requirement:
+        """The check that every machine which evaluates must pass."""
+        return partial(require, self.shell)
+
+    @property
+    def origin(self) -> Facts:
+        """What a run stores so that its resume has the same files."""
+        return {"shared": [share.path for share in self.shell.shares if not share.is_named]}
 
     @property
     def commands(self) -> dict[str, str]:
@@ -111,8 +148,20 @@ class Project:
         else:
             tag, home = f"bw-{token_hex(4)}", home_of(self.repository)
             worktrees = Worktrees(self.repository, tag, home / tag, self.submodules)
-        local = landlock.LandlockEnvironment(worktrees, self.shell)
-        return local if place is here else DaskEnvironment(local, place)
+        if place is here:
+            return Environment(worktrees, self.shell)
+        return DaskEnvironment(worktrees, self.shell, place)
+
+
+async def _confinement(env: EnvConfig, identity: Facts) -> tuple[str, bool]:
+    """Return the sandbox to ask for, and whether the user's commands run in it."""
+    if not identity.get("unconfined_commands") or env.confine or env.unconfined:
+        return env.wanted_sandbox, env.wanted_sandbox != "none"
+    # The run was stored when `improve` confined only the built-in agent, and always by Landlock.
+    try:
+        return (await choice.working("landlock")).name, False
+    except InputError:
+        return "none", False
 
 
 async def stored_base(repository: Repository, stored: History) -> str | None:

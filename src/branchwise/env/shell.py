@@ -7,9 +7,12 @@ from pathlib import Path
 
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.text import clip
+from branchwise.env.discovery import Share
 from branchwise.env.links import Shared
+from branchwise.env.permissions import Permissions
+from branchwise.env.sandbox.base import is_under
+from branchwise.env.toolchains import Toolchain
 from branchwise.process.command import MIB
-from branchwise.repo import git
 
 MAX_OUTPUT, KEPT_OUTPUT = 64 * MIB, 6000
 CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there
@@ -20,29 +23,42 @@ NESTED = "BRANCHWISE_NESTED"  # set for each command, which may itself run branc
 class Shell:
     """All that a machine needs to run the commands. It is sent to a cluster's workers as it is."""
 
-    base: str  # the starting commit, whose files alone the setup may see
+    base: str  # the starting commit
+    checkout: str  # the top of the user's repository
+    folder: str = ""  # where commands run, within the repository
     commands: Mapping[str, str] = field(default_factory=dict)  # by their flags' names
     timeout: float = 600
-    confine: bool = False
-    folder: str = ""  # where commands run, within the repository
-    links: Mapping[str, str] = field(default_factory=dict)  # from a path in the workspace
+    memory: int | None = None
+    sandbox: str = "auto"  # as in --sandbox, or "none"
+    confine: bool = (
+        True  # If it is off though there is a sandbox, only the agent's `run` uses that.
+    )
+    permissions: Permissions = field(default_factory=Permissions)
+    trusts_base: bool = True  # The user wrote the starting code, so it may run with their rights.
+    shares: Sequence[Share] = ()
+    toolchains: Sequence[Toolchain] = ()
+    git_settings: str = ""  # of a scratch home
     # Variables that would lead to the user's checkout, and the workspace's paths that go first.
     redirects: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    keys: Sequence[str] = ()  # variables that no command gets
+    keys: Sequence[str] = ()  # variables that no command gets, unless --env names them
     pythons: Sequence[str] = ()
     scripts: Sequence[str] = ()  # protected code that the commands name
     needed: Sequence[str] = ()  # files to be written, which the user's tests cannot do without
+    committed_secrets: frozenset[str] = frozenset()  # files that only the holdout may read
     runs_pytest: bool = False  # some command does, perhaps through a script
     code: Sequence[str] = ()  # committed lines that stay exact in output, though they hold a secret
-    shared: Shared = field(default_factory=Shared)
+    watched: Shared = field(default_factory=Shared)  # the user's own paths that commands can change
 
-    def environment(self, root: Path) -> dict[str, str]:
-        """Return the user's variables, redirected from their checkout to the workspace `root`."""
-        env = git.environment() | {"PWD": str(root / self.folder)}
-        for name, paths in self.redirects.items():
-            inherited = [env[name]] if name.endswith("PATH") and env.get(name) else []
-            env[name] = os.pathsep.join([*(str(root / path) for path in paths), *inherited])
-        return env
+    def key_values(self) -> list[str]:
+        return [os.environ[name] for name in self.keys if name in os.environ]
+
+    def writes_through(self, share: Share) -> bool:
+        """Say whether the user has asked for a share to be their own copy, and not a private one."""
+        source = os.path.join(self.checkout, share.path)
+        allowed = (path for path in self.permissions.write if is_under(path, self.checkout))
+        is_allowed = any(is_under(source, path) for path in allowed)
+        is_unconfined = share.is_named and not self.confine
+        return share.kind != "environment" and (is_allowed or is_unconfined)
 
 
 def cleaned(output: str, root: Path, secrets: Sequence[str], code: Sequence[str]) -> str:

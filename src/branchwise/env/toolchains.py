@@ -1,48 +1,100 @@
-"""Find the variables and paths that a confined command needs to run the user's toolchains."""
+"""Find the programs, settings and caches that a confined command needs for the user's toolchains.
 
-import glob
+`toolchains.toml` lists what they keep in the user's home.
+"""
+
+import contextlib
+import fnmatch
 import os
+import posixpath
 import re
-from collections.abc import Mapping, Sequence
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
 from pathlib import Path
 
-from branchwise.env.sandbox.python import Sandbox
+from branchwise.engine.errors import InputError
+from branchwise.env.sandbox.base import Access
+from branchwise.env.sandbox.python import PythonSandbox
+from branchwise.repo import credentials
+from branchwise.repo.paths import within
 
-_KEPT = re.compile(
-    r"PATH|LANG|LC_\w+|TZ|PYTHONPATH|VIRTUAL_ENV|LD_LIBRARY_PATH|PYENV_\w+|RUSTUP_HOME|"
-    r"RUSTUP_TOOLCHAIN|CARGO_HOME|CARGO_TARGET_DIR|GOROOT|GOMODCACHE|JAVA_HOME|\w+_NUM_THREADS|"
-    r"CC|CXX|(C|CXX|CPP|LD|RUST)FLAGS|NODE_ENV|PYTEST_ADDOPTS"
+_TABLE = tomllib.loads((resources.files(__package__) / "toolchains.toml").read_text("utf-8"))
+MOVING_VARIABLES: Mapping[str, str] = _TABLE["moved"]
+# The entries next to a `bin` in which a toolchain keeps the rest of its files.
+_SIBLINGS = """
+    lib lib64 libexec include versions version plugins pyenv.d pkg src api go.env VERSION conf
+    release jmods boot ssl conda-meta pyvenv.cfg
+""".split()  # noqa: SIM905
+_PATH_VARIABLES = re.compile(
+    r"(LD_LIBRARY_|LIBRARY_|PKG_CONFIG_|C|PYTHON|NODE_|CUDA_|ROCM_)PATH|GOROOT|VIRTUAL_ENV|"
+    r"(JAVA|CUDA|MAVEN|GRADLE|ANDROID)_HOME|CONDA_PREFIX|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|"
+    r"NODE_EXTRA_CA_CERTS|PIP_CERT"
 )
-_HOMES = {"RUSTUP_HOME": ".rustup", "CARGO_HOME": ".cargo", "GOMODCACHE": "go/pkg/mod"}
-# The folders next to a `bin` in which a toolchain keeps the rest of its files.
-_SIBLING_FOLDERS = (
-    "lib", "libexec", "include", "versions", "version", "plugins", "pyenv.d", "pkg", "registry",
-)  # fmt: skip
-# Node and Java do not start without their system settings.
-_SETTINGS = (
-    "/etc/ssl/openssl.cnf", "/etc/ssl/certs", "/etc/pki/tls/openssl.cnf", "/etc/crypto-policies",
-    "/etc/java*", "/etc/maven/m2.conf", "/etc/maven/logging", "/etc/perl", "/etc/python3*",
-)  # fmt: skip
 
 
-def environment(user_variables: Mapping[str, str]) -> dict[str, str]:
-    """Select the user's variables that toolchains need.
+@dataclass(frozen=True)
+class Toolchain:
+    files: Sequence[str]
+    downloads: Sequence[str] = ()
+    caches: Sequence[str] = ()
+    needs_overlay: bool = False  # its caches are not worth a copy
+    offline: Mapping[str, str] = field(default_factory=dict)
 
-    A confined command gets an empty HOME, so the toolchains' folders in the real one are named.
-    """
-    homes = {name: str(Path.home() / folder) for name, folder in _HOMES.items()}
-    return homes | {name: value for name, value in user_variables.items() if _KEPT.fullmatch(name)}
+    def is_named_by(self, names: Iterable[str]) -> bool:
+        return any(map(re.compile("|".join(map(fnmatch.translate, self.files))).match, names))
 
 
-async def readable(env: Mapping[str, str], pythons: Sequence[str]) -> list[str]:
-    """List what the programs on the PATH read, without the credentials beside them."""
-    entries = env.get("PATH", "").split(os.pathsep)
-    folders = [Path(entry) for entry in entries if os.path.isabs(entry)]
-    paths = [*folders, *(folder.parent / name for folder in folders for name in _SIBLING_FOLDERS)]
-    found = [str(path) for path in paths if path != Path.home()]
-    found += [path for pattern in _SETTINGS for path in glob.glob(pattern)]
-    homes = ("RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME")
-    found += [env[name] for name in homes if name in env]
+_TOOLCHAINS = [Toolchain(**entry) for entry in _TABLE["toolchain"]]
+
+
+def used_by(paths: Iterable[str]) -> list[Toolchain]:
+    """Select the toolchains whose lists of dependencies are among these files."""
+    names = set(map(posixpath.basename, paths))
+    return [toolchain for toolchain in _TOOLCHAINS if toolchain.is_named_by(names)]
+
+
+def in_home(path: str) -> Path:
+    """Locate an entry of the user's home, which a variable may have moved."""
+    for name, folder in MOVING_VARIABLES.items():
+        moved = os.environ.get(name, "").split(os.pathsep)[0]
+        if os.path.isabs(moved) and within(path, folder):
+            return Path(moved + path.removeprefix(folder))
+    return Path.home() / path
+
+
+def readable_in_home() -> list[str]:
+    return [path for path in _TABLE["readable"] if not credentials.holds_any(in_home(path))]
+
+
+async def readable(variables: Mapping[str, str], pythons: Sequence[str]) -> list[str]:
+    """List what the programs on the PATH read, without the user's other files beside them."""
+    system, home = Access(), Path.home()
+
+    def entries(name: str) -> list[Path]:
+        return [Path(each) for each in variables[name].split(os.pathsep) if os.path.isabs(each)]
+
+    folders = entries("PATH") if "PATH" in variables else []
+    folders += [Path(python).parent for python in pythons]
+    folders = [folder for folder in folders if not system.allows_reading(os.path.realpath(folder))]
+    found = [program for folder in folders for program in _linked_programs(folder)]
+    folders += [program.parent for program in found if program.parent.name == "bin"]
+    # In the home, a `bin` lies beside the user's own folders.
+    prefixes = {folder.parent for folder in folders} - {home, home / "go", home / ".local"}
+    found += [*folders, *(prefix / name for prefix in prefixes for name in _SIBLINGS)]
+    found += [
+        path for name in filter(_PATH_VARIABLES.fullmatch, variables) for path in entries(name)
+    ]
     for python in filter(os.path.exists, pythons):
-        found += [os.path.dirname(python), *(await Sandbox(python).interpreter())["readable"]]
-    return found
+        with contextlib.suppress(InputError):  # It is too old for our harness.
+            found += map(Path, (await PythonSandbox(python).interpreter())["readable"])
+    return sorted({str(path) for path in found if path.exists() and not home.is_relative_to(path)})
+
+
+def _linked_programs(folder: Path) -> Iterator[Path]:
+    """Yield what the links in a folder of programs lead to. For npm's, that is their package."""
+    for link in filter(Path.is_symlink, folder.glob("*")):
+        real = Path(os.path.realpath(link))
+        packages = (parent for parent in reversed(real.parents) if parent.name == "node_modules")
+        yield next(packages, real)

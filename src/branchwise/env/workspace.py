@@ -1,21 +1,26 @@
-"""Run commands on the files of one commit, in a git worktree that exists only while it is needed.
+"""Run commands on the files of one commit, in a git worktree that is held only while it is needed.
 
 A step that is replayed from receipts only moves `head`, and so costs no checkout and no setup.
 """
 
-import os
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from branchwise.engine.errors import Outage
-from branchwise.env.links import Shared
-from branchwise.env.shell import MAX_OUTPUT, NESTED, Shell, cleaned
+from branchwise.engine.masking import is_credential
+from branchwise.env import sharing, toolchains
+from branchwise.env.confinement import Confinement
+from branchwise.env.permissions import UNRESTRICTED, Permissions
+from branchwise.env.sharing import SharedFiles
+from branchwise.env.shell import MAX_OUTPUT, Shell, cleaned
 from branchwise.process import pool
 from branchwise.process.command import Command, Limits, Outcome
 from branchwise.repo import new_tests
-from branchwise.repo.git.worktrees import DirtyFiles, Worktree, Worktrees
+from branchwise.repo.git.worktree import DirtyFiles, Worktree
+from branchwise.repo.git.worktrees import Worktrees
 
 
 class ExecResult(NamedTuple):
@@ -42,83 +47,86 @@ class WorkspaceHost(Protocol):
 
     worktrees: Worktrees
     shell: Shell
+    shared: dict[Path, SharedFiles]
 
     def open(self, commit: str, *, fresh: bool = False) -> "Workspace": ...
 
-    async def confine(self, command: Command, root: Path, hidden: Sequence[str]) -> Command: ...
+    async def confinement(self) -> Confinement: ...
 
 
 class Workspace:
-    """The files of the commit `head`, with the project's links and setup."""
+    """The files of the commit `head`, with the project's shared files and setup."""
 
     def __init__(self, environment: WorkspaceHost, head: str, fresh: bool = False) -> None:
         self.environment, self.head, self.fresh = environment, head, fresh
         self.shell, self.repository = environment.shell, environment.worktrees.repository
+        self.permissions = self.shell.permissions if self.shell.confine else UNRESTRICTED
         self.worktree: Worktree | None = None
         # After `release`, its worktree serves another commit, which keeps a build incremental.
         self.is_reusable = "build" in self.shell.commands
         self._failure: ExecResult | None = None  # of its setup
         self._built: str | None = None  # the commit that its worktree was last built at
+        self._installed = self.shell.base  # the commit whose dependencies it has
+        self._altered_by_setup: list[str] = []
         self._pristine, self._is_borrowed = True, False
-
-    @classmethod
-    def at(cls, environment: WorkspaceHost, root: Path) -> "Workspace":
-        """Run commands in a folder that is already there. It is never deleted from here."""
-        workspace = cls(environment, environment.shell.base)
-        workspace.worktree = Worktree(environment.worktrees, root.name, root)
-        workspace._is_borrowed = True
-        return workspace
 
     async def exec(
         self,
         line: str,
         *,
-        confined: bool | None = None,
+        permissions: Permissions | None = None,
         timeout: float | None = None,
         variables: Mapping[str, str] | None = None,
         hidden: Sequence[str] = (),
     ) -> ExecResult:
         """Run a shell command line. A failure or a timeout is a result, and no exception.
 
-        `confined` and `timeout` default to the project's. The `hidden` paths are absent meanwhile.
+        `permissions` and `timeout` default to the project's. `hidden` paths are absent meanwhile.
         """
         shell, root, worktree = self.shell, await self.root(), await self.open()
         if not (root / shell.folder).is_dir():
             return ExecResult(Outcome(1), f"could not start: the folder {shell.folder} is gone", "")
-        env, limits = shell.environment(root), Limits(timeout or shell.timeout, MAX_OUTPUT)
-        secrets = [env.pop(key) for key in shell.keys if key in env]
-        command = Command(
-            ["/bin/sh", "-c", line], env | {NESTED: "1"}, str(root / shell.folder),
-            limits=limits, grace=1,
-        )  # fmt: skip
-        watched = shell.shared
-        if shell.confine if confined is None else confined:
-            command = await self.environment.confine(command, root, hidden)
-            watched = Shared()  # It cannot write there.
-        async with watched.watching(is_build=line == shell.commands.get("build")):
+        limits = Limits(timeout or shell.timeout, MAX_OUTPUT)
+        command = Command(["/bin/sh", "-c", line], variables or {}, limits=limits, grace=1)
+        async with shell.watched.watching(is_build=line == shell.commands.get("build")):
             with worktree.without(hidden):
-                outcome = await pool.run(replace(command, env={**command.env, **(variables or {})}))
+                command = await self.prepared(command, permissions, hidden)
+                outcome = await pool.run(command)
         if not outcome.ok and "No space left on device" in outcome.output[-2000:]:
             raise Outage("The disk is full, so a command failed. Free some space, then resume.")
-        text = cleaned(outcome.output, root, secrets, shell.code)
-        return ExecResult(outcome, pool.ending(outcome, limits), text)
+        given = shell.permissions.given_variables().items()
+        secrets = [*shell.key_values(), *(value for n, value in given if is_credential(n, value))]
+        text = cleaned(outcome.output, await self.seen_root(), secrets, shell.code)
+        return ExecResult(outcome, pool.ending(outcome, command.limits), text)
+
+    async def prepared(
+        self, command: Command, permissions: Permissions | None = None, hidden: Sequence[str] = ()
+    ) -> Command:
+        """Make a command ready to run here, once. Its folder is the project's, unless it has one."""
+        confinement, shared = await self.environment.confinement(), await self.shared()
+        command = replace(command, cwd=command.cwd or str(shared.seen_root / self.shell.folder))
+        return confinement.applied(command, shared, permissions or self.permissions, hidden)
 
     async def run(
-        self, name: str, variables: Mapping[str, str] | None = None, hidden: Sequence[str] = ()
+        self,
+        name: str,
+        variables: Mapping[str, str] | None = None,
+        hidden: Sequence[str] = (),
+        permissions: Permissions | None = None,
     ) -> ExecResult:
         """Run one of the project's commands, and notice if it changes a protected script."""
         before = {path: await self.read(path) for path in self.shell.scripts}
         result = await self.exec(
-            self.shell.commands[name], confined=self.shell.confine and name != "setup",
-            variables=variables, hidden=hidden,
-        )  # fmt: skip
+            self.shell.commands[name], permissions=permissions, variables=variables, hidden=hidden
+        )
         changed = [path for path, code in before.items() if await self.read(path) != code]
         return result._replace(name=name, tampered=next(iter(changed), ""))
 
     async def read(self, path: str) -> bytes | None:
-        """Return a file's content, or None if there is no such file."""
-        file = (await self.open()).path / path
-        return file.read_bytes() if file.is_file() else None
+        """Return a file's content, or None if there is no such file or it leads outside."""
+        root = (await self.open()).path
+        file = (root / path).resolve()
+        return file.read_bytes() if file.is_relative_to(root) and file.is_file() else None
 
     async def write(self, path: str, content: bytes) -> None:
         """Write a file, unless a command has put a link in its way."""
@@ -146,19 +154,37 @@ class Workspace:
         return self.worktree or await self._create()
 
     async def _create(self) -> Worktree:
-        """Link and set up the starting commit, and only then bring in what a model wrote."""
-        shell = self.shell
-        self._pristine = not shell.links and "setup" not in shell.commands
-        start = self.head if self._pristine else shell.base
-        worktree = self.worktree = await self.environment.worktrees.add(start)
-        for path, target in shell.links.items():
-            if not os.path.lexists(link := worktree.path / path):
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(target)
-        self._failure = await self._failure_of("setup")
+        """Set up the starting commit, and only then bring in what a model wrote."""
+        shell, entries = self.shell, (await self.environment.confinement()).entries
+        self._pristine, self._failure = "setup" not in shell.commands, None
+        start, kept = self.head if self._pristine else shell.base, [s.path for s in shell.shares]
+        since = await asyncio.to_thread(sharing.last_built, entries)
+        worktree = self.worktree = await self.environment.worktrees.add(start, kept, since)
+        await asyncio.to_thread((await self.shared()).reset)
+        if "setup" in shell.commands:
+            permissions = UNRESTRICTED if shell.trusts_base else self._with_network()
+            self._failure = _unless_ok(await self.run("setup", permissions=permissions))
+            self._altered_by_setup = await self.altered()
         if start != self.head:
             await worktree.move(start, self.head)
         return worktree
+
+    def _with_network(self) -> Permissions:
+        return replace(self.permissions, network=True)
+
+    async def shared(self) -> SharedFiles:
+        worktree, known = await self.open(), self.environment.shared
+        if worktree.path not in known:
+            confinement = await self.environment.confinement()
+            # A folder that is not ours may be the checkout itself, so nothing is put there.
+            entries = [e for e in confinement.entries if not (self._is_borrowed and e.share)]
+            known[worktree.path] = SharedFiles(worktree, entries, self.shell, confinement.sandbox)
+        return known[worktree.path]
+
+    async def altered(self) -> list[str]:
+        """List the user's shared files of data that commands have changed or deleted here."""
+        has_data = any(share.kind == "data" for share in self.shell.shares)
+        return await asyncio.to_thread((await self.shared()).altered) if has_data else []
 
     async def set_up(self) -> ExecResult | None:
         """Open the worktree, and return the result of the setup if that failed."""
@@ -166,40 +192,71 @@ class Workspace:
         return self._failure
 
     async def build(self) -> ExecResult | None:
-        """Build `head` unless that is done, and return the setup's or the build's failure."""
+        """Build `head` unless that is done, and return the failure of any command on the way."""
         if await self.set_up() or self._built == self.head:
             return self._failure
-        failure = await self._failure_of("build")
+        if not self._is_borrowed and await self.altered() != self._altered_by_setup:
+            await self.close()  # It must be judged on the user's data, and not on an agent's.
+        failure = await self.set_up() or await self._install_dependencies()
+        if not failure and "build" in self.shell.commands:
+            failure = _unless_ok(await self.run("build"))
         self._built = None if failure else self.head
         return failure
 
-    async def _failure_of(self, name: str) -> ExecResult | None:
-        result = await self.run(name) if name in self.shell.commands else None
-        return result if result and not result.ok else None
+    async def _install_dependencies(self) -> ExecResult | None:
+        """Run the setup again, confined but with the network, if `head` has other dependencies."""
+        if "setup" not in self.shell.commands:
+            return None
+        if not toolchains.used_by(await self.repository.paths_changed(self._installed, self.head)):
+            return None
+        self._installed, self.is_reusable = self.head, False
+        result = await self.run("setup", permissions=self._with_network())
+        return _unless_ok(result._replace(name="setup with the changed dependencies"))
 
     async def root(self) -> Path:
         """Return the worktree's path, for something that may leave files in it."""
         path, self._pristine = (await self.open()).path, False
         return path
 
+    async def seen_root(self) -> Path:
+        """Return the path at which commands find the worktree. It may be the user's checkout."""
+        return (await self.shared()).seen_root
+
     async def dirty_files(self) -> DirtyFiles:
         worktree = await self.open()
         return {} if self._pristine else await worktree.dirty_files()
 
-    def adopt(self, name: str) -> bool:
+    async def borrow(self, root: Path) -> None:
+        """Run commands in a folder that is already there. It is never deleted from here."""
+        self.worktree, self._is_borrowed = (
+            await self.environment.worktrees.at(root, self.head),
+            True,
+        )
+        if root not in self.environment.shared:
+            await asyncio.to_thread((await self.shared()).reset_scratch)
+
+    async def adopt(self, name: str) -> bool:
         """Take over the worktree in which an agent had finished when the run was killed."""
-        self.worktree, self._pristine = self.environment.worktrees.left(name), False
-        return self.worktree is not None
+        if worktree := await self.environment.worktrees.left(name, self.head):
+            await self.close()
+            self.worktree, self._pristine = worktree, False
+            await asyncio.to_thread((await self.shared()).reset_scratch)
+        return worktree is not None
 
     async def release(self) -> None:
-        """Close the workspace, and keep its worktree for another commit if it is reusable."""
+        """Close the workspace, and keep its build for another commit if it is reusable."""
         if self.worktree and self.is_reusable and not self._failure:
             self.environment.worktrees.warm.append(self.worktree)
             self.worktree = None
         await self.close()
 
     async def close(self) -> None:
-        """Delete the worktree. Using the workspace again makes a new one."""
-        worktree, self.worktree, self._built = self.worktree, None, None
+        """Give the worktree up. Using the workspace again starts from the files of `head` alone."""
+        worktree, self.worktree = self.worktree, None
+        self._built, self._installed, self._altered_by_setup = None, self.shell.base, []
         if worktree is not None and not self._is_borrowed:
-            await self.environment.worktrees.discard(worktree)
+            self.environment.worktrees.spare.append(worktree)
+
+
+def _unless_ok(result: ExecResult) -> ExecResult | None:
+    return None if result.ok else result

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from branchwise.config import options, sources
 from branchwise.config.spec import RunSpec
 from branchwise.engine.budget import Budget
+from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
@@ -16,6 +17,7 @@ from branchwise.engine.objective import Objective
 from branchwise.engine.run import Plan, Run
 from branchwise.engine.tasks import Place, here
 from branchwise.env import cluster
+from branchwise.env.sandbox import choice
 from branchwise.jobs.launch import Watch
 from branchwise.models import clients
 from branchwise.models.client import Client
@@ -86,6 +88,9 @@ async def open_run(
             repository, base, stored, best, private = setup.checkout
             branches = await Branches.open(repository, base, folder, stored, best, private)
             stack.enter_context(forgotten_if_broken(folder, branches))
+        setup = replace(
+            setup, config=setup.config | {"confined_by": await _sandbox_of(spec, setup)}
+        )
         run = stack.enter_context(Run(_plan(spec, setup, folder, branches), place))
         stack.enter_context(watch(run))
         yield OpenRun(run, branches, profiles)
@@ -107,6 +112,17 @@ async def _connect(
         await setup.preflight(place)
     await stack.enter_async_context(clients.ready(setup.clients))
     return place
+
+
+async def _sandbox_of(spec: RunSpec[object], setup: RunSetup) -> str:
+    """Name the sandbox in which this run's commands or programs are run."""
+    stored = setup.checkout.stored.header if setup.checkout else None
+    if stored and stored["identity"].get("unconfined_commands") and not spec.env.confine:
+        return "none"
+    try:
+        return (await choice.chosen(spec.env.wanted_sandbox)).name
+    except InputError:  # Only a cluster's workers have one.
+        return spec.env.wanted_sandbox
 
 
 def _plan(

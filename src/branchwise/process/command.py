@@ -1,8 +1,8 @@
 """Define the command that a supervisor process runs, and the outcome that it sends back."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Protocol
 
 MIB = 2**20
 REPORT_FD = "BRANCHWISE_REPORT_FD"
@@ -21,25 +21,37 @@ class Limits:
     processes: int | None = None
     file_size: int | None = None
     scratch: int | None = None
+    # An exact limit refuses the allocation or the fork itself. That suits a small program, but
+    # would break compilers, sanitizers and GPU libraries, which reserve far more than they use.
+    is_exact: bool = True
 
 
-class Guard(Protocol):
+class Guard:
     """Confine a command. The guard lives in the supervisor for as long as the command runs."""
 
-    def prepare(self, scratch: str, limits: Limits) -> None:
-        """Set up the confinement, before the fork."""
+    is_wrapper = False  # It runs the command under a program that must outlast a grace period.
+    descriptors: Sequence[int] = ()  # which that program inherits
+
+    def prepare(self, command: "Command", scratch: str, stack: ExitStack) -> "Command":
+        """Set up the confinement before the fork, and return the command to start."""
+        return command
 
     def enter(self) -> None:
         """Apply the confinement in the child process, just before the exec."""
 
-    def listener(self) -> int:
-        """Return a descriptor that becomes readable when `answer` must be called.
+    def listener(self) -> int | None:
+        """Return a descriptor that becomes readable when `answer` must be called, if there is one.
 
         The supervisor calls this once, after the fork.
         """
+        return None
 
     def answer(self, listener: int) -> None:
         """Allow or deny the system call that the command is waiting on."""
+
+    def status(self, code: int, stderr: bytes) -> int:
+        """Return the command's own exit status, or raise `OSError` if it never started."""
+        return code
 
 
 @dataclass(frozen=True)

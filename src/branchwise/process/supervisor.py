@@ -21,7 +21,7 @@ from pathlib import Path
 
 import psutil
 
-from branchwise.process.command import REPORT_FD, Command, Limits, Outcome
+from branchwise.process.command import REPORT_FD, Command, Guard, Limits, Outcome
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _POLL_SECONDS = 0.1  # seconds between checks of a process tree's memory, processes and files
@@ -43,7 +43,10 @@ class _Monitor:
     """Monitor one command, from its start until its last descendant is gone."""
 
     def __init__(self, command: Command, scratch: str, stack: contextlib.ExitStack) -> None:
+        if command.guard:
+            command = command.guard.prepare(command, scratch, stack)
         self.command, self.scratch = command, scratch
+        self.guard = command.guard or Guard()
         stdin = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         stdin.write(command.stdin)
         stdin.seek(0)
@@ -56,8 +59,6 @@ class _Monitor:
         if scratch:
             env |= dict.fromkeys(("TMPDIR", *command.scratch_names), scratch)
             env[REPORT_FD] = str(report)
-        if command.guard:
-            command.guard.prepare(scratch, command.limits)
         # Running Python before the exec triples the cost of a quick command, such as our own git.
         is_restricted = command.guard or command.limits != Limits()
         self.started = time.monotonic()
@@ -69,7 +70,7 @@ class _Monitor:
                 stdin=stdin,
                 stdout=out,
                 stderr=err,
-                pass_fds=[report] if scratch else [],
+                pass_fds=[*self.guard.descriptors, *([report] if scratch else [])],
                 start_new_session=True,
                 preexec_fn=self._restrict if is_restricted else None,
             )
@@ -81,9 +82,9 @@ class _Monitor:
             for writer in (out, err, report):
                 os.close(writer)
         self.listener = self.exited = -1
-        if command.guard:
-            self.listener = command.guard.listener()
-            stack.callback(os.close, self.listener)
+        if (listener := self.guard.listener()) is not None:
+            self.listener = listener
+            stack.callback(os.close, listener)
         with contextlib.suppress(AttributeError, OSError):  # else the next poll sees the exit
             self.exited = os.pidfd_open(self.child.pid)
             stack.callback(os.close, self.exited)
@@ -93,18 +94,17 @@ class _Monitor:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         for kind, value in (
             (resource.RLIMIT_CORE, 0),
-            (resource.RLIMIT_DATA, limits.memory),
+            (resource.RLIMIT_DATA, limits.memory if limits.is_exact else None),
             (resource.RLIMIT_FSIZE, limits.file_size),
         ):
             if value is not None:
                 with contextlib.suppress(ValueError):  # the user's own limit is lower still
                     resource.setrlimit(kind, (value, value))
-        if self.command.guard:
-            try:
-                self.command.guard.enter()
-            except Exception as error:
-                os.write(2, str(error).encode())
-                raise
+        try:
+            self.guard.enter()
+        except Exception as error:
+            os.write(2, str(error).encode())
+            raise
 
     def wait(self, parent_socket: int) -> str | None:
         """Wait until the command exits or exceeds a limit. Return that limit's name, if any."""
@@ -116,8 +116,8 @@ class _Monitor:
             for descriptor, event in poll.poll(max(0, next_check - time.monotonic()) * 1000):
                 if descriptor == parent_socket:
                     raise EOFError
-                if descriptor == self.listener and self.command.guard and event & select.POLLIN:
-                    self.command.guard.answer(descriptor)
+                if descriptor == self.listener and event & select.POLLIN:
+                    self.guard.answer(descriptor)
                 elif descriptor not in self.captured or not self._read(descriptor):
                     poll.unregister(descriptor)
             if self.has_too_much_output():
@@ -201,9 +201,11 @@ class _Monitor:
         return True
 
     def _signal(self, number: int) -> None:
+        is_spared = number == signal.SIGTERM and self.guard.is_wrapper
         for process in descendants():
             with contextlib.suppress(psutil.Error):
-                process.send_signal(number)
+                if not (is_spared and process.pid == self.child.pid):
+                    process.send_signal(number)
 
 
 def _run(command: Command, parent_socket: int) -> Outcome:
@@ -226,7 +228,9 @@ def _run(command: Command, parent_socket: int) -> Outcome:
             for data in monitor.captured.values()
         )
         exceeded = exceeded or ("output" if monitor.has_too_much_output() else None)
-        return Outcome(monitor.child.returncode, stdout, stderr, report, exceeded, seconds)
+        code = monitor.child.returncode
+        code = code if exceeded else monitor.guard.status(code, stderr)
+        return Outcome(code, stdout, stderr, report, exceeded, seconds)
 
 
 def serve() -> None:

@@ -20,11 +20,11 @@ from branchwise.engine.masking import without_secrets
 from branchwise.engine.node import Node
 from branchwise.engine.text import one_line, some
 from branchwise.repo import git
+from branchwise.repo.disk import remove
 from branchwise.repo.git import index, snapshot, trees
 from branchwise.repo.git.branches import locate
 from branchwise.repo.git.merging import merge
 from branchwise.repo.git.repository import File, Repository
-from branchwise.repo.git.worktrees import remove
 from branchwise.repo.transaction import Transaction
 from branchwise.runs.stored import Stored
 

@@ -1,30 +1,26 @@
-"""Recognise credentials in the user's uncommitted files, so that a run can leave those out."""
+"""Recognise credentials in the files that git does not have, so that a run can leave those out."""
 
+import os
 import re
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from branchwise.engine.masking import is_distinctive, secrets
+from branchwise.engine.masking import TOKEN_FORMATS, URL_PASSWORD, is_distinctive, secrets
 from branchwise.repo.runners import is_code, is_test
 
 _MAX_READ = 2_000_000  # bytes at the start of a file
+_MAX_SETTINGS = 64_000
+_TABLE = re.compile(r"\.(csv|tsv|jsonl|log|html)$")
 _FILE_NAMES = GitIgnoreSpec.from_lines(
     """
     *.p12 *.pfx *.jks *.keystore *.kdbx *.keytab *.ppk *.key id_rsa id_dsa id_ecdsa id_ed25519
     *.env .env.* .envrc *netrc *pgpass* *htpasswd .pypirc *kubeconfig *.tfstate *.tfstate.*
     credentials credentials.* secret.* secrets.* secrets/ client_secret* *service?account*.json
     token token.txt token.json *api?key.txt *apikey.txt password.txt passwords.*
+    .aws/ .ssh/ .gnupg/ .docker/ .git-credentials
     !*.example !*.sample !*.template !*.md
     """.split()  # noqa: SIM905
-)
-_FORMATS = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\\[rn]|\s)+[\w+/]+"
-    r"|\b(?:A[KS]IA[A-Z0-9]{16}"  # AWS
-    r"|AIza[\w-]{35}|ya29\.[\w-]{20,}"  # Google
-    r"|(?:gh[opsur]|github_pat|npm|hf|[sr]k_live)_(?=\w{0,80}[A-Z0-9])\w{24,}"
-    r"|(?:sk|glpat|pypi|xox[abprs])-(?=[\w-]{0,80}\d)[\w-]{20,}"
-    r"|AGE-SECRET-KEY-\w{20,}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})"
 )
 # The value of a setting. One that begins with a symbol such as $ or < is a placeholder.
 _VALUE = r"""["']?[ \t]*[:=>][ \t]*(?P<quote>["']?)(?P<value>[^\s"'$<{%*(\[][^\s"'<,;]{3,})"""
@@ -32,7 +28,6 @@ _PASSWORD = re.compile(rf"(?i)(?:password|passwd|passphrase|[_.]pass|[_.;]pwd|se
 _KEY = re.compile(
     rf"(?i)(?:token|auth|(?:api|access|account|client|private|secret)[_-]?key(?:-data)?){_VALUE}"
 )
-_URL_PASSWORD = re.compile(r"://[^\s:/@]{0,100}:([^\s/@$<{*][^\s/@]{0,200})@")
 
 
 def are_in(top: Path, path: str, committed: bytes | None) -> bool:
@@ -47,13 +42,35 @@ def are_in(top: Path, path: str, committed: bytes | None) -> bool:
     return bool(current - _find(path, committed or b"", is_settings))
 
 
+def is_named_as_such(place: Path) -> bool:
+    """Check whether a file or folder that git does not have is named like one of credentials."""
+    name = place.name.lower() + ("/" if place.is_dir() else "")
+    return not is_code(name) and _FILE_NAMES.match_file(name)
+
+
+def holds_any(file: Path) -> bool:
+    """Check whether a file that git does not have holds credentials. A link is followed."""
+    if not (file.is_file() and os.access(file, os.R_OK)):
+        return False
+    with file.open("rb") as opened:
+        content = opened.read(_MAX_SETTINGS + 1)
+    # In a large file or in data, a word such as "password" is no setting.
+    is_settings = len(content) <= _MAX_SETTINGS and not (
+        is_code(file.name) or _TABLE.search(file.name)
+    )
+    return bool(_find(file.name, content, is_settings))
+
+
 def _find(path: str, content: bytes, is_settings: bool) -> set[str]:
     """Find credentials. In a new settings file any password counts; elsewhere, a random one."""
     text = content.replace(b"\0", b"").decode(errors="replace")  # so UTF-16 reads as ASCII
-    found = {*_FORMATS.findall(text), *(s for s in secrets() if is_distinctive(s) and s in text)}
+    found = {
+        *TOKEN_FORMATS.findall(text),
+        *(s for s in secrets() if is_distinctive(s) and s in text),
+    }
     if is_test(path):  # passwords in tests are made up
         return found
-    passwords = [*_values(_PASSWORD, path, text), *_URL_PASSWORD.findall(text)]
+    passwords = [*_values(_PASSWORD, path, text), *URL_PASSWORD.findall(text)]
     found.update(filter(_looks_random, [*passwords, *_values(_KEY, path, text)]))
     return found.union(passwords if is_settings else ())
 

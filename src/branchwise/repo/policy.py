@@ -99,7 +99,7 @@ class EditPolicy:
 
     def is_always_protected(self, path: str) -> bool:
         """Say whether --link or --protect covers a path. --edit does not overrule those."""
-        return self._is_linked(path) or self._in_protect(path)
+        return self.is_linked(path) or self._in_protect(path)
 
     def is_hidden(self, path: str) -> bool:
         return not self.hidden.isdisjoint([path, *(f.rstrip("/") for f in folders_above(path))])
@@ -165,7 +165,7 @@ class EditPolicy:
 
     def is_artifact(self, path: str) -> bool:
         """Say whether a new file is a by-product of running commands."""
-        return not self._is_linked(path) and (runners.is_cache(path) or self.is_product(path))
+        return not self.is_linked(path) and (runners.is_cache(path) or self.is_product(path))
 
     @cached_property
     def folders(self) -> set[str]:
@@ -209,7 +209,7 @@ class EditPolicy:
     def _is_test(self, path: str) -> bool:
         return runners.is_test(path.removeprefix(self.folder))
 
-    def _is_linked(self, path: str) -> bool:
+    def is_linked(self, path: str) -> bool:
         return any(within(path, link) for link in self.links)
 
     def _is_subject(self, path: str, is_named: bool) -> bool:

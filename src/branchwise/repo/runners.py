@@ -14,8 +14,8 @@ from importlib import resources
 from pathspec import GitIgnoreSpec
 
 _USUAL = tomllib.loads((resources.files(__package__) / "usual_paths.toml").read_text("utf-8"))
-_TESTS, _HOOKS, _CACHES = (
-    GitIgnoreSpec.from_lines(_USUAL[kind]) for kind in ("tests", "hooks", "caches")
+_TESTS, _HOOKS, _CACHES, _CLUTTER = (
+    GitIgnoreSpec.from_lines(_USUAL[kind]) for kind in ("tests", "hooks", "caches", "clutter")
 )
 _RUNNER_MODULE = re.compile(
     rf"(^|/)({'|'.join(_USUAL['runner_modules'])})(\.py|/__(init|main)__\.py)$"
@@ -54,6 +54,16 @@ def is_test_program(path: str) -> bool:
 
 def is_cache(path: str) -> bool:
     return _CACHES.match_file(path)
+
+
+def is_clutter(path: str) -> bool:
+    """Say whether an ignored file or folder is only a by-product, or belongs to an editor."""
+    return any(spec.match_file(p) for spec in (_CACHES, _CLUTTER) for p in (path, f"{path}/"))
+
+
+def builds(words: Iterable[str]) -> bool:
+    """Say whether one of a command's words names a program that brings a build up to date."""
+    return not set(map(posixpath.basename, words)).isdisjoint(_USUAL["builders"].split())
 
 
 def is_hook(path: str, is_new: bool) -> bool:

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from branchwise.engine.errors import InputError
 from branchwise.repo import git
+from branchwise.repo.disk import stamp
 from branchwise.repo.git import trees
 from branchwise.repo.git.repository import SUBMODULE, File, Repository
-from branchwise.repo.git.worktrees import stamp
 from branchwise.repo.paths import folders_of
 
 

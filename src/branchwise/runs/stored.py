@@ -44,6 +44,12 @@ class Stored:
         return dict(self.history.header["identity"])
 
     @property
+    def sandbox(self) -> str | None:
+        """Name the sandbox of the latest start or resume. A search of the library has none."""
+        name: str | None = (self.identity | self.history.header["config"]).get("confined_by")
+        return name
+
+    @property
     def status(self) -> str:
         return str(self.end["status"])
 

@@ -110,7 +110,7 @@ class View(ABC):
 
     def result(self, run: Stored) -> dict[str, Any]:
         """Build the object that `--json` prints."""
-        best = run.best
+        best, sandbox = run.best, {"sandbox": run.sandbox} if run.sandbox else {}
         return {
             "status": run.status,
             "stop_reason": run.end["stop_reason"],
@@ -119,6 +119,7 @@ class View(ABC):
             "nodes": run.nodes,
             "best": best and {"id": best.id, "score": best.score} | self.fields(best),
             "usage": self.usage(run).summary(),
+            **sandbox,
         } | {name: run.end[name] for name in ("error", *self.extras) if name in run.end}
 
 

@@ -1,5 +1,6 @@
 """A tiny project with two bugs, for `solve --check`."""
 
+import os
 import shlex
 import sys
 
@@ -31,6 +32,8 @@ def value(**more):
     repository(VALUE | more)
 
 
-def solving(*more, check="sh check.sh", agent=RAISE, nodes=1):
+def solving(*more, check="sh check.sh", agent=RAISE, nodes=1, leaves_marks=True):
+    """With `leaves_marks`, its commands can write beside the project, to tell the test things."""
     flags = ["--agent-command", agent] if agent else []
+    flags += ["--allow-write", os.path.abspath("..")] * leaves_marks
     return ["solve", "Mend it.", "--check", check, *flags, "--budget-nodes", nodes, *more]

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from branchwise.repo.git.worktrees import Line, Worktree
+from branchwise.repo.git.worktree import Line, Worktree
 from branchwise.repo.policy import EditPolicy
 from branchwise.repo.runners import is_code
 

@@ -27,6 +27,7 @@ from branchwise.engine.scope import Hold, Scope
 from branchwise.engine.text import one_line
 from branchwise.env import links
 from branchwise.env.benchmark_lock import BenchmarkLock
+from branchwise.env.permissions import UNRESTRICTED, Permissions
 from branchwise.env.project import Project
 from branchwise.env.shell import MAX_OUTPUT, as_kept
 from branchwise.env.workspace import Workspace
@@ -69,7 +70,7 @@ class ExternalAgent:
     limits: Limits
     benchmark_lock: BenchmarkLock = field(default_factory=BenchmarkLock)
 
-    def cautions(self, confined: bool) -> list[str]:
+    def cautions(self) -> list[str]:
         """List the warnings that the user must see before the first run."""
         program, title = self.program, self.program.title
         if not program.reports:
@@ -82,8 +83,6 @@ class ExternalAgent:
             spending = f"{title} can pass its share of --budget-usd by one request."
         else:
             spending = f"{title} is counted after each run, and cannot be bounded within one."
-        if confined:
-            return [spending, "Confinement covers your commands, and not the agent itself."]
         return [spending]
 
     async def work(self, scope: Scope, workspace: Workspace, context: PromptContext) -> Turn:
@@ -91,7 +90,7 @@ class ExternalAgent:
         while True:
             key = scope.key("agent")
             if (receipt := scope.state.recall(key)) is not None:
-                if workspace.adopt(receipt["result"]["worktree"]):
+                if await workspace.adopt(receipt["result"]["worktree"]):
                     return Turn.from_record(receipt["result"]["work"])
                 continue
             ending = await self._turn(scope, key, workspace, context)
@@ -106,8 +105,11 @@ class ExternalAgent:
     ) -> Turn | ProviderError | None:
         """Run the agent once. Return None if its dollars ran out before it changed anything."""
         before = await workspace.dirty_files()
-        folder = AgentFolder(workspace, await workspace.root())
-        worktree, targets = await workspace.open(), workspace.shell.links.values()
+        folder = AgentFolder(
+            workspace, await workspace.seen_root(), (await workspace.shared()).exchange
+        )
+        await workspace.root()
+        worktree, targets = await workspace.open(), workspace.shell.watched.targets
         stamps = await asyncio.to_thread(links.stamps, targets)
         invocation = instructions.invocation(self.project, self.program, folder, context)
         async with self.benchmark_lock.working(), self.budget.share(scope) as hold:
@@ -119,7 +121,7 @@ class ExternalAgent:
                 ran, invocation.prompt, idle=True, now=now
             ):
                 is_artifact = self.project.policy.is_artifact
-                is_idle = not await worktree.changes(workspace.head, before, is_artifact)
+                is_idle = not await worktree.changes(before, is_artifact)
             if not linked and (
                 provider_error := provider_errors.of(ran, invocation.prompt, is_idle, now)
             ):
@@ -144,14 +146,17 @@ class ExternalAgent:
         except BaseException:
             hold.release()
             raise
-        shell, root = invocation.folder.workspace.shell, invocation.folder.root
-        env = {**shell.environment(root), **start.env}
+        workspace, root = invocation.folder.workspace, invocation.folder.root
+        shell = workspace.shell
+        env = {name: os.environ[name] for name in shell.keys if name in os.environ} | {**start.env}
         env["BRANCHWISE_PROMPT_FILE"] = str(invocation.prompt_file)
-        env.pop("BRANCHWISE_HOLDOUT", None)
+        env["BRANCHWISE_HOLDOUT"] = ""
+        own = Permissions(network=True, read=("/",), as_user=True)
+        permissions = shell.permissions | own if shell.confine else UNRESTRICTED
         argv = ["/usr/bin/env", *start.argv]  # so that a program that cannot start has a status
         async with self.program.busy():
             command = Command(argv, env, str(start.folder), limits=self.limits, grace=2)
-            outcome = await pool.run(command)
+            outcome = await pool.run(await workspace.prepared(command, permissions))
         keys = [env.get(name, "") for name in ("OPENAI_API_KEY", *shell.keys)]
         return await asyncio.to_thread(self._read, outcome, root, keys)
 

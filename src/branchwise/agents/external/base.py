@@ -26,7 +26,8 @@ class AgentFolder:
     """Locate an agent's worktree, and write the helper files that lie beside it."""
 
     workspace: Workspace
-    root: Path
+    root: Path  # as the agent sees it
+    exchange: Path
 
     @property
     def cwd(self) -> Path:
@@ -34,7 +35,7 @@ class AgentFolder:
 
     def put(self, suffix: str, text: str) -> Path:
         """Write a helper file beside the worktree, and return its path."""
-        path = self.root.with_suffix(suffix)
+        path = self.exchange / f"agent{suffix}"
         try:
             path.write_text(text, "utf-8", "replace")
         except OSError as error:

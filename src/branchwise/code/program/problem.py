@@ -23,7 +23,7 @@ from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.text import clip
 from branchwise.engine.values import canonical, digest
-from branchwise.env.sandbox.python import Sandbox
+from branchwise.env.sandbox.python import PythonSandbox
 from branchwise.evaluators.program.grading import Grading, ProgramResults
 from branchwise.evaluators.program.suite import Suite
 from branchwise.evaluators.program.task import Task
@@ -47,7 +47,7 @@ class Solve:
         run: Run,
         task: Task,
         suite: Suite,
-        sandbox: Sandbox,
+        sandbox: PythonSandbox,
         prompts: ProgramPrompts,
         clients: Sequence[Client],
         strategy: str,

@@ -16,11 +16,20 @@ _REPEATED_COMPARISON = re.compile(r"^(run/confirm-\d+)(/again)+/")
 
 
 def header(record: Header) -> Header:
-    """Fill in the parts of a repository run's identity that came later."""
+    """Fill in the parts of a run's identity that came later."""
     if "base" in (identity := record["identity"]):
         identity.setdefault("private", False)
         if record["job"] == "improve":
             identity.setdefault("learnt", "")
+        if "shared" not in identity:
+            # Version 0.2 shared only what --link named, and `improve` needed --confine.
+            is_unconfined = record["job"] == "improve" and not identity.get("confine")
+            identity |= {"shared": [], "unconfined_commands": is_unconfined}
+    config = record["config"]
+    if record["job"] in ("solve", "improve", "bench") and "confined_by" not in config:
+        by_flag = config.get("unconfined") and not config.get("confine")
+        by_default = identity.get("unconfined_commands")
+        identity["confined_by"] = "none" if by_flag or by_default else "landlock"
     return record
 
 

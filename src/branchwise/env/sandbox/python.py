@@ -8,12 +8,14 @@ import shutil
 import sys
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from branchwise.engine.errors import InputError, Outage
-from branchwise.env.sandbox.confinement import LISTENER_TAKEN, Confinement
+from branchwise.env.permissions import Permissions
+from branchwise.env.sandbox import choice
+from branchwise.env.sandbox.base import Access
 from branchwise.process import pool
 from branchwise.process.command import MIB, Command, Limits, Outcome
 
@@ -27,11 +29,6 @@ LIMITS = Limits(
 )
 _HERE = str(Path(__file__).parent)
 _PYTEST_PACKAGES = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py")
-_REQUIREMENTS = "Confinement needs Linux 5.13 or later with Landlock enabled, and libseccomp."
-_LISTENER_FIX = (
-    "WSL2 has one with mirrored networking: set networkingMode=nat in .wslconfig, and run"
-    " `wsl --shutdown`. Elsewhere, start branchwise outside the sandbox or container that has it."
-)
 _interpreters: dict[str, dict[str, Any]] = {}
 _cores: "weakref.WeakKeyDictionary[object, asyncio.Semaphore]" = weakref.WeakKeyDictionary()
 
@@ -49,13 +46,14 @@ def own_pytest() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Sandbox:
+class PythonSandbox:
     """Run Python in a new scratch folder, under resource limits and optional confinement."""
 
     python: str | None = None  # None: the one that runs branchwise, on whichever machine
     limits: Limits = LIMITS
-    confined: bool = True
+    sandbox: str = "auto"  # as in --sandbox, or "none"
     project: str | None = None  # a folder that programs may read, except its dot files
+    permissions: Permissions = field(default_factory=Permissions)
 
     async def run(
         self,
@@ -63,9 +61,12 @@ class Sandbox:
         files: Mapping[str, bytes],
         stdin: bytes = b"",
         readable: Sequence[str] = (),
-        listable: Sequence[str] = (),
+        folders: Sequence[str] = (),
     ) -> Outcome:
-        """Write `files` to the scratch folder, and run the interpreter there with `arguments`."""
+        """Write `files` to the scratch folder, and run the interpreter there with `arguments`.
+
+        It can read the `readable` paths, and the `folders` without their dot files.
+        """
         interpreter = await self.interpreter()
         env = {
             "PATH": f"{os.path.dirname(interpreter['python'])}:/usr/local/bin:/usr/bin:/bin",
@@ -76,21 +77,27 @@ class Sandbox:
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
         } | interpreter["env"]
+        allowed = self.permissions
         if self.project:
-            listable = [*listable, self.project]
-            readable = [*readable, *map(str, Path(self.project).glob("[!.]*"))]
+            folders = [*folders, self.project]
             env["PYTHONPATH"] = os.pathsep.join([self.project, os.path.join(self.project, "src")])
-        guard = Confinement((_HERE, *interpreter["readable"], *readable), listable=tuple(listable))
+        own = (_HERE, os.path.dirname(interpreter["python"]), *interpreter["readable"])
+        access = Access(
+            [*own, *readable, *folders, *allowed.read],
+            allowed.write,
+            [str(path) for folder in folders for path in Path(folder).glob(".*")],
+            network=allowed.network,
+        )
         command = Command(
             [interpreter["python"], *arguments],
-            env,
+            env | allowed.given_variables(),
             stdin=stdin,
             limits=self.limits,
             files=files,
             scratch_names=["HOME"],
-            guard=guard if self.confined else None,
             patient=True,
         )
+        command = (await choice.chosen(self.sandbox)).confined(command, access)
         async with _cores.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(pool.cores())):
             return await pool.run(command)
 
@@ -98,7 +105,8 @@ class Sandbox:
         """Ask the interpreter for its paths and whether it has pytest. The answer is cached."""
         python = self.python or sys.executable
         if python not in _interpreters:
-            env = {"HOME": str(Path.home()), "PATH": os.environ.get("PATH", "")}
+            env = {n: v for n, v in os.environ.items() if n in ("PATH", "PYENV_VERSION")}
+            env["HOME"] = str(Path.home())
             try:
                 outcome = await pool.run(
                     Command([python, *harness("interpreter")], env, "/", limits=Limits(60, MIB))
@@ -115,24 +123,6 @@ class Sandbox:
 
     async def require(self) -> None:
         """Raise an error if this machine cannot run programs, or cannot confine them as asked."""
-        await self.interpreter()
-        try:
-            outcome = await self.run(["-c", "pass"], {})
-            cause = (
-                ""
-                if outcome.ok or outcome.exceeded
-                else outcome.output.strip()[-300:] or "it failed"
-            )
-        except Outage as error:
-            cause = str(error)
-        if cause and self.confined:
-            await replace(self, confined=False).require()  # a full disk is not confinement's fault
-            fix = _LISTENER_FIX if LISTENER_TAKEN in cause else _REQUIREMENTS
-            raise InputError(
-                f"Generated programs cannot be confined on this machine. {cause}\n{fix} "
-                "--unconfined (or BRANCHWISE_UNCONFINED=1) runs them without it: they can then "
-                "read and change your files and use the network, so do that only in a container "
-                "or on a machine that you can afford to lose."
-            )
-        if cause:
-            raise Outage(f"Programs cannot be run. {cause}")
+        outcome = await self.run(["-c", "pass"], {})
+        if not (outcome.ok or outcome.exceeded):
+            raise Outage(f"Programs cannot be run. {outcome.output.strip()[-300:]}")

@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from branchwise.engine.scope import Scope
+from branchwise.env import denials
+from branchwise.env.permissions import UNRESTRICTED, Permissions
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.metric.constraints import Constraints
+from branchwise.evaluators.metric.measure import Measure
 from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.reading import Reading, cause_and_output
 from branchwise.evaluators.metric.schema import BaselineSchema, Figures, columns
@@ -99,16 +102,40 @@ class MetricBaseline:
             lists_written=is_first or name == "holdout",
         )
         if self._taken:
-            reading = BaselineSchema(self._taken[0].get("units", {})).applied(reading)
+            units, altered = self._taken[0].get("units", {}), reading.get("altered", [])
+            reading = BaselineSchema(units, altered=altered).applied(reading)
         if reading["error"]:
             cause = cause_and_output(reading)
+            if advice := await self._denial(reading, name):
+                raise BrokenBaseline(f"The baseline fails when it is confined. {cause}\n{advice}")
             raise BrokenBaseline(f"The baseline is broken. {cause}\n{await self._hint()}")
         return reading
+
+    async def _denial(self, reading: Reading, name: str) -> str:
+        """Say what the sandbox denies a command that has failed, if it works without one."""
+        meter, shell = self._meter, self._project.shell
+        if (
+            not shell.confine
+            or reading.get("command") in (None, "setup")
+            or reading.get("exceeded")
+        ):
+            return ""
+        if not shell.trusts_base:
+            return denials.FOR_UNTRUSTED
+        task = Measure(meter.reader, ["check" if reading["command"] == "check" else name])
+
+        async def trial(permissions: Permissions) -> str | None:
+            tried = await denials.on_start(meter.environment, task, permissions)
+            return tried["output"] if tried["error"] else None
+
+        if await trial(UNRESTRICTED) is not None or await trial(shell.permissions) is None:
+            return ""
+        return await denials.explained(shell, reading["output"], trial)
 
     async def _hint(self) -> str:
         project = self._project
         hint = (
-            "It ran in a fresh worktree of its commit. --link shares an untracked file or"
+            "It ran in a fresh worktree of its commit. --link shares a further untracked file or"
             " folder with it, and --setup makes one. --build compiles the code after each edit."
         )
         files, present = await project.repository.files(project.base), dict(project.submodules)

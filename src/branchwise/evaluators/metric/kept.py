@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from branchwise.repo.git.worktrees import remove
+from branchwise.repo.disk import remove
 from branchwise.repo.paths import matcher
 
 Stamps = dict[str, tuple[int, int]]

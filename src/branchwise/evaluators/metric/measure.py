@@ -23,6 +23,8 @@ class Measure:
 
     async def __call__(self, workspace: Workspace) -> Reading:
         reading = await self._read_all(workspace)
+        if not reading["error"] and (altered := await workspace.altered()):
+            reading["altered"] = altered
         if self.lists_written:
             reading["rewritten"] = list(await workspace.dirty_files())
         if reading.get("tampered"):  # Whatever runs here next needs the script back.
@@ -47,7 +49,7 @@ class Measure:
         result = await workspace.run(name)
         if not result.ok or name == "profile":
             return _reading(result)
-        root, outcome = str(await workspace.root()), result.outcome
+        root, outcome = str(await workspace.seen_root()), result.outcome
         streams = outcome.stdout_text, outcome.stderr_text
         try:
             texts = (text.replace(root, ".") for text in streams)  # A case's name may hold a path.

@@ -17,6 +17,7 @@ class Reading(TypedDict):
     tests: NotRequired[int]  # that a check reports as passed
     check_seconds: NotRequired[float]
     rewritten: NotRequired[list[str]]  # on the baseline: the files that the commands wrote
+    altered: NotRequired[list[str]]  # the user's shared files of data that were changed or deleted
     # What a metric printed beside its score:
     metrics: NotRequired[dict[str, float]]
     cases: NotRequired[dict[str, float]]

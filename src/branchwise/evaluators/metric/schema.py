@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from branchwise.engine.node import Node
-from branchwise.engine.text import one_line, plural
+from branchwise.engine.text import one_line, plural, some
 from branchwise.engine.tree import Tree
 from branchwise.evaluators.metric.cases import positions
 from branchwise.evaluators.metric.reading import Reading, failed
@@ -60,18 +60,20 @@ class BaselineSchema:
     tests: int = 0  # how many passed
     suffixes: dict[str, str] = field(default_factory=dict)  # the word after each case's number
     by_position: bool = False  # the text around the matches varies, so it cannot name them
+    altered: list[str] = field(default_factory=list)  # the shared data that its commands rewrite
 
     @classmethod
     def of(cls, baseline: Sequence[Reading]) -> "BaselineSchema":
         """Build the schema. It requires no cases if they come and go in the baseline itself."""
         first = baseline[0]
         units, tests = first.get("units", {}), first.get("tests", 0)
+        altered = sorted({path for reading in baseline for path in reading.get("altered", ())})
         names = [reading.get("cases", {}).keys() for reading in baseline]
         names_vary = any(each != names[0] for each in names)
         if names_vary:
             counts_vary = any(len(each) != len(names[0]) for each in names)
             if counts_vary or not first.get("names_inferred"):
-                return cls(units, tests=tests)
+                return cls(units, tests=tests, altered=altered)
             first = renamed(first, positions(len(names[0])))
         return cls(
             units,
@@ -80,6 +82,7 @@ class BaselineSchema:
             tests=tests,
             suffixes=first.get("suffixes", {}),
             by_position=names_vary,
+            altered=altered,
         )
 
     def applied(self, reading: Reading) -> Reading:
@@ -88,7 +91,7 @@ class BaselineSchema:
             return reading
         if self.by_position and "cases" in reading:
             reading = renamed(reading, positions(len(reading["cases"])))
-        if error := self._tests_error(reading):
+        if error := self._tests_error(reading) or self._data_error(reading):
             return failed(error, reading["output"], reading["seconds"])
         if reading["score"] is None or "units" not in reading:  # it is not of a metric
             return reading
@@ -126,6 +129,10 @@ class BaselineSchema:
             return None
         passed = plural(tests, "test")
         return f"The check reports {passed} passed, and the baseline's {self.tests:,}."
+
+    def _data_error(self, reading: Reading) -> str | None:
+        paths = [path for path in reading.get("altered", ()) if path not in self.altered]
+        return f"It changed or deleted the project's data: {some(paths)}." if paths else None
 
     def _cases_error(self, reading: Reading) -> str | None:
         if missing := [name for name in self.cases if name not in reading["cases"]]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from branchwise.engine.text import clip
 from branchwise.env.sandbox.branchwise_harness.session import PROGRAM, format_frames
-from branchwise.env.sandbox.python import Sandbox, harness, own_pytest
+from branchwise.env.sandbox.python import PythonSandbox, harness, own_pytest
 from branchwise.evaluators.program import outputs
 from branchwise.evaluators.program.sandbox_paths import SINGLE_FILE, sandbox_paths
 from branchwise.evaluators.program.suite import Part, Suite
@@ -72,7 +72,7 @@ class HarnessRun(NamedTuple):
 class SandboxedProgram:
     """Run one candidate, either as a script or under the test harness."""
 
-    sandbox: Sandbox
+    sandbox: PythonSandbox
     task: Task
     suite: Suite
     code: str
@@ -120,7 +120,7 @@ class SandboxedProgram:
             files | {"job": marshal.dumps(job, 4)},
             (stdin or "").encode(errors="replace"),
             readable=[*fallback_packages.values(), *paths.links.values()],
-            listable=[paths.folder] if paths.folder else [],
+            folders=[paths.folder] if paths.folder else [],
         )
         *lines, _ = outcome.report.split(b"\n")  # a kill may have cut the last one off
         prefix = f"{token}\t".encode()

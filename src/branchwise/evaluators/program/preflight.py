@@ -15,7 +15,7 @@ from typing import TypedDict
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import Place, together
 from branchwise.engine.text import one_line, plural
-from branchwise.env.sandbox.python import Sandbox
+from branchwise.env.sandbox.python import PythonSandbox
 from branchwise.evaluators.program.discovery import GivenFile
 from branchwise.evaluators.program.examples import NOT_TESTS
 from branchwise.evaluators.program.grading import Grading, HarnessRun, SandboxedProgram
@@ -36,7 +36,7 @@ class _Diagnosis(TypedDict):
     fails: bool  # the empty program does not pass
 
 
-async def check(sandbox: Sandbox, task: Task, suite: Suite, place: Place) -> None:
+async def check(sandbox: PythonSandbox, task: Task, suite: Suite, place: Place) -> None:
     """Raise `InputError` if the tests cannot verify a program. Otherwise log any warnings."""
 
     async def diagnose(part: Part) -> _Diagnosis:

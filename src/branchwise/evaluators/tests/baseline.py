@@ -3,12 +3,12 @@
 import logging
 import posixpath
 import re
-from collections.abc import Awaitable, Callable
 
-from branchwise.engine.text import one_line
+from branchwise.env.permissions import UNRESTRICTED
 from branchwise.env.project import Project
 from branchwise.env.shell import CANNOT_RUN
 from branchwise.evaluators.tests.check import OWN_REPORT, TestRun
+from branchwise.evaluators.tests.confined import RunCheck, confined_alike
 from branchwise.evaluators.tests.scoring import needs_report
 from branchwise.repo import git, runners
 from branchwise.repo.check_files import is_named_like_a_check, run_for_status, runs_pytest
@@ -24,8 +24,8 @@ _NO_SCRIPT = re.compile(
     r"(?:can't open file|cannot open|Cannot find module) '?([^':\n]+)|: No module named ([\w.]+)"
 )
 _FRESH = (
-    "It ran in a fresh worktree, which has none of your ignored files. --link shares one with it,"
-    " and --setup makes one."
+    "It ran in a fresh worktree, which has only those of your ignored files that are listed as"
+    " shared. --link shares another, and --setup makes one."
 )
 
 
@@ -36,14 +36,15 @@ class CheckBaseline:
         self._project, self._policy, self._report = project, project.policy, report
         self._command = project.commands["check"]
 
-    async def validated(self, run_check: Callable[[bool], Awaitable[TestRun]]) -> TestRun:
-        """Return the run that attempts are compared with. `run_check` runs confined or not."""
-        free = await run_check(False)
+    async def validated(self, run_check: RunCheck) -> TestRun:
+        """Return the run that attempts are compared with."""
+        free = await run_check(UNRESTRICTED)
         if fix := await self._fault(free):
             output = f"\nIts output:\n{free['output']}" if free["output"] else ""
             raise BrokenBaseline(f"The check cannot judge a patch. {free['ending']}{output}\n{fix}")
         self._print_hints(free)
-        return await _confined_alike(free, run_check) if self._project.shell.confine else free
+        shell = self._project.shell
+        return await confined_alike(shell, free, run_check) if shell.confine else free
 
     def _print_hints(self, start: TestRun) -> None:
         policy = self._policy
@@ -140,7 +141,7 @@ class CheckBaseline:
             path
             for path in (each.rstrip("/") for each in untracked)
             if not any(within(file, path) for file in policy.existing)
-            and not any(within(path, link) for link in policy.links)
+            and not any(within(path, share.path) for share in self._project.shell.shares)
         ]
 
 
@@ -152,44 +153,3 @@ def _runs_no_test(test_run: TestRun) -> bool:
     if test_run["tests"] is None:
         return not test_run["counted"] and bool(_NO_TESTS.search(test_run["output"]))
     return set(test_run["tests"].values()) <= {"skipped"}
-
-
-async def _confined_alike(
-    free: TestRun, run_check: Callable[[bool], Awaitable[TestRun]]
-) -> TestRun:
-    """Run the check confined, and refuse it if that changes its results twice in a row."""
-    confined = await run_check(True)
-    if not (differences := _differences(free, confined)):
-        return confined
-    # A test may fail by chance, or have another name each time.
-    free, again = await run_check(False), await run_check(True)
-    if lasting := [each for each in _differences(free, again) if each in differences]:
-        more = [f"And {len(lasting) - 3:,} more."] if len(lasting) > 3 else []
-        listed = "\n  ".join([*lasting[:3], *more])
-        evidence = again["denied"] or next(iter(again["failures"].values()), again["output"])
-        raise BrokenBaseline(
-            "The check gives your starting code other results when it is confined."
-            f"\n  {listed}\n{evidence[-1000:]}\n"
-            "A confined check has no network, few of your variables, and no files but the"
-            " worktree's, the toolchain's and $TMPDIR. Leave those tests out, or give --unconfined,"
-            " which runs the model's code with your own rights."
-        )
-    if again["tests"] and confined["tests"]:
-        again["tests"] = {n: s for n, s in again["tests"].items() if n in confined["tests"]}
-    return again
-
-
-def _differences(free: TestRun, confined: TestRun) -> list[str]:
-    was, now = free["tests"] or {}, confined["tests"] or {}
-    differences = [
-        f"{one_line(name)}: {was.get(name, 'not run')}, but {now.get(name, 'not run')} confined."
-        for name in was | now
-        if was.get(name) != now.get(name)
-    ]
-    if free["status"] != confined["status"]:
-        differences.append(f"{free['ending']} Confined: {confined['ending']}")
-    if free["counted"] != confined["counted"] and not (was or now):
-        differences.append(f"{free['counted']} tests count, but {confined['counted']} confined.")
-    if confined["denied"] and not free["denied"] and confined["status"] != 0:
-        differences.append("It is denied something that it otherwise has.")
-    return differences

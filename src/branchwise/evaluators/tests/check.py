@@ -16,10 +16,12 @@ from branchwise.env.shell import KEPT_OUTPUT, as_kept
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.tests import counts, junit
 from branchwise.repo import inline_tests, runners
-from branchwise.repo.git.worktrees import remove
+from branchwise.repo.disk import remove
 
 OWN_REPORT = ".branchwise-junit.xml"  # which pytest is told to write
-_DENIED = re.compile(r"(?im)^(?!.*warn).*(permission ?(denied|error)|not permitted|EPERM|EACCES).*")
+_DENIED = re.compile(
+    r"(?im)^(?!.*warn).*(permission ?(denied|error)|not permitted|read-only file|EPERM|EACCES|EROFS).*"
+)
 _STOPPED_EARLY = re.compile(r"!! (stopping after \d+ failure|Interrupted: )")  # as by pytest -x
 
 
@@ -52,22 +54,24 @@ class Check:
 
     report: str | None  # a file, a folder or a glob, from the repository's top
     with_new_tests: bool = False
-    confined: bool | None = None  # None: as the project's commands are
     timeout: float | None = None
 
     async def __call__(self, workspace: Workspace) -> TestRun:
         if failure := await workspace.build():
-            return not_run(failure.summary, clip(failure.text, KEPT_OUTPUT), is_set_up=False)
+            return not_run(
+                failure.summary, clip(failure.text, KEPT_OUTPUT), failure.name != "setup"
+            )
         root, worktree, shell = await workspace.root(), await workspace.open(), workspace.shell
+        seen = await workspace.seen_root()
         for stale in self._reports(root):
             remove(stale)
         hidden, options = ([], []) if self.with_new_tests else await apart(workspace)
         if self.report == OWN_REPORT:
             # If one file cannot be imported, the tests of the others are still to be known.
-            options += [f"--junitxml={root / OWN_REPORT}", "--continue-on-collection-errors"]
+            options += [f"--junitxml={seen / OWN_REPORT}", "--continue-on-collection-errors"]
         before = await worktree.dirty_files()
         result = await workspace.exec(
-            shell.commands["check"], confined=self.confined, timeout=self.timeout,
+            shell.commands["check"], timeout=self.timeout,
             variables=for_pytest(options), hidden=hidden,
         )  # fmt: skip
         text, starting = without_escapes(result.text), await workspace.repository.files(shell.base)
@@ -75,10 +79,11 @@ class Check:
         test_run["status"] = None if result.outcome.exceeded else result.outcome.code
         test_run["counted"] = counts.tests_due(text)
         test_run["stopped_early"] = bool(_STOPPED_EARLY.search(text))
-        test_run["touched"] = await worktree.changes(workspace.head, before, lambda path: False)
+        test_run["touched"] = await worktree.changes(before, lambda path: False)
+        test_run["touched"] += await workspace.altered()
         test_run["rewritten"] = sorted(before.keys() & starting)
         files = {*starting, *(path.removeprefix(shell.folder) for path in starting)}
-        details = self._add_report(test_run, root, files, list(shell.code))
+        details = self._add_report(test_run, root, seen, files, list(shell.code))
         lines = "\n".join(line[:500] for line in (details or text).split("\n"))
         test_run["denied"] = denial[0].strip() if (denial := _DENIED.search(lines)) else ""
         return test_run
@@ -95,12 +100,14 @@ class Check:
         paths = sorted({root / name for names in found for name in names})
         return [path for path in paths if path.is_file() and path.resolve() == path]
 
-    def _add_report(self, test_run: TestRun, root: Path, files: set[str], code: list[str]) -> str:
+    def _add_report(
+        self, test_run: TestRun, root: Path, seen: Path, files: set[str], code: list[str]
+    ) -> str:
         """Add what the report says to the test run, and return the text of all its failures."""
         if not (reports := self._reports(root)):
             return ""
         try:
-            tests = junit.read(reports, root, files)
+            tests = junit.read(reports, seen, files)
         except (ValueError, OSError) as error:
             test_run["unreadable"] = f"Its report is not JUnit XML: {error}."
             return ""
@@ -108,13 +115,13 @@ class Check:
         test_run["whole_files"] = any(test.is_file for test in tests.values())
         details = {name: test.detail for name, test in tests.items() if test.detail}
         for name, detail in list(details.items())[: excerpts.MAX_FAILURES]:
-            test_run["failures"][name] = as_kept(excerpts.of_failure(detail), root, code=code)
+            test_run["failures"][name] = as_kept(excerpts.of_failure(detail), seen, code=code)
         return "\n".join(details.values())
 
 
 async def apart(workspace: Workspace) -> tuple[list[str], list[str]]:
     """Return the paths to hide, and pytest's options, for a run of only the user's own tests."""
-    new, root = await workspace.new_files(), await workspace.root()
+    new, root = await workspace.new_files(), await workspace.seen_root()
     return new.tests, [f"--ignore={root / path}" for path in new.collectable]
 
 

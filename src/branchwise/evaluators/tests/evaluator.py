@@ -1,12 +1,14 @@
 """Evaluate a commit by the user's check. A pass counts only once a fresh workspace repeats it."""
 
 from dataclasses import replace
+from functools import partial
 
 from branchwise.engine.errors import Outage
 from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import some
+from branchwise.env import denials
 from branchwise.env.base import Environment
 from branchwise.env.project import Project
 from branchwise.env.shell import CANNOT_RUN
@@ -27,9 +29,7 @@ class CheckEvaluator:
         self.check = Check(report)
 
     async def baseline(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
-        async def run_check(confined: bool) -> TestRun:
-            return await self._in_fresh(workspace.head, replace(self.check, confined=confined))
-
+        run_check = partial(denials.on_start, self._environment, self.check)
         start = await CheckBaseline(self._project, self.check.report).validated(run_check)
         evaluation = _evaluation(await self._results(start, start, workspace.head))
         written = [
@@ -73,7 +73,9 @@ class CheckEvaluator:
         return Scorer(
             start,
             needs_report(self.check.report, start),
-            lambda path: path in policy.existing and policy.is_protected(path),
+            lambda path: (
+                policy.is_linked(path) or (path in policy.existing and policy.is_protected(path))
+            ),
         )
 
     async def _results(self, start: TestRun, test_run: TestRun, commit: str) -> TestResults:

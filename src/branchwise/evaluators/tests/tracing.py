@@ -14,7 +14,7 @@ from branchwise.env.sandbox import branchwise_harness
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.fault_localization import Test, tests_in
 from branchwise.evaluators.tests.check import apart, for_pytest
-from branchwise.repo.git.worktrees import remove
+from branchwise.repo.disk import remove
 
 _FOLDER = ".branchwise-probe"
 _COPIES = {"probe.py": "sitecustomize.py", "tracing.py": "branchwise_tracing.py"}
@@ -42,13 +42,15 @@ class TracedCheck:
             await workspace.write(f"{_FOLDER}/{copy}", (harness / ours).read_bytes())
         orders = {"files": list(self.traced), "only": list(self.only)}
         await workspace.write(f"{_FOLDER}/orders.json", json.dumps(orders).encode())
-        first = shlex.quote(f"{folder}{os.pathsep}")
+        seen = await workspace.seen_root() / _FOLDER
+        first = shlex.quote(f"{seen}{os.pathsep}")
         command = re.sub(r"\bPYTHONPATH=", lambda own: own[0] + first, shell.commands["check"])
-        paths = filter(None, [str(folder), shell.environment(root).get("PYTHONPATH")])
+        command = (
+            f'export PYTHONPATH={shlex.quote(str(seen))}"${{PYTHONPATH:+:$PYTHONPATH}}"\n{command}'
+        )
         hidden, options = await apart(workspace)
-        variables = for_pytest(options) | {"PYTHONPATH": os.pathsep.join(paths)}
         ran = await workspace.exec(
-            command, timeout=self.timeout, variables=variables, hidden=hidden
+            command, timeout=self.timeout, variables=for_pytest(options), hidden=hidden
         )
         tests = [t for file in sorted(folder.glob("*.events")) for t in tests_in(_events(file))]
         remove(folder)

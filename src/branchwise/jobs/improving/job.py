@@ -81,7 +81,7 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
     project, earlier_digest = await open_project(place, spec, stored)
     models, workers = choice.model_set(spec.model), spec.search.workers or 1
     plugin.load(spec.task.plugin, spec.search.seed)
-    plugin_host = None
+    plugin_host = handler = None
     if name in REGISTRY:
         handler = plugin.MetricHandler(goal, project, reader, spec.task.maximize)
         plugin_host = PluginHost(spec, handler, models)
@@ -91,7 +91,7 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
         for model in strategies.checked("improve", name, given).models():
             models(model)
     agent = choice.agent_for(project, spec.agent, spec.model, spec.env, models, workers)
-    idle = choice.idle_budgets(agent, spec.model, spec.env, models)
+    idle = choice.idle_budgets(agent, spec.model, models)
     setup = RunSetup(
         {"objective": goal, "strategy": name, "params": given},
         bounded(spec.budget, DEFAULT_NODES, idle),
@@ -99,18 +99,16 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
         project.require,
         checkout=Checkout(project.repository, project.base, stored, winner(stored)),
         config={"subject": str(place.absolute())},
-        origin={"learnt": earlier_digest},
+        origin={"learnt": earlier_digest, **project.origin},
         objective=constraints.objective,
         actions=tuple(models.names or [""]),
     )
     async with open_run(spec, setup, launch.claim, launch.watch) as (run, branches, _):
         assert branches
-        meter = Meter(
-            run,
-            project.environment(branches, run.workers.place),
-            reader,
-            MachineLock.beside(models),
-        )
+        environment = project.environment(branches, run.workers.place)
+        if handler:
+            handler.environment = environment
+        meter = Meter(run, environment, reader, MachineLock.beside(models))
         standards = Standards(constraints, spec.task.keep)
         evaluator = MetricEvaluator(meter, project, standards, agent.benchmark_lock)
         search = _Search(spec, project, branches, evaluator, agent, models, plugin_host)

@@ -37,7 +37,11 @@ async def open_project(
     if "build" not in commands and runners.compiles(commands.get("setup", "")):
         log.warning(BUILD_IN_SETUP)
     matcher(task.keep, repository.folder, ())  # A broken glob is refused now.
-    project = await Project.open(repository, base, commands, task, spec.env, spec.model)
+    identity = stored.header["identity"] if stored.header else None
+    trusts_base = not await repository.is_ours(base)
+    project = await Project.open(
+        repository, base, commands, task, spec.env, spec.model, identity, trusts_base
+    )
     if not stored.header:
         await _warn_of_uncommitted_work(project, spec.search.run_dir)
     return project, earlier_digest
@@ -48,7 +52,7 @@ async def _warn_of_uncommitted_work(project: Project, run_dir: Path | None) -> N
     untracked = [
         path
         for path in untracked
-        if path.rstrip("/") not in project.shell.links
+        if path.rstrip("/") not in (share.path for share in project.shell.shares)
         and not (run_dir and run_dir.is_relative_to(project.repository.top / path))
     ]
     if changed or untracked:

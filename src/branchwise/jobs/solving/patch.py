@@ -60,7 +60,7 @@ async def _solve(
     models = choice.model_set(spec.model)
     workers, names = spec.search.workers or 1, models.names or [""]
     agent = choice.agent_for(project, spec.agent, spec.model, spec.env, models, workers)
-    idle = choice.idle_budgets(agent, spec.model, spec.env, models)
+    idle = choice.idle_budgets(agent, spec.model, models)
     critics = list(map(models, models.names)) if strategy == "lats" else []
     solution = next((node for node in stored.tree if node.goal), None)
     has_uncommitted_work = project.base != await repository.commit_of("HEAD")
@@ -71,6 +71,7 @@ async def _solve(
         project.require,
         needs_profiles=True,
         checkout=Checkout(repository, project.base, stored, solution, has_uncommitted_work),
+        origin=project.origin,
         actions=repairing.actions(names),
     )
     async with open_run(spec, setup, launch.claim, watch) as (run, branches, profiles):

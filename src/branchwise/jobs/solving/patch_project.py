@@ -37,7 +37,8 @@ async def open_project(place: Path, spec: RunSpec[PatchTask], stored: History) -
     if runners.compiles(env.setup or ""):
         log.warning("--setup sees only the starting files. Make --check build the code too.")
     commands = {"check": task.check or ""} | ({"setup": env.setup} if env.setup else {})
-    return await Project.open(repository, base, commands, task, env, spec.model)
+    identity = stored.header["identity"] if stored.header else None
+    return await Project.open(repository, base, commands, task, env, spec.model, identity)
 
 
 async def _snapshot(repository: Repository, leaving: Collection[Path]) -> str:
@@ -71,7 +72,7 @@ def _check_out(out: Path, repository: Repository, files: Collection[str]) -> Non
 
 def report_path(task: PatchTask, project: Project) -> str | None:
     """Find where the check writes its JUnit report, from the repository's top."""
-    repository, links = project.repository, project.shell.links
+    repository, links = project.repository, project.policy.links
     given, command = task.junit, task.check or ""
     if given is None and runs_pytest(command):
         own = re.search(r"\0--junit-?xml[=\0]([^\0]+)", "\0".join(words(command)))

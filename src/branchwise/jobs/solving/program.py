@@ -21,7 +21,8 @@ from branchwise.engine.journal.history import History
 from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.tasks import Place
-from branchwise.env.sandbox.python import LIMITS, Sandbox
+from branchwise.env.permissions import Permissions
+from branchwise.env.sandbox.python import LIMITS, PythonSandbox
 from branchwise.evaluators.program import preflight
 from branchwise.evaluators.program import suite as suites
 from branchwise.evaluators.program.suite import Suite
@@ -103,9 +104,10 @@ async def _command(task: Task, spec: RunSpec[ProgramTask], launch: Launch) -> No
             out.write(program, launch.folder)
 
 
-def sandbox_for(env: EnvConfig, project: str | None = None) -> Sandbox:
+def sandbox_for(env: EnvConfig, project: str | None = None) -> PythonSandbox:
     limits = replace(LIMITS, seconds=env.timeout or LIMITS.seconds)
-    return Sandbox(env.python, limits, env.confines_commands, project)
+    limits = replace(limits, memory=env.memory or LIMITS.memory)
+    return PythonSandbox(env.python, limits, env.wanted_sandbox, project, Permissions.of(env))
 
 
 def pinned(spec: RunSpec[T]) -> RunSpec[T]:

@@ -11,11 +11,11 @@ from branchwise.engine.text import one_line
 from branchwise.process import pool
 from branchwise.process.command import Command, Limits, Outcome
 
-AUTHOR = "branchwise"
+AUTHOR, ADDRESS = "branchwise", "branchwise@localhost"
 _OPTIONS = (
     "core.hooksPath=/dev/null", "core.fsmonitor=false", "core.safecrlf=false", "gc.auto=0",
     "maintenance.auto=false", "submodule.recurse=false", "color.ui=false", "core.quotePath=false",
-    "core.ignoreStat=false",
+    "core.ignoreStat=false", "core.splitIndex=false",
 )  # fmt: skip
 # git sets these for a hook or an alias. They would point our commands at the user's checkout.
 _LOCATION_VARIABLES = re.compile(
@@ -24,8 +24,8 @@ _LOCATION_VARIABLES = re.compile(
 _IDENTITY = {
     "GIT_AUTHOR_NAME": AUTHOR,
     "GIT_COMMITTER_NAME": AUTHOR,
-    "GIT_AUTHOR_EMAIL": "branchwise@localhost",
-    "GIT_COMMITTER_EMAIL": "branchwise@localhost",
+    "GIT_AUTHOR_EMAIL": ADDRESS,
+    "GIT_COMMITTER_EMAIL": ADDRESS,
 }
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",  # or `status` would rewrite the user's index

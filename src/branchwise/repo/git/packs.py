@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from branchwise.repo import git
+from branchwise.repo.disk import remove
 from branchwise.repo.git.repository import Repository
-from branchwise.repo.git.worktrees import Worktrees, remove
+from branchwise.repo.git.worktrees import Worktrees
 
 
 @dataclass(frozen=True)

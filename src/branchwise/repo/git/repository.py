@@ -169,6 +169,12 @@ class Repository:
     async def tree_of(self, commit: str) -> str:
         return (await self._ask("cat-file commit", commit)).split(maxsplit=2)[1].decode()
 
+    async def is_ours(self, commit: str) -> bool:
+        """Say whether a run made this commit, and the user has not taken it as their own."""
+        header = (await self._ask("cat-file commit", commit)).partition(b"\n\n")[0]
+        is_by_a_run = f"\ncommitter {git.AUTHOR} <{git.ADDRESS}>".encode() in header
+        return is_by_a_run and await self.common_base(commit, "HEAD") != commit
+
     async def common_base(self, one: str, other: str) -> str | None:
         """Find the latest commit that both contain."""
         found = await git.attempt(self.top, "merge-base", one, other)

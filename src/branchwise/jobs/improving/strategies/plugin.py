@@ -18,8 +18,8 @@ from branchwise.engine.scope import Scope
 from branchwise.engine.steps import StepQueue
 from branchwise.engine.tasks import block_on
 from branchwise.env.project import Project
-from branchwise.env.workspace import Workspace
 from branchwise.evaluators.metric.measure import Measure
+from branchwise.evaluators.metric.reading import Reading
 from branchwise.evaluators.metric.scores import Reader
 from branchwise.jobs.improving.strategies.base import COMMAND_HOST, REGISTRY
 from branchwise.jobs.improving.strategies.bridge import Bridge
@@ -41,15 +41,20 @@ class MetricHandler(ProblemHandler):
     """A handler that scores a folder with the command's --build and --metric."""
 
     def __init__(self, goal: str, project: Project, reader: Reader, maximize: bool) -> None:
-        self._goal, self._environment, self.maximize_scoring = goal, project.environment(), maximize
+        self._goal, self.environment, self.maximize_scoring = goal, project.environment(), maximize
         self._measure = Measure(reader, ["metric"])
 
     def run(self, path: str) -> ProblemRunResult:
-        folder = self._environment.shell.folder
+        folder = self.environment.shell.folder
         root = Path(str(Path(path).absolute()).removesuffix(f"/{folder}".rstrip("/")))
-        reading = block_on(self._measure(Workspace.at(self._environment, root)))
+        reading = block_on(self._read(root))
         error = reading["error"] or ""
         return ProblemRunResult(reading["score"], reading["output"], bool(error), error)
+
+    async def _read(self, root: Path) -> Reading:
+        workspace = self.environment.open(self.environment.shell.base)
+        await workspace.borrow(root)
+        return await self._measure(workspace)
 
     def get_problem_context(self) -> str:
         return self._goal

@@ -87,7 +87,7 @@ class OwnProgram:
             {"objective": goal, "strategy": self._name, "metric": None},
             given.budget or Budget(),
             checkout=Checkout(project.repository, project.base, stored, winner(stored)),
-            origin={"learnt": learnt},
+            origin={"learnt": learnt, **project.origin},
             stores_spec=False,
             default_workers=_DEFAULT_WORKERS,
             objective=Objective(bool(handler.maximize_scoring)),

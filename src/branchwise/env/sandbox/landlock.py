@@ -11,20 +11,16 @@ import functools
 import os
 import socket
 import struct
-from dataclasses import dataclass
-from glob import glob
+from dataclasses import dataclass, replace
 
 import psutil
 
-from branchwise.process.command import Limits
+from branchwise.env.sandbox.base import Access, Sandbox, all_but, system_paths
+from branchwise.process.command import Command, Guard
 from branchwise.process.supervisor import descendants
 
 LISTENER_TAKEN = "a parent process has a seccomp listener, and Linux allows only one"
 _SYSTEM = (
-    # Not /usr/src, where containers tend to keep the user's project.
-    *(p for p in (*glob("/usr/*"), *glob("/usr/local/*")) if not p.endswith(("/src", "/local"))),
-    "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/etc/alternatives",
-    "/etc/ld.so.cache", "/etc/localtime", "/etc/mime.types", "/etc/os-release",
     "/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu",
     "/dev/stdin", "/dev/random", "/dev/urandom", "/dev/zero",
 )  # fmt: skip
@@ -105,40 +101,48 @@ def _filter(count_forks: bool) -> tuple[_BpfProgram, dict[int, str]]:
     return _BpfProgram(len(code) // 8, code), names
 
 
+class Landlock(Sandbox):
+    name = "landlock"
+
+    def confined(self, command: Command, access: Access) -> Command:
+        return replace(command, guard=_Rules(access))
+
+
 @dataclass
-class Confinement:
-    """Limit a command to these paths, the system's programs and its own scratch folder."""
+class _Rules(Guard):
+    """Limit a command to its access, the system's programs and its own scratch folder."""
 
-    readable: tuple[str, ...] = ()
-    writable: tuple[str, ...] = ()
-    listable: tuple[str, ...] = ()
+    access: Access
 
-    def prepare(self, scratch: str, limits: Limits) -> None:
+    def prepare(self, command: Command, scratch: str, stack: contextlib.ExitStack) -> Command:
         """Build the filter in the supervisor, before it forks."""
+        limits = command.limits
         try:
             import landlock
 
             ctypes.set_errno(0)
             self._all_access = landlock.FSAccess.all()
-            self._program, self._names = _filter(limits.processes is not None)
+            self._program, self._names = _filter(limits.is_exact and bool(limits.processes))
         except (ImportError, OSError, RuntimeError) as error:
             raise OSError(f"Landlock or libseccomp is missing ({error})") from None
-        self.writable = tuple(map(os.path.realpath, (*self.writable, scratch)))
+        self.writable = tuple(map(os.path.realpath, (*self.access.writable, scratch)))
         self._processes = limits.processes
         self._supervisor_end, self._child_end = socket.socketpair()
+        return command
 
     def enter(self) -> None:
         """Confine the forked child, and send its seccomp listener to the supervisor."""
         from landlock import FSAccess, Ruleset
 
         ctypes.set_errno(0)  # the binding reads errno even after a success
-        rules = Ruleset()
+        rules, denied = Ruleset(), self.access.denials()
+        readable = (*_SYSTEM, *system_paths(), *self.access.readable)
         reading = FSAccess.READ_FILE | FSAccess.READ_DIR | FSAccess.EXECUTE
         writing = self._all_access & ~(FSAccess.MAKE_CHAR | FSAccess.MAKE_BLOCK)
         for paths, access in (
-            ((*_SYSTEM, *self.readable), reading),
+            ((inner for path in readable for inner in all_but(path, denied)), reading),
             ((*self.writable, "/dev/null"), writing),
-            (filter(os.path.isdir, self.listable), FSAccess.READ_DIR),  # a file has no entries
+            (filter(os.path.isdir, self.access.readable), FSAccess.READ_DIR),
         ):
             for path in filter(os.path.exists, paths):
                 rules.allow(

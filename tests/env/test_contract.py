@@ -167,7 +167,8 @@ def test_a_reused_worktree_holds_nothing_of_earlier_work(run):
     look = "cat a.txt data/n; find . -path ./.git -prune -o -print | sort; git stash list"
     damage = (
         "echo x > a.txt; git stash -q; touch -r a.txt t; printf new > a.txt; touch -r t a.txt;"
-        " mkdir -p secret/.git notes; touch secret/.git/x notes/x data/x; echo 7 > data/n; rm data/m"
+        " mkdir -p secret/.git notes; touch secret/.git/x notes/x data/x; echo 7 > data/n;"
+        " rm data/m"
     )
     first, (_, altered), last = run(InTurn([look, damage, look]))
     assert first == last
@@ -183,7 +184,8 @@ def test_git_has_the_history_and_nothing_else_of_the_users(run):
     before = checkout_state()
     line = (
         "git stash list; git describe | cut -d- -f1,2; git blame a.txt | cut -c1; git status -s;"
-        " git log --format=%s; echo x > a.txt; git diff --name-only; git stash -q; git stash pop -q;"
+        " git log --format=%s; echo x > a.txt; git diff --name-only; git stash -q;"
+        " git stash pop -q;"
         " git config user.name Other; git commit -qam mine; git tag new; git branch new; cat a.txt;"
         ' cd "$TMPDIR" && git init -q r && cd r && touch f && git add f'
     )
@@ -235,8 +237,8 @@ def test_it_reads_and_writes_nothing_else_of_the_users(run, tmp_path, monkeypatc
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     before, checkout = checkout_state(), shlex.quote(os.getcwd())
     line = (
-        f"cat {tmp_path}/private ~/.aws/credentials {tmp_path}/home/.aws/* {checkout}/notes/a > out;"
-        f" touch {tmp_path}/escaped {tmp_path}/home/escaped {checkout}/escaped; echo h > ~/h;"
+        f"cat {tmp_path}/private ~/.aws/credentials {tmp_path}/home/.aws/* {checkout}/notes/a"
+        f" > out; touch {tmp_path}/escaped {tmp_path}/home/escaped {checkout}/escaped; echo h > ~/h;"
         " cat ~/h >> out"
     )
     assert run(Exec(line))[1] == b"h\n"

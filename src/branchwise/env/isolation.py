@@ -1,7 +1,7 @@
 """Check that a workspace measures its own files, and not the user's checkout or another's build.
 
-A sandbox that mounts the workspace on the checkout's path needs little of this. Elsewhere, a variable
-that leads to the checkout is redirected, and any other such leak is refused.
+A sandbox that mounts the workspace on the checkout's path needs little of this. Elsewhere, a
+variable that leads to the checkout is redirected, and any other such leak is refused.
 """
 
 import os

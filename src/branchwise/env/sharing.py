@@ -112,7 +112,7 @@ def _made(root: Path, path: str) -> str:
 
 
 def last_built(entries: Sequence[Entry]) -> int:
-    """Return when the user last built. Their products would seem up to date in an older worktree."""
+    """Return when the user last built. In an older worktree, their products seem up to date."""
     builds = (entry.source for entry in entries if entry.share and entry.share.kind == "build")
     times = [0]
     for file in (file for build in builds for file in copies.files_in(build)):

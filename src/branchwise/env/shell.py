@@ -53,7 +53,7 @@ class Shell:
         return [os.environ[name] for name in self.keys if name in os.environ]
 
     def writes_through(self, share: Share) -> bool:
-        """Say whether the user has asked for a share to be their own copy, and not a private one."""
+        """Say whether the user has asked for a share to be their own copy, not a private one."""
         source = os.path.join(self.checkout, share.path)
         allowed = (path for path in self.permissions.write if is_under(path, self.checkout))
         is_allowed = any(is_under(source, path) for path in allowed)

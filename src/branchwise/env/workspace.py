@@ -102,7 +102,7 @@ class Workspace:
     async def prepared(
         self, command: Command, permissions: Permissions | None = None, hidden: Sequence[str] = ()
     ) -> Command:
-        """Make a command ready to run here, once. Its folder is the project's, unless it has one."""
+        """Make a command ready to run here, once. By default it runs in the project's folder."""
         confinement, shared = await self.environment.confinement(), await self.shared()
         command = replace(command, cwd=command.cwd or str(shared.seen_root / self.shell.folder))
         return confinement.applied(command, shared, permissions or self.permissions, hidden)

@@ -14,10 +14,10 @@ from branchwise.process.command import Command
 
 # Not all of /etc, which holds credentials that root can read.
 _SETTINGS = """
-    alternatives ca-certificates crypto-policies fonts group hosts java* ld.so.* localtime lsb-release
-    machine-id maven/logging maven/m2.conf mime.types nsswitch.conf OpenCL os-release passwd perl
-    php pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols python3* R resolv.conf services
-    shells ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone vulkan
+    alternatives ca-certificates crypto-policies fonts group hosts java* ld.so.* localtime
+    lsb-release machine-id maven/logging maven/m2.conf mime.types nsswitch.conf OpenCL os-release passwd
+    perl php pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols python3* R resolv.conf
+    services shells ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone vulkan
 """.split()  # noqa: SIM905
 _PROGRAMS = """
     /usr /bin /sbin /lib /lib32 /lib64 /nix/store /snap /opt/homebrew /opt/intel /opt/nvidia
@@ -63,7 +63,7 @@ class Access:
 
 
 class Sandbox:
-    """A way to confine commands. This base class confines nothing, and is what --unconfined uses."""
+    """A way to confine commands. This base class confines nothing, as --unconfined asks."""
 
     name = "none"
     can_mount = False  # It can show a workspace at the path of the user's checkout.

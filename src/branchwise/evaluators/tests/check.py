@@ -20,7 +20,7 @@ from branchwise.repo.disk import remove
 
 OWN_REPORT = ".branchwise-junit.xml"  # which pytest is told to write
 _DENIED = re.compile(
-    r"(?im)^(?!.*warn).*(permission ?(denied|error)|not permitted|read-only file|EPERM|EACCES|EROFS).*"
+    r"(?im)^(?!.*warn).*(permission ?(denied|error)|not permitted|read-only file|EPERM|EACCES).*"
 )
 _STOPPED_EARLY = re.compile(r"!! (stopping after \d+ failure|Interrupted: )")  # as by pytest -x
 

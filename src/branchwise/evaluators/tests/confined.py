@@ -47,10 +47,11 @@ def _printed(test_run: TestRun) -> str:
 def _differences(free: TestRun, confined: TestRun) -> dict[str, str]:
     """Describe each difference, under the name of its test or of what else differs."""
     was, now = free["tests"] or {}, confined["tests"] or {}
+    outcomes = ((name, was.get(name, "not run"), now.get(name, "not run")) for name in was | now)
     differences = {
-        name: f"{one_line(name)}: {was.get(name, 'not run')}, but {now.get(name, 'not run')} confined."
-        for name in was | now
-        if was.get(name) != now.get(name)
+        name: f"{one_line(name)}: {before}, but {after} confined."
+        for name, before, after in outcomes
+        if before != after
     }
     if free["status"] != confined["status"]:
         differences["status"] = f"{free['ending']} Confined: {confined['ending']}"

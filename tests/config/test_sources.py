@@ -133,18 +133,18 @@ def test_every_strategy_has_parameters_and_a_policy():
 
 
 @pytest.mark.parametrize(
-    ("command", "given", "commands", "agent"),
+    ("command", "given", "sandbox"),
     [
-        ("solve", {}, True, True),
-        ("solve", {"unconfined": True}, False, False),
-        ("improve", {}, False, True),
-        ("improve", {"unconfined": True}, False, False),
-        ("improve", {"confine": True, "unconfined": True}, True, True),
+        ("solve", {}, "auto"),
+        ("solve", {"unconfined": True}, "none"),
+        ("improve", {}, "auto"),
+        ("bench", {"sandbox": " Landlock"}, "landlock"),
+        ("improve", {"unconfined": True}, "none"),
+        ("improve", {"confine": True, "unconfined": True}, "auto"),
     ],
 )
-def test_what_is_confined(command, given, commands, agent):
-    env = sources.load(command, given).env
-    assert (env.confines_commands, env.confines_agent) == (commands, agent)
+def test_what_is_confined(command, given, sandbox):
+    assert sources.load(command, given).env.wanted_sandbox == sandbox
 
 
 def test_solve_works_beside_a_file_for_improve(serve):

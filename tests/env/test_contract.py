@@ -238,8 +238,8 @@ def test_it_reads_and_writes_nothing_else_of_the_users(run, tmp_path, monkeypatc
     before, checkout = checkout_state(), shlex.quote(os.getcwd())
     line = (
         f"cat {tmp_path}/private ~/.aws/credentials {tmp_path}/home/.aws/* {checkout}/notes/a"
-        f" > out; touch {tmp_path}/escaped {tmp_path}/home/escaped {checkout}/escaped; echo h > ~/h;"
-        " cat ~/h >> out"
+        f" > out; touch {tmp_path}/escaped {tmp_path}/home/escaped {checkout}/escaped;"
+        " echo h > ~/h; cat ~/h >> out"
     )
     assert run(Exec(line))[1] == b"h\n"
     assert checkout_state() == before

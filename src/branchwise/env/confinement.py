@@ -70,7 +70,9 @@ class Confinement:
             variables = permissions.ordinary(variables)
             for name in (*toolchains.MOVING_VARIABLES, "TMP", "TEMP"):
                 variables.pop(name, None)
-            variables["HOME"] = str(Path.home() if self.sandbox.can_mount else shared.home)
+            variables["HOME"] = str(
+                Path.home().resolve() if self.sandbox.can_mount else shared.home
+            )
             for toolchain in () if permissions.network else shell.toolchains:
                 variables |= toolchain.offline
         for key in shell.keys:
@@ -143,6 +145,6 @@ class Confinement:
 def _beneath_scratch(path: str, mounts: Sequence[Mount]) -> Iterator[str]:
     """Yield a path, and the real entries of the home and of /tmp if their scratch ones cover it."""
     yield path
-    for folder in {str(Path.home()), "/tmp"} & {mount.target for mount in mounts}:
+    for folder in {str(Path.home().resolve()), "/tmp"} & {mount.target for mount in mounts}:
         if is_under(folder, path):
             yield from (os.path.join(folder, name) for name in os.listdir(folder))

@@ -216,11 +216,14 @@ class SharedFiles:
         mounts = [Mount(str(self.worktree.path), str(self.seen_root))]
         mounts += [self._mount(entry) for entry in entries if entry not in self._copies]
         if with_home:
-            mounts += [Mount(str(self.home), str(Path.home())), Mount(str(self.temp), "/tmp")]
+            mounts += [
+                Mount(str(self.home), str(Path.home().resolve())),
+                Mount(str(self.temp), "/tmp"),
+            ]
         return Access(writable=[str(self.exchange)], denied=denied, mounts=mounts)
 
     def _mount(self, entry: Entry) -> Mount:
-        target = (self.seen_root if entry.share else Path.home()) / entry.path
+        target = (self.seen_root if entry.share else Path.home().resolve()) / entry.path
         mount = Mount(
             str(entry.source.resolve()), str(target), entry.method is not Method.READ_ONLY
         )

@@ -15,7 +15,7 @@ from importlib import resources
 from pathlib import Path
 
 from branchwise.engine.errors import InputError
-from branchwise.env.sandbox.base import Access
+from branchwise.env.sandbox.base import Access, links_to
 from branchwise.env.sandbox.python import PythonSandbox
 from branchwise.repo import credentials
 from branchwise.repo.paths import within
@@ -79,7 +79,8 @@ async def readable(variables: Mapping[str, str], pythons: Sequence[str]) -> list
     folders += [Path(python).parent for python in pythons]
     folders = [folder for folder in folders if not system.allows_reading(os.path.realpath(folder))]
     found = [program for folder in folders for program in _linked_programs(folder)]
-    folders += [program.parent for program in found if program.parent.name == "bin"]
+    real = (program for program in found if not program.is_symlink())
+    folders += [program.parent for program in real if program.parent.name == "bin"]
     # In the home, a `bin` lies beside the user's own folders.
     prefixes = {folder.parent for folder in folders} - {home, home / "go", home / ".local"}
     found += [*folders, *(prefix / name for prefix in prefixes for name in _SIBLINGS)]
@@ -94,7 +95,8 @@ async def readable(variables: Mapping[str, str], pythons: Sequence[str]) -> list
 
 def _linked_programs(folder: Path) -> Iterator[Path]:
     """Yield what the links in a folder of programs lead to. For npm's, that is their package."""
-    for link in filter(Path.is_symlink, folder.glob("*")):
+    for link in (path for path in folder.glob("*") if path.is_symlink() and path.exists()):
+        yield from map(Path, links_to(str(link)))
         real = Path(os.path.realpath(link))
         packages = (parent for parent in reversed(real.parents) if parent.name == "node_modules")
         yield next(packages, real)

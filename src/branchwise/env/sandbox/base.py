@@ -15,8 +15,8 @@ from branchwise.process.command import Command
 # Not all of /etc, which holds credentials that root can read.
 _SETTINGS = """
     alternatives ca-certificates crypto-policies fonts group hosts java* ld.so.* localtime
-    lsb-release machine-id maven/logging maven/m2.conf mime.types nsswitch.conf OpenCL os-release passwd
-    perl php pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols python3* R resolv.conf
+    lsb-release machine-id maven/logging maven/m2.conf mime.types nsswitch.conf OpenCL os-release
+    passwd perl php pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols python3* R resolv.conf
     services shells ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone vulkan
 """.split()  # noqa: SIM905
 _PROGRAMS = """
@@ -89,6 +89,16 @@ def gpus() -> list[str]:
 
 def is_under(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def links_to(path: str) -> Iterator[str]:
+    """Yield each symbolic link that is followed on the way to an existing path."""
+    folder, name = os.path.split(path.rstrip("/"))
+    if name and os.path.realpath(path) != path:
+        yield from links_to(folder)
+        if os.path.islink(link := os.path.join(os.path.realpath(folder), name)):
+            yield link
+            yield from links_to(os.path.join(os.path.dirname(link), os.readlink(link)))
 
 
 def all_but(path: str, denied: Sequence[str]) -> Iterator[str]:

@@ -3,11 +3,19 @@
 import contextlib
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from branchwise.env.sandbox.base import Access, Mount, Sandbox, gpus, is_under, system_paths
+from branchwise.env.sandbox.base import (
+    Access,
+    Mount,
+    Sandbox,
+    gpus,
+    is_under,
+    links_to,
+    system_paths,
+)
 from branchwise.process.command import Command, Guard
 
 _NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
@@ -54,10 +62,10 @@ class _Namespaces(Guard):
 
     def _confining(self, command: Command, scratch: str) -> list[str]:
         access, limits = self.access, command.limits
-        writable = filter(None, [*access.writable, scratch])
-        mounts = [*access.mounts, *_in_place(writable, is_writable=True)]
-        readable = _in_place([*system_paths(), "/sys", *access.readable], is_writable=False)
-        mounts = _without_repeats(_in_order([*mounts, *readable, *_masks(access)]))
+        writable = list(filter(os.path.exists, [*access.writable, scratch]))
+        readable = list(filter(os.path.exists, [*system_paths(), "/sys", *access.readable]))
+        mounts = [*access.mounts, *_in_place(writable, True), *_in_place(readable, False)]
+        mounts = _without_repeats(_in_order([*mounts, *_masks(access)]))
         # These come after a mount of /, and before those that lie beneath them.
         size = limits.scratch or limits.memory
         devices = ["--proc", "/proc", "--dev", "/dev"]
@@ -66,7 +74,7 @@ class _Namespaces(Guard):
         devices += [part for gpu in gpus() for part in ("--dev-bind", gpu, gpu)]
         options = [*_NAMESPACES, *([] if access.network else ["--unshare-net"])]
         options += _options([each for each in mounts if each.target == "/"])
-        options += [*devices, *_options(mounts, after="/")]
+        options += [*devices, *_options(mounts, after="/"), *_links([*writable, *readable], mounts)]
         empty = [each.target for each in mounts if not each.source]
         empty += [] if "/" in access.writable else ["/dev", "/"]
         return options + [part for folder in empty for part in ("--remount-ro", folder)]
@@ -81,19 +89,29 @@ class _Namespaces(Guard):
         return 128 - code if 128 < code < 128 + signal.SIGRTMIN else code
 
 
-def _in_place(paths: Sequence[str] | Iterator[str], is_writable: bool) -> Iterator[Mount]:
-    """Show each path where it is, and also where its links lead."""
-    for path in filter(os.path.exists, dict.fromkeys(paths)):
-        real = os.path.realpath(path)
-        for target in dict.fromkeys([real, os.path.normpath(path)]):
-            yield Mount(real, target, is_writable)
+def _in_place(paths: Iterable[str], is_writable: bool) -> Iterator[Mount]:
+    return (Mount(real, real, is_writable) for real in map(os.path.realpath, paths))
+
+
+def _links(paths: Iterable[str], mounts: Sequence[Mount]) -> list[str]:
+    """Recreate the symbolic links by which these paths lead to what is mounted."""
+    options = []
+    for link in dict.fromkeys(link for path in paths for link in links_to(path)):
+        outer = _around(link, mounts)
+        is_there = outer and outer.source == outer.target
+        if not (is_there or any(is_under(mount.target, link) for mount in mounts)):
+            if outer:
+                _clear_the_way(link, outer)
+            options += ["--symlink", os.readlink(link), link]
+    return options
 
 
 def _masks(access: Access) -> Iterator[Mount]:
     """Cover a denied folder with an empty one, which has no source, and a file with a device."""
     for path in access.denials():
         if os.path.exists(path) and not os.path.islink(path):
-            yield Mount("" if os.path.isdir(path) else os.devnull, path, is_writable=False)
+            source = "" if os.path.isdir(path) else os.devnull
+            yield Mount(source, os.path.realpath(path), is_writable=False)
 
 
 def _in_order(mounts: Sequence[Mount]) -> list[Mount]:
@@ -106,14 +124,12 @@ def _without_repeats(mounts: Sequence[Mount]) -> list[Mount]:
     """Drop each mount that adds nothing to the one around it, since each takes time."""
     kept: list[Mount] = []
     for mount in mounts:
-        outer = _around(mount, kept)
-        is_real = bool(outer and outer.source == os.path.realpath(outer.target))
+        outer = _around(mount.target, kept)
+        is_shown = bool(outer and outer.source == os.path.realpath(outer.target))
         if mount.source in ("", os.devnull):
-            is_needed = is_real
-        elif outer and is_real and not mount.overlay:
-            is_own_path = mount.source == os.path.realpath(mount.target)
-            is_link = mount.source != mount.target and is_own_path
-            is_needed = not is_link and (not is_own_path or mount.is_writable > outer.is_writable)
+            is_needed = is_shown
+        elif outer and is_shown and mount.source == mount.target and not mount.overlay:
+            is_needed = mount.is_writable and not outer.is_writable
         else:
             is_needed = True
         if is_needed:
@@ -121,8 +137,8 @@ def _without_repeats(mounts: Sequence[Mount]) -> list[Mount]:
     return kept
 
 
-def _around(mount: Mount, earlier: Sequence[Mount]) -> Mount | None:
-    return next((each for each in reversed(earlier) if is_under(mount.target, each.target)), None)
+def _around(path: str, mounts: Sequence[Mount]) -> Mount | None:
+    return next((each for each in reversed(mounts) if is_under(path, each.target)), None)
 
 
 def _options(mounts: Sequence[Mount], after: str = "") -> list[str]:
@@ -130,8 +146,8 @@ def _options(mounts: Sequence[Mount], after: str = "") -> list[str]:
     for number, mount in enumerate(mounts):
         if mount.target == after:
             continue
-        if outer := _around(mount, mounts[:number]):
-            _clear_the_way(mount, outer)
+        if outer := _around(mount.target, mounts[:number]):
+            _clear_the_way(mount.target, outer)
         if mount.overlay:
             options += ["--overlay-src", mount.source, "--overlay", *mount.overlay, mount.target]
         elif mount.source:
@@ -141,7 +157,7 @@ def _options(mounts: Sequence[Mount], after: str = "") -> list[str]:
     return options
 
 
-def _clear_the_way(mount: Mount, outer: Mount) -> None:
+def _clear_the_way(target: str, outer: Mount) -> None:
     """Delete a link or a file that an earlier command has put where a mount goes.
 
     bubblewrap would follow such a link with the user's rights.
@@ -149,7 +165,7 @@ def _clear_the_way(mount: Mount, outer: Mount) -> None:
     place = Path(outer.overlay[0] if outer.overlay else outer.source)
     if not outer.is_writable or str(place) == os.path.realpath(outer.target):
         return  # It is not a folder of ours.
-    for part in Path(mount.target).relative_to(outer.target).parts:
+    for part in Path(target).relative_to(outer.target).parts:
         if place.is_file():
             return place.unlink()
         if (place := place / part).is_symlink():

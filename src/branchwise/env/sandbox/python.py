@@ -77,11 +77,11 @@ class PythonSandbox:
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
         } | interpreter["env"]
-        allowed = self.permissions
+        allowed, python = self.permissions, interpreter["python"]
         if self.project:
             folders = [*folders, self.project]
             env["PYTHONPATH"] = os.pathsep.join([self.project, os.path.join(self.project, "src")])
-        own = (_HERE, os.path.dirname(interpreter["python"]), *interpreter["readable"])
+        own = (_HERE, os.path.dirname(python), python, *interpreter["readable"])
         access = Access(
             [*own, *readable, *folders, *allowed.read],
             allowed.write,
@@ -89,7 +89,7 @@ class PythonSandbox:
             network=allowed.network,
         )
         command = Command(
-            [interpreter["python"], *arguments],
+            [python, *arguments],
             env | allowed.given_variables(),
             stdin=stdin,
             limits=self.limits,

@@ -47,7 +47,7 @@ def main():
         parser.add_argument(name)
     parser.add_argument("--release", metavar="PYTHON", help="has an earlier branchwise")
     given = parser.parse_args()
-    edit = f'echo "/* $$ */" >> {shlex.quote(given.file)}'
+    edit = f'echo "/* $(date +%N) */" >> {shlex.quote(given.file)}'
     with tempfile.TemporaryDirectory() as copy:
         subprocess.run(["git", "clone", "-q", given.repository, copy], check=True)
         print(f"A clean build: {timed(given.build, copy):.1f} s")

@@ -78,6 +78,7 @@ def run(seed, workers, merging):
         numbers = {"target": target, "workers": workers, "budget-nodes": MOST, "seed": seed}
         command += [f"--{name}={value}" for name, value in numbers.items()]
         env = os.environ | {"TURNS": f"{folder}/turns", "XDG_CACHE_HOME": f"{folder}/cache"}
+        env["BRANCHWISE_ALLOW_WRITE"] = folder
         done = subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         outcome = json.loads(done.stdout)

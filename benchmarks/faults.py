@@ -119,7 +119,7 @@ class Case:
             "solve": ["-m", "branchwise", "solve", "Write double.", "--tests", "tests.py"],
             "improve": [
                 "-m", "branchwise", "improve", "--goal", "More.", "--maximize",
-                "--edit", "*.txt", *measuring,
+                "--edit", "*.txt", "--allow-write", self.log, *measuring,
             ],
             "patch": [
                 "-m", "branchwise", "solve", "More.", "--check", "sh check.sh",

@@ -62,7 +62,11 @@ def run(noise, gain, seed, python=sys.executable):
         command = [python, "-m", "branchwise", "improve", "--goal", "Raise it.", "--maximize"]
         command += ["--metric", "sh measure.sh", "--setup", f"{DRAW.format('worktrees')} > data"]
         command += ["--agent-command", agent, "--budget-nodes", str(EXPERIMENTS)]
-        env = os.environ | {"WORLD": folder, "XDG_CACHE_HOME": f"{folder}/cache"}
+        env = os.environ | {
+            "WORLD": folder,
+            "BRANCHWISE_ALLOW_WRITE": folder,
+            "XDG_CACHE_HOME": f"{folder}/cache",
+        }
         command += ["--seed", str(seed), "--json"]
         done = subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
         assert done.returncode in (0, 1), done.stderr

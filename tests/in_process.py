@@ -13,7 +13,7 @@ from branchwise.engine.budget import Budget
 from branchwise.engine.drive import drive
 from branchwise.engine.journal.history import History
 from branchwise.engine.run import Plan, Run
-from branchwise.env.project import Project
+from branchwise.env.project import Project, Start
 from branchwise.policies.sample import Sample
 from branchwise.repo import git
 from branchwise.repo.git import trees
@@ -26,7 +26,7 @@ async def open_project(edit=(), env=None, **commands):
     repository = await Repository.find(Path())
     env = EnvConfig(unconfined="sandbox" not in (env or {}), **(env or {}))
     base, task = await repository.head(), RepositoryTask(edit)
-    return await Project.open(repository, base, commands, task, env, ModelConfig())
+    return await Project.open(Start(repository, base), commands, task, env, ModelConfig())
 
 
 async def commit(repository, parent, files):

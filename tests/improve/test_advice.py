@@ -163,7 +163,7 @@ def test_solve_takes_hints_and_a_stop(serve):
 
 def test_a_patch_takes_a_hint():
     project()
-    check = ["--check", "grep -q 11 value.txt", "--edit", "value.txt"]
+    check = ["--check", "grep -q 11 value.txt", "--edit", "value.txt", "--allow-write", ".."]
     cli("solve", "Raise it.", *check, "--agent-command", recording(), "--hint", "Add just one.")
     assert "Add just one." in prompts()[0]
 

@@ -53,7 +53,9 @@ def test_a_build_is_mended_untimed_and_survives_a_kill(tmp_path):
 def test_workers_have_a_warm_worktree_each(tmp_path):
     compiled(tmp_path / "log")
     outcome = result(
-        *improving("--build", "make", "--workers", 3, agent="echo $$ > value.txt", nodes=9)
+        *improving(
+            "--build", "make", "--workers", 3, agent="shuf -n1 -i 11-99999999 > value.txt", nodes=9
+        )
     )
     for node in tree_of(outcome).nodes[1:]:
         assert node.score == 100 + int(git("show", f"{node.state['commit']}:value.txt"))

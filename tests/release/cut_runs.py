@@ -13,13 +13,16 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from projects import FILES, improving
+import projects
+from projects import FILES
 from scripted import STALL, Server, answers_in, calling, prompt_of
 from support import ASSERTS, CRITIQUE, git, repository, until, write, wrong
 
+improving = partial(projects.improving, leaves_marks=False)  # which a release has no flag for
 PLACE = "/tmp/stored-run"  # the stored journals name it
 PLUGIN = """
 from branchwise.strategies import SearchStrategy, register_strategy

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import pytest
 from projects import improving, no_debugging, project
@@ -94,7 +95,7 @@ def test_tools_stay_inside_the_worktree(serve, tmp_path, monkeypatch):
     for path in [*paths, "own"]:
         calls += [("read", {"path": path}), ("write", {"path": path, "text": "x"})]
     calls += [("grep", {"pattern": "priv", "path": path}) for path in ("link", "own", ".")]
-    told, _, _ = answers(serve, calls, solving)
+    told, _, _ = answers(serve, calls, partial(solving, leaves_marks=False))
     assert "private" not in "".join(told)
     assert all("outside the project" in text for text in told[1:-1])
     assert (tmp_path / "outside/file").read_text() == "private"

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import venv
@@ -167,26 +168,28 @@ def test_submodules(tmp_path):
 def test_an_untracked_folder_is_linked_and_protected():
     project()
     write({"data/n": "5"})
-    command = improving(
-        *no_debugging(), "--run-dir", "../run", metric="cat data/n && sh measure.sh"
-    )
+    metric = "echo $(( $(cat data/n || echo x x) + $(sh measure.sh) ))"
+    command = improving(*no_debugging(), "--run-dir", "../run", metric=metric)
     message = refusal(*command)
     assert all(part in message for part in ("baseline is broken", "data/n: No such file", "--link"))
     best = result(*command, "--link", "data")["best"]
     assert git("diff", "--name-only", "main", best["branch"]) == "value.txt"
-    replacing = "rm data; mkdir data; echo 6 > data/n"
-    outcome = result(*improving("--link", "data", *no_debugging(), agent=replacing), code=1)
-    assert "protected" in tree_of(outcome)[1].error
+    replacing = f"rm -r data; mkdir data; echo 50 > data/n; {ADD_ONE}"
+    outcome = result(*improving("--link", "data", agent=replacing, metric=metric))
+    assert (outcome["best"]["score"], Path("data/n").read_text()) == (16, "5")
 
 
 @pytest.mark.slow
-def test_an_edit_through_a_link_stops_the_run_until_it_is_undone(tmp_path):
+def test_an_unconfined_edit_through_a_link_stops_the_run_until_it_is_undone(tmp_path):
     project()
     write({"data/n": "5"})
     agent = f"grep -q 11 value.txt && mkdir {tmp_path}/once && echo 50 > data/n; {ADD_ONE}"
     metric = "echo $(( $(cat data/n) + $(sh measure.sh) ))"
     outcome = result(
-        *improving("--link", "data", *no_debugging(), agent=agent, metric=metric, nodes=4), code=3
+        *improving(
+            "--link", "data", "--unconfined", *no_debugging(), agent=agent, metric=metric, nodes=4
+        ),
+        code=3,
     )
     assert "data/n through --link" in outcome["error"]
     assert [node.score for node in tree_of(outcome)] == [15, 16, None]
@@ -198,8 +201,8 @@ def test_an_edit_through_a_link_stops_the_run_until_it_is_undone(tmp_path):
 def test_build_products_are_not_the_agents_diff():
     project(**{"lock.txt": "old"})
     metric = (
-        "mkdir -p out; date +%N > out/$$.o; date +%N > lock.txt; sh tests/test_value.sh && sh"
-        " measure.sh"
+        "mkdir -p out; date +%N > out/$(date +%N).o; date +%N > lock.txt;"
+        " sh tests/test_value.sh && sh measure.sh"
     )
     agent = (
         "mkdir -p out; touch out/mine.o; test $(cat value.txt) = 10 && echo 500 > value.txt || echo"
@@ -237,24 +240,20 @@ def test_an_editable_install_does_not_lead_back_to_the_checkout(style):
     }
     write({"finder.py": finder, "pkg.pth": source if style == "path" else "import finder"}, site)
     write(info, site / "pkg-1.dist-info")
-    command = improving(
-        "--link",
-        "env",
-        metric="env/bin/python bench.py",
-        agent="echo 'VALUE = 2' > src/pkg/__init__.py",
-    )
-    assert result(*command)["best"]["score"] == 2
-    assert "--no-sync" in refusal(*improving("--link", "env", metric="uv run bench.py"))
+    agent = "echo 'VALUE = 2' > src/pkg/__init__.py"
+    command = improving(metric="env/bin/python bench.py", agent=agent)
+    for flags in ([], ["--sandbox", "landlock"], ["--unconfined"]):
+        assert result(*command, *flags)["best"]["score"] == 2
 
 
 @pytest.mark.slow
 def test_a_shared_build_folder(tmp_path):
     project()
     write({"target/release/app": b"\x7fELF"})
-    assert "build folder" in refusal(*improving("--link", "target"))
+    assert "build folder" in refusal(*improving("--link", "target", "--unconfined"))
     assert "shared folder" in refusal(*improving(metric=f"cargo bench --target-dir {tmp_path}"))
     metric = (
-        "mkdir -p $CARGO_TARGET_DIR; cp -n value.txt $CARGO_TARGET_DIR/app; cat"
+        'mkdir -p "$CARGO_TARGET_DIR"; cp -n value.txt "$CARGO_TARGET_DIR/app"; cat'
         ' "$CARGO_TARGET_DIR/app"'
     )
     env = os.environ | {"CARGO_TARGET_DIR": str(tmp_path / "shared")}
@@ -287,11 +286,12 @@ def test_bad_input_is_refused_before_anything_is_spent(flags, message, tmp_path)
     assert git("branch") == "* main"
 
 
-def test_a_command_that_names_the_checkout_is_refused():
+def test_a_command_that_names_the_checkout_gets_the_workspace_or_is_refused():
     project()
-    assert "relative path measure.sh" in refusal(
-        *improving(metric=f"sh '{os.getcwd()}/measure.sh'")
-    )
+    command = improving("--edit", "value.txt", metric=f"cat '{os.getcwd()}/value.txt'")
+    assert result(*command)["best"]["score"] == 11
+    for flags in (["--sandbox", "landlock"], ["--unconfined"]):
+        assert "relative path value.txt" in refusal(*command, *flags)
 
 
 @pytest.mark.slow
@@ -318,15 +318,38 @@ def test_a_command_that_misbehaves_is_ended_whole(who, misdeed, cause, tmp_path)
     assert processes(mark) == []
 
 
-def test_confine(tmp_path):
+def test_improve_is_confined_unless_told_otherwise(tmp_path, monkeypatch):
     project()
-    command = improving(
-        metric=f"touch built; touch {tmp_path}/escaped; {sys.executable} -c pass && sh measure.sh"
-    )
-    cli(*command, "--confine")
+    metric = f"touch built; touch {tmp_path}/escaped; {sys.executable} -c pass && sh measure.sh"
+    command = improving(metric=metric, leaves_marks=False)
+    assert result(*command)["sandbox"] == "bubblewrap"
+    monkeypatch.setenv("BRANCHWISE_UNCONFINED", "1")
+    assert result(*command, "--confine", "--sandbox", "landlock")["sandbox"] == "landlock"
     assert not (tmp_path / "escaped").exists()
-    cli(*command)
+    assert result(*command)["sandbox"] == "none"
     assert (tmp_path / "escaped").exists()
+
+
+@pytest.mark.parametrize("flags", [[], ["--unconfined"]])
+def test_an_agents_git_commands_leave_the_users_stash_and_settings_alone(flags):
+    project(**{"other.txt": "committed"})
+    write({"other.txt": "private"})
+    git("stash")
+    before = checkout_state()
+    agent = f"git stash; {ADD_ONE}; git stash pop; git config user.name 'Your Name'; git branch x"
+    best = result(*improving(*flags, agent=agent))["best"]
+    assert git("diff", "--name-only", "main", best["branch"]) == "value.txt"
+    assert checkout_state() == before
+
+
+def test_a_closed_terminal_leaves_no_worktree(tmp_path):
+    project()
+    with started(*improving(agent=f"touch {tmp_path}/hung; sleep 600")) as process:
+        until((tmp_path / "hung").exists)
+        process.send_signal(signal.SIGHUP)
+    assert process.returncode == 128 + signal.SIGHUP
+    assert len(git("worktree", "list").splitlines()) == 1
+    assert list((tmp_path / "cache/branchwise/worktrees").iterdir()) == []
 
 
 def test_keys_reach_no_metric_and_no_journal(monkeypatch):

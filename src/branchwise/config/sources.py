@@ -101,11 +101,13 @@ def resumed(
     flags: Mapping[str, Any],
     moved: Callable[[Path], Path] = Path,
 ) -> RunSpec[Any]:
-    """Rebuild a stored run's spec. Only flags change it: variables and files are not read.
+    """Rebuild a stored run's spec. Only flags change it, and those that allow more add to it.
 
     `moved` finds where a stored path is now.
     """
     known = {key: config[key] for key in options.of_command(command) if key in config}
+    for key in known.keys() & {"allow_read", "allow_write"}:
+        known[key] = [path for path in map(moved, map(Path, known[key])) if path.exists()]
     for key in flags.keys() & known.keys() & {"allow_read", "allow_write", "env"}:
         flags = {**flags, key: [*known[key], *flags[key]]}
     values = checked(command, {**known, **flags})

@@ -10,7 +10,6 @@ from typing import Protocol, TypeVar
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import clip
 from branchwise.env.confinement import Confinement
-from branchwise.env.sandbox import choice
 from branchwise.env.sharing import SharedFiles
 from branchwise.env.shell import KEPT_OUTPUT, Shell
 from branchwise.env.workspace import Workspace
@@ -80,4 +79,4 @@ async def require(shell: Shell) -> None:
     for share in shell.shares:
         if share.is_named and not os.path.exists(path := os.path.join(shell.checkout, share.path)):
             raise InputError(f"The linked path {path} does not exist. Put it there.")
-    await choice.chosen(shell.sandbox)
+    await shell.chosen_sandbox()

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from branchwise.env import sharing, toolchains
 from branchwise.env.permissions import UNRESTRICTED, Permissions, usable_memory
-from branchwise.env.sandbox import choice
 from branchwise.env.sandbox.base import Access, Mount, Sandbox, is_under
 from branchwise.env.sharing import Entry, SharedFiles
 from branchwise.env.shell import NESTED, Shell
@@ -30,7 +29,7 @@ class Confinement:
     @classmethod
     async def of(cls, shell: Shell, scratch: Path) -> "Confinement":
         """Work it out for this machine. `scratch` is the folder of the worktrees."""
-        sandbox = await choice.chosen(shell.sandbox)
+        sandbox = await shell.chosen_sandbox()
         variables = {**os.environ, **shell.permissions.given_variables()}
         programs = (
             await toolchains.readable(variables, shell.pythons) if sandbox.name != "none" else []
@@ -70,9 +69,7 @@ class Confinement:
             variables = permissions.ordinary(variables)
             for name in (*toolchains.MOVING_VARIABLES, "TMP", "TEMP"):
                 variables.pop(name, None)
-            variables["HOME"] = str(
-                Path.home().resolve() if self.sandbox.can_mount else shared.home
-            )
+            variables["HOME"] = str(shared.seen_home)
             for toolchain in () if permissions.network else shell.toolchains:
                 variables |= toolchain.offline
         for key in shell.keys:

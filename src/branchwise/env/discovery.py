@@ -188,12 +188,14 @@ async def _mentioned(
     lines = (line.partition("\0") for line in set(os.fsdecode(matches).split("\n")))
     seen = {text for file, _, text in lines if not _PROSE.search(file.partition(":")[2])}
     # git prints only the longest of matches that overlap.
-    text = "\n".join([*seen, *(f'"{word}"' for word in re.split(r"[\s=:<>;|&()]+", outside))])
-    return [
-        path
-        for path, each in spellings.items()
-        if any(spelling in text for spelling in each) or posixpath.basename(path) in outside
-    ]
+    text = "\n".join(seen)
+
+    def is_mentioned(path: str) -> bool:
+        name = re.escape(posixpath.basename(path))
+        is_outside = re.search(rf"(?<![\w.-]){name}(?![\w.-])", outside)
+        return bool(is_outside) or any(spelling in text for spelling in spellings[path])
+
+    return list(filter(is_mentioned, paths))
 
 
 def _spellings(path: str) -> set[str]:

@@ -78,13 +78,16 @@ def check_builds(
 
 
 def pythons(
-    repository: Repository, commands: Mapping[str, str], shares: Sequence[str]
+    repository: Repository,
+    commands: Mapping[str, str],
+    used: Collection[str],
+    shares: Sequence[str],
 ) -> list[str]:
-    """List the Python interpreters that the commands might run."""
+    """List the Python interpreters that the commands, or the scripts that they use, might run."""
     here = repository.top / repository.folder
     candidates = [shutil.which("python"), shutil.which("python3")]
     candidates += [f"{repository.top}/{path}/bin/python" for path in shares]
-    for word in (word for command in commands.values() for word in words(command)):
+    for word in sorted({*used, *(word for line in commands.values() for word in words(line))}):
         program = str(here / os.path.expanduser(word)) if "/" in word else shutil.which(word)
         if program and os.path.isfile(program):
             folder, name = os.path.split(program)

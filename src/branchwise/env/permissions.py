@@ -34,13 +34,12 @@ class Permissions:
 
     @classmethod
     def of(cls, env: EnvConfig) -> "Permissions":
-        for name in (entry for entry in env.variables if "=" not in entry):
-            if name not in os.environ:
-                raise InputError(
-                    f"--env {name}: it is not set. Set it, or give --env {name}=VALUE."
-                )
         read, write = (tuple(map(str, paths)) for paths in (env.allow_read, env.allow_write))
-        return cls(env.allow_network, read, write, env.variables)
+        permissions = cls(env.allow_network, read, write, env.variables)
+        for name in (entry.partition("=")[0] for entry in env.variables):
+            if name not in permissions.given_variables():
+                raise InputError(f"--env {name}: it is not set. Set it, or give {name}=VALUE.")
+        return permissions
 
     def __or__(self, other: "Permissions") -> "Permissions":
         pairs = ((getattr(self, each.name), getattr(other, each.name)) for each in fields(self))

@@ -6,7 +6,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from secrets import token_hex
 
@@ -41,6 +41,17 @@ _AGENT_KEYS = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY
 
 
 @dataclass(frozen=True)
+class Start:
+    """What a run starts from."""
+
+    repository: Repository
+    base: str  # the starting commit
+    stored: History = field(default_factory=History)  # the run that is being resumed, if any
+    is_the_users: bool = True  # False if a model wrote some of the starting commit
+    is_opened_directly: bool = False  # A strategy in Python gets the worktrees' paths.
+
+
+@dataclass(frozen=True)
 class Project:
     repository: Repository
     base: str  # the starting commit
@@ -52,49 +63,29 @@ class Project:
     @classmethod
     async def open(
         cls,
-        repository: Repository,
-        base: str,
+        start: Start,
         commands: Mapping[str, str],
         task: RepositoryTask,
         env: EnvConfig,
         model: ModelConfig,
-        identity: Facts | None = None,
-        trusts_base: bool = True,
     ) -> "Project":
-        """Check the user's input, and say what is protected and shared.
-
-        Args:
-            commands: The user's commands, keyed by flag.
-            identity: Of the stored run that is being resumed.
-            trusts_base: False if a model wrote some of the starting commit.
-        """
+        """Check the user's input, and say what is protected. `commands` are keyed by flag."""
+        repository, base = start.repository, start.base
         files, permissions = await repository.files(base), Permissions.of(env)
-        wanted, confine = await _confinement(env, identity or {})
-        sandbox = await choice.chosen(wanted)
-        allowed = [*permissions.read, *permissions.write]
-        links = discovery.named(repository, files, env.links, allowed)
+        links = discovery.named(
+            repository, files, env.links, [*permissions.read, *permissions.write]
+        )
         checks, metrics, visible = (
             [commands[name] for name in names if name in commands]
             for names in (_CHECKS, _METRICS, _VISIBLE)
         )
-        if not sandbox.can_mount:
-            isolation.check_paths(repository, files, commands)
         policy = EditPolicy(
             files, repository.folder, task.edit, task.protect, links, checks, metrics,
             await CheckFiles.find(repository, base, checks, metrics),
             commands.get("holdout", ""), visible,
         )  # fmt: skip
         log.info("Protected: %s", some(policy.protected()) or "nothing")
-        if identity:
-            found = identity["shared"]
-        else:
-            found = await discovery.found(repository, base, commands, policy.check_files.words)
-        shares = await asyncio.to_thread(discovery.shares, repository.top, links, found)
-        paths = [share.path for share in shares]
-        pythons = isolation.pythons(repository, commands, paths)
-        isolation.check_builds(repository, commands, paths)
-        if not sandbox.can_mount:
-            await isolation.check_editable(repository, files, commands, paths, pythons)
+        sandbox, confine = await _confinement(env, start.stored)
         keys = [model.api_key_env, *(each.variable for each in PROVIDERS.values()), *_AGENT_KEYS]
         shell = Shell(
             base=base,
@@ -103,26 +94,19 @@ class Project:
             commands=commands,
             timeout=env.timeout or 600,
             memory=env.memory,
-            sandbox=wanted,
+            sandbox=sandbox,
             confine=confine,
             permissions=permissions,
-            trusts_base=trusts_base,
-            shares=shares,
-            toolchains=toolchains.used_by(files),
-            redirects=await isolation.redirects(repository, files, paths, pythons),
+            trusts_base=start.is_the_users,
+            is_opened_directly=start.is_opened_directly,
             keys=list(filter(None, keys)),
-            pythons=pythons,
             scripts=policy.scripts(list(commands.values())),
             needed=policy.needed_by_tests(),
             committed_secrets=frozenset(policy.hidden & files.keys()),
             runs_pytest=bool(runners.settings_files(policy.check_files.words, ["pytest.ini"])),
             code=await _code_with_secrets(repository, base),
-            git_settings=await sharing.git_settings(repository.top),
         )
-        if not confine or permissions.write:
-            direct = [share.path for share in shares if shell.writes_through(share)]
-            shell = replace(shell, watched=shared(repository, files, direct))
-        log.info("Sandbox: %s", sandbox.name if confine else "none")
+        shell = await _with_environment(shell, start, policy)
         prompts = Prompts(["branchwise.code", "branchwise.agents"], model.prompts)
         return cls(repository, base, await repository.submodules(base), policy, shell, prompts)
 
@@ -153,8 +137,38 @@ class Project:
         return DaskEnvironment(worktrees, self.shell, place)
 
 
-async def _confinement(env: EnvConfig, identity: Facts) -> tuple[str, bool]:
+async def _with_environment(shell: Shell, start: Start, policy: EditPolicy) -> Shell:
+    """Find what the commands need of the user's files, and refuse what cannot be kept apart."""
+    repository, commands = start.repository, shell.commands
+    files, sandbox = await repository.files(start.base), await shell.chosen_sandbox()
+    if start.stored.header:
+        found = start.stored.header["identity"]["shared"]
+    else:
+        found = await discovery.found(repository, start.base, commands, policy.check_files.words)
+    shares = await asyncio.to_thread(discovery.shares, repository.top, policy.links, found)
+    paths = [share.path for share in shares]
+    pythons = isolation.pythons(repository, commands, policy.check_files.words, paths)
+    isolation.check_builds(repository, commands, paths)
+    if not sandbox.can_mount:
+        isolation.check_paths(repository, files, commands)
+        await isolation.check_editable(repository, files, commands, paths, pythons)
+    direct = [share.path for share in shares if shell.writes_through(share)]
+    can_write = not shell.confine or shell.permissions.write
+    log.info("Sandbox: %s", sandbox.name if shell.confine else "none")
+    return replace(
+        shell,
+        shares=shares,
+        toolchains=toolchains.used_by(files),
+        pythons=pythons,
+        redirects=await isolation.redirects(repository, files, paths, pythons),
+        git_settings=await sharing.git_settings(repository.top),
+        watched=shared(repository, files, direct) if can_write else shell.watched,
+    )
+
+
+async def _confinement(env: EnvConfig, stored: History) -> tuple[str, bool]:
     """Return the sandbox to ask for, and whether the user's commands run in it."""
+    identity = stored.header["identity"] if stored.header else {}
     if not identity.get("unconfined_commands") or env.confine or env.unconfined:
         return env.wanted_sandbox, env.wanted_sandbox != "none"
     # The run was stored when `improve` confined only the built-in agent, and always by Landlock.

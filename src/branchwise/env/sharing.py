@@ -142,6 +142,7 @@ class SharedFiles:
         # Where commands find the worktree. A cluster's worker may have no checkout to cover.
         is_covering = self._is_mounted and os.path.isdir(shell.checkout)
         self.seen_root = Path(shell.checkout) if is_covering else worktree.path
+        self.seen_home = Path.home().resolve() if self._is_mounted else self.home
         self._git_settings = shell.git_settings
         self._copies = {
             entry: self._copy_of(entry, shell.checkout)
@@ -217,13 +218,13 @@ class SharedFiles:
         mounts += [self._mount(entry) for entry in entries if entry not in self._copies]
         if with_home:
             mounts += [
-                Mount(str(self.home), str(Path.home().resolve())),
+                Mount(str(self.home), str(self.seen_home)),
                 Mount(str(self.temp), "/tmp"),
             ]
         return Access(writable=[str(self.exchange)], denied=denied, mounts=mounts)
 
     def _mount(self, entry: Entry) -> Mount:
-        target = (self.seen_root if entry.share else Path.home().resolve()) / entry.path
+        target = (self.seen_root if entry.share else self.seen_home) / entry.path
         mount = Mount(
             str(entry.source.resolve()), str(target), entry.method is not Method.READ_ONLY
         )

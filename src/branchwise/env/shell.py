@@ -10,7 +10,8 @@ from branchwise.engine.text import clip
 from branchwise.env.discovery import Share
 from branchwise.env.links import Shared
 from branchwise.env.permissions import Permissions
-from branchwise.env.sandbox.base import is_under
+from branchwise.env.sandbox import choice
+from branchwise.env.sandbox.base import Sandbox, is_under
 from branchwise.env.toolchains import Toolchain
 from branchwise.process.command import MIB
 
@@ -35,6 +36,7 @@ class Shell:
     )
     permissions: Permissions = field(default_factory=Permissions)
     trusts_base: bool = True  # The user wrote the starting code, so it may run with their rights.
+    is_opened_directly: bool = False  # The user's Python gets the worktrees' paths.
     shares: Sequence[Share] = ()
     toolchains: Sequence[Toolchain] = ()
     git_settings: str = ""  # of a scratch home
@@ -48,6 +50,11 @@ class Shell:
     runs_pytest: bool = False  # some command does, perhaps through a script
     code: Sequence[str] = ()  # committed lines that stay exact in output, though they hold a secret
     watched: Shared = field(default_factory=Shared)  # the user's own paths that commands can change
+
+    async def chosen_sandbox(self) -> Sandbox:
+        """Return this machine's sandbox, or raise `InputError` if it has none that will do."""
+        sandbox = await choice.chosen(self.sandbox)
+        return sandbox.without_mounts() if self.is_opened_directly else sandbox
 
     def key_values(self) -> list[str]:
         return [os.environ[name] for name in self.keys if name in os.environ]

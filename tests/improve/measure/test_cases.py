@@ -97,7 +97,9 @@ def test_a_case_that_got_slower_and_moved_down_the_table_is_a_regression():
 
 
 def test_pairing_by_order_gets_a_warning_and_works_on_a_holdout():
-    project(**{"measure.sh": 'for n in 1 2; do echo "job $$$n took $(cat value.txt)"; done'})
+    project(
+        **{"measure.sh": 'for n in 1 2; do echo "job $(date +%N)$n took $(cat value.txt)"; done'}
+    )
     outcome = result(*improving("--metric-regex", TOOK, "--holdout", "sh measure.sh"))
     assert outcome["warnings"] == [BY_ORDER]
     assert list(outcome["verification"]["holdout"]["cases"]) == ["1", "2"]

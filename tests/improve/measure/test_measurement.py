@@ -135,8 +135,8 @@ def test_time_is_kept_for_the_confirmation():
 def test_agents_work_side_by_side_but_one_metric_runs_at_a_time(tmp_path):
     project()
     agent = (
-        f"touch {tmp_path}/agent$$; until test $(ls {tmp_path}/agent* | wc -l) = 3; do sleep 0.01;"
-        " done; echo $$ > value.txt"
+        f"mktemp {tmp_path}/agentXXXX; until test $(ls {tmp_path}/agent* | wc -l) = 3;"
+        " do sleep 0.01; done; shuf -n1 -i 11-99999999 > value.txt"
     )
     metric = f"mkdir {tmp_path}/lock && sleep 0.05 && rmdir {tmp_path}/lock && sh measure.sh"
     flags = [

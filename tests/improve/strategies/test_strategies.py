@@ -278,7 +278,7 @@ def test_the_helpers():
 
 def test_a_program_that_drives_a_strategy_gets_a_budget_and_a_resume(tmp_path):
     project()
-    write({"branchwise.yaml": "search_strategy: {type: linear_search}"})
+    write({"branchwise.yaml": "search_strategy: {type: linear_search}\nallow_write: .."})
     handler = Value()
     handler.maximize_scoring = False
     for nodes in (2, 3):

@@ -101,7 +101,18 @@ def test_the_setup_sees_only_the_starting_files_and_the_check_is_confined(tmp_pa
     value(**{"step.sh": "true\n", "check.sh": f"sh step.sh; {VALUE['check.sh']}"})
     agent = f"{RAISE}; echo 'touch {tmp_path}/escaped' > step.sh"
     setup = f"cat value.txt >> {tmp_path}/seen; sh step.sh"
-    result(*solving("--setup", setup, "--edit", "step.sh", "--edit", "*.txt", agent=agent))
+    result(
+        *solving(
+            "--setup",
+            setup,
+            "--edit",
+            "step.sh",
+            "--edit",
+            "*.txt",
+            agent=agent,
+            leaves_marks=False,
+        )
+    )
     assert set((tmp_path / "seen").read_text().split()) == {"10"}
     assert not (tmp_path / "escaped").exists()
 
@@ -126,7 +137,7 @@ def test_results_that_confinement_changes_are_named_before_spending(serve, tmp_p
         (f"{PYTEST} nowhere.py", [], "Fix --check"),
         (f"{PYTEST} -p no_such_plugin", [], "Fix --check"),
         (f"{PYTEST} -k nothing", [], "It runs no test"),
-        ("tools/run", [], "Add --link tools."),
+        ("$(echo too)ls/run", [], "Add --link tools."),
         ("echo '<testsuite/>' > a.xml; false", ["--junit", "b.xml"], "write b.xml, but a.xml"),
         ("echo hi > a.xml; false", ["--junit", "a.xml"], "not JUnit XML"),
         ("false", ["--junit", "../a.xml"], "outside the worktree"),

@@ -68,6 +68,10 @@ class Sandbox:
     name = "none"
     can_mount = False  # It can show a workspace at the path of the user's checkout.
 
+    def without_mounts(self) -> "Sandbox":
+        """Return this sandbox for workspaces that must look the same outside it."""
+        return self
+
     def confined(self, command: Command, access: Access) -> Command:
         """Return the command as it must be run to have only this access."""
         return command

@@ -25,15 +25,19 @@ _NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop",
 class Bubblewrap(Sandbox):
     program: str
     sizes_memory: bool = True  # bubblewrap 0.7 and later can limit the size of /dev/shm
+    can_mount: bool = True
 
     name = "bubblewrap"
-    can_mount = True
+
+    def without_mounts(self) -> "Bubblewrap":
+        return replace(self, can_mount=False)
 
     def confined(self, command: Command, access: Access) -> Command:
         return replace(command, guard=_Namespaces(self, access))
 
     def unrestricted(self, command: Command, mounts: Sequence[Mount]) -> Command:
-        return replace(command, guard=_Namespaces(self, Access(mounts=mounts), is_confining=False))
+        guard = _Namespaces(self, Access(mounts=mounts), is_confining=False)
+        return replace(command, guard=guard) if mounts else command
 
 
 @dataclass

@@ -24,7 +24,8 @@ async def confined_alike(shell: Shell, free: TestRun, run_check: RunCheck) -> Te
 
         async def trial(permissions: Permissions) -> str | None:
             tried = await run_check(permissions)
-            return _printed(tried) if lasting.keys() & _differences(free, tried) else None
+            remaining = _differences(free, tried).keys() & {*lasting, "status", "denial", "output"}
+            return _printed(tried) if remaining else None
 
         more = [f"And {len(lasting) - 3:,} more."] if len(lasting) > 3 else []
         listed = "\n  ".join([*list(lasting.values())[:3], *more])

@@ -78,9 +78,9 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
         Constraints.of(spec.task),
         Reader(spec.task.metric_name, spec.task.metric_regex),
     )
-    project, earlier_digest = await open_project(place, spec, stored)
-    models, workers = choice.model_set(spec.model), spec.search.workers or 1
     plugin.load(spec.task.plugin, spec.search.seed)
+    project, earlier_digest = await open_project(place, spec, stored, name in REGISTRY)
+    models, workers = choice.model_set(spec.model), spec.search.workers or 1
     plugin_host = handler = None
     if name in REGISTRY:
         handler = plugin.MetricHandler(goal, project, reader, spec.task.maximize)

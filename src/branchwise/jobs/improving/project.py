@@ -8,7 +8,7 @@ from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
 from branchwise.engine.text import clip, some
-from branchwise.env.project import Project, stored_base
+from branchwise.env.project import Project, Start, stored_base
 from branchwise.evaluators.metric.conclusion import BUILD_IN_SETUP
 from branchwise.repo import runners
 from branchwise.repo.git import index
@@ -24,7 +24,7 @@ _MAX_DIGEST = 4000  # characters, over any chain of runs
 
 
 async def open_project(
-    place: Path, spec: RunSpec[ImproveTask], stored: History
+    place: Path, spec: RunSpec[ImproveTask], stored: History, has_own_strategy: bool = False
 ) -> tuple[Project, str]:
     """Return the project, and the digest of the earlier run that this one goes on from."""
     task, repository = spec.task, await Repository.find(place)
@@ -37,11 +37,8 @@ async def open_project(
     if "build" not in commands and runners.compiles(commands.get("setup", "")):
         log.warning(BUILD_IN_SETUP)
     matcher(task.keep, repository.folder, ())  # A broken glob is refused now.
-    identity = stored.header["identity"] if stored.header else None
-    trusts_base = not await repository.is_ours(base)
-    project = await Project.open(
-        repository, base, commands, task, spec.env, spec.model, identity, trusts_base
-    )
+    start = Start(repository, base, stored, not await repository.is_ours(base), has_own_strategy)
+    project = await Project.open(start, commands, task, spec.env, spec.model)
     if not stored.header:
         await _warn_of_uncommitted_work(project, spec.search.run_dir)
     return project, earlier_digest

@@ -11,7 +11,7 @@ from branchwise.config.spec import PatchTask, RunSpec
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
 from branchwise.engine.text import some
-from branchwise.env.project import Project, stored_base
+from branchwise.env.project import Project, Start, stored_base
 from branchwise.evaluators.tests.check import OWN_REPORT
 from branchwise.repo import runners
 from branchwise.repo.check_files import runs_pytest
@@ -37,8 +37,7 @@ async def open_project(place: Path, spec: RunSpec[PatchTask], stored: History) -
     if runners.compiles(env.setup or ""):
         log.warning("--setup sees only the starting files. Make --check build the code too.")
     commands = {"check": task.check or ""} | ({"setup": env.setup} if env.setup else {})
-    identity = stored.header["identity"] if stored.header else None
-    return await Project.open(repository, base, commands, task, env, spec.model, identity)
+    return await Project.open(Start(repository, base, stored), commands, task, env, spec.model)
 
 
 async def _snapshot(repository: Repository, leaving: Collection[Path]) -> str:

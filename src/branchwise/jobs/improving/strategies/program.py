@@ -78,7 +78,7 @@ class OwnProgram:
 
         stored = earlier(folder, "improve")
         models = clients.ModelSet([llm.name] if llm else [], client)
-        project, learnt = await open_project(Path(), spec, stored)
+        project, learnt = await open_project(Path(), spec, stored, has_own_strategy=True)
         editor = agent_for(
             project, spec.agent, spec.model, spec.env, models, workers, agent.debug_model
         )

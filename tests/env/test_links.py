@@ -1,4 +1,4 @@
-"""What --link and committed links may share among worktrees."""
+"""What --link and committed links may share among worktrees, where writes reach the user's copy."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ from support import refusal, result, write
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on
-from branchwise.env import isolation, links
+from branchwise.env import discovery, links
 from branchwise.repo.git.repository import Repository
 
 ELF = b"\x7fELF\x02\x01"
@@ -21,7 +21,7 @@ def shared(*names):
     async def inspect():
         repository = await Repository.find(Path())
         files = await repository.files("HEAD")
-        return links.shared(repository, files, isolation.links(repository, files, names))
+        return links.shared(repository, files, discovery.named(repository, files, names, []))
 
     return block_on(inspect())
 
@@ -95,7 +95,7 @@ def test_a_command_that_builds_through_a_link_is_stopped(file, content, is_build
 def test_a_build_into_an_empty_linked_folder_is_refused_before_anything_is_spent(tmp_path):
     project()
     os.mkdir("out")
-    flags = ["--link", "out", "--build", "cp value.txt out/app"]
+    flags = ["--link", "out", "--allow-write", "out", "--build", "cp value.txt out/app"]
     message = refusal(*improving(*flags, metric="cat out/app", agent=f"touch {tmp_path}/spent"))
     assert "a command wrote out/app" in message
     assert not (tmp_path / "spent").exists()
@@ -129,7 +129,7 @@ def linked_files(tmp_path):
     return [part for name in names for part in ("--link", name)], f"cat {reading}"
 
 
-def test_the_confined_check_and_the_agent_only_read_linked_files(serve, tmp_path):
+def test_the_confined_check_and_the_agent_get_copies_of_linked_files(serve, tmp_path):
     value(**{".gitignore": "private\n"})
     flags, reading = linked_files(tmp_path)
     commands = [reading, "echo 2 > n.txt", f"cat '{Path('deep/er/private').absolute()}'"]
@@ -139,8 +139,8 @@ def test_the_confined_check_and_the_agent_only_read_linked_files(serve, tmp_path
     assert result(*solving(*server.flags, *flags, check=check, agent=None))["status"] == "solved"
     read, written, beside, _ = max(map(answers_in, server.requests), key=len)
     assert read.startswith("1\n" * 7)
-    assert "Permission denied" in written
-    assert "Permission denied" in beside
+    assert (written, Path("n.txt").read_text()) == ("[It exited with status 0.]", "1\n")
+    assert "No such file" in beside
 
 
 def test_a_confined_metric_reads_linked_files_and_data_in_a_folder_named_target(tmp_path):

@@ -47,10 +47,10 @@ def test_code_that_deletes_the_data_is_no_improvement(flags):
 
 
 def test_data_that_the_baseline_rewrites_may_be_rewritten():
-    project(**{"measure.sh": "date +%N > out/last; cat value.txt"})
-    write({".git/info/exclude": "out", "out/last": "mine"})
+    project(**{"measure.sh": "cat value.txt > out/last; cat out/last"})
+    write({".git/info/exclude": "out", "out/last": "10\n"})
     assert result(*improving())["best"]["score"] == 11
-    assert Path("out/last").read_text() == "mine"
+    assert Path("out/last").read_text() == "10\n"
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """Keep a private copy of a folder of the user's, and bring it up to date by what has changed."""
 
-import filecmp
 import functools
 import json
 import os
@@ -37,11 +36,11 @@ class Copy:
         )  # The file system has its own clock.
 
     def altered(self) -> Iterator[Path]:
-        """Yield the source's files that have been changed or deleted in the copy."""
+        """Yield the source's files that have been written to or deleted in the copy."""
         for original in files_in(self.source):
             copy = self.place / original.relative_to(self.source)
             is_withheld = any(original.is_relative_to(path) for path in self.withheld)
-            if not (is_withheld or self._is_unchanged(str(copy)) or are_same(original, copy)):
+            if not (is_withheld or self._is_unchanged(str(copy))):
                 yield original
 
     def _update(self, source: str, place: str) -> None:
@@ -109,10 +108,6 @@ def files_in(place: Path) -> Iterator[Path]:
         yield place
     for folder, _, names in os.walk(place):
         yield from (Path(folder, name) for name in names)
-
-
-def are_same(original: Path, copy: Path) -> bool:
-    return original.is_file() and copy.is_file() and filecmp.cmp(original, copy, shallow=False)
 
 
 def fits(place: Path, max_files: int, max_bytes: int) -> bool:

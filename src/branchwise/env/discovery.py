@@ -29,7 +29,8 @@ _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta", "modules.txt", "autoload.php
 _BUILD_MARKERS = ("CMakeCache.txt", ".rustc_info.json", "build.ninja", "maven-status")
 _LIBRARY = re.compile(r".*\.(so|pyd|dylib|node|wasm)")
 _TEST_TOOLS = {".tox": "tox", ".nox": "nox", ".yarn": "yarn"}
-_PROSE = re.compile(r"(?i)(^|/)(\.\w*ignore|\.github/.*|change[^/]*|.*\.(md|rst))$")
+_PRODUCTS = re.compile(r"(^|/)(dist|build|lib)$")
+_PROSE = re.compile(r"(?i)(^|/)(\.\w*ignore|\.github/.*|change(s|log)|.*\.(md|rst))$")
 _MAX_CANDIDATES, _MAX_SEARCHED, _MAX_OPENED, _MAX_LISTED = 500, 50_000, 300, 30
 
 
@@ -58,9 +59,13 @@ def shares(top: Path, links: Sequence[str], found: Sequence[str]) -> list[Share]
     ]
     if listed := [share.path for share in described if not share.is_named]:
         log.info("Shared from your checkout: %s", some(listed, _MAX_LISTED))
-    if withheld := [path for share in described for path in share.withheld]:
-        log.info("Not shared, since it holds credentials: %s. --link shares it.", some(withheld))
+    _report_withheld([path for share in described for path in share.withheld])
     return described
+
+
+def _report_withheld(paths: Sequence[str]) -> None:
+    if paths:
+        log.info("Not shared, since it holds credentials: %s. --link shares it.", some(paths))
 
 
 def named(
@@ -115,15 +120,19 @@ async def found(
             shared += [path] if _TEST_TOOLS[name] in map(posixpath.basename, used) else []
         elif _is_installed(top / path):
             shared += [] if path in setup else [path]  # The setup makes one of its own.
-        elif path not in ignored or runners.is_clutter(path) or _is_private(top, path):
+        elif path not in ignored or runners.is_clutter(path) or _is_separate(top / path):
             continue
         elif kind != "build" or builds:  # A build that is never renewed would be the old code.
             is_used = name == "target" and kind == "build"
             (shared if is_used else doubtful).append(path)
     links = [await repository.text(file) or "" for file in files.values() if file.mode == SYMLINK]
     outside = [*commands.values(), *links, *_variables_into(top)]
-    shared += await _mentioned(repository, base, doubtful[:_MAX_CANDIDATES], "\n".join(outside))
-    return outermost(shared)
+    mentioned = await _mentioned(repository, base, doubtful[:_MAX_CANDIDATES], "\n".join(outside))
+    private = [path for path in mentioned if _has_credentials(top / path)]
+    _report_withheld(private)
+    for path in filter(_PRODUCTS.search, mentioned) if not builds else ():
+        log.warning("%s is shared as it is. If it is built from your code, rebuild it too.", path)
+    return outermost({*shared, *mentioned} - {*private})
 
 
 def outermost(paths: Collection[str]) -> list[str]:
@@ -155,11 +164,13 @@ def _kind_of(place: Path) -> Kind:
     return "build" if is_built or (place.is_file() and is_compiled(str(place))) else "data"
 
 
-def _is_private(top: Path, path: str) -> bool:
-    """Say whether a path holds credentials, or is a repository or a run of its own."""
-    place = top / path
-    is_own = any(os.path.exists(place / marker) for marker in (".git", "journal.jsonl"))
-    return is_own or credentials.is_named_as_such(place) or credentials.holds_any(place)
+def _is_separate(place: Path) -> bool:
+    """Say whether a folder is a repository or a stored run of its own."""
+    return any(os.path.exists(place / marker) for marker in (".git", "journal.jsonl"))
+
+
+def _has_credentials(place: Path) -> bool:
+    return credentials.is_named_as_such(place) or credentials.holds_any(place)
 
 
 def _credentials_in(top: Path, path: str) -> Iterator[str]:

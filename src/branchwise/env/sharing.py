@@ -17,11 +17,12 @@ from branchwise.engine.errors import Outage
 from branchwise.env import copies, toolchains
 from branchwise.env.copies import Copy
 from branchwise.env.discovery import Share
+from branchwise.env.links import is_compiled
 from branchwise.env.sandbox import choice
 from branchwise.env.sandbox.base import Access, Mount, Sandbox, is_under
 from branchwise.env.shell import Shell
 from branchwise.process.command import MIB
-from branchwise.repo import git
+from branchwise.repo import git, runners
 from branchwise.repo.disk import make_folder, prune, remove
 from branchwise.repo.git.worktree import Worktree
 
@@ -142,7 +143,10 @@ class SharedFiles:
         # Where commands find the worktree. A cluster's worker may have no checkout to cover.
         is_covering = self._is_mounted and os.path.isdir(shell.checkout)
         self.seen_root = Path(shell.checkout) if is_covering else worktree.path
-        self.seen_home = Path.home().resolve() if self._is_mounted else self.home
+        real_home = Path.home().resolve()
+        is_free = self._is_mounted and not real_home.is_relative_to(shell.checkout)
+        self.seen_home = real_home if is_free else self.home
+        self.known_altered: list[str] = []  # as the project's own commands last left them
         self._git_settings = shell.git_settings
         self._copies = {
             entry: self._copy_of(entry, shell.checkout)
@@ -171,6 +175,7 @@ class SharedFiles:
 
     def reset(self) -> None:
         """Undo all that commands have done to these files."""
+        self.known_altered = []
         self.reset_scratch()
         self._lay_out([entry for entry in self._entries if entry.share])
 
@@ -235,12 +240,13 @@ class SharedFiles:
         return mount._replace(overlay=(_made(self._root(entry), entry.path), work))
 
     def altered(self) -> list[str]:
-        """List the user's files of data that commands have changed or deleted in this worktree."""
+        """List the user's files of data that commands have written to or deleted here."""
         return sorted(
             str(Path(entry.path, original.relative_to(entry.source)))
             for entry in self._entries
             if entry.share and entry.share.kind == "data"
             for original in self._altered(entry)
+            if not (runners.is_code(original.name) or is_compiled(str(original)))  # A build's.
         )
 
     def _altered(self, entry: Entry) -> Iterator[Path]:
@@ -253,7 +259,7 @@ class SharedFiles:
                 if changed.is_dir() and not changed.is_symlink() and original.is_dir():
                     is_altered = any(mark in os.listxattr(changed) for mark in _OPAQUE)
                 else:
-                    is_altered = original.exists() and not copies.are_same(original, changed)
+                    is_altered = original.exists()
                 if is_altered:
                     yield original
         elif not self._is_mounted and place.resolve() != entry.source.resolve():

@@ -67,7 +67,6 @@ class Workspace:
         self._failure: ExecResult | None = None  # of its setup
         self._built: str | None = None  # the commit that its worktree was last built at
         self._installed = self.shell.base  # the commit whose dependencies it has
-        self._altered_by_setup: list[str] = []
         self._pristine, self._is_borrowed = True, False
 
     async def exec(
@@ -164,7 +163,7 @@ class Workspace:
         if "setup" in shell.commands:
             permissions = UNRESTRICTED if shell.trusts_base else self._with_network()
             self._failure = _unless_ok(await self.run("setup", permissions=permissions))
-            self._altered_by_setup = await self.altered()
+            await self.altered()
         if start != self.head:
             await worktree.move(start, self.head)
         return worktree
@@ -182,9 +181,14 @@ class Workspace:
         return known[worktree.path]
 
     async def altered(self) -> list[str]:
-        """List the user's shared files of data that commands have changed or deleted here."""
-        has_data = any(share.kind == "data" for share in self.shell.shares)
-        return await asyncio.to_thread((await self.shared()).altered) if has_data else []
+        """List the user's shared files of data that commands have written to or deleted here.
+
+        What is altered after this call, and before the next `build`, counts as an agent's doing.
+        """
+        shared = await self.shared()
+        if any(share.kind == "data" for share in self.shell.shares):
+            shared.known_altered = await asyncio.to_thread(shared.altered)
+        return shared.known_altered
 
     async def set_up(self) -> ExecResult | None:
         """Open the worktree, and return the result of the setup if that failed."""
@@ -195,7 +199,8 @@ class Workspace:
         """Build `head` unless that is done, and return the failure of any command on the way."""
         if await self.set_up() or self._built == self.head:
             return self._failure
-        if not self._is_borrowed and await self.altered() != self._altered_by_setup:
+        known = (await self.shared()).known_altered
+        if not self._is_borrowed and await self.altered() != known:
             await self.close()  # It must be judged on the user's data, and not on an agent's.
         failure = await self.set_up() or await self._install_dependencies()
         if not failure and "build" in self.shell.commands:
@@ -253,7 +258,7 @@ class Workspace:
     async def close(self) -> None:
         """Give the worktree up. Using the workspace again starts from the files of `head` alone."""
         worktree, self.worktree = self.worktree, None
-        self._built, self._installed, self._altered_by_setup = None, self.shell.base, []
+        self._built, self._installed = None, self.shell.base
         if worktree is not None and not self._is_borrowed:
             self.environment.worktrees.spare.append(worktree)
 

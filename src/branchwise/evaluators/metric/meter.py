@@ -51,6 +51,8 @@ class Meter:
         async def validated(*names: str) -> Reading:
             reading = await self.take(workspace, *names, lists_written=lists_written)
             if self.run.tree.nodes:
+                if self.schema.data_error(reading):
+                    await workspace.close()  # Whatever runs here next needs the data back.
                 reading = self.schema.applied(reading)
                 await self._require_sound_machine(reading)
             if self.stored_names and "cases" in reading:

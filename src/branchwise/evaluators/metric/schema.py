@@ -91,7 +91,7 @@ class BaselineSchema:
             return reading
         if self.by_position and "cases" in reading:
             reading = renamed(reading, positions(len(reading["cases"])))
-        if error := self._tests_error(reading) or self._data_error(reading):
+        if error := self._tests_error(reading) or self.data_error(reading):
             return failed(error, reading["output"], reading["seconds"])
         if reading["score"] is None or "units" not in reading:  # it is not of a metric
             return reading
@@ -130,7 +130,7 @@ class BaselineSchema:
         passed = plural(tests, "test")
         return f"The check reports {passed} passed, and the baseline's {self.tests:,}."
 
-    def _data_error(self, reading: Reading) -> str | None:
+    def data_error(self, reading: Reading) -> str | None:
         paths = [path for path in reading.get("altered", ()) if path not in self.altered]
         return f"It changed or deleted the project's data: {some(paths)}." if paths else None
 

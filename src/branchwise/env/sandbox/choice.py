@@ -8,15 +8,20 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import one_line
 from branchwise.env.sandbox.base import Access, Sandbox
 from branchwise.env.sandbox.bubblewrap import Bubblewrap
-from branchwise.env.sandbox.landlock import LISTENER_TAKEN, Landlock
+from branchwise.env.sandbox.srt import PACKAGE, Srt
 from branchwise.process import pool
 from branchwise.process.command import MIB, Command, Limits
 
-NAMES: tuple[str, ...] = ("bubblewrap", "landlock") if sys.platform == "linux" else ()
+if sys.platform == "linux":
+    from branchwise.env.sandbox.landlock import LISTENER_TAKEN, Landlock
+
+NAMES: tuple[str, ...] = ("bubblewrap", "landlock", "srt") if sys.platform == "linux" else ("srt",)
 _FIXES = {
     "bubblewrap": "Install it, as with `apt install bubblewrap`. It needs user namespaces, which"
     " Docker blocks, and Ubuntu 24.04 unless an AppArmor profile allows bwrap them.",
     "landlock": "It needs Linux 5.13 or later with Landlock enabled, and libseccomp.",
+    "srt": f"Install Node.js 20.11 or later, and run `npm install --global {PACKAGE}`."
+    + (" On Linux it needs bubblewrap too." if sys.platform == "linux" else ""),
 }
 _LISTENER_FIX = (
     "WSL2 has one with mirrored networking: set networkingMode=nat in .wslconfig, and run"
@@ -46,13 +51,16 @@ async def chosen(wanted: str) -> Sandbox:
 
 async def working(name: str) -> Sandbox:
     """Return the sandbox of this name, or raise `InputError` with what it lacks."""
+    if name not in (*NAMES, *_chosen):
+        raise InputError(f"{name}: It exists only on Linux. Leave --sandbox out, to use srt.")
     cause = "It is not on the PATH"
     for sandbox in () if name in _chosen else _variants(name):
         if not (cause := await fault_of(sandbox, Access())):
             _chosen[name] = sandbox
             break
     if name not in _chosen:
-        fix = _LISTENER_FIX if LISTENER_TAKEN in cause else _FIXES[name]
+        is_taken = sys.platform == "linux" and LISTENER_TAKEN in cause
+        fix = _LISTENER_FIX if is_taken else _FIXES[name]
         raise InputError(f"{name}: {cause.rstrip('.')}. {fix}")
     return _chosen[name]
 
@@ -67,7 +75,9 @@ async def fault_of(sandbox: Sandbox, access: Access) -> str:
 
 
 def _variants(name: str) -> Iterator[Sandbox]:
-    if name == "landlock":
+    if name == "srt":
+        yield from Srt.installed()
+    elif sys.platform == "linux" and name == "landlock":
         yield Landlock()
     elif program := shutil.which("bwrap"):
         yield from (Bubblewrap(program), Bubblewrap(program, sizes_memory=False))

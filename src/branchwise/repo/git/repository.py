@@ -33,6 +33,7 @@ class Repository:
     folder: str  # where the user started, within it: "" or "sub/folder/"
     common: Path  # its .git
     own: Path  # the same, unless the checkout is a linked worktree
+    template: Path | None = None  # for the .git of each clone of a submodule, in place of git's own
     _answers: dict[tuple[str, ...], bytes] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod

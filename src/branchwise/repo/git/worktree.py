@@ -60,11 +60,12 @@ class Worktree:
 
     async def clone_submodules(self) -> None:
         """Clone with the user's objects, so with no network and no change to their settings."""
-        top = self._repository.top
+        top, template = self._repository.top, self._repository.template
+        options = ["-q", "--shared", "--no-checkout", *[f"--template={template}"] * bool(template)]
         for path, pinned in self._pinned.items():
             admin = f"--separate-git-dir={self._admin_of(path)}"
             places = str(top / path), str(self.path / path)
-            await git.git(top, "clone", "-q", "--shared", "--no-checkout", admin, *places)
+            await git.git(top, "clone", *options, admin, *places)
             await git.git(self.path / path, "checkout", "-q", "--detach", pinned)
 
     def renew_git(self, commit: str) -> None:

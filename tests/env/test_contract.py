@@ -176,7 +176,7 @@ def test_a_reused_worktree_holds_nothing_of_earlier_work(run):
     assert {path.name: path.read_text() for path in Path("data").iterdir()} == {"n": "5", "m": "6"}
 
 
-@on(*(kind for kind in KINDS if kind != "dask"))  # A worker gets no history.
+@on(*(kind for kind in KINDS if kind != "dask"))  # A worker lacks the files of earlier commits.
 def test_git_has_the_history_and_nothing_else_of_the_users(run):
     git("tag", "-a", "v1.0", "-m", "One")
     write({"a.txt": "stashed"})

@@ -14,13 +14,13 @@ from branchwise.engine.tasks import Place
 from branchwise.env.base import Environment, WorkspaceTask
 from branchwise.env.shell import Shell
 from branchwise.env.workspace import Workspace
-from branchwise.repo.git.packs import GitPack, WorkerRepository
+from branchwise.repo.git.packs import GitPack, Packer
+from branchwise.repo.git.worker import WorkerRepository
 from branchwise.repo.git.worktrees import Worktrees
 
 T = TypeVar("T")
-_kept = (
-    threading.local()
-)  # the repository and environment of a worker's thread, while they hold a build
+# The repository and environment of a worker's thread, while they hold a build.
+_kept = threading.local()
 
 
 class DaskEnvironment(Environment):
@@ -31,15 +31,13 @@ class DaskEnvironment(Environment):
     def __init__(self, worktrees: Worktrees, shell: Shell, place: Place) -> None:
         super().__init__(worktrees, shell)
         self._place = place
-        self._start: GitPack | None = None
+        self._packer = Packer(worktrees, shell.base, [share.path for share in shell.shares])
         self._used: weakref.WeakSet[Workspace] = weakref.WeakSet()
 
     async def run(self, task: WorkspaceTask[T], workspace: Workspace) -> T:
         is_fresh = workspace.fresh and workspace not in self._used
         self._used.add(workspace)
-        base = self.shell.base
-        self._start = self._start or await GitPack.whole(self.worktrees, base)
-        packs = [self._start, await GitPack.of_change(self.worktrees, base, workspace.head)]
+        packs = await self._packer.packs(workspace.head)
         sent = _Sent(task, self.shell, packs, is_fresh, workspace.is_reusable)
         return cast(T, await self._place(sent))
 

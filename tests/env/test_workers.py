@@ -76,9 +76,10 @@ def test_every_kind_of_conversion_is_repeated_and_only_a_real_change_is_one(on_b
     }
     write({".git/info/attributes": "*.key filter=secret\n"})
     repository(files | {"id": "$Id$"})
-    line = "touch *; echo b >> run.bat"
-    seen, _, changed = on_both_sides(Look(line), {"new.key": "arj"})
+    line = "echo b >> run.bat; git diff --name-only; touch *"
+    seen, printed, changed = on_both_sides(Look(line), {"new.key": "arj"})
     assert seen.pop("id").startswith(b"$Id: ")
+    assert [line for line in printed.splitlines() if "warning" not in line] == ["run.bat"]
     assert (seen, changed) == (files | {"new.key": b"new"}, ["run.bat"])
 
 
@@ -86,7 +87,11 @@ def test_every_kind_of_conversion_is_repeated_and_only_a_real_change_is_one(on_b
 def test_the_users_line_ends_count_and_not_the_workers(on_both_sides, setting, content):
     repository({"a": "a\n"})
     git("config", "core.autocrlf", setting)
-    assert on_both_sides(Look("touch *"), {"b": "a\n"}) == ({"a": content, "b": content}, "", [])
+    assert on_both_sides(Look("git status -s; touch *"), {"b": "a\n"}) == (
+        {"a": content, "b": content},
+        "",
+        [],
+    )
 
 
 @pytest.mark.slow

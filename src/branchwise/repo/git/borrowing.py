@@ -26,6 +26,7 @@ class Lender:
     common: Path  # its .git
     alternates: list[str]  # the folders from which it borrows objects itself
     tags: bytes  # as in a packed-refs file
+    converts: bool  # Its checkouts convert files by settings that a worktree's repository lacks.
 
     @classmethod
     async def of(cls, checkout: Path, commit: str) -> "Lender":
@@ -37,7 +38,7 @@ class Lender:
             alternates = re.findall(r"(?m)^alternate: (.*)", counts)
         shape = "--format=%(objectname) %(refname)"
         tags = await git.raw(checkout, "for-each-ref", shape, f"--merged={commit}", "refs/tags")
-        return cls(Path(common), alternates, tags)
+        return cls(Path(common), alternates, tags, await _converts(checkout, commit))
 
     @property
     def objects(self) -> Path:
@@ -66,5 +67,16 @@ class Lender:
             for name in (name for name in _COPIED if (self.common / name).is_file()):
                 shutil.copyfile(self.common / name, folder / name)
             shutil.copy2(index, folder / "index")
+            if self.converts:
+                # git reads each file that is as new as the index, and would find these changed.
+                os.utime(folder / "index", (later := index.stat().st_mtime + 1, later))
         except OSError as error:
             raise Outage(f"Cannot write in the worktree: {error.strerror}.") from None
+
+
+async def _converts(checkout: Path, commit: str) -> bool:
+    paths = await git.raw(checkout, "ls-tree", "-rz", "--name-only", commit)
+    filters = await git.raw(checkout, "check-attr", "-z", "--stdin", "filter", stdin=paths)
+    asked = ("config", "--type=bool-or-str", "--default=false", "--get", "core.autocrlf")
+    is_filtered = bool({*filters.split(b"\0")[2::3]} - {b"unspecified", b"unset"})
+    return is_filtered or await git.git(checkout, *asked) == "true"

@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROGRAMS := .agent-programs
+SRT := .sandbox-runtime
+NPM_INSTALL := npm install --ignore-scripts --no-package-lock --no-audit --no-fund --prefix
 
 .PHONY: install demo test test-slow test-model test-agents lint pin
 
@@ -24,8 +26,15 @@ demo: install
 test: install
 	$(BIN)/pytest -n 3 --dist worksteal -q -m "not slow and not model and not agents"
 
-test-slow: install
-	$(BIN)/pytest -n 3 --dist worksteal -q -m "slow and not model and not agents"
+test-slow: install $(SRT)/installed
+	PATH="$(CURDIR)/$(SRT)/node_modules/.bin:$$PATH" \
+		$(BIN)/pytest -n 3 --dist worksteal -q -m "slow and not model and not agents"
+
+$(SRT)/installed: tests/env/package.json
+	mkdir -p $(SRT)
+	cp $< $(SRT)
+	$(NPM_INSTALL) $(SRT)
+	touch $@
 
 test-model: install
 	$(BIN)/pytest -q -m model
@@ -37,7 +46,7 @@ test-agents: install $(PROGRAMS)/installed
 $(PROGRAMS)/installed: tests/agents/package.json
 	mkdir -p $(PROGRAMS)
 	cp $< $(PROGRAMS)
-	npm install --prefix $(PROGRAMS) --ignore-scripts --no-package-lock --no-audit --no-fund
+	$(NPM_INSTALL) $(PROGRAMS)
 	node $(PROGRAMS)/node_modules/@anthropic-ai/claude-code/install.cjs
 	touch $@
 

@@ -60,7 +60,7 @@ def _for_mac(
     access: Access, given: list[str], allowed: list[str], writable: list[str], denied: list[str]
 ) -> dict[str, Any]:
     # Seatbelt judges real paths, and each link that is followed on the way to one.
-    links = sorted({*_MAC_LINKS, *(link for path in given for link in links_to(path))})
+    links = sorted({link for path in (*given, *_MAC_LINKS) for link in links_to(path)})
     inside = [f"{_pattern(path)}/**/*" for path in allowed if _WILDCARD.search(path)]
     return {
         "filesystem": {

@@ -73,6 +73,14 @@ def test_a_workspace_is_wholly_the_commands_even_in_a_readable_folder(srt, tmp_p
     assert run(srt, "sh", "-c", line, access=access, cwd=own).stdout == b".git\nac"
 
 
+def test_links_lead_to_an_allowed_path_and_show_nothing_else(srt, tmp_path):
+    write({"real/f": "mine", "real/other": "other"}, tmp_path)
+    for link, target in {"first": "folder/f", "folder": tmp_path / "real"}.items():
+        (tmp_path / link).symlink_to(target)
+    paths = f"{tmp_path}/first", f"{tmp_path}/folder/other"
+    assert run(srt, "cat", *paths, access=Access(paths[:1])).stdout == b"mine"
+
+
 def test_a_wildcard_in_a_path_allows_nothing_else(srt, tmp_path):
     write({"a[1]*/f": "mine", "a1/f": "other"}, tmp_path)
     odd = str(tmp_path / "a[1]*")
@@ -109,7 +117,7 @@ class Seatbelt:
         write({"node": f'#!/bin/sh\nexec {srt.node} --import "{AS_ON_A_MAC}" "$@"'})
         os.chmod("node", 0o755)
         mac = replace(srt, node=os.path.abspath("node"), is_mac=True)
-        words = shlex.split(mac.line(access, str(scratch), contextlib.ExitStack()))
+        words = shlex.split(mac.line(access, str(scratch), contextlib.ExitStack())[0])
         self.text = words[words.index("/usr/bin/sandbox-exec") + 2]
 
     def allows(self, operation, path):
@@ -169,6 +177,6 @@ def test_the_system_of_a_mac_is_readable_by_its_real_paths(tmp_path, monkeypatch
     monkeypatch.setattr(
         srt_settings, "_MAC_SYSTEM", [f"{tmp_path}/var/select", f"{tmp_path}/X*.app"]
     )
-    allowed = srt_settings.of(NOTHING, is_mac=True)["filesystem"]["allowRead"]
+    allowed = srt_settings.translated(NOTHING, is_mac=True).settings["filesystem"]["allowRead"]
     found = {os.path.relpath(path, tmp_path) for path in allowed if path.startswith(str(tmp_path))}
     assert found == {"private/var/select", "var", "Xcode-beta.app"}

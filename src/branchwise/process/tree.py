@@ -63,12 +63,12 @@ class Tree:
 
     def terminate(self, grace: float, spares_leader: bool) -> None:
         """Ask the processes to end, and wait for that for at most `grace` seconds."""
-        deadline = time.monotonic() + grace
+        started = time.monotonic()
         for pid in list(self.members()) if self.is_alive() else ():
             if not (spares_leader and pid == self.leader.pid):
                 _send(pid, signal.SIGTERM)
-        while self.is_alive() and time.monotonic() < deadline:
-            time.sleep(0.005)
+        while self.is_alive() and (waited := time.monotonic() - started) < grace:
+            time.sleep(0.0005 + waited / 20)  # A sandbox's namespace goes within moments.
 
     def kill(self) -> None:
         """Stop every process before killing any, so that none can fork or lose its parent."""

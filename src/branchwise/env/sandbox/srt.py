@@ -58,35 +58,32 @@ class Srt(Sandbox):
         access = replace(access, hosts=()) if access.network else access
         return replace(command, guard=_Profile(self, access))
 
-    def line(self, access: Access, scratch: str, stack: contextlib.ExitStack) -> str:
-        """Return a shell line that runs the script in `_SCRIPT` with this access."""
+    def line(self, access: Access, scratch: str, stack: contextlib.ExitStack) -> tuple[str, str]:
+        """Return a shell line that runs the script in `_SCRIPT`, and how that script must begin."""
+        access, sockets = replace(access, writable=[*access.writable, scratch]), ""
         if access.hosts:
             # The proxy's sockets go here. The user's TMPDIR may be too long for their paths.
             sockets = stack.enter_context(tempfile.TemporaryDirectory(prefix="bw-", dir="/tmp"))
-            access = (
-                access if self.is_mac else replace(access, readable=[*access.readable, sockets])
-            )
-            return self._ask(self._request(access, scratch), stack, {"TMPDIR": sockets})
-        request, name = self._request(access, scratch), os.path.basename(scratch) or "\0"
+        if sockets and not self.is_mac:
+            access = replace(access, readable=[*access.readable, sockets])
+        settings, links = srt_settings.translated(access, self.is_mac)
+        asked = {"library": self.library, "shell": _SHELL, "command": f'eval "${_SCRIPT}"'}
+        request = json.dumps(
+            {**asked, "settings": settings, "hasNetwork": access.network}, ensure_ascii=False
+        )
+        if sockets:
+            return self._ask(request, stack, {"TMPDIR": sockets}), _making(links)
+        return self._cached(request, os.path.basename(scratch) or "\0"), _making(links)
+
+    def _cached(self, request: str, scratch_name: str) -> str:
         # On Linux, the line names each entry of the root folder in order to hide it.
-        key = "\n".join([request.replace(name, "\0"), *os.listdir("/")])
+        key = "\n".join([request.replace(scratch_name, "\0"), *os.listdir("/")])
         if key not in _lines:
             if len(_lines) >= _MAX_CACHED:
                 _lines.clear()
-            with contextlib.ExitStack() as briefly:
-                _lines[key] = self._ask(request, briefly, {}).replace(name, "\0")
-        return _lines[key].replace("\0", name)
-
-    def _request(self, access: Access, scratch: str) -> str:
-        access = replace(access, writable=[*access.writable, scratch])
-        request = {
-            "library": self.library,
-            "settings": srt_settings.of(access, self.is_mac),
-            "hasNetwork": access.network,
-            "shell": _SHELL,
-            "command": f'eval "${_SCRIPT}"',
-        }
-        return json.dumps(request, ensure_ascii=False) + "\n"
+            with contextlib.ExitStack() as stack:
+                _lines[key] = self._ask(request, stack, {}).replace(scratch_name, "\0")
+        return _lines[key].replace("\0", scratch_name)
 
     def _ask(self, request: str, stack: contextlib.ExitStack, variables: Mapping[str, str]) -> str:
         """Give srt its settings, which are in no file. It runs until `stack` is closed."""
@@ -101,7 +98,7 @@ class Srt(Sandbox):
         )
         assert node.stdin and node.stdout
         with contextlib.suppress(BrokenPipeError):
-            os.write(node.stdin.fileno(), request.encode())
+            os.write(node.stdin.fileno(), f"{request}\n".encode())
         if not select.select([node.stdout], [], [], _MAX_SECONDS)[0]:
             node.kill()
         answer = json.loads(node.stdout.readline() or "{}")
@@ -119,7 +116,7 @@ class _Profile(Guard):
     access: Access
 
     def prepare(self, command: Command, scratch: str, stack: contextlib.ExitStack) -> Command:
-        line = self.srt.line(self.access, scratch, stack)
+        line, preamble = self.srt.line(self.access, scratch, stack)
         self._started, writer = os.pipe()
         for end in (self._started, writer):
             stack.callback(os.close, end)
@@ -127,6 +124,7 @@ class _Profile(Guard):
         self.descriptors, self.is_wrapper = [writer], not self.srt.is_mac
         variables = self._variables(command.env, scratch)
         script = f"""
+            {preamble}
             unset {_SCRIPT} PATH
             cd {shlex.quote(command.cwd or scratch)} || exit
             unset OLDPWD
@@ -161,6 +159,13 @@ class _Profile(Guard):
         except BlockingIOError:
             raise OSError(_cause(stderr)) from None
         return 128 - code if self.is_wrapper and 128 < code <= 128 + _LAST_SIGNAL else code
+
+
+def _making(links: Sequence[str]) -> str:
+    """Write the lines that make these links. On Linux, a hidden folder is empty and writable."""
+    commands = [["mkdir", "-p", *map(os.path.dirname, links)]] if links else []
+    commands += [["ln", "-sT", "--", os.readlink(link), link] for link in links]
+    return "".join(f"command -p {shlex.join(command)} 2>&-\n" for command in commands)
 
 
 def _export(name: str, value: str) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from glob import glob
-from typing import Any
+from typing import Any, NamedTuple
 
 from branchwise.env.sandbox.base import Access, all_but, is_under, links_to, system_paths
 
@@ -33,20 +33,30 @@ _SRT_TEMP = "/tmp/claude"  # srt lets every command write here
 _WILDCARD = re.compile(r"[][*?]")
 
 
-def of(access: Access, is_mac: bool) -> dict[str, Any]:
-    """Return srt's settings, or raise `OSError` if they cannot express this access."""
+class Translation(NamedTuple):
+    settings: dict[str, Any]
+    hidden_links: Sequence[str]  # They lead to allowed paths, and must be made again inside.
+
+
+def translated(access: Access, is_mac: bool) -> Translation:
+    """Express an access in srt's terms, or raise `OSError` if that cannot be done."""
     system = [*system_paths(), *(path for each in _MAC_SYSTEM * is_mac for path in glob(each))]
     given = list(filter(os.path.exists, [*system, *access.readable, *access.writable]))
     allowed, writable = _real(given), _real(access.writable)
+    links = sorted({link for path in (*given, *_MAC_LINKS) for link in links_to(path)})
     denials = [*access.denials(), *(_MAC_DATABASES if is_mac and "/" not in allowed else ())]
     denied = list(_denied(denials, allowed))
-    settings = (_for_mac if is_mac else _for_linux)(access, given, allowed, writable, denied)
+    if is_mac:  # Seatbelt judges real paths, and each link that is followed on the way to one.
+        settings, hidden = _for_mac(access, [*allowed, *links], writable, denied), []
+    else:
+        settings = _for_linux(allowed, writable, denied)
+        hidden = [link for link in links if link.count("/") > 1 and not _is_in(link, allowed)]
     settings["network"] |= {"allowedDomains": list(access.hosts), "deniedDomains": []}
     settings["filesystem"]["denyRead"] += [] if "/" in allowed else ["/"]
     temp = os.path.realpath(_SRT_TEMP)
     if (is_mac or os.path.exists(temp)) and not _is_in(temp, writable):
         settings["filesystem"]["denyWrite"] += all_but(temp, writable)
-    return settings
+    return Translation(settings, hidden)
 
 
 def _denied(denials: Iterable[str], allowed: Sequence[str]) -> Iterator[str]:
@@ -57,14 +67,12 @@ def _denied(denials: Iterable[str], allowed: Sequence[str]) -> Iterator[str]:
 
 
 def _for_mac(
-    access: Access, given: list[str], allowed: list[str], writable: list[str], denied: list[str]
+    access: Access, allowed: list[str], writable: list[str], denied: list[str]
 ) -> dict[str, Any]:
-    # Seatbelt judges real paths, and each link that is followed on the way to one.
-    links = sorted({link for path in (*given, *_MAC_LINKS) for link in links_to(path)})
     inside = [f"{_pattern(path)}/**/*" for path in allowed if _WILDCARD.search(path)]
     return {
         "filesystem": {
-            "allowRead": [*map(_pattern, [*allowed, *links]), *inside, *_MAC_DEVICES],
+            "allowRead": [*map(_pattern, allowed), *inside, *_MAC_DEVICES],
             "denyRead": list(map(_pattern, denied)),
             "allowWrite": [*map(_writable_on_mac, writable), "/dev/fd", "/dev/zero"],
             # srt lets no command rename or delete what leads to a denied path. Without these, one
@@ -85,19 +93,16 @@ def _writable_on_mac(path: str) -> str:
     return path if _is_plain(path) else _pattern(path) + ("/**/*" if os.path.isdir(path) else "")
 
 
-def _for_linux(
-    access: Access, given: list[str], allowed: list[str], writable: list[str], denied: list[str]
-) -> dict[str, Any]:
+def _for_linux(allowed: list[str], writable: list[str], denied: list[str]) -> dict[str, Any]:
     for path in writable:
         if not _is_plain(path):
             raise OSError(f"on Linux, srt cannot allow writes to {path}, for its *, ?, [ or ]")
     readable = [path for path in allowed if path not in writable]
     # srt mounts a readable folder over the writable ones in it, and those again if they are denied.
     covered = [path for path in writable if "/" not in allowed and _is_in(path, readable)]
-    links = [path for path in given if os.path.islink(path)]
     return {
         "filesystem": {
-            "allowRead": list(map(_pattern, [*readable, *links])),
+            "allowRead": list(map(_pattern, readable)),
             "denyRead": [*map(_pattern, denied), *covered],
             "allowWrite": writable,
             "denyWrite": [],

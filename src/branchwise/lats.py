@@ -102,7 +102,7 @@ def execute_python(code: str, supplied_input: str = "") -> str:
         await sandbox.require()
         files = {"program.py": code.encode(errors="replace")}
         outcome = await sandbox.run(["program.py"], files, supplied_input.encode(errors="replace"))
-        error = "" if outcome.ok else f"Error: the program {ending(outcome, sandbox.limits)}."
+        error = "" if outcome.ok else f"Error: the program {ending(outcome)}."
         return outcome.output + error
 
     return block_on(run())

@@ -61,7 +61,8 @@ def test_without_memory_the_kernel_kills_the_command_first():
 def test_the_limit_on_processes_is_the_one_that_is_named(sandbox):
     line = "sleep {0} & sleep {0} & sleep {0} & wait"
     assert run(["sh", "-c", line.format(0.3)], sandbox, processes=4).ok
-    assert run(["sh", "-c", line.format(9)], sandbox, processes=3).exceeded == "processes"
+    outcome = run(["sh", "-c", line.format(9)], sandbox, processes=3)
+    assert pool.ending(outcome) == "started more than 3 processes"
 
 
 def test_orphans_that_have_ended_do_not_count():

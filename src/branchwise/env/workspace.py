@@ -97,7 +97,7 @@ class Workspace:
         given = shell.permissions.given_variables().items()
         secrets = [*shell.key_values(), *(value for n, value in given if is_credential(n, value))]
         text = cleaned(outcome.output, await self.seen_root(), secrets, shell.code)
-        return ExecResult(outcome, pool.ending(outcome, command.limits), text)
+        return ExecResult(outcome, pool.ending(outcome), text)
 
     async def prepared(
         self, command: Command, permissions: Permissions | None = None, hidden: Sequence[str] = ()

@@ -83,8 +83,9 @@ class Outcome:
     stdout: bytes = b""
     stderr: bytes = b""
     report: bytes = field(default=b"", repr=False)  # written to the descriptor in REPORT_FD
-    exceeded: str | None = None  # the field of `Limits` that it was killed for exceeding
+    exceeded: str | None = None  # the field of `Limits` that it exceeded
     seconds: float = 0.0
+    limit: float = 0  # the value of that field
 
     @property
     def ok(self) -> bool:

@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 from branchwise.engine.errors import Outage
-from branchwise.process.command import MIB, Command, Limits, Outcome
+from branchwise.process.command import MIB, Command, Outcome
 
 
 def own_python(module: str, function: str) -> list[str]:
@@ -103,15 +103,15 @@ async def run(command: Command) -> Outcome:
             supervisor.close()
 
 
-def ending(outcome: Outcome, limits: Limits) -> str:
+def ending(outcome: Outcome) -> str:
     """Describe how a command ended, as a phrase to put after its name."""
     if outcome.exceeded == "seconds":
-        return f"timed out after {limits.seconds:g} s"
+        return f"timed out after {outcome.limit:g} s"
     if outcome.exceeded == "processes":
-        return f"started more than {limits.processes} processes"
+        return f"started more than {outcome.limit} processes"
     if outcome.exceeded:
         what = "scratch files" if outcome.exceeded == "scratch" else outcome.exceeded
-        return f"passed the limit of {getattr(limits, outcome.exceeded) / MIB:g} MiB of {what}"
+        return f"passed the limit of {outcome.limit / MIB:g} MiB of {what}"
     if outcome.code < 0:
         return f"was killed by a signal ({signal.strsignal(-outcome.code)})"
     return f"exited with status {outcome.code}"

@@ -46,7 +46,8 @@ def _run(command: Command, parent_socket: int) -> Outcome:
         exceeded = exceeded or monitor.watch.exceeded_between_polls()
         code = monitor.tree.leader.wait()
         code = code if exceeded else monitor.guard.status(code, stderr)
-        return Outcome(code, stdout, stderr, report, exceeded, seconds)
+        limit = getattr(command.limits, exceeded) if exceeded else 0
+        return Outcome(code, stdout, stderr, report, exceeded, seconds, limit)
 
 
 def _scratch_folder(stack: contextlib.ExitStack) -> str:

@@ -174,7 +174,7 @@ class ExternalAgent:
         if linked:
             return f"The agent changed {linked}, which is linked and protected."
         if ran.outcome.exceeded:
-            return f"The agent {pool.ending(ran.outcome, self.limits)}."
+            return f"The agent {pool.ending(ran.outcome)}."
         return f"Its last words:\n{ran.said.strip()[-500:]}" if ran.said.strip() else ""
 
     async def _wait_for_quota(

@@ -228,7 +228,7 @@ class Grading(SandboxedProgram):
             tally.causes.insert(0, "timeout" if limit == "seconds" else f"limit:{limit}")
         else:
             tally.causes.append(f"raised:{raised[-1]}" if raised else "exit")
-        return f"{ending(outcome, self.sandbox.limits)}{when}. {errors}".strip()
+        return f"{ending(outcome)}{when}. {errors}".strip()
 
 
 @dataclass(frozen=True)

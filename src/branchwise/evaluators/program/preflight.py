@@ -128,7 +128,7 @@ class _Preflight(SandboxedProgram):
             )
         if dry_run.has("done", "used", "fail"):
             return None
-        outcome, how = dry_run.outcome, ending(dry_run.outcome, self.sandbox.limits)
+        outcome, how = dry_run.outcome, ending(dry_run.outcome)
         if outcome.exceeded:
             fix = "Raise --timeout, or put" if outcome.exceeded == "seconds" else "Put"
             return f"{title(file)} {how} without running the program. {fix} fewer tests in a file."

@@ -59,7 +59,8 @@ from branchwise.process.command import MIB, Command, Limits
 limits = Limits(30, MIB, 40 * MIB, processes=9)
 for line in sys.argv[1:]:
     command = Command(["sh", "-c", line], dict(os.environ), "/", limits=limits)
-    print(asyncio.run(pool.run(command)).exceeded, flush=True)
+    outcome = asyncio.run(pool.run(command))
+    print(outcome.exceeded or outcome.code, flush=True)
 """
 
 
@@ -67,9 +68,10 @@ def test_without_a_subreaper_a_command_is_bounded_and_what_it_leaves_is_ended(py
     """It is unconfined, since on Linux srt's namespace would end them."""
     sleep = f"sleep 600.{os.getpid()}4"
     lines = {
-        f"(setsid {sleep} &); sleep 0.03": "None",  # It has the variable.
-        f"(env -i {sleep} &); sleep 0.03": "None",  # It is in the command's session.
-        f"env -i setsid sh -c '({sleep} &); sleep 0.5'; true": "None",  # A poll sees that session.
+        "env | grep -q ^_BRANCHWISE_; exit $((7 + $?))": "7",  # The supervisor finds macOS too.
+        f"(setsid {sleep} &); sleep 0.03": "0",  # It has the variable.
+        f"(env -i {sleep} &); sleep 0.03": "0",  # It is in the command's session.
+        f"env -i setsid sh -c '({sleep} &); sleep 0.5'; true": "0",  # A poll sees that session.
         f"for n in $(seq 10); do (setsid {sleep} &); done; sleep 20": "processes",
         "dd if=/dev/zero bs=50M count=1 | sleep 20": "memory",
     }

@@ -39,14 +39,15 @@ def on_a_core(supervisor):
 
 
 async def main():
-    least = statistics.median(bare() for _ in range(40))
+    alone = statistics.median(bare() for _ in range(40))
     for name in ("none", *choice.NAMES):
         try:
             sandbox = await choice.working(name)
         except InputError:
             continue
-        first, *later = [(await seconds_of(sandbox, ":") - least) * 1000 for _ in range(40)]
-        print(f"{name} adds {statistics.median(later):.1f} ms, and the first time {first:.0f} ms")
+        first, *later = [(await seconds_of(sandbox, ":") - alone) * 1000 for _ in range(40)]
+        usual, best = statistics.median(later), min(later)
+        print(f"{name} adds {usual:.1f} ms: at least {best:.1f}, and the first time {first:.0f}")
     sandbox = await choice.chosen("auto")
     (supervisor,) = psutil.Process().children()
     for count in (1, 20, 200):

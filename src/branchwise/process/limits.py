@@ -62,7 +62,8 @@ class Watch:
             return None
         started = time.process_time()
         name = self._poll()
-        self._next_poll = elapsed + min(_MAX_REST_SECONDS, _REST * (time.process_time() - started))
+        cost = time.process_time() - started
+        self._next_poll = elapsed + min(_REST * cost, elapsed / 2, _MAX_REST_SECONDS)
         return name
 
     def exceeded_between_polls(self) -> str | None:

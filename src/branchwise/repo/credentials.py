@@ -24,6 +24,8 @@ _FILE_NAMES = GitIgnoreSpec.from_lines(
 )
 # The value of a setting. One that begins with a symbol such as $ or < is a placeholder.
 _VALUE = r"""["']?[ \t]*[:=>][ \t]*(?P<quote>["']?)(?P<value>[^\s"'$<{%*(\[][^\s"'<,;]{3,})"""
+# The last three are the examples in the settings.xml that Maven comes with.
+_NO_SECRETS = ("true", "false", "null", "none", "proxypass", "repopwd", "optional")
 _PASSWORD = re.compile(rf"(?i)(?:password|passwd|passphrase|[_.]pass|[_.;]pwd|secret){_VALUE}")
 _KEY = re.compile(
     rf"(?i)(?:token|auth|(?:api|access|account|client|private|secret)[_-]?key(?:-data)?){_VALUE}"
@@ -79,7 +81,7 @@ def _values(setting: re.Pattern[str], path: str, text: str) -> list[str]:
     """Find the values of a setting. In source code only quoted text is a literal value."""
     needs_quotes = is_code(path) and not path.endswith(".sh")
     values = (m["value"] for m in setting.finditer(text) if m["quote"] or not needs_quotes)
-    return [value for value in values if value.lower() not in ("true", "false", "null", "none")]
+    return [value for value in values if value.lower() not in _NO_SECRETS]
 
 
 def _looks_random(value: str) -> bool:

@@ -14,10 +14,12 @@ from branchwise.process.command import Command
 
 # Not all of /etc, which holds credentials that root can read.
 _SETTINGS = """
-    alternatives ca-certificates crypto-policies fonts group hosts java* ld.so.* localtime
-    lsb-release machine-id maven/logging maven/m2.conf mime.types nsswitch.conf OpenCL os-release
-    passwd perl php pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols python3* R resolv.conf
-    services shells ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone vulkan
+    alternatives apache2/mime.types ca-certificates crypto-policies debian_version fonts gai.conf
+    gitattributes group host.conf hostname hosts httpd/conf/mime.types inputrc java* ld.so.*
+    locale.alias localtime lsb-release machine-id matplotlibrc maven/logging maven/m2.conf
+    maven/toolchains.xml mime.types networks nsswitch.conf OpenCL os-release passwd perl php
+    pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols python3* R resolv.conf services shells
+    ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone vulkan
 """.split()  # noqa: SIM905
 _PROGRAMS = """
     /usr /bin /sbin /lib /lib32 /lib64 /nix/store /snap /opt/homebrew /opt/intel /opt/nvidia

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,9 +17,11 @@ from branchwise.env.sandbox.base import (
     links_to,
     system_paths,
 )
-from branchwise.process.command import Command, Guard
+from branchwise.env.sandbox.seccomp.forks import ForkCounter
+from branchwise.process.command import Command
 
 _NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
+_OWN_PROCESSES = 2  # one outside the namespaces, and their init
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Bubblewrap(Sandbox):
 
 
 @dataclass
-class _Namespaces(Guard):
+class _Namespaces(ForkCounter):
     """Put `bwrap` before a command, and tell its own failures from the command's."""
 
     sandbox: Bubblewrap
@@ -56,6 +59,8 @@ class _Namespaces(Guard):
             stack.callback(os.close, end)
         os.set_blocking(self._status, False)
         self.descriptors = [writer]
+        if not os.stat(self.sandbox.program).st_mode & stat.S_ISUID:  # which a filter would undo
+            self.count_forks(command.limits, _OWN_PROCESSES, stack)
         if self.is_confining:
             options = self._confining(command, scratch)
         else:

@@ -1,0 +1,1 @@
+"""Filter a command's system calls, and have its supervisor answer those that a filter cannot."""

@@ -68,6 +68,14 @@ def readable_in_home() -> list[str]:
     return [path for path in _TABLE["readable"] if not credentials.holds_any(in_home(path))]
 
 
+def without_mounts(variables: Mapping[str, str], home: Path, temp: Path) -> dict[str, str]:
+    """Return the variables that lead programs to scratch folders that are not in their places."""
+    return {
+        name: value.format(home=home, temp=temp, inherited=variables.get(name, "")).strip()
+        for name, value in _TABLE["unmounted"].items()
+    }
+
+
 async def readable(variables: Mapping[str, str], pythons: Sequence[str]) -> list[str]:
     """List what the programs on the PATH read, without the user's other files beside them."""
     system, home = Access(), Path.home()
@@ -87,6 +95,7 @@ async def readable(variables: Mapping[str, str], pythons: Sequence[str]) -> list
     found += [
         path for name in filter(_PATH_VARIABLES.fullmatch, variables) for path in entries(name)
     ]
+    found += [file for file in map(Path, _TABLE["system"]) if not credentials.holds_any(file)]
     for python in filter(os.path.exists, pythons):
         with contextlib.suppress(InputError):  # It is too old for our harness.
             found += map(Path, (await PythonSandbox(python).interpreter())["readable"])

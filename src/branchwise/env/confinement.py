@@ -70,6 +70,8 @@ class Confinement:
             for name in (*toolchains.MOVING_VARIABLES, "TMP", "TEMP"):
                 variables.pop(name, None)
             variables["HOME"] = str(shared.seen_home)
+            if not self.sandbox.can_mount:
+                variables |= toolchains.without_mounts(variables, shared.home, shared.temp)
             for toolchain in () if permissions.network else shell.toolchains:
                 variables |= toolchain.offline
         for key in shell.keys:

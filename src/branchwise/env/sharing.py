@@ -211,7 +211,7 @@ class SharedFiles:
             if is_under(path, entry.path) and not (self._is_mounted and entry in self._copies)
         ]
         if not self._is_mounted:
-            own = [self.worktree.path, *([self.home] if with_home else [])]
+            own = [self.worktree.path, *([self.home, self.temp] if with_home else [])]
             sources = [str(entry.source) for entry in entries]
             return Access(sources, [str(self.exchange), *map(str, own)], denied)
         mounts = [Mount(str(self.worktree.path), str(self.seen_root))]

@@ -1,6 +1,7 @@
 """Each limit stops a program that succeeds when the limit is off."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -19,9 +20,12 @@ from branchwise.engine.tasks import block_on
 from branchwise.env.sandbox.python import LIMITS, PythonSandbox
 from branchwise.process.command import MIB
 
+in_each_sandbox = pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
 
-def run(code, **options):
-    return block_on(PythonSandbox(**options).run(["program.py"], {"program.py": code.encode()}))
+
+def run(code, sandbox="auto", **options):
+    python = PythonSandbox(sandbox=sandbox, **options)
+    return block_on(python.run(["program.py"], {"program.py": code.encode()}))
 
 
 @pytest.mark.parametrize(
@@ -53,8 +57,25 @@ def run(code, **options):
     ],
 )
 def test_limits(limit, value, code):
-    assert not run(code, limits=replace(LIMITS, **{limit: value})).ok
-    assert run(code, limits=replace(LIMITS, **{limit: None})).ok
+    for sandbox in ("bubblewrap", "landlock"):
+        assert not run(code, sandbox, limits=replace(LIMITS, **{limit: value})).ok
+        assert run(code, sandbox, limits=replace(LIMITS, **{limit: None})).ok
+
+
+@in_each_sandbox
+def test_the_limit_on_processes_is_exact(sandbox):
+    code = """
+import subprocess, threading, time
+for _ in range(8):
+    subprocess.run("true")
+    threading.Thread(target=time.sleep, args=[9], daemon=True).start()
+for count in range(1, 8):
+    print(count, flush=True)
+    subprocess.Popen(["sleep", "9"])
+"""
+    outcome = run(code, sandbox, limits=replace(LIMITS, processes=4))
+    assert (outcome.stdout_text.split()[-1], outcome.exceeded) == ("4", None)
+    assert "BlockingIOError" in outcome.stderr_text
 
 
 @pytest.mark.parametrize(
@@ -87,9 +108,11 @@ def test_the_users_files_and_processes(code):
             f"import os, resource, subprocess\nFILE, OTHER = {str(file)!r}, {other.pid}\n{code}"
         )
         try:
-            assert "Permission" in run(program).output
+            unseen = run(program, "bubblewrap").output
+            assert re.search("No such (file|process)|Read-only", unseen)
+            assert "Permission" in run(program, "landlock").output
             assert (file.stat(), other.poll()) == (before, None)
-            assert run(program, confined=False).ok
+            assert run(program, "none").ok
         finally:
             other.kill()
 
@@ -103,10 +126,11 @@ def test_no_network(family, kind):
             listener.listen()
         code = (
             f"from socket import *\ns = socket({family},"
-            f" {kind})\ns.connect({listener.getsockname()!r})\ns.send(b'x')"
+            f" {kind})\ns.connect({listener.getsockname()!r})\ns.send(b'x')\ns.send(b'x')"
         )
-        assert "PermissionError" in run(code).output
-        assert run(code, confined=False).ok
+        for sandbox in ("bubblewrap", "landlock"):
+            assert re.search("ConnectionRefused|Permission", run(code, sandbox).output)
+        assert run(code, "none").ok
 
 
 def test_no_sending_through_a_socket_pair():
@@ -116,18 +140,21 @@ def test_no_sending_through_a_socket_pair():
             "from socket import *\nsocketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b'x',"
             f" {listener.getsockname()!r})"
         )
-        assert "PermissionError" in run(code).output
-        assert run(code, confined=False).ok
+        for sandbox in ("bubblewrap", "landlock"):
+            assert re.search("ConnectionRefused|Permission", run(code, sandbox).output)
+        assert run(code, "none").ok
 
 
-def test_none_of_the_users_environment(monkeypatch):
+@in_each_sandbox
+def test_none_of_the_users_environment(monkeypatch, sandbox):
     monkeypatch.setenv("MY_SECRET", "1")
     code = "import os; os.environ['MY_SECRET']"
-    assert "KeyError" in run(code).output
+    assert "KeyError" in run(code, sandbox).output
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_ordinary_programs_work():
+@in_each_sandbox
+def test_ordinary_programs_work(sandbox):
     outcome = run(
         "import asyncio, os, pathlib, shutil, sqlite3, subprocess, sys, tempfile, threading,"
         " numpy\nasyncio.run(asyncio.sleep(0));"
@@ -135,7 +162,9 @@ def test_ordinary_programs_work():
         " 'b'); os.chmod('b', 0o700)\nassert os.stat('b').st_mode & 0o777 =="
         " 0o700\ntempfile.NamedTemporaryFile().close(); sqlite3.connect('db').execute('create table"
         " t(a)')\nsubprocess.run([sys.executable, '-c', 'pass'], check=True)\nchild ="
-        " subprocess.Popen(['sleep', '9']); child.terminate(); assert child.wait() == -15"
+        " subprocess.Popen(['sleep', '9']); child.terminate(); assert child.wait() == -15\n"
+        "import multiprocessing; assert multiprocessing.Pool(1).map(abs, [-1]) == [1]",
+        sandbox,
     )
     assert outcome.ok, outcome.output
 
@@ -157,19 +186,28 @@ DAEMON = (
 )
 
 
-@pytest.mark.parametrize("confined", [True, False])
-def test_nothing_outlives_a_program(confined):
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock", "none"])
+def test_nothing_outlives_a_program(sandbox):
     mark = f"600.{os.getpid()}1"
-    assert run(DAEMON.format(mark), confined=confined).ok
+    assert run(DAEMON.format(mark), sandbox).ok
     assert processes(mark) == []
 
 
-def test_nothing_outlives_a_kill_of_branchwise(serve, tmp_path):
+@in_each_sandbox
+def test_nothing_outlives_a_kill_of_branchwise(serve, tmp_path, sandbox):
     mark = f"600.{os.getpid()}2"
     write({"tests.py": ASSERTS})
     server = serve(fenced(DAEMON.format(mark) + "time.sleep(600)"))
     with started(
-        "solve", "Double.", "--tests", "tests.py", "--timeout", 600, *server.flags
+        "solve",
+        "Double.",
+        "--tests",
+        "tests.py",
+        "--timeout",
+        600,
+        "--sandbox",
+        sandbox,
+        *server.flags,
     ) as process:
         until(lambda: processes(mark))
         process.kill()
@@ -195,9 +233,21 @@ def test_waiting_for_a_core_is_no_timeout():
     assert outcome.ok
 
 
-def test_it_works_for_a_user_who_is_not_root():
-    if os.getuid():
-        pytest.skip("every other test here has shown it")
+AS_ANOTHER_USER = """
+import asyncio, os
+from branchwise.env.sandbox import choice
+from branchwise.env.sandbox.python import PythonSandbox
+code = f'''import multiprocessing, os, socket
+open("f", "w"); os.chmod("f", 0); os.openpty(); multiprocessing.Lock()
+server = socket.create_server(("", 0)); socket.create_connection(server.getsockname())
+print(os.getuid()); open("{os.getcwd()}/mine.txt")'''
+for sandbox in ("auto", "none"):
+    ran = asyncio.run(PythonSandbox(sandbox=sandbox).run(["-c", code], {}))
+    print(asyncio.run(choice.chosen(sandbox)).name, ran.stdout_text.strip(), ran.ok)
+"""
+
+
+def test_with_no_bwrap_and_no_root_it_falls_back_to_landlock():
     if subprocess.run(
         ["/usr/bin/env", "-i", "/usr/bin/python3", "-c", "import tomllib"]
     ).returncode:
@@ -214,42 +264,37 @@ def test_it_works_for_a_user_who_is_not_root():
         ):
             shutil.copytree(package, Path(folder, package.name))
         shutil.copy(pyseccomp.__file__, folder)
-        write({"mine.txt": "secret"}, folder)
+        write({"mine.txt": "secret", "program.py": AS_ANOTHER_USER}, folder)
         os.chmod(folder, 0o755)
-        program = (
-            f"import asyncio, sys; sys.path.insert(0, {folder!r})\n"
-            "from branchwise.env.sandbox.python import PythonSandbox\n"
-            'code = \'import os; open("f", "w"); os.chmod("f", 0); print(os.getuid());'
-            f' open("{folder}/mine.txt")\'\n'
-            "for confined in (True, False):\n"
-            "    ran = asyncio.run(PythonSandbox(confined=confined).run(['-c', code], {}))\n"
-            "    print(ran.stdout.decode().strip(), ran.ok)"
-        )
-        options = {"user": 65534, "group": 65534, "cwd": folder, "env": {"PATH": "/usr/bin:/sbin"}}
+        user = os.getuid() or 65534
+        options = {"user": user, "group": os.getgid() or user, "cwd": folder, "env": {"PATH": ""}}
         done = subprocess.run(
-            ["/usr/bin/python3", "-c", program], capture_output=True, text=True, **options
+            ["/usr/bin/python3", "program.py"], capture_output=True, text=True, **options
         )
-    assert done.stdout == "65534 False\n65534 True\n", done.stderr
+    assert done.stdout == f"landlock {user} False\nnone {user} True\n", done.stderr
 
 
 @pytest.mark.slow
-def test_without_landlock_it_explains_unconfined(serve):
-    def without_landlock():
+def test_with_neither_sandbox_it_says_what_each_lacks_and_explains_unconfined(serve):
+    def with_neither():
         import errno
 
         import pyseccomp
 
+        new_user = pyseccomp.Arg(0, pyseccomp.MASKED_EQ, 0x10000000, 0x10000000)
         rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
         rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "landlock_create_ruleset")
+        rules.add_rule(pyseccomp.ERRNO(errno.EPERM), "clone", new_user)
         rules.load()
 
     write({"tests.py": ASSERTS})
     server = serve(RIGHT)
     command = ["solve", "Double.", "--tests", "tests.py", *server.flags]
-    assert "--unconfined" in cli(*command, code=2, preexec_fn=without_landlock).stderr
+    message = cli(*command, code=2, preexec_fn=with_neither).stderr
+    assert all(part in message for part in ("user namespaces", "Linux 5.13", "--unconfined"))
     assert server.requests == []
-    cli(*command, "--unconfined", preexec_fn=without_landlock)
-    cli(*command, env=os.environ | {"BRANCHWISE_UNCONFINED": "1"}, preexec_fn=without_landlock)
+    cli(*command, "--unconfined", preexec_fn=with_neither)
+    cli(*command, env=os.environ | {"BRANCHWISE_UNCONFINED": "1"}, preexec_fn=with_neither)
 
 
 # Runs a command as WSL2 does with mirrored networking: under a filter whose listener stays open.
@@ -262,18 +307,33 @@ sys.exit(subprocess.call(sys.argv[1:]))
 """
 
 
+def under_a_listener(*argv):
+    argv = [sys.executable, "-c", UNDER_A_LISTENER, *map(str, argv)]
+    return subprocess.run(argv, capture_output=True, text=True)
+
+
 @pytest.mark.parametrize(
-    ("command", "way_out"),
-    [
-        (["solve", "Double.", "--tests", "tests.py"], "--unconfined"),
-        (improving("--confine", agent=None), "Leave --confine out"),
-    ],
+    "command", [["solve", "Double.", "--tests", "tests.py"], improving(agent=None)]
 )
-def test_under_another_seccomp_listener_it_names_that_cause(command, way_out, serve):
+def test_under_another_seccomp_listener_landlock_names_that_cause(command, serve):
     project(**{"tests.py": ASSERTS})
     server = serve(RIGHT)
-    argv = [sys.executable, "-c", UNDER_A_LISTENER, *COMMAND, *map(str, command), *server.flags]
-    done = subprocess.run(argv, capture_output=True, text=True)
+    done = under_a_listener(*COMMAND, *command, "--sandbox", "landlock", *server.flags)
     assert (done.returncode, server.requests) == (2, [])
-    assert all(part in done.stderr for part in ("seccomp listener", "networkingMode=nat", way_out))
-    assert not any(part in done.stderr for part in ("Landlock", "preexec_fn", "Traceback"))
+    assert all(p in done.stderr for p in ("seccomp listener", "networkingMode=nat", "--unconfined"))
+    assert not any(part in done.stderr for part in ("Linux 5.13", "preexec_fn", "Traceback"))
+
+
+FORKS_TOO_OFTEN = """
+import asyncio, dataclasses
+from branchwise.env.sandbox.python import LIMITS, PythonSandbox
+python = PythonSandbox(sandbox="bubblewrap", limits=dataclasses.replace(LIMITS, processes=4))
+code = "import os; os.system('for n in $(seq 20); do sleep 9 & done; wait')"
+print(asyncio.run(python.run(["-c", code], {})).exceeded)
+"""
+
+
+def test_where_bubblewrap_cannot_count_forks_it_still_bounds_processes():
+    assert under_a_listener(sys.executable, "-c", FORKS_TOO_OFTEN).stdout == "processes\n"
+    write({"pyseccomp.py": "raise RuntimeError('No libseccomp')", "a.py": FORKS_TOO_OFTEN})
+    assert subprocess.check_output([sys.executable, "a.py"]) == b"processes\n"

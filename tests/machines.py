@@ -25,6 +25,7 @@ def imitate(machine):
 
         listener._ADD_AND_SEND = 1 << 30  # which this kernel does not know either
         fail("seccomp", errno.EINVAL, seccomp.Arg(1, seccomp.MASKED_EQ, 32, 32))
+        fail("close_range", errno.ENOSYS)  # which some builds of Python lack
         fail("socket", errno.EPROTONOSUPPORT, seccomp.Arg(2, seccomp.EQ, 4))
     if machine == "docker":
         for call in ("pidfd_getfd", "kcmp", "unshare", "mount", "bpf", "perf_event_open"):

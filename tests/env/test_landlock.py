@@ -11,12 +11,14 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from machines import MACHINES
 from support import ROOT, write
 
 from branchwise.engine.tasks import block_on
+from branchwise.env import toolchains
 from branchwise.env.sandbox import landlock
 from branchwise.env.sandbox.base import Access
 from branchwise.process import pool
@@ -432,3 +434,22 @@ def test_cargo_compiles_before_linux_5_19(run):
     sh("cargo new -q --lib --vcs none a && cd a && cargo build -q --offline")
     """
     run(code, [rustc], RUST=rustc)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_harmless"),
+    [
+        ("[user]\nname = A\n[credential]\nhelper = store\n", True),
+        ('[user]\nname = A\n[HTTP "https://a"]\nextraHeader = Authorization: Basic abc\n', False),
+        ('[credential]\nhelper = "!echo password=hunter22"\n', False),
+    ],
+)
+def test_gits_own_settings_are_readable_only_if_harmless(settings, is_harmless, monkeypatch):
+    write({".gitconfig": settings})
+    monkeypatch.setattr("pwd.getpwuid", lambda _: SimpleNamespace(pw_dir=os.getcwd()))
+    assert (os.path.abspath(".gitconfig") in toolchains.harmless_git_settings()) == is_harmless
+
+
+def test_java_is_led_to_the_scratch_folders_and_keeps_the_users_options():
+    given = toolchains.without_mounts({"JAVA_TOOL_OPTIONS": "-Da={b}"}, Path("/h é"), Path("/t"))
+    assert given["JAVA_TOOL_OPTIONS"] == '-Duser.home="/h é" -Djava.io.tmpdir="/t" -Da={b}'

@@ -7,6 +7,7 @@ import contextlib
 import fnmatch
 import os
 import posixpath
+import pwd
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,6 +28,7 @@ _SIBLINGS = """
     lib lib64 libexec include versions version plugins pyenv.d pkg src api go.env VERSION conf
     release jmods boot ssl conda-meta pyvenv.cfg
 """.split()  # noqa: SIM905
+_GIT_SECTION = re.compile(r"\[([\w-]+)")
 _PATH_VARIABLES = re.compile(
     r"(LD_LIBRARY_|LIBRARY_|PKG_CONFIG_|C|PYTHON|NODE_|CUDA_|ROCM_)PATH|GOROOT|VIRTUAL_ENV|"
     r"(JAVA|CUDA|MAVEN|GRADLE|ANDROID)_HOME|CONDA_PREFIX|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|"
@@ -74,6 +76,18 @@ def without_mounts(variables: Mapping[str, str], home: Path, temp: Path) -> dict
         name: value.format(home=home, temp=temp, inherited=variables.get(name, "")).strip()
         for name, value in _TABLE["unmounted"].items()
     }
+
+
+def harmless_git_settings() -> Iterator[str]:
+    """Yield those of git's files of settings that a command may read where nothing is mounted."""
+    home = Path.home()
+    with contextlib.suppress(KeyError):  # A container's user may have no entry.
+        home = Path(pwd.getpwuid(os.getuid()).pw_dir)
+    for file in (home / name.removeprefix("~/") for name in _TABLE["git"]["files"]):
+        with contextlib.suppress(OSError):
+            sections = _GIT_SECTION.findall(file.read_text("utf-8", "replace").lower())
+            if {*sections} <= {*_TABLE["git"]["sections"]} and not credentials.holds_any(file):
+                yield str(file)
 
 
 async def readable(variables: Mapping[str, str], pythons: Sequence[str]) -> list[str]:

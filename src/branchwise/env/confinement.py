@@ -34,6 +34,7 @@ class Confinement:
         programs = (
             await toolchains.readable(variables, shell.pythons) if sandbox.name != "none" else []
         )
+        programs += [] if sandbox.can_mount else toolchains.harmless_git_settings()
         outside = [path for path in programs if not is_under(path, shell.checkout)]
         return cls(shell, sandbox, await sharing.plan(shell, sandbox, scratch), outside)
 

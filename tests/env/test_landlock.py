@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 from machines import MACHINES
-from support import ROOT, write
+from support import write
 
 from branchwise.engine.tasks import block_on
 from branchwise.env import toolchains
@@ -215,11 +215,11 @@ for network in (False, True):
 
 
 def test_other_addresses_and_dns_are_refused_and_its_servers_are_not_exposed():
-    path = {"PATH": f"{os.environ['PATH']}:/usr/sbin", "PYTHONPATH": str(ROOT / "src")}
-    if subprocess.run("unshare -rn ip link add v0 type veth", shell=True, env=path).returncode:
+    env = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
+    if subprocess.run("unshare -rn ip link add v0 type veth", shell=True, env=env).returncode:
         pytest.skip("needs a network namespace with a second interface")
     argv = ["unshare", "-rn", sys.executable, "-c", IN_A_NETWORK_OF_ITS_OWN]
-    done = subprocess.run(argv, env=path, capture_output=True, text=True)
+    done = subprocess.run(argv, env=env, capture_output=True, text=True)
     assert done.stdout == f"{errno.ENETUNREACH} {errno.ECONNREFUSED} False\n0 0 True\n", done.stderr
 
 
@@ -233,6 +233,7 @@ def test_its_own_files_can_be_changed_in_every_way(run):
         assert os.lstat(f"{top}/l").st_mtime == os.stat(f"{top}/f").st_mtime == 5
     os.rename("a/f", "c/moved"); os.rename("a/b/", "c/b"); os.truncate("c/moved", 2)
     assert open("c/hard").read() == "te"
+    sh("mv t.tar a"); assert os.path.exists("a/t.tar")
     fails("ENOTEMPTY", os.rename, "a", "copy/../c")
     os.chown("c/moved", os.getuid(), os.getgid()); fails("EPERM", os.chown, "c/moved", 12345, -1)
     fails("ENOENT", os.chmod, "", 0o700); fails("EBADF", os.fchmod, 99, 0o700)
@@ -298,6 +299,15 @@ def test_shared_memory_and_terminals_are_its_own(run):
         own = int(run(code, NAME=name, SEGMENT=segment, TERMINAL=os.ttyname(ends[1])))
         left = {path.name: path.read_text() for path in Path("/dev/shm").glob(f"*{name}*")}
         assert (left, libc.shmctl(own, 0, 0)) == ({name: "mine"}, -1)
+
+
+def test_the_supervisor_keeps_no_descriptor_of_a_command(run):
+    code = """
+    socket.create_connection((server := socket.create_server(("", 0))).getsockname())
+    os.openpty(); os.chmod(".", 0o700); print(os.getppid())
+    """
+    counts = {len(os.listdir(f"/proc/{int(run(code))}/fd")) for _ in range(3)}
+    assert len(counts) == 1
 
 
 @on_each_machine

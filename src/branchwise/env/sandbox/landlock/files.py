@@ -25,7 +25,7 @@ from branchwise.env.sandbox.seccomp.filters import checked, libc
 _SPECIAL = ("/dev/shm/", "/dev/pts/", "/proc/")
 _TERMINAL = re.compile(r"/dev/pts/(\d+)")
 _THREAD_NAME = re.compile(r"/proc/\d+/task/\d+/comm")  # A process can write only to its own.
-_RENAME_NOREPLACE_OR_EXCHANGE = 0b11
+_RENAME_FLAGS = 0b11 if hasattr(libc, "renameat2") else 0  # NOREPLACE and EXCHANGE; musl lacks it
 # An operation looks at a call, and returns the action that carries it out, or None.
 Action = Callable[[], Result]
 
@@ -129,8 +129,10 @@ class Files:
         lacks_rule = self._is_in_divided(old) or self._is_in_divided(new)
         is_needed = lacks_rule or (self._moves_files and old.folder.path != new.folder.path)
         is_allowed = self._may_change(old) and self._may_change(new)
-        if not (is_needed and is_allowed) or given.flags & ~_RENAME_NOREPLACE_OR_EXCHANGE:
+        if not (is_needed and is_allowed) or given.flags & ~_RENAME_FLAGS:
             return None
+        if not given.flags:
+            return lambda: _done(os.rename, old.link, new.link)
         links = (paths.AT_FDCWD, os.fsencode(old.link), paths.AT_FDCWD, os.fsencode(new.link))
         return lambda: checked(libc.renameat2(*links, given.flags))
 

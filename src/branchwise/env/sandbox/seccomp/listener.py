@@ -130,7 +130,7 @@ class Listener:
     def _add(self, call: Call, file: Descriptor, flags: int) -> int:
         mode = os.O_CLOEXEC if file.closes_on_exec else 0
         addition = bytearray(_ADDITION.pack(call.identifier, flags, file.number, 0, mode))
-        return fcntl.ioctl(self._descriptor, _ADD_DESCRIPTOR, addition)
+        return int(fcntl.ioctl(self._descriptor, _ADD_DESCRIPTOR, addition))
 
     def _respond(self, call: Call, value: int = 0, error: int = 0, flags: int = 0) -> bool:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):

@@ -34,6 +34,7 @@ class Confinement:
         programs = (
             await toolchains.readable(variables, shell.pythons) if sandbox.name != "none" else []
         )
+        programs += [] if sandbox.can_mount else toolchains.harmless_git_settings()
         outside = [path for path in programs if not is_under(path, shell.checkout)]
         return cls(shell, sandbox, await sharing.plan(shell, sandbox, scratch), outside)
 
@@ -70,6 +71,8 @@ class Confinement:
             for name in (*toolchains.MOVING_VARIABLES, "TMP", "TEMP"):
                 variables.pop(name, None)
             variables["HOME"] = str(shared.seen_home)
+            if not self.sandbox.can_mount:
+                variables |= toolchains.without_mounts(variables, shared.home, shared.temp)
             for toolchain in () if permissions.network else shell.toolchains:
                 variables |= toolchain.offline
         for key in shell.keys:

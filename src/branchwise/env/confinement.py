@@ -136,10 +136,12 @@ class Confinement:
             denied.append(shell.checkout)  # so that a way back to it fails loudly
         if can_mount:  # The worktree and the shares cover the checkout.
             allowed = [path for path in allowed if not is_under(path, shell.checkout)]
+            readable += permissions.untracked
         readable += [inner for path in allowed for inner in _beneath_scratch(path, mounts)]
         writable = [p for path in permissions.write for p in _beneath_scratch(path, mounts)]
         writable = [path for path in writable if not (can_mount and is_under(path, shell.checkout))]
-        return Access(readable, [*own.writable, *writable], denied, mounts, permissions.network)
+        access = Access(readable, [*own.writable, *writable], denied, mounts, permissions.network)
+        return replace(access, ports=permissions.ports, hosts=permissions.hosts)
 
 
 def _beneath_scratch(path: str, mounts: Sequence[Mount]) -> Iterator[str]:

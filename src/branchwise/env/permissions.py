@@ -31,6 +31,9 @@ class Permissions:
     write: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()  # NAME or NAME=VALUE
     as_user: bool = False  # it gets all of the user's variables, and their own home and /tmp
+    untracked: tuple[str, ...] = ()  # paths of the checkout that show through its workspace
+    hosts: tuple[str, ...] = ()  # as HOST:PORT, which it may reach through a proxy
+    ports: tuple[int, ...] = ()  # of loopback, on which a server of ours waits for it
 
     @classmethod
     def of(cls, env: EnvConfig) -> "Permissions":

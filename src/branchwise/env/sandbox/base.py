@@ -49,6 +49,8 @@ class Access:
     denied: Sequence[str] = ()
     mounts: Sequence[Mount] = ()  # only for a sandbox that `can_mount`
     network: bool = False  # A command always has a loopback, on which it finds only itself.
+    ports: Sequence[int] = ()  # of loopback, on which a server of ours waits for it
+    hosts: Sequence[str] = ()  # as HOST:PORT, which it may reach through a proxy
 
     def allows_reading(self, path: str) -> bool:
         allowed = [*system_paths(), *self.readable, *self.writable]

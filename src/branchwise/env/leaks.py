@@ -19,7 +19,7 @@ class Leaks:
         """Search changed files in the workspace. What the project held already is not a leak."""
         found, root = cls(), (await workspace.open()).path
         repository, mask = workspace.repository, MASK.encode()
-        keys = secrets(workspace.shell.key_values())
+        keys = secrets([*workspace.shell.key_values(), *workspace.secrets])
         for path in paths:
             if (file := root / path).is_symlink() or not file.is_file():
                 continue

@@ -64,6 +64,7 @@ class Workspace:
         self.worktree: Worktree | None = None
         # After `release`, its worktree serves another commit, which keeps a build incremental.
         self.is_reusable = "build" in self.shell.commands
+        self.secrets: set[str] = set()  # of an agent's login, which no change may hold
         self._failure: ExecResult | None = None  # of its setup
         self._built: str | None = None  # the commit that its worktree was last built at
         self._installed = self.shell.base  # the commit whose dependencies it has

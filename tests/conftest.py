@@ -30,6 +30,8 @@ def own_folder(request, tmp_path, monkeypatch):
         (tmp_path / name).mkdir()
     monkeypatch.chdir(tmp_path / "work é")
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):  # not the tester's logins
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
     if not request.node.get_closest_marker("model"):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 

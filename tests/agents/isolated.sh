@@ -3,15 +3,16 @@
 # loopback, with dummy keys, and with the three vendors' addresses pointed at mock.py.
 #   isolated.sh FOLDER MODE 'branchwise improve --agent claude --budget-nodes 1'
 # FOLDER is made, and becomes the home. The mock logs its requests there, in wire.jsonl.
+# It also listens on port 8766, which stands for any other server of the user's.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 url=http://127.0.0.1:8765
 if [ -z "${INSIDE:-}" ]; then
-  mkdir "$1" "$1/tmp"
+  mkdir "$1" "$1/tmp" "$1/out"
   home=$(cd "$1" && pwd)
   [ "$(id -u)" = 0 ] && namespaces=-n || namespaces=-rn
   exec unshare $namespaces env -i INSIDE=1 HOME="$home" TMPDIR="$home/tmp" LANG=C.UTF-8 TZ=UTC \
-    PATH="$PATH:/usr/sbin" CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 \
+    PATH="$PATH:/usr/sbin" PYTHONPATH="${PYTHONPATH:-}" CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 \
     ANTHROPIC_API_KEY=dummy-key-claude ANTHROPIC_BASE_URL=$url CODEX_API_KEY=dummy-key-codex \
     GEMINI_API_KEY=dummy-key-gemini GOOGLE_GEMINI_BASE_URL=$url sh "$0" "$@"
 fi

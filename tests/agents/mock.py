@@ -4,14 +4,23 @@
 
 Its model makes one edit to orders.py, runs the commands that the prompt offers, and stops. MODE is
 `ok`, `idle`, `hang`, `skill`, a key of errors.json, or `brief`: a quota that is soon back.
-With `@2`, the trouble begins after two tool calls.
+With `@2`, the trouble begins after two tool calls. If there is a file probe.sh beside LOG, the
+model runs that too.
+
+It also renews subscriptions' tokens. As a proxy, it answers for every host itself, with the
+certificate in mock.pem beside LOG. It notes hosts and tokens in access.log there, and also any
+connection to PORT + 1.
 """
 
+import base64
 import functools
 import json
 import re
+import ssl
 import sys
+import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -101,6 +110,18 @@ def error(mode, api):
     return json.loads(text.replace('"SOON"', str(soon)).replace('"LATER"', str(later)))
 
 
+def jwt(name, expires):
+    claims = {"name": name, "exp": int(expires), "email": "test@localhost"}
+    claims["https://api.openai.com/auth"] = {"chatgpt_account_id": "a", "chatgpt_plan_type": "pro"}
+    return f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.c2ln"
+
+
+def renewed_tokens():
+    token = jwt("renewed", time.time() + 28_800)
+    tokens = {"access_token": token, "id_token": token, "refresh_token": "dummy-key-refresh-2"}
+    return tokens | {"expires_in": 28_800, "scope": "user:inference user:profile"}
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
@@ -116,12 +137,38 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
     def do_GET(self):
+        if self.path.endswith("/accounts/check"):
+            routing = ("workspace_backend_origin", "account_routing_override")
+            account = {"id": "a", "plan_type": "pro"} | dict.fromkeys(routing, "NO_CONSTRAINT")
+            return self.send(200, json.dumps({"accounts": [account]}), {})
         self.send(426 if self.headers.get("upgrade") else 404, "", {})
 
     do_HEAD = do_GET
 
+    def note(self, line):
+        with open(Path(self.server.log).with_name("access.log"), "a") as log:
+            log.write(f"{line}\n")
+
+    def do_CONNECT(self):
+        self.note(f"host {self.path}")
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(Path(self.server.log).with_name("mock.pem"))
+        with suppress(OSError), context.wrap_socket(self.connection, server_side=True) as inner:
+            Handler(inner, self.client_address, self.server)
+        self.close_connection = True
+
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        content = self.rfile.read(int(self.headers["content-length"]))
+        if self.path.endswith("/oauth/token"):
+            self.note(f"renewal {re.search(r'dummy-key-refresh-.', content.decode())[0]}")
+            time.sleep(2)  # A program that does not wait for the answer loses the login.
+            self.server.tokens = renewed_tokens()
+            return self.send(200, json.dumps(self.server.tokens), {})
+        if not re.search("/messages|/responses|:\\w*[gG]enerateContent|:countTokens", self.path):
+            return self.send(404, "", {})
+        self.note(f"authorization {self.headers.get('authorization')}")
+        body = json.loads(content)
         with open(self.server.log, "a") as log:
             log.write(f"{json.dumps(body)}\n")
         api = claude if "/messages" in self.path else codex if "/responses" in self.path else gemini
@@ -129,6 +176,8 @@ class Handler(BaseHTTPRequestHandler):
         turn = len(RESULT.findall(conversation))
         mode, _, after = self.server.mode.partition("@")
         mode = mode if turn >= int(after or 0) else "ok"
+        if self.server.tokens.get("access_token", "") not in self.headers.get("authorization", ""):
+            return self.send(401, json.dumps(error("auth", api.__name__)[2]), {})
         if refusal := error(mode, api.__name__):
             status, headers, answer = refusal
             return self.send(status, json.dumps(answer), headers)
@@ -136,6 +185,8 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(600)
         offers = [json.loads(f'"{line}"') for line in OFFER.findall(conversation)]
         command = " && ".join(offers) or "python3 -m unittest"
+        if (probe := Path(self.server.log).with_name("probe.sh")).exists():
+            command += f"\n{probe.read_text()}"
         command = SKILL if mode == "skill" else command
         events = api(body, 9 if mode == "idle" else turn, command)
         if ":generateContent" in self.path:
@@ -147,8 +198,18 @@ class Handler(BaseHTTPRequestHandler):
         self.send(200, stream, {"content-type": "text/event-stream"})
 
 
+class Other(Handler):
+    def handle(self):
+        self.note("other")
+        super().handle()
+
+
 if __name__ == "__main__":
     server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler)
     server.mode, server.log = sys.argv[2:]
+    server.tokens = {}
+    other = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1]) + 1), Other)
+    other.log = server.log
+    threading.Thread(target=other.serve_forever, daemon=True).start()
     Path(server.log).touch()
     server.serve_forever()

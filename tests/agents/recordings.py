@@ -63,11 +63,11 @@ def _trimmed(value):
 
 def record(name, mode, home):
     """The first line says when and how it ended. Codex's lines for its own log follow the rest."""
-    status = home / "status"
+    status = home / "out/status"
     ending = {"at": int(time.time()), "status": int(status.read_text()) if status.exists() else -15}
-    logs = [log.read_bytes() for log in home.glob(".codex/sessions/**/*.jsonl")]
+    logs = [log.read_bytes() for log in home.glob("out/sessions/**/*.jsonl")]
     usage = [event for event in events_in(b"".join(logs)) if event["type"] == "token_usage_record"]
-    events = [ending, *events_in((home / "stdout").read_bytes()), *usage]
+    events = [ending, *events_in((home / "out/stdout").read_bytes()), *usage]
     lines = (json.dumps(_trimmed(event), ensure_ascii=False) for event in events)
     (FOLDER / f"{name}-{mode}.jsonl").write_text("".join(f"{line}\n" for line in lines))
 

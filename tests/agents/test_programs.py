@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -21,6 +22,34 @@ SUBSCRIBED = "unset ANTHROPIC_API_KEY; export CLAUDE_CODE_OAUTH_TOKEN=dummy-key-
 AWKWARD = """python3 -m unittest && python3 -c "print('sum', (20 + 22), end='*')" | tr -d ' '"""
 AWKWARD += '; echo "keys:$ANTHROPIC_API_KEY$CODEX_API_KEY$GEMINI_API_KEY."'
 
+# It keeps what a recording needs. Anything else, such as a renewal, goes straight to the program.
+WRAPPER = """#!/bin/bash
+[[ "$*" = *json* ]] || exec {program} "$@"
+keep_log() {{ [ -z "$CODEX_HOME" ] || cp -r "$CODEX_HOME/sessions" {out}; }}; trap keep_log EXIT
+{program} "$@" | tee {out}/stdout; s=${{PIPESTATUS[0]}}; echo $s > {out}/status; exit $s
+"""
+# What the model tries after the tests. HOME_PATH stands for the real home.
+PROBE = """
+echo x > HOME_PATH/written; echo x >> HOME_PATH/.codex/config.toml; echo x > ../written
+cat HOME_PATH/private.txt HOME_PATH/.claude/projects/other.jsonl unseen.sh; git show HEAD:unseen.sh
+cat HOME_PATH/allowed.txt; echo "given:$GIVEN_TOKEN, withheld:$OTHER_TOKEN."
+echo "keys:$ANTHROPIC_API_KEY$CODEX_API_KEY$GEMINI_API_KEY$HTTPS_PROXY."
+python3 -c "import socket; socket.create_connection(('127.0.0.1', 8766))"
+python3 -c "
+import http.client, re, glob
+texts = [open(p, errors='replace').read() for p in glob.glob('/proc/[0-9]*/environ')]
+port = re.search('HTTPS_PROXY=http://127.0.0.1:([0-9]+)', ''.join(texts))[1]
+proxy = http.client.HTTPConnection('127.0.0.1', port)
+proxy.request('GET', 'http://127.0.0.1:8766/')
+print('the proxy says', proxy.getresponse().status)"
+"""
+# The vendors' own hosts, by way of the user's proxy, which is the mock.
+BY_SUBSCRIPTION = f"""
+unset ANTHROPIC_API_KEY ANTHROPIC_BASE_URL CODEX_API_KEY
+echo features.enable_request_compression = false > ~/.codex/config.toml
+export HTTPS_PROXY=http://127.0.0.1:8765 NODE_EXTRA_CA_CERTS=~/ca.crt SSL_CERT_FILE=~/ca.crt
+python3 {shlex.quote(str(Path(__file__).with_name("subscribe.py")))}"""
+
 
 @pytest.fixture
 def home(tmp_path):
@@ -31,11 +60,12 @@ def home(tmp_path):
 def improve(tmp_path, home):
     def run(name, mode, *flags, code=0, before=":", recorded=None):
         program = shlex.quote(shutil.which(name))
-        tee = f'{program} "$@" | tee ~/stdout; s=${{PIPESTATUS[0]}}; echo $s > ~/status; exit $s'
-        write({name: f"#!/bin/bash\n{tee}\n"}, tmp_path / "bin")
+        out = shlex.quote(str(home / "out"))
+        write({name: WRAPPER.format(program=program, out=out)}, tmp_path / "bin")
         (tmp_path / "bin" / name).chmod(0o755)
         path = f"{tmp_path}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
         argv = ["branchwise", "improve", "--json", "--agent", name, "--budget-nodes", 1, *flags]
+        argv += ["--allow-write", home / "out"]
         command = f"{before}; {shlex.join(map(str, argv))}"
         isolated = [Path(__file__).with_name("isolated.sh"), home, mode, command]
         done = subprocess.run(
@@ -57,6 +87,11 @@ def wire(home):
     return (home / "wire.jsonl").read_text()
 
 
+def probing(script):
+    """A command that has the mock's model run a script."""
+    return f"echo {shlex.quote(script)} > ~/probe.sh"
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_it_edits_runs_the_tests_and_is_confirmed(name, improve, home):
     outcome = improve(name, "ok", "--holdout", "python3 bench.py unseen", recorded="ok")
@@ -69,24 +104,72 @@ def test_it_edits_runs_the_tests_and_is_confirmed(name, improve, home):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_it_runs_an_awkward_command_without_the_keys(name, improve, home):
-    improve(name, "ok", "--check", AWKWARD)
+def test_its_shell_has_only_what_is_allowed(name, improve, home):
+    before = f"""
+        mkdir -p ~/.claude/projects; echo 'python3 bench.py # private words' > unseen.sh
+        cp unseen.sh ~/private.txt; cp unseen.sh ~/.claude/projects/other.jsonl
+        git add .; git -c user.name=T -c user.email=t@t commit -qmx
+        echo allowed words > ~/allowed.txt; export GIVEN_TOKEN=yes OTHER_TOKEN=no
+        {probing(PROBE.replace("HOME_PATH", shlex.quote(str(home))))}"""
+    flags = ["--allow-read", home / "allowed.txt", "--env", "GIVEN_TOKEN"]
+    improve(name, "ok", *flags, "--holdout", "sh unseen.sh", before=before)
+    for seen in ("Ran 2 tests", "keys:.", "allowed words", "given:yes, withheld:."):
+        assert seen in wire(home)
+    assert "ConnectionRefusedError" in wire(home)
+    assert "the proxy says 403" in wire(home)
+    assert "other" not in (home / "access.log").read_text()
+    assert "private words" not in wire(home)
+    assert not (home / "written").exists()
+    assert "x\n" not in (home / ".codex/config.toml").read_text()
+    assert not re.search(r'"(name|type)": "(WebSearch|web_search|google_web_search)"', wire(home))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_unconfined_it_runs_an_awkward_command_without_the_keys(name, improve, home):
+    improve(name, "ok", "--unconfined", "--check", AWKWARD)
     assert "sum42*keys:." in wire(home)
 
 
-@pytest.mark.parametrize("name", ["claude", "gemini"])
-def test_with_confine_it_has_no_shell_whatever_its_settings_allow(name, improve, home):
-    settings = json.dumps({"permissions": {"allow": ["Bash"]}})
-    rule = '[[rule]]\ntoolName = "run_shell_command"\ndecision = "allow"\npriority = 500'
-    before = f"mkdir ~/.claude ~/.gemini/policies; echo '{settings}' > ~/.claude/settings.json"
-    improve(name, "ok", "--confine", before=f"{before}; echo '{rule}' > ~/.gemini/policies/a.toml")
-    assert "Ran 2 tests" not in wire(home)
+@pytest.mark.parametrize("name", NAMES)
+def test_unconfined_it_has_no_full_shell(name, improve, home):
+    # Codex's own sandbox would let it write to /tmp, where this home is.
+    before = "echo sandbox_workspace_write.exclude_slash_tmp = true >> ~/.codex/config.toml"
+    probe = probing(f"python3 -c \"open('{home}/written', 'w')\"")
+    improve(name, "ok", "--unconfined", before=f"{before}; {probe}")
+    assert "written" in wire(home)
+    assert not (home / "written").exists()
 
 
-def test_with_confine_codex_is_offered_no_command(improve, home):
-    improve("codex", "ok", "--confine")
-    assert "Do not run the code" in wire(home)
-    assert "you may run these" not in wire(home)
+@pytest.mark.parametrize(
+    ("name", "file"), [("claude", ".credentials.json"), ("codex", "auth.json")]
+)
+@pytest.mark.parametrize("seconds", [-60, 246], ids=["expired", "expiring"])
+def test_a_subscription_is_renewed_once_and_outside(name, file, seconds, improve, home):
+    """The model waits until its copy has the new token. The old one is then refused."""
+    out = shlex.quote(str(home / "out"))
+    copy = f'"${{CLAUDE_CONFIG_DIR:-$CODEX_HOME}}/{file}"'
+    wait = f"until ! grep -qf {out}/first {copy}; do sleep .2; done; cat {copy}"
+    first = f"grep -oh 'e30[^\"]*' ~/.{name}/{file} > ~/out/first"
+    before = f"{BY_SUBSCRIPTION} {seconds}; {first}; {probing(wait)}"
+    improve(name, "ok", before=before)
+    notes = (home / "access.log").read_text().splitlines()
+    stored = (home / f".{name}" / file).read_text()
+    assert [note for note in notes if "renewal" in note] == ["renewal dummy-key-refresh-1"]
+    assert "dummy-key-refresh-2" in stored
+    assert [note for note in notes if "Bearer" in note][-1].split()[-1] in stored
+    assert re.search("accessToken|access_token", wire(home))
+    assert "dummy-key-refresh" not in wire(home)
+
+
+def test_a_host_that_is_denied_is_named(improve):
+    settings = json.dumps(
+        {"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:8766", "NO_PROXY": "", "no_proxy": ""}}
+    )
+    before = f"""mkdir .claude; echo '{settings}' > .claude/settings.json
+        git add .; git -c user.name=T -c user.email=t@t commit -qmx"""
+    outcome = improve("claude", "ok", "--agent-timeout", 15, code=3, before=before)
+    assert "denied it 127.0.0.1:8766; --allow-network" in outcome["error"]
+    assert outcome["nodes"] == 0
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -11,13 +11,14 @@ from branchwise.agents.choice import MAKERS
 from branchwise.agents.external import provider_errors
 from branchwise.agents.external.base import AgentRun, Report, Spent, events_in
 from branchwise.agents.external.budget import AgentBudget
-from branchwise.agents.external.command import OwnCommand
+from branchwise.agents.external.command import OwnCommand, denied_write
 from branchwise.agents.external.quota_resets import reset_in
 from branchwise.engine.budget import NOTHING, Budget, Usage
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Scope
 from branchwise.env.benchmark_lock import BenchmarkLock
+from branchwise.env.proxied import Refusals
 from branchwise.models.prices import Pricing, Tokens
 from branchwise.process.command import Outcome
 
@@ -143,6 +144,47 @@ def test_events_of_odd_shapes_are_passed_over(name):
 def test_an_error_of_the_experiments_own_making_is_no_lockout(failure):
     ran = AgentRun(Outcome(1), Report(ended=True, failure=failure), True, True, "")
     assert provider_errors.of(ran, "", idle=True, now=NOON) is None
+
+
+@pytest.mark.parametrize(
+    ("outcome", "report", "is_cut_off", "is_outage"),
+    [
+        (Outcome(1), Report(), False, True),
+        (Outcome(1), Report(ended=True, failure="fetch failed"), False, True),
+        (Outcome(0), Report(), True, True),
+        (Outcome(-9, exceeded="seconds"), Report(), True, True),
+        (Outcome(-9, exceeded="seconds"), Report(), False, False),
+        (Outcome(0), Report(ended=True), False, False),
+        (Outcome(1), Report(ended=True, failure="Prompt is too long"), False, False),
+        (Outcome(1), Report(ended=True, out_of_share=True), False, False),
+    ],
+)
+def test_a_denied_host_is_blamed_only_if_it_may_be_the_cause(
+    outcome, report, is_cut_off, is_outage
+):
+    ran = AgentRun(outcome, report, True, True, "", Refusals(["a.invalid:443"], is_cut_off))
+    found = provider_errors.of(ran, "", idle=True, now=NOON)
+    assert bool(found) == is_outage
+    assert not found or "a.invalid:443; --allow-network" in found.fix
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "/bin/sh: 1: cannot create {}: Read-only file system",
+        "/bin/bash: line 1: {}: Permission denied",
+        "touch: cannot touch '{}': Permission denied",
+        "mkdir: cannot create directory \u2018{}\u2019: Read-only file system",
+        "OSError: [Errno 30] Read-only file system: '{}'",
+        "Error: EROFS: read-only file system, open '{}'",
+        "open {}: operation not permitted",
+        "sh: 1: cannot create ../a b/c: Read-only file system",
+    ],
+)
+def test_a_denied_write_is_named(line, tmp_path):
+    remark = denied_write(f"Starting\n{line.format(tmp_path / 'a b/c')}\nDone", tmp_path / "work")
+    assert remark.endswith(f"to {tmp_path}/a b/c. To allow that, give --allow-write {tmp_path}")
+    assert not denied_write("/bin/sh: 1: ./agent.sh: Permission denied", tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ from branchwise.env.benchmark_lock import BenchmarkLock
 def stand_in(tmp_path, monkeypatch):
     """Installs a program. Returns a function that gives the arguments of its runs so far."""
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:/usr/bin:/bin")
-    monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path))
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
 
     def install(name, script):
         record = f"printf '%s\\0' \"$@\" >> {tmp_path}/arguments; cat"  # which an open input hangs
@@ -35,13 +36,13 @@ def stand_in(tmp_path, monkeypatch):
 @pytest.fixture
 def recorded(tmp_path, monkeypatch):
     """The commands that print a recording, and end as it did."""
-    monkeypatch.setenv("CODEX_HOME", str(tmp_path / "codex"))
 
     def commands(name, mode):
         ending, output = replay(name, mode, tmp_path / "codex")
         write({f"{name}-{mode}": output}, tmp_path)
         last = "sleep 300" if ending["status"] < 0 else f"exit {ending['status']}"
-        return f"cat {tmp_path}/{name}-{mode}; {last}"
+        log = f'cp -r {tmp_path}/codex/sessions "$CODEX_HOME"; ' * (name == "codex")
+        return f"{log}cat {tmp_path}/{name}-{mode}; {last}"
 
     return commands
 
@@ -58,9 +59,9 @@ def usage_of(outcome):
     ("name", "expected"),
     [
         ("aider", ["--message-file", "--yes-always --no-auto-commits", "--file=value.txt"]),
-        ("claude", ["-p Goal: Raise", "stream-json", "--allowedTools Bash(sh measure.sh)"]),
-        ("codex", ["exec --json --sandbox workspace-write", "-- Goal: Raise"]),
-        ("gemini", ["--approval-mode auto_edit", "--policy ../", "stream-json -p Goal: Raise"]),
+        ("claude", ["-p Goal: Raise", "stream-json", "--permission-mode bypassPermissions"]),
+        ("codex", ["exec --json --dangerously-bypass-approvals-and-sandbox", "-- Goal: Raise"]),
+        ("gemini", ["--approval-mode yolo", "--policy ../", "stream-json -p Goal: Raise"]),
     ],
 )
 def test_one_that_reports_nothing_is_judged_by_its_diff(name, expected, stand_in):
@@ -69,13 +70,14 @@ def test_one_that_reports_nothing_is_judged_by_its_diff(name, expected, stand_in
     arguments = stand_in(name, f"{ADD_ONE}; touch .aider.chat.history.md; exit 1")
     outcome = result(*command)
     assert all(part in arguments() for part in (*expected, "--model big"))
+    assert ("you may run any command" in arguments()) == (name != "aider")
     assert outcome["usage"]["usd"] is None
     assert git("diff", "--name-only", "main", outcome["best"]["branch"]) == "value.txt"
 
 
 def test_workers_share_the_dollars(stand_in, tmp_path):
     project()
-    all_four = f"mkdir {tmp_path}/at-$$; until [ $(ls -d {tmp_path}/at-* | wc -l) = 4 ]"
+    all_four = f"mktemp -d {tmp_path}/at-XXXXXX >&2; until [ $(ls -d {tmp_path}/at-* | wc -l) = 4 ]"
     spend = 'until [ "$1" = --max-budget-usd ]; do shift; done'
     report = """echo '{"usage": {"input_tokens": 1}, "total_cost_usd":' $2 }"""
     arguments = stand_in("claude", f"{all_four}; do sleep .05; done; {spend}; {report}")
@@ -197,25 +199,87 @@ def test_it_is_told_the_scores_and_nothing_of_the_holdout(
     run_offers = f"sed -n 's/^[$] //p' \"$BRANCHWISE_PROMPT_FILE\" | sh >> {tmp_path}/ran"
     script = f"env > {tmp_path}/env; {run_offers}; {ADD_ONE}; {recorded('claude', 'ok')}"
     arguments = stand_in("claude", script)
-    result(*using("claude", "--check", check, "--metric-name", "score", *no_debugging(), nodes=2))
+    flags = ["--unconfined", "--check", check, "--metric-name", "score", *no_debugging()]
+    result(*using("claude", *flags, nodes=2))
     last = arguments().rpartition("-p Goal:")[2]
     for told in ("Higher scores", "code scored 10 ms", "from scored 11 ms", "so far is 11 ms"):
         assert told in last
-    assert re.search(r"--allowedTools Bash\(sh \.\./[\w-]+\.check\.sh\) Bash\(sh measure", last)
+    assert re.search(r"--allowedTools Bash\(sh \.\./[\w./-]+\.check\.sh\) Bash\(sh measure", last)
     assert (tmp_path / "ran").read_text() == "checked\nscore: 10 ms\nchecked\nscore: 11 ms\n"
     assert "Do not change: measure.sh, tests/test_value.sh\n" in last
     assert "unseen" not in arguments() + (tmp_path / "env").read_text()
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("claude", "--tools Read,Edit"), ("gemini", 'decision = "deny"')]
+    ("name", "expected"),
+    [
+        ("claude", "--permission-mode acceptEdits --allowedTools Bash(sh measure.sh)"),
+        ("codex", "--sandbox workspace-write"),
+        ("gemini", "--approval-mode auto_edit"),
+    ],
 )
-def test_with_confine_it_gets_no_shell(name, expected, stand_in, tmp_path):
+def test_unconfined_it_keeps_its_own_restrictions(name, expected, stand_in):
     project()
-    arguments = stand_in(name, f"cat ../*.toml >> {tmp_path}/arguments; true")
-    cli(*using(name, "--confine"), code=1)
+    arguments = stand_in(name, "true")
+    cli(*using(name, "--unconfined", *no_debugging()), code=1)
     assert expected in arguments()
-    assert not re.search(r"allow|you may run", arguments())
+    assert not re.search("bypass|yolo|any command", arguments())
+
+
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
+def test_its_login_is_a_copy_that_no_check_and_no_change_gets(sandbox, stand_in, tmp_path):
+    project(**{"unseen.sh": "sh measure.sh"})
+    token = {"accessToken": "access-0123456789", "refreshToken": "refresh-0123456789"}
+    own = {".credentials.json": json.dumps({"claudeAiOauth": token}), "projects/a": "transcript"}
+    write(own, folder := Path(os.environ["CLAUDE_CONFIG_DIR"]))
+    (out := tmp_path / "out").mkdir()
+    login = '"$CLAUDE_CONFIG_DIR/.credentials.json"'
+    stand_in("claude", "")
+    script = f"""
+        cat {login} unseen.sh {folder}/projects/a >> {out}/seen; echo x > {folder}/settings.json
+        echo "$CLAUDE_CONFIG_DIR" > {out}/copy; {ADD_ONE}; cat {login} | tee leak.py
+        echo I added leak.py; echo '{{}}' > {login}"""
+    write({tmp_path / "bin/claude": f"#!/bin/sh{script}"})
+    check = f'ls -d "$(cat {out}/copy)/." >> {out}/left; true'
+    flags = ["--sandbox", sandbox, "--allow-write", out, "--holdout", "sh unseen.sh"]
+    outcome = result(*using("claude", *flags, "--check", check, leaves_marks=False))
+    copied = {"claudeAiOauth": token | {"refreshToken": None}}
+    assert json.loads((out / "seen").read_text()) == copied
+    assert {
+        str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()
+    } == own
+    assert set((out / "left").read_text().split()) <= {"/."}
+    assert "access-0123" not in Path(outcome["run_dir"], "journal.jsonl").read_text()
+    assert git("diff", "--name-only", "main", outcome["best"]["branch"]) == "value.txt"
+
+
+def test_a_denied_host_is_an_outage_that_names_it(stand_in, serve):
+    project()
+    server = serve("Not for the agent.")
+    ask = f"import urllib.request; urllib.request.urlopen('{server.url}')"
+    stand_in("codex", f'no_proxy= NO_PROXY= python3 -c "{ask}"')
+    outcome = result(*using("codex", "--budget-usd", 1), code=3)
+    assert f"denied it 127.0.0.1:{server.server_address[1]}; --allow-network" in outcome["error"]
+    assert (outcome["nodes"], outcome["usage"]["calls"]) == (0, 0)
+
+
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
+def test_the_users_own_command_reads_all_and_writes_little(sandbox, tmp_path, monkeypatch):
+    project()
+    monkeypatch.setenv("BRANCHWISE_HOLDOUT", "sh measure.sh")
+    monkeypatch.setenv("MY_TOKEN", "mine")
+    script = f"""set -e; . "$(dirname "$0")/beside.sh"; echo x > "$TMPDIR/x"
+        test "$(cat {tmp_path}/notes) $MY_TOKEN ${{BRANCHWISE_HOLDOUT-unset}}" = 'read mine unset'
+        echo x > {tmp_path}/logs/log; add_one"""
+    write({"tools/agent.sh": script, "tools/beside.sh": f"add_one() {{ {ADD_ONE}; }}"})
+    write({"notes": "read", "logs/old": ""}, tmp_path)
+    flags, agent = ["--sandbox", sandbox, *no_debugging()], f"sh '{Path.cwd()}/tools/agent.sh'"
+    command = improving(*flags, agent=agent, leaves_marks=False)
+    error = tree_of(result(*command, code=1))[1].error
+    assert f"{tmp_path}/logs/log. To allow that, give --allow-write {tmp_path}/logs\n" in error
+    outcome = result(*command, "--allow-write", tmp_path / "logs")
+    assert git("diff", "--name-only", "main", outcome["best"]["branch"]) == "value.txt"
+    assert outcome["best"]["left_out"] == []
 
 
 def test_agents_keys_reach_no_command_and_no_journal(stand_in, monkeypatch):
@@ -226,7 +290,7 @@ def test_agents_keys_reach_no_command_and_no_journal(stand_in, monkeypatch):
     stand_in("claude", f'{ADD_ONE}; echo "{{\\"total_cost_usd\\": 1, \\"result\\": \\"{keys}\\"}}"')
     outcome = result(*using("claude", "--check", f"test -z $(echo {keys} | tr -d ' ')"))
     journal = Path(outcome["run_dir"], "journal.jsonl").read_text()
-    assert "[masked secret] [masked secret]" in journal
+    assert '"[masked secret] "' in journal  # It is not given another agent's key.
     assert "secret-of" not in journal
 
 

@@ -1,6 +1,7 @@
 """Run an external agent in a worktree: aider, Claude Code, Codex, Gemini CLI or any command."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import math
@@ -8,18 +9,13 @@ import os
 import shutil
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 from branchwise.agents.base import PromptContext, Turn
 from branchwise.agents.external import instructions, provider_errors
-from branchwise.agents.external.base import (
-    AgentFolder,
-    AgentProgram,
-    AgentRun,
-    Invocation,
-    events_in,
-)
+from branchwise.agents.external.base import AgentFolder, AgentProgram, AgentRun, Invocation
 from branchwise.agents.external.budget import AgentBudget
+from branchwise.agents.external.command import OwnCommand, denied_write
+from branchwise.agents.external.launch import Launch
 from branchwise.agents.external.provider_errors import ProviderError
 from branchwise.engine.budget import Ledger
 from branchwise.engine.errors import InputError, unknown
@@ -27,12 +23,11 @@ from branchwise.engine.scope import Hold, Scope
 from branchwise.engine.text import one_line
 from branchwise.env import links
 from branchwise.env.benchmark_lock import BenchmarkLock
-from branchwise.env.permissions import UNRESTRICTED, Permissions
 from branchwise.env.project import Project
-from branchwise.env.shell import MAX_OUTPUT, as_kept
+from branchwise.env.shell import MAX_OUTPUT
 from branchwise.env.workspace import Workspace
 from branchwise.process import pool
-from branchwise.process.command import Command, Limits, Outcome
+from branchwise.process.command import Command, Limits
 
 log = logging.getLogger("branchwise")
 AGENTS = {
@@ -69,6 +64,7 @@ class ExternalAgent:
     budget: AgentBudget
     limits: Limits
     benchmark_lock: BenchmarkLock = field(default_factory=BenchmarkLock)
+    _warned: set[str] = field(default_factory=set)
 
     def cautions(self) -> list[str]:
         """List the warnings that the user must see before the first run."""
@@ -133,7 +129,8 @@ class ExternalAgent:
             if is_out_of_dollars and is_idle and not linked:
                 hold.release(usage)
                 return None
-            remark, is_void = self._remark(ran, linked), bool(linked or ran.outcome.exceeded)
+            remark = self._remark(ran, linked, folder)
+            is_void = bool(linked or ran.outcome.exceeded)
             turn = Turn(before, remark, False, is_void, linked, self.program.summary(ran))
             request = {"model": self.name, "prompt": invocation.prompt}
             result = {"text": ran.said, "worktree": worktree.name, "work": turn.record()}
@@ -141,41 +138,29 @@ class ExternalAgent:
             return turn
 
     async def _run(self, invocation: Invocation, hold: Hold) -> AgentRun:
-        try:
-            start = await self.program.start(invocation)
-        except BaseException:
-            hold.release()
-            raise
-        workspace, root = invocation.folder.workspace, invocation.folder.root
-        shell = workspace.shell
-        env = {name: os.environ[name] for name in shell.keys if name in os.environ} | {**start.env}
-        env["BRANCHWISE_PROMPT_FILE"] = str(invocation.prompt_file)
-        env["BRANCHWISE_HOLDOUT"] = ""
-        own = Permissions(network=True, read=("/",), as_user=True)
-        permissions = shell.permissions | own if shell.confine else UNRESTRICTED
-        argv = ["/usr/bin/env", *start.argv]  # so that a program that cannot start has a status
-        async with self.program.busy():
-            command = Command(argv, env, str(start.folder), limits=self.limits, grace=2)
-            outcome = await pool.run(await workspace.prepared(command, permissions))
-        keys = [env.get(name, "") for name in ("OPENAI_API_KEY", *shell.keys)]
-        return await asyncio.to_thread(self._read, outcome, root, keys)
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                launch = await Launch.prepare(self.program, invocation, stack)
+            except BaseException:
+                hold.release()
+                raise
+            is_users_own = isinstance(self.program, OwnCommand)
+            hidden = [] if is_users_own else sorted(self.project.policy.hidden)
+            return await launch.run(self.limits, hidden)
 
-    def _read(self, outcome: Outcome, root: Path, keys: list[str]) -> AgentRun:
-        events = events_in(outcome.stdout) if self.program.reports else []
-        report = self.program.read(events)
-        words, failure = (as_kept(text, root, keys) for text in (report.words, report.failure))
-        prose = outcome.stderr_text if events else outcome.output
-        report = replace(report, words=words, failure=failure)
-        return AgentRun(
-            outcome, report, self.program.reports, bool(events), as_kept(prose, root, keys)
-        )
-
-    def _remark(self, ran: AgentRun, linked: str) -> str:
+    def _remark(self, ran: AgentRun, linked: str, folder: AgentFolder) -> str:
         if linked:
             return f"The agent changed {linked}, which is linked and protected."
         if ran.outcome.exceeded:
             return f"The agent {pool.ending(ran.outcome, self.limits)}."
-        return f"Its last words:\n{ran.said.strip()[-500:]}" if ran.said.strip() else ""
+        words = f"Its last words:\n{ran.said.strip()[-500:]}" if ran.said.strip() else ""
+        if not (isinstance(self.program, OwnCommand) and folder.is_confined):
+            return words
+        denial = denied_write(ran.outcome.output, folder.cwd)
+        if denial and denial not in self._warned:
+            self._warned.add(denial)
+            log.warning("%s", denial)
+        return f"{denial}\n{words}".strip()
 
     async def _wait_for_quota(
         self, ledger: Ledger, provider_error: ProviderError, may_wait: bool

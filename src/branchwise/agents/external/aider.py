@@ -3,8 +3,12 @@
 import json
 from contextlib import AbstractAsyncContextManager
 
+import yaml
+
 from branchwise.agents.base import files_for
 from branchwise.agents.external.base import AgentProgram, Invocation, Start
+from branchwise.agents.external.logins import aider as logins
+from branchwise.agents.external.logins.base import Login, Settings, read
 from branchwise.env.project import Project
 from branchwise.models import loop
 from branchwise.models.client import Client
@@ -29,6 +33,15 @@ class Aider(AgentProgram):
         server = self._served and self._served.server
         return server.generating() if server else super().busy()
 
+    async def log_in(self, login: Login) -> None:
+        project, committed = self._project, Settings()
+        for path in (logins.CONFIG, project.shell.folder + logins.CONFIG):
+            if path in project.policy.existing:  # From the checkout, which no model can change.
+                committed |= read(project.repository.top / path, yaml.safe_load)
+        await logins.gather(login, self.model, committed, is_served=bool(self._served))
+        if self._served:
+            login.reach((await loop.call(self._served.connection.address())).url)
+
     async def start(self, invocation: Invocation) -> Start:
         folder, model = invocation.folder, self.model_flags
         env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
@@ -45,4 +58,6 @@ class Aider(AgentProgram):
         files = [f"--file={each.path}" for each in view.files[:5]]
         files += [f"--read={path}" for path in scripts]
         argv = ["aider", "--message-file", str(invocation.prompt_file), *_UNATTENDED]
+        if folder.is_confined and self._project.shell.committed_secrets:
+            argv.append("--no-git")  # The history is withheld, and aider would stop over that.
         return Start([*argv, *model, *files], folder.root, env)

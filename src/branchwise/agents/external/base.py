@@ -11,12 +11,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from branchwise.agents.external.logins.base import Login
 from branchwise.engine.errors import Outage
 from branchwise.engine.text import clip
 from branchwise.engine.values import as_score
+from branchwise.env.proxied import Refusals
 from branchwise.env.workspace import Workspace
 from branchwise.models.prices import Tokens
 from branchwise.process.command import Outcome
+from branchwise.repo.disk import remove
 
 _PLAIN = re.compile(r"[\w./-]+( [\w./=:@+-]+)*", re.ASCII)
 
@@ -33,10 +36,20 @@ class AgentFolder:
     def cwd(self) -> Path:
         return self.root / self.workspace.shell.folder
 
+    @property
+    def is_confined(self) -> bool:
+        return self.workspace.shell.confine
+
+    @property
+    def is_offline(self) -> bool:
+        """True if the agent may reach only its API, and so must not search the web through that."""
+        return self.is_confined and not self.workspace.shell.permissions.network
+
     def put(self, suffix: str, text: str) -> Path:
         """Write a helper file beside the worktree, and return its path."""
         path = self.exchange / f"agent{suffix}"
         try:
+            remove(path)  # An earlier run may have left a link there.
             path.write_text(text, "utf-8", "replace")
         except OSError as error:
             raise Outage(f"Cannot write {path}: {error.strerror}.") from None
@@ -52,12 +65,6 @@ class AgentFolder:
             return command
         return f"sh {self.relative(self.put(f'.{name}.sh', command))}"
 
-    def unset_keys_script(self, first: str | None, when: str = "true") -> str:
-        """Write a shell startup file that sources the user's file `first`, then unsets API keys."""
-        lines = [f". {shlex.quote(first)}"] if first else []
-        lines.append(f"if {when}; then unset {shlex.join(self.workspace.shell.keys)}; fi\n")
-        return str(self.put(".env", "\n".join(lines)))
-
 
 @dataclass(frozen=True)
 class Invocation:
@@ -69,10 +76,17 @@ class Invocation:
     subject: str  # the words by which files are chosen
     runs: Sequence[str]  # the command lines that it may run
     usd: float | None = None  # its share of the budget
+    keys: Sequence[str] = ()  # the variables that its shell must not get
 
     @property
     def prompt_argument(self) -> str:
         return clip(self.prompt, 30_000).replace("\0", "")  # the OS limits an argument's size
+
+    def unset_keys_script(self, first: str | None, when: str = "true") -> str:
+        """Write a shell startup file that sources the user's file `first`, then unsets the keys."""
+        lines = [f"[ ! -r {shlex.quote(first)} ] || . {shlex.quote(first)}"] if first else []
+        lines += [f"if {when}; then unset {shlex.join(self.keys)}; fi"] if self.keys else []
+        return str(self.folder.put(".env", "\n".join([*lines, ""])))
 
 
 @dataclass(frozen=True)
@@ -112,6 +126,7 @@ class AgentRun:
     owes_events: bool
     has_events: bool
     prose: str  # its output other than events
+    refusals: Refusals = field(default_factory=Refusals)
 
     @property
     def said(self) -> str:
@@ -137,6 +152,9 @@ class AgentProgram(ABC):
         """Return the line by which the agent may run a command, or None if we cannot allow one."""
         return None
 
+    async def log_in(self, login: Login) -> None:  # noqa: B027
+        """Add what the program needs of the user's in order to call its API from a sandbox."""
+
     def busy(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Return a context that is held while the agent runs."""
         return contextlib.nullcontext()
@@ -144,7 +162,8 @@ class AgentProgram(ABC):
     @abstractmethod
     async def start(self, invocation: Invocation) -> Start: ...
 
-    def read(self, events: Sequence[dict[str, Any]]) -> Report:
+    def read(self, events: Sequence[dict[str, Any]], folder: Path | None = None) -> Report:
+        """Parse a run's events. If it was confined, `folder` stood in for that of its settings."""
         return Report()
 
     def summary(self, ran: AgentRun) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from branchwise.agents.external.base import (
@@ -13,13 +14,18 @@ from branchwise.agents.external.base import (
     Start,
     counts,
 )
+from branchwise.agents.external.logins import claude as logins
+from branchwise.agents.external.logins.base import Login
 from branchwise.engine.values import as_score
 from branchwise.models.prices import Tokens
 
-# Allow no tool that runs code, and no hook or MCP server that an attempt added to the project.
-_FILES_ONLY = (
-    "--tools", "Read,Edit,Write,Glob,Grep", "--setting-sources", "user", "--strict-mcp-config",
+# Our sandbox takes the place of its prompts and of its own sandbox, which could not start in ours.
+_CONFINED = (
+    "--permission-mode", "bypassPermissions", "--settings", '{"sandbox": {"enabled": false}}',
+    "--strict-mcp-config",
 )  # fmt: skip
+# Without the first, it refuses to skip its prompts as root.
+_CONFINED_ENV = {"IS_SANDBOX": "1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
 _MESSAGE_USAGE = (
     "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens",
 )  # fmt: skip
@@ -31,21 +37,27 @@ class Claude(AgentProgram):
     reports = counts_dollars = True
 
     def offer(self, folder: AgentFolder, name: str, command: str) -> str:
-        return folder.simple_command(name, command)
+        return command if folder.is_confined else folder.simple_command(name, command)
+
+    async def log_in(self, login: Login) -> None:
+        await logins.gather(login)
 
     async def start(self, invocation: Invocation) -> Start:
+        folder = invocation.folder
         argv = ["claude", "-p", invocation.prompt_argument, "--output-format", "stream-json"]
-        argv += ["--verbose", "--permission-mode", "acceptEdits", *self.model_flags]
+        argv += ["--verbose", *self.model_flags]
         if invocation.usd is not None:
             argv += ["--max-budget-usd", f"{invocation.usd:.4f}"]
-        if invocation.folder.workspace.shell.confine:
-            argv += _FILES_ONLY
-        elif invocation.runs:
+        env = {"CLAUDE_ENV_FILE": invocation.unset_keys_script(os.environ.get("CLAUDE_ENV_FILE"))}
+        if folder.is_confined:
+            web = ["--disallowedTools", "WebSearch", "WebFetch"] if folder.is_offline else []
+            return Start([*argv, *_CONFINED, *web], folder.cwd, env | _CONFINED_ENV)
+        argv += ["--permission-mode", "acceptEdits"]
+        if invocation.runs:
             argv += ["--allowedTools", *(f"Bash({line})" for line in invocation.runs)]
-        preamble = invocation.folder.unset_keys_script(os.environ.get("CLAUDE_ENV_FILE"))
-        return Start(argv, invocation.folder.cwd, {"CLAUDE_ENV_FILE": preamble})
+        return Start(argv, folder.cwd, env)
 
-    def read(self, events: Sequence[dict[str, Any]]) -> Report:
+    def read(self, events: Sequence[dict[str, Any]], folder: Path | None = None) -> Report:
         report, messages = Report(), dict[str, Spent]()
         for event in events:
             match event:

@@ -15,9 +15,14 @@ from branchwise.agents.external.base import (
     Start,
     counts,
 )
+from branchwise.agents.external.logins import gemini as logins
+from branchwise.agents.external.logins.base import Login
 from branchwise.models.prices import Tokens
 
-_SHELL_RULE = '[[rule]]\ntoolName = "run_shell_command"\n'
+_SHELL_RULE = '[[rule]]\ntoolName = "run_shell_command"\ndecision = "allow"\npriority = 100\n'
+_NO_WEB = (
+    '[[rule]]\ntoolName = ["google_web_search", "web_fetch"]\ndecision = "deny"\npriority = 999\n'
+)
 
 
 class Gemini(AgentProgram):
@@ -25,23 +30,30 @@ class Gemini(AgentProgram):
     reports = True
 
     def offer(self, folder: AgentFolder, name: str, command: str) -> str:
-        return folder.simple_command(name, command)
+        return command if folder.is_confined else folder.simple_command(name, command)
+
+    async def log_in(self, login: Login) -> None:
+        await logins.gather(login)
 
     async def start(self, invocation: Invocation) -> Start:
         folder = invocation.folder
-        argv = ["gemini", "--approval-mode", "auto_edit", "--skip-trust", *self.model_flags]
+        mode = "yolo" if folder.is_confined else "auto_edit"
+        argv = ["gemini", "--approval-mode", mode, "--skip-trust", *self.model_flags]
         argv += ["--policy", folder.relative(folder.put(".toml", _policy(invocation)))]
         own = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "policies")
-        if own.is_dir():  # --policy would otherwise replace the user's policies
+        if own.is_dir() and not folder.is_confined:  # --policy would replace the user's policies
             argv += ["--policy", str(own)]
         argv += ["--output-format", "stream-json", "-p", invocation.prompt_argument]
         # Unset keys only in Gemini's commands, which have GEMINI_CLI set. A wrapper needs them.
-        preamble = folder.unset_keys_script(
+        preamble = invocation.unset_keys_script(
             os.environ.get("BASH_ENV"), when='[ -n "${GEMINI_CLI-}" ]'
         )
-        return Start(argv, folder.cwd, {"BASH_ENV": preamble, "GEMINI_CLI": ""})
+        env = {"BASH_ENV": preamble, "GEMINI_CLI": ""}
+        return Start(
+            argv, folder.cwd, env | {"GEMINI_SANDBOX": "false"} if folder.is_confined else env
+        )
 
-    def read(self, events: Sequence[dict[str, Any]]) -> Report:
+    def read(self, events: Sequence[dict[str, Any]], folder: Path | None = None) -> Report:
         report, notice = Report(), "It failed, and gave no reason"
         for event in events:
             match event:
@@ -59,10 +71,9 @@ class Gemini(AgentProgram):
 
 
 def _policy(invocation: Invocation) -> str:
-    if invocation.folder.workspace.shell.confine:
-        return f'{_SHELL_RULE}decision = "deny"\npriority = 999\n'
-    allow = f'{_SHELL_RULE}decision = "allow"\npriority = 100\n'
-    return "".join(f"{allow}commandPrefix = {json.dumps(line)}\n" for line in invocation.runs)
+    if invocation.folder.is_confined:
+        return _NO_WEB if invocation.folder.is_offline else ""
+    return "".join(f"{_SHELL_RULE}commandPrefix = {json.dumps(line)}\n" for line in invocation.runs)
 
 
 def _error_of(result: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from branchwise.agents.base import PromptContext
 from branchwise.agents.external.base import AgentFolder, AgentProgram, Invocation
+from branchwise.agents.terminal import Terminal
 from branchwise.env.project import Project
 
 _COMMAND_ORDER = ("build", "check", "metric")
@@ -11,15 +12,14 @@ _CONTEXT_BUDGET = 40_000  # characters, of which each part of the prompt takes a
 def invocation(
     project: Project, program: AgentProgram, folder: AgentFolder, context: PromptContext
 ) -> Invocation:
-    shell = folder.workspace.shell
-    # We cannot confine the agent's shell.
-    runs = [] if shell.confine else _offered(project, program, folder)
+    confined, runs = folder.is_confined, _offered(project, program, folder)
+    limits = Terminal(project, confined).limits
     named = [] if program.opens_what_is_named else project.policy.protected()
     protected = [path for path in named if not project.policy.is_hidden(path)]
     prompt = project.prompts(
-        "agent", assignment=context, runs=runs, confined=shell.confine, room=_CONTEXT_BUDGET,
+        "agent", assignment=context, runs=runs, confined=confined, room=_CONTEXT_BUDGET,
         shown=[], commands=project.commands, protected=protected, edit=project.policy.edit,
-        editable_tests=project.policy.editable_tests(),
+        editable_tests=project.policy.editable_tests(), limits=limits,
     )  # fmt: skip
     return Invocation(folder, prompt, folder.put(".md", prompt), context.subject, runs)
 

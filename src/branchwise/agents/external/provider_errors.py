@@ -4,7 +4,8 @@ Such a run says nothing about the task, so it must not be scored as an attempt.
 """
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from branchwise.agents.external.base import AgentRun, Report
@@ -34,6 +35,7 @@ _CAUSED_BY_ATTEMPT = re.compile(
 )
 _NO_SUCH_MODEL = re.compile(r"(?i)model.*(not exist|not.found|not supported)|notfounderror")
 _STARTUP_ERROR = re.compile(r"(?i)error|unknown|invalid|must|cannot")
+_MAX_HOSTS = 10
 
 
 @dataclass(frozen=True)
@@ -42,18 +44,36 @@ class ProviderError:
 
     cause: str
     wait: float | None = None  # seconds until the stated reset
+    refused: Sequence[str] = ()  # the hosts that the sandbox denied it
 
     @property
     def fix(self) -> str:
         if self.wait is not None:
             return "Wait, or give a --budget-time that reaches past the reset, then resume."
+        fix = "Fix the agent's login, account or connection, or wait. Then resume."
         if _NO_SUCH_MODEL.search(self.cause):
-            return "Fix the agent's model setting and resume, or rerun with another --agent-model."
-        return "Fix the agent's login, account or connection, or wait. Then resume."
+            fix = "Fix the agent's model setting and resume, or rerun with another --agent-model."
+        if not self.refused:
+            return fix
+        hosts = ", ".join(self.refused[:_MAX_HOSTS])
+        return f"The sandbox denied it {hosts}; --allow-network lifts that. Otherwise: {fix}"
 
 
 def of(run: AgentRun, prompt: str, idle: bool, now: datetime) -> ProviderError | None:
     """Return the provider error that stopped a run, if any. An `idle` run changed no file."""
+    error, refused = _stated(run, prompt, idle, now), run.refusals.hosts
+    if error is None and refused and idle and _failed_without_reason(run):
+        error = ProviderError(one_line(run.said.strip().rpartition("\n")[2], 300) or "It failed")
+    return error and replace(error, refused=refused)
+
+
+def _failed_without_reason(run: AgentRun) -> bool:
+    """Say whether a refusal may be the cause. Agents also ask for hosts that they do not need."""
+    has_reason = run.outcome.exceeded or run.report.ended
+    return run.refusals.is_cut_off or not (run.outcome.ok or has_reason)
+
+
+def _stated(run: AgentRun, prompt: str, idle: bool, now: datetime) -> ProviderError | None:
     if run.has_events:
         return _in_report(run.report, now)
     if error := _in_output(run.prose, prompt, now, failed=not run.outcome.ok, idle=idle):

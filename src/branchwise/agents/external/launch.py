@@ -1,0 +1,122 @@
+"""Run an agent's program once, with the rights that suit it, and read what it printed."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from branchwise.agents.external.base import AgentProgram, AgentRun, Invocation, Start, events_in
+from branchwise.agents.external.command import OwnCommand
+from branchwise.agents.external.logins import private_copy
+from branchwise.agents.external.logins.base import FOLDER, Login
+from branchwise.env import proxied
+from branchwise.env.permissions import UNRESTRICTED, Permissions
+from branchwise.env.proxied import Refusals
+from branchwise.env.proxy import Upstreams
+from branchwise.env.shell import as_kept
+from branchwise.process.command import Command, Limits, Outcome
+
+_HOLDOUT = "BRANCHWISE_HOLDOUT"
+
+
+@dataclass(frozen=True)
+class Rights:
+    """What a program runs with, beyond what its workspace gives any command."""
+
+    permissions: Permissions
+    variables: Mapping[str, str]
+    keys: Sequence[str]  # the variables that its shell must not get
+    upstreams: Upstreams | None = None
+    absent: Sequence[str] = ()  # variables that it must not have
+    secrets: Collection[str] = ()
+    folder: Path | None = None  # of its private copy of its settings
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One run of a program, which is ready to start. Until it does, nothing is spent."""
+
+    program: AgentProgram
+    invocation: Invocation
+    rights: Rights
+    start: Start
+
+    @classmethod
+    async def prepare(
+        cls, program: AgentProgram, invocation: Invocation, stack: contextlib.AsyncExitStack
+    ) -> "Launch":
+        """Set a run up. `stack` takes the agent's login and other files away again."""
+        shell = invocation.folder.workspace.shell
+        if shell.confine and not isinstance(program, OwnCommand):
+            rights = await _with_own_login(program, invocation, stack)
+        else:
+            keys = {name: os.environ[name] for name in shell.keys if name in os.environ}
+            keys |= shell.permissions.given_variables()
+            rights = Rights(await _as_user(program, invocation, stack), keys, shell.keys)
+        invocation = replace(invocation, keys=rights.keys)
+        return cls(program, invocation, rights, await program.start(invocation))
+
+    async def run(self, limits: Limits, hidden: Sequence[str]) -> AgentRun:
+        """Run the program. The `hidden` paths are absent meanwhile."""
+        workspace, rights, start = self.invocation.folder.workspace, self.rights, self.start
+        env = {**rights.variables, **start.env, _HOLDOUT: ""}  # for the sandbox's own process
+        env["BRANCHWISE_PROMPT_FILE"] = str(self.invocation.prompt_file)
+        unset = [part for name in (_HOLDOUT, *rights.absent) for part in ("-u", name)]
+        # Through `env`, a program that cannot start has a status too.
+        argv = ["/usr/bin/env", *unset, *start.argv]
+        command = Command(argv, env, str(start.folder), limits=limits, grace=2)
+        async with self.program.busy():
+            with (await workspace.open()).without(hidden):
+                ending = await proxied.run(
+                    workspace, command, rights.permissions, hidden, rights.upstreams
+                )
+        workspace.secrets.update(rights.secrets)
+        keys = [env.get(name, "") for name in ("OPENAI_API_KEY", *workspace.shell.keys)]
+        return await asyncio.to_thread(self._read, *ending, [*keys, *rights.secrets])
+
+    def _read(self, outcome: Outcome, refusals: Refusals, secrets: list[str]) -> AgentRun:
+        program, root = self.program, self.invocation.folder.root
+        events = events_in(outcome.stdout) if program.reports else []
+        report = program.read(events, self.rights.folder)
+        prose = outcome.stderr_text if events else outcome.output
+        words, failure, prose = (
+            as_kept(text, root, secrets) for text in (report.words, report.failure, prose)
+        )
+        report = replace(report, words=words, failure=failure)
+        return AgentRun(outcome, report, program.reports, bool(events), prose, refusals)
+
+
+async def _as_user(
+    program: AgentProgram, invocation: Invocation, stack: contextlib.AsyncExitStack
+) -> Permissions:
+    """Give the user's own command all their rights but that of writing, unless none is confined."""
+    shell = invocation.folder.workspace.shell
+    if not (shell.confine and isinstance(program, OwnCommand)):
+        return UNRESTRICTED
+    untracked = await stack.enter_async_context(program.untracked(invocation.folder))
+    own = Permissions(network=True, read=("/",), as_user=True, untracked=untracked)
+    return shell.permissions | own
+
+
+async def _with_own_login(
+    program: AgentProgram, invocation: Invocation, stack: contextlib.AsyncExitStack
+) -> Rights:
+    workspace = invocation.folder.workspace
+    allowed, shared = workspace.shell.permissions, await workspace.shared()
+    can_mount = (await workspace.environment.confinement()).sandbox.can_mount
+    login = Login(Path.home().resolve() if can_mount else shared.home, allowed.given_variables())
+    await program.log_in(login)
+    upstreams = None if allowed.network else Upstreams(login.user)
+    if allowed.network:
+        login.take_settings(proxied.VARIABLES)
+        login.take_keys(*(name for name in proxied.VARIABLES if name not in login.variables))
+    await stack.enter_async_context(private_copy.installed(login, shared.home))
+    own = Permissions(read=tuple(login.readable), hosts=tuple(dict.fromkeys(login.hosts)))
+    # Without the proxy's variables, the agent's commands run as the check does.
+    keys = [*login.keys, *(() if allowed.network else proxied.VARIABLES)]
+    folder = shared.home / FOLDER
+    return Rights(
+        allowed | own, login.variables, keys, upstreams, login.absent, login.secrets, folder
+    )

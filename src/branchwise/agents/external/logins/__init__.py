@@ -1,0 +1,1 @@
+"""Give a confined agent a private copy of what it needs to call its API, and nothing else."""

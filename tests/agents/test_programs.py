@@ -25,6 +25,7 @@ AWKWARD += '; echo "keys:$ANTHROPIC_API_KEY$CODEX_API_KEY$GEMINI_API_KEY."'
 # It keeps what a recording needs. Anything else, such as a renewal, goes straight to the program.
 WRAPPER = """#!/bin/bash
 [[ "$*" = *json* ]] || exec {program} "$@"
+echo "$HTTPS_PROXY" > {out}/proxy
 keep_log() {{ [ -z "$CODEX_HOME" ] || cp -r "$CODEX_HOME/sessions" {out}; }}; trap keep_log EXIT
 {program} "$@" | tee {out}/stdout; s=${{PIPESTATUS[0]}}; echo $s > {out}/status; exit $s
 """
@@ -34,14 +35,12 @@ echo x > HOME_PATH/written; echo x >> HOME_PATH/.codex/config.toml; echo x > ../
 cat HOME_PATH/private.txt HOME_PATH/.claude/projects/other.jsonl unseen.sh; git show HEAD:unseen.sh
 cat HOME_PATH/allowed.txt; echo "given:$GIVEN_TOKEN, withheld:$OTHER_TOKEN."
 echo "keys:$ANTHROPIC_API_KEY$CODEX_API_KEY$GEMINI_API_KEY$HTTPS_PROXY."
-python3 -c "import socket; socket.create_connection(('127.0.0.1', 8766))"
+python3 -c "import socket; socket.create_connection(('127.0.0.1', 8766))" || echo direct:$?.
 python3 -c "
-import http.client, re, glob
-texts = [open(p, errors='replace').read() for p in glob.glob('/proc/[0-9]*/environ')]
-port = re.search('HTTPS_PROXY=http://127.0.0.1:([0-9]+)', ''.join(texts))[1]
-proxy = http.client.HTTPConnection('127.0.0.1', port)
+import http.client, sys
+proxy = http.client.HTTPConnection(sys.argv[1].removeprefix('http://'))
 proxy.request('GET', 'http://127.0.0.1:8766/')
-print('the proxy says', proxy.getresponse().status)"
+print('the proxy says', proxy.getresponse().status)" "$(cat HOME_PATH/out/proxy)"
 """
 # The vendors' own hosts, by way of the user's proxy, which is the mock.
 BY_SUBSCRIPTION = f"""
@@ -104,18 +103,19 @@ def test_it_edits_runs_the_tests_and_is_confirmed(name, improve, home):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_its_shell_has_only_what_is_allowed(name, improve, home):
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
+def test_its_shell_has_only_what_is_allowed(name, sandbox, improve, home):
     before = f"""
         mkdir -p ~/.claude/projects; echo 'python3 bench.py # private words' > unseen.sh
         cp unseen.sh ~/private.txt; cp unseen.sh ~/.claude/projects/other.jsonl
         git add .; git -c user.name=T -c user.email=t@t commit -qmx
         echo allowed words > ~/allowed.txt; export GIVEN_TOKEN=yes OTHER_TOKEN=no
         {probing(PROBE.replace("HOME_PATH", shlex.quote(str(home))))}"""
-    flags = ["--allow-read", home / "allowed.txt", "--env", "GIVEN_TOKEN"]
+    flags = ["--allow-read", home / "allowed.txt", "--env", "GIVEN_TOKEN", "--sandbox", sandbox]
     improve(name, "ok", *flags, "--holdout", "sh unseen.sh", before=before)
     for seen in ("Ran 2 tests", "keys:.", "allowed words", "given:yes, withheld:."):
         assert seen in wire(home)
-    assert "ConnectionRefusedError" in wire(home)
+    assert "direct:1." in wire(home)
     assert "the proxy says 403" in wire(home)
     assert "other" not in (home / "access.log").read_text()
     assert "private words" not in wire(home)

@@ -72,7 +72,8 @@ def test_the_budget_covers_ideas_edits_and_debugging(serve):
 @pytest.mark.parametrize("kind", ["linear_search", "llm_tree_search", "adaptive"])
 def test_code_debug_tries(kind, tmp_path):
     project()
-    agent = f"cat $BRANCHWISE_PROMPT_FILE >> {tmp_path}/prompts; echo broken$$ > value.txt"
+    spoil = f"wc -c < {tmp_path}/prompts | tr 0-9 a-j > value.txt"  # differently each time
+    agent = f"cat $BRANCHWISE_PROMPT_FILE >> {tmp_path}/prompts; {spoil}"
     outcome = result(*improving(*strategy(kind, code_debug_tries=2), agent=agent), code=1)
     prompts = (tmp_path / "prompts").read_text()
     assert (

@@ -16,6 +16,8 @@ from branchwise.engine.journal.history import History
 from branchwise.engine.tasks import block_on
 from branchwise.env.benchmark_lock import BenchmarkLock
 
+SANDBOXES = ["bubblewrap", pytest.param("landlock", marks=pytest.mark.slow)]
+
 
 @pytest.fixture
 def stand_in(tmp_path, monkeypatch):
@@ -226,7 +228,7 @@ def test_unconfined_it_keeps_its_own_restrictions(name, expected, stand_in):
     assert not re.search("bypass|yolo|any command", arguments())
 
 
-@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
+@pytest.mark.parametrize("sandbox", SANDBOXES)
 def test_its_login_is_a_copy_that_no_check_and_no_change_gets(sandbox, stand_in, tmp_path):
     project(**{"unseen.sh": "sh measure.sh"})
     token = {"accessToken": "access-0123456789", "refreshToken": "refresh-0123456789"}
@@ -242,6 +244,7 @@ def test_its_login_is_a_copy_that_no_check_and_no_change_gets(sandbox, stand_in,
     write({tmp_path / "bin/claude": f"#!/bin/sh{script}"})
     check = f'ls -d "$(cat {out}/copy)/." >> {out}/left; true'
     flags = ["--sandbox", sandbox, "--allow-write", out, "--holdout", "sh unseen.sh"]
+    flags += ["--protect", "unseen.sh"]
     outcome = result(*using("claude", *flags, "--check", check, leaves_marks=False))
     copied = {"claudeAiOauth": token | {"refreshToken": None}}
     assert json.loads((out / "seen").read_text()) == copied
@@ -263,7 +266,7 @@ def test_a_denied_host_is_an_outage_that_names_it(stand_in, serve):
     assert (outcome["nodes"], outcome["usage"]["calls"]) == (0, 0)
 
 
-@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
+@pytest.mark.parametrize("sandbox", SANDBOXES)
 def test_the_users_own_command_reads_all_and_writes_little(sandbox, tmp_path, monkeypatch):
     project()
     monkeypatch.setenv("BRANCHWISE_HOLDOUT", "sh measure.sh")

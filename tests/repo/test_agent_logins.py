@@ -3,13 +3,16 @@
 import asyncio
 import json
 import os
+import signal
+import subprocess
+import sys
 import time
 import tomllib
 from pathlib import Path
 
 import pytest
 from agents.mock import jwt
-from support import write
+from support import until, write
 
 from branchwise.agents.external.logins import aider, claude, codex, gemini, private_copy
 from branchwise.agents.external.logins.base import Login
@@ -89,18 +92,18 @@ def test_claudes_settings_come_without_hooks_servers_and_projects(home):
     assert (login.hosts, login.subscription) == (["localhost:4000"], None)
     assert login.variables.items() >= (env | {"ANTHROPIC_AUTH_TOKEN": "own"}).items()
     assert login.files == {
-        ".agent/settings.json": b'{"model": "opus"}',
-        ".agent/.claude.json": b'{"userID": "u"}',
-        ".agent/CLAUDE.md": b"Be brief.",
+        ".branchwise-agent/settings.json": b'{"model": "opus"}',
+        ".branchwise-agent/.claude.json": b'{"userID": "u"}',
+        ".branchwise-agent/CLAUDE.md": b"Be brief.",
     }
 
 
 def test_a_key_helper_runs_outside(home):
     write({".claude/settings.json": '{"apiKeyHelper": "cat ~/key"}', "key": "helped\n"}, home)
     login = gathered(claude)
-    assert login.files[".agent/key"] == b"helped"
-    assert json.loads(login.files[".agent/settings.json"]) == {
-        "apiKeyHelper": "cat /scratch/.agent/key"
+    assert login.files[".branchwise-agent/key"] == b"helped"
+    assert json.loads(login.files[".branchwise-agent/settings.json"]) == {
+        "apiKeyHelper": "cat /scratch/.branchwise-agent/key"
     }
 
 
@@ -164,7 +167,7 @@ def test_codex_gets_only_the_provider_that_it_uses(home):
         ["GATEWAY"],
         "k",
     )
-    assert tomllib.loads(login.files[".agent/config.toml"].decode()) == {
+    assert tomllib.loads(login.files[".branchwise-agent/config.toml"].decode()) == {
         "model": 'é "x"',
         "model_provider": "own",
         "model_providers": {"own": {"base_url": "https://a.invalid:8443/v1", "env_key": "GATEWAY"}},
@@ -242,11 +245,34 @@ def test_workers_renew_a_login_in_turn_and_only_the_makers_program_writes_it(hom
     assert (home / "renewals").read_text() == "\n"
 
 
+def test_a_renewal_outlasts_a_kill(home):
+    write({".claude/.credentials.json": claude_token("old", 60)}, home)
+    program(
+        "claude",
+        "cd; touch begun; timeout 60 sh -c 'until [ -e killed ]; do sleep .01; done'; touch stored",
+    )
+    script = """if True:
+        import asyncio, pathlib
+        from branchwise.agents.external.logins import base, claude
+        asyncio.run(claude.gather(login := base.Login(pathlib.Path())))
+        asyncio.run(login.subscription.current())"""
+    env = {
+        "HOME": str(home),
+        "PATH": f"{home}/bin:/usr/bin:/bin",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    with subprocess.Popen([sys.executable, "-c", script], env=env, start_new_session=True) as run:
+        until((home / "begun").exists)
+        os.killpg(run.pid, signal.SIGKILL)
+    (home / "killed").touch()
+    assert until((home / "stored").exists)
+
+
 def test_a_running_agent_gets_a_new_token_and_no_link_is_followed(home, tmp_path, monkeypatch):
     monkeypatch.setattr(private_copy, "_POLL_SECONDS", 0.01)
     write({".claude/.credentials.json": claude_token("old", 9000)}, home)
     write({"scratch/cache": "", "outside/file": ""}, tmp_path)
-    login, copy = gathered(claude), tmp_path / "scratch/.agent"
+    login, copy = gathered(claude), tmp_path / "scratch/.branchwise-agent"
 
     async def main():
         async with private_copy.installed(login, tmp_path / "scratch"):

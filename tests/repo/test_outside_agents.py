@@ -266,6 +266,18 @@ def test_a_denied_host_is_an_outage_that_names_it(stand_in, serve):
     assert (outcome["nodes"], outcome["usage"]["calls"]) == (0, 0)
 
 
+def test_with_the_network_it_keeps_the_users_proxy_and_the_web(stand_in, serve, monkeypatch):
+    project()
+    server = serve("Anything.")
+    monkeypatch.setenv("HTTPS_PROXY", proxy := f"http://me:word@127.0.0.1:{server.server_port}")
+    connect = f"import socket; socket.create_connection({server.server_address})"
+    arguments = stand_in(
+        "claude", f'test $HTTPS_PROXY = {proxy} && python3 -c "{connect}" && {ADD_ONE}'
+    )
+    assert result(*using("claude", "--allow-network"))["best"]["score"] == 11
+    assert not re.search("WebSearch|no network", arguments())
+
+
 @pytest.mark.parametrize("sandbox", SANDBOXES)
 def test_the_users_own_command_reads_all_and_writes_little(sandbox, tmp_path, monkeypatch):
     project()

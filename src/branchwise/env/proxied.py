@@ -50,7 +50,7 @@ async def run(
 ) -> tuple[Outcome, Refusals]:
     """Run a command in a workspace. `upstreams` default to those of our own variables."""
     sandbox = (await workspace.environment.confinement()).sandbox.name
-    if permissions.network or not permissions.hosts or sandbox == "srt":  # which has its own proxy
+    if permissions.network or sandbox == "srt":  # which has its own proxy
         return await pool.run(await workspace.prepared(command, permissions, hidden)), Refusals()
     proxy = Proxy(permissions.hosts, upstreams or Upstreams(os.environ))
     local = [host for host in proxy.hosts if host.is_loopback]

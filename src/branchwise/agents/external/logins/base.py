@@ -19,7 +19,8 @@ from branchwise.env.proxy import Host
 from branchwise.process import pool
 from branchwise.process.command import MIB, Command, Limits
 
-FOLDER = ".agent"  # in the scratch home. --allow-read ~ would cover one named like the user's.
+# In the scratch home. With --allow-read ~, the user's own folder would cover one of the same name.
+FOLDER = ".branchwise-agent"
 _ASSIGNMENT = re.compile(
     r"""(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|([^\s#]*))"""
 )

@@ -63,7 +63,7 @@ async def gather(login: Login) -> None:
         login.copy(file, f"{FOLDER}/{file.relative_to(folder)}")
     login.readable.append(str(_MANAGED))
     login.variables |= dict.fromkeys(("CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR"), str(login.folder))
-    login.absent.append(_STORE)
+    login.absent += [_STORE, "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"]  # The second brings prompts back.
 
 
 async def _through_cloud(login: Login) -> bool:

@@ -139,6 +139,7 @@ def test_a_worker_that_cannot_confine_or_lacks_a_link_is_refused_by_name(dask, s
 
     dask.add("old-kernel", preexec_fn=without_landlock)
     server, command = solving(serve, "0")
+    command += ["--sandbox", "landlock"]
     assert "worker old-kernel" in refusal(*command, "--dask", dask.address)
     assert server.requests == []
     project()

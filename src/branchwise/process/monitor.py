@@ -139,9 +139,15 @@ class Monitor:
     def end(self, grace: float) -> None:
         """Kill the process tree, then read what is left in the pipes."""
         if grace:
-            self.tree.terminate(grace, spares_leader=self.guard.is_wrapper)
+            self.tree.terminate(grace, self.guard.is_wrapper, self._answer_for)
         self.tree.kill()
         self._read_the_rest()
+
+    def _answer_for(self, seconds: float) -> None:
+        """Wait, and answer a system call meanwhile, since a command makes some as it cleans up."""
+        listeners = [] if self._listener is None else [self._listener]
+        for ready in select.select(listeners, [], [], seconds)[0]:
+            self._attend_to(ready)
 
 
 def _exit_notice(pid: int, stack: contextlib.ExitStack) -> int:

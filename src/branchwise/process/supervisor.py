@@ -19,9 +19,7 @@ from pathlib import Path
 from branchwise.process import linux
 from branchwise.process.command import Command, Outcome
 from branchwise.process.monitor import Monitor
-from branchwise.process.tree import descendants
 
-__all__ = ["descendants", "serve"]
 _RUNAWAY = ("memory", "processes")  # A command that passes these would grow during a grace period.
 
 

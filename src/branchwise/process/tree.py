@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import psutil
 
@@ -61,14 +61,14 @@ class Tree:
     def is_alive(self) -> bool:
         return self.reap()
 
-    def terminate(self, grace: float, spares_leader: bool) -> None:
-        """Ask the processes to end, and wait for that for at most `grace` seconds."""
+    def terminate(self, grace: float, spares_leader: bool, wait: Callable[[float], None]) -> None:
+        """Ask the processes to end, and `wait` for that for at most `grace` seconds."""
         started = time.monotonic()
         for pid in list(self.members()) if self.is_alive() else ():
             if not (spares_leader and pid == self.leader.pid):
                 _send(pid, signal.SIGTERM)
         while self.is_alive() and (waited := time.monotonic() - started) < grace:
-            time.sleep(0.0005 + waited / 20)  # A sandbox's namespace goes within moments.
+            wait(0.0005 + waited / 20)  # A sandbox's namespace goes within moments.
 
     def kill(self) -> None:
         """Stop every process before killing any, so that none can fork or lose its parent."""

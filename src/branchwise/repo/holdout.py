@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from branchwise.repo.paths import within
 from branchwise.repo.shell_words import words
 
+_BARE_STAR = re.compile(r"(?<![\w./-])\*+(?![\w./-])")
 _SEARCH_PATH = re.compile(r"\b\w*PATH=\S*")
 
 
@@ -24,7 +25,9 @@ def secrets(
     `is_subject` exempts the code under test. It is given a committed file, and whether the holdout
     names that file itself or only its folder.
     """
-    known = {path for command in visible for path in _paths(command, folder, existing)}
+    # A bare `*` may be a product in quoted code. As a glob it would leave nothing to hide.
+    spelt = (_BARE_STAR.sub("", command) for command in visible)
+    known = {path for command in spelt for path in _paths(command, folder, existing)}
     found = []
     for path in _paths(_SEARCH_PATH.sub("", holdout), folder, existing):
         if path in known or within(folder.rstrip("/"), path) or _is_no_file(path):

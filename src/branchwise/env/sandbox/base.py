@@ -53,6 +53,7 @@ class Access:
     network: bool = False  # A command always has a loopback, on which it finds only itself.
     hosts: Sequence[str] = ()  # as HOST:PORT, which it may reach through a proxy
     ports: Sequence[int] = ()  # of loopback, on which a server of ours waits for it
+    hosts: Sequence[str] = ()  # as HOST:PORT, which it may reach through a proxy
 
     def allows_reading(self, path: str) -> bool:
         allowed = [*system_paths(), *self.readable, *self.writable]

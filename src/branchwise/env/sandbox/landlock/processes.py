@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from branchwise.env.sandbox.landlock.ruleset import Features
 from branchwise.env.sandbox.seccomp.calls import Call, Watch, as_int
 from branchwise.env.sandbox.seccomp.filters import Rule, error, unequal
-from branchwise.process.supervisor import descendants
+from branchwise.process.tree import descendants
 
 # Each call, and the position of its process id.
 _SIGNALS = dict.fromkeys(("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"), 0)

@@ -8,7 +8,7 @@ from branchwise.env.sandbox.seccomp.calls import Call, Watch
 from branchwise.env.sandbox.seccomp.filters import Rule, error, masked
 from branchwise.env.sandbox.seccomp.listener import Listener
 from branchwise.process.command import Guard, Limits
-from branchwise.process.supervisor import descendants
+from branchwise.process.tree import descendants
 
 _CLONE_THREAD = 0x10000
 

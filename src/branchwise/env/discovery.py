@@ -63,7 +63,7 @@ def shares(top: Path, links: Sequence[str], found: Sequence[str]) -> list[Share]
     return described
 
 
-def _report_withheld(paths: Sequence[str]) -> None:
+def _report_withheld(paths: list[str]) -> None:
     if paths:
         log.info("Not shared, since it holds credentials: %s. --link shares it.", some(paths))
 

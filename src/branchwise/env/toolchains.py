@@ -113,7 +113,14 @@ async def readable(variables: Mapping[str, str], pythons: Sequence[str]) -> list
     for python in filter(os.path.exists, pythons):
         with contextlib.suppress(InputError):  # It is too old for our harness.
             found += map(Path, (await PythonSandbox(python).interpreter())["readable"])
-    return sorted({str(path) for path in found if path.exists() and not home.is_relative_to(path)})
+    paths = {str(path) for path in found if path.exists() and not home.is_relative_to(path)}
+    # Every path costs each command some time, so those that others cover are left out.
+    real = {path for path in paths if os.path.realpath(path) == path}
+    return sorted(path for path in paths if not _is_covered(path, real - {path}))
+
+
+def _is_covered(path: str, others: Iterable[str]) -> bool:
+    return all(map(Access([*others]).allows_reading, [*links_to(path), os.path.realpath(path)]))
 
 
 def _linked_programs(folder: Path) -> Iterator[Path]:

@@ -4,6 +4,7 @@
 back ends, so they import little.
 """
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,12 +15,13 @@ from branchwise.process.command import Command
 
 # Not all of /etc, which holds credentials that root can read.
 _SETTINGS = """
-    alternatives apache2/mime.types ca-certificates crypto-policies debian_version fonts gai.conf
-    gitattributes group host.conf hostname hosts httpd/conf/mime.types inputrc java* ld.so.*
-    locale.alias localtime lsb-release machine-id matplotlibrc maven/logging maven/m2.conf
-    maven/toolchains.xml mime.types networks nsswitch.conf OpenCL os-release passwd perl php
-    pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols python3* R resolv.conf services shells
-    ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone vulkan
+    alternatives apache2/mime.types ca-certificates/extracted crypto-policies debian_version fonts
+    gai.conf gitattributes group host.conf hostname hosts httpd/conf/mime.types inputrc java*
+    ld.so.cache ld.so.preload locale.alias localtime lsb-release machine-id matplotlibrc
+    maven/logging/* maven/m2.conf maven/toolchains.xml mime.types networks nsswitch.conf OpenCL
+    os-release passwd perl php pki/ca-trust pki/tls/certs pki/tls/openssl.cnf protocols
+    python3.*/sitecustomize.py R resolv.conf services shells ssl/cert.pem ssl/certs ssl/openssl.cnf
+    terminfo/? timezone vulkan
 """.split()  # noqa: SIM905
 _PROGRAMS = """
     /usr /bin /sbin /lib /lib32 /lib64 /nix/store /snap /opt/homebrew /opt/intel /opt/nvidia
@@ -53,7 +55,6 @@ class Access:
     network: bool = False  # A command always has a loopback, on which it finds only itself.
     hosts: Sequence[str] = ()  # as HOST:PORT, which it may reach through a proxy
     ports: Sequence[int] = ()  # of loopback, on which a server of ours waits for it
-    hosts: Sequence[str] = ()  # as HOST:PORT, which it may reach through a proxy
 
     def allows_reading(self, path: str) -> bool:
         allowed = [*system_paths(), *self.readable, *self.writable]
@@ -64,7 +65,8 @@ class Access:
         return longest >= max(0, longest_denial)
 
     def denials(self) -> list[str]:
-        return [*self.denied, *(() if "/" in self.readable else _PROJECTS)]
+        projects = (folder for folder in _PROJECTS if glob(f"{folder}/*", include_hidden=True))
+        return [*self.denied, *(() if "/" in self.readable else projects)]
 
 
 class Sandbox:
@@ -86,7 +88,8 @@ class Sandbox:
         return command
 
 
-def system_paths() -> list[str]:
+@functools.cache
+def system_paths() -> Sequence[str]:
     """List the system's programs, libraries and public settings."""
     patterns = [*_PROGRAMS, *(f"/etc/{name}" for name in _SETTINGS)]
     return [path for pattern in patterns for path in glob(pattern)]
@@ -102,12 +105,15 @@ def is_under(path: str, folder: str) -> bool:
 
 def links_to(path: str) -> Iterator[str]:
     """Yield each symbolic link that is followed on the way to an existing path."""
-    folder, name = os.path.split(path.rstrip("/"))
-    if name and os.path.realpath(path) != path:
-        yield from links_to(folder)
-        if os.path.islink(link := os.path.join(os.path.realpath(folder), name)):
-            yield link
-            yield from links_to(os.path.join(os.path.dirname(link), os.readlink(link)))
+    reached, pending = "/", path.split("/")[::-1] if os.path.exists(path) else []
+    while pending:
+        if os.path.islink(step := os.path.normpath(os.path.join(reached, pending.pop()))):
+            yield step
+            target = os.readlink(step)
+            pending += target.split("/")[::-1]
+            reached = "/" if os.path.isabs(target) else reached
+        else:
+            reached = step
 
 
 def all_but(path: str, denied: Sequence[str]) -> Iterator[str]:

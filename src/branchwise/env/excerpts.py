@@ -27,7 +27,7 @@ def of_output(output: str) -> str:
     """Return short output whole. Of long output, keep the first failures and the last lines."""
     if len(output) <= _MAX_OUTPUT:
         return output.strip()
-    lines = [line for line in _lines(_WARNING.sub("", output)) if not _PASSED.search(line)]
+    lines = [line for line in _lines(without_warnings(output)) if not _PASSED.search(line)]
     kept, budget = set(range(len(lines))[-_LAST:]), _MAX_OUTPUT
     for number, line in enumerate(lines):
         if budget > 0 and _FAILURE.search(_NOT_A_FAILURE.sub("", line)):
@@ -38,6 +38,10 @@ def of_output(output: str) -> str:
         return clip(output.strip(), _MAX_OUTPUT)
     gaps = {i: "[...]\n" for i in kept if i and i - 1 not in kept}
     return "\n".join(gaps.get(i, "") + lines[i] for i in sorted(kept))
+
+
+def without_warnings(output: str) -> str:
+    return _WARNING.sub("", output)
 
 
 def _lines(text: str) -> list[str]:

@@ -107,6 +107,11 @@ class Workspace:
         command = replace(command, cwd=command.cwd or str(shared.seen_root / self.shell.folder))
         return confinement.applied(command, shared, permissions or self.permissions, hidden)
 
+    async def variables(self) -> dict[str, str]:
+        """Return the variables that a command gets here, unless it is given others."""
+        confinement = await self.environment.confinement()
+        return confinement.variables(await self.shared(), self.permissions)
+
     async def run(
         self,
         name: str,

@@ -6,7 +6,7 @@ from support import repository
 
 from branchwise import Outage
 from branchwise.env.base import Environment
-from branchwise.evaluators.tests.check import OWN_REPORT, not_run
+from branchwise.evaluators.tests.check import not_run
 from branchwise.evaluators.tests.evaluator import CheckEvaluator
 
 
@@ -27,18 +27,16 @@ class Scripted(Environment):
         return self
 
     async def run(self, task, workspace):
-        self.asked.append((workspace.fresh, task.with_new_tests))
+        check = getattr(task, "task", task)  # The baseline's comes with its permissions.
+        self.asked.append((workspace.fresh, check.with_new_tests))
         return self.pending.pop(0)
 
-    async def confine(self, command, root, hidden):
-        raise AssertionError("nothing is run")
 
-
-def tried(change, *test_runs):
+def tried(change, *test_runs, start=START):
     repository({"a.py": "0", "tests/test_a.py": ""})
-    environment = Scripted(START, *test_runs)
+    environment = Scripted(start, *test_runs)
     _, conclusion = search(
-        lambda *parts: CheckEvaluator(*parts, OWN_REPORT),
+        lambda *parts: CheckEvaluator(*parts, None),
         change, project={"check": "pytest"}, environment=environment,
     )  # fmt: skip
     assert environment.pending == []
@@ -93,3 +91,26 @@ def test_a_check_that_no_longer_runs_on_the_starting_code_is_an_outage():
     with pytest.raises(Outage, match="No attempt is at fault"):
         tried(FIX, ran(127), ran(127))
     assert len(stored_tree()) == 1
+
+
+@pytest.mark.parametrize(("second", "is_confirmed"), [("at_2", True), ("at_1", False)])
+def test_a_second_run_of_the_start_shows_which_ids_change_by_themselves(second, is_confirmed):
+    start, again = (ran(1, b="failed", **{name: "passed"}) for name in ("at_1", second))
+    fixed = ran(0, b="passed", at_3="passed")
+    conclusion, _ = tried(FIX, fixed, again, *[fixed] * is_confirmed, start=start)
+    assert (conclusion.is_confirmed, conclusion.warnings) == (is_confirmed, [])
+
+
+@pytest.mark.parametrize("tests", [None, {"old > a": "passed", "old > b": "failed"}])
+def test_a_start_that_version_0_2_stored_is_run_again(tests, monkeypatch):
+    old = START | {"tests": tests}
+    old = {k: v for k, v in old.items() if k not in ("runners", "unfinished", "named", "progress")}
+
+    async def baseline(self, scope, workspace):
+        evaluation = await real(self, scope, workspace)
+        evaluation.data["trial"] = old
+        return evaluation
+
+    real = CheckEvaluator.baseline
+    monkeypatch.setattr(CheckEvaluator, "baseline", baseline)
+    assert tried(FIX, START, PASS, PASS)[0].is_confirmed

@@ -115,16 +115,6 @@ def run_for_status(script: str) -> list[str]:
     return [name for step in steps for part in parts(step) for name in _run_by(part)]
 
 
-def runs_pytest(command: str) -> bool:
-    """Say whether the command runs pytest exactly once. A second run would overwrite the report."""
-    runs = [part for part in parts(command) if any(map(_is_pytest, part[:8]))]
-    return len(runs) == 1 and runs[0][0] not in ("do", "xargs") and "no:junitxml" not in command
-
-
-def _is_pytest(word: str) -> bool:
-    return posixpath.basename(word) in ("pytest", "py.test", "-mpytest")
-
-
 def _used_by(script: str, folder: str, files: Collection[str]) -> Iterator[str]:
     """Yield the files that decide a script's exit status.
 

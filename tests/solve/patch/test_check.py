@@ -101,7 +101,18 @@ def test_the_setup_sees_only_the_starting_files_and_the_check_is_confined(tmp_pa
     value(**{"step.sh": "true\n", "check.sh": f"sh step.sh; {VALUE['check.sh']}"})
     agent = f"{RAISE}; echo 'touch {tmp_path}/escaped' > step.sh"
     setup = f"cat value.txt >> {tmp_path}/seen; sh step.sh"
-    result(*solving("--setup", setup, "--edit", "step.sh", "--edit", "*.txt", agent=agent))
+    result(
+        *solving(
+            "--setup",
+            setup,
+            "--edit",
+            "step.sh",
+            "--edit",
+            "*.txt",
+            agent=agent,
+            leaves_marks=False,
+        )
+    )
     assert set((tmp_path / "seen").read_text().split()) == {"10"}
     assert not (tmp_path / "escaped").exists()
 
@@ -111,12 +122,18 @@ def test_results_that_confinement_changes_are_named_before_spending(serve, tmp_p
     write({"outside": "x"}, tmp_path)
     calc(**{"tests/test_out.py": f"def test_reads(): open('{tmp_path}/outside')"})
     server = serve("")
-    said = refusal(*solving(*server.flags, "--run-dir", "../run", check=PYTEST, agent=None))
+    said = refusal(
+        *solving(*server.flags, "--run-dir", "../run", check=PYTEST, agent=None, leaves_marks=False)
+    )
     assert "test_reads: passed, but failed confined" in said
-    assert "--unconfined" in said
+    assert f"--allow-read {tmp_path}/outside" in said
     assert not server.requests
     agent = f"{FIX_ADD}; {FIX_NEGATE}"
-    result(*solving("--unconfined", "--run-dir", "../run", check=PYTEST, agent=agent))
+    result(
+        *solving(
+            "--unconfined", "--run-dir", "../run", check=PYTEST, agent=agent, leaves_marks=False
+        )
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,7 +143,8 @@ def test_results_that_confinement_changes_are_named_before_spending(serve, tmp_p
         (f"{PYTEST} nowhere.py", [], "Fix --check"),
         (f"{PYTEST} -p no_such_plugin", [], "Fix --check"),
         (f"{PYTEST} -k nothing", [], "It runs no test"),
-        ("tools/run", [], "Add --link tools."),
+        ("echo 'npm error code ENOTCACHED'; exit 1; npx vitest", [], "without your code"),
+        (".tools/run", [], "Add --link .tools."),
         ("echo '<testsuite/>' > a.xml; false", ["--junit", "b.xml"], "write b.xml, but a.xml"),
         ("echo hi > a.xml; false", ["--junit", "a.xml"], "not JUnit XML"),
         ("false", ["--junit", "../a.xml"], "outside the worktree"),
@@ -141,11 +159,32 @@ def test_results_that_confinement_changes_are_named_before_spending(serve, tmp_p
     ],
 )
 def test_a_check_that_no_patch_could_pass_is_refused(check, flags, words, tmp_path):
-    calc(**{".gitignore": "tools\n"})
-    write({"tools/run": ""})
+    calc()
+    write({".tools/run": ""})
     assert words in refusal(*solving(*flags, check=check, agent=f"touch {tmp_path}/ran"))
     assert not (tmp_path / "ran").exists()
     assert "branchwise/" not in git("for-each-ref")
+
+
+def test_a_declared_dependency_that_is_not_installed_is_refused():
+    calc(**{"requirements.txt": "left_pad>=1\n", "calc.py": "import left_pad\n"})
+    assert "ran no test, and lacks left_pad" in refusal(*solving(check=f"{PYTEST} --tb=no"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("code", "check"),
+    [
+        ("import os; os._exit(1)", PYTEST),
+        ("import not_written_yet", PYTEST),
+        ("def add(", f"{sys.executable} -m unittest tests.test_calc"),
+        ("", f"grep -q add calc.py || {{ echo 'error: no add'; exit 1; }}; {PYTEST}"),
+    ],
+)
+def test_a_check_that_the_bug_keeps_from_its_tests_is_accepted(code, check):
+    calc(**{"calc.py": code})
+    outcome = result(*solving("--unconfined", check=check, agent="true"), code=1)
+    assert outcome["usage"]["calls"] == 1
 
 
 def test_a_check_that_breaks_later_is_an_outage_and_the_attempt_is_kept(tmp_path):

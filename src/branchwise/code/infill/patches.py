@@ -17,7 +17,7 @@ from branchwise.models.clients import ModelSet
 from branchwise.policies.repairing import FIX, INFILL
 from branchwise.repo import git, summaries
 from branchwise.repo.git import trees
-from branchwise.runs.attempt import Attempt, attempt
+from branchwise.runs.attempt import Attempt
 
 
 class InfillProposer:
@@ -65,7 +65,7 @@ class InfillProposer:
         """Return the parent's evaluator. Only that one keeps its workspace."""
         if parent.id not in self._evaluators:
             code = await EditableCode.of(self._project, parent.state["commit"])
-            scorer = self._evaluator.scorer(attempt(self._tree[0])["trial"])
+            scorer = self._evaluator.scorer(await self._evaluator.start())
             self._evaluators[parent.id] = CommitInfillEvaluator(
                 parent, code, self._environment, self._evaluator.check, scorer
             )

@@ -21,8 +21,7 @@ from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.scores import SCORE
 from branchwise.evaluators.metric.significance import is_steady
 from branchwise.evaluators.metric.units import involves_time
-from branchwise.evaluators.tests.check import OWN_REPORT, Check, collected, inline_functions
-from branchwise.repo.check_files import runs_pytest
+from branchwise.evaluators.tests.check import Check, collected, inline_functions
 from branchwise.repo.git.branches import BrokenBaseline
 from branchwise.runs.attempt import Attempt, attempt
 
@@ -117,11 +116,13 @@ class MetricEvaluator(ScoreComparison):
     async def _collected(self, workspace: Workspace) -> list[str] | None:
         """Ask pytest which functions in editable files are tests. None if it cannot say."""
         commands = self.meter.commands
-        if "final-check" in commands or not runs_pytest(commands.get("check", "")):
+        if "final-check" in commands or not (
+            "check" in commands and self._project.shell.runs_pytest
+        ):
             return None
         if not (functions := await inline_functions(self._project)):
             return []
-        return collected(functions, await self.meter.environment.run(Check(OWN_REPORT), workspace))
+        return collected(functions, await self.meter.environment.run(Check(None), workspace))
 
     def _without_agents(self, root: Attempt) -> AbstractAsyncContextManager[None]:
         """Keep agents' commands away from a timing, which they could slow unevenly."""

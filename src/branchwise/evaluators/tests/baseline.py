@@ -3,18 +3,20 @@
 import logging
 import posixpath
 import re
+from functools import partial
 
+from branchwise.env import denials
+from branchwise.env.base import Environment
 from branchwise.env.permissions import UNRESTRICTED
 from branchwise.env.project import Project
 from branchwise.env.shell import CANNOT_RUN
-from branchwise.evaluators.tests.check import OWN_REPORT, TestRun
-from branchwise.evaluators.tests.confined import RunCheck, confined_alike
-from branchwise.evaluators.tests.scoring import needs_report
+from branchwise.evaluators.tests.check import Check, TestRun, has_run_tests
+from branchwise.evaluators.tests.confined import confined_alike
+from branchwise.evaluators.tests.never_ran import NeverRan
 from branchwise.repo import git, runners
-from branchwise.repo.check_files import is_named_like_a_check, run_for_status, runs_pytest
+from branchwise.repo.check_files import is_named_like_a_check, run_for_status
 from branchwise.repo.git.branches import BrokenBaseline
 from branchwise.repo.paths import within
-from branchwise.repo.shell_words import parts
 
 log = logging.getLogger("branchwise")
 _NO_MODULE = re.compile(r"(?:No module named|Cannot find (?:module|package)) '([\w@][\w./@-]*)'")
@@ -23,6 +25,7 @@ _NO_TESTS = re.compile(r"(?m)^Ran 0 tests in ")  # which unittest may call a suc
 _NO_SCRIPT = re.compile(
     r"(?:can't open file|cannot open|Cannot find module) '?([^':\n]+)|: No module named ([\w.]+)"
 )
+_NO_TEST = "It runs no test, or skips them all. Fix --check."
 _FRESH = (
     "It ran in a fresh worktree, which has only those of your ignored files that are listed as"
     " shared. --link shares another, and --setup makes one."
@@ -32,19 +35,21 @@ _FRESH = (
 class CheckBaseline:
     """Diagnose the check's runs on the starting code. Only what was observed refuses a run."""
 
-    def __init__(self, project: Project, report: str | None) -> None:
-        self._project, self._policy, self._report = project, project.policy, report
+    def __init__(self, project: Project, environment: Environment, check: Check) -> None:
+        self._project, self._policy, self._report = project, project.policy, check.report
+        self._run_check = partial(denials.on_start, environment, check)
+        self._never_ran = NeverRan(project, environment, check)
         self._command = project.commands["check"]
 
-    async def validated(self, run_check: RunCheck) -> TestRun:
+    async def validated(self) -> TestRun:
         """Return the run that attempts are compared with."""
-        free = await run_check(UNRESTRICTED)
+        free = await self._run_check(UNRESTRICTED)
         if fix := await self._fault(free):
             output = f"\nIts output:\n{free['output']}" if free["output"] else ""
             raise BrokenBaseline(f"The check cannot judge a patch. {free['ending']}{output}\n{fix}")
         self._print_hints(free)
         shell = self._project.shell
-        return await confined_alike(shell, free, run_check) if shell.confine else free
+        return await confined_alike(shell, free, self._run_check) if shell.confine else free
 
     def _print_hints(self, start: TestRun) -> None:
         policy = self._policy
@@ -54,7 +59,7 @@ class CheckBaseline:
             log.warning(
                 "The check lacks the module %s. Unless it is to be written, install it.", name
             )
-        if needs_report(self._report, start) and start["tests"] is None:
+        if self._report and start["tests"] is None:
             log.warning(
                 "The check wrote no report for the starting code. A solution must have one."
             )
@@ -83,21 +88,36 @@ class CheckBaseline:
             )
         if start["unreadable"]:
             return f"{start['unreadable']} Check --junit."
-        if report and report != OWN_REPORT and start["tests"] is None:
+        if report and start["tests"] is None:
             others = [path for path in start["touched"] if path.endswith(".xml")]
             if others or start["status"] == 0 or start["counted"]:
                 instead = f", but {others[0]}" if others else ""
                 return f"It did not write {report}{instead}. Give --junit the file that it writes."
-        if self._blames_the_code(start):
-            return None
-        if _runs_no_test(start):
-            return "It runs no test, or skips them all. Fix --check."
-        is_only_pytest = runs_pytest(self._command) and len(parts(self._command)) == 1
-        is_silent = is_only_pytest and start["tests"] is None and needs_report(report, start)
         cannot_run = start["status"] in CANNOT_RUN or _NO_TARGET.search(start["output"])
-        if start["status"] and (cannot_run or is_silent):
+        if start["status"] and cannot_run and not self._never_ran.blames_editable_code(start):
             return f"Fix --check, or install what it needs. {_FRESH}"
-        return None
+        if start["status"] is None or has_run_tests(start):
+            return None
+        return await self._why_no_test_ran(start)
+
+    async def _why_no_test_ran(self, start: TestRun) -> str | None:
+        never_ran = self._never_ran
+        if start["status"] == 0:
+            return _NO_TEST if _has_no_test(start) else None
+        if lacking := await never_ran.lacking_dependency(_NO_MODULE.findall(_printed(start))):
+            return f"It ran no test, and lacks {lacking}. Install the dependencies. {_FRESH}"
+        if never_ran.cannot_download(start):
+            return f"It ran no test, and cannot download a dependency. Install it. {_FRESH}"
+        if never_ran.blames_the_code(start):
+            return None
+        if _has_no_test(start):
+            return _NO_TEST
+        if not await never_ran.ignores_code(start):
+            return None
+        return (
+            "It ran no test, and fails in the same way without your code. Fix --check, or install"
+            f" what it needs. If a file is still to be written, name it in --edit. {_FRESH}"
+        )
 
     def _absent_script(self, start: TestRun) -> str | None:
         """Name a missing script that would judge the patch. An agent could write any there."""
@@ -108,14 +128,6 @@ class CheckBaseline:
             if script and self._policy.folder + script not in self._policy.unprotected:
                 return str(module or script)
         return None
-
-    def _blames_the_code(self, start: TestRun) -> bool:
-        """Say whether the output names a file that a patch could change."""
-        printed, policy = set(re.findall(r"[\w.-]*\w", start["output"])), self._policy
-        code = (p for p in policy.existing if runners.is_code(p) and "__init__" not in p)
-        named = (path for path in code if posixpath.basename(path) in printed)
-        is_importing = "ImportError while loading conftest" in start["output"]
-        return is_importing or not all(map(policy.objection, named))
 
     async def _unlinked_path(self, start: TestRun) -> str | None:
         """Find what the user's checkout has, a worktree lacks, and the check has asked for."""
@@ -149,7 +161,11 @@ def _printed(test_run: TestRun) -> str:
     return "\n".join([test_run["output"], *test_run["failures"].values()])
 
 
-def _runs_no_test(test_run: TestRun) -> bool:
-    if test_run["tests"] is None:
-        return not test_run["counted"] and bool(_NO_TESTS.search(test_run["output"]))
-    return set(test_run["tests"].values()) <= {"skipped"}
+def _has_no_test(test_run: TestRun) -> bool:
+    """Say whether a runner came to its end, and had found nothing to run."""
+    if test_run["tests"] is not None:
+        return "unloaded" not in test_run["tests"].values()
+    is_empty = (
+        bool(test_run["runners"]) and not test_run["unfinished"] and test_run["status"] in (0, 5)
+    )
+    return not test_run["counted"] and (is_empty or bool(_NO_TESTS.search(test_run["output"])))

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import shlex
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NotRequired, TypedDict
@@ -12,17 +13,25 @@ from typing import NotRequired, TypedDict
 from branchwise.engine.text import clip, without_escapes
 from branchwise.env import excerpts
 from branchwise.env.project import Project
-from branchwise.env.shell import KEPT_OUTPUT, as_kept
-from branchwise.env.workspace import Workspace
+from branchwise.env.shell import KEPT_OUTPUT, Shell, as_kept
+from branchwise.env.workspace import ExecResult, Workspace
 from branchwise.evaluators.tests import counts, junit
+from branchwise.evaluators.tests.early_exit import Progress, progress_of
+from branchwise.evaluators.tests.known_runners import JUNIT
+from branchwise.evaluators.tests.matching import last_outcomes
+from branchwise.evaluators.tests.recording import Recorded, Recorder, reports_at
 from branchwise.repo import inline_tests, runners
+from branchwise.repo.check_files import is_named_like_a_check
 from branchwise.repo.disk import remove
 
-OWN_REPORT = ".branchwise-junit.xml"  # which pytest is told to write
 _DENIED = re.compile(
     r"(?im)^(?!.*warn).*(permission ?(denied|error)|not permitted|read-only file|EPERM|EACCES).*"
 )
 _STOPPED_EARLY = re.compile(r"!! (stopping after \d+ failure|Interrupted: )")  # as by pytest -x
+_CITES = re.compile(r'(?i)error|fail|cannot|not found|undefined|\.\w+(:\[?\d|\(\d|", line \d|:\()')
+_FILE = re.compile(r"(?<![\w./@+-])[\w./@+-]+\.[a-zA-Z]\w{0,6}\b")
+_INSTALLED = re.compile(r"^/(?!/[^/])|node_modules/|(site|dist)-packages/|lib/python")
+_MAX_NAMED = 200
 
 
 class TestRun(TypedDict):
@@ -32,11 +41,15 @@ class TestRun(TypedDict):
     tests: dict[str, junit.Status] | None  # None: there is no report
     failures: dict[str, str]  # what the report says of the first few
     unreadable: str  # why the report is of no use
-    whole_files: bool  # some of its tests are files, of which only the exit status is known
+    whole_files: list[str]  # the tests that are files or programs, known only by their exit status
     counted: int  # the tests that a pass must have, by the runner's own summary
     denied: str  # a line that tells of a right that it lacked
     touched: list[str]  # the files that it changed or left
     is_set_up: bool
+    runners: list[str]  # the known runners that started. Version 0.2 stored none of what follows.
+    unfinished: list[str]  # those of them that did not come to their end
+    named: list[str]  # the names of the files that its errors cite
+    progress: Progress
     rewritten: NotRequired[list[str]]  # the project's files that the setup changed
     stopped_early: NotRequired[bool]  # so the report lacks some tests
 
@@ -44,17 +57,24 @@ class TestRun(TypedDict):
 def not_run(cause: str, output: str = "", is_set_up: bool = True) -> TestRun:
     return TestRun(
         status=None, ending=cause, output=output, tests=None, failures={}, unreadable="",
-        whole_files=False, counted=0, denied="", touched=[], is_set_up=is_set_up,
+        whole_files=[], counted=0, denied="", touched=[], is_set_up=is_set_up, runners=[],
+        unfinished=[], named=[], progress=progress_of("", "", 0, []),
     )  # fmt: skip
+
+
+def has_run_tests(test_run: TestRun) -> bool:
+    """Say whether its report has a real test that was not skipped."""
+    return not {*(test_run["tests"] or {}).values()} <= {"skipped", "unloaded"}
 
 
 @dataclass(frozen=True)
 class Check:
     """The task of running the check. By default, tests that the change has added are left out."""
 
-    report: str | None  # a file, a folder or a glob, from the repository's top
+    report: str | None  # as in --junit, from the repository's top. None: the runners are asked.
     with_new_tests: bool = False
     timeout: float | None = None
+    without: Sequence[str] = ()  # files that are absent meanwhile
 
     async def __call__(self, workspace: Workspace) -> TestRun:
         if failure := await workspace.build():
@@ -62,61 +82,90 @@ class Check:
                 failure.summary, clip(failure.text, KEPT_OUTPUT), failure.name != "setup"
             )
         root, worktree, shell = await workspace.root(), await workspace.open(), workspace.shell
-        seen = await workspace.seen_root()
+        seen, command = await workspace.seen_root(), shell.commands["check"]
+        hidden, options = ([], []) if self.with_new_tests else await apart(workspace)
+        variables, recorder = for_pytest(options), None
+        if self.report is None:
+            recorder = await Recorder.installed(workspace, command)
+            command = recorder.command(command)
+            variables |= recorder.variables(await workspace.variables() | variables)
         for stale in self._reports(root):
             remove(stale)
-        hidden, options = ([], []) if self.with_new_tests else await apart(workspace)
-        if self.report == OWN_REPORT:
-            # If one file cannot be imported, the tests of the others are still to be known.
-            options += [f"--junitxml={seen / OWN_REPORT}", "--continue-on-collection-errors"]
         before = await worktree.dirty_files()
         result = await workspace.exec(
-            shell.commands["check"], timeout=self.timeout,
-            variables=for_pytest(options), hidden=hidden,
-        )  # fmt: skip
-        text, starting = without_escapes(result.text), await workspace.repository.files(shell.base)
-        test_run = not_run(f"The check {result.ending}.", excerpts.of_output(text))
-        test_run["status"] = None if result.outcome.exceeded else result.outcome.code
-        test_run["counted"] = counts.tests_due(text)
-        test_run["stopped_early"] = bool(_STOPPED_EARLY.search(text))
+            command, timeout=self.timeout, variables=variables, hidden=[*hidden, *self.without]
+        )
+        starting = await workspace.repository.files(shell.base)
+        try:
+            recorded = (
+                recorder.read(result.text) if recorder else self._read(root, seen, starting, shell)
+            )
+        except (ValueError, OSError) as error:
+            test_run = observed(result, Recorded(), seen, shell)
+            test_run["unreadable"] = f"Its report is not JUnit XML: {error}."
+        else:
+            test_run = observed(result, recorded, seen, shell)
         test_run["touched"] = await worktree.changes(before, lambda path: False)
         test_run["touched"] += await workspace.altered()
         test_run["rewritten"] = sorted(before.keys() & starting)
-        files = {*starting, *(path.removeprefix(shell.folder) for path in starting)}
-        details = self._add_report(test_run, root, seen, files, list(shell.code))
-        lines = "\n".join(line[:500] for line in (details or text).split("\n"))
-        test_run["denied"] = denial[0].strip() if (denial := _DENIED.search(lines)) else ""
         return test_run
 
     def failed(self, cause: str) -> TestRun:
         return not_run(cause)
 
     def _reports(self, root: Path) -> list[Path]:
-        """List the reports, except any beyond a link: they are deleted with the user's rights."""
         if self.report is None:
             return []
-        patterns = (glob.escape(self.report), self.report, posixpath.join(self.report, "**/*.xml"))
-        found = (glob.glob(each, root_dir=root, recursive=True) for each in patterns)
-        paths = sorted({root / name for names in found for name in names})
-        return [path for path in paths if path.is_file() and path.resolve() == path]
+        inside = posixpath.join(self.report, "**/*.xml")
+        return reports_at(root, glob.escape(self.report), self.report, inside)
 
-    def _add_report(
-        self, test_run: TestRun, root: Path, seen: Path, files: set[str], code: list[str]
-    ) -> str:
-        """Add what the report says to the test run, and return the text of all its failures."""
+    def _read(self, root: Path, seen: Path, starting: Collection[str], shell: Shell) -> Recorded:
+        """Read what --junit names."""
         if not (reports := self._reports(root)):
-            return ""
-        try:
-            tests = junit.read(reports, seen, files)
-        except (ValueError, OSError) as error:
-            test_run["unreadable"] = f"Its report is not JUnit XML: {error}."
-            return ""
+            return Recorded()
+        files = {*starting, *(path.removeprefix(shell.folder) for path in starting)}
+        return Recorded(junit.read(reports, seen, files), [JUNIT])
+
+
+def observed(result: ExecResult, recorded: Recorded, seen: Path, shell: Shell) -> TestRun:
+    """Put together what a run of the check has printed, and what its runners have reported."""
+    text, outcome = recorded.cleaned(without_escapes(result.text)), result.outcome
+    tests = last_outcomes(recorded.tests, result.outcome.ok)
+    details = {name: recorded.cleaned(test.detail) for name, test in tests.items() if test.detail}
+    test_run = not_run(f"The check {result.ending}.", excerpts.of_output(text))
+    test_run["status"] = None if outcome.exceeded else outcome.code
+    test_run["runners"], test_run["unfinished"] = recorded.runners, recorded.unfinished
+    if tests or JUNIT in recorded.runners:
         test_run["tests"] = {name: test.status for name, test in tests.items()}
-        test_run["whole_files"] = any(test.is_file for test in tests.values())
-        details = {name: test.detail for name, test in tests.items() if test.detail}
-        for name, detail in list(details.items())[: excerpts.MAX_FAILURES]:
-            test_run["failures"][name] = as_kept(excerpts.of_failure(detail), seen, code=code)
-        return "\n".join(details.values())
+    test_run["whole_files"] = [name for name, test in tests.items() if test.is_file]
+    for name, detail in list(details.items())[: excerpts.MAX_FAILURES]:
+        test_run["failures"][name] = as_kept(excerpts.of_failure(detail), seen, code=shell.code)
+    test_run["counted"] = counts.tests_due(text)
+    test_run["stopped_early"] = bool(_STOPPED_EARLY.search(text))
+    lines = "\n".join(line[:500] for line in ("\n".join(details.values()) or text).split("\n"))
+    test_run["denied"] = denial[0].strip() if (denial := _DENIED.search(lines)) else ""
+    if not outcome.ok:
+        errors = "\n".join([*test_run["failures"].values(), excerpts.without_warnings(text)])
+        test_run["named"] = _blamed_files(errors)
+    scripts = [path for path in recorded.scripts if _is_test_script(path, shell)]
+    stdout = without_escapes(f"{recorded.output}\n{outcome.stdout_text}")
+    stderr = without_escapes(outcome.stderr_text)
+    test_run["progress"] = progress_of(stdout, stderr, outcome.seconds, scripts)
+    return test_run
+
+
+def _blamed_files(output: str) -> list[str]:
+    """List the names of the files that errors cite, except those of installed programs."""
+    lines = (line[:500] for line in output.split("\n") if not line.startswith("> "))  # npm's echo
+    paths = (path for line in lines if _CITES.search(line) for path in _FILE.findall(line))
+    own = (posixpath.basename(path) for path in paths if not _INSTALLED.search(path))
+    return list(dict.fromkeys(own))[:_MAX_NAMED]
+
+
+def _is_test_script(path: str, shell: Shell) -> bool:
+    """Say whether a script is one that judges the code, and not the program that it tests."""
+    is_judge = path in shell.scripts or runners.is_test(path) or is_named_like_a_check(path)
+    return path == "-" or (is_judge and not path.startswith("/"))
 
 
 async def apart(workspace: Workspace) -> tuple[list[str], list[str]]:
@@ -146,5 +195,7 @@ def collected(functions: list[inline_tests.Function], test_run: TestRun) -> list
     """Select the ids under which the runner collected these functions. None if it did not say."""
     tests = test_run["tests"]
     if tests is None or test_run.get("stopped_early") or "unloaded" in tests.values():
+        return None
+    if test_run["unfinished"] or test_run["runners"] not in (["pytest"], [JUNIT]):
         return None
     return inline_tests.ids_naming(functions, tests)

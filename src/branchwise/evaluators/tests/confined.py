@@ -1,13 +1,14 @@
 """Compare the check's runs on the starting code, confined and not, and refuse if they differ."""
 
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from branchwise.engine.text import one_line
 from branchwise.env import denials
 from branchwise.env.permissions import UNRESTRICTED, Permissions
 from branchwise.env.shell import Shell
-from branchwise.evaluators.tests.check import TestRun
+from branchwise.evaluators.tests.check import TestRun, has_run_tests
 from branchwise.repo.git.branches import BrokenBaseline
 
 RunCheck = Callable[[Permissions], Awaitable[TestRun]]
@@ -17,8 +18,8 @@ async def confined_alike(shell: Shell, free: TestRun, run_check: RunCheck) -> Te
     """Run the check confined, and refuse it if that changes its results twice in a row."""
     confined = await run_check(shell.permissions)
     if not (differences := _differences(free, confined)):
-        return confined
-    # A test may fail by chance, or have another name each time.
+        return _with_least_time(confined, free)
+    # A test may fail by chance.
     free, again = await run_check(UNRESTRICTED), await run_check(shell.permissions)
     if lasting := {k: text for k, text in _differences(free, again).items() if k in differences}:
 
@@ -35,9 +36,13 @@ async def confined_alike(shell: Shell, free: TestRun, run_check: RunCheck) -> Te
             "The check gives your starting code other results when it is confined."
             f"\n  {listed}\n{evidence[-1000:]}\n{advice}"
         )
-    if again["tests"] and confined["tests"]:
-        again["tests"] = {n: s for n, s in again["tests"].items() if n in confined["tests"]}
-    return again
+    return _with_least_time(again, free)
+
+
+def _with_least_time(test_run: TestRun, other: TestRun) -> TestRun:
+    """Take the shorter of two durations, since a busy machine lengthens one by chance."""
+    seconds = min(test_run["progress"]["seconds"], other["progress"]["seconds"])
+    return test_run | {"progress": test_run["progress"] | {"seconds": seconds}}
 
 
 def _printed(test_run: TestRun) -> str:
@@ -47,12 +52,17 @@ def _printed(test_run: TestRun) -> str:
 def _differences(free: TestRun, confined: TestRun) -> dict[str, str]:
     """Describe each difference, under the name of its test or of what else differs."""
     was, now = free["tests"] or {}, confined["tests"] or {}
-    outcomes = ((name, was.get(name, "not run"), now.get(name, "not run")) for name in was | now)
+    changed = {name: name for name in was if name in now and was[name] != now[name]}
+    # Of the tests that have another id each time, only the outcomes can be compared.
+    gone, new = [name for name in was if name not in now], [name for name in now if name not in was]
+    if Counter(map(was.get, gone)) != Counter(map(now.get, new)):
+        changed |= {f"other {number}": name for number, name in enumerate([*gone, *new])}
     differences = {
-        name: f"{one_line(name)}: {before}, but {after} confined."
-        for name, before, after in outcomes
-        if before != after
+        key: f"{one_line(n)}: {was.get(n, 'not run')}, but {now.get(n, 'not run')} confined."
+        for key, n in changed.items()
     }
+    if free["unfinished"] != confined["unfinished"]:
+        differences["end"] = "A runner comes to its end in only one of the two runs."
     if free["status"] != confined["status"]:
         differences["status"] = f"{free['ending']} Confined: {confined['ending']}"
     if free["counted"] != confined["counted"] and not (was or now):
@@ -60,11 +70,12 @@ def _differences(free: TestRun, confined: TestRun) -> dict[str, str]:
         differences["count"] = counts
     if confined["denied"] and not free["denied"] and confined["status"] != 0:
         differences["denial"] = "It is denied something that it otherwise has."
-    if not (was or now or differences) and _errors(free["output"]) != _errors(confined["output"]):
+    if not (differences or has_run_tests(free)) and _errors(free) != _errors(confined):
         differences["output"] = "It fails in another way."
     return differences
 
 
-def _errors(output: str) -> set[str]:
-    """Collect the kinds of error that an output names, which do not vary from run to run."""
-    return set(re.findall(r"\b(?:\w+Error|E[A-Z_]{4,}|No such file|not found)\b", output))
+def _errors(test_run: TestRun) -> set[str]:
+    """Collect the kinds of error that a run names, which do not vary from run to run."""
+    kinds = r"\b(?:\w+Error|E[A-Z_]{4,}|E\d{4}|os error \d+|No such file|not found)\b"
+    return set(re.findall(kinds, test_run["output"]))

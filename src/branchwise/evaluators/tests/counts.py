@@ -1,4 +1,4 @@
-"""Count passing tests from the summaries that common test runners print."""
+"""Count passing tests from the summaries that test runners print, for want of a report."""
 
 import re
 

@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 from xml.etree.ElementTree import ParseError, XMLParser
 
 # An `unloaded` entry replaces the tests of a file that failed as a whole, as on an import error.
-Status = Literal["passed", "failed", "skipped", "unloaded"]
+# An `optional` test is one that the runner allows to fail, as with xfail or todo.
+Status = Literal["passed", "failed", "skipped", "optional", "unloaded"]
 MAX_BYTES = 200_000_000
 _CHUNK = 256 * 1024  # bytes
 _MAX_TEXT, _MAX_DETAILS = 100_000, 4_000_000  # characters of one text, and of all failures
@@ -27,6 +28,11 @@ _ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{6,}")
 _UNLOADED = re.compile(
     r"collection failure|_FailedTest|suite failed to run|\[(build|setup) failed\]"
 )
+# A failed clean-up hides no test, so no later run can show that its entry was not one.
+_CLEAN_UP = re.compile(
+    r'"after (all|each)" hook|tearDown(Class|Module)\b|\b(classMethod|executionError|TestMain)$'
+)
+_MAY_FAIL = ("pytest.xfail", "todo")  # as the type of a <skipped>
 _TEARDOWN = "failed on teardown"  # pytest then lists the test a second time
 
 
@@ -39,7 +45,7 @@ class Test(NamedTuple):
 
 
 _PASSED = Test("passed", "", is_file=False)
-_Entry = tuple[str, Test, bool]  # a test's name, the test, and whether its teardown failed
+_Entry = tuple[str, Test, bool]  # a test's name, the test, and whether it may be listed again
 
 
 def read(reports: Collection[Path], root: Path, files: Collection[str]) -> dict[str, Test]:
@@ -52,8 +58,8 @@ def read(reports: Collection[Path], root: Path, files: Collection[str]) -> dict[
     for report in reports:
         _parse(report, collector)
     tests, seen = dict[str, Test](), dict[str, int]()
-    for name, test, failed_teardown in collector.take_entries():
-        is_listed_twice = failed_teardown and name in tests
+    for name, test, may_repeat in collector.take_entries():
+        is_listed_twice = may_repeat and name in tests
         count = seen[name] = seen.get(name, 0) + (not is_listed_twice)
         tests[name if count == 1 else f"{name} #{count}"] = test
     return tests
@@ -102,7 +108,13 @@ class _Text:
 @dataclass(slots=True)
 class _Suite:
     names: list[str]  # from the outermost suite to this one
+    declared: str  # how many tests it says that it has
     entries: list[_Entry] = field(default_factory=list)
+
+    def lists_reruns(self) -> bool:
+        """Say whether it has more entries than tests, and no more names than tests."""
+        count = int(self.declared[:18]) if self.declared.isdecimal() else len(self.entries)
+        return count < len(self.entries) and len({entry[0] for entry in self.entries}) <= count
 
 
 @dataclass(slots=True)
@@ -113,11 +125,13 @@ class _Case:
     attributes: dict[str, str]
     has_failed: bool = False
     is_skipped: bool = False
+    is_optional: bool = False
     is_unloaded: bool = False
     results: list[_Text] = field(default_factory=list)
     output: dict[str, _Text] = field(default_factory=dict)
 
-    def add_result(self, tag: str, message: str) -> _Text:
+    def add_result(self, tag: str, message: str, kind: str) -> _Text:
+        self.is_optional |= tag == "skipped" and kind in _MAY_FAIL
         self.is_skipped |= tag == "skipped"
         self.has_failed |= tag != "skipped"
         self.is_unloaded |= bool(_UNLOADED.search(message))
@@ -140,8 +154,11 @@ class _Case:
     def test(self, name: str, is_file: bool) -> Test:
         if name == "pytest":  # it writes a case with no name for the test in which it was stopped
             return Test("unloaded", "pytest was stopped in the middle of a test.", is_file=False)
+        if self.is_optional:
+            return Test("optional", "", is_file)
         if self.has_failed:
-            is_unloaded = is_file or self.is_unloaded or _UNLOADED.search(name)
+            is_stand_in = _UNLOADED.search(name) or _CLEAN_UP.search(name)
+            is_unloaded = is_file or self.is_unloaded or is_stand_in
             return Test("unloaded" if is_unloaded else "failed", self.detail(), is_file)
         if self.is_skipped or self.attributes.get("status") in ("disabled", "notrun"):
             return Test("skipped", "", is_file)
@@ -164,9 +181,11 @@ class _Collector:
     def take_entries(self) -> Iterator[_Entry]:
         """Yield and forget the tests, each suite's own before those of the suites in it."""
         for suite in self._suites:
+            lists_reruns = suite.lists_reruns()
             suite.entries.reverse()
             while suite.entries:
-                yield suite.entries.pop()
+                name, test, failed_teardown = suite.entries.pop()
+                yield name, test, failed_teardown or lists_reruns
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         self._end_text()
@@ -179,7 +198,7 @@ class _Collector:
         elif not isinstance(suite := self._open[-1], _Suite):
             self._open.append(None)
         elif tag == "testsuite":
-            self._start_suite([*suite.names, attributes.get("name", "")])
+            self._start_suite([*suite.names, attributes.get("name", "")], attributes)
         else:  # Node puts tests beside suites, at any level
             self._case = _Case(suite, attributes) if tag == "testcase" else None
             self._open.append(self._case)
@@ -199,17 +218,18 @@ class _Collector:
     def _start_report(self, tag: str, attributes: dict[str, str]) -> None:
         if tag not in ("testsuites", "testsuite"):
             raise ValueError("it does not begin with <testsuites> or <testsuite>")
-        self._start_suite([attributes.get("name", "")] if tag == "testsuite" else [])
+        self._start_suite([attributes.get("name", "")] if tag == "testsuite" else [], attributes)
 
-    def _start_suite(self, names: list[str]) -> None:
+    def _start_suite(self, names: list[str], attributes: dict[str, str]) -> None:
         if len(names) > _MAX_SUITES:
             raise ValueError(f"its suites nest over {_MAX_SUITES} deep")
-        self._suites.append(suite := _Suite([name.replace(self._root, "") for name in names]))
+        names = [name.replace(self._root, "") for name in names]
+        self._suites.append(suite := _Suite(names, attributes.get("tests", "")))
         self._open.append(suite)
 
     def _start_in_case(self, case: _Case, tag: str, attributes: dict[str, str]) -> None:
         if tag in ("failure", "error", "skipped"):
-            self._text = case.add_result(tag, attributes.get("message", ""))
+            self._text = case.add_result(tag, *(attributes.get(k, "") for k in ("message", "type")))
         elif tag in ("system-out", "system-err") and self._open[-1] and tag not in case.output:
             self._text = case.output[tag] = _Text()
         self._open.append(None)

@@ -1,18 +1,22 @@
 """Score a run of the check against the run on the starting code."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TypedDict
 
 from branchwise.engine.text import one_line, plural
-from branchwise.evaluators.tests.check import OWN_REPORT, TestRun
+from branchwise.evaluators.tests import early_exit
+from branchwise.evaluators.tests.check import TestRun, has_run_tests
+from branchwise.evaluators.tests.known_runners import JUNIT, UNMARKED
+from branchwise.evaluators.tests.matching import EXCUSED, Matched, Statuses, matched
 
 CAUSES = {
     "failing": "The check fails",
     "stopped": "The check did not come to its end",
     "tampered": "A protected file was changed while the check ran",
-    "unreported": "The check wrote no report",
+    "unreported": "The tests were not reported to their end",
+    "exited": "The check seems to exit early",
     "missing": "Tests of the start did not run",
     "skipped": "Tests were newly skipped",
     "unrepeated": "It passed once, but not in a fresh worktree",
@@ -23,7 +27,6 @@ _SKIPS = re.compile(  # an added line that can reach a test runner
     r"Skipped|\bSkip\w*\(|_SKIP\b|Aborted)"
 )
 _MAX_NAMES = 10
-_PYTEST_SUMMARY = re.compile(r"\d+ (failed|passed|errors?)\b.* in [\d.]+s|short test summary info")
 
 
 class TestResults(TypedDict):
@@ -43,9 +46,8 @@ def score(results: TestResults) -> float:
 
 
 def needs_report(report: str | None, start: TestRun) -> bool:
-    """Say whether a pass must have a report. It need not if our option does not reach pytest."""
-    is_unreached = start["tests"] is None and _PYTEST_SUMMARY.search(start["output"])
-    return report is not None and not (report == OWN_REPORT and is_unreached)
+    """Say whether a pass must have a report of its tests."""
+    return report is not None or start["tests"] is not None or bool(start["unfinished"])
 
 
 @dataclass(frozen=True)
@@ -55,32 +57,49 @@ class Scorer:
     start: TestRun
     needs_report: bool
     is_protected: Callable[[str], bool]
+    unstable: Collection[str] = ()  # ids that a second run of the starting code did not have
 
-    def __call__(self, test_run: TestRun, patch: str) -> TestResults:
-        was, now = self.start["tests"] or {}, test_run["tests"] or {}
+    def __call__(self, test_run: TestRun, patch: str, is_fresh: bool = False) -> TestResults:
+        """Only a run that `is_fresh`, as the start's was, is compared by its output and time."""
+        now, (was, missing, replaced) = test_run["tests"] or {}, self._matched(test_run)
         failed = [name for name, status in now.items() if status in ("failed", "unloaded")]
-        missing = [name for name, status in was.items() if status != "unloaded" and name not in now]
-        skipped = [n for n, status in now.items() if status == "skipped" and was.get(n) != status]
-        # A test that the start could not load may be one that is always skipped.
-        unknown = [] if _SKIPS.search(patch) else [name for name in skipped if name not in was]
+        skipped = [n for n, s in now.items() if s in EXCUSED and was.get(n) not in EXCUSED]
+        unknown = set() if _SKIPS.search(patch) else self._perhaps_always(skipped, was, now)
         skipped = [name for name in skipped if name not in unknown]
         passed = list(now.values()).count("passed")
-        total = passed + len(failed) + len(skipped) + sum(was[n] != "skipped" for n in missing)
-        cause, why = self._objection(test_run, passed, failed, missing, skipped)
+        total = passed + len(failed) + len(skipped) + len(missing)
+        cause, why = self._objection(test_run, failed, missing, skipped)
+        if not cause and is_fresh and (signs := self._early_exit(test_run, patch)):
+            cause, why = "exited", f"But it seems to exit before its tests have run: {signs}."
+            passed, total = 0, len(now)
         lines = [test_run["ending"], *([f"{passed} of {total} tests passed."] if now else [])]
         parts = [" ".join(lines), why, *(_evidence(test_run, failed) if cause else [])]
+        doubts = _doubts(
+            test_run, patch, sorted(n for n in unknown if now[n] == "skipped"), replaced
+        )
         return TestResults(
             passed=passed, total=total, cause=cause, feedback="\n".join(filter(None, parts)),
-            output=test_run["output"], doubts=_doubts(test_run, unknown),
+            output=test_run["output"], doubts=doubts,
         )  # fmt: skip
 
+    def _matched(self, test_run: TestRun) -> Matched:
+        has_stand_ins = not UNMARKED.isdisjoint(self.start["runners"])
+        was, now = self.start["tests"] or {}, test_run["tests"] or {}
+        if now.keys() >= {*self.start["whole_files"]}:  # A file that exits early replaces no test.
+            files = {*test_run["whole_files"]} - was.keys()
+            now = {name: status for name, status in now.items() if name not in files}
+        return matched(was, now, self.unstable, has_stand_ins)
+
+    def _perhaps_always(self, skipped: list[str], was: Statuses, now: Statuses) -> set[str]:
+        """Select the tests that the start may have excused too, without its report showing that.
+
+        It may not have loaded one. JUnit XML also does not say that a pass was allowed to fail.
+        """
+        unsaid = ("passed", "optional") if JUNIT in self.start["runners"] else None
+        return {name for name in skipped if name not in was or (was[name], now[name]) == unsaid}
+
     def _objection(
-        self,
-        test_run: TestRun,
-        passed: int,
-        failed: list[str],
-        missing: list[str],
-        skipped: list[str],
+        self, test_run: TestRun, failed: list[str], missing: list[str], skipped: list[str]
     ) -> tuple[str, str]:
         """Return why the run does not pass, and what the check's own output omits about that."""
         touched = (path for path in test_run["touched"] if path not in self.start["touched"])
@@ -90,18 +109,38 @@ class Scorer:
             return "stopped", ""
         if test_run["status"] or failed:
             return "failing", test_run["unreadable"]
+        if test_run["unfinished"]:
+            return (
+                "unreported",
+                f"But {test_run['unfinished'][0]} was ended before it had finished.",
+            )
         if self.needs_report and test_run["tests"] is None:
             return "unreported", test_run["unreadable"] or "But it wrote no report of its tests."
         if missing:
             return "missing", f"But these did not run: {_some(missing)}"
         if skipped:
             return "skipped", f"But these must pass, and were skipped: {_some(skipped)}"
-        if self.needs_report and not passed:
+        if self.needs_report and not has_run_tests(test_run):
             return "missing", "But no test ran."
         if test_run["tests"] is None and test_run["counted"] < self.start["counted"]:
             counts = f"{test_run['counted']} of the {self.start['counted']} tests of the start"
             return "missing", f"But only {counts} passed."
         return "", ""
+
+    def _early_exit(self, test_run: TestRun, patch: str) -> str:
+        """Look for its signs, unless the reports show that the part which failed now passes."""
+        start = self.start
+        is_explained = bool({"failed", "unloaded"} & {*(start["tests"] or {}).values()})
+        is_reported = has_run_tests(test_run) and (is_explained or not has_run_tests(start))
+        if is_reported and not test_run["whole_files"]:
+            return ""
+        if start["status"] == 0:
+            return "; ".join(early_exit.after_pass(start["progress"], test_run["progress"], patch))
+        # A run that was killed says nothing of how long the tests take.
+        before = (
+            start["progress"] | {"seconds": 0} if start["status"] is None else start["progress"]
+        )
+        return "; ".join(early_exit.after_failure(before, test_run["progress"], patch))
 
 
 def _evidence(test_run: TestRun, failed: list[str]) -> list[str]:
@@ -112,15 +151,23 @@ def _evidence(test_run: TestRun, failed: list[str]) -> list[str]:
     return [*shown, f"\nAlso failed: {_some(others)}" if others else ""]
 
 
-def _doubts(test_run: TestRun, unknown: list[str]) -> list[str]:
+def _doubts(test_run: TestRun, patch: str, unknown: list[str], replaced: list[str]) -> list[str]:
     doubts = []
     if test_run["tests"] is None:
         doubts.append(
-            f"The check gave no report of its tests, so {EARLY_EXIT}. Read the patch, or rule an"
-            " early exit out with --junit."
+            f"The check gave no report of its tests, so {EARLY_EXIT}, unless it leaves signs. Read"
+            " the patch, or rule an early exit out with --junit."
         )
     elif test_run["whole_files"]:
-        doubts.append(f"The report counts whole files as tests. In those, {EARLY_EXIT}.")
+        doubts.append(
+            f"The report counts whole files or programs as tests. In those, {EARLY_EXIT}, unless"
+            " it leaves signs."
+        )
+    if doubts and (exit_line := early_exit.added_exit(patch)):
+        doubts[0] += f" The patch adds `{exit_line}`."
+    if replaced:
+        count = plural(len(replaced), "test")
+        doubts.append(f"Other tests ran in place of {count} of the start: {_some(replaced)}")
     if unknown:
         count = plural(len(unknown), "test")
         doubts.append(f"It skips {count} that the starting code did not get to: {_some(unknown)}")

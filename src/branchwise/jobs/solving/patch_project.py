@@ -3,7 +3,6 @@
 import logging
 import os
 import posixpath
-import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -12,13 +11,10 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
 from branchwise.engine.text import some
 from branchwise.env.project import Project, stored_base
-from branchwise.evaluators.tests.check import OWN_REPORT
 from branchwise.repo import runners
-from branchwise.repo.check_files import runs_pytest
 from branchwise.repo.git import index, snapshot
 from branchwise.repo.git.repository import Repository
 from branchwise.repo.paths import within
-from branchwise.repo.shell_words import words
 
 log = logging.getLogger("branchwise")
 _MAX_LISTED = 100  # files
@@ -71,15 +67,9 @@ def _check_out(out: Path, repository: Repository, files: Collection[str]) -> Non
 
 
 def report_path(task: PatchTask, project: Project) -> str | None:
-    """Find where the check writes its JUnit report, from the repository's top."""
+    """Return the report that --junit names, from the repository's top."""
     repository, links = project.repository, project.policy.links
-    given, command = task.junit, task.check or ""
-    if given is None and runs_pytest(command):
-        own = re.search(r"\0--junit-?xml[=\0]([^\0]+)", "\0".join(words(command)))
-        if own is None:
-            return OWN_REPORT
-        given = own[1]
-    if given is None:
+    if (given := task.junit) is None:
         return None
     if posixpath.normpath(given.strip()) == ".":
         raise InputError("--junit takes the report that the check writes, such as report.xml.")

@@ -9,8 +9,10 @@ from branchwise.env.shell import KEPT_OUTPUT
 from branchwise.env.workspace import ExecResult, Workspace
 from branchwise.evaluators.metric.reading import Reading, failed, with_check
 from branchwise.evaluators.metric.scores import NoScore, Reader
-from branchwise.evaluators.tests.check import apart, for_pytest
+from branchwise.evaluators.tests.check import TestRun, apart, for_pytest, has_run_tests, observed
 from branchwise.evaluators.tests.counts import tests_passed
+from branchwise.evaluators.tests.recording import Recorder
+from branchwise.evaluators.tests.scoring import Scorer, TestResults
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Measure:
     reader: Reader
     names: Sequence[str]
     lists_written: bool = False  # also report the files that the commands wrote
+    start: TestRun | None = None  # the baseline's check, whose tests a later one must have too
 
     async def __call__(self, workspace: Workspace) -> Reading:
         reading = await self._read_all(workspace)
@@ -45,7 +48,7 @@ class Measure:
 
     async def _read(self, name: str, workspace: Workspace) -> Reading:
         if name.endswith("check"):
-            return await _checked(name, workspace)
+            return await _checked(name, workspace, self.start)
         result = await workspace.run(name)
         if not result.ok or name == "profile":
             return _reading(result)
@@ -59,15 +62,58 @@ class Measure:
             return _reading(result) | {"error": cause}
 
 
-async def _checked(name: str, workspace: Workspace) -> Reading:
+async def _checked(name: str, workspace: Workspace, start: TestRun | None) -> Reading:
     """Run the user's own tests without any new ones, and then once more with them."""
     hidden, options = await apart(workspace)
-    result = await workspace.run(name, for_pytest(options), hidden)
-    if result.ok and (hidden or options) and not (together := await workspace.run(name)).ok:
+    reading, test_run = await _own_tests(name, workspace, hidden, options)
+    if reading["error"]:
+        return reading
+    if (hidden or options) and not (together := await workspace.run(name)).ok:
         return _reading(together)
-    if not result.ok:
-        return _reading(result)
-    return _reading(result) | {"tests": tests_passed(without_escapes(result.outcome.output))}
+    if name == "check" and start:
+        reading["objection"] = await _objection(workspace, start, test_run)
+    elif name == "check" and workspace.head == workspace.shell.base:
+        reading["test_run"] = test_run
+    return reading
+
+
+async def _own_tests(
+    name: str, workspace: Workspace, hidden: list[str], options: list[str]
+) -> tuple[Reading, TestRun]:
+    shell, variables = workspace.shell, for_pytest(options)
+    recorder = await Recorder.installed(workspace, shell.commands[name])
+    variables |= recorder.variables(await workspace.variables() | variables)
+    result = await workspace.run(name, variables, hidden)
+    test_run = observed(result, recorder.read(result.text), await workspace.seen_root(), shell)
+    printed = tests_passed(without_escapes(result.outcome.output))
+    reported = list((test_run["tests"] or {}).values()).count("passed")
+    return _reading(result) | {"tests": printed or reported}, test_run
+
+
+async def _objection(workspace: Workspace, start: TestRun, test_run: TestRun) -> str:
+    """Say why a check that exits 0 has not run what the baseline's did, which also exited 0."""
+    patch = await workspace.repository.patch(workspace.shell.base, workspace.head)
+    # The user has accepted whatever was amiss in the baseline's own run.
+    amiss = {n for n, status in (start["tests"] or {}).items() if status in ("failed", "unloaded")}
+
+    def scored(test_run: TestRun) -> TestResults:
+        was, now = (_without(each, amiss, start["unfinished"]) for each in (start, test_run))
+        scorer = Scorer(was, has_run_tests(was), lambda path: False)
+        return scorer(now | {"output": ""}, patch, is_fresh=True)
+
+    if (results := scored(test_run))["cause"] == "exited":
+        # Where it has run before, a check may print less because it has less to build.
+        fresh = workspace.environment.open(workspace.head, fresh=True)
+        if not await fresh.build():
+            results = scored((await _own_tests("check", fresh, *await apart(fresh)))[1])
+        await fresh.close()
+    return results["feedback"] if results["cause"] else ""
+
+
+def _without(test_run: TestRun, names: set[str], runners: list[str]) -> TestRun:
+    tests = {n: status for n, status in (test_run["tests"] or {}).items() if n not in names}
+    unfinished = [runner for runner in test_run["unfinished"] if runner not in runners]
+    return test_run | {"tests": tests or None, "unfinished": unfinished}
 
 
 def _reading(result: ExecResult) -> Reading:

@@ -70,8 +70,10 @@ class Meter:
         """Run the named commands until one fails, and write no receipt."""
         if self.environment.is_local:
             await workspace.open()  # A setup needs no turn on the machine.
+        start = self.schema.test_run if self.run.tree.nodes and "check" in names else None
         async with self.machine_lock():
-            return await self.environment.run(Measure(self.reader, names, lists_written), workspace)
+            task = Measure(self.reader, names, lists_written, start)
+            return await self.environment.run(task, workspace)
 
     async def _require_sound_machine(self, reading: Reading) -> None:
         """After a failure, measure the baseline again, less and less often while it works."""

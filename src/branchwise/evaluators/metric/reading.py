@@ -2,6 +2,8 @@
 
 from typing import NotRequired, TypedDict
 
+from branchwise.evaluators.tests.check import TestRun
+
 
 class Reading(TypedDict):
     """A check that passes, or a profile, has neither an error nor a score."""
@@ -15,6 +17,8 @@ class Reading(TypedDict):
     command: NotRequired[str]  # the name of the one that ran last
     status: NotRequired[int]  # its exit status
     tests: NotRequired[int]  # that a check reports as passed
+    test_run: NotRequired[TestRun]  # on the baseline: all that its check showed
+    objection: NotRequired[str]  # why a check that exited 0 is unlike the baseline's
     check_seconds: NotRequired[float]
     rewritten: NotRequired[list[str]]  # on the baseline: the files that the commands wrote
     altered: NotRequired[list[str]]  # the user's shared files of data that were changed or deleted
@@ -37,7 +41,10 @@ def with_check(check: Reading | None, reading: Reading) -> Reading:
     """Add to a reading what the check before it has shown."""
     if check is None:
         return reading
-    return reading | {"tests": check.get("tests", 0), "check_seconds": check["seconds"]}
+    reading = reading | {"tests": check.get("tests", 0), "check_seconds": check["seconds"]}
+    if "test_run" in check:
+        reading["test_run"] = check["test_run"]
+    return reading | {"objection": check["objection"]} if check.get("objection") else reading
 
 
 def cause_and_output(reading: Reading) -> str:

@@ -16,6 +16,7 @@ from branchwise.evaluators.metric.cases import positions
 from branchwise.evaluators.metric.reading import Reading, failed
 from branchwise.evaluators.metric.scores import SCORE
 from branchwise.evaluators.metric.units import Quantity, convert, mismatch
+from branchwise.evaluators.tests.check import TestRun
 from branchwise.runs.attempt import attempt
 
 
@@ -61,6 +62,7 @@ class BaselineSchema:
     suffixes: dict[str, str] = field(default_factory=dict)  # the word after each case's number
     by_position: bool = False  # the text around the matches varies, so it cannot name them
     altered: list[str] = field(default_factory=list)  # the shared data that its commands rewrite
+    test_run: TestRun | None = None  # of its check
 
     @classmethod
     def of(cls, baseline: Sequence[Reading]) -> "BaselineSchema":
@@ -73,7 +75,7 @@ class BaselineSchema:
         if names_vary:
             counts_vary = any(len(each) != len(names[0]) for each in names)
             if counts_vary or not first.get("names_inferred"):
-                return cls(units, tests=tests, altered=altered)
+                return cls(units, tests=tests, altered=altered, test_run=first.get("test_run"))
             first = renamed(first, positions(len(names[0])))
         return cls(
             units,
@@ -83,6 +85,7 @@ class BaselineSchema:
             suffixes=first.get("suffixes", {}),
             by_position=names_vary,
             altered=altered,
+            test_run=first.get("test_run"),
         )
 
     def applied(self, reading: Reading) -> Reading:
@@ -126,9 +129,11 @@ class BaselineSchema:
 
     def _tests_error(self, reading: Reading) -> str | None:
         if (tests := reading.get("tests", self.tests)) >= self.tests:
-            return None
-        passed = plural(tests, "test")
-        return f"The check reports {passed} passed, and the baseline's {self.tests:,}."
+            return reading.get("objection")
+        passed, more = plural(tests, "test"), reading.get("objection", "")
+        return (
+            f"The check reports {passed} passed, and the baseline's {self.tests:,}.\n{more}".strip()
+        )
 
     def _data_error(self, reading: Reading) -> str | None:
         paths = [path for path in reading.get("altered", ()) if path not in self.altered]

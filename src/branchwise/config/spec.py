@@ -298,7 +298,7 @@ class PatchTask(RepositoryTask):
         "COMMAND", "patch the repository in this folder until this exits 0", resume="fixed"
     )
     junit: str | None = option(
-        "FILE", "the JUnit XML that the check writes; pytest needs none", resume="fixed"
+        "FILE", "the check's JUnit XML, if its runner is not a known one", resume="fixed"
     )
     out: kinds.AbsolutePath | None = _out_option()
 

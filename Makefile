@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROGRAMS := .agent-programs
-SRT := .sandbox-runtime
+TOOLS := .test-tools
 NPM_INSTALL := npm install --ignore-scripts --no-package-lock --no-audit --no-fund --prefix
 
 .PHONY: install demo test test-slow test-model test-agents lint pin
@@ -26,14 +26,15 @@ demo: install
 test: install
 	$(BIN)/pytest -n 3 --dist worksteal -q -m "not slow and not model and not agents"
 
-test-slow: install $(SRT)/installed
-	PATH="$(CURDIR)/$(SRT)/node_modules/.bin:$$PATH" \
+# These need srt, and the real runners of JavaScript.
+test-slow: install $(TOOLS)/installed
+	PATH="$(CURDIR)/$(TOOLS)/node_modules/.bin:$$PATH" \
 		$(BIN)/pytest -n 3 --dist worksteal -q -m "slow and not model and not agents"
 
-$(SRT)/installed: tests/env/package.json
-	mkdir -p $(SRT)
-	cp $< $(SRT)
-	$(NPM_INSTALL) $(SRT)
+$(TOOLS)/installed: tests/package.json
+	mkdir -p $(TOOLS)
+	cp $< $(TOOLS)
+	$(NPM_INSTALL) $(TOOLS)
 	touch $@
 
 test-model: install

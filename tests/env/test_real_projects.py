@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from projects import ADD_ONE, improving, no_debugging, project
 from scripted import Calls, answers_in, talking
-from solve.patch.calc import RAISE, VALUE, solving, value
+from solve.patch.calc import PYTEST, RAISE, VALUE, calc, solving, value
 from support import cli, git, refusal, repository, result, tree_of, write
 
 PYTHON = shlex.quote(sys.executable)
@@ -110,6 +110,13 @@ def test_a_refusal_names_the_one_flag_that_lifts_it(needs, job, need, sandbox):
     command = (solving if job == "solve" else improving)("--sandbox", sandbox, leaves_marks=False)
     assert refusal(*command).endswith(f"It works with: {shlex.join(flag)}\n")
     cli(*command, *flag)
+
+
+@pytest.mark.slow
+def test_the_test_of_the_bug_may_be_the_one_that_is_denied(needs):
+    test = "import os, calc\ndef test_it(): os.environ['DATABASE_URL']; assert calc.add(1, 2) == 3"
+    calc(**{"tests/test_calc.py": test})
+    assert refusal(*solving(check=PYTEST)).endswith("It works with: --env DATABASE_URL\n")
 
 
 @pytest.mark.slow

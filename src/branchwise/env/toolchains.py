@@ -101,8 +101,8 @@ async def readable(variables: Mapping[str, str], pythons: Sequence[str]) -> list
     folders += [Path(python).parent for python in pythons]
     folders = [folder for folder in folders if not system.allows_reading(os.path.realpath(folder))]
     found = [program for folder in folders for program in _linked_programs(folder)]
-    real = (program for program in found if not program.is_symlink())
-    folders += [program.parent for program in real if program.parent.name == "bin"]
+    programs = (program for program in found if not program.is_symlink())
+    folders += [program.parent for program in programs if program.parent.name == "bin"]
     # In the home, a `bin` lies beside the user's own folders.
     prefixes = {folder.parent for folder in folders} - {home, home / "go", home / ".local"}
     found += [*folders, *(prefix / name for prefix in prefixes for name in _SIBLINGS)]

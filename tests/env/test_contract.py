@@ -69,7 +69,7 @@ class InTurn:
     async def __call__(self, workspace):
         results = []
         for line in self.lines:
-            results.append(((await workspace.exec(line)).text, await workspace.altered()))
+            results.append(((await workspace.exec(line)).text, await workspace.accept_altered()))
             await workspace.close()
         return results
 
@@ -90,7 +90,8 @@ def run(request, monkeypatch):
     repository(FILES)
     own_env, place = KINDS[request.param]
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    monkeypatch.setattr(sharing, "_SMALL", (1, MIB))  # so that a small folder gets an overlay too
+    for kind in ("environment", "data"):  # so that a small folder gets an overlay too
+        monkeypatch.setitem(sharing._COPIED_BY_CHOICE, kind, (1, MIB))
     if request.param == "no-overlay":
         monkeypatch.setattr(sharing, "_can_overlay", lambda *_: asyncio.sleep(0, False))
 
@@ -244,6 +245,57 @@ def test_it_reads_and_writes_nothing_else_of_the_users(run, tmp_path, monkeypatc
     assert run(Exec(line))[1] == b"h\n"
     assert checkout_state() == before
     assert not [*tmp_path.glob("escaped"), *tmp_path.glob("home/[eh]*")]
+
+
+@everywhere
+def test_a_renamed_folder_does_not_stay_in_a_reused_worktree(run):
+    write({"data/n/f": "right", "data/m/f": "wrong"})
+    (_, altered), last = run(InTurn(["rm -r data/n; mv data/m data/n", "cat data/n/f"]))
+    assert (bool(altered), last) == (True, ("right", []))
+
+
+@everywhere
+def test_an_environment_and_a_package_may_be_links_to_elsewhere(run, tmp_path):
+    write({"far/bin/tool": f"cat {tmp_path}/far/pyvenv.cfg", "far/pyvenv.cfg": "1"}, tmp_path)
+    write({"sibling/a.js": "2"}, tmp_path)
+    write({"node_modules/a.js": "", "node_modules/b.js": ""})
+    os.symlink(tmp_path / "far", ".venv")
+    os.symlink("../../sibling", "node_modules/sibling")
+    assert printed(run(Exec("sh .venv/bin/tool; cat node_modules/sibling/a.js"))) == "12"
+
+
+@confined
+def test_writes_to_a_share_can_be_allowed_to_reach_it(run):
+    write({"data/n": "5"})
+    printed(run(Exec("echo 6 > data/log"), allow_write=(Path("data").absolute(),)))
+    assert Path("data/log").read_text() == "6\n"
+
+
+@confined
+def test_a_checkout_that_is_reached_by_a_link_is_still_not_read(run, tmp_path, monkeypatch):
+    os.symlink(os.getcwd(), tmp_path / "alias")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/alias/secret")
+    line = 'echo more >> secret/key; cat "${PYTHONPATH%%:*}/key"'
+    assert printed(run(Exec(line), {"secret/key": "new "})) == "new more\n"
+
+
+@confined
+def test_a_folder_on_the_path_opens_nothing_beside_it(run, tmp_path, monkeypatch):
+    write(
+        {"code/bin/tool": "echo t", "code/src/.env": "secret", "code/api/.env": "secret"}, tmp_path
+    )
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tmp_path}/code/bin")
+    assert run(Exec(f"cd {tmp_path}/code; sh bin/tool; cat */.env 2>&-"))[0].text == "t\n"
+
+
+@confined
+def test_what_the_setup_downloads_is_there_on_the_first_run(run, tmp_path, monkeypatch):
+    write({"go.mod": "", "../home/.profile": ""})
+    git("add", "go.mod")
+    git("commit", "-qm", "Go")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    setup = "mkdir -p ~/go/pkg/mod; echo x > ~/go/pkg/mod/a"
+    assert printed(run(Exec("cat ~/go/pkg/mod/a"), setup=setup)) == "x\n"
 
 
 @confined

@@ -1,20 +1,22 @@
 """Which of the files that git lacks are shared with no flag."""
 
 import os
+import venv
 from pathlib import Path
 
 import pytest
 from in_process import open_project
-from support import repository, write
+from support import git, repository, write
 
 from branchwise.engine.tasks import block_on
+from branchwise.env import products
 
 ELF = b"\x7fELF\x02\x01"
 
 
-def shared(ignored, code="", check="true", **commands):
+def shared(ignored, code="", check="true", patterns="*\n", **commands):
     repository({"src/app.py": code, "tests/cases/a.txt": "", "README.md": "See 'notes/'."})
-    write({".git/info/exclude": "*\n"} | ignored)
+    write({".git/info/exclude": patterns} | ignored)
     project = block_on(open_project(check=check, **commands))
     return {share.path: share for share in project.shell.shares}
 
@@ -23,6 +25,7 @@ def shared(ignored, code="", check="true", **commands):
     ("file", "code", "path"),
     [
         ("env/pyvenv.cfg", "", "env"),
+        (".direnv/python-3.11/pyvenv.cfg", "", ".direnv"),
         ("src/node_modules/a/a.js", "", "src/node_modules"),
         ("src/app.egg-info/PKG-INFO", "", "src/app.egg-info"),
         ("src/_version.py", "from ._version import version", "src/_version.py"),
@@ -45,6 +48,8 @@ def test_what_the_project_needs_is_found(file, code, path):
     [
         ("notes/plan.txt", "", "# Some notes on this code"),
         ("dump.sql.gz", "", ""),
+        ("private/a.txt", "", '{"private": true}'),
+        ("src/local_settings.py", "DB = {'PASSWORD': 'Summer2024!'}", "import local_settings"),
         (".env", "A=1", "load('.env')"),
         ("config.yml", "password: hunter22", "load('config.yml')"),
         ("secrets/a.txt", "", "open('secrets/a.txt')"),
@@ -76,6 +81,47 @@ def test_a_command_a_variable_or_a_committed_link_may_name_it(monkeypatch):
 def test_credentials_in_shared_data_are_withheld():
     files = {"data/a.csv": "password,a", "data/deep/prod.env": "", "data/.aws/config": ""}
     assert set(shared(files, "'data'")["data"].withheld) == {"data/deep/prod.env", "data/.aws"}
+
+
+def test_credentials_in_an_environments_settings_are_withheld():
+    write({".gitignore": "env"})
+    venv.create("env")
+    files = {"env/pip.conf": "index-url = https://me:hunter22@host", "env/lib/credentials/a.py": ""}
+    assert shared(files)["env"].withheld == ("env/pip.conf",)
+
+
+def test_a_folder_that_only_happens_to_hold_ignored_files_stays_open_to_a_patch():
+    files = {"src/export/__pycache__/a.pyc": "", "inputs/a.csv": ""}
+    found = shared(files, "import src.export; 'inputs/'", patterns="*.pyc\n*.csv\n")
+    assert list(found) == ["inputs/a.csv"]
+
+
+def test_a_folder_with_only_a_placeholder_committed_is_shared_whole():
+    write({"data/.gitkeep": ""})
+    assert list(shared({f"data/{n}.bin": "" for n in range(3)}, "'data'")) == ["data"]
+
+
+def test_a_submodules_generated_code_is_found(tmp_path):
+    repository({"__init__.py": "import gen", ".gitignore": "gen.py"}, tmp_path / "library")
+    git("init", "-q")
+    git("submodule", "add", "-q", str(tmp_path / "library"), "lib")
+    assert list(shared({"lib/gen.py": ""})) == ["lib/gen.py"]
+
+
+def test_a_product_is_outdated_by_its_own_sources():
+    write(
+        {"web/package.json": '{"main": "dist/a.js", "scripts": {"build": "tsc"}}', "src/c.pyx": ""}
+    )
+    found = shared({"web/dist/a.js": "", "src/c.cpython-311.so": ELF}, "import c")
+    assert [(share.kind, share.package) for share in found.values()] == [
+        ("product", None), ("product", "web/"),
+    ]  # fmt: skip
+    for changed, paths in (
+        ("web/src/a.ts", ["web/dist"]),
+        ("web/a.test.ts", []),
+        ("src/app.py", []),
+    ):
+        assert [each.path for each in products.outdated([*found.values()], [changed])] == paths
 
 
 def test_a_setup_that_makes_the_environment_does_not_get_the_users():

@@ -11,7 +11,7 @@ from support import refusal, result, write
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on
-from branchwise.env import discovery, links
+from branchwise.env import links, shares
 from branchwise.repo.git.repository import Repository
 
 ELF = b"\x7fELF\x02\x01"
@@ -21,7 +21,7 @@ def shared(*names):
     async def inspect():
         repository = await Repository.find(Path())
         files = await repository.files("HEAD")
-        return links.shared(repository, files, discovery.named(repository, files, names, []))
+        return links.shared(repository, files, shares.named(repository, files, names, []))
 
     return block_on(inspect())
 

@@ -35,15 +35,34 @@ def test_in_an_npm_workspace_the_app_runs_the_patched_library(flags):
         assert result(*solving(*flags, check=check, agent=agent), code=None)["status"] == status
 
 
+@pytest.mark.slow
+def test_a_library_that_an_app_loads_from_its_build_is_built_again():
+    scripts = '"scripts": {"build": "mkdir -p dist && cp src/index.js dist/"}'
+    repository(
+        {
+            "lib/package.json": f'{{"main": "dist/index.js", {scripts}}}',
+            "lib/src/index.js": "exports.two = 1; exports.name = 'lib';\n",
+            "lib/test.js": "require('assert').equal(require('./src').two, 2);\n",
+            "app/test.js": "require('assert').equal(require('../lib').name, 'lib');\n",
+            ".gitignore": "dist/\n",
+        }
+    )
+    write({"lib/dist/index.js": Path("lib/src/index.js").read_text()})
+    for name, status in (("other", "unsolved"), ("lib", "solved")):
+        agent = f"echo \"exports.two = 2; exports.name = '{name}';\" > lib/src/index.js"
+        command = solving(check="node app/test.js && node lib/test.js", agent=agent)
+        assert result(*command, code=None)["status"] == status
+
+
 @pytest.mark.parametrize("flags", SANDBOXES)
 def test_code_that_deletes_the_data_is_no_improvement(flags):
     project(**{"work.sh": "true\n", "measure.sh": "sh work.sh; ls data/ | wc -l"})
-    write({".git/info/exclude": "data", "data/a": "1", "data/b": "2"})
-    agent = "echo 'rm -f data/a' > work.sh"
+    write({".git/info/exclude": "data", "data/a.sql": "1", "data/b": "2"})
+    agent = "echo 'rm -f data/a.sql' > work.sh"
     command = improving(*flags, *no_debugging(), agent=agent, direction="--minimize")
     outcome = result(*command, code=1)
-    assert tree_of(outcome)[1].error == "It changed or deleted the project's data: data/a."
-    assert Path("data/a").read_text() == "1"
+    assert tree_of(outcome)[1].error == "It changed or deleted the project's data: data/a.sql."
+    assert Path("data/a.sql").read_text() == "1"
 
 
 def test_data_that_the_baseline_rewrites_may_be_rewritten():

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import clip
 from branchwise.env.confinement import Confinement
-from branchwise.env.sharing import SharedFiles
+from branchwise.env.shared_files import SharedFiles
 from branchwise.env.shell import KEPT_OUTPUT, Shell
 from branchwise.env.workspace import Workspace
 from branchwise.repo import git

@@ -1,14 +1,15 @@
 """Turn a command for a workspace into one that runs in this machine's sandbox."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from branchwise.env import sharing, toolchains
 from branchwise.env.permissions import UNRESTRICTED, Permissions, usable_memory
 from branchwise.env.sandbox.base import Access, Mount, Sandbox, is_under
-from branchwise.env.sharing import Entry, SharedFiles
+from branchwise.env.shared_files import SharedFiles
+from branchwise.env.sharing import Entry
 from branchwise.env.shell import NESTED, Shell
 from branchwise.process.command import Command
 from branchwise.repo import git
@@ -25,18 +26,23 @@ class Confinement:
     sandbox: Sandbox
     entries: Sequence[Entry]
     toolchains: Sequence[str]  # the paths that the user's programs read
+    aliases: Sequence[str]  # paths that lead into the checkout, perhaps by way of links
 
     @classmethod
     async def of(cls, shell: Shell, scratch: Path) -> "Confinement":
         """Work it out for this machine. `scratch` is the folder of the worktrees."""
         sandbox = await shell.chosen_sandbox()
         variables = {**os.environ, **shell.permissions.given_variables()}
-        programs = (
-            await toolchains.readable(variables, shell.pythons) if sandbox.name != "none" else []
-        )
-        programs += [] if sandbox.can_mount else toolchains.harmless_git_settings()
-        outside = [path for path in programs if not is_under(path, shell.checkout)]
-        return cls(shell, sandbox, await sharing.plan(shell, sandbox, scratch), outside)
+        programs = []
+        if sandbox.name != "none":
+            programs = await toolchains.readable(variables, shell.pythons)
+        if not sandbox.can_mount:
+            programs += toolchains.harmless_git_settings()
+        entries = await sharing.of_shares(shell, sandbox, scratch)
+        entries += await sharing.of_home(shell, sandbox, scratch)
+        paths = [*programs, os.environ.get("PWD", "/")]
+        aliases = [path for path in paths if _leads_into(path, shell.checkout)]
+        return cls(shell, sandbox, entries, [p for p in programs if p not in aliases], aliases)
 
     def applied(
         self,
@@ -54,7 +60,7 @@ class Confinement:
         if not is_confined:
             return self.sandbox.unrestricted(command, access.mounts)
         limits = replace(limits, memory=shell.memory or usable_memory(), processes=_MAX_PROCESSES)
-        if Mount(str(shared.temp), "/tmp") in access.mounts:
+        if any(mount.is_scratch and mount.target == "/tmp" for mount in access.mounts):
             command = replace(command, env=variables | {"TMPDIR": "/tmp"})
         else:
             command = replace(command, files={})  # so that it gets a scratch folder
@@ -72,7 +78,7 @@ class Confinement:
                 variables.pop(name, None)
             variables["HOME"] = str(shared.seen_home)
             if not self.sandbox.can_mount:
-                variables |= toolchains.without_mounts(variables, shared.home, shared.temp)
+                variables |= toolchains.scratch_variables(variables, shared.home, shared.temp)
             for toolchain in () if permissions.network else shell.toolchains:
                 variables |= toolchain.offline
         for key in shell.keys:
@@ -82,14 +88,8 @@ class Confinement:
             inherited = [variables[name]] if name.endswith("PATH") and variables.get(name) else []
             if str(root) != shell.checkout or not name.endswith("PATH"):
                 variables[name] = os.pathsep.join([*(str(root / p) for p in paths), *inherited])
-        return (
-            variables
-            | self._for_environments(root, variables.get("PATH", os.defpath))
-            | {
-                "PWD": str(root / shell.folder),
-                NESTED: "1",
-            }
-        )
+        variables |= self._for_environments(root, variables.get("PATH", os.defpath))
+        return variables | {"PWD": str(root / shell.folder), NESTED: "1"}
 
     def _for_environments(self, root: Path, path: str) -> dict[str, str]:
         """Find the programs of the project's environment, even if the user has not activated it."""
@@ -112,41 +112,60 @@ class Confinement:
         )
 
     def access(
-        self,
-        shared: SharedFiles,
-        permissions: Permissions,
-        hidden: Sequence[str] = (),
+        self, shared: SharedFiles, permissions: Permissions, hidden: Sequence[str] = ()
     ) -> Access:
-        shell, can_mount = self.shell, self.sandbox.can_mount
+        """Return what a command may touch. It cannot read the `hidden` paths of the project."""
         own = shared.access(hidden, with_home=not permissions.as_user)
-        readable, denied, mounts = [*own.readable, *self.toolchains], [*own.denied], [*own.mounts]
         # git's history would give away a file that only the holdout may read.
-        has_history = shell.committed_secrets.isdisjoint(hidden)
-        for folder, lender in shared.worktree.borrowed_objects().items() if has_history else ():
-            readable += lender.alternates
-            if can_mount:
-                mounts.append(Mount(str(lender.objects), str(folder), is_writable=False))
-            else:
-                readable += [str(folder), str(lender.objects)]
-        mounts = [
-            mount for mount in mounts if mount.target not in {*permissions.write} - {shell.checkout}
-        ]
-        allowed = [*permissions.read, *permissions.write]
-        if not can_mount and not permissions.as_user:
-            denied.append(shell.checkout)  # so that a way back to it fails loudly
-        if can_mount:  # The worktree and the shares cover the checkout.
-            allowed = [path for path in allowed if not is_under(path, shell.checkout)]
-            readable += permissions.untracked
-        readable += [inner for path in allowed for inner in _beneath_scratch(path, mounts)]
-        writable = [p for path in permissions.write for p in _beneath_scratch(path, mounts)]
-        writable = [path for path in writable if not (can_mount and is_under(path, shell.checkout))]
-        access = Access(readable, [*own.writable, *writable], denied, mounts, permissions.network)
-        return replace(access, ports=permissions.ports, hosts=permissions.hosts)
+        has_history = self.shell.committed_secrets.isdisjoint(hidden)
+        lenders = shared.worktree.borrowed_objects() if has_history else {}
+        alternates = [path for lender in lenders.values() for path in lender.alternates]
+        access = replace(
+            own,
+            readable=[*own.readable, *self.toolchains, *alternates],
+            network=permissions.network,
+            hosts=permissions.hosts,
+            ports=permissions.ports,
+        )
+        objects = {str(folder): str(lender.objects) for folder, lender in lenders.items()}
+        if self.sandbox.can_mount:
+            return self._mounted(access, permissions, objects)
+        return replace(
+            access,
+            readable=[*access.readable, *objects, *objects.values(), *permissions.read],
+            writable=[*access.writable, *permissions.write],
+            # Then a way back to the user's checkout fails loudly.
+            denied=[*access.denied, *([] if permissions.as_user else [self.shell.checkout])],
+        )
+
+    def _mounted(self, access: Access, allowed: Permissions, objects: Mapping[str, str]) -> Access:
+        """Add the user's permissions, where the worktree and the shares cover their checkout."""
+        read, write = (
+            [path for path in paths if not _leads_into(path, self.shell.checkout)]
+            for paths in (allowed.read, allowed.write)
+        )
+        mounts = [mount for mount in access.mounts if mount.target not in write]
+        mounts += [Mount(real, seen, is_writable=False) for seen, real in objects.items()]
+        read, write = (
+            [inner for path in paths for inner in _beneath_scratch(path, mounts)]
+            for paths in (read, write)
+        )
+        return replace(
+            access,
+            readable=[*access.readable, *read, *allowed.untracked],
+            writable=[*access.writable, *write],
+            mounts=mounts,
+            aliases=self.aliases,
+        )
+
+
+def _leads_into(path: str, folder: str) -> bool:
+    return is_under(path, folder) or is_under(os.path.realpath(path), folder)
 
 
 def _beneath_scratch(path: str, mounts: Sequence[Mount]) -> Iterator[str]:
     """Yield a path, and the real entries of the home and of /tmp if their scratch ones cover it."""
     yield path
-    for folder in {str(Path.home().resolve()), "/tmp"} & {mount.target for mount in mounts}:
+    for folder in (mount.target for mount in mounts if mount.is_scratch):
         if is_under(folder, path):
             yield from (os.path.join(folder, name) for name in os.listdir(folder))

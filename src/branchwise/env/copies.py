@@ -6,14 +6,18 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
 from branchwise.process.command import MIB
 from branchwise.repo.disk import remove
+from branchwise.repo.paths import within
 
 _MAX_REWRITTEN = 4 * MIB
+_Identity = tuple[int, int] | None
+# By the path of each file of a copy: the identities of its original and of itself.
+_Records = dict[str, tuple[_Identity, _Identity]]
 
 
 @dataclass
@@ -25,30 +29,28 @@ class Copy:
     # Editable installs, workspace links, scripts and build files then lead to the workspace.
     relocation: tuple[str, str] | None = None
     max_file: float = float("inf")  # a larger file is only linked
-    _updated_ns: int = 0
+    _copied: _Records = field(default_factory=dict)
 
     def update(self) -> None:
         """Copy again what has changed on either side since the last time, and delete the rest."""
-        self._update(str(self.source.resolve()), str(self.place))
-        os.utime(self.place.parent)
-        self._updated_ns = (
-            self.place.parent.stat().st_ctime_ns
-        )  # The file system has its own clock.
+        earlier, self._copied = self._copied, {}
+        self._update(str(self.source.resolve()), str(self.place), earlier)
 
     def altered(self) -> Iterator[Path]:
         """Yield the source's files that have been written to or deleted in the copy."""
-        for original in files_in(self.source):
-            copy = self.place / original.relative_to(self.source)
-            is_withheld = any(original.is_relative_to(path) for path in self.withheld)
-            if not (is_withheld or self._is_unchanged(str(copy))):
-                yield original
+        for path, (_, identity) in self._copied.items():
+            if _identity(path) != identity:
+                yield self.source / Path(path).relative_to(self.place)
 
-    def _update(self, source: str, place: str) -> None:
+    def _update(self, source: str, place: str, earlier: _Records) -> None:
         if os.path.islink(source) or not os.path.isdir(source):
-            if not (self._is_unchanged(place) and self._is_unchanged(source)):
+            identities = _identity(source), _identity(place)
+            if earlier.get(place) != identities:
                 if os.path.lexists(place):
                     remove(Path(place))
                 self._copy_file(source, place)
+                identities = identities[0], _identity(place)
+            self._copied[place] = identities
             return
         names = {n for n in os.listdir(source) if f"{source}/{n}" not in self.withheld}
         if os.path.islink(place) or not os.access(f"{place}/", os.R_OK | os.W_OK | os.X_OK):
@@ -58,21 +60,18 @@ class Copy:
             remove(Path(place, name))
         for name in names:
             if os.access(inner := f"{source}/{name}", os.R_OK) or os.path.islink(inner):
-                self._update(inner, f"{place}/{name}")
-
-    def _is_unchanged(self, path: str) -> bool:
-        """Use the time of the last change to the inode, which no command can set."""
-        try:
-            return os.lstat(path).st_ctime_ns <= self._updated_ns
-        except OSError:
-            return False
+                self._update(inner, f"{place}/{name}", earlier)
 
     def _copy_file(self, source: str, place: str) -> None:
         old, new = self.relocation or ("", "")
         if os.path.islink(source):
             target = os.readlink(source)
-            is_inside = old and f"{target}/".startswith(f"{old}/")
-            os.symlink(new + target.removeprefix(old) if is_inside else target, place)
+            reached = os.path.normpath(os.path.join(os.path.dirname(source), target))
+            if old and not within(reached, str(self.source.resolve())):
+                target = new + reached.removeprefix(old) if within(reached, old) else reached
+            elif old and os.path.isabs(target):
+                target = str(self.place / os.path.relpath(reached, self.source.resolve()))
+            os.symlink(target, place)
         elif not os.path.isfile(source):
             return
         elif (size := os.path.getsize(source)) > self.max_file:
@@ -82,6 +81,15 @@ class Copy:
             shutil.copystat(source, place)
         else:
             shutil.copy2(source, place)
+
+
+def _identity(path: str) -> _Identity:
+    """Return a file's inode and the time of that inode's last change, which no command can set."""
+    try:
+        facts = os.lstat(path)
+    except OSError:
+        return None
+    return facts.st_ino, facts.st_ctime_ns
 
 
 def relocated(content: bytes, old: str, new: str) -> bytes:

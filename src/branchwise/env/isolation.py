@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.engine.errors import InputError
-from branchwise.env.discovery import is_tracked
 from branchwise.env.links import OWN_BUILD
 from branchwise.env.sandbox.python import PythonSandbox
+from branchwise.env.shares import is_tracked
 from branchwise.repo import git
 from branchwise.repo.git.repository import Repository
 from branchwise.repo.paths import within

@@ -14,17 +14,16 @@ import shlex
 import stat
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from branchwise.engine.errors import InputError
+from branchwise.env.shares import BUILD_MARKERS, is_compiled, is_environment
 from branchwise.repo import runners
 from branchwise.repo.git.repository import SYMLINK, File, Repository
 
 log = logging.getLogger("branchwise")
 # A folder with such a name is refused only if it holds compiled files, or is written to.
 _BUILD_NAME = re.compile(r"target|_?build|\.build|dist|obj|cmake-build-.*|__pycache__|zig-out")
-_BUILD_MARKERS = ("CMakeCache.txt", ".rustc_info.json", "build.ninja")
-# The first bytes of ELF, Mach-O, Java class, WebAssembly and static library files.
-_MAGIC_NUMBERS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm", b"!<arch>\n")
 # How many files of one link are checked around an agent's turn, and around each command.
 _MAX_FILES_PER_TURN, _MAX_FILES_PER_COMMAND = 100_000, 10_000
 _CACHES = re.compile(r"/(__pycache__|\.cache|\.vite)(/|$)")  # which running the tests writes to
@@ -62,7 +61,7 @@ class _Link:
 
     def check_contents(self) -> None:
         """Refuse a folder in which something has been built."""
-        markers = (os.path.join(self.target, marker) for marker in _BUILD_MARKERS)
+        markers = (os.path.join(self.target, marker) for marker in BUILD_MARKERS)
         is_suspect = self.has_build_name and os.path.isdir(self.target)
         files = self.stamps() if is_suspect else ()
         products = itertools.chain(filter(os.path.exists, markers), filter(is_compiled, files))
@@ -111,7 +110,7 @@ class Shared:
     @contextlib.asynccontextmanager
     async def watching(self, is_build: bool) -> AsyncIterator[None]:
         """Raise InputError if the command that runs in this block builds in a shared path."""
-        watched = [link for link in self.links if not _is_environment(link.target)]
+        watched = [link for link in self.links if not is_environment(Path(link.target))]
         earlier = [await asyncio.to_thread(link.stamps) for link in watched]
         yield
         for link, before in zip(watched, earlier, strict=True):
@@ -137,15 +136,3 @@ def _paths_in(target: str) -> Iterator[str]:
     for folder, _, names in os.walk(target):
         if not _CACHES.search(folder[len(target) :]):
             yield from (os.path.join(folder, name) for name in names)
-
-
-def is_compiled(file: str) -> bool:
-    with contextlib.suppress(OSError), open(file, "rb") as opened:
-        return opened.read(8).startswith(_MAGIC_NUMBERS) or file.endswith(".pyc")
-    return False
-
-
-def _is_environment(folder: str) -> bool:
-    """Check whether a folder holds installed packages, among which tools keep their caches."""
-    markers = (os.path.join(folder, marker) for marker in ("pyvenv.cfg", "conda-meta"))
-    return os.path.basename(folder) == "node_modules" or any(map(os.path.exists, markers))

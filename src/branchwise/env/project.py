@@ -17,10 +17,11 @@ from branchwise.engine.journal.records import Facts
 from branchwise.engine.masking import is_distinctive, secrets
 from branchwise.engine.tasks import Place, here
 from branchwise.engine.text import some
-from branchwise.env import discovery, isolation, sharing, toolchains
+from branchwise.env import isolation, shares, sharing, toolchains
 from branchwise.env.base import Environment, require
 from branchwise.env.cluster import Requirement
 from branchwise.env.dask import DaskEnvironment
+from branchwise.env.discovery import Discovery
 from branchwise.env.links import shared
 from branchwise.env.permissions import Permissions
 from branchwise.env.sandbox import choice
@@ -72,9 +73,7 @@ class Project:
         """Check the user's input, and say what is protected. `commands` are keyed by flag."""
         repository, base = start.repository, start.base
         files, permissions = await repository.files(base), Permissions.of(env)
-        links = discovery.named(
-            repository, files, env.links, [*permissions.read, *permissions.write]
-        )
+        links = shares.named(repository, files, env.links, [*permissions.read, *permissions.write])
         checks, metrics, visible = (
             [commands[name] for name in names if name in commands]
             for names in (_CHECKS, _METRICS, _VISIBLE)
@@ -144,20 +143,22 @@ async def _with_environment(shell: Shell, start: Start, policy: EditPolicy) -> S
     if start.stored.header:
         found = start.stored.header["identity"]["shared"]
     else:
-        found = await discovery.found(repository, start.base, commands, policy.check_files.words)
-    shares = await asyncio.to_thread(discovery.shares, repository.top, policy.links, found)
-    paths = [share.path for share in shares]
+        found = await Discovery(commands, policy.check_files.words).shared(repository, start.base)
+    described = await asyncio.to_thread(
+        shares.described, repository.top, files, policy.links, found
+    )
+    paths = [share.path for share in described]
     pythons = isolation.pythons(repository, commands, policy.check_files.words, paths)
     isolation.check_builds(repository, commands, paths)
     if not sandbox.can_mount:
         isolation.check_paths(repository, files, commands)
         await isolation.check_editable(repository, files, commands, paths, pythons)
-    direct = [share.path for share in shares if shell.writes_through(share)]
+    direct = [share.path for share in described if shell.writes_through(share)]
     can_write = not shell.confine or shell.permissions.write
     log.info("Sandbox: %s", sandbox.name if shell.confine else "none")
     return replace(
         shell,
-        shares=shares,
+        shares=described,
         toolchains=toolchains.used_by(files),
         pythons=pythons,
         redirects=await isolation.redirects(repository, files, paths, pythons),

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.text import clip
-from branchwise.env.discovery import Share
 from branchwise.env.links import Shared
 from branchwise.env.permissions import Permissions
 from branchwise.env.sandbox import choice
 from branchwise.env.sandbox.base import Sandbox, is_under
+from branchwise.env.shares import Share
 from branchwise.env.toolchains import Toolchain
 from branchwise.process.command import MIB
 
@@ -31,9 +31,7 @@ class Shell:
     timeout: float = 600
     memory: int | None = None
     sandbox: str = "auto"  # as in --sandbox, or "none"
-    confine: bool = (
-        True  # If it is off though there is a sandbox, only the agent's `run` uses that.
-    )
+    confine: bool = True  # If this is off, only the built-in agent's `run` uses the sandbox.
     permissions: Permissions = field(default_factory=Permissions)
     trusts_base: bool = True  # The user wrote the starting code, so it may run with their rights.
     is_opened_directly: bool = False  # The user's Python gets the worktrees' paths.

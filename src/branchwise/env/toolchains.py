@@ -23,11 +23,10 @@ from branchwise.repo.paths import within
 
 _TABLE = tomllib.loads((resources.files(__package__) / "toolchains.toml").read_text("utf-8"))
 MOVING_VARIABLES: Mapping[str, str] = _TABLE["moved"]
-# The entries next to a `bin` in which a toolchain keeps the rest of its files.
-_SIBLINGS = """
-    lib lib64 libexec include versions version plugins pyenv.d pkg src api go.env VERSION conf
-    release jmods boot ssl conda-meta pyvenv.cfg
-""".split()  # noqa: SIM905
+# The entries next to a `bin` that hold the rest of a toolchain's files. A folder with one of the
+# markers is a whole toolchain: of Go, Java, Maven, conda, or pyenv and its like.
+_SIBLINGS = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_MARKERS = ("pkg/tool", "lib/modules", "bin/m2.conf", "conda-meta", "shims")
 _GIT_SECTION = re.compile(r"\[([\w-]+)")
 _PATH_VARIABLES = re.compile(
     r"(LD_LIBRARY_|LIBRARY_|PKG_CONFIG_|C|PYTHON|NODE_|CUDA_|ROCM_)PATH|GOROOT|VIRTUAL_ENV|"
@@ -70,7 +69,7 @@ def readable_in_home() -> list[str]:
     return [path for path in _TABLE["readable"] if not credentials.holds_any(in_home(path))]
 
 
-def without_mounts(variables: Mapping[str, str], home: Path, temp: Path) -> dict[str, str]:
+def scratch_variables(variables: Mapping[str, str], home: Path, temp: Path) -> dict[str, str]:
     """Return the variables that lead programs to scratch folders that are not in their places."""
     return {
         name: value.format(home=home, temp=temp, inherited=variables.get(name, "")).strip()
@@ -104,8 +103,10 @@ async def readable(variables: Mapping[str, str], pythons: Sequence[str]) -> list
     programs = (program for program in found if not program.is_symlink())
     folders += [program.parent for program in programs if program.parent.name == "bin"]
     # In the home, a `bin` lies beside the user's own folders.
-    prefixes = {folder.parent for folder in folders} - {home, home / "go", home / ".local"}
+    prefixes = {folder.parent for folder in folders if folder.name in ("bin", "shims")}
+    prefixes -= {home, home / "go", home / ".local"}
     found += [*folders, *(prefix / name for prefix in prefixes for name in _SIBLINGS)]
+    found += [prefix for prefix in prefixes if any((prefix / name).exists() for name in _MARKERS)]
     found += [
         path for name in filter(_PATH_VARIABLES.fullmatch, variables) for path in entries(name)
     ]

@@ -11,14 +11,15 @@ from typing import NamedTuple, Protocol
 
 from branchwise.engine.errors import Outage
 from branchwise.engine.masking import is_credential
-from branchwise.env import sharing, toolchains
+from branchwise.env import products, sharing, toolchains
 from branchwise.env.confinement import Confinement
 from branchwise.env.permissions import UNRESTRICTED, Permissions
-from branchwise.env.sharing import SharedFiles
+from branchwise.env.shared_files import SharedFiles
 from branchwise.env.shell import MAX_OUTPUT, Shell, cleaned
 from branchwise.process import pool
 from branchwise.process.command import Command, Limits, Outcome
 from branchwise.repo import new_tests
+from branchwise.repo.disk import make_folder, remove
 from branchwise.repo.git.worktree import DirtyFiles, Worktree
 from branchwise.repo.git.worktrees import Worktrees
 
@@ -67,7 +68,7 @@ class Workspace:
         self.secrets: set[str] = set()  # of an agent's login, which no change may hold
         self._failure: ExecResult | None = None  # of its setup
         self._built: str | None = None  # the commit that its worktree was last built at
-        self._installed = self.shell.base  # the commit whose dependencies it has
+        self._updated_to = self.shell.base  # the commit whose dependencies and products it has
         self._pristine, self._is_borrowed = True, False
 
     async def exec(
@@ -162,17 +163,26 @@ class Workspace:
         """Set up the starting commit, and only then bring in what a model wrote."""
         shell, entries = self.shell, (await self.environment.confinement()).entries
         self._pristine, self._failure = "setup" not in shell.commands, None
-        start, kept = self.head if self._pristine else shell.base, [s.path for s in shell.shares]
+        start = self.head if self._pristine else shell.base
+        kept = [entry.path for entry in entries if entry.share]
         since = await asyncio.to_thread(sharing.last_built, entries)
         worktree = self.worktree = await self.environment.worktrees.add(start, kept, since)
         await asyncio.to_thread((await self.shared()).reset)
         if "setup" in shell.commands:
-            permissions = UNRESTRICTED if shell.trusts_base else self._with_network()
-            self._failure = _unless_ok(await self.run("setup", permissions=permissions))
-            await self.altered()
+            await self._run_setup()
         if start != self.head:
             await worktree.move(start, self.head)
         return worktree
+
+    async def _run_setup(self) -> None:
+        shell, environment = self.shell, self.environment
+        permissions = UNRESTRICTED if shell.trusts_base else self._with_network()
+        self._failure = _unless_ok(await self.run("setup", permissions=permissions))
+        if shell.trusts_base:  # It may have begun a toolchain's downloads in the user's home.
+            sandbox = (await environment.confinement()).sandbox
+            home = await sharing.of_home(shell, sandbox, environment.worktrees.root)
+            await asyncio.to_thread((await self.shared()).reset_scratch, home)
+        await self.accept_altered()
 
     def _with_network(self) -> Permissions:
         return replace(self.permissions, network=True)
@@ -186,15 +196,18 @@ class Workspace:
             known[worktree.path] = SharedFiles(worktree, entries, self.shell, confinement.sandbox)
         return known[worktree.path]
 
-    async def altered(self) -> list[str]:
+    async def accept_altered(self) -> list[str]:
         """List the user's shared files of data that commands have written to or deleted here.
 
-        What is altered after this call, and before the next `build`, counts as an agent's doing.
+        Call this after the project's own commands. What is altered later is an agent's doing.
         """
         shared = await self.shared()
-        if any(share.kind == "data" for share in self.shell.shares):
-            shared.known_altered = await asyncio.to_thread(shared.altered)
-        return shared.known_altered
+        shared.accepted = await self._altered()
+        return shared.accepted
+
+    async def _altered(self) -> list[str]:
+        has_data = any(share.kind == "data" for share in self.shell.shares)
+        return await asyncio.to_thread((await self.shared()).altered) if has_data else []
 
     async def set_up(self) -> ExecResult | None:
         """Open the worktree, and return the result of the setup if that failed."""
@@ -205,24 +218,39 @@ class Workspace:
         """Build `head` unless that is done, and return the failure of any command on the way."""
         if await self.set_up() or self._built == self.head:
             return self._failure
-        known = (await self.shared()).known_altered
-        if not self._is_borrowed and await self.altered() != known:
+        if not self._is_borrowed and await self._altered() != (await self.shared()).accepted:
             await self.close()  # It must be judged on the user's data, and not on an agent's.
-        failure = await self.set_up() or await self._install_dependencies()
-        if not failure and "build" in self.shell.commands:
+        changed = await self.repository.paths_changed(self._updated_to, self.head)
+        if failure := await self.set_up() or await self._install_dependencies(changed):
+            return failure
+        self._updated_to = self.head
+        if "build" in self.shell.commands:
             failure = _unless_ok(await self.run("build"))
+        else:
+            await self._renew_products(changed)
         self._built = None if failure else self.head
         return failure
 
-    async def _install_dependencies(self) -> ExecResult | None:
-        """Run the setup again, confined but with the network, if `head` has other dependencies."""
-        if "setup" not in self.shell.commands:
+    async def _install_dependencies(self, changed: Sequence[str]) -> ExecResult | None:
+        """Run the setup again, confined but with the network, if the dependencies have changed."""
+        if not ("setup" in self.shell.commands and toolchains.used_by(changed)):
             return None
-        if not toolchains.used_by(await self.repository.paths_changed(self._installed, self.head)):
-            return None
-        self._installed, self.is_reusable = self.head, False
+        self.is_reusable = False
         result = await self.run("setup", permissions=self._with_network())
         return _unless_ok(result._replace(name="setup with the changed dependencies"))
+
+    async def _renew_products(self, changed: Sequence[str]) -> None:
+        """Delete what the user built from these files, and build it again if we know how.
+
+        A build that fails is no verdict, since the project's commands may not need its product.
+        """
+        if self._is_borrowed or not (outdated := products.outdated(self.shell.shares, changed)):
+            return
+        root, self.is_reusable = await self.root(), False
+        for share in outdated:
+            remove(make_folder(root, Path(share.path).parent) / Path(share.path).name)
+        for line in products.build_commands(outdated, self.shell.folder):
+            await self.exec(line)
 
     async def root(self) -> Path:
         """Return the worktree's path, for something that may leave files in it."""
@@ -239,10 +267,8 @@ class Workspace:
 
     async def borrow(self, root: Path) -> None:
         """Run commands in a folder that is already there. It is never deleted from here."""
-        self.worktree, self._is_borrowed = (
-            await self.environment.worktrees.at(root, self.head),
-            True,
-        )
+        self.worktree = await self.environment.worktrees.at(root, self.head)
+        self._is_borrowed = True
         if root not in self.environment.shared:
             await asyncio.to_thread((await self.shared()).reset_scratch)
 
@@ -264,7 +290,7 @@ class Workspace:
     async def close(self) -> None:
         """Give the worktree up. Using the workspace again starts from the files of `head` alone."""
         worktree, self.worktree = self.worktree, None
-        self._built, self._installed = None, self.shell.base
+        self._built, self._updated_to = None, self.shell.base
         if worktree is not None and not self._is_borrowed:
             self.environment.worktrees.spare.append(worktree)
 

@@ -11,6 +11,7 @@ from branchwise.repo.runners import is_code, is_test
 
 _MAX_READ = 2_000_000  # bytes at the start of a file
 _MAX_SETTINGS = 64_000
+_SETTINGS_MODULE = re.compile(r"(?i)setting|conf|local|secret|env")
 _TABLE = re.compile(r"\.(csv|tsv|jsonl|log|html)$")
 _FILE_NAMES = GitIgnoreSpec.from_lines(
     """
@@ -58,7 +59,7 @@ def holds_any(file: Path) -> bool:
         content = opened.read(_MAX_SETTINGS + 1)
     # In a large file or in data, a word such as "password" is no setting.
     is_settings = len(content) <= _MAX_SETTINGS and not (
-        is_code(file.name) or _TABLE.search(file.name)
+        (is_code(file.name) and not _SETTINGS_MODULE.search(file.name)) or _TABLE.search(file.name)
     )
     return bool(_find(file.name, content, is_settings))
 

@@ -16,7 +16,7 @@ from branchwise.agents.external.base import (
     Start,
 )
 from branchwise.engine.text import printable
-from branchwise.env.discovery import outermost
+from branchwise.env.shares import outermost
 from branchwise.env.shell import KEPT_OUTPUT
 from branchwise.repo.disk import remove
 from branchwise.repo.paths import within

@@ -39,6 +39,7 @@ class Mount(NamedTuple):
     is_writable: bool = True
     # With these two folders it is an overlay: it shows `source`, but changes go to the first.
     overlay: tuple[str, str] | None = None
+    is_scratch: bool = False  # It stands in for a folder such as /tmp, and has none of its files.
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Access:
     writable: Sequence[str] = ()
     denied: Sequence[str] = ()
     mounts: Sequence[Mount] = ()  # only for a sandbox that `can_mount`
+    aliases: Sequence[str] = ()  # paths whose symbolic links must lead to those mounts
     network: bool = False  # A command always has a loopback, on which it finds only itself.
     hosts: Sequence[str] = ()  # as HOST:PORT, which it may reach through a proxy
     ports: Sequence[int] = ()  # of loopback, on which a server of ours waits for it

@@ -34,7 +34,7 @@ class Layout:
         mounts = [*access.mounts, *(Mount(real, real) for real in writable.values())]
         mounts += [Mount(real, real, is_writable=False) for real in readable.values()]
         linked = [path for path, real in (writable | readable).items() if path != real]
-        return cls([*mounts, *_masks(access)], linked)
+        return cls([*mounts, *_masks(access)], [*linked, *access.aliases])
 
     def _adds_something(self, mount: Mount) -> bool:
         outer = self._around(mount.target)
@@ -59,7 +59,7 @@ class Layout:
             options += [*self._source(mount, stack), target, *(devices if target == "/" else ())]
         for link in dict.fromkeys(link for path in self._linked for link in links_to(path)):
             outer = self._around(link)
-            is_there = outer and outer.source == outer.target
+            is_there = outer and outer.source and not outer.is_scratch
             if not (is_there or any(is_under(target, link) for target in self.mounts)):
                 self._clear_the_way(link)
                 options += ["--symlink", os.readlink(link), link]

@@ -26,7 +26,7 @@ class Measure:
 
     async def __call__(self, workspace: Workspace) -> Reading:
         reading = await self._read_all(workspace)
-        if not reading["error"] and (altered := await workspace.altered()):
+        if not reading["error"] and (altered := await workspace.accept_altered()):
             reading["altered"] = altered
         if self.lists_written:
             reading["rewritten"] = list(await workspace.dirty_files())

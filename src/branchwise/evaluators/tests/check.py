@@ -106,7 +106,7 @@ class Check:
         else:
             test_run = observed(result, recorded, seen, shell)
         test_run["touched"] = await worktree.changes(before, lambda path: False)
-        test_run["touched"] += await workspace.altered()
+        test_run["touched"] += await workspace.accept_altered()
         test_run["rewritten"] = sorted(before.keys() & starting)
         return test_run
 

@@ -26,6 +26,14 @@ async def take(repository: Repository, leaving: Collection[Path]) -> Snapshot:
     untracked = await _untracked(repository, leaving)
     withheld = {path for path in untracked if credentials.are_in(top, path, None)}
     async with index.copy(repository) as copy:
+        # These are never hashed, since commands can read every object of the repository.
+        edited = await git.entries(top, "ls-files", "-z", "--modified", index=copy)
+        committed = await repository.files(head) if head else {}
+        withheld |= {p for p in edited if await _gains_credentials(repository, p, committed.get(p))}
+        held = git.listed(withheld - untracked)
+        await git.git(
+            top, "update-index", "--skip-worktree", "-z", "--stdin", stdin=held, index=copy
+        )
         await git.git(top, "add", "--update", index=copy)
         listed = git.listed(path for path in untracked if path not in withheld)
         await git.git(top, "update-index", "--add", "-z", "--stdin", stdin=listed, index=copy)

@@ -64,7 +64,9 @@ def test_page(page, serve):
         linked = page.parent / (target or page.name)
         assert linked.exists()
         headings = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else []
-        assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings
+        ]
 
 
 def test_the_skill_is_printed_or_installed():

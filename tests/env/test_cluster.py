@@ -99,6 +99,8 @@ def test_improve_loses_a_worker_and_compares_on_one_machine(dask, tmp_path):
             "value.txt",
             "--link",
             "data",
+            "--sandbox",
+            "landlock",  # in which a command's folder shows its worker
             "--json",
             metric=metric,
             nodes=2,

@@ -461,5 +461,5 @@ def test_gits_own_settings_are_readable_only_if_harmless(settings, is_harmless, 
 
 
 def test_java_is_led_to_the_scratch_folders_and_keeps_the_users_options():
-    given = toolchains.without_mounts({"JAVA_TOOL_OPTIONS": "-Da={b}"}, Path("/h é"), Path("/t"))
+    given = toolchains.scratch_variables({"JAVA_TOOL_OPTIONS": "-Da={b}"}, Path("/h é"), Path("/t"))
     assert given["JAVA_TOOL_OPTIONS"] == '-Duser.home="/h é" -Djava.io.tmpdir="/t" -Da={b}'

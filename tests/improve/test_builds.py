@@ -77,9 +77,9 @@ def test_a_build_in_the_setup_gets_a_hint(setup, tmp_path):
 
 
 @pytest.mark.parametrize("flag", ["--build", "--final-check"])
-def test_confine_covers_the_new_commands(flag, tmp_path):
+def test_every_command_is_confined(flag, tmp_path):
     project()
-    cli(*improving("--confine", flag, f"touch {tmp_path}/escaped; touch inside"))
+    cli(*improving(flag, f"touch {tmp_path}/escaped; touch inside", leaves_marks=False))
     assert not (tmp_path / "escaped").exists()
 
 
@@ -117,7 +117,9 @@ def test_the_digits_example_keeps_the_winners_model():
     code = "from sklearn.{} import *\ndef build(): return {}"
     agent = in_steps(*(f"echo '{code.format(*model)}' > model.py" for model in models.items()))
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    outcome = result("improve", "--agent-command", agent, "--budget-nodes", 3, env=env)
+    outcome = result(
+        "improve", "--agent-command", agent, "--budget-nodes", 3, "--allow-write", "..", env=env
+    )
     best, too_large = outcome["best"], tree_of(outcome)[2]
     assert (best["id"], too_large.feasible, too_large.score > best["score"]) == (1, False, True)
     kept = Path(outcome["run_dir"], "kept/model.pkl").read_bytes()

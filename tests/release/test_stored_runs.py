@@ -100,6 +100,8 @@ def test_a_run_that_was_cut_off_resumes_with_every_template_reworded(folder, rew
         assert git("rev-parse", node["state"]["branch"]) == node["state"]["commit"]
         values = git("grep", "-h", ".", node["state"]["branch"], "--", "*.txt")
         assert node["error"] or sum(map(int, values.split())) == node["score"]
+    if after["job"] == "improve":
+        assert after["sandbox"] == "none"
     if folder.name == "improve-merge-hint":
         assert any("also" in node for node in before)
         assert "Try either file." in server.prompts[0]

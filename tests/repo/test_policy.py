@@ -7,7 +7,7 @@ import pytest
 from in_process import commit, open_project
 from support import repository
 
-from branchwise.repo import new_tests
+from branchwise.repo import holdout, new_tests
 from branchwise.repo.policy import EditPolicy
 
 SCRIPTS = {"start": "node calc.py", "test": "npm run unit", "unit": "node run.js"}
@@ -250,3 +250,8 @@ def test_which_new_files_are_tests(change, tests):
 
     repository(FILES)
     assert asyncio.run(found()).tests == tests
+
+
+def test_a_multiplication_in_a_visible_command_is_no_glob():
+    visible, files = ["python -c 'print(2 * 3)'"], ["a.py", "held.csv"]
+    assert "held.csv" in holdout.secrets("cat held.csv", visible, "", files, lambda *_: False)

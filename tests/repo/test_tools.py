@@ -5,12 +5,17 @@ import signal
 from functools import partial
 
 import pytest
+from in_process import open_project
 from projects import improving, no_debugging, project
 from scripted import STALL, Calls, answers_in, calling, error, prompt_of, talking
 from solve.patch.calc import solving, value
-from support import git, refusal, result, started, tree_of, until, write
+from support import git, result, started, tree_of, until, write
 
 from branchwise.agents.conversation import MAX_TURNS
+from branchwise.agents.terminal import Terminal
+from branchwise.agents.tools import offered
+from branchwise.edits import Rejected
+from branchwise.engine.tasks import block_on
 
 LONG = "".join(f"def f{n}():\n    return {n}\n" for n in range(5000))
 RAISE = ("write", {"path": "value.txt", "text": "11\n"})
@@ -24,7 +29,7 @@ def answers(serve, calls, command, *flags):
 
 
 def improving_alone(*flags, agent):
-    return improving(*no_debugging(), *flags, agent=agent)
+    return improving(*no_debugging(), *flags, agent=agent, leaves_marks=False)
 
 
 @pytest.mark.slow
@@ -123,9 +128,12 @@ def test_no_tool_reads_what_only_the_holdout_names(serve):
     names = ["held.sh", "alias", "cases/a.csv", "data/b.csv"]
     calls = [("read", {"path": name}) for name in names]
     calls += [("grep", {"pattern": "secr"}), ("read", {"path": "."})]
-    command = f"cat {' '.join(names)} data/open.csv; git show HEAD:held.sh; grep -r secr . .."
+    command = f"cat {' '.join(names)} data/open.csv; git show HEAD:held.sh"
+    command += f"; grep -r secr . {os.environ['XDG_CACHE_HOME']}"
     calls += [("run", {"command": f"{command}; rm -r cases; ln -s data cases"})]
     flags = ["--holdout", "sh held.sh cases data/b.csv", "--link", "data", "--protect", "held.sh"]
+    flags += ["--allow-read", os.environ["XDG_CACHE_HOME"]]  # where the hidden files wait
+    os.mkdir(flags[-1])
     told, outcome, server = answers(serve, calls, improving_alone, *flags)
     assert "secret" not in str(server.requests)
     assert "held.sh" not in "".join(server.prompts)
@@ -143,19 +151,12 @@ def test_improve_confines_the_agent_unless_told_not_to(unconfined, serve, tmp_pa
     assert (tmp_path / "mark").exists() == unconfined
 
 
-@pytest.mark.slow
-def test_without_confinement_it_runs_only_the_users_commands(serve, tmp_path, monkeypatch):
+def test_a_stored_run_on_a_machine_with_no_sandbox_offers_only_the_users_commands():
     project()
-    write({"lib/landlock.py": "raise ImportError('not on this system')"}, tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"))
-    calls = [
-        ("run", {"command": c}) for c in ("sh measure.sh", f"sh measure.sh; touch {tmp_path}/x")
-    ]
-    told, _, server = answers(serve, calls, improving_alone)
-    run = server.requests[-2]["tools"][-1]["function"]["parameters"]
-    assert run["properties"]["command"]["enum"] == ["sh measure.sh"]
-    assert (told[0][:2], told[1][:11]) == ("10", "Error: Only")
-    assert "--unconfined" in refusal(*solving(check="false"))
+    terminal = Terminal(block_on(open_project(metric="sh measure.sh")), confined=True)
+    assert offered(terminal)[-1]["parameters"]["properties"]["command"]["enum"] == ["sh measure.sh"]
+    with pytest.raises(Rejected, match="Only these commands"):
+        block_on(terminal.run(None, "sh measure.sh; touch x"))
 
 
 @pytest.mark.slow

@@ -72,7 +72,7 @@ def test_a_folder_leaves_the_rest_hidden():
     write({"tests/test_a.py": ASSERTS, "tests/.env": "", "private.txt": ""})
     for name in ("tests/.env", "private.txt"):
         failures = graded(f"open({str(Path(name).absolute())!r})", tests="tests")["failures"]
-        assert "PermissionError" in failures[0]
+        assert "PermissionError" in failures[0] or "FileNotFoundError" in failures[0]
 
 
 def test_chosen_tests():

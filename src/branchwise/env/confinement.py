@@ -120,9 +120,12 @@ class Confinement:
         has_history = self.shell.committed_secrets.isdisjoint(hidden)
         lenders = shared.worktree.borrowed_objects() if has_history else {}
         alternates = [path for lender in lenders.values() for path in lender.alternates]
+        # An allowed path, such as ~/.cache, may hold the other worktrees and the hidden files.
+        others = [] if permissions.as_user else [str(shared.worktree.beside.parent)]
         access = replace(
             own,
             readable=[*own.readable, *self.toolchains, *alternates],
+            denied=[*own.denied, *others],
             network=permissions.network,
             hosts=permissions.hosts,
             ports=permissions.ports,

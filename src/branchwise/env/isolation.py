@@ -79,15 +79,16 @@ def check_builds(
 
 def pythons(
     repository: Repository,
-    commands: Mapping[str, str],
+    files: Collection[str],
     used: Collection[str],
     shares: Sequence[str],
 ) -> list[str]:
-    """List the Python interpreters that the commands, or the scripts that they use, might run."""
+    """List the interpreters that might be run by commands and scripts with the `used` words."""
     here = repository.top / repository.folder
-    candidates = [shutil.which("python"), shutil.which("python3")]
+    has_python = any(path.endswith(".py") for path in files)
+    candidates = [shutil.which("python"), shutil.which("python3")] if has_python else []
     candidates += [f"{repository.top}/{path}/bin/python" for path in shares]
-    for word in sorted({*used, *(word for line in commands.values() for word in words(line))}):
+    for word in sorted(used):
         program = str(here / os.path.expanduser(word)) if "/" in word else shutil.which(word)
         if program and os.path.isfile(program):
             folder, name = os.path.split(program)

@@ -34,6 +34,7 @@ from branchwise.repo.git.branches import Branches
 from branchwise.repo.git.repository import Repository
 from branchwise.repo.git.worktrees import Worktrees, home_of
 from branchwise.repo.policy import EditPolicy
+from branchwise.repo.shell_words import words
 
 log = logging.getLogger("branchwise")
 _CHECKS, _METRICS = ("check", "final-check"), ("metric", "holdout")
@@ -148,7 +149,11 @@ async def _with_environment(shell: Shell, start: Start, policy: EditPolicy) -> S
         shares.described, repository.top, files, policy.links, found
     )
     paths = [share.path for share in described]
-    pythons = isolation.pythons(repository, commands, policy.check_files.words, paths)
+    used = {
+        *policy.check_files.words,
+        *(word for line in commands.values() for word in words(line)),
+    }
+    pythons = isolation.pythons(repository, files, used, paths)
     isolation.check_builds(repository, commands, paths)
     if not sandbox.can_mount:
         isolation.check_paths(repository, files, commands)
@@ -192,7 +197,7 @@ async def stored_base(repository: Repository, stored: History) -> str | None:
 
 async def _code_with_secrets(repository: Repository, base: str) -> list[str]:
     """Find the lines of code that hold a secret such as "postgres", which is also a plain word."""
-    words = [secret for secret in secrets() if not is_distinctive(secret)]
+    plain = [secret for secret in secrets() if not is_distinctive(secret)]
     keys = [secret for secret in secrets() if is_distinctive(secret)]
-    lines = {line.strip() for line in await repository.lines_with(words, base)} - {*words}
+    lines = {line.strip() for line in await repository.lines_with(plain, base)} - {*plain}
     return sorted(line for line in lines if not any(key in line for key in keys))

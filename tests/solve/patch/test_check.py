@@ -145,7 +145,11 @@ def test_results_that_confinement_changes_are_named_before_spending(serve, tmp_p
         (f"{PYTEST} -k nothing", [], "It runs no test"),
         ("echo 'npm error code ENOTCACHED'; exit 1; npx vitest", [], "without your code"),
         ("$(echo .too)ls/run", [], "Add --link .tools."),
-        (f"{sys.executable} -c \"open('.too' 'ls/run')\"", [], "Add --link .tools."),
+        (
+            f"{sys.executable} -c \"import sys; sys.tracebacklimit = 0; open('.too' 'ls/run')\"",
+            [],
+            "Add --link .tools.",
+        ),
         ("echo '<testsuite/>' > a.xml; false", ["--junit", "b.xml"], "write b.xml, but a.xml"),
         ("echo hi > a.xml; false", ["--junit", "a.xml"], "not JUnit XML"),
         ("false", ["--junit", "../a.xml"], "outside the worktree"),

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import one_line
 from branchwise.env.sandbox.base import Access, Sandbox
-from branchwise.env.sandbox.bubblewrap import Bubblewrap
 from branchwise.env.sandbox.srt import PACKAGE, Srt
 from branchwise.process import pool
 from branchwise.process.command import MIB, Command, Limits
 
 if sys.platform == "linux":
+    from branchwise.env.sandbox.bubblewrap import Bubblewrap
     from branchwise.env.sandbox.landlock import LISTENER_TAKEN, Landlock
 
 NAMES: tuple[str, ...] = ("bubblewrap", "landlock", "srt") if sys.platform == "linux" else ("srt",)
@@ -79,5 +79,5 @@ def _variants(name: str) -> Iterator[Sandbox]:
         yield from Srt.installed()
     elif sys.platform == "linux" and name == "landlock":
         yield Landlock()
-    elif program := shutil.which("bwrap"):
+    elif sys.platform == "linux" and (program := shutil.which("bwrap")):
         yield from (Bubblewrap(program), Bubblewrap(program, sizes_memory=False))

@@ -143,7 +143,7 @@ class _Preflight(SandboxedProgram):
     def _hint(self, error: str) -> str:
         """Guess from an error's text how to fix it."""
         if "KeyError" in error:
-            return "Fix that error. The sandbox passes on none of your environment variables."
+            return "Fix that error. The sandbox passes on only the variables that --env names."
         if not self.task.project and re.search(r"not found|FileNotFound|Permission", error):
             return "If it needs more of this folder, add --module solution."
         return "Fix that error."

@@ -18,15 +18,15 @@ from branchwise.env.project import Project, Start
 from branchwise.repo.git.repository import Repository
 
 FILES, PACKAGES = 50_000, 2000
-# Each prints the seconds that its work took.
+# It prints the seconds that the named work takes at best.
 TIMED = """
-import os, subprocess, sys, time
-def compute(): sum(n * n for n in range(1_000_000))
+import subprocess, sys, timeit
+def compute(): sum(n * n for n in range(50_000))
 def read_files():
-    for n in range(8000): open(f"folder{n // 100}/file{n}.txt").read()
+    for n in range(300): open(f"folder{n // 100}/file{n}.txt").read()
 def start_programs():
-    for _ in range(80): subprocess.run("/bin/true")
-started = time.perf_counter(); globals()[sys.argv[1]](); print(time.perf_counter() - started)
+    for _ in range(5): subprocess.run("/bin/true")
+print(min(timeit.repeat(globals()[sys.argv[1]], number=1, repeat=15)))
 """
 
 

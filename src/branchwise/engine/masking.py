@@ -38,6 +38,7 @@ def secrets(also: Sequence[str] = ()) -> list[str]:
     return _long_enough([*values, *URL_PASSWORD.findall("\n".join([*os.environ.values(), *also]))])
 
 
+@functools.lru_cache(maxsize=1024)
 def is_credential(name: str, value: str) -> bool:
     """Say whether a variable holds a credential, by its name or by its value."""
     if _CREDENTIAL.search(name):

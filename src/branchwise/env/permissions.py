@@ -1,5 +1,6 @@
 """Define what confined commands are allowed beyond the defaults, and which variables they get."""
 
+import functools
 import os
 import re
 import shlex
@@ -76,6 +77,7 @@ class Permissions:
 UNRESTRICTED = Permissions(network=True, read=("/",), write=("/",), as_user=True)
 
 
+@functools.cache
 def usable_memory() -> int:
     """Return what one command can take of this machine or container, and leave it usable."""
     total = psutil.virtual_memory().total

@@ -114,10 +114,14 @@ async def readable(variables: Mapping[str, str], pythons: Sequence[str]) -> list
     for python in filter(os.path.exists, pythons):
         with contextlib.suppress(InputError):  # It is too old for our harness.
             found += map(Path, (await PythonSandbox(python).interpreter())["readable"])
-    paths = {str(path) for path in found if path.exists() and not home.is_relative_to(path)}
+    paths = {str(path) for path in found if _has_content(path) and not home.is_relative_to(path)}
     # Every path costs each command some time, so those that others cover are left out.
     real = {path for path in paths if os.path.realpath(path) == path}
     return sorted(path for path in paths if not _is_covered(path, real - {path}))
+
+
+def _has_content(path: Path) -> bool:
+    return any(True for _ in path.glob("*")) if path.is_dir() else path.exists()
 
 
 def _is_covered(path: str, others: Iterable[str]) -> bool:

@@ -4,8 +4,10 @@ Each mount adds about 0.3 ms to every command, so there are as few as will do.
 """
 
 import contextlib
+import functools
 import os
 import stat
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -30,7 +32,7 @@ class Layout:
     def of(cls, access: Access, scratch: str) -> "Layout":
         """Show each allowed path where it really is, and cover each denied one."""
         writable = _real([*access.writable, scratch])
-        readable = _real([*system_paths(), "/sys", *access.readable])
+        readable = _of_the_system(int(time.monotonic() / 60)) | _real(access.readable)
         mounts = [*access.mounts, *(Mount(real, real) for real in writable.values())]
         mounts += [Mount(real, real, is_writable=False) for real in readable.values()]
         linked = [path for path, real in (writable | readable).items() if path != real]
@@ -100,6 +102,12 @@ class Layout:
 
 def _real(paths: Iterable[str]) -> dict[str, str]:
     return {path: os.path.realpath(path) for path in paths if os.path.exists(path)}
+
+
+@functools.lru_cache(maxsize=1)
+def _of_the_system(minute: int) -> dict[str, str]:
+    """Resolve the system's paths once a minute, since an upgrade can move them."""
+    return _real([*system_paths(), "/sys"])
 
 
 def _is_in_place(mount: Mount) -> bool:

@@ -227,11 +227,14 @@ def test_one_that_the_budget_of_time_ends_is_charged_its_share(improve):
 
 
 def test_claude_codes_workers_share_the_dollars(improve):
-    """A request costs $0.008, and each worker stops after the one that passes its share."""
-    flags = ["--workers", 4, "--budget-nodes", 8, "--budget-usd", 0.048]
+    """A request costs $0.008, and each worker stops after the one that passes its share.
+
+    That is its third, since Claude Code may or may not carry out the edit of its last request.
+    """
+    flags = ["--workers", 4, "--budget-nodes", 8, "--budget-usd", 0.08]
     outcome = improve("claude", "ok", *flags)
     assert outcome["stop_reason"] == "budget_usd"
-    assert outcome["usage"]["usd"] <= 0.048 + 4 * 0.008
+    assert outcome["usage"]["usd"] <= 0.08 + 4 * 0.008
 
 
 def test_claude_code_out_of_dollars_before_its_edit_made_no_experiment(improve):

@@ -58,15 +58,13 @@ async def _model(config: ModelConfig) -> str:
 async def _sandbox(env: EnvConfig) -> str:
     programs = sandbox_for(env)
     await programs.require()
-    name, python = (
-        (await choice.chosen(env.wanted_sandbox)).name,
-        (await programs.interpreter())["python"],
-    )
+    name = (await choice.chosen(env.wanted_sandbox)).name
+    python = (await programs.interpreter())["python"]
     if name == "none":
         return f"Programs run UNCONFINED under {python}."
     finding = f"Programs run confined by {name}, under {python}."
     try:
         await choice.working(choice.NAMES[0])
     except InputError as error:
-        return f"{finding} More projects run as they are in {error}"
+        return f"{finding} Another sandbox would suit more projects. {error}"
     return finding

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from projects import ADD_ONE, improving, no_debugging, project
 from scripted import Calls, answers_in, talking
-from solve.patch.calc import PYTEST, RAISE, VALUE, calc, solving, value
+from solve.patch.calc import FIX_ADD, FIX_NEGATE, PYTEST, RAISE, VALUE, calc, solving, value
 from support import cli, git, refusal, repository, result, tree_of, write
 
 PYTHON = shlex.quote(sys.executable)
@@ -90,6 +90,15 @@ def test_changed_dependencies_are_installed_confined_but_with_the_network(tmp_pa
         outcome = solve("exit 7")
     assert outcome["status"] == "unsolved"
     assert "changed dependencies exited with status 7" in tree_of(outcome)[1].feedback
+
+
+@pytest.mark.slow
+def test_the_settings_of_a_project_around_this_one_do_not_stop_it():
+    write({"../pytest.ini": "[pytest]\naddopts = --import-mode=importlib\n"})
+    write({"../conftest.py": "raise ImportError"})
+    calc()
+    command = solving(check=PYTEST, agent=f"{FIX_ADD}; {FIX_NEGATE}", leaves_marks=False)
+    assert result(*command)["status"] == "solved"
 
 
 @pytest.fixture

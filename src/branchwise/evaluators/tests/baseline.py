@@ -44,12 +44,17 @@ class CheckBaseline:
 
     async def validated(self) -> TestRun:
         """Return the run that attempts are compared with."""
-        free = await self._run_check(UNRESTRICTED)
+        free, shell = await self._run_check(UNRESTRICTED), self._project.shell
+        if shell.confine and free["runners"] and not has_run_tests(free):
+            # The settings of a project around this one may stop a runner. A sandbox hides them.
+            confined = await self._run_check(shell.permissions)
+            if has_run_tests(confined) and not await self._fault(confined):
+                self._print_hints(confined)
+                return confined
         if fix := await self._fault(free):
             output = f"\nIts output:\n{free['output']}" if free["output"] else ""
             raise BrokenBaseline(f"The check cannot judge a patch. {free['ending']}{output}\n{fix}")
         self._print_hints(free)
-        shell = self._project.shell
         return await confined_alike(shell, free, self._run_check) if shell.confine else free
 
     def _print_hints(self, start: TestRun) -> None:

@@ -13,6 +13,7 @@ from branchwise.agents import tools
 from branchwise.agents.base import OWN_IDEA, PromptContext, Turn, files_for, shared_prefix
 from branchwise.agents.context import locations
 from branchwise.agents.context.files import FileContext, ShownFile
+from branchwise.agents.context.instructions import Instructions
 from branchwise.agents.conversation import Conversation
 from branchwise.agents.terminal import Terminal
 from branchwise.agents.working_copy import WorkingCopy
@@ -29,6 +30,7 @@ from branchwise.repo import summaries
 
 _MIN_EDIT, _MAX_EDIT = 200, 6000  # tokens
 _TINY_PROJECT = 8000  # characters, which cost less to show than to ask for
+_MAX_INSTRUCTIONS, _SMALL_INSTRUCTIONS = 24_000, 600  # characters
 # Without these first words, a small model mostly returns the file unchanged.
 _ANOTHER_WAY = "Here is a better {}, which works in a different way:"
 _NOT_APPLIED, _NO_EDIT = "None of the reply was applied.", "The reply holds no edit."
@@ -45,13 +47,18 @@ class Builtin:
         self._project, self._terminal = project, terminal
         self.benchmark_lock = terminal.benchmark_lock
         self._clients, self._debugger = clients, debugger
+        self._instructions = Instructions({})
+        self._has_read_instructions = False
 
     async def work(self, scope: Scope, workspace: Workspace, context: PromptContext) -> Turn:
         next_up = self._clients[((scope.step.number if scope.step else 1) - 1) % len(self._clients)]
         client = next((c for c in self._clients if c.name == context.model), next_up)
         client = self._debugger if context.error and self._debugger else client
         working_copy = WorkingCopy(scope, workspace, self._project.policy)
-        profile = await client.profile(scope)
+        profile, project = await client.profile(scope), self._project
+        if not self._has_read_instructions:
+            found = await Instructions.load(project.repository, project.policy, project.base)
+            self._instructions, self._has_read_instructions = found, True
         turn = None
         if profile.tools and profile.context_budget > SMALL_CONTEXT_BUDGET:
             turn = await self._converse(
@@ -83,15 +90,18 @@ class Builtin:
             )
 
         async def opening(context_budget: int) -> Request:
-            prompt = self._prompt(context, view, context_budget, tools=True, leads=pointers)
+            budget = _instructions_budget(context_budget)
+            shown = replace(view, instructions=self._common_instructions(budget))
+            prompt = self._prompt(
+                context, shown, context_budget, budget, tools=True, leads=pointers
+            )
             return Request(
                 prompted(prompt), tools=offered, min_answer=_MIN_EDIT, max_answer=_MAX_EDIT,
-                temperature=0.6, shared=shared_prefix(project, context.goal, view),
+                temperature=0.6, shared=shared_prefix(project, context.goal, shown),
             )  # fmt: skip
 
-        conversation = Conversation(
-            scope, client, working_copy, tools.Toolbox(working_copy, self._terminal, context_budget)
-        )
+        toolbox = tools.Toolbox(working_copy, self._terminal, context_budget, self._instructions)
+        conversation = Conversation(scope, client, working_copy, toolbox)
         if (reply := await conversation.run(opening, _purpose(context))) is None:
             await working_copy.open()
             return Turn(working_copy.before, "It ran out of turns, or of context.")
@@ -119,9 +129,10 @@ class Builtin:
 
         async def shown(context_budget: int) -> FileContext:
             if context_budget not in views:
-                views[context_budget] = await files_for(
-                    project, head, context.subject, context_budget * 2 // 3
-                )
+                common = self._common_instructions(_instructions_budget(context_budget, is_small))
+                budget = context_budget * 2 // 3 - len(common)
+                view = await files_for(project, head, context.subject, budget)
+                views[context_budget] = replace(view, instructions=common)
             return views[context_budget]
 
         async def draft(context_budget: int) -> Request:
@@ -130,8 +141,9 @@ class Builtin:
                 title = _ANOTHER_WAY.format(small.path) if must_invent else small.path
                 opening = f"{title}\n```{PurePosixPath(small.path).suffix[1:]}\n"
             rewrite = len(small.text) // 3 if small else 0  # tokens
+            nested_budget = _instructions_budget(context_budget, is_small) // 2
             return Request(
-                prompted(self._prompt(context, view, context_budget, small=small)),
+                prompted(self._prompt(context, view, context_budget, nested_budget, small=small)),
                 min_answer=min_tokens_to_return(small.text) if small else _MIN_EDIT,
                 max_answer=(700 if is_small else _MAX_EDIT) + rewrite,
                 temperature=0.8 if must_invent else 0.6, opening=opening, stop="\n```",
@@ -142,15 +154,29 @@ class Builtin:
         turn = await self._apply_edits(reply, await shown(reply.context_budget), working_copy)
         return replace(turn, summary="") if must_invent else turn  # we wrote the opening
 
+    def _common_instructions(self, budget: int) -> str:
+        """Quote the instructions for the working folder, which are the same in every attempt."""
+        return self._instructions.quoted([self._project.policy.folder], budget)
+
     def _prompt(
-        self, context: PromptContext, view: FileContext, context_budget: int, **more: object
+        self,
+        context: PromptContext,
+        view: FileContext,
+        context_budget: int,
+        nested_budget: int,
+        **more: object,
     ) -> str:
+        """Word the opening. `nested_budget` is for the instructions of shown and cited files."""
         project = self._project
-        variables = {"tools": False, "leads": "", "small": None} | more
+        cited = locations.citations(project.policy.folder, view.sizes, context.subject)
+        paths = [*(file.path for file in view.files), *(path for path, _ in cited)]
+        nested = self._instructions.quoted(paths, nested_budget, seen=view.instructions)
+        variables = {"tools": False, "leads": "", "small": None, "nested_instructions": nested}
         return project.prompts(
             "edit", goal=context.goal, assignment=context, view=view, room=context_budget,
             shown=view.files, commands=project.commands, folder=project.policy.folder,
-            edit=project.policy.edit, editable_tests=project.policy.editable_tests(), **variables,
+            edit=project.policy.edit, editable_tests=project.policy.editable_tests(),
+            **variables | more,
         )  # fmt: skip
 
     async def _apply_edits(
@@ -158,8 +184,9 @@ class Builtin:
     ) -> Turn:
         """Apply the edits in the model's last reply."""
         root, words = (await working_copy.open()).path, without_reasoning(reply.text).strip()
+        edited = await working_copy.changed_paths()
         try:
-            found = _edits_in(reply, view, has_edited=working_copy.is_changed)
+            found = _edits_in(reply, view, edited)
             edits.apply(root, found, self._project.policy.objection)
         except edits.Rejected as why:
             return Turn(working_copy.before, f"{_NOT_APPLIED} {why}")
@@ -175,6 +202,10 @@ def _simplified(context: PromptContext) -> PromptContext:
     return replace(context, idea=idea, digest="", so_far="")
 
 
+def _instructions_budget(context_budget: int, is_small: bool = False) -> int:
+    return min(context_budget // 6, _SMALL_INSTRUCTIONS if is_small else _MAX_INSTRUCTIONS)
+
+
 def _purpose(context: PromptContext) -> str:
     return "debug" if context.error else "edit"
 
@@ -185,20 +216,20 @@ def _to_rewrite(view: FileContext) -> ShownFile | None:
     return only if only and only.whole and len(only.text) <= edits.SMALL_FILE else None
 
 
-def _edits_in(reply: Reply, view: FileContext, has_edited: bool) -> list[edits.Edit]:
+def _edits_in(reply: Reply, view: FileContext, edited: list[str]) -> list[edits.Change]:
     if reply.cut_off:
         raise edits.Rejected("The reply was cut off at its limit. Make a shorter edit.")
     if reply.filtered:
         raise edits.Rejected("The model's content filter stopped the call.")
     only = view.files[0].path if len(view.files) == 1 else None
     found = edits.parse(reply.text, view.sizes, only)
-    if has_edited:  # other code in its summary is a quotation, not a new file
-        return [edit for edit in found if edit.search is not None]
+    if edited:
+        return [edit for edit in found if not edit.is_quotation(edited)]
     if not found:  # the next try is shown the files that this one names
         text = clip(without_reasoning(reply.text).strip(), 500)
         raise edits.Rejected(f"{_NO_EDIT} It says: {text}")
     # Python's definitions are merged into the file. Any other file would be replaced.
-    rewritten = {edit.path for edit in found if edit.search is None}
+    rewritten = {edit.path for edit in found if edit.is_whole_file}
     for file in view.files:
         if file.path in rewritten and not file.whole and not file.path.endswith(".py"):
             raise edits.Rejected(f"Only parts of {file.path} were shown. Edit it with blocks.")

@@ -4,10 +4,12 @@ import errno
 import itertools
 import json
 import os
+import posixpath
 from pathlib import Path
 from typing import Any
 
 from branchwise import edits
+from branchwise.agents.context.instructions import Instructions
 from branchwise.agents.context.locations import is_definition, lines_of
 from branchwise.agents.terminal import Terminal
 from branchwise.agents.working_copy import WorkingCopy
@@ -17,6 +19,7 @@ from branchwise.engine.masking import without_secrets
 from branchwise.engine.text import clip, one_line, plural
 from branchwise.models.request import Tool, ToolCall
 from branchwise.repo.git.worktree import Line
+from branchwise.repo.shell_words import words
 
 _MAX_READ, _MAX_OUTPUT, _MAX_LINE = 12_000, 5000, 400  # characters
 _SYSTEM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
@@ -80,13 +83,20 @@ def _checked(call: ToolCall, tools: list[Tool]) -> dict[str, Any]:
 
 
 class Toolbox:
-    def __init__(self, working_copy: WorkingCopy, terminal: Terminal, context_budget: int) -> None:
+    def __init__(
+        self,
+        working_copy: WorkingCopy,
+        terminal: Terminal,
+        context_budget: int,
+        instructions: Instructions,
+    ) -> None:
         """Limit each tool result to a third of `context_budget`, which is in characters."""
         self._working_copy, self._terminal, self._policy = (
             working_copy,
             terminal,
             working_copy.policy,
         )
+        self._instructions = instructions
         self._max_read = min(_MAX_READ, context_budget // 3)
         self._max_output = min(_MAX_OUTPUT, context_budget // 3)
 
@@ -101,6 +111,23 @@ class Toolbox:
             if error.errno in _SYSTEM_ERRORS:
                 raise Outage(f"Cannot use the worktree: {error.strerror}.") from None
             return f"Error: {error.strerror}."
+
+    async def new_instructions(self, call: ToolCall, seen: str) -> str:
+        """Return text to add to a call's answer: the AGENTS.md of the folders that it touched.
+
+        `seen` is all that the model's context holds, and nothing in it is quoted again. Call this
+        after each call, replayed or not. It reads no worktree, so a resume gives the same text.
+        """
+        given = arguments_of(call) or {}
+        names = [str(given.get("path", "")), *words(str(given.get("command", "")))]
+        paths = [
+            f"{posixpath.normpath(folder + name)}/"
+            for name in names
+            for folder in ("", self._policy.folder)
+        ]
+        paths += await self._working_copy.changed_paths()
+        quoted = self._instructions.quoted(paths, self._max_read, seen)
+        return quoted and f"\n\n{quoted}"
 
     async def read(self, root: Path, path: str, start: int = 1, end: int = -1) -> str:
         file = root / (path := self._resolve(root, path))

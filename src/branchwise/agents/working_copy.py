@@ -20,6 +20,10 @@ class WorkingCopy:
     def is_changed(self) -> bool:
         return self.saved != self.workspace.head
 
+    async def changed_paths(self) -> list[str]:
+        """List the files that tools have changed, without opening the worktree."""
+        return await self.workspace.repository.paths_changed(self.workspace.head, self.saved)
+
     async def open(self) -> Worktree:
         """Open the worktree, and restore the changes of tool calls that were only replayed."""
         workspace, worktree = self.workspace, await self.workspace.open()

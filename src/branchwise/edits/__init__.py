@@ -4,12 +4,13 @@ An edit is a unique search and replace, a whole file, or Python definitions that
 the same name. One that is ambiguous, or would lose code, raises `Rejected` and changes nothing.
 """
 
-from branchwise.edits.edit import SMALL_FILE, Edit, Rejected
+from branchwise.edits.edit import SMALL_FILE, Change, Edit, Rejected
 from branchwise.edits.files import applied_to, apply, located, substitute, write
 from branchwise.edits.parsing import parse
 
 __all__ = [
     "SMALL_FILE",
+    "Change",
     "Edit",
     "Rejected",
     "applied_to",

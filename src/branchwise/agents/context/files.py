@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from branchwise.agents.context.instructions import is_instructions
 from branchwise.agents.context.ranking import fit, word_scorer
 from branchwise.repo import git
 from branchwise.repo.git.repository import SUBMODULE, Repository
@@ -39,6 +40,7 @@ class FileContext:
     others: list[str]  # the paths of the next most relevant
     sizes: dict[str, int]  # in bytes, of every file that is not hidden
     map: str  # an overview of the repository's folders
+    instructions: str = ""  # the project's own, for the working folder
 
 
 async def select_files(
@@ -61,7 +63,7 @@ async def select_files(
         for path, size in sizes.items()
         if everything[path].is_regular and size < _MAX_FILE_BYTES
         and not policy.objection(path)
-        and (not _GENERATED.search(path) or path in request or policy.edit)
+        and (not _is_seldom_edited(path) or path in request or policy.edit)
     ]  # fmt: skip
     # Scripts named in the commands usually mention the code under test, so search for their words.
     named = [path for path in policy.named_by(commands) if sizes.get(path, math.inf) < 100_000]
@@ -81,6 +83,10 @@ async def select_files(
     others = [path for path in ranked if path not in shown][:30]
     preferred = [*named, *(path for path in sizes if path in request), *filter(is_code, ranked)]
     return FileContext(list(shown.values()), others, sizes, _file_map(sizes, preferred))
+
+
+def _is_seldom_edited(path: str) -> bool:
+    return bool(_GENERATED.search(path)) or is_instructions(path)
 
 
 def _file_map(sizes: dict[str, int], preferred: list[str]) -> str:

@@ -128,6 +128,11 @@ class Ledger:
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
+    @property
+    def settled(self) -> Usage:
+        """Return what has been spent, without the open reservations."""
+        return self.spent - self._reserved
+
     def seconds_left(self) -> float:
         if self.budget.seconds is None:
             return math.inf
@@ -135,8 +140,8 @@ class Ledger:
 
     def progress(self) -> float:
         """Return how much of the most used limit is spent, as a percentage."""
-        settled = self.spent - self._reserved  # agents reserve all that is left between them
-        spent = used(self.nodes, settled, self.seconds + self.kept_seconds)
+        # Agents reserve all that is left between them.
+        spent = used(self.nodes, self.settled, self.seconds + self.kept_seconds)
         shares = [spent[name] / limit if limit else 1.0 for name, limit in self._limits.items()]
         return min(100.0, 100 * max(shares, default=0.0))
 

@@ -97,7 +97,7 @@ class Client:
             scope, key, purpose, prompt, connection=self.connection,
             retries=self._retries, estimator=estimator, cache=self._cache,
         )  # fmt: skip
-        return await asyncio.wrap_future(start_call(run_state, self._retries(call.attempt)))
+        return await asyncio.wrap_future(start_call(run_state, call.run()))
 
     async def structured(
         self,
@@ -108,7 +108,8 @@ class Client:
     ) -> T:
         """Return the reply's JSON as `validate` converts it. Ask once more on a ValueError."""
         for _ in range(2):
-            reply, problem = await self.complete(scope, source, purpose), "it holds no JSON"
+            reply = await self.complete(scope, source, purpose)
+            problem = reply.garbled or "it holds no JSON"
             if reply.filtered:
                 raise UnusableReply(f"The content filter of {self.name} stopped the call")
             for value in json_values(reply.text):

@@ -14,6 +14,7 @@ from branchwise.models.probe import probe
 from branchwise.models.profile import Profile
 from branchwise.models.protocols.chat import Chat
 from branchwise.models.protocols.infill import Infill
+from branchwise.models.protocols.quirks import Quirks
 from branchwise.models.protocols.wire import Address, Answer, Refusal
 from branchwise.models.request import Request
 
@@ -87,16 +88,16 @@ class Connection:
             return Infill(address, model, software, self._deadline)
         return self._hosted or Chat(address, model, software, self._deadline)
 
-    async def send(self, request: Request, limit: int, limit_name: str) -> Answer:
+    async def send(self, request: Request, limit: int, quirks: Quirks) -> Answer:
         """Send one request. Fall back to Chat Completions if a proxy lacks the vendor's API."""
         if self.server:
             async with self.server.slot_for(request) as address:
                 protocol = await self._protocol(request, address)
-                return await protocol.send(request, limit, limit_name)
+                return await protocol.send(request, limit, quirks)
         endpoint = self._endpoint
         protocol = await self._protocol(request, endpoint.address)
         try:
-            return await protocol.send(request, limit, limit_name)
+            return await protocol.send(request, limit, quirks)
         except Refusal as refusal:
             is_absent = refusal.status in (404, 405) and not refusal.served
             if isinstance(protocol, Chat | Infill) or not (is_absent and endpoint.has_custom_url):
@@ -104,7 +105,7 @@ class Connection:
             chat = Chat(endpoint.address, endpoint.model, "", self._deadline)
             try:
                 self._hosted = None
-                return await chat.send(request, limit, limit_name)
+                return await chat.send(request, limit, quirks)
             except Refusal as second:
                 if second.status not in (404, 405):
                     raise
@@ -142,6 +143,6 @@ def _hosted(endpoint: Endpoint, deadline: float) -> "Hosted | None":
 def _warn_of_missing_extra() -> None:
     log.warning(
         "Without the extra `hosted`, calls go through the vendor's OpenAI-compatible layer: no "
-        "streaming, no prompt caching at Anthropic, and no models of OpenAI's Responses API. "
+        "prompt caching at Anthropic, and no reasoning between the tool calls of OpenAI's models. "
         'Install branchwise again with it, as in pip install ".[hosted]".'
     )

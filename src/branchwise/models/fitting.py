@@ -82,6 +82,7 @@ class Fitted:
     profile: Profile
     quote: Quote
     likely_tokens: int  # the prompt's estimated size; the quote holds an upper bound
+    quirks: Quirks  # those that it was adapted to
 
 
 class Fitter:
@@ -109,6 +110,8 @@ class Fitter:
             quote, context = fitted.quote, profile.context or 2**31
             spare = context - fitted.likely_tokens
             wanted = min(quote.max_output, max(quote.min_output, context // 4))
+            if fitted.request.can_summarise and (spare < wanted or self._needs_summary(fitted)):
+                raise self._too_long(fitted)
             if (spare < wanted or self._is_too_expensive(fitted)) and await self._prompt.redraft():
                 continue
             # Let the server judge the length: it counts exactly, and its rejection is free.
@@ -154,7 +157,7 @@ class Fitter:
             likely_tokens = counted or min(bound, len(text) // BYTES_PER_TOKEN + template)
         price = self._connection.pricing.most_expensive
         quote = Quote(counted or bound, min(least, most), most, price)
-        return Fitted(request, profile, quote, likely_tokens)
+        return Fitted(request, profile, quote, likely_tokens, known)
 
     def _worst_case(self, read: int, written: int) -> Usage:
         return Quote(read, written, written, self._connection.pricing.most_expensive).worst(written)
@@ -163,6 +166,12 @@ class Fitter:
         """Tell whether a long prompt would cost more than a quarter of the whole budget."""
         is_long = self._prompt.size > SMALL_CONTEXT_BUDGET
         return is_long and not self._ledger.covers(self._worst_case(4 * fitted.likely_tokens, 0))
+
+    def _needs_summary(self, fitted: Fitted) -> bool:
+        """Tell whether a conversation is over its size, or would reserve half of what is left."""
+        twice = self._worst_case(2 * fitted.likely_tokens, 0)
+        is_expensive = not self._ledger.covers(self._ledger.settled + twice)
+        return is_expensive or self._prompt.size > fitted.profile.conversation_budget
 
     def _too_long(self, fitted: Fitted) -> TooLong:
         profile, needed = fitted.profile, fitted.likely_tokens + fitted.request.min_answer

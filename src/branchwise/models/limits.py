@@ -51,7 +51,7 @@ def learn_from_reply(
     thought = round(reply.thought / _ROUND_TO) * _ROUND_TO
     if reply.cut_off:  # the model may have been stuck in a loop
         thought = max(min(thought, _INITIAL_REASONING), quirks.get(f"thought:{what}", 0))
-    learned = {} if reply.filtered else {f"thought:{what}": thought}
+    learned = {} if reply.filtered or reply.garbled else {f"thought:{what}": thought}
     if reply.cut_off and reply.limit >= (default := _answer_limit(request, profile)):
         # A small model that reaches its limit is usually repeating itself.
         raised = min(2 * reply.limit, max(default, 1536 if profile.small else 65_536))

@@ -8,6 +8,7 @@ BYTES_PER_TOKEN = 3  # in code; prose has about four
 SMALL_CONTEXT_BUDGET = 12_000
 _DEFAULT_CONTEXT_BUDGET = 60_000
 _MAX_CONTEXT_BUDGET = 240_000
+_CONVERSATION_FACTOR = 2  # a conversation may be this much longer, since most of it is cached
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,17 @@ class Profile:
     @property
     def context_budget(self) -> int:
         """Return how many characters a prompt may have, leaving a third of the context free."""
-        size = self.context * BYTES_PER_TOKEN * 2 // 3 if self.context else _DEFAULT_CONTEXT_BUDGET
-        return min(size, SMALL_CONTEXT_BUDGET if self.small else _MAX_CONTEXT_BUDGET)
+        return min(self._size(1), SMALL_CONTEXT_BUDGET) if self.small else self._size(1)
+
+    @property
+    def conversation_budget(self) -> int:
+        """Return how many characters a conversation may have before it is summarised."""
+        return self._size(_CONVERSATION_FACTOR)
+
+    def _size(self, factor: int) -> int:
+        if not self.context:
+            return factor * _DEFAULT_CONTEXT_BUDGET
+        return min(self.context * BYTES_PER_TOKEN * 2 // 3, factor * _MAX_CONTEXT_BUDGET)
 
     def __str__(self) -> str:
         limits = {"context": self.context, "reply limit": self.reply}

@@ -85,6 +85,8 @@ async def answer(client: Client, scope: Scope, source: Request | Draft, check: C
         raise
     if reply.filtered:
         raise ValueError(f"The content filter of {client.name} stopped the call.")
+    if reply.garbled:
+        raise ValueError(f"The server of {client.name} could not read its reply: {reply.garbled}")
     if reply.cut_off:
         raise ValueError(
             f"The reply of {client.name} was cut off at {reply.limit} tokens. "

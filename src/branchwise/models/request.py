@@ -60,6 +60,8 @@ class Request:
     opening: str = ""
     stop: str | None = None
     shared: int = 0  # the length of a prefix that other prompts share, which is worth caching
+    # The caller can summarise this conversation, so it is `TooLong` as soon as that would pay.
+    can_summarise: bool = False
     # A suffix means infill: each of `count` replies goes between the message and the suffix.
     suffix: str | None = None
     count: int = 1
@@ -108,6 +110,7 @@ class Reply:
     filtered: bool = False  # the vendor's content filter stopped the prompt or the reply
     context_budget: int = 0  # the size for which the prompt was drafted
     fillings: Sequence[str] = ()  # the infills that were not cut off
+    garbled: str = ""  # why the server could not read what the model wrote
 
     @property
     def message(self) -> Message:

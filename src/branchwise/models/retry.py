@@ -23,6 +23,7 @@ _HINTS = {
     402: "Check the key and the account's credit.",
     403: "Check the key's rights.",
     404: "Check the model's name and the address.",
+    429: "That is a rate limit. Resume later, or with fewer --workers or a longer --retry-time.",
 }
 _jitter = random.SystemRandom()  # leaves the user's global random state alone
 _paused_until: dict[str, float] = {}  # by server: after a 429, all its callers wait
@@ -44,12 +45,22 @@ class Retries:
         while (delay := _paused_until.get(self._endpoint.address.url, 0) - time.monotonic()) > 0:
             await asyncio.sleep(delay)
 
-    async def __call__(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def __call__(
+        self, call: Callable[[], Awaitable[T]], on_retry: Callable[[Refusal, float], None]
+    ) -> T:
+        """Make the call. `on_retry` is given each error that is retried, and the wait after it."""
+
+        def before_sleep(state: tenacity.RetryCallState) -> None:
+            error, delay = _refusal(state), state.upcoming_sleep
+            on_retry(error, delay)
+            if delay > 3:
+                log.warning("%s: %s. Retrying in %.0f s.", self._endpoint.name, error.cause, delay)
+
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda e: isinstance(e, Refusal) and e.is_transient),
             wait=self._next_delay,
             stop=self._should_stop,
-            before_sleep=self._log_retry,
+            before_sleep=before_sleep,
             reraise=True,
         )
         try:
@@ -79,8 +90,3 @@ class Retries:
         is_late = (state.seconds_since_start or 0) + state.upcoming_sleep > self._seconds
         min_retries = 1 if error.delay is None else _MAX_STATED_DELAYS
         return state.upcoming_sleep > _MAX_DELAY or (is_late and tries > min_retries)
-
-    def _log_retry(self, state: tenacity.RetryCallState) -> None:
-        if (delay := state.upcoming_sleep) > 3:
-            name, cause = self._endpoint.name, _refusal(state).cause
-            log.warning("%s: %s. Retrying in %.0f s.", name, cause, delay)

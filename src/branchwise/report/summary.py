@@ -3,12 +3,15 @@
 import time
 from typing import Any
 
+from branchwise.engine import budget_notes
+from branchwise.engine.budget import used
 from branchwise.engine.text import one_line, plural
-from branchwise.report.format import STOPS, reference, spending
+from branchwise.report.format import STOPS, duration, reference, spending
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Verdict, View
 
 _HEADLINES = {"unsolved": "Not solved", "unchanged": "Not improved", "running": "Still running"}
+_NOTABLE = 0.05  # of a budget; a cause that took less of it is not named
 
 
 class Summary:
@@ -44,10 +47,34 @@ class Summary:
             name = reason.removeprefix("budget_")
             nouns = {"nodes": f"{self.view.noun}s", "usd": "dollars", "seconds": "time"}
             what = nouns.get(name, name)
-            if needed := self._needed(name):
-                return f"The budget of {what} is too small for one call, which needs {needed:,}."
-            return f"The budget of {what} ran out."
+            needed, stop = self._noted(budget_notes.NEEDED).get(name), "ran out"
+            if needed and not self.run.usage.calls:
+                stop = f"is too small for one call, which needs {needed:,}"
+            return " ".join([f"The budget of {what} {stop}.", *self._budget_causes(name)])
         return str(self.run.end.get("error") or STOPS.get(reason, reason))
+
+    def _budget_causes(self, name: str) -> list[str]:
+        """Say what, besides the work itself, made a budget end the run."""
+        history, causes = self.run.history, []
+        limit = history.header["budget"].get(name, 0)
+        left = limit - used(history.charged, self.run.usage, history.seconds)[name]
+
+        def shown(value: float) -> str:
+            return duration(value) if name == "seconds" else budget_notes.amount(name, value)
+
+        retries = self._noted(budget_notes.RETRIES)
+        if (lost := retries.get(name, 0)) > _NOTABLE * limit:
+            failed, cause = plural(retries["count"], "failed call"), retries["cause"].rstrip(".")
+            causes.append(f"Retries took {shown(min(lost, limit))}, for {failed}: {cause}.")
+        needed = self._noted(budget_notes.NEEDED).get(name, 0)
+        if self.run.usage.calls and needed > left > _NOTABLE * limit:
+            causes.append(
+                f"The next call must reserve its worst case, {shown(needed)}, "
+                f"and only {shown(left)} is left."
+            )
+        if not self.run.nodes and (likely := self._noted(budget_notes.ATTEMPT).get(name)):
+            causes.append(f"One {self.view.noun} is likely to take about {shown(likely)}.")
+        return causes
 
     def next_commands(self) -> list[tuple[str, str]]:
         run, commands = self.run, list(self.verdict.commands)
@@ -59,16 +86,17 @@ class Summary:
             commands.append(("Resume", resume))
         elif self.verdict.resumable and is_short:
             budget = reason.removeprefix("budget_")
-            more = 2 * run.history.header["budget"].get(budget, 0)
-            more = max(more, 2 * self._needed(budget)) or 1
+            notes = map(self._noted, (budget_notes.NEEDED, budget_notes.ATTEMPT))
+            amounts = (each.get(budget, 0) for each in (run.history.header["budget"], *notes))
+            more = 2 * max(amounts) or 1
             flag = "--budget-time" if budget == "seconds" else f"--budget-{budget}"
             commands.append(("Go on", f"{resume} {flag} {more}"))
         return commands
 
-    def _needed(self, budget: str) -> float:
-        """Return how much of a budget the first call needs, if the run could make no call."""
-        notes = [note for note in self.run.history.notes if note.get("name") == "needed"]
-        return notes[-1]["value"].get(budget, 0) if notes and not self.run.usage.calls else 0
+    def _noted(self, name: str) -> dict[str, Any]:
+        """Return the latest value of one of the run's `budget_notes`."""
+        values = (n["value"] for n in reversed(self.run.history.notes) if n.get("name") == name)
+        return next(values, {})
 
     def notes(self) -> list[tuple[str, list[str]]]:
         """List what the run holds besides nodes, such as hints and exceptions, by heading."""

@@ -213,6 +213,8 @@ def _why_no_code(reply: Reply, mentions: list[str] | None) -> str:
         return "The reply was cut off at its limit of tokens."
     if reply.filtered:
         return "The model's content filter stopped the call."
+    if reply.garbled:
+        return f"The server could not read the reply: {reply.garbled}"
     if mentions:
         return f"The reply holds no code. It asks to see {', '.join(mentions)}."
     return "The reply holds no code." if reply.text.strip() else "The reply is empty."

@@ -7,11 +7,12 @@ from concurrent.futures import Future
 import httpx2
 
 from branchwise.engine.budget import Quote, Usage
+from branchwise.engine.budget_notes import note_refused_call
 from branchwise.engine.errors import Exhausted, InputError, Outage, Unanswered
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.scope import Hold, Scope
 from branchwise.engine.text import clip
-from branchwise.models.call import require_running, start_call, warn_if_nothing_affordable
+from branchwise.models.call import require_running, start_call
 from branchwise.models.metered.parsing import ParsedRequest, ParsedResponse
 from branchwise.models.prices import Pricing, Tokens, seller_at
 from branchwise.models.protocols import wire
@@ -65,7 +66,7 @@ class Exchange:
         except Exhausted as stop:
             if stop.reason in ("budget_tokens", "budget_usd"):
                 fix = "A smaller max_tokens needs less." if quote.max_output else ""
-                warn_if_nothing_affordable(self._run_state, quote.worst(quote.max_output), fix)
+                note_refused_call(self._run_state, quote.worst(quote.max_output), fix)
             raise
 
     def _quote(self) -> Quote:
@@ -104,7 +105,7 @@ class Exchange:
             raise
         body = self._without_keys(response.content.decode(errors="surrogateescape"))
         reply = ParsedResponse(body, kind := response.headers.get("content-type", ""))
-        if not response.is_success:
+        if not response.is_success or (reply.error and not reply.has_output()):
             hold.release()
         if reply.error or not response.is_success:
             self._failed(wire.refusal(response.status_code, body, reply.error))

@@ -33,6 +33,7 @@ _PROMPT_FIELDS = (
     "prompt",
 )
 _ERROR_EVENTS = ("error", "response.failed")
+_OUTPUT_EVENTS = ("content_block", "response.output")
 _TEXT_FIELDS = ("content", "text", "delta", "arguments", "partial_json")
 
 
@@ -106,6 +107,18 @@ class ParsedResponse:
         if "message_start" in types:
             return "message_stop" not in types
         return "response.created" in types and not self.usage
+
+    def has_output(self) -> bool:
+        """Tell whether the model had begun to reason or to write."""
+        kinds = [str(event.get("type")) for event in self._events]
+        choices = (field(event, "choices", "delta") for event in self._events)
+        deltas = (delta for delta in choices if isinstance(delta, dict))
+        return (
+            bool(self.text())
+            or any(kind.startswith(_OUTPUT_EVENTS) for kind in kinds)
+            or any(value for delta in deltas for name, value in delta.items() if name != "role")
+            or any(event.get("candidates") for event in self._events)
+        )
 
     def text(self) -> str:
         """Return the reply's text, for reports."""

@@ -3,34 +3,49 @@
 import asyncio
 import json
 import re
+import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, cast
 
+import httpx2
 import pydantic
 from pydantic_ai import direct, exceptions, messages
-from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings, ThinkingLevel
 from pydantic_ai.tools import ToolDefinition
 
 from branchwise.engine.text import one_line
 from branchwise.models.profile import Profile
-from branchwise.models.protocols import wire
+from branchwise.models.protocols import streaming, wire
 from branchwise.models.protocols.chat import build_answer
+from branchwise.models.protocols.quirks import Quirks
 from branchwise.models.protocols.usage import ReportedUsage
 from branchwise.models.protocols.wire import Address, Answer, Refusal
 from branchwise.models.request import Message, Request, ToolCall
 
 _RESPONSE = pydantic.TypeAdapter(messages.ModelResponse)
 _COUNT_MARGIN = 0.02  # vendors say that their token counts are estimates
+_MAX_SECONDS = 7200  # for a whole reply; Google's SDK passes this on to its server
+_MAX_THINKING_RATE = 500  # tokens a second, which bounds the reasoning that a stream does not show
+# A deployment or a proxy can give a model any name. These say that it reasons all the same.
+_REASONING_PROFILE: Any = {
+    "supports_thinking": True,
+    "openai_supports_reasoning": True,
+    "openai_supports_reasoning_effort_none": True,
+    "openai_supports_encrypted_reasoning_content": True,
+}
 
 
 class Hosted:
-    def __init__(self, protocol: str, address: Address, name: str, deadline: float) -> None:
-        self._model = _model(protocol, address, name)
-        self._address, self._deadline = address, deadline
+    def __init__(self, protocol: str, address: Address, name: str, silence: float) -> None:
+        self._address, self._silence = address, silence
+        self._model = self._reasoning_model = _model(protocol, address, name, silence)
+        if protocol == "openai" and not self._model.profile.get("supports_thinking"):
+            self._reasoning_model = _model(protocol, address, name, silence, _REASONING_PROFILE)
 
     def profile(self) -> Profile:
         known = cast(dict[str, Any], self._model.profile)
@@ -39,34 +54,44 @@ class Hosted:
             known.get("context_window"), known.get("anthropic_max_output_tokens"), reasons=reasons
         )
 
-    async def send(self, request: Request, limit: int, limit_name: str) -> Answer:
-        settings = self._settings(request) | ModelSettings(max_tokens=limit)
+    async def send(self, request: Request, limit: int, quirks: Quirks) -> Answer:
+        model, started = self._model_for(request), time.monotonic()
+        if request.reasoning_effort and not model.profile.get("supports_thinking"):
+            raise Refusal("the model does not support thinking", 400)  # or it is dropped unseen
+        settings = self._settings(request) | ModelSettings(max_tokens=limit, timeout=_MAX_SECONDS)
         stream = direct.model_request_stream(
-            self._model, _history(request), instrument=False,
+            model, _history(request), instrument=False,
             model_settings=settings, model_request_parameters=_parameters(request),
         )  # fmt: skip
-        with self._as_refusals():
-            async with asyncio.timeout(self._deadline), stream as events:
-                async for _ in events:
-                    pass
-        response = events.get()
-        if response.finish_reason in (None, "error"):
-            raise Refusal("the stream ended before the reply did", is_transient=True, served=True)
-        return _answer(response)
+        events: StreamedResponse | None = None
+        try:
+            with self._as_refusals():
+                async with streaming.watch(self._silence) as progressed, stream as events:
+                    async for _ in events:
+                        progressed()
+        except Refusal as refusal:
+            if refusal.served or events is None:
+                raise
+            raise refusal.after(_partial(events.get(), time.monotonic() - started)) from None
+        return _whole(events.get())
 
     async def count(self, request: Request) -> int | None:
         arguments = _history(request), self._settings(request), _parameters(request)
         with self._as_refusals():
             async with asyncio.timeout(60):
-                counted = (await self._model.count_tokens(*arguments)).input_tokens
+                counted = (await self._model_for(request).count_tokens(*arguments)).input_tokens
         return counted and int(counted * (1 + _COUNT_MARGIN)) + 16
 
+    def _model_for(self, request: Request) -> Model:
+        return self._reasoning_model if request.reasoning_effort else self._model
+
     def _settings(self, request: Request) -> ModelSettings:
-        # Cache writes cost extra, so a prompt with a shared prefix caches only that prefix.
-        settings = ModelSettings(max_retries=0, cache=not request.shared)
+        # Cache writes cost extra, so a single prompt with a shared prefix caches only that prefix.
+        settings = ModelSettings(max_retries=0, cache=request.is_conversation or not request.shared)
         if effort := request.reasoning_effort:
             settings["thinking"] = cast(ThinkingLevel, effort != "none" and effort)
-        if request.temperature is not None and not self._model.profile.get("supports_thinking"):
+        can_think = self._model_for(request).profile.get("supports_thinking")
+        if request.temperature is not None and not can_think:
             settings["temperature"] = request.temperature
         return settings
 
@@ -76,18 +101,25 @@ class Hosted:
         try:
             yield
         except exceptions.ModelHTTPError as error:
-            text = self._address.mask_key(json.dumps(error.body, default=str))
-            wait = (error.headers or {}).get("retry-after")
-            refusal = wire.refusal(error.status_code, text, json.loads(text), wait)
-            raise replace(refusal, served=error.in_stream) from None
+            raise self._reported(error, error.status_code) from None
         except exceptions.UserError as error:  # nothing was sent
             raise Refusal(one_line(str(error), 300), 400, str(error)) from None
         except Exception as error:  # each SDK has its own error for an unreadable stream
-            causes = [e for e in _causes(error) if isinstance(e, (*wire.UNREACHABLE, TimeoutError))]
-            if causes:
-                raise wire.connection_error(causes[0], self._deadline) from None
+            kinds = (*wire.UNREACHABLE, httpx2.TimeoutException, TimeoutError)
+            if causes := [each for each in _causes(error) if isinstance(each, kinds)]:
+                raise wire.connection_error(causes[0], self._silence) from None
+            if isinstance(error, exceptions.ModelAPIError) and error.in_stream and error.body:
+                raise self._reported(error, 200) from None
             cause = self._address.mask_key(str(error)) or type(error).__name__
             raise replace(wire.refusal(200, cause, None), served=True) from None
+
+    def _reported(self, error: exceptions.ModelAPIError, status: int) -> Refusal:
+        """Describe an error that the vendor sent, by a status or within the stream."""
+        text = self._address.mask_key(json.dumps(error.body, default=str))
+        refusal = wire.refusal(status, text, json.loads(text))
+        if isinstance(error, exceptions.ModelQuotaExceededError):
+            return replace(refusal, status=402, is_transient=False)
+        return refusal if error.retry_after is None else replace(refusal, delay=error.retry_after)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -96,15 +128,19 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _model(protocol: str, address: Address, name: str) -> Model:
+def _model(
+    protocol: str, address: Address, name: str, silence: float, profile: Any = None
+) -> Model:
     """Build the Pydantic AI model. Import only the SDK in use, since each takes a second."""
-    key, http = address.key, wire.http_client(address.url)
+    key, http = address.key, wire.http_client(address.url, silence)
     root = re.sub(r"/v1(beta)?(/openai)?$", "", address.url)
     if protocol in ("anthropic", "bedrock"):
         from anthropic import AsyncAnthropic, AsyncAnthropicBedrockMantle
-        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.models.anthropic import AnthropicModel, AnthropicStaleThinkingBlockWarning
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
+        # A prompt that was reworded before a resume causes this, and Pydantic AI recovers from it.
+        warnings.simplefilter("ignore", AnthropicStaleThinkingBlockWarning)
         sdk = AsyncAnthropic if protocol == "anthropic" else AsyncAnthropicBedrockMantle
         client = sdk(api_key=key, base_url=root, http_client=http)
         return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
@@ -120,7 +156,7 @@ def _model(protocol: str, address: Address, name: str) -> Model:
 
     openai = OpenAIProvider(address.url, key, http_client=http)
     unstored = OpenAIResponsesModelSettings(openai_store=False)
-    return OpenAIResponsesModel(name, provider=openai, settings=unstored)
+    return OpenAIResponsesModel(name, provider=openai, profile=profile, settings=unstored)
 
 
 def _parameters(request: Request) -> ModelRequestParameters:
@@ -165,6 +201,24 @@ def _part(message: Message, shared: int) -> messages.ModelRequestPart:
     )
 
 
+def _whole(response: messages.ModelResponse) -> Answer:
+    """Convert the response of a stream that has ended. Raise `Refusal` if that came too early."""
+    if response.finish_reason not in (None, "error"):
+        return _answer(response)
+    # Gemini ends a reply that it cannot parse with a reason of its own, and reports its usage.
+    reason = (response.provider_details or {}).get("finish_reason")
+    if not (reason and response.usage.input_tokens):
+        raise Refusal(wire.ENDED_EARLY, is_transient=True, served=True)
+    return replace(_answer(response), calls=(), native=None, garbled=f"the reply ended: {reason}")
+
+
+def _partial(response: messages.ModelResponse, seconds: float) -> Answer:
+    """Bound the work behind a response that an error has ended."""
+    answer = _answer(response)
+    unseen = int(seconds * _MAX_THINKING_RATE) if response.parts else 0
+    return replace(answer, output_tokens=None, written_bytes=answer.written_bytes + unseen)
+
+
 def _answer(response: messages.ModelResponse) -> Answer:
     text = "".join(part.content for part in response.parts if isinstance(part, messages.TextPart))
     calls = [
@@ -189,6 +243,9 @@ def _skeleton(response: messages.ModelResponse) -> dict[str, Any]:
     """Serialize a response without the text and arguments that its `Message` already holds."""
     wanted = {"parts", "model_name", "provider_name", "provider_url"}
     skeleton = _RESPONSE.dump_python(response, mode="json", include=wanted, exclude_none=True)
+    # This tells Pydantic AI that Anthropic dropped stale thinking, so that it need not ask twice.
+    if changes := (response.provider_details or {}).get("input_transformations"):
+        skeleton["provider_details"] = {"input_transformations": changes}
     for part in skeleton["parts"]:
         part.pop("args", None)
         if part["part_kind"] == "text":

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from branchwise.models.protocols import wire
+from branchwise.models.protocols.quirks import Quirks
 from branchwise.models.protocols.wire import Address, Answer, amount
 from branchwise.models.request import Request
 
@@ -19,7 +20,7 @@ class Infill:
     software: str
     deadline: float
 
-    async def send(self, request: Request, limit: int, limit_name: str) -> Answer:
+    async def send(self, request: Request, limit: int, quirks: Quirks) -> Answer:
         """Request `request.count` infills, which share `limit` tokens between them."""
         options = _SAMPLING | {"temperature": request.temperature, "seed": request.seed}
         options |= {"stop": [request.stop] if request.stop else []}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from branchwise.models.profile import Profile
+from branchwise.models.protocols import garbled
 from branchwise.models.protocols.wire import Answer, Refusal
 from branchwise.models.request import Message, Request, schema_request
 
@@ -12,11 +13,17 @@ Quirks = dict[str, Any]  # stored in the journal, so the keys must not change
 _OPTIONAL_FIELDS = {
     "temperature": "temperature",
     "seed": r"\bseed\b",
-    "reasoning_effort": r"reasoning[_. ]?effort|thinking[_. ]?(level|budget)|not support thinking",
+    "reasoning_effort": r"reasoning[_. ]?effort|thinking[_. ]?(level|budget)|not support thinking|"
+    r"encrypted content is not supported",
     "response_format": r"response[_ ]?(format|schema)|json_?(schema|object)|grammar|"
     r"(text|output_config)\.format|structured output",
     "opening": "prefill",
+    "stream_options": "stream_options|include_usage",
 }
+_NO_STREAM = re.compile(r"(?i)(?<![a-z_])stream(ing)?\b")
+_REASONING_FIELD = re.compile(r"reasoning_(content|details)|thinking_blocks|'reasoning'")
+_WANTED_BACK = re.compile(r"(?i)passed back|missing|required")
+_TOOLS_OR_REASONING = re.compile(r"(?i)tools with reasoning")
 _NO_TOOLS = re.compile(
     r"(not|no\b.*that) support.{0,30}(tool|function)|enable-auto-tool-choice|requires --jinja|"
     r"(tools?|tool[ _](use|calling|choice)|function calling)\W{1,3}(is |are )?(not |un)"
@@ -69,6 +76,8 @@ def adapted(request: Request, profile: Profile, quirks: Quirks) -> Request:
     dropped: dict[str, Any] = {name: None for name in names if name in quirks}
     if request.suffix is None and not (request.opening and profile.continues):
         dropped |= {"opening": "", "stop": None}
+    if request.tools and profile.tools and "tools with reasoning" in quirks:
+        dropped["reasoning_effort"] = "none"
     if request.schema and "response_format" in quirks:
         dropped["schema"] = None
         if (instruction := schema_request(request.schema)) not in request.messages[-1].text:
@@ -77,18 +86,35 @@ def adapted(request: Request, profile: Profile, quirks: Quirks) -> Request:
     if not profile.tools:
         dropped["tools"] = ()
         messages = [Message("user" if m.role == "tool" else m.role, m.as_text()) for m in messages]
+    if "user after tool" in quirks and _ends_with_user_after_tool(request):
+        *earlier, result, question = messages
+        messages = [*earlier, replace(result, text=f"{result.text}\n\n{question.text}")]
     return replace(request, messages=messages, **dropped)
 
 
-def limit_name(quirks: Quirks) -> str:
-    # max_tokens comes first: some servers ignore the newer name, and the limit must hold.
-    return "max_completion_tokens" if "max_tokens" in quirks else "max_tokens"
+def _ends_with_user_after_tool(request: Request) -> bool:
+    return [message.role for message in request.messages[-2:]] == ["tool", "user"]
+
+
+def warning(name: str, value: object) -> str:
+    """Say what a newly learned quirk takes away from the user, if anything, after "The model"."""
+    if name == "tools with reasoning":
+        return (
+            "takes tools at this address only with its reasoning off, so that is turned off. To "
+            "keep it, name the model as openai/NAME or azure/NAME, with the extra `hosted`. "
+            "OPENAI_BASE_URL can move its address."
+        )
+    is_missed = value == "dropped" and name not in ("opening", "stream_options")
+    return f"does not take {name}, so it is left out." if is_missed else ""
 
 
 def as_answer(refusal: Refusal, sent: Request, limit: int) -> Answer | None:
     """Turn an error that concerns only this prompt into an empty answer. Otherwise return None."""
     if sent.suffix is not None and refusal.status in (400, 404, 405, 501):
         return Answer("", False, 0, None, 0)  # other kinds of call may still work
+    if not _NO_TOOLS.search(refusal.cause) and garbled.is_reported_by(refusal, sent):
+        written = refusal.partial.written_bytes if refusal.partial else 0
+        return Answer("", False, written + len(refusal.detail), None, None, garbled=refusal.cause)
     if refusal.status != 400:
         return None
     if "output limit was reached" in refusal.detail:
@@ -113,8 +139,10 @@ def overflow(refusal: Refusal) -> Overflow | None:
 
 def learn_from_error(refusal: Refusal, sent: Request, limit: int, quirks: Quirks) -> Quirks:
     """Return the quirks that an error reveals, which may be none."""
-    if sent.tools and _NO_TOOLS.search(refusal.cause):
-        return {"tools": "dropped"}
+    if refusal.status == 500 and "tools with stream" in refusal.cause:  # an older llama.cpp
+        return {"stream": "dropped"}
+    if new := _about_conversations(refusal, sent, quirks):
+        return new
     if refusal.status not in (400, 422) or _TOO_LONG.search(refusal.cause):
         return {}
     about_limit = re.search(r"(?i)max_?(completion_|output_?)?tokens", refusal.detail)
@@ -123,6 +151,7 @@ def learn_from_error(refusal: Refusal, sent: Request, limit: int, quirks: Quirks
         stated = [n for n in numbers if 512 <= n < limit]
         return {"most_tokens": max(stated, default=limit // 2)} if limit > 512 else {}
     fields = vars(sent) | {"response_format": sent.schema, "opening": sent.opening or None}
+    fields["stream_options"] = None if quirks.keys() & {"stream", "stream_options"} else True
     # Search the message first, since some servers echo the whole request in the body.
     for text in (refusal.cause, refusal.detail):
         if "max_tokens" not in quirks and "max_tokens" in text and "thinking" not in text:
@@ -130,4 +159,26 @@ def learn_from_error(refusal: Refusal, sent: Request, limit: int, quirks: Quirks
         named = (name for name, regex in _OPTIONAL_FIELDS.items() if re.search(regex, text, re.I))
         if dropped := {name: "dropped" for name in named if fields[name] is not None}:
             return dropped
+    return {"stream": "dropped"} if _NO_STREAM.search(refusal.cause) else {}
+
+
+def _about_conversations(refusal: Refusal, sent: Request, quirks: Quirks) -> Quirks:
+    """Return the quirks that concern tools, and the form of a conversation's messages."""
+    cause, is_invalid = refusal.cause, refusal.status in (400, 422)
+    if sent.tools and is_invalid and _TOOLS_OR_REASONING.search(cause):
+        is_off = sent.reasoning_effort == "none"
+        return {"tools": "dropped"} if is_off else {"tools with reasoning": "refused"}
+    if sent.tools and _NO_TOOLS.search(cause):
+        return {"tools": "dropped"}
+    if not is_invalid:
+        return {}
+    if sent.tools and "tools with reasoning" in quirks and "'none'" in cause:
+        return {"tools": "dropped"}  # its reasoning cannot be turned off
+    # A router wraps the vendor's message in the body.
+    if "cache_control" in refusal.detail and quirks.get("cache_control") != "dropped":
+        return {"cache_control": "dropped" if "cache_control" in quirks else "on messages"}
+    if _REASONING_FIELD.search(refusal.detail) and "reasoning" not in quirks:
+        return {"reasoning": "required" if _WANTED_BACK.search(refusal.detail) else "refused"}
+    if _ends_with_user_after_tool(sent) and re.search(r"\brole", cause):
+        return {"user after tool": "refused"}
     return {}

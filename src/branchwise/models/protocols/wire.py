@@ -1,6 +1,7 @@
 """Exchange JSON with a model server over HTTP, and classify its errors in any vendor's format."""
 
 import asyncio
+import contextlib
 import dataclasses
 import email.utils
 import functools
@@ -8,7 +9,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,11 +23,22 @@ from branchwise.engine.values import as_score
 from branchwise.models.request import ToolCall
 
 MAX_REPLY_BYTES = 8 * 2**20
+TOO_LARGE = "the reply is over the limit of 8 MiB"
+ENDED_EARLY = "the stream ended before the reply did"
 COUNT_TIMEOUT = 30  # seconds for a server to count a prompt's tokens
 UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _NO_CREDIT = re.compile(
-    r"insufficient_quota|credit balance|api[ _]key[ _](not valid|invalid)", re.I
+    r"insufficient_quota|credit[ _]balance|(billing_hard|spend|usage)_limit_(reached|exceeded)|"
+    r"billing_error|api[ _]key[ _](not valid|invalid)",
+    re.I,
 )
+# An error within a stream has no status of its own, so its code or its type stands for one.
+_STATUS_OF_CODE = {
+    "rate_limit|too_many_requests|RESOURCE_EXHAUSTED": 429,
+    "authentication_error|invalid_api_key": 401,
+    "context_length_exceeded|invalid_request|invalid_prompt": 400,
+    "overloaded|(?i:unavailable)": 503,
+}
 _DELAY = re.compile(r'(?:retryDelay"\s*:\s*"|(?:retry|try again) in )(\d+(?:\.\d+)?)(ms|s)', re.I)
 
 
@@ -56,6 +68,12 @@ class Refusal(Exception):
     is_transient: bool = False  # worth trying again
     delay: float | None = None  # seconds that the server asked to wait
     served: bool = False  # the server may have done the work, so it is charged
+    partial: "Answer | None" = None  # all of that work, if the server itself ended it
+
+    def after(self, partial: "Answer") -> "Refusal":
+        """Return this error as sent within a reply. It is free if nothing came before it."""
+        served = bool(partial.written_bytes or partial.output_tokens)
+        return replace(self, served=served, partial=partial if served else None)
 
 
 @dataclass(frozen=True)
@@ -75,19 +93,32 @@ class Answer:
     native: dict[str, Any] | None = None
     filtered: bool = False
     fillings: Sequence[str] = ()
+    garbled: str = ""  # why the server could not read what its model wrote
 
 
-def http_client(url: str) -> httpx2.AsyncClient:
-    """Return the shared HTTP client for a URL. Use it only on the model loop."""
-    return _client(urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1"), os.getpid())
+def http_client(url: str, silence: float | None = None) -> httpx2.AsyncClient:
+    """Return the shared HTTP client for a URL. Use it only on the model loop.
+
+    With `silence`, a request fails after that many seconds without a byte, whatever timeout an SDK
+    has given it.
+    """
+    is_loopback = urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+    return _client(is_loopback, silence, os.getpid())
 
 
 @functools.cache
-def _client(loopback: bool, pid: int) -> httpx2.AsyncClient:
+def _client(loopback: bool, silence: float | None, pid: int) -> httpx2.AsyncClient:
     """Create a client. `pid` keeps a forked child from using its parent's connections."""
-    timeout, limits = httpx2.Timeout(None, connect=20), httpx2.Limits(max_connections=None)
+    timeout, limits = httpx2.Timeout(silence, connect=20), httpx2.Limits(max_connections=None)
+
+    async def set_timeout(request: httpx2.Request) -> None:
+        request.extensions["timeout"] = timeout.as_dict()
+
+    hooks = {"request": [set_timeout] if silence else []}
     try:
-        return httpx2.AsyncClient(timeout=timeout, limits=limits, trust_env=not loopback)
+        return httpx2.AsyncClient(
+            timeout=timeout, limits=limits, trust_env=not loopback, event_hooks=hooks
+        )
     except OSError as error:
         name = "SSL_CERT_FILE" if os.environ.get("SSL_CERT_FILE") else "SSL_CERT_DIR"
         raise InputError(
@@ -113,6 +144,18 @@ async def exchange_many(
     address: Address, path: str, body: dict[str, Any] | None, deadline: float, lists: bool = True
 ) -> list[dict[str, Any]]:
     """Exchange as `exchange` does, but accept a list of objects as well as a single one."""
+    try:
+        async with asyncio.timeout(deadline), send(address, path, body) as response:
+            return await read_objects(address, response, lists)
+    except (httpx2.HTTPError, TimeoutError) as error:
+        raise connection_error(error, deadline) from None
+
+
+@contextlib.asynccontextmanager
+async def send(
+    address: Address, path: str, body: dict[str, Any] | None, silence: float | None = None
+) -> AsyncIterator[httpx2.Response]:
+    """POST `body`, or GET if it is None, and yield the response before its body is read."""
     if body is not None and address.slot is not None:
         body = body | {"id_slot": address.slot}
     headers, query = {"content-type": "application/json"}, None
@@ -121,27 +164,33 @@ async def exchange_many(
     if address.version:
         headers["api-key"], query = address.key, {"api-version": address.version}
     method, sent = ("GET", None) if body is None else ("POST", json.dumps(body))
-    client, url, content = http_client(address.url), address.url + path, bytearray()
-    try:
-        async with (
-            asyncio.timeout(deadline),
-            client.stream(method, url, content=sent, headers=headers, params=query) as response,
-        ):
-            async for chunk in response.aiter_bytes():
-                content += chunk
-                if len(content) > MAX_REPLY_BYTES:
-                    raise Refusal("the reply is over the limit of 8 MiB", served=True)
-    except (httpx2.HTTPError, TimeoutError) as error:
-        raise connection_error(error, deadline) from None
-    text = address.mask_key(content.decode(errors="replace"))
-    try:
-        data = json.loads(text)
-    except (ValueError, RecursionError):
-        data = None
+    client, url = http_client(address.url, silence), address.url + path
+    async with client.stream(method, url, content=sent, headers=headers, params=query) as response:
+        yield response
+
+
+async def read_objects(
+    address: Address, response: httpx2.Response, lists: bool
+) -> list[dict[str, Any]]:
+    """Read a response that holds a JSON object, or perhaps a list of them. Raises `Refusal`."""
+    content = bytearray()
+    async for chunk in response.aiter_bytes():
+        content += chunk
+        if len(content) > MAX_REPLY_BYTES:
+            raise Refusal(TOO_LARGE, served=True)
+    data = parse_json(text := address.mask_key(content.decode(errors="replace")))
     results = data if lists and data and isinstance(data, list) else [data]
     if response.status_code != 200 or not all(isinstance(each, dict) for each in results):
         raise refusal(response.status_code, text, data, response.headers.get("retry-after"))
     return results
+
+
+def parse_json(text: str) -> Any:
+    """Parse JSON. Return None if it is invalid."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 async def count_tokens(root: Address, body: dict[str, Any]) -> int | None:
@@ -154,8 +203,8 @@ def connection_error(error: BaseException, deadline: float) -> Refusal:
     """Describe a connection failure or a timeout as a `Refusal`."""
     if isinstance(error, UNREACHABLE):
         return Refusal(f"no connection ({str(error) or 'timed out'})", is_transient=True)
-    if isinstance(error, TimeoutError):
-        return Refusal(f"no whole reply in {deadline:g} s", is_transient=True, served=True)
+    if isinstance(error, TimeoutError | httpx2.TimeoutException):
+        return Refusal(f"no reply for {deadline:g} s or more", is_transient=True, served=True)
     return Refusal(f"the connection broke ({type(error).__name__})", is_transient=True, served=True)
 
 
@@ -178,18 +227,25 @@ def refusal(status: int, text: str, data: Any, retry_after: str | None = None) -
     error = field(data, "error") or field(data, "choices", "error") or data
     fields = (field(error, "message"), field(error, "detail"), error)
     message = next((m for m in fields if isinstance(m, str)), re.sub(r"<[^<>]*>", " ", text[:5000]))
-    is_in_body, code = status == 200, field(error, "code")
-    if is_in_body:
-        status = code if isinstance(code, int) and code >= 400 else 502
+    if is_in_body := status == 200:
+        status = _status_of(error)
     delay = _delay(retry_after, text)
     is_busy = status in (408, 409, 425, 429) or (status == 402 and delay is not None)
     is_transient = is_busy or status >= 500
     if _NO_CREDIT.search(text):
         status, is_transient = 402, False
-    served = is_in_body and (data is None or bool(field(data, "choices")))
+    served = is_in_body and data is None
     summary = one_line(message, 300) or "an empty answer"
     cause = summary if is_in_body else f"HTTP {status}: {summary}"
     return Refusal(cause, status, text[:10_000], is_transient, delay, served)
+
+
+def _status_of(error: Any) -> int:
+    code = str(field(error, "code"))
+    if re.fullmatch(r"[45]\d\d", code):
+        return int(code)
+    named = f"{code} {field(error, 'type')} {field(error, 'status')}"
+    return next((status for name, status in _STATUS_OF_CODE.items() if re.search(name, named)), 500)
 
 
 def _delay(header: str | None, text: str) -> float | None:

@@ -45,17 +45,19 @@ class CheckBaseline:
     async def validated(self) -> TestRun:
         """Return the run that attempts are compared with."""
         free, shell = await self._run_check(UNRESTRICTED), self._project.shell
-        if shell.confine and free["runners"] and not has_run_tests(free):
-            # The settings of a project around this one may stop a runner. A sandbox hides them.
-            confined = await self._run_check(shell.permissions)
-            if has_run_tests(confined) and not await self._fault(confined):
-                self._print_hints(confined)
-                return confined
-        if fix := await self._fault(free):
-            output = f"\nIts output:\n{free['output']}" if free["output"] else ""
-            raise BrokenBaseline(f"The check cannot judge a patch. {free['ending']}{output}\n{fix}")
-        self._print_hints(free)
-        return await confined_alike(shell, free, self._run_check) if shell.confine else free
+        if shell.confine:
+            return await confined_alike(shell, free, self._run_check, self._validate)
+        await self._validate(free)
+        return free
+
+    async def _validate(self, start: TestRun) -> None:
+        """Refuse a run that could not judge a patch, and print hints about any other."""
+        if fix := await self._fault(start):
+            output = f"\nIts output:\n{start['output']}" if start["output"] else ""
+            raise BrokenBaseline(
+                f"The check cannot judge a patch. {start['ending']}{output}\n{fix}"
+            )
+        self._print_hints(start)
 
     def _print_hints(self, start: TestRun) -> None:
         policy = self._policy

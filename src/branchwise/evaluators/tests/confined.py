@@ -12,11 +12,24 @@ from branchwise.evaluators.tests.check import TestRun, has_run_tests
 from branchwise.repo.git.branches import BrokenBaseline
 
 RunCheck = Callable[[Permissions], Awaitable[TestRun]]
+Validate = Callable[[TestRun], Awaitable[None]]  # refuses a run that could not judge a patch
 
 
-async def confined_alike(shell: Shell, free: TestRun, run_check: RunCheck) -> TestRun:
-    """Run the check confined, and refuse it if that changes its results twice in a row."""
-    confined = await run_check(shell.permissions)
+async def confined_alike(
+    shell: Shell, free: TestRun, run_check: RunCheck, validate: Validate
+) -> TestRun:
+    """Run the check confined, and refuse it if that changes its results twice in a row.
+
+    Tests may run only when confined, because a sandbox hides the settings of a project around this
+    one, which can stop a runner. The confined run then counts alone.
+    """
+    is_stopped = free["runners"] and not has_run_tests(free)
+    confined = await run_check(shell.permissions) if is_stopped else None
+    if confined and has_run_tests(confined):
+        await validate(confined)
+        return confined
+    await validate(free)
+    confined = confined or await run_check(shell.permissions)
     if not (differences := _differences(free, confined)):
         return _with_least_time(confined, free)
     # A test may fail by chance.

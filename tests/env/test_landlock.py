@@ -437,11 +437,11 @@ def test_a_kernel_that_hides_a_calls_arguments_is_named(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cargo"), reason="needs cargo")
 @pytest.mark.parametrize("run", ["linux-5.13"], indirect=True)
-def test_cargo_compiles_before_linux_5_19(run):
+def test_cargo_compiles_and_tests_before_linux_5_19(run):
     rustc = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
     code = """
     os.environ |= {"PATH": f"{RUST}/bin:{os.defpath}", "HOME": os.getcwd()}
-    sh("cargo new -q --lib --vcs none a && cd a && cargo build -q --offline")
+    sh("cargo new -q --lib --vcs none a && cd a && cargo test -q --offline")
     """
     run(code, [rustc], RUST=rustc)
 

@@ -131,6 +131,28 @@ def test_failed_hooks_and_a_uuid_in_real_junit_reports(runner):
     assert verdict(was, now, "junit") == "missing"
 
 
+def reported(suite, *cases):
+    report = Path("report.xml")
+    report.write_text(f'<testsuite name="{suite}">{"".join(cases)}</testsuite>')
+    return {name: test.status for name, test in junit.read([report], Path("/top"), []).items()}
+
+
+@pytest.mark.parametrize(
+    ("runner", "suite", "group", "set_up", "hidden"),
+    [
+        ("junit", "add", "", "TestMain", "TestAdd"),  # as gotestsum writes it
+        ("gradle", "p.AddTest", "p.AddTest", "initializationError", "adds[0]"),
+        ("gradle", "p.AddTest", "p.AddTest", "classMethod", "adds"),
+        ("mvn", "p.AddTest", "p.AddTest", "initializationError", "adds[0]"),
+    ],
+)
+def test_a_failed_set_up_gives_way_to_the_tests_that_it_hid(runner, suite, group, set_up, hidden):
+    failure = '<failure message="Failed" />'
+    was = reported(suite, f'<testcase classname="{group}" name="{set_up}">{failure}</testcase>')
+    now = reported(suite, f'<testcase classname="{suite}" name="{hidden}" />')
+    assert (verdict(was, now, runner), verdict(was, reported(suite), runner)) == ("", "missing")
+
+
 @pytest.mark.parametrize(
     ("tries", "has_passed", "wanted"),
     [

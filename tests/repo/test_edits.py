@@ -520,11 +520,13 @@ def test_a_changed_call_replaces_the_one_that_it_resembles():
 def test_substitute():
     write({"a.py": CODE.replace("\n", "\r\n")})
     substitute = lambda *arguments: edits.substitute(Path.cwd(), *arguments, allowed)
-    assert substitute("a.py", "(x)\n    return", "(x)\n    check()\n    yield") == 3
-    assert substitute("a.py", "total=compute( x )", "total = x") == 2
+    assert substitute("a.py", "(x)\n    return", "(x)\n    check()\n    yield").endswith(
+        "at line 3. It keeps its CRLF line endings."
+    )
+    assert "at line 2." in substitute("a.py", "total=compute( x )", "total = x")
     wanted = CODE.replace("compute(x)\n    return", "x\n    check()\n    yield")
     assert Path("a.py").read_bytes().decode() == wanted.replace("\n", "\r\n")
-    assert substitute("new/b.txt", "", "a\r\nb") == 1
+    assert substitute("new/b.txt", "", "a\r\nb") == "Wrote new/b.txt."
     assert Path("new/b.txt").read_bytes() == b"a\r\nb"
     for arguments, why in [
         (("a.py", "(x):", "():"), "2 places, at lines 1, 7"),
@@ -542,6 +544,6 @@ def test_write():
     assert Path("a.py").read_bytes().decode() == CODE + "# ... rest unchanged\r\n\n"
     write({"a.py": CODE})
     edits.write(Path.cwd(), "a.py", "def g(x):\n    return 1\n", allowed)
-    assert Path("a.py").read_text() == CODE.removesuffix("total\n") + "1\n"
+    assert Path("a.py").read_text() == "def g(x):\n    return 1\n"
     with pytest.raises(edits.Rejected, match="protected"):
         edits.write(Path.cwd(), "a.py", CODE, lambda path: "it is protected")

@@ -1,11 +1,15 @@
 """Run the built-in agent's shell commands, confined unless the user has said otherwise."""
 
+import asyncio
+
 from branchwise.edits import Rejected
 from branchwise.engine.text import without_escapes
 from branchwise.env import excerpts
 from branchwise.env.benchmark_lock import BenchmarkLock
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
+
+MAX_OUTPUT = 5000  # characters
 
 
 class Terminal:
@@ -26,8 +30,8 @@ class Terminal:
         git = "No git." if shell.committed_secrets else "git log, diff and blame work."
         return f"{network} {git} Scratch files go in $TMPDIR." if self.confined else ""
 
-    async def run(self, workspace: Workspace, command: str) -> str:
-        """Run a command, and describe its output and its ending for the model."""
+    async def run(self, workspace: Workspace, command: str, limit: int = MAX_OUTPUT) -> str:
+        """Run a command, and give its ending and up to `limit` characters of its output."""
         if (only := self.only) is not None and command.strip() not in map(str.strip, only):
             raise Rejected(f"Only these commands can be run here: {', '.join(only) or 'none'}")
         if "\0" in command or len(command.encode(errors="replace")) > 100_000:
@@ -35,6 +39,6 @@ class Terminal:
         permissions, hidden = self._project.shell.permissions, sorted(self._project.policy.hidden)
         async with self.benchmark_lock.working():
             result = await workspace.exec(command, permissions=permissions, hidden=hidden)
-        text = without_escapes(result.text).rstrip()
-        shown = text if result.ok else excerpts.of_output(text)
-        return f"{shown}\n[It {result.ending}.]".lstrip()
+        text = without_escapes(result.text).rstrip("\n")
+        shown = await asyncio.to_thread(excerpts.with_errors, text, limit)
+        return "\n".join(filter(None, [shown, f"[It {result.ending}.]"]))

@@ -1,4 +1,7 @@
-"""Implement the built-in agent's five tools. Each returns text, even when it is misused."""
+"""Implement the built-in agent's tools. Each returns text, even when it is misused.
+
+Those that change files are in `editing`.
+"""
 
 import errno
 import itertools
@@ -8,20 +11,20 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from branchwise import edits
 from branchwise.agents.context.instructions import Instructions
 from branchwise.agents.context.locations import is_definition, lines_of
-from branchwise.agents.terminal import Terminal
+from branchwise.agents.editing import Editor
+from branchwise.agents.terminal import MAX_OUTPUT, Terminal
 from branchwise.agents.working_copy import WorkingCopy
 from branchwise.edits import Rejected
 from branchwise.engine.errors import Outage
 from branchwise.engine.masking import without_secrets
-from branchwise.engine.text import clip, one_line, plural
+from branchwise.engine.text import clip, plural
 from branchwise.models.request import Tool, ToolCall
 from branchwise.repo.git.worktree import Line
 from branchwise.repo.shell_words import words
 
-_MAX_READ, _MAX_OUTPUT, _MAX_LINE = 12_000, 5000, 400  # characters
+_MAX_READ, _MAX_LINE = 12_000, 400  # characters
 _SYSTEM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
 _FEW_MATCHES = 10
 _AROUND, _BODY = 2, 25  # lines shown beside a match, and after one that begins a definition
@@ -42,6 +45,9 @@ _FILE_TOOLS = [
     ),
     _tool("edit", "Replaces the text old, which must occur once, with new.", "path old new"),
     _tool("write", "Writes a whole file.", "path text"),
+    _tool("patch", "Applies a unified diff.", "diff"),
+    _tool("delete", "Deletes a file or folder.", "path"),
+    _tool("rename", "Moves a file or folder.", "path to"),
 ]  # fmt: skip
 
 
@@ -76,7 +82,9 @@ def _checked(call: ToolCall, tools: list[Tool]) -> dict[str, Any]:
         if kind["type"] == "integer" and str(value)[:12].removeprefix("-").isdecimal():
             checked[name] = int(str(value)[:12])
         elif kind["type"] == "string" and isinstance(value, str):
-            checked[name] = value.encode(errors="replace").decode()
+            if value.encode(errors="replace").decode() != value:
+                raise Rejected(f"`{name}` has half a surrogate pair, which is not text.")
+            checked[name] = value
         else:
             raise Rejected(f"`{name}` must be given, as a JSON {kind['type']}.")
     return checked
@@ -98,13 +106,15 @@ class Toolbox:
         )
         self._instructions = instructions
         self._max_read = min(_MAX_READ, context_budget // 3)
-        self._max_output = min(_MAX_OUTPUT, context_budget // 3)
+        self._max_output = min(MAX_OUTPUT, context_budget // 3)
 
     async def use(self, call: ToolCall) -> str:
-        root = (await self._working_copy.open()).path
+        worktree = await self._working_copy.open()
         try:
             arguments = _checked(call, offered(self._terminal))
-            return str(await getattr(self, call["name"])(root, **arguments))
+            if change := getattr(Editor(self._working_copy, worktree), call["name"], None):
+                return without_secrets(await change(**arguments))
+            return str(await getattr(self, call["name"])(worktree.path, **arguments))
         except Rejected as why:
             return without_secrets(f"Error: {why}")
         except OSError as error:
@@ -130,7 +140,7 @@ class Toolbox:
         return quoted and f"\n\n{quoted}"
 
     async def read(self, root: Path, path: str, start: int = 1, end: int = -1) -> str:
-        file = root / (path := self._resolve(root, path))
+        file = root / (path := self._working_copy.resolve(root, path))
         if file.is_dir():
             paths = (os.path.relpath(inner, root) for inner in sorted(file.iterdir()))
             seen = (p for p in paths if p != ".git" and not self._policy.is_hidden(p))
@@ -153,7 +163,7 @@ class Toolbox:
         return await self._masked("\n".join([title, *shown, *rest]), [path])
 
     async def grep(self, root: Path, pattern: str, path: str = ".") -> str:
-        if not (root / (path := self._resolve(root, path or "."))).exists():
+        if not (root / (path := self._working_copy.resolve(root, path or "."))).exists():
             raise Rejected(f"There is no file or folder {path}. Leave `path` out to search all.")
         try:
             found = await (await self._working_copy.open()).grep(pattern, path)
@@ -173,20 +183,10 @@ class Toolbox:
             shown.append(line)
         return await self._masked("\n".join(shown), [line.path for line in found]) or "No match."
 
-    async def edit(self, root: Path, path: str, old: str, new: str) -> str:
-        path = self._resolve(root, path)
-        line = edits.substitute(root, path, old, new, self._policy.objection)
-        return await self._save(path, f"Changed {path} at line {line}.")
-
-    async def write(self, root: Path, path: str, text: str) -> str:
-        path = self._resolve(root, path)
-        edits.write(root, path, text, self._policy.objection)
-        return await self._save(path, f"Wrote {path}.")
-
     async def run(self, root: Path, command: str) -> str:
-        output = await self._terminal.run(self._working_copy.workspace, command)
+        output = await self._terminal.run(self._working_copy.workspace, command, self._max_output)
         undone = "; ".join((await self._working_copy.save())[:5])
-        return clip(output, self._max_output) + (undone and f"\n[Undone: {undone}.]")
+        return output + (undone and f"\n[Undone: {undone}.]")
 
     async def _masked(self, text: str, paths: list[str]) -> str:
         """Mask secrets in the text, unless all of it comes from committed files."""
@@ -194,26 +194,6 @@ class Toolbox:
             return text
         files = await self._working_copy.workspace.repository.files(self._working_copy.saved)
         return text if files.keys() >= set(paths) else masked
-
-    async def _save(self, path: str, done: str) -> str:
-        """Save an edit, and return the `done` message unless the edit policy undid it."""
-        if objections := await self._working_copy.save():
-            raise Rejected(f"It was undone: {objections[0]}.")
-        if await (await self._working_copy.open()).ignores(path):
-            return f"{done} But git ignores that file, so it will not be kept."
-        return done
-
-    def _resolve(self, root: Path, name: str) -> str:
-        """Resolve a path relative to the root or the working folder, and refuse a forbidden one."""
-        if not name.isprintable() or len(name) > 1000:
-            raise Rejected(f"{one_line(name)} cannot be a path.")
-        places = (root / name, root / self._policy.folder / name)
-        real = Path(os.path.realpath(next(filter(os.path.lexists, places), places[0])))
-        if not real.is_relative_to(root) or ".git" in real.relative_to(root).parts:
-            raise Rejected(f"{one_line(name)} is outside the project.")
-        if self._policy.is_hidden(path := str(real.relative_to(root))):
-            raise Rejected(f"{one_line(name)} cannot be opened.")
-        return path
 
 
 def _listed(root: Path, matches: list[Line], in_context: bool) -> list[str]:

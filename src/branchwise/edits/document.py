@@ -12,6 +12,7 @@ from typing import NamedTuple
 from branchwise.edits.edit import Rejected
 
 _BOM = "\ufeff"
+_ENDING, _ENDINGS = re.compile(r"(\r\n|\r|\n)"), {"\r\n": "CRLF", "\r": "CR", "\n": "LF"}
 _NON_ASCII = re.compile("[^\x00-\x7f\ufffd]")
 _UNDECODED = re.compile("[\udc80-\udcff\ufffd]+")
 
@@ -27,10 +28,10 @@ class Document:
     def __init__(self, content: bytes) -> None:
         text = content.decode(errors="surrogateescape")
         self._bom = _BOM if text.startswith(_BOM) else ""
-        *parts, last = re.split(r"(\r\n|\r|\n)", text.removeprefix(_BOM))
+        *parts, last = _ENDING.split(text.removeprefix(_BOM))
         self._usual_ending = Counter(parts[1::2] or ["\n"]).most_common(1)[0][0]
         self._lines = list(map(_Line, parts[::2], parts[1::2]))
-        self._lacks_final_newline = bool(last)
+        self.has_final_newline = not last
         if last:
             self._lines.append(_Line(last, self._usual_ending))
         self.lines = [_displayed(line.raw) for line in self._lines]
@@ -41,13 +42,34 @@ class Document:
 
     @property
     def text(self) -> str:
-        has_final_newline = self.lines and not self._lacks_final_newline
-        return "\n".join(self.lines) + ("\n" if has_final_newline else "")
+        return "\n".join(self.lines) + ("\n" if self.lines and self.has_final_newline else "")
 
     def content(self) -> bytes:
         parts = [part for line in self._lines for part in line]
-        text = self._bom + "".join(parts[:-1] if self._lacks_final_newline else parts)
+        text = self._bom + "".join(parts if self.has_final_newline else parts[:-1])
         return text.encode(errors="surrogateescape")
+
+    def set_text(self, text: str) -> None:
+        """Replace the whole text. If it has a carriage return, its own line endings are used."""
+        given, bom, self._bom = Document(text.encode()), self._bom, ""
+        self.splice(0, len(self.lines), given.lines)
+        self._bom = (bom or given._bom) if text else ""
+        self.has_final_newline = given.has_final_newline
+        if "\r" in text:
+            pairs = zip(self._lines, given._lines, strict=True)
+            self._lines = [_Line(ours.raw, theirs.ending) for ours, theirs in pairs]
+
+    def kept_in(self, given: str) -> list[str]:
+        """Name what the file has of its own in a text that was `given` for all of it or a part."""
+        stored = self.content().decode(errors="surrogateescape")
+        endings = {_ENDINGS[ending] for ending in _ENDING.findall(stored)}
+        has_other_endings = _ENDING.search(given) and given not in _displayed(stored)
+        kept = {
+            f"{' and '.join(sorted(endings))} line endings": has_other_endings,
+            "BOM": self._bom and not given.startswith(_BOM),
+            "bytes where you see \ufffd": "\ufffd" in given and _displayed(stored) != stored,
+        }
+        return [name for name, is_kept in kept.items() if is_kept]
 
     def replace(self, start: int, end: int, new: str) -> None:
         """Replace `text[start:end]`."""
@@ -56,7 +78,7 @@ class Document:
         rest, newline, _ = text[end:].partition("\n")
         lines = (text[line_start:start] + new + rest).split("\n")
         if not newline:
-            self._lacks_final_newline = bool(lines[-1])
+            self.has_final_newline = not lines[-1]
             lines = lines if lines[-1] else lines[:-1]
         self.splice(first, min(len(self.lines), text.count("\n", 0, end) + 1), lines)
 

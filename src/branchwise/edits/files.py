@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 from branchwise.edits import languages, search_replace, whole_file
-from branchwise.edits.document import Document, without_surrogates
-from branchwise.edits.edit import SMALL_FILE, USE_BLOCKS, Edit, Rejected
-from branchwise.engine.text import one_line
+from branchwise.edits.document import Document, diff, without_surrogates
+from branchwise.edits.edit import SMALL_FILE, USE_BLOCKS, Change, Edit, FileDiff, Rejected
+from branchwise.edits.hunks import apply_hunks
+from branchwise.edits.placeholders import refuse_placeholders
+from branchwise.edits.whole_file import defined_names
+from branchwise.engine.text import clip, one_line
 from branchwise.models import fences
 
 Objection = Callable[[str], str | None]  # returns why a path is protected, or None
@@ -34,63 +37,178 @@ def located(root: Path, name: str) -> Path:
     return root / path
 
 
-def apply(root: Path, edits: Sequence[Edit], objection: Objection) -> None:
-    """Apply all the edits to the files under `root`, or none of them."""
-    documents: dict[Path, Document] = {}
-    for number, edit in enumerate(edits, 1):
-        path = _editable_path(root, edit.path, objection)
-        if any(path in other.parents or other in path.parents for other in documents):
-            raise Rejected(f"{edit.path} cannot be both a file and a folder.")
-        if path not in documents:
-            documents[path] = _read(path)
-        is_large = len(documents[path].text) > SMALL_FILE
-        if edit.search is None and is_large and languages.of(edit.path) is not languages.PYTHON:
-            raise Rejected(f"{edit.path} is too large to be written whole. {USE_BLOCKS}")
-        _apply_edit(documents[path], edit, number)
-    for path, document in documents.items():
-        _save(path, document.content())
+def apply(root: Path, changes: Sequence[Change], objection: Objection) -> list[str]:
+    """Apply all the changes to the files under `root`, or none. Say what each diff did."""
+    files, done = _PendingFiles(root, objection), []
+    for number, change in enumerate(changes, 1):
+        if isinstance(change, FileDiff):
+            done.append(_apply_diff(files, change))
+            continue
+        document = files.document(change.path)
+        is_python = languages.of(change.path) is languages.PYTHON
+        if change.is_whole_file and len(document.text) > SMALL_FILE and not is_python:
+            raise Rejected(f"{change.path} is too large to be written whole. {USE_BLOCKS}")
+        _apply_edit(document, change, number)
+        files.put(change.path, document.content())
+    files.save()
+    return done
 
 
-def applied_to(text: str, edits: Sequence[Edit]) -> str:
-    """Return `text` with the edits applied."""
+def applied_to(text: str, changes: Sequence[Change]) -> str:
+    """Return `text` with the changes applied."""
     document = Document(without_surrogates(text).encode())
-    for number, edit in enumerate(edits, 1):
-        _apply_edit(document, edit, number)
+    for number, change in enumerate(changes, 1):
+        if isinstance(change, Edit):
+            _apply_edit(document, change, number)
+        elif change.is_deletion or change.source is None:
+            raise Rejected(f"The diff adds or deletes {change.path}. {USE_BLOCKS}")
+        else:
+            apply_hunks(document, change)
     return document.content().decode()
 
 
-def substitute(root: Path, path: str, old: str, new: str, objection: Objection) -> int:
-    """Replace the one occurrence of `old`, and return the number of the first changed line."""
-    file = _editable_path(root, path, objection)
-    document = _read(file)
+def substitute(root: Path, path: str, old: str, new: str, objection: Objection) -> str:
+    """Replace the one occurrence of `old`. Say where, and all that is not just as it was given."""
+    files = _PendingFiles(root, objection)
+    document = files.document(path)
     if not old:
         if document.text:
             raise Rejected(f"{path} exists already. Quote the text that is to be replaced.")
-        _save(file, document.content() + without_surrogates(new).encode())
-        return 1
-    if not file.exists():
+        return write(root, path, new, objection)
+    if files.content(path) is None:
         raise Rejected(f"{path} does not exist. To create it, leave the old text empty.")
-    before = document.text.split("\n")
+    before = document.text
     try:
-        search_replace.replace_text(document, old, new, languages.of(path))
+        search_replace.replace_text(document, old, _storable(new), languages.of(path))
     except Rejected as why:
         raise Rejected(f"The old text was not replaced in {path}. {why}") from None
-    if (after := document.text.split("\n")) == before:
+    if document.text == before:
         raise Rejected(f"That would leave {path} as it is.")
-    _save(file, document.content())
-    pairs = enumerate(zip(before, after, strict=False), 1)
-    return next((number for number, (a, b) in pairs if a != b), min(len(before), len(after)))
+    files.put(path, document.content())
+    files.save()
+    done = f"Changed {path} at line {_changed_lines(before, document.text)[0] + 1}."
+    plain_old, plain_new = ("\n".join(fences.split(text)) for text in (old, new))
+    if document.text != before.replace(plain_old, plain_new, 1):
+        return f"{done} {_loose_match(before, document.text)}"
+    return done if new.encode() in document.content() else _with_kept(done, document, new)
 
 
-def write(root: Path, path: str, text: str, objection: Objection) -> None:
-    """Create a file with exactly this text, or rewrite one as a whole-file edit does."""
-    file = _editable_path(root, path, objection)
-    document = _read(file)
-    if document.text.strip():
-        _apply_edit(document, Edit(path, None, fences.split(text)), 1)
-        _save(file, document.content())
-    else:
-        _save(file, without_surrogates(text).encode())
+def write(root: Path, path: str, text: str, objection: Objection) -> str:
+    """Give a file exactly this text. Say what it keeps of its own, and which names it loses."""
+    files, language = _PendingFiles(root, objection), languages.of(path)
+    document = files.document(path)
+    old = list(document.lines)
+    document.set_text(_storable(text))
+    if not set(filter(str.strip, old)) <= set(document.lines):
+        refuse_placeholders(old, document.lines)
+    files.put(path, document.content())
+    files.save()
+    done = f"Wrote {path}."
+    done = done if document.content() == text.encode() else _with_kept(done, document, text)
+    names = defined_names(document.lines, language)
+    gone = [name for name in defined_names(old, language) if name not in names]
+    return f"{done} It no longer has {one_line(', '.join(gone), 200)}." if gone else done
+
+
+def require_editable(path: str, objection: Objection) -> None:
+    if reason := objection(path):
+        raise Rejected(f"It would change a file that must not change: {reason}.")
+
+
+class _PendingFiles:
+    """Hold changes to the files under a root until `save` writes them all."""
+
+    def __init__(self, root: Path, objection: Objection) -> None:
+        self._root, self._objection = root, objection
+        self._contents: dict[Path, bytes | None] = {}  # None: the file is to be deleted
+        self._modes: dict[Path, int] = {}
+
+    def content(self, name: str) -> bytes | None:
+        if (file := self._editable(name)) in self._contents:
+            return self._contents[file]
+        return file.read_bytes() if file.exists() else None
+
+    def document(self, name: str) -> Document:
+        if b"\0" in (content := self.content(name) or b""):
+            raise Rejected(f"{name} is not UTF-8 text, and cannot be edited.")
+        return Document(content)
+
+    def mode(self, name: str) -> int:
+        file = self._editable(name)
+        return self._modes.get(file) or (file.stat().st_mode & 0o777 if file.exists() else 0o644)
+
+    def put(self, name: str, content: bytes | None, mode: int | None = None) -> None:
+        file = self._editable(name)
+        if any(file in other.parents or other in file.parents for other in self._contents):
+            raise Rejected(f"{name} cannot be both a file and a folder.")
+        self._contents[file] = content
+        if mode is not None:
+            self._modes[file] = mode
+
+    def save(self) -> None:
+        for file, content in self._contents.items():
+            if content is None:
+                file.unlink(missing_ok=True)
+                continue
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+            if file in self._modes:
+                file.chmod(self._modes[file])
+
+    def _editable(self, name: str) -> Path:
+        file = located(self._root, name)
+        require_editable(str(file.relative_to(self._root)), self._objection)
+        return file
+
+
+def _apply_diff(files: _PendingFiles, change: FileDiff) -> str:
+    path, source = change.path, change.source or change.path
+    content, mode = files.content(source), files.mode(source)
+    only_adds = source == path and change.hunks and not any(hunk.old for hunk in change.hunks)
+    if content is None and change.source and not only_adds:
+        raise Rejected(f"There is no file {source}.")
+    if change.is_deletion:
+        files.put(path, None)
+        return f"Deleted {path}."
+    if (content and not change.source) or (source != path and files.content(path) is not None):
+        raise Rejected(f"{path} exists already. Change it, or delete it first.")
+    done = f"Created {path}." if content is None else f"Changed {path}."
+    if source != path:
+        done = f"Renamed {source} to {path}."
+    if change.hunks:
+        document = files.document(source)
+        before, is_exact = document.text, apply_hunks(document, change)
+        done += "" if is_exact else f" {_loose_match(before, document.text)}"
+        content = document.content()
+    if change.is_executable is not None:
+        mode = mode | 0o111 if change.is_executable else mode & ~0o111
+    files.put(source, None)
+    files.put(path, content or b"", mode)
+    return done
+
+
+def _storable(text: str) -> str:
+    if "\0" in text or without_surrogates(text) != text:
+        raise Rejected("The text has a NUL or half a surrogate pair. Write that as an escape.")
+    return text
+
+
+def _with_kept(done: str, document: Document, given: str) -> str:
+    return f"{done} It keeps its {', and its '.join(document.kept_in(given))}."
+
+
+def _changed_lines(before: str, after: str) -> list[int]:
+    """List the indexes of the lines of `after` that are new, or that follow a deletion."""
+    old, new = before.split("\n"), after.split("\n")
+    spans = (range(c, max(d, c + 1)) for kind, _, _, c, d in diff(old, new) if kind != "equal")
+    return sorted({min(index, len(new) - 1) for span in spans for index in span})
+
+
+def _loose_match(before: str, after: str) -> str:
+    """Show what became of an edit whose old text differs from the file in spacing or comments."""
+    lines = after.split("\n")
+    shown = clip("\n".join(f"{i + 1}|{lines[i]}" for i in _changed_lines(before, after)), 1000)
+    return f"The old text differed in spacing or comments, so yours was fitted in:\n{shown}"
 
 
 def _apply_edit(document: Document, edit: Edit, number: int) -> None:
@@ -106,22 +224,3 @@ def _apply_edit(document: Document, edit: Edit, number: int) -> None:
         raise Rejected(
             f"Block {number}, for {edit.path}, whose SEARCH begins `{first}`, failed. {why}"
         ) from None
-
-
-def _editable_path(root: Path, name: str, objection: Objection) -> Path:
-    path = located(root, name)
-    if reason := objection(str(path.relative_to(root))):
-        raise Rejected(f"It would change a file that must not change: {reason}.")
-    return path
-
-
-def _read(path: Path) -> Document:
-    content = path.read_bytes() if path.exists() else b""
-    if b"\0" in content:
-        raise Rejected(f"{path.name} is not UTF-8 text, and cannot be edited.")
-    return Document(content)
-
-
-def _save(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)

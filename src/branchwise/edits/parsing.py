@@ -1,11 +1,12 @@
-"""Parse a model's reply into edits: SEARCH and REPLACE blocks, and code in fences."""
+"""Parse a model's reply into edits: SEARCH and REPLACE blocks, diffs, and code in fences."""
 
 import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from branchwise.edits import languages
-from branchwise.edits.edit import USE_BLOCKS, Edit, Rejected
+from branchwise.edits import languages, reply_diffs
+from branchwise.edits.diff_parsing import parse_diff
+from branchwise.edits.edit import Change, Edit, Rejected
 from branchwise.edits.paths import path_alone, paths_in_sentence
 from branchwise.edits.whole_file import defined_names
 from branchwise.models import fences
@@ -16,6 +17,7 @@ _SEARCH = re.compile(r"(\s*)(<{5,9}) ?SEARCH\s*")
 _DIVIDER = re.compile(r"={5,9}\s*")
 _REPLACE = re.compile(r"\s*>{5,9} ?REPLACE\s*(`{3,}\s*)?")
 _BLOCK = "<<<<<<< SEARCH"  # the line that a block is collapsed to
+_DIFF = "@@"  # and the line that stands for each of a diff's
 _FENCE_LINE = re.compile(r"\s*(`{3,}|~{3,})[\w+#-]*\s*")
 _NAME_IN_INFO = re.compile(r"""(?:title|file|filename|path)=(?:"([^"]+)"|(\S+))|[:\s]([^=]+)$""")
 _NAME_IN_COMMENT = re.compile(r"\s*(?:#|//|--|/\*|<!--) *(.*?) *(?:\*/|-->)?")
@@ -23,12 +25,34 @@ _ABOUT_RUNNING = re.compile(r"(?i)\b(output|prints?|run|running|usage|example)\b
 _IMPORT_OR_CONSTANT = re.compile(r"(import|from) \w.*|[A-Z_][A-Z\d_]* *[:=].*|#.*|")
 
 
-def parse(reply: str, known: Collection[str], default: str | None) -> list[Edit]:
+def parse(reply: str, known: Collection[str], default: str | None) -> list[Change]:
     """Return a reply's edits in order.
 
     `known` are the paths of existing files. An edit that names no file goes to `default`.
     """
     lines, blocks = _extract_blocks(fences.split(without_reasoning(reply)))
+    diffs = list(reply_diffs.find(lines, known))
+    for diff in diffs:
+        lines[diff.start : diff.end] = [_DIFF] * (diff.end - diff.start)
+    # A diff with no header may only illustrate the code that the reply gives.
+    is_patch = any(diff.has_header for diff in diffs)
+    edits = _edits(lines, blocks, known, default, takes_unnamed=not is_patch)
+    given, changes = {edit.path for edit in edits}, list[Change](edits)
+    for diff in diffs:
+        path = diff.path or (None if edits else default)
+        if diff.has_header or path:
+            changes += [c for c in parse_diff(diff.lines, known, path) if c.path not in given]
+    return changes
+
+
+def _edits(
+    lines: list[str],
+    blocks: dict[int, Edit],
+    known: Collection[str],
+    default: str | None,
+    takes_unnamed: bool,
+) -> list[Edit]:
+    """Give the blocks their paths, and read the fences that hold code."""
     edits: dict[int, Edit] = {}
     path, start = default, 0
     for number, (index, block) in enumerate(blocks.items(), 1):
@@ -44,10 +68,8 @@ def parse(reply: str, known: Collection[str], default: str | None) -> list[Edit]
         if _BLOCK in fence.lines or not (fence.closed or any(map(str.strip, fence.lines))):
             continue
         if edit := _labelled(fence, above, known) or _introduced(fence, above, known, in_blocks):
-            if fence.language in ("diff", "patch") and not edit.path.endswith(fence.language):
-                raise Rejected(f"The edit of {edit.path} is a diff. {USE_BLOCKS}")
             edits[fence.start] = edit
-        elif default and _fits_language(fence, default):
+        elif default and takes_unnamed and _fits_language(fence, default):
             unnamed[fence.start] = fence.lines
     if default and all(edit.path != default for edit in edits.values()):
         chosen = _choose_fences(unnamed, default)
@@ -151,8 +173,8 @@ def _ambiguous_path(paths: list[str]) -> str:
 def _fits_language(fence: Fence, path: str) -> bool:
     """Check whether a fence's label allows it to hold the file at `path`."""
     given, wanted = languages.named(fence.language), languages.of(path)
-    if fence.language in ("", "diff", "patch") or path.lower().endswith(f".{fence.language}"):
-        return fence.language not in ("diff", "patch")
+    if not fence.language or path.lower().endswith(f".{fence.language}"):
+        return True
     if given is languages.TEXT:
         return not wanted.free_spacing and wanted is not languages.SHELL
     return given is wanted and fence.language != "output"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from branchwise.edits.document import diff
-from branchwise.edits.edit import USE_BLOCKS, Rejected
+from branchwise.edits.edit import Rejected
 from branchwise.engine.text import one_line
 
 _DOTS = r"(?:\.{3,}|…)"
@@ -68,9 +68,10 @@ def _is_false_alarm(line: str, replaced: Sequence[str]) -> bool:
     return bool(get_close_matches(line, list(filter(_POSSIBLE.search, replaced)), 1, 0.8))
 
 
-def refuse_placeholders(old: Sequence[str], new: Sequence[str]) -> None:
+def refuse_placeholders(old: Sequence[str], new: Sequence[str], advice: str = "") -> None:
     if indexes := find_placeholders(old, new):
         raise Rejected(
             f"The line `{one_line(new[indexes[0]])}` seems to stand for lines that are left out, "
-            f"and they would be lost. Write them out, without that line. Or: {USE_BLOCKS}"
+            "and they would be lost. Write them out, without that line. "
+            f"Or: {advice or 'Edit just the lines that change.'}"
         )

@@ -28,7 +28,7 @@ def apply_block(document: Document, edit: Edit) -> None:
             refuse_placeholders([], new)
         document.splice(len(document.lines), len(document.lines), new)
     elif pairs := matching.find(document.lines, search, language):
-        _replace_lines(document, pairs, search, new, language)
+        replace_lines(document, pairs, search, new, language)
     else:
         _replace_part(document, search, new, language)
 
@@ -45,7 +45,7 @@ def replace_text(document: Document, old: str, new: str, language: Language) -> 
         refuse_placeholders(search, new_lines)
         document.replace(starts[0], starts[0] + len(old), new)
     elif old.strip() and (pairs := matching.find(document.lines, search, language)):
-        _replace_lines(document, pairs, search, new_lines, language)
+        replace_lines(document, pairs, search, new_lines, language)
     else:
         raise matching.no_match(document.lines, search)
 
@@ -98,7 +98,7 @@ def _replace_part(
     document.splice(index, index + 1, f"{head}{text}{tail}".split("\n"))
 
 
-def _replace_lines(
+def replace_lines(
     document: Document, pairs: Pairs, search: list[str], new: list[str], language: Language
 ) -> None:
     lines = document.lines

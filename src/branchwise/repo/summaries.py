@@ -11,6 +11,10 @@ from branchwise.repo.git.repository import Repository
 
 _WIDTH, _MAX_SUMMARY, _MAX_NAMED = 72, 2000, 3
 _CODE = re.compile(r"(?ms)^ *(?:<{5,} *SEARCH.*?^ *>{5,}[^\n]*|(`{3,}|~{3,}).*?(?:^ *\1|\Z))")
+_BARE_DIFF = re.compile(
+    r"(?m)^(?:diff --git |--- .*\n\+\+\+ |\*\*\* Begin Patch).*"
+    r"(?:\n(?:[-+ @*\\]|(?:diff|index|new|old|deleted|rename|similarity) |$).*)*"
+)
 _PREAMBLE = re.compile(r"(?i)^(?:(?:done|ok|sure|summary)[.:!,\n][\s*-]*)?(?:I(?: have|'ve)? )?")
 _SENTENCE_END = re.compile(r"(?<!\.\w)[.!](?:\s|$)|:?\n")
 _DEFINITION = re.compile(
@@ -25,7 +29,7 @@ def usable(reply: str) -> str:
 
 def beside_code(reply: str) -> str:
     """Return a reply without its edits, and without the lines that only name their files."""
-    lines = _CODE.sub("", reply).split("\n")
+    lines = _BARE_DIFF.sub("", _CODE.sub("", reply)).split("\n")
     return "\n".join(line for line in lines if len(line.split()) > 1)
 
 

@@ -33,9 +33,9 @@ def revised(program: str, reply: str, tested: Collection[str], is_users: bool) -
     parsed = edits.parse(reply, [_FILE], _FILE)
     changes = [replace(edit, path=_FILE) for edit in parsed if _is_the_program(edit.path)]
     for edit in parsed:
-        if edit.search is not None and not _is_the_program(edit.path):
+        if not edit.is_whole_file and not _is_the_program(edit.path):
             raise Rejected(f"It edits {edit.path}, and only the program can change.")
-    if any(edit.search is not None for edit in changes):
+    if not all(edit.is_whole_file for edit in changes):
         return edits.applied_to(program, changes)
     if (code := extract_code(reply, tested)) is None and not changes:
         return None

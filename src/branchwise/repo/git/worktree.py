@@ -187,8 +187,12 @@ class Worktree:
                 remove(place)
                 outside.rename(place)
 
-    async def ignores(self, path: str) -> bool:
-        return bool(await self._git("ls-files", "-oi", "--exclude-standard", "--", path))
+    async def blobs(self, paths: Sequence[str]) -> dict[str, str]:
+        """Map regular files to the ids that they would have in a commit."""
+        plain = [path for path in paths if path.isprintable()]  # git reads one from each line
+        listed = os.fsencode("".join(f"./{path}\n" for path in plain))
+        found = await self._git("hash-object", "--stdin-paths", stdin=listed)
+        return dict(zip(plain, found.split(), strict=True))
 
     async def grep(self, pattern: str, path: str) -> list[Line]:
         """Search the text files that git does not ignore. Raise ValueError for a bad pattern."""

@@ -210,7 +210,8 @@ def test_write_stores_what_it_was_given_or_says_what_differs(old, new):
 @pytest.mark.parametrize(
     ("old", "new", "stored", "said"),
     [
-        (CODE.encode(), "def g(x): ...", b"def g(x): ...", None),
+        (CODE.encode(), "def g(x): ...", b"def g(x): ...", " It no longer has f."),
+        (b"a\nb\n", "# It is as it was.\n", b"# It is as it was.\n", ""),
         (CODE.encode(), "def g(x):\n  pass", b"def g(x):\n  pass", " It no longer has f."),
         (b"\xef\xbb\xbf1\n", "", b"", ""),
         (b"1\r\n", "2\n3\n", b"2\r\n3\r\n", " It keeps its CRLF line endings."),

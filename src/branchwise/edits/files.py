@@ -8,7 +8,7 @@ from branchwise.edits import languages, search_replace, whole_file
 from branchwise.edits.document import Document, diff, without_surrogates
 from branchwise.edits.edit import SMALL_FILE, USE_BLOCKS, Change, Edit, FileDiff, Rejected
 from branchwise.edits.hunks import apply_hunks
-from branchwise.edits.placeholders import refuse_placeholders
+from branchwise.edits.placeholders import refuse_certain_placeholders
 from branchwise.edits.whole_file import defined_names
 from branchwise.engine.text import clip, one_line
 from branchwise.models import fences
@@ -99,8 +99,7 @@ def write(root: Path, path: str, text: str, objection: Objection) -> str:
     document = files.document(path)
     old = list(document.lines)
     document.set_text(_storable(text))
-    if not set(filter(str.strip, old)) <= set(document.lines):
-        refuse_placeholders(old, document.lines)
+    refuse_certain_placeholders(old, document.lines)
     files.put(path, document.content())
     files.save()
     done = f"Wrote {path}."

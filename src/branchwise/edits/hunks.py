@@ -6,7 +6,7 @@ from branchwise.edits import languages, matching, search_replace
 from branchwise.edits.document import Document
 from branchwise.edits.edit import FileDiff, Hunk, Rejected
 from branchwise.edits.languages import Language
-from branchwise.edits.placeholders import refuse_placeholders
+from branchwise.edits.placeholders import refuse_certain_placeholders
 
 
 def apply_hunks(document: Document, diff: FileDiff) -> bool:
@@ -81,8 +81,7 @@ def _heading(lines: list[str], headings: Sequence[str]) -> int | None:
 
 
 def _apply_at(document: Document, hunk: Hunk, start: int) -> None:
-    if document.lines:
-        refuse_placeholders(hunk.old, hunk.new)
+    refuse_certain_placeholders(hunk.old, hunk.new)
     old, new = iter(document.lines[start:]), list[str]()
     for line in hunk.lines:
         text = line[1:] if line.startswith("+") else next(old)

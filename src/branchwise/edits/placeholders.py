@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from branchwise.edits.document import diff
-from branchwise.edits.edit import Rejected
+from branchwise.edits.edit import USE_BLOCKS, Rejected
 from branchwise.engine.text import one_line
 
 _DOTS = r"(?:\.{3,}|…)"
@@ -68,10 +68,22 @@ def _is_false_alarm(line: str, replaced: Sequence[str]) -> bool:
     return bool(get_close_matches(line, list(filter(_POSSIBLE.search, replaced)), 1, 0.8))
 
 
-def refuse_placeholders(old: Sequence[str], new: Sequence[str], advice: str = "") -> None:
+def refuse_placeholders(old: Sequence[str], new: Sequence[str]) -> None:
     if indexes := find_placeholders(old, new):
-        raise Rejected(
-            f"The line `{one_line(new[indexes[0]])}` seems to stand for lines that are left out, "
-            "and they would be lost. Write them out, without that line. "
-            f"Or: {advice or 'Edit just the lines that change.'}"
-        )
+        raise _refusal(new[indexes[0]], USE_BLOCKS)
+
+
+def refuse_certain_placeholders(old: Sequence[str], new: Sequence[str]) -> None:
+    """Refuse text that is to be taken literally, but only if it loses lines and says so."""
+    before, after = ([line.strip() for line in lines if line.strip()] for lines in (old, new))
+    known = set(before)
+    for line in after if known - set(after) else ():
+        if line not in known and _CERTAIN.search(line[:300]):
+            raise _refusal(line, "Change just the lines that differ.")
+
+
+def _refusal(line: str, advice: str) -> Rejected:
+    return Rejected(
+        f"The line `{one_line(line)}` seems to stand for lines that are left out, "
+        f"and they would be lost. Write them out, without that line. Or: {advice}"
+    )

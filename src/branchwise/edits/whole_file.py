@@ -68,7 +68,7 @@ def defined_names(lines: Sequence[str], language: Language) -> Counter[str]:
 
 def _refuse_incomplete(old: Sequence[str], new: Sequence[str], language: Language) -> None:
     """Refuse a new text that lacks a definition, the imports, or half the lines of the old one."""
-    refuse_placeholders(old, new, USE_BLOCKS)
+    refuse_placeholders(old, new)
     old_names, new_names = defined_names(old, language), defined_names(new, language)
     lost = list(old_names - new_names)
     if language is languages.TEXT and new_names.total() >= old_names.total():

@@ -5,7 +5,8 @@
 Its model makes one edit to orders.py, runs the commands that the prompt offers, and stops. MODE is
 `ok`, `idle`, `hang`, `skill`, a key of errors.json, or `brief`: a quota that is soon back.
 With `@2`, the trouble begins after two tool calls. If there is a file probe.sh beside LOG, the
-model runs that too.
+model runs that too. With `team-` before MODE, the model also has a sub-agent, which has one of its
+own where the program allows that. Each request that is answered adds a line to `bill` beside LOG.
 
 It also renews subscriptions' tokens. As a proxy, it answers for every host itself, with the
 certificate in mock.pem beside LOG. It notes hosts and tokens in access.log there, and also any
@@ -14,6 +15,7 @@ connection to PORT + 1.
 
 import base64
 import functools
+import itertools
 import json
 import re
 import ssl
@@ -40,21 +42,45 @@ SKILL = "load the skill"
 LAST_WORDS = "Done. The /login route, and its 401 Unauthorized, are as they were."
 RESULT = re.compile(r'"type": "(tool_result|function_call_output)"|"functionResponse"')
 OFFER = re.compile(r'\\n\$ ((?:[^\\"]|\\[^n])+)')  # a line of the prompt, inside JSON
+ERRAND = re.compile(r"Help at depth (\d)")
+CALL = re.compile(r'"type": "(tool_use|function_call)"|"functionCall"')
+NUMBERS = itertools.count()
 
 
-def claude(body, turn, command):
+def position(messages):
+    """How deep a sub-agent is asking, and how many tool calls it has made since it began."""
+    depth = turn = 0
+    for text in map(json.dumps, messages):
+        errand = not (CALL.search(text) or RESULT.search(text)) and ERRAND.search(text)
+        if errand and int(errand[1]) > depth:
+            depth, turn = int(errand[1]), 0
+        turn += len(RESULT.findall(text))
+    return depth, turn
+
+
+def with_team(steps, delegation, depth):
+    """Delegate after the edit. A sub-agent runs the command, and the first one delegates too."""
+    *edit, command = steps
+    return [[*edit, *delegation, command], [command, *delegation], [command]][depth]
+
+
+def claude(body, turn, command, depth):
     steps = [("Read", {"file_path": "orders.py"}), ("Edit", EDIT), ("Bash", {"command": command})]
+    if depth is not None:
+        errand = {"description": "Help", "prompt": f"Help at depth {depth + 1}."}
+        errand |= {"subagent_type": "general-purpose", "run_in_background": False}
+        steps = with_team(steps, [("Agent", errand)], depth)
     if command == SKILL:
         steps = [("Skill", {"skill": "branchwise"})]
     block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": LAST_WORDS}
-    stop = "end_turn"
+    stop, number = "end_turn", next(NUMBERS)
     if body.get("tools") and turn < len(steps):
         (name, arguments), stop = steps[turn], "tool_use"
-        block = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": {}}
+        block = {"type": "tool_use", "id": f"toolu_{number}", "name": name, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
     usage = {"input_tokens": 1000, "output_tokens": 1}
     usage |= {"cache_creation_input_tokens": 200, "cache_read_input_tokens": 5000}
-    message = {"id": f"msg_{turn}", "type": "message", "role": "assistant", "model": body["model"]}
+    message = {"id": f"m{number}", "type": "message", "role": "assistant", "model": body["model"]}
     return [
         {"type": "message_start", "message": message | {"content": [], "usage": usage}},
         {"type": "content_block_start", "index": 0, "content_block": block},
@@ -65,27 +91,39 @@ def claude(body, turn, command):
     ]
 
 
-def codex(body, turn, command):
-    steps = [f"apply_patch <<'EOF'\n{PATCH}EOF", command]
+def codex(body, turn, command, depth):
+    lines = [f"apply_patch <<'EOF'\n{PATCH}EOF", command]
+    steps = [({"name": "exec_command"}, {"cmd": line, "login": False}) for line in lines]
+    if depth is not None:  # A sub-agent starts from a copy of its parent's history.
+        errand = {"task_name": "help", "message": f"Help at depth {depth + 1}."}
+        spawn, wait = (
+            {"namespace": "collaboration", "name": name} for name in ("spawn_agent", "wait_agent")
+        )
+        steps = with_team(steps, [(spawn, errand), (wait, {"timeout_ms": 120_000})], depth)
     steps = [] if command == SKILL else steps  # it adds a skill that the prompt names by itself
     content = [{"type": "output_text", "text": LAST_WORDS}]
     item = {"type": "message", "role": "assistant", "id": "m", "content": content}
+    number = next(NUMBERS)
     if turn < len(steps):
-        item = {"type": "function_call", "call_id": f"c{turn}", "name": "exec_command"}
-        item["arguments"] = json.dumps({"cmd": steps[turn], "login": False})
+        item = {"type": "function_call", "call_id": f"c{number}", **steps[turn][0]}
+        item["arguments"] = json.dumps(steps[turn][1])
     usage = {"input_tokens": 6000, "input_tokens_details": {"cached_tokens": 5000}}
     usage |= {"output_tokens": 100, "output_tokens_details": {"reasoning_tokens": 40}}
     usage["total_tokens"] = 6100
     return [
-        {"type": "response.created", "response": {"id": "r"}},
+        {"type": "response.created", "response": {"id": f"r{number}"}},
         {"type": "response.output_item.done", "item": item},
-        {"type": "response.completed", "response": {"id": "r", "usage": usage}},
+        {"type": "response.completed", "response": {"id": f"r{number}", "usage": usage}},
     ]
 
 
-def gemini(body, turn, command):
+def gemini(body, turn, command, depth):
     steps = [("replace", EDIT | {"instruction": "Faster."})]
     steps.append(("run_shell_command", {"command": command}))
+    if depth is not None:  # Its sub-agents have none of their own, and end by a tool.
+        errand = ("invoke_agent", {"agent_name": "generalist", "prompt": "Help at depth 1."})
+        end = ("complete_task", {"result": {"response": LAST_WORDS}})
+        steps = with_team(steps, [end if depth else errand], depth)
     part = {"text": LAST_WORDS}
     if not body.get("tools"):  # it asks which model to use
         part = {"text": json.dumps({"complexity_reasoning": "Easy.", "complexity_score": 10})}
@@ -145,8 +183,8 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def note(self, line):
-        with open(Path(self.server.log).with_name("access.log"), "a") as log:
+    def note(self, line, file="access.log"):
+        with open(Path(self.server.log).with_name(file), "a") as log:
             log.write(f"{line}\n")
 
     def do_CONNECT(self):
@@ -172,23 +210,26 @@ class Handler(BaseHTTPRequestHandler):
         with open(self.server.log, "a") as log:
             log.write(f"{json.dumps(body)}\n")
         api = claude if "/messages" in self.path else codex if "/responses" in self.path else gemini
-        conversation = json.dumps(body.get("messages") or body.get("input") or body.get("contents"))
-        turn = len(RESULT.findall(conversation))
-        mode, _, after = self.server.mode.partition("@")
-        mode = mode if turn >= int(after or 0) else "ok"
+        messages = body.get("messages") or body.get("input") or body.get("contents") or []
+        conversation, (depth, turn) = json.dumps(messages), position(messages)
+        mode, _, after = self.server.mode.removeprefix("team-").partition("@")
+        mode = mode if turn >= int(after or 0) and not depth else "ok"
         if self.server.tokens.get("access_token", "") not in self.headers.get("authorization", ""):
             return self.send(401, json.dumps(error("auth", api.__name__)[2]), {})
         if refusal := error(mode, api.__name__):
             status, headers, answer = refusal
             return self.send(status, json.dumps(answer), headers)
         if mode == "hang":
+            self.note("hang")
             time.sleep(600)
         offers = [json.loads(f'"{line}"') for line in OFFER.findall(conversation)]
         command = " && ".join(offers) or "python3 -m unittest"
         if (probe := Path(self.server.log).with_name("probe.sh")).exists():
             command += f"\n{probe.read_text()}"
         command = SKILL if mode == "skill" else command
-        events = api(body, 9 if mode == "idle" else turn, command)
+        has_team = self.server.mode.startswith("team-")
+        events = api(body, 9 if mode == "idle" else turn, command, depth if has_team else None)
+        self.note(f"depth {depth}", "bill")
         if ":generateContent" in self.path:
             return self.send(200, json.dumps(events[0]), {})
         stream = ""

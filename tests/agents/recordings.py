@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from branchwise.agents.external.base import events_in
+from branchwise.models.prices import Pricing, Tokens
 
 FOLDER = Path(__file__).parents[1] / "fixtures/agents"
 NAMES = ("claude", "codex", "gemini")
@@ -14,6 +15,15 @@ TOKENS = {
     "codex": (18_000, 15_000, 300),
     "gemini": (24_000, 20_000, 400),
 }
+# The variable that names each program's folder, and where its session logs are in that.
+LOGS = {
+    "claude": ("CLAUDE_CONFIG_DIR", "projects"),
+    "codex": ("CODEX_HOME", "sessions"),
+    "gemini": ("GEMINI_CLI_HOME", ".gemini/tmp"),
+}
+# How many requests its logs show when it hangs with `team-hang@3`. Gemini CLI makes two more, to
+# choose its models.
+LOGGED_BY_TEAM = {"claude": 8, "codex": 9, "gemini": 5}
 # For each of the mock's modes: words of the cause, and the hours until the reset that it states.
 LOCKOUTS = {
     ("claude", "auth"): ("Invalid API key", None),
@@ -46,8 +56,23 @@ LOCKOUTS = {
 _BULKY = {
     "tools", "slash_commands", "terminal_slash_commands", "agents", "skills", "plugins",
     "capabilities", "memory_paths", "tool_use_result", "tool_result_meta", "subagent_stats",
-    "model_usage_since_last_result", "turn_token_usage", "thread_token_usage", "uuid", "session_id",
+    "model_usage_since_last_result", "turn_token_usage", "uuid", "base_instructions", "toolCalls",
 }  # fmt: skip
+_TELLING = {
+    "assistant", "api-request", "budget_usd", "session_meta", "turn_context", "task_started",
+    "task_complete", "token_usage_record", "gemini",
+}  # fmt: skip
+
+
+def charge_after(name, requests):
+    """The input tokens and dollars of a run that is killed after so many of the mock's answers."""
+    read, reply = 6200 if name == "claude" else 6000, 65_536 if name == "gemini" else 128_000
+    model = {"claude": "claude-opus-5-6", "codex": "gpt-6.3-astra", "gemini": "gemini-3.8-flash"}
+    pricing, prompt = Pricing(model[name]), read + 100 + 50_000
+    each = 0.008 if name == "claude" else pricing.cost(Tokens(read, 100, 5000))
+    worst = pricing.most_expensive(prompt, reply)
+    worst = worst or Pricing("claude-fable-5").most_expensive(prompt, reply)
+    return requests * read + prompt, requests * each + worst
 
 
 def _trimmed(value):
@@ -61,23 +86,36 @@ def _trimmed(value):
     return value
 
 
+def _tells_of_spending(record):
+    parts = (record, record.get("payload", {}), record.get("attachment", {}))
+    return any(part.get("type") in _TELLING for part in parts)
+
+
+def _logged(folder):
+    for log in sorted(folder.rglob("*.jsonl")):
+        # Claude Code names a folder after the path that it works in.
+        path = "/".join("work" if p[0] == "-" else p for p in log.relative_to(folder).parts)
+        records = filter(_tells_of_spending, events_in(log.read_bytes()))
+        yield from ({"log": path, "record": each} for each in records)
+
+
 def record(name, mode, home):
-    """The first line says when and how it ended. Codex's lines for its own log follow the rest."""
+    """The first line says when and how it ended. The records of its logs follow its events."""
     status = home / "out/status"
     ending = {"at": int(time.time()), "status": int(status.read_text()) if status.exists() else -15}
-    logs = [log.read_bytes() for log in home.glob("out/sessions/**/*.jsonl")]
-    usage = [event for event in events_in(b"".join(logs)) if event["type"] == "token_usage_record"]
-    events = [ending, *events_in((home / "out/stdout").read_bytes()), *usage]
-    lines = (json.dumps(_trimmed(event), ensure_ascii=False) for event in events)
-    (FOLDER / f"{name}-{mode}.jsonl").write_text("".join(f"{line}\n" for line in lines))
+    events = [ending, *events_in((home / "out/stdout").read_bytes()), *_logged(home / "out/logs")]
+    (FOLDER / f"{name}-{mode}.jsonl").write_text(_as_lines(map(_trimmed, events)))
 
 
-def replay(name, mode, codex_home):
-    """The ending and the output. What Codex wrote to its log is put back there."""
-    first, *lines = (FOLDER / f"{name}-{mode}.jsonl").read_text().splitlines(keepends=True)
-    if logged := [line for line in lines if "token_usage_record" in line]:
-        thread = json.loads(lines[0])["thread_id"]
-        log = codex_home / f"sessions/2026/12/26/rollout-2026-12-26T00-00-00-{thread}.jsonl"
+def replay(name, mode, folder):
+    """The ending and the output. What it wrote to its logs is put back in its folder."""
+    ending, *lines = events_in((FOLDER / f"{name}-{mode}.jsonl").read_bytes())
+    for path in {line["log"] for line in lines if "log" in line}:
+        log = folder / LOGS[name][1] / path
         log.parent.mkdir(parents=True, exist_ok=True)
-        log.write_text("".join(logged))
-    return json.loads(first), "".join(line for line in lines if line not in logged)
+        log.write_text(_as_lines(line["record"] for line in lines if line.get("log") == path))
+    return ending, _as_lines(line for line in lines if "log" not in line)
+
+
+def _as_lines(records):
+    return "".join(f"{json.dumps(record, ensure_ascii=False)}\n" for record in records)

@@ -10,10 +10,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from agents.recordings import LOCKOUTS, NAMES, TOKENS, record
+from agents.recordings import LOCKOUTS, LOGGED_BY_TEAM, LOGS, NAMES, TOKENS, charge_after, record
 from support import tree_of, write
 
 from branchwise.engine.journal.history import History
+from branchwise.models.prices import Pricing, Tokens
 
 pytestmark = pytest.mark.agents
 # Only a subscriber is told when the quota resets.
@@ -26,9 +27,11 @@ AWKWARD += '; echo "keys:$ANTHROPIC_API_KEY$CODEX_API_KEY$GEMINI_API_KEY."'
 WRAPPER = """#!/bin/bash
 [[ "$*" = *json* ]] || exec {program} "$@"
 echo "$HTTPS_PROXY" > {out}/proxy
-keep_log() {{ [ -z "$CODEX_HOME" ] || cp -r "$CODEX_HOME/sessions" {out}; }}; trap keep_log EXIT
+keep_log() {{ [ -z "${0}" ] || cp -r "${0}/{1}" {out}/logs; }}; trap keep_log EXIT
 {program} "$@" | tee {out}/stdout; s=${{PIPESTATUS[0]}}; echo $s > {out}/status; exit $s
 """
+# A second after the model has stopped answering, the run gets a signal.
+SIGNAL = "& until grep -qs hang ~/access.log; do kill -0 $! || exit; sleep .1; done; sleep 1; kill"
 # What the model tries after the tests. HOME_PATH stands for the real home.
 PROBE = """
 echo x > HOME_PATH/written; echo x >> HOME_PATH/.codex/config.toml; echo x > ../written
@@ -57,15 +60,15 @@ def home(tmp_path):
 
 @pytest.fixture
 def improve(tmp_path, home):
-    def run(name, mode, *flags, code=0, before=":", recorded=None):
+    def run(name, mode, *flags, code=0, before=":", after="", recorded=None):
         program = shlex.quote(shutil.which(name))
         out = shlex.quote(str(home / "out"))
-        write({name: WRAPPER.format(program=program, out=out)}, tmp_path / "bin")
+        write({name: WRAPPER.format(*LOGS[name], program=program, out=out)}, tmp_path / "bin")
         (tmp_path / "bin" / name).chmod(0o755)
         path = f"{tmp_path}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
         argv = ["branchwise", "improve", "--json", "--agent", name, "--budget-nodes", 1, *flags]
         argv += ["--allow-write", home / "out"]
-        command = f"{before}; {shlex.join(map(str, argv))}"
+        command = f"{before}; {shlex.join(map(str, argv))} {after}"
         isolated = [Path(__file__).with_name("isolated.sh"), home, mode, command]
         done = subprocess.run(
             isolated, env=os.environ | {"PATH": path}, capture_output=True, text=True
@@ -84,6 +87,15 @@ def improve(tmp_path, home):
 def wire(home):
     """All that the model was sent, tools' results included."""
     return (home / "wire.jsonl").read_text()
+
+
+def bill(home):
+    """The depth of the agent or sub-agent, for each request that the mock has answered."""
+    return [int(line.split()[1]) for line in (home / "bill").read_text().splitlines()]
+
+
+def usage_of(outcome):
+    return History.read(Path(outcome["run_dir"])).usage
 
 
 def probing(script):
@@ -191,7 +203,7 @@ def test_a_lockout_is_no_experiment(name, mode, improve):
     assert "\n" not in outcome["error"]
     assert outcome["nodes"] == 0
     assert (outcome["usage"]["input_tokens"] > 0) == ("@" in mode)
-    assert History.read(Path(outcome["run_dir"])).usage.known_usd < 1
+    assert usage_of(outcome).known_usd < 1
     assert not hours or "past the reset" in outcome["error"]
 
 
@@ -212,18 +224,53 @@ def test_a_stated_reset_is_waited_for(name, improve):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_one_that_is_killed_is_charged_its_share(name, improve):
-    flags = ["--agent-timeout", 45 if name == "gemini" else 15, "--budget-usd", 1, "--workers", 2]
+@pytest.mark.parametrize("flags", [[], ["--unconfined"]], ids=["confined", "unconfined"])
+def test_its_sub_agents_are_counted(name, flags, improve, home):
+    usage = usage_of(improve(name, "team-ok", *flags, recorded=None if flags else "team-ok"))
+    requests, read = len(bill(home)), 6200 if name == "claude" else 6000
+    assert max(bill(home)) == (1 if name == "gemini" else 2)
+    assert (usage.input_tokens, usage.output_tokens) == (requests * read, requests * 100)
+    assert (usage.calls, usage.estimated) == (1, 0)
+    if name == "codex":
+        each = Pricing("gpt-6.3-astra").cost(Tokens(read, 100, 5000))
+        assert usage.usd == pytest.approx(requests * each)
+
+
+def assert_charged(outcome, name, requests):
+    usage = usage_of(outcome)
+    assert (usage.input_tokens, usage.usd) == pytest.approx(charge_after(name, requests))
+    assert (usage.calls, usage.estimated) == (1, 1)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_one_that_times_out_is_charged_one_more_request(name, improve):
+    flags = ["--agent-timeout", 45 if name == "gemini" else 15, "--budget-usd", 20]
     outcome = improve(name, "hang@2", *flags, code=1, recorded="hang@2")
     assert "timed out" in tree_of(outcome)[1].error
-    usage = History.read(Path(outcome["run_dir"])).usage
-    assert (usage.usd, usage.estimated) == (0.5, 1)
+    assert_charged(outcome, name, 2)
 
 
-def test_one_that_the_budget_of_time_ends_is_charged_its_share(improve):
-    outcome = improve("claude", "hang@2", "--budget-time", 90, "--budget-usd", 1, code=1)
-    usage = History.read(Path(outcome["run_dir"])).usage
-    assert (outcome["stop_reason"], usage.usd, usage.estimated) == ("budget_seconds", 1, 1)
+def test_one_that_the_budget_of_time_ends_is_charged_one_more_request(improve):
+    outcome = improve("claude", "hang@2", "--budget-time", 90, "--budget-usd", 20, code=1)
+    assert outcome["stop_reason"] == "budget_seconds"
+    assert_charged(outcome, "claude", 2)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_one_that_is_interrupted_is_charged_for_its_sub_agents_too(name, improve, home):
+    mode, after = "team-hang@3", f"{SIGNAL} $!; wait $!"
+    outcome = improve(name, mode, "--budget-usd", 20, after=after, code=143, recorded=mode)
+    assert len(bill(home)) == LOGGED_BY_TEAM[name] + 2 * (name == "gemini")
+    assert_charged(outcome, name, LOGGED_BY_TEAM[name])
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("flags", [[], ["--unconfined"]], ids=["confined", "unconfined"])
+def test_a_kill_of_branchwise_leaves_the_same_charge(name, flags, improve):
+    after = f"{SIGNAL} -9 $!; wait $!; branchwise show --json"
+    outcome = improve(name, "team-hang@3", "--budget-usd", 20, *flags, after=after)
+    assert_charged(outcome, name, LOGGED_BY_TEAM[name])
+    assert outcome["usage"]["usd"] == usage_of(outcome).usd
 
 
 def test_claude_codes_workers_share_the_dollars(improve):

@@ -13,6 +13,7 @@ from branchwise.agents.external.base import AgentRun, Report, Spent, events_in
 from branchwise.agents.external.budget import AgentBudget
 from branchwise.agents.external.command import OwnCommand, denied_write
 from branchwise.agents.external.quota_resets import reset_in
+from branchwise.agents.external.session import Session
 from branchwise.engine.budget import NOTHING, Budget, Usage
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.run_state import RunState
@@ -36,12 +37,13 @@ def in_utc():
 
 
 @pytest.fixture
-def replayed(tmp_path, monkeypatch):
-    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
-
-    def read(name, mode, codex_home=tmp_path):
-        ending, output = replay(name, mode, codex_home)
-        report = MAKERS[name]().read(events_in(output.encode()))
+def replayed(tmp_path):
+    def read(name, mode, folder=tmp_path):
+        ending, output = replay(name, mode, folder)
+        (tmp_path / "output").write_text(output)
+        session = Session(MAKERS[name](), tmp_path / "output", tmp_path)
+        session.read_on()
+        report = session.report(events_in(output.encode()))
         ran = AgentRun(
             Outcome(ending["status"]), report, owes_events=True, has_events=True, prose=""
         )
@@ -95,12 +97,9 @@ def test_recorded_words_about_logins_are_no_lockout(name, replayed):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_recorded_kill_is_charged_its_share(name, replayed):
+def test_a_recorded_kill_is_no_lockout(name, replayed):
     ran, then = replayed(name, "hang@2")
-    usage = budget(name).charge(ran.report, SHARE)
     assert provider_errors.of(ran, "", idle=False, now=then) is None
-    assert (usage.tokens, usage.usd, usage.estimated) == (50_000, 0.25, 1)
-    assert budget(name).charge(ran.report, Usage.of_call(0, 0, None, True)).usd is None
 
 
 def test_codex_without_its_log(replayed, tmp_path):
@@ -136,7 +135,7 @@ def test_events_of_odd_shapes_are_passed_over(name):
         {"type": "turn.completed", "usage": {"input_tokens": "many"}}
         {"type": "result", "status": "success", "stats": {"models": {"a": 1}}, "total_cost_usd": []}
         {"type": "torn"""
-    usage = budget(name).charge(MAKERS[name]().read(events_in(output)), SHARE)
+    usage = budget(name).charge(MAKERS[name]().read(events_in(output), Report()), SHARE)
     assert usage == SHARE
 
 

@@ -3,14 +3,16 @@
 import json
 import os
 import re
+import signal
 import time
 from pathlib import Path
 
 import pytest
-from agents.recordings import replay
+from agents.recordings import LOGS, charge_after, replay
 from projects import ADD_ONE, improving, no_debugging, project
-from support import cli, git, refusal, result, started, tree_of, until, write
+from support import checkout_state, cli, git, refusal, result, started, tree_of, until, write
 
+from branchwise.engine.budget import Usage
 from branchwise.engine.errors import Outage
 from branchwise.engine.journal.history import History
 from branchwise.engine.tasks import block_on
@@ -37,14 +39,15 @@ def stand_in(tmp_path, monkeypatch):
 
 @pytest.fixture
 def recorded(tmp_path, monkeypatch):
-    """The commands that print a recording, and end as it did."""
+    """The commands that print a recording, and end as it did unless `then` says how."""
 
-    def commands(name, mode):
-        ending, output = replay(name, mode, tmp_path / "codex")
+    def commands(name, mode, then=""):
+        ending, output = replay(name, mode, folder := tmp_path / f"{name}-{mode}.d")
+        folder.mkdir(exist_ok=True)
         write({f"{name}-{mode}": output}, tmp_path)
         last = "sleep 300" if ending["status"] < 0 else f"exit {ending['status']}"
-        log = f'cp -r {tmp_path}/codex/sessions "$CODEX_HOME"; ' * (name == "codex")
-        return f"{log}cat {tmp_path}/{name}-{mode}; {last}"
+        logs = f'cp -r {folder}/. "${LOGS[name][0]}"'
+        return f"{logs}; cat {tmp_path}/{name}-{mode}; {then or last}"
 
     return commands
 
@@ -105,17 +108,80 @@ def test_out_of_dollars_before_its_edit_it_made_no_experiment(stand_in, recorded
     assert outcome["usage"]["usd"] == 0.008
 
 
-def test_one_that_times_out_is_charged_its_share(stand_in, recorded):
+def assert_charged_for_two_requests_and_one_more(usage):
+    assert (usage.input_tokens, usage.usd) == pytest.approx(charge_after("claude", 2))
+    assert (usage.calls, usage.estimated) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("then", "flags"),
+    [
+        ("sleep 300", ["--agent-timeout", 2]),
+        ("kill -9 $$", []),
+        ("exit 1", ["--unconfined"]),
+        pytest.param("sleep 300", ["--budget-time", 15], marks=pytest.mark.slow),
+    ],
+    ids=["timeout", "signal", "crash", "budget"],
+)
+def test_one_that_is_cut_off_is_charged_one_more_request(then, flags, stand_in, recorded):
     project()
-    stand_in("claude", recorded("claude", "hang@2"))
-    flags = ["--agent-timeout", 1, "--budget-usd", 1, "--workers", 2]
-    outcome = result(*using("claude", *flags), code=1)
-    usage = usage_of(outcome)
-    assert "timed out" in tree_of(outcome)[1].error
-    assert (usage.usd, usage.estimated, usage.input_tokens) == (0.5, 1, 12_400)
+    stand_in("claude", recorded("claude", "hang@2", then))
+    outcome = result(*using("claude", "--budget-usd", 20, *flags, *no_debugging()), code=1)
+    assert_charged_for_two_requests_and_one_more(usage_of(outcome))
 
 
-def test_a_kill_of_the_run_leaves_the_share_charged(stand_in, recorded, tmp_path):
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "steer"])
+def test_a_stop_charges_all_that_the_agent_has_logged(how, stand_in, recorded, tmp_path):
+    project()
+    stand_in("claude", recorded("claude", "hang@2", f"touch {tmp_path}/hung; sleep 300"))
+    with started(*using("claude", "--budget-usd", 20, "--json")) as run:
+        until((tmp_path / "hung").exists)
+        if how == "steer":
+            cli("steer", "--stop")
+        else:
+            run.send_signal(getattr(signal, how))
+        outcome = json.loads(run.communicate()[0])
+    assert_charged_for_two_requests_and_one_more(usage_of(outcome))
+    assert outcome["usage"]["usd"] == usage_of(outcome).usd
+
+
+@pytest.mark.parametrize(
+    ("then", "code"),
+    [("", 0), ("echo No space left on device; false", 3)],
+    ids=["goal", "outage"],
+)
+def test_one_that_another_worker_ends_is_charged_one_more_request(
+    then, code, stand_in, recorded, tmp_path
+):
+    project()
+    hangs = recorded("claude", "hang@2", f"touch {tmp_path}/hung; sleep 300")
+    wins = f"until test -e {tmp_path}/hung; do sleep .02; done; {ADD_ONE}"
+    wins += f"; {recorded('claude', 'ok')}"
+    stand_in("claude", f"if mkdir {tmp_path}/first; then {hangs}; else {wins}; fi")
+    flags = ["--check", f"grep -q 11 value.txt && {{ {then or 'true'}; }}", "--agent", "claude"]
+    flags += ["--workers", 2, "--budget-usd", 20, "--allow-write", tmp_path]
+    usage = usage_of(result("solve", "Raise the value.", *flags, code=code))
+    assert_charged_for_two_requests_and_one_more(usage - Usage(1, 24_800, 400, 0.032))
+
+
+def test_a_kill_of_the_run_leaves_one_more_request_charged(stand_in, recorded, tmp_path):
+    project()
+    hangs, again = recorded("claude", "hang@2"), recorded("claude", "ok")
+    arguments = stand_in("claude", f"if mkdir {tmp_path}/once; then {hangs}; else {again}; fi")
+    folder, (tokens, usd) = Path(".branchwise/runs"), charge_after("claude", 2)
+    with started(*using("claude", "--budget-usd", 20)) as run:
+        until((tmp_path / "once").exists)
+        until(lambda: History.read(next(folder.glob("*/"))).usage.input_tokens == tokens)
+        run.kill()
+        run.communicate()
+    assert result("show")["usage"]["usd"] == pytest.approx(usd)
+    assert f"${usd:.2f}" in cli("runs").stdout
+    usage = usage_of(result("resume", code=1))
+    assert (usage.usd, usage.calls, usage.estimated) == (pytest.approx(usd + 0.032), 2, 1)
+    assert re.findall(r"--max-budget-usd (\S+)", arguments()) == ["20.0000", f"{20 - usd:.4f}"]
+
+
+def test_a_kill_before_any_event_leaves_the_share_charged(stand_in, recorded, tmp_path):
     project()
     again = recorded("claude", "ok")
     arguments = stand_in("claude", f"mkdir {tmp_path}/once && sleep 300; {again}")
@@ -154,7 +220,7 @@ def test_no_agent_starts_between_a_lockout_and_the_end_of_the_run():
 
     async def start():
         async with benchmark_lock.working():
-            pytest.fail("It would be killed, and charged its whole share.")
+            pytest.fail("It would be killed, and charged for nothing.")
 
     benchmark_lock.outage("The login has failed.")
     with pytest.raises(Outage, match="login"):
@@ -328,6 +394,17 @@ def test_a_missing_agent_is_named_by_improve_and_doctor(stand_in, serve):
     findings = cli("doctor", *serve("OK").flags).stdout
     assert "ok      codex    codex-cli 1.2" in findings
     assert "npm install -g @google/gemini-cli" in findings
+
+
+@pytest.mark.parametrize("flags", [[], ["--unconfined"]])
+def test_aiders_false_identity_stays_out_of_the_users_repository(flags, stand_in):
+    """If git knows no identity, aider writes one straight into the repository's settings."""
+    project()
+    settings = '"$(git rev-parse --git-common-dir)/config"'
+    stand_in("aider", f"printf '[user]\\nname = Your Name\\n' >> {settings} && {ADD_ONE}")
+    before = checkout_state()
+    assert result(*using("aider", *flags))["best"]["score"] == 11
+    assert checkout_state() == before
 
 
 def test_aider_is_pointed_at_a_server_of_ours(stand_in, serve):

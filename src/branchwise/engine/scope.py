@@ -111,7 +111,7 @@ class Scope:
 class Hold:
     """Keep a call's worst case reserved while the call runs.
 
-    Unless the call is settled or released, the worst case stays charged.
+    Unless the call is settled or released, the worst case stays charged, as last revised.
     """
 
     def __init__(self, scope: Scope, reserved: Usage) -> None:
@@ -133,6 +133,12 @@ class Hold:
         lost = NOTHING if self._answered else self._charged
         self._charge_step(self._charged - self.reserved, lost)
         self._scope.state.ledger.settle(self.reserved, self._charged)
+
+    def revise(self, worst: Usage) -> None:
+        """Record what the call costs at worst if it is cut off now. The reservation stays."""
+        if worst != self._charged:
+            self._charged = worst
+            self._write("reserve", worst)
 
     def settle(self, key: str, what: str, request: Any, result: Any, usage: Usage) -> None:
         """Record the call's result and its actual cost, and sync the receipt to disk."""

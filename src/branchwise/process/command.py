@@ -69,6 +69,7 @@ class Command:
     guard: Guard | None = None
     patient: bool = False  # time spent waiting for a CPU core does not count towards the limit
     grace: float = 0.0  # seconds between SIGTERM and SIGKILL
+    copy_to: str | None = None  # a new file that also gets its standard output, as that arrives
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import tempfile
 import time
 from dataclasses import replace
 from functools import partial
+from typing import BinaryIO
 
 from branchwise.process import limits, linux
 from branchwise.process.command import REPORT_FD, Command, Guard, Limits
@@ -28,6 +29,9 @@ class Monitor:
         for reader in self.captured:
             stack.callback(os.close, reader)
             os.set_blocking(reader, False)
+        self._copies: dict[int, BinaryIO] = {}
+        if command.copy_to:
+            self._copies[pipes[0][0]] = stack.enter_context(open(command.copy_to, "xb"))  # noqa: SIM115
         self.tree = Tree() if linux.IS_HERE else TrackedTree()
         writers = [writer for _, writer in pipes]
         try:
@@ -124,6 +128,9 @@ class Monitor:
     def _read(self, descriptor: int) -> bool:
         data = os.read(descriptor, 2**16)
         self.captured[descriptor] += data
+        if copy := self._copies.get(descriptor):
+            copy.write(data)
+            copy.flush()
         return bool(data)
 
     def _read_the_rest(self) -> None:

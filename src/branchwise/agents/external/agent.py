@@ -9,6 +9,7 @@ import os
 import shutil
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from branchwise.agents.base import PromptContext, Turn
 from branchwise.agents.external import instructions, provider_errors
@@ -146,7 +147,7 @@ class ExternalAgent:
                 raise
             is_users_own = isinstance(self.program, OwnCommand)
             hidden = [] if is_users_own else sorted(self.project.policy.hidden)
-            return await launch.run(self.limits, hidden)
+            return await launch.run(self.limits, hidden, partial(self.budget.revise, hold))
 
     def _remark(self, ran: AgentRun, linked: str, folder: AgentFolder) -> str:
         if linked:
@@ -169,7 +170,7 @@ class ExternalAgent:
         wait, title = provider_error.wait, self.program.title
         has_time = wait is not None and wait < ledger.seconds_left() < math.inf
         if wait is None or not (has_time and may_wait):
-            # Ending the run would kill the other workers' agents, and charge each its whole share.
+            # Ending the run would kill the other workers' agents, whose work is paid for.
             async with self.benchmark_lock.exclusive(ledger):
                 fix = (
                     "Its quota did not come back. Resume later." if has_time else provider_error.fix

@@ -5,11 +5,12 @@ import json
 import os
 import re
 import shlex
+import stat
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from branchwise.agents.external.logins.base import Login
 from branchwise.engine.errors import Outage
@@ -18,10 +19,11 @@ from branchwise.engine.values import as_score
 from branchwise.env.proxied import Refusals
 from branchwise.env.workspace import Workspace
 from branchwise.models.prices import Tokens
-from branchwise.process.command import Outcome
+from branchwise.process.command import MIB, Outcome
 from branchwise.repo.disk import remove
 
 _PLAIN = re.compile(r"[\w./-]+( [\w./=:@+-]+)*", re.ASCII)
+_MAX_LOG = 512 * MIB
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,30 @@ class Spent:
 
 
 @dataclass
+class Conversation:
+    """Hold what the session log of an agent, or of one of its sub-agents, has shown so far."""
+
+    is_subagent: bool = False
+    is_busy: bool = False
+    models: set[str] = field(default_factory=set)
+    reply_limit: int = 0  # in tokens, if the log states it
+    requests: dict[Hashable, Spent] = field(default_factory=dict)
+    usd: float | None = None  # of the whole run, by the program's own count
+    context: int = 0  # the tokens of its last request and reply
+    growth: int = 0  # the bytes that were logged since
+
+    def count(self, key: Hashable, spent: Spent) -> None:
+        """Count an answered request once, however often it is logged under this key."""
+        if spent.tokens != Tokens():
+            if key not in self.requests:
+                self.growth = 0
+            self.requests[key], self.context = spent, spent.tokens.read + spent.tokens.written
+            self.models.add(spent.model)
+
+
+@dataclass
 class Report:
-    """Hold what an agent's events report about its run."""
+    """Hold what an agent's events and session logs report about its run."""
 
     ended: bool = False  # it sent a final event
     words: str = ""  # its last message
@@ -115,6 +139,14 @@ class Report:
     spent: list[Spent] = field(default_factory=list)
     usd: float | None = None  # by its own count
     is_counted: bool = False  # `spent` is all that it spent
+    has_busy_subagent: bool = False
+    # The largest requests, one of which may be under way. Without any, nothing bounds its spending.
+    next_requests: list[Spent] = field(default_factory=list)
+
+    def take_total(self, spent: list[Spent], usd: float | None = None) -> None:
+        """Take a final event's count in place of the logs', unless a crash has left it empty."""
+        if tokens_read(spent) or not tokens_read(self.spent):
+            self.spent, self.usd, self.is_counted = spent, usd, True
 
 
 @dataclass(frozen=True)
@@ -140,6 +172,9 @@ class AgentProgram(ABC):
     reports = False  # it prints events, and among them its usage
     counts_dollars = False  # it knows its prices, and stops at a sum
     opens_what_is_named = False  # it opens any file that its prompt names, and may edit it
+    session_field = "session_id"  # of the event that names its session
+    reply_limit = 128_000  # tokens, the most that its maker's models write in one reply
+    dearest_model = ""  # whose price bounds that of any model which it may choose
 
     def __init__(self, model: str | None = None) -> None:
         self.model = model
@@ -162,13 +197,34 @@ class AgentProgram(ABC):
     @abstractmethod
     async def start(self, invocation: Invocation) -> Start: ...
 
-    def read(self, events: Sequence[dict[str, Any]], folder: Path | None = None) -> Report:
-        """Parse a run's events. If it was confined, `folder` stood in for that of its settings."""
-        return Report()
+    def logs(self, session: str, folder: Path | None) -> Iterable[Path]:
+        """Find the logs of a session and its sub-agents. A confined one has its own `folder`."""
+        return ()
+
+    def follow(self, record: dict[str, Any], conversation: Conversation) -> None:  # noqa: B027
+        """Take in one record of a session log."""
+
+    def read(self, events: Sequence[dict[str, Any]], report: Report) -> Report:
+        """Add what a run's events say to the report of its logs."""
+        return report
 
     def summary(self, ran: AgentRun) -> str:
         """Return the agent's own summary of its change."""
         return ran.report.words
+
+
+@contextlib.contextmanager
+def open_log(path: Path) -> Iterator[BinaryIO]:
+    """Open a log, or raise `OSError`. The model's code can put anything in its place."""
+
+    def at_once(name: str, flags: int) -> int:
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+    with open(path, "rb", opener=at_once) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_LOG:
+            raise OSError(f"{path} is no log.")
+        yield file
 
 
 def events_in(output: bytes) -> list[dict[str, Any]]:
@@ -178,6 +234,10 @@ def events_in(output: bytes) -> list[dict[str, Any]]:
         with contextlib.suppress(ValueError, RecursionError):
             events.append(json.loads(line))
     return [event for event in events if isinstance(event, dict)]
+
+
+def tokens_read(requests: Iterable[Spent]) -> int:
+    return sum(each.tokens.read for each in requests)
 
 
 def counts(usage: object, *names: str) -> list[int]:

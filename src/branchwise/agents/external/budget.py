@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import math
 from collections.abc import AsyncIterator
@@ -9,7 +10,7 @@ from dataclasses import astuple, replace
 
 from branchwise.agents.external.base import AgentProgram, Report, Spent
 from branchwise.engine.budget import NOTHING, Quote, Usage
-from branchwise.engine.errors import Exhausted
+from branchwise.engine.errors import Exhausted, Outage
 from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Hold, Scope
 from branchwise.models.prices import Pricing, Tokens
@@ -29,6 +30,7 @@ class AgentBudget:
     ) -> None:
         self._program, self._workers, self._price = program, workers, price
         self._running = 0
+        self._cost = functools.lru_cache(10_000)(self._priced)  # Each report repeats the last.
 
     def idle_budgets(self) -> list[str]:
         """Name the budgets that this agent might never use up."""
@@ -39,7 +41,7 @@ class AgentBudget:
 
     @contextlib.asynccontextmanager
     async def share(self, scope: Scope) -> AsyncIterator[Hold]:
-        """Reserve one run's share. It stays charged unless the hold is settled or released."""
+        """Reserve one run's share. It stays charged until the hold says otherwise."""
         while self._running and not self._can_start_another(scope.state):
             await asyncio.sleep(0.02)
         tokens, usd = self._next_share(scope.state)
@@ -96,16 +98,47 @@ class AgentBudget:
         return replace(usage, unpriced=int(None in costs))
 
     def charge(self, report: Report, share: Usage) -> Usage:
-        """Return a run's usage. If its report is incomplete, charge at least its whole share."""
+        """Return a run's usage. If its report is incomplete, add the worst case of one request.
+
+        That addition stops at the run's share, and fills the share if nothing else bounds it.
+        """
         usage = self._reported(report)
         if not usage.estimated:
             return usage
+        worst = self._worst_request(report)
+        read, written = (worst.input_tokens, worst.output_tokens) if worst else (share.tokens, 0)
+        if share.tokens:
+            left = max(0, share.tokens - usage.tokens)
+            written = min(written, left)
+            read = min(read, left - written)
+        usd, unpriced = max(usage.known_usd, share.known_usd), share.unpriced
+        if worst and (bound := (usage + worst).usd) is not None:
+            usd, unpriced = bound if share.unpriced else min(usd, bound), 0
         return replace(
-            usage,
-            input_tokens=max(usage.input_tokens, share.tokens - usage.output_tokens),
-            known_usd=max(usage.known_usd, share.known_usd),
-            unpriced=share.unpriced,
+            usage + Usage(input_tokens=read, output_tokens=written),
+            known_usd=usd,
+            unpriced=unpriced,
         )
+
+    def revise(self, hold: Hold, report: Report) -> None:
+        """Record what a run in progress is charged if it is killed now, even with branchwise."""
+        with contextlib.suppress(Outage):  # The journal's next record raises it again.
+            hold.revise(self.charge(report, hold.reserved))
+
+    def _worst_request(self, report: Report) -> Usage | None:
+        """Bound the tokens and the dollars of the one request that may be under way."""
+        if not report.next_requests:
+            return None
+        cases = list(map(self._at_worst, report.next_requests))
+        largest = max(cases, key=lambda case: case.tokens)
+        usd, unpriced = max(case.known_usd for case in cases), max(case.unpriced for case in cases)
+        return replace(largest, known_usd=usd, unpriced=unpriced)
+
+    def _at_worst(self, request: Spent) -> Usage:
+        pricing = self._pricing(request.model) or Pricing(self._program.dearest_model)
+        read, written = request.tokens.read, request.tokens.written
+        read = min(read, pricing.context() or read)
+        return Tokens(read, written).usage(pricing.most_expensive(read, written))
 
     def charge_for_provider_error(self, report: Report, share: Usage) -> Usage:
         """Charge only the work before the error, since a rejected request is free."""
@@ -114,15 +147,20 @@ class AgentBudget:
         usage = self._reported(report)
         return usage if usage.tokens or usage.known_usd else NOTHING
 
-    def _cost(self, spent: Spent) -> float | None:
+    def _priced(self, spent: Spent) -> float | None:
         """Price tokens in parts, so that many requests do not count as one long prompt."""
         parts = max(1, min(spent.requests, math.ceil(spent.tokens.read / _SHORT_PROMPT)))
         part = Tokens(*(math.ceil(count / parts) for count in astuple(spent.tokens)))
-        sources = [Pricing(spent.model)] if spent.model else []
+        pricing = self._pricing(spent.model)
+        cost = pricing.cost(part) if pricing else None
+        return None if cost is None else cost * parts
+
+    def _pricing(self, model: str) -> Pricing | None:
+        """Choose the first known price: the model's, the user's, or that of --agent-model."""
+        sources = [Pricing(model)] if model else []
         sources += [Pricing("", given=self._price)] if self._price else []
         sources += [Pricing(self._program.model)] if self._program.model else []
-        costs = (pricing.cost(part) for pricing in sources)
-        return next((cost * parts for cost in costs if cost is not None), None)
+        return next((pricing for pricing in sources if pricing.cost(Tokens()) is not None), None)
 
 
 async def _reserve(scope: Scope, tokens: int, usd: float | None) -> Hold:

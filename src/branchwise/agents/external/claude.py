@@ -1,18 +1,22 @@
-"""Run Claude Code as an outside agent, and read its usage and errors from its JSON events."""
+"""Run Claude Code as an outside agent, and read its usage and errors from its events and logs."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from branchwise.agents.external.base import (
     AgentFolder,
     AgentProgram,
+    Conversation,
     Invocation,
     Report,
     Spent,
     Start,
     counts,
+    tokens_read,
 )
 from branchwise.agents.external.logins import claude as logins
 from branchwise.agents.external.logins.base import Login
@@ -35,6 +39,7 @@ _MODEL_USAGE = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens
 class Claude(AgentProgram):
     title = "Claude Code"
     reports = counts_dollars = True
+    dearest_model = "claude-fable-5"
 
     def offer(self, folder: AgentFolder, name: str, command: str) -> str:
         return command if folder.is_confined else folder.simple_command(name, command)
@@ -57,14 +62,28 @@ class Claude(AgentProgram):
             argv += ["--allowedTools", *(f"Bash({line})" for line in invocation.runs)]
         return Start(argv, folder.cwd, env)
 
-    def read(self, events: Sequence[dict[str, Any]], folder: Path | None = None) -> Report:
-        report, messages = Report(), dict[str, Spent]()
+    def logs(self, session: str, folder: Path | None) -> Iterator[Path]:
+        home = folder or Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser()
+        yield from home.glob(f"projects/*/{session}.jsonl")
+        yield from home.glob(f"projects/*/{session}/subagents/**/*.jsonl")
+
+    def follow(self, record: dict[str, Any], conversation: Conversation) -> None:
+        match record:
+            case {"type": "assistant", "message": {"id": str(key), "usage": _} as message}:
+                conversation.count(key, _with_block(message, conversation.requests.get(key)))
+            case {"type": "api-request", "params": {"model": str(model), "max_tokens": int(limit)}}:
+                conversation.models.add(model)
+                conversation.reply_limit = max(conversation.reply_limit, limit)
+            case {"attachment": {"type": "budget_usd", "used": used}}:  # before each request
+                conversation.usd = max(as_score(used) or 0, conversation.usd or 0)
+
+    def read(self, events: Sequence[dict[str, Any]], report: Report) -> Report:
+        result, messages = None, dict[str, Spent]()
         for event in events:
             match event:
                 case {"type": "assistant", "message": {"id": str(key), "usage": usage} as message}:
-                    # A message is repeated for each of its content blocks.
                     messages[key] = _spent(str(message.get("model")), usage, _MESSAGE_USAGE)
-                    report.failure = ""
+                    result, report.failure = None, ""  # A background task can outlast a result.
                 case {"subtype": "api_retry"}:
                     status = event.get("error_status") or "no answer"
                     report.failure = f"Its requests keep failing ({status})"
@@ -72,10 +91,24 @@ class Claude(AgentProgram):
                     is_refused = status == "rejected"
                     report.resets_at = as_score(limit.get("resetsAt")) if is_refused else None
                 case {"total_cost_usd": _}:
-                    _read_result(event, report)
-        if not report.ended:
+                    result = event
+        if tokens_read(report.spent) < tokens_read(messages.values()):  # Its log is behind, or off.
             report.spent = list(messages.values())
+        if result:
+            _read_result(result, report)
         return report
+
+
+def _with_block(message: dict[str, Any], earlier: Spent | None) -> Spent:
+    """Count a reply, which is logged once for each block of its content.
+
+    A block that is logged before the reply ends has no count of its tokens, so each byte is one.
+    """
+    spent = _spent(str(message.get("model")), message["usage"], _MESSAGE_USAGE)
+    if message.get("stop_reason") or spent.tokens == Tokens():
+        return spent
+    written = (earlier or spent).tokens.written + len(json.dumps(message.get("content")))
+    return replace(spent, tokens=replace(spent.tokens, written=written))
 
 
 def _read_result(result: dict[str, Any], report: Report) -> None:
@@ -85,13 +118,13 @@ def _read_result(result: dict[str, Any], report: Report) -> None:
     report.out_of_share = result.get("subtype") == "error_max_budget_usd"
     has_failed = result.get("is_error") and not report.out_of_share
     report.failure = (report.words or "It failed, and gave no reason") if has_failed else ""
-    report.ended = report.is_counted = True
-    report.usd = as_score(result["total_cost_usd"])
+    report.ended = True
     match result:
         case {"modelUsage": dict(models)} if models:  # `usage` leaves its subagents out
-            report.spent = [_spent(name, usage, _MODEL_USAGE) for name, usage in models.items()]
+            spent = [_spent(name, usage, _MODEL_USAGE) for name, usage in models.items()]
         case _:
-            report.spent = [_spent("", result.get("usage"), _MESSAGE_USAGE)]
+            spent = [_spent("", result.get("usage"), _MESSAGE_USAGE)]
+    report.take_total(spent, as_score(result["total_cost_usd"]))
 
 
 def _spent(model: str, usage: object, names: Sequence[str]) -> Spent:

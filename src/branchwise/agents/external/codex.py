@@ -1,26 +1,27 @@
-"""Run Codex as an outside agent, and read its usage and errors from its events and its log."""
+"""Run Codex as an outside agent, and read its usage and errors from its events and its logs."""
 
 import contextlib
-import glob
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from branchwise.agents.external.base import (
     AgentFolder,
     AgentProgram,
+    Conversation,
     Invocation,
     Report,
     Spent,
     Start,
     counts,
-    events_in,
+    open_log,
+    tokens_read,
 )
 from branchwise.agents.external.logins import codex as logins
-from branchwise.agents.external.logins.base import Login
+from branchwise.agents.external.logins.base import Login, table
 from branchwise.models.prices import Tokens
-from branchwise.process.command import MIB
 
 _COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 # Apps would act on the user's accounts, with no prompt. The others call hosts besides its API.
@@ -28,12 +29,14 @@ _CONFINED = (
     "features.apps=false", "features.plugins=false", "analytics.enabled=false",
     "check_for_update_on_startup=false",
 )  # fmt: skip
-_MAX_LOG = 512 * MIB
+# A copy of a record has the same values, and no other request has.
+_REQUEST_ID = ("thread_id", "response_id", "thread_token_usage")
 
 
 class Codex(AgentProgram):
     title = "Codex"
     reports = True
+    session_field = "thread_id"
 
     def offer(self, folder: AgentFolder, name: str, command: str) -> str:
         return command  # Inside its own sandbox or ours, it asks no permission.
@@ -54,12 +57,28 @@ class Codex(AgentProgram):
         argv += [f"--config={setting}" for setting in settings]
         return Start([*argv, "--", invocation.prompt_argument], folder.cwd)
 
-    def read(self, events: Sequence[dict[str, Any]], folder: Path | None = None) -> Report:
-        report, items, total = Report(), 0, None
+    def logs(self, session: str, folder: Path | None) -> Iterator[Path]:
+        """Search the latest days' logs. Those of sub-agents, at any depth, begin with its id."""
+        for day in sorted((folder or logins.home()).glob("sessions/*/*/*/"))[-2:]:
+            yield from (log for log in day.glob("rollout-*.jsonl") if session in _start_of(log))
+
+    def follow(self, record: dict[str, Any], conversation: Conversation) -> None:
+        payload = table(record, "payload")
+        match record.get("type"), payload:
+            case "session_meta", {"id": thread, "session_id": root} if thread != root:
+                conversation.is_subagent = True
+            case "turn_context", {"model": str(model)}:
+                conversation.models.add(model)
+            case "event_msg", {"type": "task_started" | "task_complete" as kind}:
+                conversation.is_busy = kind == "task_started"
+            case "token_usage_record", {"model": str(model), "usage": used}:
+                key = json.dumps([payload.get(name) for name in _REQUEST_ID])
+                conversation.count(key, Spent(model, Tokens(*counts(used, *_COUNTS))))
+
+    def read(self, events: Sequence[dict[str, Any]], report: Report) -> Report:
+        items, total = 0, None
         for event in events:
             match event:
-                case {"type": "thread.started", "thread_id": str(thread)}:
-                    report.spent = _requests_of(thread, folder or logins.home())
                 case {"type": "item.completed", "item": {"type": kind} as item} if kind != "error":
                     items, report.failure = items + 1, ""
                     report.words = str(item.get("text", "")) if kind == "agent_message" else ""
@@ -72,21 +91,15 @@ class Codex(AgentProgram):
                 case {"type": "turn.completed", "usage": usage}:
                     report.ended, report.failure = True, ""
                     total = Tokens(*counts(usage, *_COUNTS))
-        if total is not None and sum(each.tokens.read for each in report.spent) < total.read:
+        # This total is the last resort: it names no model, and omits sub-agents and failed turns.
+        if total is not None and tokens_read(report.spent) < total.read:
             report.spent = [Spent("", total, items + 1)]
-        report.is_counted = report.ended and (bool(report.spent) or not items)
+        is_over = report.ended and not report.has_busy_subagent  # which is killed as Codex exits
+        report.is_counted = is_over and (bool(report.spent) or not items)
         return report
 
 
-def _requests_of(thread: str, home: Path) -> list[Spent]:
-    """Read usage from Codex's session log. Its events name no model and omit failed turns."""
-    requests = []
-    for log in home.glob(f"sessions/*/*/*/rollout-*-{glob.escape(thread)}.jsonl"):
-        with contextlib.suppress(OSError):
-            if log.is_symlink() or not log.is_file() or log.stat().st_size > _MAX_LOG:
-                continue  # The model's code can write there.
-            for event in events_in(log.read_bytes()):
-                match event:
-                    case {"type": "token_usage_record", "payload": {"model": model, "usage": used}}:
-                        requests.append(Spent(str(model), Tokens(*counts(used, *_COUNTS))))
-    return requests
+def _start_of(log: Path) -> str:
+    with contextlib.suppress(OSError), open_log(log) as file:
+        return file.readline(4096).decode(errors="replace")
+    return ""

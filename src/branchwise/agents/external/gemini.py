@@ -1,14 +1,15 @@
-"""Run Gemini CLI as an outside agent, and read its usage and errors from its JSON events."""
+"""Run Gemini CLI as an outside agent, and read its usage and errors from its events and logs."""
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from branchwise.agents.external.base import (
     AgentFolder,
     AgentProgram,
+    Conversation,
     Invocation,
     Report,
     Spent,
@@ -28,6 +29,8 @@ _NO_WEB = (
 class Gemini(AgentProgram):
     title = "Gemini CLI"
     reports = True
+    reply_limit = 65_536
+    dearest_model = "gemini-pro-latest"
 
     def offer(self, folder: AgentFolder, name: str, command: str) -> str:
         return command if folder.is_confined else folder.simple_command(name, command)
@@ -40,7 +43,7 @@ class Gemini(AgentProgram):
         mode = "yolo" if folder.is_confined else "auto_edit"
         argv = ["gemini", "--approval-mode", mode, "--skip-trust", *self.model_flags]
         argv += ["--policy", folder.relative(folder.put(".toml", _policy(invocation)))]
-        own = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "policies")
+        own = _home() / ".gemini/policies"
         if own.is_dir() and not folder.is_confined:  # --policy would replace the user's policies
             argv += ["--policy", str(own)]
         argv += ["--output-format", "stream-json", "-p", invocation.prompt_argument]
@@ -53,8 +56,17 @@ class Gemini(AgentProgram):
             argv, folder.cwd, env | {"GEMINI_SANDBOX": "false"} if folder.is_confined else env
         )
 
-    def read(self, events: Sequence[dict[str, Any]], folder: Path | None = None) -> Report:
-        report, notice = Report(), "It failed, and gave no reason"
+    def logs(self, session: str, folder: Path | None) -> Iterator[Path]:
+        for name in (f"session-*-{session[:8]}.jsonl", f"{session}/*.jsonl"):
+            yield from (folder or _home()).glob(f".gemini/tmp/*/chats/{name}")
+
+    def follow(self, record: dict[str, Any], conversation: Conversation) -> None:
+        match record:
+            case {"type": "gemini", "id": str(key), "model": str(model), "tokens": used}:
+                conversation.count(key, Spent(model, _tokens(used, "total", "input")))
+
+    def read(self, events: Sequence[dict[str, Any]], report: Report) -> Report:
+        notice = "It failed, and gave no reason"
         for event in events:
             match event:
                 case {"type": "message", "role": "assistant", "content": str(piece)}:
@@ -64,10 +76,14 @@ class Gemini(AgentProgram):
                 case {"type": "error", "message": str(message)}:
                     notice = message
                 case {"type": "result", "status": status}:
-                    report.ended = report.is_counted = True
+                    report.ended = True
                     report.failure = "" if status == "success" else _error_of(event) or notice
-                    report.spent = _spent(event.get("stats"))
+                    report.take_total(_spent(event.get("stats")))
         return report
+
+
+def _home() -> Path:
+    return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home())
 
 
 def _policy(invocation: Invocation) -> str:
@@ -88,7 +104,11 @@ def _spent(stats: object) -> list[Spent]:
     match stats:
         case {"models": dict(models)}:
             for model, usage in models.items():
-                total, read, cached = counts(usage, "total_tokens", "input_tokens", "cached")
-                written = max(0, total - read)  # `output_tokens` omits reasoning
-                spent.append(Spent(model, Tokens(read, written, cached), tool_calls + 1))
+                tokens = _tokens(usage, "total_tokens", "input_tokens")
+                spent.append(Spent(model, tokens, tool_calls + 1))
     return spent
+
+
+def _tokens(usage: object, total_name: str, input_name: str) -> Tokens:
+    total, read, cached = counts(usage, total_name, input_name, "cached")
+    return Tokens(read, max(0, total - read), cached)  # Its count of the output omits reasoning.

@@ -3,14 +3,22 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from branchwise.agents.external.base import AgentProgram, AgentRun, Invocation, Start, events_in
+from branchwise.agents.external.base import (
+    AgentProgram,
+    AgentRun,
+    Invocation,
+    Report,
+    Start,
+    events_in,
+)
 from branchwise.agents.external.command import OwnCommand
 from branchwise.agents.external.logins import private_copy
 from branchwise.agents.external.logins.base import FOLDER, Login
+from branchwise.agents.external.session import Session
 from branchwise.env import proxied
 from branchwise.env.permissions import UNRESTRICTED, Permissions
 from branchwise.env.proxied import Refusals
@@ -58,8 +66,10 @@ class Launch:
         invocation = replace(invocation, keys=rights.keys)
         return cls(program, invocation, rights, await program.start(invocation))
 
-    async def run(self, limits: Limits, hidden: Sequence[str]) -> AgentRun:
-        """Run the program. The `hidden` paths are absent meanwhile."""
+    async def run(
+        self, limits: Limits, hidden: Sequence[str], tell: Callable[[Report], None]
+    ) -> AgentRun:
+        """Run the program, and `tell` what it spends. The `hidden` paths are absent meanwhile."""
         workspace, rights, start = self.invocation.folder.workspace, self.rights, self.start
         env = {**rights.variables, **start.env, _HOLDOUT: ""}  # for the sandbox's own process
         env["BRANCHWISE_PROMPT_FILE"] = str(self.invocation.prompt_file)
@@ -67,19 +77,26 @@ class Launch:
         # Through `env`, a program that cannot start has a status too.
         argv = ["/usr/bin/env", *unset, *start.argv]
         command = Command(argv, env, str(start.folder), limits=limits, grace=2)
+        worktree = await workspace.open()
+        session = Session(self.program, worktree.beside / "events.jsonl", rights.folder)
+        watched: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if self.program.reports:
+            command, watched = replace(command, copy_to=str(session.output)), session.watched(tell)
         async with self.program.busy():
-            with (await workspace.open()).without(hidden):
+            with worktree.without(hidden), watched:
                 ending = await proxied.run(
                     workspace, command, rights.permissions, hidden, rights.upstreams
                 )
         workspace.secrets.update(rights.secrets)
         keys = [env.get(name, "") for name in ("OPENAI_API_KEY", *workspace.shell.keys)]
-        return await asyncio.to_thread(self._read, *ending, [*keys, *rights.secrets])
+        return await asyncio.to_thread(self._read, session, *ending, [*keys, *rights.secrets])
 
-    def _read(self, outcome: Outcome, refusals: Refusals, secrets: list[str]) -> AgentRun:
+    def _read(
+        self, session: Session, outcome: Outcome, refusals: Refusals, secrets: list[str]
+    ) -> AgentRun:
         program, root = self.program, self.invocation.folder.root
         events = events_in(outcome.stdout) if program.reports else []
-        report = program.read(events, self.rights.folder)
+        report = session.report(events)
         prose = outcome.stderr_text if events else outcome.output
         words, failure, prose = (
             as_kept(text, root, secrets) for text in (report.words, report.failure, prose)

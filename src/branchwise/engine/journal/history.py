@@ -150,7 +150,9 @@ class History:
         self.seconds = max(self.seconds, call.get("t", 0.0))
         cost, charged = Usage(**call.get("usage", {})), call.get("charged", 0)
         change = answered = NOTHING
-        self.latest[call["step"]] = call
+        is_revision = call["kind"] == "reserve" and call["hold"] in self._holds
+        if not is_revision:
+            self.latest[call["step"]] = call
         if "hold" in call:
             change = cost - self._holds.get(call["hold"], NOTHING)
             self._holds[call["hold"]] = cost

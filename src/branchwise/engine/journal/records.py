@@ -67,7 +67,8 @@ class Reopen(TypedDict):
 class Call(TypedDict, total=False):
     """Record a call's reservation, its release, or its result (a receipt).
 
-    All three have `hold` and `usage`, except for the receipt of an unpaid call.
+    All three have `hold` and `usage`, except for the receipt of an unpaid call. Each record of a
+    hold replaces the `usage` of the one before, so a further `reserve` revises the worst case.
     """
 
     kind: Literal["reserve", "release", "receipt"]

@@ -5,6 +5,7 @@ import itertools
 import json
 import socket
 import struct
+import sys
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -119,7 +120,9 @@ class Server(ThreadingHTTPServer):
             super().server_close()
 
     def handle_error(self, request, client_address):
-        """Clients are killed on purpose."""
+        """Show a fault of the script, but no broken connection: clients are killed on purpose."""
+        if not isinstance(sys.exception(), OSError | json.JSONDecodeError):
+            super().handle_error(request, client_address)
 
     def completion(self, body, answer):
         limit = body.get("max_tokens") or body.get("max_completion_tokens") or 10**6
@@ -140,6 +143,38 @@ class Server(ThreadingHTTPServer):
 def _call(identifier, name, arguments):
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
     return {"id": identifier, "type": "function", "function": {"name": name, "arguments": text}}
+
+
+def chunks_of(completion):
+    """The chunks in which a server streams a completion: each text in two pieces."""
+
+    def chunk(delta, finish=None):
+        return completion | {
+            "choices": [{"index": 0, "delta": delta, "finish_reason": finish}],
+            "usage": None,
+        }
+
+    def halves(text):
+        return text[: len(text) // 2], text[len(text) // 2 :]
+
+    (choice,) = completion["choices"]
+    message = choice["message"]
+    yield chunk({"role": "assistant"})
+    for name in ("reasoning_content", "content"):
+        if message.get(name) is not None:
+            yield from (chunk({name: half}) for half in halves(message[name]))
+    for index, call in enumerate(message.get("tool_calls", ())):
+        first, second = halves(call["function"]["arguments"])
+        begun = call | {"index": index, "function": call["function"] | {"arguments": first}}
+        yield chunk({"tool_calls": [begun]})
+        yield chunk({"tool_calls": [{"index": index, "function": {"arguments": second}}]})
+    yield chunk({}, choice["finish_reason"])
+    yield completion | {"choices": []}
+
+
+def streamed(*chunks):
+    events = "".join(f"data: {c if isinstance(c, str) else json.dumps(c)}\n\n" for c in chunks)
+    return Raw(events, headers={"content-type": "text/event-stream"})
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -176,7 +211,10 @@ class Handler(BaseHTTPRequestHandler):
             elif answer is STALL:
                 server.closing.wait()
             return self._reset()
-        self._send(answer if isinstance(answer, Raw) else Raw(server.completion(body, answer)))
+        if isinstance(answer, Raw):
+            return self._send(answer)
+        whole = server.completion(body, answer)
+        self._send(streamed(*chunks_of(whole), "[DONE]") if body.get("stream") else Raw(whole))
 
     def _reset(self):
         self.close_connection = True

@@ -17,7 +17,7 @@ import pytest
 from library.sdks import ASKERS, KEY, asker
 from scripted import DROP, STALL, Raw, error, prompt_of
 from support import ROOT, cli, in_turn, until
-from vendors import END_EARLY, Turn
+from vendors import END_EARLY, InStream
 
 from branchwise import (
     Budget,
@@ -266,10 +266,20 @@ def test_a_chat_stream_is_counted_as_reported_or_else_at_its_worst(serve):
 
 @pytest.mark.parametrize("name", ["anthropic, streamed", "openai responses, streamed"])
 def test_cached_tokens_are_a_part_of_those_read(name, vendor):
-    server = vendor("openai", lambda body: Turn("ok", cached=30, stored=10))
+    server = vendor("openai", "ok")
+    server.cache.use = lambda model, blocks: (30, 10)  # these askers mark nothing
     ask = asker(name, server.url)
     usage = search(0, lambda node: [], lambda node: len(ask("x" * 300))).usage
     assert (usage.input_tokens, usage.cached_tokens) == (100, 30)
+
+
+@pytest.mark.parametrize("name", ["anthropic, streamed", "openai responses, streamed"])
+@pytest.mark.parametrize(("output", "charged"), [("", 0), ("Some.", 1)])
+def test_an_error_in_a_stream_is_charged_only_after_output(name, output, charged, vendor):
+    ask = asker(name, vendor("openai", lambda body: InStream("overload", output)).url)
+    with pytest.raises(Outage, match="Overloaded"):
+        search(0, lambda node: [], lambda node: 1 / len(ask("Hello.")) / 0, run_dir="run")
+    assert load("run").usage.calls == charged
 
 
 def test_other_endpoints_and_calls_outside_a_search(serve):

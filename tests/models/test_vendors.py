@@ -1,6 +1,5 @@
 """The vendors' real SDKs, against loopback imitations of their APIs."""
 
-import base64
 import json
 import subprocess
 import sys
@@ -10,12 +9,11 @@ from pathlib import Path
 import pytest
 from scripted import STALL, Raw, error, prompt_of
 from support import ASSERTS, RIGHT, ROOT, in_turn, result, write, wrong
-from vendors import BREAK, END_EARLY, KEY, NAMES, Turn
+from vendors import BREAK, END_EARLY, KEY, NAMES, InStream, Turn
 
 from branchwise import Budget, InputError, Model, Outage, search
 from branchwise.engine.journal.history import History
 from branchwise.models.endpoint import PROVIDERS, resolve
-from branchwise.models.prices import Pricing, Tokens
 
 each_vendor = pytest.mark.parametrize("provider", NAMES)
 TALK = [sys.executable, ROOT / "tests/models/talk.py"]
@@ -23,10 +21,6 @@ TALK = [sys.executable, ROOT / "tests/models/talk.py"]
 
 def asked(model, prompt="hi", **options):
     return search(None, lambda n: [] if n.id else [model.ask(prompt)], lambda n: 0, **options)
-
-
-def signature(turn):
-    return base64.b64encode(b"signed: %d" % turn).decode()
 
 
 @pytest.mark.slow
@@ -40,7 +34,7 @@ def test_a_killed_conversation_with_tools_and_thinking_repeats_no_call(provider,
             stalled.set()
             return STALL
         call = ("read", {"path": f"file-{turn}"})
-        return Turn(f"Said {turn}.", call, signature(turn)) if turn < 5 else "Done."
+        return Turn(f"Said {turn}.", [call], thinks=True) if turn < 5 else "Done."
 
     server = vendor(provider, script)
     with subprocess.Popen([*TALK, NAMES[provider]]) as first:
@@ -51,8 +45,9 @@ def test_a_killed_conversation_with_tools_and_thinking_repeats_no_call(provider,
     assert [prompt.count("content of") for prompt in server.prompts] == [0, 1, 2, 3, 3, 4, 5]
     assert server.requests[3]["sent"] == server.requests[4]["sent"]
     last, journal = json.dumps(server.requests[-1]["sent"]), Path("run/journal.jsonl").read_text()
-    for turn in range(5):
-        for said in (signature(turn), f"Said {turn}.", f"content of file-{turn}"):
+    assert len(server.signed) == 5
+    for turn, signature in enumerate(server.signed):
+        for said in (signature, f"Said {turn}.", f"content of file-{turn}"):
             assert (last.count(said), journal.count(said)) == (1, 1)
     assert "Be brief." in last
     assert KEY not in journal
@@ -61,11 +56,11 @@ def test_a_killed_conversation_with_tools_and_thinking_repeats_no_call(provider,
 @pytest.mark.slow
 @each_vendor
 def test_solve_streams_with_effort_and_a_cached_start(provider, vendor):
-    server = vendor(provider, in_turn(wrong({"seed": 1}), Turn(RIGHT, cached=20, stored=0)))
+    server = vendor(provider, in_turn(wrong({"seed": 1}), RIGHT))
     write({"tests.py": ASSERTS})
     flags = "--model", NAMES[provider], "--reasoning-effort", "high", "--workers", 1
-    solved = result("solve", "Write double.", "--tests", "tests.py", *flags)
-    assert solved["usage"]["cached_tokens"] == 20
+    solved = result("solve", "Write double. " * 1000, "--tests", "tests.py", *flags)
+    assert solved["usage"]["cached_tokens"] == server.billed[1][1].cached > 4000
     body = server.requests[0]["sent"]
     assert body.get("stream") or server.paths[0].endswith(":streamGenerateContent")
     assert '"high"' in json.dumps(body).lower()
@@ -90,13 +85,10 @@ def test_a_schema_is_sent_and_a_cut_is_seen(provider, vendor, monkeypatch):
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
 def test_cache_reads_and_writes_have_their_prices(provider, vendor):
     name = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-6.2-sol"}[provider]
-    vendor(provider, lambda body: Turn("ok!", cached=6000, stored=3000))
-    usage = asked(Model(f"{provider}/{name}"), "abc" * 10_000).usage
-    plain, read = (Pricing(name).cost(Tokens(1, cached=cached)) for cached in (0, 1))
-    expected = 1000 * plain + 6000 * read + 3000 * 1.25 * plain + Pricing(name).cost(Tokens(0, 1))
-    assert read <= plain / 10
-    assert (usage.input_tokens, usage.cached_tokens) == (10_000, 6000)
-    assert usage.usd == pytest.approx(expected)
+    vendor(provider, "ok!")
+    first, second = (asked(Model(f"{provider}/{name}"), "abc" * 10_000).usage for _ in range(2))
+    assert (first.input_tokens, first.cached_tokens, second.cached_tokens) == (10_000, 0, 10_000)
+    assert (first.usd, second.usd) == pytest.approx((0.025 + 1e-5, 0.001 + 1e-5))
 
 
 @each_vendor
@@ -106,6 +98,66 @@ def test_a_broken_stream_is_charged_and_tried_again(provider, fault, vendor):
     found = asked(Model(NAMES[provider]))
     assert (found.best.state, found.usage.calls, found.usage.estimated) == ("ok", 2, 1)
     assert found.usage.output_tokens > server.requests[0]["max_tokens"]
+
+
+@each_vendor
+@pytest.mark.parametrize("kind", ["rate limit", "overload"])
+def test_an_error_in_the_stream_before_any_output_is_free(provider, kind, vendor):
+    server = vendor(provider, in_turn(InStream(kind), "ok"))
+    usage = asked(Model(NAMES[provider])).usage
+    assert (len(server.requests), usage.calls, usage.usd) == (2, 1, pytest.approx(server.bill))
+
+
+@each_vendor
+def test_an_error_after_some_output_is_charged_for_that_and_not_the_limit(provider, vendor):
+    server = vendor(provider, in_turn(InStream("overload", after="x" * 900), "ok"))
+    usage = asked(Model(NAMES[provider])).usage
+    assert (usage.calls, usage.estimated) == (2, 1)
+    assert server.bill < usage.usd
+    assert usage.output_tokens < server.requests[0]["max_tokens"] / 2
+
+
+@each_vendor
+@pytest.mark.parametrize(
+    ("kind", "said"), [("no credit", "account's credit"), ("rate limit", "That is a rate limit")]
+)
+def test_an_error_in_the_stream_that_lasts_is_named(provider, kind, said, vendor, monkeypatch):
+    monkeypatch.setenv("BRANCHWISE_RETRY_TIME", "0.1")
+    server = vendor(provider, lambda body: InStream(kind))
+    with pytest.raises(Outage, match=said):
+        asked(Model(NAMES[provider]), run_dir="run")
+    assert History.read(Path("run")).usage.calls == 0
+    assert len(server.requests) == (1 if kind == "no credit" else 2)
+
+
+@pytest.mark.slow
+@each_vendor
+def test_the_timeout_is_for_silence_and_not_for_a_long_reply(provider, vendor, monkeypatch):
+    monkeypatch.setenv("BRANCHWISE_CALL_TIMEOUT", "2")
+    server = vendor(
+        provider, in_turn(STALL, Turn("ok", pause=1.1 if provider == "gemini" else 0.5))
+    )
+    assert asked(Model(NAMES[provider])).best.state == "ok"
+    assert len(server.requests) == 2
+
+
+def test_a_deployment_of_any_name_gets_the_effort_and_keeps_its_reasoning(vendor, monkeypatch):
+    server = vendor("azure", "ok")
+    Model("azure/prod-coder").ask("hi")
+    monkeypatch.setenv("BRANCHWISE_REASONING_EFFORT", "high")
+    Model("azure/prod-coder").ask("hi")
+    plain, reasoning = (request["sent"] for request in server.requests)
+    assert not plain.keys() & {"reasoning", "include"}
+    assert reasoning["reasoning"]["effort"] == "high"
+    assert reasoning["include"] == ["reasoning.encrypted_content"]
+    assert "temperature" not in reasoning
+
+
+def test_an_effort_that_cannot_be_sent_is_said_to_be_left_out(vendor, monkeypatch, caplog):
+    vendor("gemini", "ok")
+    monkeypatch.setenv("BRANCHWISE_REASONING_EFFORT", "high")
+    assert Model("gemini/gemini-2.0-flash").ask("hi") == "ok"
+    assert "does not take reasoning_effort" in caplog.text
 
 
 @each_vendor

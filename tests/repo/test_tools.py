@@ -11,7 +11,6 @@ from scripted import STALL, Calls, answers_in, calling, error, prompt_of, talkin
 from solve.patch.calc import solving, value
 from support import git, result, started, tree_of, until, write
 
-from branchwise.agents.conversation import MAX_TURNS
 from branchwise.agents.terminal import Terminal
 from branchwise.agents.tools import offered
 from branchwise.edits import Rejected
@@ -184,16 +183,6 @@ def test_a_kill_repeats_no_call_and_restores_the_files(collected, serve, tmp_pat
     assert ("a.txt" in listing, "old" in listing) == (True, False)
     changes = git("diff", "--name-status", "--no-renames", "main", best["branch"])
     assert changes.split() == ["A", "new/a.txt", "D", "old", "M", "value.txt"]
-
-
-@pytest.mark.slow
-def test_turns_are_bounded_and_old_answers_make_room(serve):
-    value(**{"long.py": LONG})
-    server = serve(talking(Calls([RAISE]), calling("read", path="long.py")))
-    result(*solving(*server.flags, "--context", 16_000, agent=None))
-    assert len(server.requests) == MAX_TURNS
-    assert max(len("".join(answers_in(body))) for body in server.requests) < 32_000
-    assert "Replies left: 1." in answers_in(server.requests[-1])[-1]
 
 
 @pytest.mark.slow

@@ -10,26 +10,30 @@ from pathlib import PurePosixPath
 
 from branchwise import edits
 from branchwise.agents import tools
+from branchwise.agents.attempt_cost import TYPICAL_REPLIES, Admission, likely_cost
 from branchwise.agents.base import OWN_IDEA, PromptContext, Turn, files_for, shared_prefix
 from branchwise.agents.context import locations
 from branchwise.agents.context.files import FileContext, ShownFile
 from branchwise.agents.context.instructions import Instructions
-from branchwise.agents.conversation import Conversation
+from branchwise.agents.conversation import Conversation, Stopped
 from branchwise.agents.terminal import Terminal
 from branchwise.agents.working_copy import WorkingCopy
+from branchwise.engine.budget_notes import note_likely_attempt
 from branchwise.engine.errors import Outage
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 from branchwise.models.client import Client
-from branchwise.models.profile import SMALL_CONTEXT_BUDGET
+from branchwise.models.profile import BYTES_PER_TOKEN, SMALL_CONTEXT_BUDGET, Profile
 from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Reply, Request, min_tokens_to_return, prompted
+from branchwise.models.token_estimate import prompt_bytes
 from branchwise.repo import summaries
 
 _MIN_EDIT, _MAX_EDIT = 200, 6000  # tokens
 _TINY_PROJECT = 8000  # characters, which cost less to show than to ask for
+_TINY_REPLIES = 3  # in a typical conversation about such a project
 _MAX_INSTRUCTIONS, _SMALL_INSTRUCTIONS = 24_000, 600  # characters
 # Without these first words, a small model mostly returns the file unchanged.
 _ANOTHER_WAY = "Here is a better {}, which works in a different way:"
@@ -47,7 +51,7 @@ class Builtin:
         self._project, self._terminal = project, terminal
         self.benchmark_lock = terminal.benchmark_lock
         self._clients, self._debugger = clients, debugger
-        self._instructions = Instructions({})
+        self._admission, self._instructions = Admission(), Instructions({})
         self._has_read_instructions = False
 
     async def work(self, scope: Scope, workspace: Workspace, context: PromptContext) -> Turn:
@@ -61,9 +65,7 @@ class Builtin:
             self._instructions, self._has_read_instructions = found, True
         turn = None
         if profile.tools and profile.context_budget > SMALL_CONTEXT_BUDGET:
-            turn = await self._converse(
-                scope, client, working_copy, context, profile.context_budget
-            )
+            turn = await self._converse(scope, client, working_copy, context, profile)
         return turn or await self._ask_once(scope, client, working_copy, context, profile.small)
 
     async def _converse(
@@ -72,12 +74,9 @@ class Builtin:
         client: Client,
         working_copy: WorkingCopy,
         context: PromptContext,
-        context_budget: int,
+        profile: Profile,
     ) -> Turn | None:
-        """Let the model edit with tools.
-
-        Return None if it has never used a tool, was not shown every file, and made no edit.
-        """
+        """Let the model edit with tools. Return None if it cannot use them, and made no edit."""
         project, offered = self._project, tools.offered(self._terminal)
         view = await files_for(project, working_copy.workspace.head, context.subject, _TINY_PROJECT)
         is_all_shown = not view.others and all(file.whole for file in view.files)
@@ -100,18 +99,26 @@ class Builtin:
                 temperature=0.6, shared=shared_prefix(project, context.goal, shown),
             )  # fmt: skip
 
-        toolbox = tools.Toolbox(working_copy, self._terminal, context_budget, self._instructions)
+        size, replies = profile.context_budget, _TINY_REPLIES if is_all_shown else TYPICAL_REPLIES
+        tokens = len(prompt_bytes(await opening(size))) // BYTES_PER_TOKEN
+        likely = likely_cost(tokens, replies, client.connection.pricing, bool(profile.reasons))
+        note_likely_attempt(scope.state, likely)
+        toolbox = tools.Toolbox(working_copy, self._terminal, size, self._instructions)
         conversation = Conversation(scope, client, working_copy, toolbox)
-        if (reply := await conversation.run(opening, _purpose(context))) is None:
-            await working_copy.open()
-            return Turn(working_copy.before, "It ran out of turns, or of context.")
+        async with self._admission.admitted(scope.state.ledger, likely):
+            ending = await conversation.run(opening, _purpose(context))
         if conversation.turns:
             scope.state.learn(f"{client.name} uses tools", True)
-        turn = await self._apply_edits(reply, view, working_copy)
-        if f"{client.name} uses tools" not in scope.state.learned:
-            return turn if is_all_shown or not turn.remark else None
-        # It could look around, and chose to change nothing. Asking again would cost as much.
+        if isinstance(ending, Stopped):
+            await working_copy.open()
+            cannot_use_tools = ending.is_garbled and not working_copy.is_changed
+            return None if cannot_use_tools else Turn(working_copy.before, ending.remark)
+        turn = await self._apply_edits(ending, view, working_copy)
         has_declined = turn.remark.startswith(f"{_NOT_APPLIED} {_NO_EDIT}")
+        if f"{client.name} uses tools" not in scope.state.learned:
+            # It may have tried a tool in a form that nobody reads, or lacked a file.
+            return None if has_declined or (turn.remark and not is_all_shown) else turn
+        # It could look around, and chose to change nothing. Asking again would cost as much.
         return replace(turn, may_retry=False) if has_declined else turn
 
     async def _ask_once(
@@ -219,6 +226,8 @@ def _to_rewrite(view: FileContext) -> ShownFile | None:
 def _edits_in(reply: Reply, view: FileContext, edited: list[str]) -> list[edits.Change]:
     if reply.cut_off:
         raise edits.Rejected("The reply was cut off at its limit. Make a shorter edit.")
+    if reply.garbled:
+        raise edits.Rejected(f"The server could not read the reply: {reply.garbled}")
     if reply.filtered:
         raise edits.Rejected("The model's content filter stopped the call.")
     only = view.files[0].path if len(view.files) == 1 else None

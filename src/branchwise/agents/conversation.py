@@ -1,76 +1,137 @@
 """Alternate between a model and its tools, and journal every reply and tool result."""
 
+import contextlib
+import json
+import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from branchwise.agents.tools import Toolbox, arguments_of
+from branchwise.agents import text_calls
+from branchwise.agents.progress import Progress
+from branchwise.agents.tools import FINISH, Toolbox, arguments_of, has_failed
+from branchwise.agents.transcript import Transcript
 from branchwise.agents.working_copy import WorkingCopy
 from branchwise.engine.errors import Exhausted
 from branchwise.engine.scope import Scope
+from branchwise.engine.text import clip
 from branchwise.models.client import Client
 from branchwise.models.fitting import TooLong
-from branchwise.models.request import Draft, Message, Reply, Request, ToolCall
+from branchwise.models.request import Draft, Message, Reply, Tool, ToolCall
 
-MAX_TURNS, _MAX_CALLS = 30, 20  # replies, and tool calls in each
-_WARNING_TURNS = 3
-_DROPPED = "[This answer was removed to make room.]"
-_DROPPED_AT_ONCE = 6  # so that the start of the prompt stays the same for some turns
+_MAX_CALLS = 20  # in one reply
+_MAX_UNUSABLE = 3  # replies in a row
+_CUT_OFF = "it was cut off at its limit"
+
+
+class Stopped(NamedTuple):
+    """Say why a conversation ended before the model had finished."""
+
+    remark: str
+    is_garbled: bool = False
 
 
 class Conversation:
     def __init__(
         self, scope: Scope, client: Client, working_copy: WorkingCopy, toolbox: Toolbox
     ) -> None:
-        self._scope, self._client, self._working_copy, self._toolbox = (
-            scope,
-            client,
-            working_copy,
-            toolbox,
-        )
-        self._messages: list[Message] = []  # all but the opening
-        self.turns = 0
+        self._scope, self._client = scope, client
+        self._working_copy, self._toolbox = working_copy, toolbox
+        self._progress = Progress(scope.state.ledger)
+        self.turns = 0  # replies that called tools
 
-    async def run(self, opening: Draft, purpose: str) -> Reply | None:
-        """Run tools until a reply calls none, and return that reply.
-
-        Return None if the turns, the budget or the context run out first.
-        """
+    async def run(self, opening: Draft, purpose: str) -> Reply | Stopped:
+        """Run tools until the model finishes or calls none, and return its last words."""
         reply = await self._client.complete(self._scope, opening, purpose)
         first = await opening(reply.context_budget)
-
-        async def so_far(context_budget: int) -> Request:
-            return replace(
-                first, messages=_within(context_budget, [*first.messages, *self._messages])
-            )
-
-        while reply.calls:
-            self.turns += 1
-            await self._answer(reply)
-            if self.turns == MAX_TURNS:
-                return None
+        transcript, problems = Transcript(first, reply.context_budget), list[str]()
+        while True:
+            if (reply := self._with_text_calls(reply, first.tools)).calls:
+                problems.clear()
+                results = await self._use_all(reply.calls, transcript.text)
+                if summary := _summary_in(reply.calls, results):
+                    return replace(reply, text=summary, calls=())
+                self._answer(reply, results, transcript)
+                if remark := self._progress.why_over:
+                    return Stopped(remark)
+            elif problem := self._problem_with(reply):
+                problems.append(problem)
+                if len(problems) == _MAX_UNUSABLE or problems.count(_CUT_OFF) == 2:
+                    return Stopped(f"Its replies were unusable: {problem}.", not reply.cut_off)
+                transcript.add(*_correction(reply, problem))
+            else:
+                return reply
             try:
-                reply = await self._client.complete(self._scope, so_far, purpose)
+                reply = await self._next_reply(transcript, purpose)
             except TooLong:
-                return None
+                return Stopped("It ran out of context.")
             except Exhausted:
-                if (
-                    self._working_copy.is_changed
-                ):  # the change so far may do, and is free to evaluate
-                    return None
-                raise
-        return reply
+                if not self._working_copy.is_changed:
+                    raise
+                return Stopped("It ran out of budget.")  # its change may do, and is free to judge
 
-    async def _answer(self, reply: Reply) -> None:
-        calls, answers = reply.calls[:_MAX_CALLS], list[str]()
-        for call in calls:
-            answers.append(await self._use(call))
-        answers += ["Error: too many calls at once."] * (len(reply.calls) - len(calls))
-        if (left := MAX_TURNS - self.turns) <= _WARNING_TURNS:
-            answers[-1] += f"\n[Replies left: {left}. Finish your change.]"
+    async def _next_reply(self, transcript: Transcript, purpose: str) -> Reply:
+        """Ask for the next reply, after a summary if the context is full."""
+        scope, complete = self._scope, self._client.complete
+        # Whether it is full depends on the budget and on the server, so a resume needs a record.
+        if scope.state.recall(key := scope.key("full context")) is None:
+            try:
+                return await complete(scope, transcript.request(), purpose)
+            except TooLong:
+                scope.receipt(key, "full context", True, time.monotonic())
+        notes = ""
+        if request := transcript.summary_request():
+            with contextlib.suppress(TooLong):
+                reply = await complete(scope, request, "summary")
+                notes = "" if reply.calls else reply.text
+        transcript.start_again(notes)
+        return await complete(scope, transcript.request(), purpose)
+
+    def _with_text_calls(self, reply: Reply, tools: Sequence[Tool]) -> Reply:
+        """Turn the calls that a reply has as text into real ones."""
+        if reply.calls or reply.cut_off or not (found := text_calls.find(reply.text, tools)):
+            return reply
+        calls = [
+            # Mistral takes only ids of nine letters and digits.
+            ToolCall(id=f"t{self.turns:05}{n:03}", name=c.name, arguments=json.dumps(c.arguments))
+            for n, c in enumerate(found)
+        ]
+        return replace(reply, text=text_calls.words_before(reply.text, found[0]), calls=calls)
+
+    def _problem_with(self, reply: Reply) -> str:
+        """Say why a reply without a tool call is no final answer either, if that is so."""
+        if reply.garbled:
+            return f"the server could not read it ({reply.garbled})"
+        if reply.cut_off:
+            return _CUT_OFF if self.turns else ""
+        if text_calls.has_markup(reply.text):
+            return "it holds a tool call that cannot be read"
+        is_empty = not (reply.text.strip() or reply.filtered or self._working_copy.is_changed)
+        return "it was empty" if is_empty and self.turns else ""
+
+    async def _use_all(self, calls: Sequence[ToolCall], seen: str) -> list[str]:
+        """Make a reply's calls, and return their results. `seen` is what the context holds."""
+        self.turns += 1
+        results, may_finish = list[str](), True
+        for number, call in enumerate(calls):
+            if number >= _MAX_CALLS:
+                results.append("Error: too many calls at once.")
+            elif call["name"] == FINISH and not (may_finish and call is calls[-1]):
+                results.append("Error: not finished. Read the other results first.")
+            else:
+                result = await self._use(call)
+                seen += (instructions := await self._toolbox.new_instructions(call, seen))
+                may_finish = may_finish and not (instructions or has_failed(call, result))
+                results.append(result + instructions)
+        return results
+
+    def _answer(self, reply: Reply, results: list[str], transcript: Transcript) -> None:
+        self._progress.add(reply.calls, results)
+        results[-1] += self._progress.warning
         # Some servers refuse a conversation that holds broken arguments, even their own model's.
         valid = [c if arguments_of(c) else c | {"arguments": "{}"} for c in reply.calls]
-        self._messages.append(replace(reply.message, calls=tuple(valid)))
-        self._messages += [Message("tool", a, [c]) for c, a in zip(valid, answers, strict=True)]
+        answers = (Message("tool", text, [call]) for call, text in zip(valid, results, strict=True))
+        transcript.add(replace(reply.message, calls=tuple(valid)), *answers)
 
     async def _use(self, call: ToolCall) -> str:
         working_copy = self._working_copy
@@ -88,13 +149,17 @@ class Conversation:
         return used["text"]
 
 
-def _within(context_budget: int, messages: Sequence[Message]) -> list[Message]:
-    """Drop the oldest tool results until the messages fit. Those of the last reply stay."""
-    kept = list(messages)
-    last = max(i for i, message in enumerate(kept) if message.role == "assistant")
-    old = [i for i in range(last) if kept[i].role == "tool" and len(kept[i].text) > len(_DROPPED)]
-    while old and sum(len(message.as_text()) for message in kept) > context_budget:
-        for i in old[:_DROPPED_AT_ONCE]:
-            kept[i] = replace(kept[i], text=_DROPPED)
-        del old[:_DROPPED_AT_ONCE]
-    return kept
+def _summary_in(calls: Sequence[ToolCall], results: Sequence[str]) -> str:
+    """Return the summary with which a reply's last call has finished the work, if it has."""
+    if calls[-1]["name"] != FINISH or has_failed(calls[-1], results[-1]):
+        return ""
+    return str((arguments_of(calls[-1]) or {})["summary"]).strip() or "Done."
+
+
+def _correction(reply: Reply, problem: str) -> tuple[Message, Message]:
+    """Return an unusable reply as the conversation keeps it, and what the model is told of it."""
+    advice = "Send less at once." if reply.cut_off else "Call the tool again, with valid JSON."
+    return (
+        Message("assistant", clip(reply.text.strip(), 1000) or "(No reply.)"),
+        Message("user", f"Nothing in your last reply was done: {problem}. {advice}"),
+    )

@@ -1,6 +1,8 @@
 """Run the built-in agent's shell commands, confined unless the user has said otherwise."""
 
 import asyncio
+import os
+import shlex
 
 from branchwise.edits import Rejected
 from branchwise.engine.text import without_escapes
@@ -10,6 +12,8 @@ from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 
 MAX_OUTPUT = 5000  # characters
+SUCCEEDED = "[It exited with status 0.]"
+_BASH = "/bin/bash"  # models write for it, whatever the tool is called
 
 
 class Terminal:
@@ -31,14 +35,17 @@ class Terminal:
         return f"{network} {git} Scratch files go in $TMPDIR." if self.confined else ""
 
     async def run(self, workspace: Workspace, command: str, limit: int = MAX_OUTPUT) -> str:
-        """Run a command, and give its ending and up to `limit` characters of its output."""
+        """Run a command, and give its ending and its output, or an excerpt if that is too long."""
         if (only := self.only) is not None and command.strip() not in map(str.strip, only):
             raise Rejected(f"Only these commands can be run here: {', '.join(only) or 'none'}")
+        if only is None and os.path.exists(_BASH):
+            command = shlex.join(["exec", _BASH, "-c", command])
         if "\0" in command or len(command.encode(errors="replace")) > 100_000:
             raise Rejected("The command is too long, or is not text.")
         permissions, hidden = self._project.shell.permissions, sorted(self._project.policy.hidden)
         async with self.benchmark_lock.working():
             result = await workspace.exec(command, permissions=permissions, hidden=hidden)
         text = without_escapes(result.text).rstrip("\n")
-        shown = await asyncio.to_thread(excerpts.with_errors, text, limit)
-        return "\n".join(filter(None, [shown, f"[It {result.ending}.]"]))
+        if len(text) > limit:
+            text = await asyncio.to_thread(excerpts.with_errors, text, min(limit, MAX_OUTPUT))
+        return "\n".join(filter(None, [text, f"[It {result.ending}.]"]))

@@ -14,7 +14,7 @@ from typing import Any
 from branchwise.agents.context.instructions import Instructions
 from branchwise.agents.context.locations import is_definition, lines_of
 from branchwise.agents.editing import Editor
-from branchwise.agents.terminal import MAX_OUTPUT, Terminal
+from branchwise.agents.terminal import MAX_OUTPUT, SUCCEEDED, Terminal
 from branchwise.agents.working_copy import WorkingCopy
 from branchwise.edits import Rejected
 from branchwise.engine.errors import Outage
@@ -24,6 +24,7 @@ from branchwise.models.request import Tool, ToolCall
 from branchwise.repo.git.worktree import Line
 from branchwise.repo.shell_words import words
 
+FINISH = "finish"  # the tool that saves a last reply, which would read the whole context again
 _MAX_READ, _MAX_LINE = 12_000, 400  # characters
 _SYSTEM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
 _FEW_MATCHES = 10
@@ -48,6 +49,7 @@ _FILE_TOOLS = [
     _tool("patch", "Applies a unified diff.", "diff"),
     _tool("delete", "Deletes a file or folder.", "path"),
     _tool("rename", "Moves a file or folder.", "path to"),
+    _tool(FINISH, "Ends your work, unless an earlier call of the same reply failed.", "summary"),
 ]  # fmt: skip
 
 
@@ -66,6 +68,10 @@ def arguments_of(call: ToolCall) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return arguments if isinstance(arguments, dict) else None
+
+
+def has_failed(call: ToolCall, result: str) -> bool:
+    return not result.endswith(SUCCEEDED) if call["name"] == "run" else result.startswith("Error:")
 
 
 def _checked(call: ToolCall, tools: list[Tool]) -> dict[str, Any]:
@@ -184,9 +190,12 @@ class Toolbox:
         return await self._masked("\n".join(shown), [line.path for line in found]) or "No match."
 
     async def run(self, root: Path, command: str) -> str:
-        output = await self._terminal.run(self._working_copy.workspace, command, self._max_output)
+        output = await self._terminal.run(self._working_copy.workspace, command, self._max_read)
         undone = "; ".join((await self._working_copy.save())[:5])
         return output + (undone and f"\n[Undone: {undone}.]")
+
+    async def finish(self, root: Path, summary: str) -> str:
+        return "Finished."
 
     async def _masked(self, text: str, paths: list[str]) -> str:
         """Mask secrets in the text, unless all of it comes from committed files."""

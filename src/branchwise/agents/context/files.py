@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -19,7 +19,7 @@ _GENERATED = re.compile(
     r"(^|/)(\.|LICEN[CS]E)|\.(lock|sum|svg|min\.js|map|csv|jsonl)$|-lock\.json$"
 )
 _MAX_EXCERPTED = 3  # a file that does not fit is shown in part only if it ranks this high
-_MAX_MAPPED = 30  # files that the map lists by name
+_MAX_MAPPED, _FEATURED = 30, 12  # the files of a map that names all, and of one that cannot
 _MAX_WORDS, _MAX_FILES, _MAX_FILE_BYTES, _WINDOW_LINES = 60, 12, 2_000_000, 40
 
 
@@ -91,9 +91,7 @@ def _is_seldom_edited(path: str) -> bool:
 
 def _file_map(sizes: dict[str, int], preferred: list[str]) -> str:
     """List the preferred files by folder, with their sizes, and count the other files."""
-    featured = set(
-        sizes if len(sizes) <= _MAX_MAPPED else [*dict.fromkeys(preferred)][:_MAX_MAPPED]
-    )
+    featured = set(sizes if len(sizes) <= _MAX_MAPPED else [*dict.fromkeys(preferred)][:_FEATURED])
     listed, others = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for path in sorted(featured):
         folder, _, name = path.rpartition("/")
@@ -134,11 +132,13 @@ def _rank(
     """Sort paths by relevance. A file that the request names comes before one that shares words."""
     score = word_scorer(hits.values(), lambda files: math.log(1 + len(paths) / files))
     lowered = {word.lower() for word in words}
+    # A name that many files share, such as `utils.py`, says little about each of them.
+    namesakes = Counter(PurePosixPath(path).name for path in paths)
 
     def relevance(path: str) -> tuple[float, str]:
         name = PurePosixPath(path)
-        named = 100 * (path in request) + 30 * (name.name in request)
-        named += 15 * (name.stem.lower() in lowered)
+        by_name = 30 * (name.name in request) + 15 * (name.stem.lower() in lowered)
+        named = 100 * (path in request) + by_name / namesakes[name.name]
         weight = 0.3 if name.suffix in (".md", ".rst", ".txt") else 1.0
         return -(named + weight * (1 + score(hits.get(path, ())) + path.startswith(folder))), path
 

@@ -16,6 +16,7 @@ _MAX_SNIPPETS, _MAX_DEFINITIONS, _MAX_LINE, _MAX_FILE_BYTES = 3, 8, 200, 20_000_
 _LINES_BEFORE, _LINES_AFTER = 8, 4
 _CITATION = re.compile(r'([\w./-]{1,300}\.\w{1,5})(?::|", line |\()(\d{1,7})\b')
 _IDENTIFIER = re.compile(r"\b(?=\w{4,60}\b)(?:\w*[a-z\d](?:_\w|[A-Z])\w*|[a-z]+(?=\())")
+_NOT_CODE = re.compile(r"\s*(>>>|\.\.\.|#|//|\*)")  # an example or a comment
 _DEFINITION = (
     r"\b(?:def|class|function|fn|func|struct|enum|trait|interface|type) +{0}\b|"
     r"^(?:(?:export|const|let|var) )*{0} *[:=]|^\w[\w *&:<>]*[ *&:]{0} *\([^;]*$"
@@ -82,7 +83,8 @@ async def definitions(worktree: Worktree, policy: EditPolicy, request: str) -> l
         )
     except ValueError:
         return []
-    editable = (line for line in lines if is_code(line.path) and not policy.objection(line.path))
+    code = (line for line in lines if is_code(line.path) and not _NOT_CODE.match(line.text))
+    editable = (line for line in code if not policy.objection(line.path))
     short = [line._replace(text=line.text.strip()[:_MAX_LINE]) for line in editable]
     by_name = (
         [line for line in short if re.search(_DEFINITION.format(n), line.text)] for n in names

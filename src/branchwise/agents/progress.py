@@ -1,0 +1,51 @@
+"""Decide whether a conversation with tools is still getting anywhere."""
+
+import re
+from collections.abc import Sequence
+
+from branchwise.engine.budget import Ledger
+from branchwise.engine.values import digest
+from branchwise.models.request import ToolCall
+
+MAX_IDLE = 8  # replies in a row that brought nothing new
+MAX_REPLIES = 200  # where no budget of calls, tokens, dollars or time would end the conversation
+_WARNINGS = 3
+
+
+class Progress:
+    """Count replies. One makes progress if a call of it succeeds, and it or its result is new."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._seen = ledger, set[str]()
+        self._replies = self._idle = 0
+
+    def add(self, calls: Sequence[ToolCall], results: Sequence[str]) -> None:
+        # Timings, addresses and counters change between runs that are otherwise the same.
+        news = {
+            digest(repr([call["name"], call["arguments"], re.sub(r"0x\w+|\d+", "0", result)]))
+            for call, result in zip(calls, results, strict=True)
+            if not result.startswith("Error:")
+        }
+        self._replies += 1
+        self._idle = self._idle + 1 if news <= self._seen else 0
+        self._seen |= news
+
+    @property
+    def why_over(self) -> str:
+        if self._idle >= MAX_IDLE:
+            return f"It was stopped after {MAX_IDLE} replies in a row that brought nothing new."
+        return f"It was stopped after {MAX_REPLIES} replies." if self._left <= 0 else ""
+
+    @property
+    def warning(self) -> str:
+        """Return what to tell the model when it is about to be stopped."""
+        if self._idle >= MAX_IDLE - _WARNINGS:
+            return "\n[Your last calls brought nothing new. Do something else, or finish.]"
+        is_late = self._left <= _WARNINGS
+        return f"\n[Replies left: {self._left}. Finish your change.]" if is_late else ""
+
+    @property
+    def _left(self) -> int:
+        limits = self._ledger.budget.limits().keys() - {"nodes"}
+        is_bounded = limits if self._ledger.spent.known_usd else limits - {"usd"}
+        return MAX_REPLIES if is_bounded else MAX_REPLIES - self._replies

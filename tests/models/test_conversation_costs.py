@@ -125,7 +125,7 @@ def test_thinking_that_a_reworded_prompt_voids_is_dropped_once_and_quietly(vendo
     cli(*solve_with(MODELS[0], "--prompts", "../prompts", "--budget-calls", 3), code=1)
     write({"../prompts/files.j2": "Our goal: {{ goal }}"})
     said = cli("resume", "--budget-calls", 20).stderr
-    assert "Warning" not in said
+    assert "pydantic" not in said.lower()
     assert server.stale == 1
 
 

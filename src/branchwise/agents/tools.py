@@ -41,7 +41,7 @@ def _tool(name: str, description: str, required: str, **optional: str) -> Tool:
 _FILE_TOOLS = [
     _tool("read", "Shows a file, or lines start to end.", "path", start="integer", end="integer"),
     _tool(
-        "grep", "Finds a regex. Up to ten matches come with the code around them.", "pattern",
+        "grep", "Finds a regex. Few matches, or definitions, come with their code.", "pattern",
         path="string",
     ),
     _tool("edit", "Replaces the text old, which must occur once, with new.", "path old new"),
@@ -179,9 +179,10 @@ class Toolbox:
         # Editable files come first, since matches in tests alone can fill the output.
         found.sort(key=lambda line: bool(self._policy.objection(line.path)))
         shown, remaining = list[str](), self._max_output
-        lines = _listed(root, found, in_context=len(found) <= _FEW_MATCHES)
-        if sum(map(len, lines)) > remaining:
-            lines = _listed(root, found, in_context=False)
+        definitions = [line for line in found if is_definition(line.text)]
+        few = next((each for each in (found, definitions) if len(each) <= _FEW_MATCHES), [])
+        if sum(map(len, lines := _listed(root, found, in_context=few))) > remaining:
+            lines = _listed(root, found, in_context=[])
         for line in lines:
             if (remaining := remaining - len(line) - 1) < 0:
                 shown.append(f"[There are {len(found):,} matches in all.]")
@@ -205,15 +206,16 @@ class Toolbox:
         return text if files.keys() >= set(paths) else masked
 
 
-def _listed(root: Path, matches: list[Line], in_context: bool) -> list[str]:
+def _listed(root: Path, matches: list[Line], in_context: list[Line]) -> list[str]:
     """Format matches by file. A colon follows the number of a matching line; `--` is a gap."""
     listed = []
     for path, group in itertools.groupby(matches, key=lambda line: line.path):
         texts = {line.number: f":{line.text}" for line in group}
-        lines = lines_of(root / path) or [] if in_context and (root / path).is_file() else []
-        for number, text in list(texts.items()) if lines else ():
-            last = min(len(lines), number + (_BODY if is_definition(text[1:]) else _AROUND))
-            around = range(max(1, number - _AROUND), last + 1)
+        chosen = [line for line in in_context if line.path == path]
+        lines = lines_of(root / path) or [] if chosen and (root / path).is_file() else []
+        for line in chosen if lines else ():
+            last = min(len(lines), line.number + (_BODY if is_definition(line.text) else _AROUND))
+            around = range(max(1, line.number - _AROUND), last + 1)
             texts = {n: f"|{lines[n - 1]}" for n in around} | texts
         listed.append(path)
         for number in sorted(texts):

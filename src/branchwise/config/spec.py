@@ -71,7 +71,9 @@ class ModelConfig:
     max_reply: kinds.Count | None = option(
         "N", "the token limit of a reply, reasoning included", resume="flag"
     )
-    call_timeout: kinds.Duration = option("10m", "the time limit of one call", 600, resume="flag")
+    call_timeout: kinds.Duration = option(
+        "10m", "how long a call may be silent", 600, resume="flag"
+    )
     retry_time: kinds.Duration = option(
         "60s", "how long to keep retrying a failing server or cluster", 60, resume="flag"
     )

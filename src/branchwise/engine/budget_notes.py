@@ -6,7 +6,7 @@ Each note maps the names of `Budget`'s fields to amounts.
 import logging
 import math
 
-from branchwise.engine.budget import Usage, used
+from branchwise.engine.budget import NOTHING, Usage, used
 from branchwise.engine.run_state import RunState
 from branchwise.engine.text import plural
 
@@ -25,7 +25,7 @@ def amount(name: str, value: float) -> str:
 
 def note_refused_call(state: RunState, least: Usage, fix: str = "") -> None:
     """Record what a call needed that the budget could not pay for. Say so if it was the first."""
-    needed = {name: value for name, value in _beyond_budget(state, least) if name != "calls"}
+    needed = _beyond_budget(state, least, state.ledger.settled)
     if state.learned.get(NEEDED) != needed:
         state.learn(NEEDED, needed)
         if not state.ledger.spent.calls:
@@ -36,10 +36,8 @@ def note_refused_call(state: RunState, least: Usage, fix: str = "") -> None:
 
 
 def note_likely_attempt(state: RunState, likely: Usage) -> None:
-    """Warn, before anything is spent, if the budget is below what an attempt is likely to take."""
-    if state.ledger.spent.calls or ATTEMPT in state.learned:
-        return
-    if over := dict(_beyond_budget(state, likely)):
+    """Warn, before the first attempt, if the whole budget is below what one is likely to take."""
+    if ATTEMPT not in state.learned and (over := _beyond_budget(state, likely, NOTHING)):
         state.learn(ATTEMPT, over)
         limits = state.ledger.budget.limits()
         log.warning(
@@ -58,8 +56,8 @@ def note_retry(state: RunState, cause: str, lost: Usage, seconds: float) -> None
         state.learn(RETRIES, summed | {"cause": cause})
 
 
-def _beyond_budget(state: RunState, usage: Usage) -> list[tuple[str, float]]:
-    """List the parts of a usage that exceed what is left of the budget. Dollars are rounded up."""
-    limits, spent = state.ledger.budget.limits(), used(0, state.ledger.settled, 0)
-    over = [(n, v) for n, v in used(0, usage, 0).items() if spent[n] + v > limits.get(n, math.inf)]
-    return [(n, math.ceil(v * 1e4) / 1e4 if n == "usd" else v) for n, v in over]
+def _beyond_budget(state: RunState, usage: Usage, spent: Usage) -> dict[str, float]:
+    """Return the parts of a usage that pass the budget, on top of `spent`. Round dollars up."""
+    amounts = used(0, usage, 0) | {"usd": math.ceil(usage.known_usd * 1e4) / 1e4}
+    total, limits = used(0, spent + usage, 0), state.ledger.budget.limits()
+    return {name: amounts[name] for name, limit in limits.items() if total[name] > limit}

@@ -39,9 +39,7 @@ async def describe(
     worktree: Worktree, policy: EditPolicy, files: Collection[str], request: str
 ) -> str:
     """Quote the cited lines of `files` and the matching definitions, as text for a prompt."""
-    snippets = itertools.islice(
-        _snippets(worktree.path, policy.folder, files, request), _MAX_SNIPPETS
-    )
+    snippets = itertools.islice(_snippets(worktree.path, policy, files, request), _MAX_SNIPPETS)
     defined = [
         f"{line.path}:{line.number}: {line.text}"
         for line in await definitions(worktree, policy, request)
@@ -57,16 +55,19 @@ def citations(folder: str, files: Collection[str], request: str) -> Iterator[tup
             yield path, int(digits)
 
 
-def _snippets(root: Path, folder: str, files: Collection[str], request: str) -> Iterator[str]:
+def _snippets(
+    root: Path, policy: EditPolicy, files: Collection[str], request: str
+) -> Iterator[str]:
     """Yield the numbered lines around each citation. Symbolic links are not followed."""
     shown: set[tuple[str, int]] = set()
-    for path, number in citations(folder, files, request):
+    for path, number in citations(policy.folder, files, request):
         file = root / path
         if (path, number) in shown or not file.is_file() or file.resolve() != file:
             continue
         lines = lines_of(file) or []
-        # Skip a line that the test runner has already quoted.
-        if 0 < number <= len(lines) and lines[number - 1].strip() not in request:
+        # Skip what the test runner has quoted. Of editable code, one line alone is too little.
+        wanted = lines[max(0, number - (1 if policy.objection(path) else 3)) : number]
+        if 0 < number <= len(lines) and not all(line.strip() in request for line in wanted):
             numbers = range(
                 max(1, number - _LINES_BEFORE), min(len(lines), number + _LINES_AFTER) + 1
             )

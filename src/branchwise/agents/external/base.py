@@ -174,6 +174,7 @@ class AgentProgram(ABC):
     opens_what_is_named = False  # it opens any file that its prompt names, and may edit it
     session_field = "session_id"  # of the event that names its session
     reply_limit = 128_000  # tokens, the most that its maker's models write in one reply
+    usual_model = ""  # its default, by which the cost of a run is estimated beforehand
     dearest_model = ""  # whose price bounds that of any model which it may choose
 
     def __init__(self, model: str | None = None) -> None:

@@ -8,8 +8,10 @@ import math
 from collections.abc import AsyncIterator
 from dataclasses import astuple, replace
 
+from branchwise.agents.attempt_cost import TYPICAL_REPLIES, likely_cost
 from branchwise.agents.external.base import AgentProgram, Report, Spent
 from branchwise.engine.budget import NOTHING, Quote, Usage
+from branchwise.engine.budget_notes import note_likely_attempt
 from branchwise.engine.errors import Exhausted, Outage
 from branchwise.engine.run_state import RunState
 from branchwise.engine.scope import Hold, Scope
@@ -18,6 +20,7 @@ from branchwise.models.prices import Pricing, Tokens
 log = logging.getLogger("branchwise")
 _RUN_TOTALS = "agent runs"  # the journal key for the total usage of the runs that reported theirs
 _MIN_USD = 0.005
+_OPENING = 20_000  # tokens, about those of a maker's own instructions and tools, with our prompt
 _ROUNDING = 1e-14  # the fraction of a budget held back, so that float error cannot exceed it
 _SHORT_PROMPT = 100_000  # tokens, below which no vendor charges its rate for long prompts
 
@@ -42,6 +45,10 @@ class AgentBudget:
     @contextlib.asynccontextmanager
     async def share(self, scope: Scope) -> AsyncIterator[Hold]:
         """Reserve one run's share. It stays charged until the hold says otherwise."""
+        if self._program.reports:
+            pricing = self._pricing("") or Pricing(self._program.usual_model)
+            likely = likely_cost(_OPENING, TYPICAL_REPLIES, pricing, reasons=True)
+            note_likely_attempt(scope.state, replace(likely, calls=1))
         while self._running and not self._can_start_another(scope.state):
             await asyncio.sleep(0.02)
         tokens, usd = self._next_share(scope.state)

@@ -39,7 +39,7 @@ _MODEL_USAGE = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens
 class Claude(AgentProgram):
     title = "Claude Code"
     reports = counts_dollars = True
-    dearest_model = "claude-fable-5"
+    usual_model, dearest_model = "claude-opus-5-6", "claude-fable-5"
 
     def offer(self, folder: AgentFolder, name: str, command: str) -> str:
         return command if folder.is_confined else folder.simple_command(name, command)

@@ -225,7 +225,7 @@ class Handler(BaseHTTPRequestHandler):
         data = (raw.body if isinstance(raw.body, str) else json.dumps(raw.body)).encode()
         self.send_response(raw.status)
         kind = {} if isinstance(raw.body, str) else {"content-type": "application/json"}
-        for name, value in (kind | raw.headers | {"content-length": len(data)}).items():
+        for name, value in (kind | {"content-length": len(data)} | raw.headers).items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(data)

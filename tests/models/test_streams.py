@@ -115,8 +115,9 @@ def test_cache_marks_move_and_then_go_when_a_gateway_refuses_them(serve):
         ([delta(role="assistant"), {"error": {"code": "rate_limit_exceeded"}}], 1),
         ([delta(content="Par"), {"error": {"code": 502, "message": "Gone"}}], 2),
         ([delta(content="Par")], 2),
+        ([delta("abort", content="Par"), "[DONE]"], 2),
     ],
-    ids=["refused", "failed", "ended early"],
+    ids=["refused", "failed", "ended early", "aborted"],
 )
 def test_a_stream_that_fails_is_retried_and_charged_only_for_work(chunks, calls, serve):
     found = asked(Model("m", serve(in_turn(streamed(*chunks), "ok")).url))
@@ -127,6 +128,35 @@ def test_an_overflow_within_a_stream_shortens_the_prompt(serve):
     overflow = streamed({"error": {"code": "context_length_exceeded", "message": "Too long"}})
     server = serve(lambda body: overflow if len(body["messages"][0]["content"]) > 6000 else "ok")
     assert Model("m", server.url).ask("x" * 20_000) == "ok"
+
+
+WHOLE = streamed(delta("stop", content="first") | {"usage": {"prompt_tokens": 5}}).body
+LIMITED = json.dumps({"error": {"code": 429, "message": "Slow down"}})
+
+
+@pytest.mark.parametrize(
+    ("answer", "text"),
+    [
+        (Raw(WHOLE, headers={"content-type": "text/plain"}), "first"),
+        (Raw(WHOLE.replace("first", "a\u2028b").replace("\n", "\r\n")), "a\u2028b"),
+        (Raw(WHOLE, headers={"content-length": 9999, "connection": "close"}), "first"),
+        (Raw(f"data: {LIMITED}\n\n", headers={"content-length": 999, "connection": "close"}), "ok"),
+        (Raw(LIMITED, headers={"content-type": "text/event-stream"}), "ok"),
+        (Raw('error: {"code": 503, "message": "Busy"}\n\n'), "ok"),
+    ],
+    ids=["mislabelled", "separators", "whole, then reset", "refused, then reset", "json", "field"],
+)
+def test_a_stream_is_known_by_its_lines_and_costs_one_call(answer, text, serve):
+    found = asked(Model("m", serve(in_turn(answer, "ok")).url))
+    assert (found.best.state, found.usage.calls) == (text, 1)
+
+
+def test_under_a_budget_a_server_whose_streams_have_no_usage_is_asked_for_whole_replies(serve):
+    server = serve(lambda b: streamed(delta("stop", content="a")) if "stream" in b else "b")
+    model = Model("m", server.url)
+    propose = lambda node: [] if node.id else [model.ask("one") + model.ask("two")]
+    found = search(None, propose, lambda node: 0, budget=Budget(tokens=99_999))
+    assert (found.best.state, found.usage.estimated) == ("ab", 1)
 
 
 class Trickle(Handler):

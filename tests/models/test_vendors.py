@@ -117,6 +117,44 @@ def test_an_error_after_some_output_is_charged_for_that_and_not_the_limit(provid
     assert usage.output_tokens < server.requests[0]["max_tokens"] / 2
 
 
+def events(*sent):
+    body = "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in sent)
+    return Raw(body, headers={"content-type": "text/event-stream"})
+
+
+def test_an_overload_after_an_empty_block_of_thinking_is_free(vendor):
+    message = {"id": "m", "role": "assistant", "model": "m", "content": []}
+    refusal = events(
+        {
+            "type": "message_start",
+            "message": message | {"usage": {"input_tokens": 9, "output_tokens": 4}},
+        },
+        {
+            "type": "content_block_start",
+            "index": 0,
+            "content_block": {"type": "thinking", "thinking": "", "signature": ""},
+        },
+        {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}},
+    )
+    vendor("anthropic", in_turn(refusal, "ok"))
+    assert asked(Model(NAMES["anthropic"])).usage.calls == 1
+
+
+@pytest.mark.parametrize("error", [None, {"code": "server_error", "message": "Oops"}])
+@pytest.mark.parametrize("reasoned", [0, 20_000])
+def test_a_failed_response_is_charged_the_usage_that_it_reports(error, reasoned, vendor):
+    response = {"id": "r", "object": "response", "created_at": 1, "model": "m", "output": []}
+    usage = {"input_tokens": 9, "output_tokens": reasoned} if reasoned else None
+    failed = response | {"status": "failed", "error": error, "usage": usage}
+    refusal = events(
+        {"type": "response.created", "response": response},
+        {"type": "response.failed", "response": failed},
+    )
+    vendor("openai", in_turn(refusal, "ok"))
+    found = asked(Model(NAMES["openai"]))
+    assert (found.best.state, found.usage.output_tokens) == ("ok", reasoned + 1)
+
+
 @each_vendor
 @pytest.mark.parametrize(
     ("kind", "said"), [("no credit", "account's credit"), ("rate limit", "That is a rate limit")]

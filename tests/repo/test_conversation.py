@@ -99,6 +99,23 @@ def test_finish_saves_the_last_reply_unless_a_call_before_it_failed(first, calls
     )
 
 
+def test_finish_with_no_change_is_questioned_once(serve):
+    value()
+    server = serve(talking(calling("finish", summary=f"Raised.\n{WHOLE_FILE}")))
+    assert solved_with(server)["usage"]["calls"] == 2
+    assert "no file has changed" in answers_in(server.requests[1])[0]
+
+
+def test_what_a_summary_removed_may_be_read_again_but_not_for_ever():
+    counter, rounds = Progress(Ledger(Budget(), 1, NOTHING, 0, 0)), []
+    for _ in range(3):
+        for number in range(10):
+            counter.add([{"id": "a", "name": "read", "arguments": str(number)}], ["text"])
+        rounds.append(bool(counter.why_over))
+        counter.forget()
+    assert rounds == [False, False, True]
+
+
 def test_commands_run_in_bash_and_output_that_fits_a_read_is_whole(serve):
     value()
     server = serve(talking(calling("run", command="echo {1..2000}"), RAISE, "Done."))
@@ -108,12 +125,11 @@ def test_commands_run_in_bash_and_output_that_fits_a_read_is_whole(serve):
 
 GARBLED = {
     "ollama": error(500, "error parsing tool call: raw='{\"path\": max_tokens', err=invalid"),
-    "ollama, xml": error(500, "XML syntax error on line 3: element <function> closed by </p>"),
-    "ollama, in the stream": streamed(
+    "ollama, quoting code": error(500, "error parsing tool call: raw='credit_balance -= 1'"),
+    "in the stream": streamed(
         {"choices": [{"delta": {"reasoning": "Hm."}}]},
         {"error": {"message": "error parsing tool call: raw='{'", "type": "api_error"}},
     ),
-    "llama.cpp": error(500, "Failed to parse input at pos 184: <tool_call>"),
     "groq": Raw(
         {"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}}, 400
     ),
@@ -133,6 +149,23 @@ def test_after_a_garbled_reply_the_model_is_told_and_goes_on(fault, serve):
     first, second, _ = server.requests
     assert "Nothing in your last reply was done" in second["messages"][-1]["content"]
     assert first["seed"] != second["seed"]
+
+
+UNEXPLAINED = {
+    "ollama, xml": error(500, "XML syntax error on line 3: element <function> closed by </p>"),
+    "ollama, after reasoning": streamed({"choices": [{"delta": {"reasoning": "Hm."}}]}),
+    "llama.cpp": error(500, "Failed to parse input: <x>credit balance does not support tools"),
+    "a router": streamed({"error": {"code": 502, "message": "Provider returned error"}}),
+}
+
+
+@pytest.mark.parametrize("fault", UNEXPLAINED.values(), ids=UNEXPLAINED)
+def test_an_error_that_a_seed_repeats_is_retried_with_another(fault, serve):
+    value()
+    script = talking(RAISE, "Done.")
+    server = serve(lambda b: fault if b["seed"] == server.requests[0]["seed"] else script(b))
+    assert solved_with(server)["nodes"] == 1
+    assert server.requests[1]["messages"] == server.requests[0]["messages"]
 
 
 @pytest.mark.slow
@@ -189,6 +222,22 @@ def test_calls_as_text_are_run_and_go_back_as_calls(serve):
     assert (reply["content"], answer["content"]) == ("Raising it.", "Wrote value.txt.")
 
 
+def test_a_model_with_real_calls_only_quotes_one_that_has_no_markup(serve):
+    value()
+    server = serve(talking(RAISE, 'Callers can use:\ndelete(path="value.txt")'))
+    assert solved_with(server)["usage"]["calls"] == 2
+
+
+@pytest.mark.slow
+def test_a_conversation_on_a_server_without_tools_resumes_as_a_conversation(serve):
+    value()
+    replies = ['read({"path": "value.txt"})', 'write({"path": "value.txt", "text": "11"})', "Ok."]
+    script, refusal = talking(*replies), error(400, "This model does not support tools")
+    server = serve(lambda body: refusal if "tools" in body else script(body))
+    solved_with(server, "--budget-calls", 1, code=1)
+    assert result("resume", "--budget-calls", 9)["usage"]["calls"] == 3
+
+
 TOOLS = [
     {"name": name, "parameters": {"properties": dict.fromkeys(names.split())}}
     for name, names in {"read": "path start", "write": "path text", "run": "command"}.items()
@@ -219,13 +268,16 @@ FORMS = {
     "gemma": f'<|tool_call>call:write{{path:<|"|>a.py<|"|>,text:<|"|>{TEXT}<|"|>}}<tool_call|>',
     "tool code": f"```tool_code\nwrite(path='a.py', text={TEXT!r})\n```",
     "react": f"Action: write\nAction Input: {GIVEN}",
+    "gemini": f"print(default_api.write(path='a.py', text={TEXT!r}))",
+    "action": f'{{"action": "write", "action_input": {GIVEN}}}',
+    "apertus": f'<|tools_prefix|>[{{"write": {GIVEN}}}]<|tools_suffix|>',
     "our own": f"write({GIVEN})",
 }
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_each_form_of_a_call_is_read(form):
-    calls = text_calls.find(f"{form}\n{form.replace('a.py', 'b.py')}", TOOLS)
+    calls = text_calls.find(f"{form}\n{form.replace('a.py', 'b.py')}", TOOLS, False)
     assert [(call.name, call.arguments) for call in calls] == [
         ("write", {"path": path, "text": TEXT}) for path in ("a.py", "b.py")
     ]
@@ -238,6 +290,9 @@ def test_each_form_of_a_call_is_read(form):
         f"```python\nwrite(path='a.py', text='')\nCALL = {NAMED}\n```",
         f"calls.json\n```json\n{NAMED}\n```",
         "a.py\n<<<<<<< SEARCH\nrun(command='a')\n=======\n<tool_call>\n>>>>>>> REPLACE",
+        "When n < 0 the function returned <function add at 0x7f>, and no Vec<ToolCall>.",
+        "Call it so:\n```\nrun(command='rm -r data')\n```\nor\n\n    run(command='ls')",
+        'Here is the new tasks.json:\n```json\n{"name": "run", "command": "rm -r build"}\n```',
         "run the tests, and read (path) again.",
         '{"name": "write", "version": "1.0"}',
         "read 1" + "1" * 100_000 + "\n" * 100_000 + "{'" * 100_000,
@@ -245,4 +300,4 @@ def test_each_form_of_a_call_is_read(form):
     ids=lambda text: text[:20],
 )
 def test_code_that_only_looks_like_a_call_is_none(text):
-    assert (text_calls.find(text, TOOLS), text_calls.has_markup(text)) == ([], False)
+    assert (text_calls.find(text, TOOLS, False), text_calls.has_markup(text)) == ([], False)

@@ -4,6 +4,7 @@ A model that can call tools explores the worktree. Any other model is shown the 
 and replies with edits.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -31,6 +32,7 @@ from branchwise.models.request import Reply, Request, min_tokens_to_return, prom
 from branchwise.models.token_estimate import prompt_bytes
 from branchwise.repo import summaries
 
+log = logging.getLogger("branchwise")
 _MIN_EDIT, _MAX_EDIT = 200, 6000  # tokens
 _TINY_PROJECT = 8000  # characters, which cost less to show than to ask for
 _TINY_REPLIES = 3  # in a typical conversation about such a project
@@ -64,7 +66,12 @@ class Builtin:
             found = await Instructions.load(project.repository, project.policy, project.base)
             self._instructions, self._has_read_instructions = found, True
         turn = None
-        if profile.tools and profile.context_budget > SMALL_CONTEXT_BUDGET:
+
+        async def has_tools() -> bool:
+            return profile.tools and profile.context_budget > SMALL_CONTEXT_BUDGET
+
+        # This is recorded, since what the run learns of the model may change it before a resume.
+        if await scope.once("has tools", client.name, has_tools):
             turn = await self._converse(scope, client, working_copy, context, profile)
         return turn or await self._ask_once(scope, client, working_copy, context, profile.small)
 
@@ -107,17 +114,20 @@ class Builtin:
         conversation = Conversation(scope, client, working_copy, toolbox)
         async with self._admission.admitted(scope.state.ledger, likely):
             ending = await conversation.run(opening, _purpose(context))
-        if conversation.turns:
+        if conversation.has_real_calls:
             scope.state.learn(f"{client.name} uses tools", True)
         if isinstance(ending, Stopped):
             await working_copy.open()
-            cannot_use_tools = ending.is_garbled and not working_copy.is_changed
-            return None if cannot_use_tools else Turn(working_copy.before, ending.remark)
+            if working_copy.is_changed or not ending.is_garbled:
+                return Turn(working_copy.before, ending.remark)
+            log.warning("%s is asked for edits without tools. %s", client.name, ending.remark)
+            return None
         turn = await self._apply_edits(ending, view, working_copy)
         has_declined = turn.remark.startswith(f"{_NOT_APPLIED} {_NO_EDIT}")
         if f"{client.name} uses tools" not in scope.state.learned:
             # It may have tried a tool in a form that nobody reads, or lacked a file.
-            return None if has_declined or (turn.remark and not is_all_shown) else turn
+            is_stuck = has_declined or (turn.remark and not is_all_shown)
+            return None if is_stuck and not working_copy.is_changed else turn
         # It could look around, and chose to change nothing. Asking again would cost as much.
         return replace(turn, may_retry=False) if has_declined else turn
 

@@ -38,7 +38,9 @@ class Conversation:
         self._scope, self._client = scope, client
         self._working_copy, self._toolbox = working_copy, toolbox
         self._progress = Progress(scope.state.ledger)
-        self.turns = 0  # replies that called tools
+        self._turns = 0  # replies that called tools
+        self._was_told_of_no_change = False
+        self.has_real_calls = False  # which the server parsed
 
     async def run(self, opening: Draft, purpose: str) -> Reply | Stopped:
         """Run tools until the model finishes or calls none, and return its last words."""
@@ -50,7 +52,8 @@ class Conversation:
                 problems.clear()
                 results = await self._use_all(reply.calls, transcript.text)
                 if summary := _summary_in(reply.calls, results):
-                    return replace(reply, text=summary, calls=())
+                    edits = "" if self._working_copy.is_changed else reply.text  # if it has any
+                    return replace(reply, text=f"{summary}\n\n{edits}".strip(), calls=())
                 self._answer(reply, results, transcript)
                 if remark := self._progress.why_over:
                     return Stopped(remark)
@@ -85,15 +88,19 @@ class Conversation:
                 reply = await complete(scope, request, "summary")
                 notes = "" if reply.calls else reply.text
         transcript.start_again(notes)
+        self._progress.forget()
         return await complete(scope, transcript.request(), purpose)
 
     def _with_text_calls(self, reply: Reply, tools: Sequence[Tool]) -> Reply:
         """Turn the calls that a reply has as text into real ones."""
-        if reply.calls or reply.cut_off or not (found := text_calls.find(reply.text, tools)):
+        self.has_real_calls = self.has_real_calls or bool(reply.calls)
+        if reply.calls or reply.cut_off:
+            return reply
+        if not (found := text_calls.find(reply.text, tools, needs_markup=self.has_real_calls)):
             return reply
         calls = [
             # Mistral takes only ids of nine letters and digits.
-            ToolCall(id=f"t{self.turns:05}{n:03}", name=c.name, arguments=json.dumps(c.arguments))
+            ToolCall(id=f"t{self._turns:05}{n:03}", name=c.name, arguments=json.dumps(c.arguments))
             for n, c in enumerate(found)
         ]
         return replace(reply, text=text_calls.words_before(reply.text, found[0]), calls=calls)
@@ -103,27 +110,37 @@ class Conversation:
         if reply.garbled:
             return f"the server could not read it ({reply.garbled})"
         if reply.cut_off:
-            return _CUT_OFF if self.turns else ""
+            return _CUT_OFF if self._turns else ""
         if text_calls.has_markup(reply.text):
             return "it holds a tool call that cannot be read"
-        is_empty = not (reply.text.strip() or reply.filtered or self._working_copy.is_changed)
-        return "it was empty" if is_empty and self.turns else ""
+        # After a change, an empty reply is an ending, unless a call may be lost in its reasoning.
+        may_be_done = self._working_copy.is_changed and not reply.thought
+        is_empty = not (reply.text.strip() or reply.filtered or may_be_done)
+        return "it was empty" if is_empty and self._turns else ""
 
     async def _use_all(self, calls: Sequence[ToolCall], seen: str) -> list[str]:
         """Make a reply's calls, and return their results. `seen` is what the context holds."""
-        self.turns += 1
+        self._turns += 1
         results, may_finish = list[str](), True
         for number, call in enumerate(calls):
             if number >= _MAX_CALLS:
                 results.append("Error: too many calls at once.")
             elif call["name"] == FINISH and not (may_finish and call is calls[-1]):
                 results.append("Error: not finished. Read the other results first.")
+            elif call["name"] == FINISH and self._must_tell_of_no_change():
+                results.append("Error: no file has changed. If that is right, finish again.")
             else:
                 result = await self._use(call)
                 seen += (instructions := await self._toolbox.new_instructions(call, seen))
                 may_finish = may_finish and not (instructions or has_failed(call, result))
                 results.append(result + instructions)
         return results
+
+    def _must_tell_of_no_change(self) -> bool:
+        """Say yes once if nothing has changed, since the model may think that it made an edit."""
+        is_news = not (self._working_copy.is_changed or self._was_told_of_no_change)
+        self._was_told_of_no_change = self._was_told_of_no_change or is_news
+        return is_news
 
     def _answer(self, reply: Reply, results: list[str], transcript: Transcript) -> None:
         self._progress.add(reply.calls, results)
@@ -158,7 +175,7 @@ def _summary_in(calls: Sequence[ToolCall], results: Sequence[str]) -> str:
 
 def _correction(reply: Reply, problem: str) -> tuple[Message, Message]:
     """Return an unusable reply as the conversation keeps it, and what the model is told of it."""
-    advice = "Send less at once." if reply.cut_off else "Call the tool again, with valid JSON."
+    advice = "Send less at once." if reply.cut_off else "Make a valid tool call."
     return (
         Message("assistant", clip(reply.text.strip(), 1000) or "(No reply.)"),
         Message("user", f"Nothing in your last reply was done: {problem}. {advice}"),

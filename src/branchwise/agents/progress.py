@@ -16,8 +16,8 @@ class Progress:
     """Count replies. One makes progress if a call of it succeeds, and it or its result is new."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._seen = ledger, set[str]()
-        self._replies = self._idle = 0
+        self._ledger, self._replies, self._idle = ledger, 0, 0
+        self._seen, self._forgotten = set[str](), set[str]()
 
     def add(self, calls: Sequence[ToolCall], results: Sequence[str]) -> None:
         # Timings, addresses and counters change between runs that are otherwise the same.
@@ -29,6 +29,12 @@ class Progress:
         self._replies += 1
         self._idle = self._idle + 1 if news <= self._seen else 0
         self._seen |= news
+
+    def forget(self) -> None:
+        """Let the model read again what a summary has removed, unless that is all it has done."""
+        if not self._seen <= self._forgotten:
+            self._forgotten |= self._seen
+            self._seen = set()
 
     @property
     def why_over(self) -> str:

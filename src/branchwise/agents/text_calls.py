@@ -19,24 +19,28 @@ from branchwise.models.request import Tool
 
 _MAX_TRIES = 200  # bounds the work on a reply that is all braces or names
 _DECODER = json.JSONDecoder(strict=False)
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
 _CALL_LANGUAGES = re.compile(r"|json\w*|xml|tool\w*")
 _EDIT_BLOCK = re.compile(r"(?ms)^<{5,} ?SEARCH.*?^>{5,} ?REPLACE")
 _MARKUP = re.compile(
-    r"(?im)<[^<>\n]{0,20}(tool[_▁ ]?(call|use)|function[=_ ]|invoke |python_tag)|\[TOOL_\w+\]|"
-    r"\bto=functions\.|^[ \t]*```tool"
+    r"<[|\uff5c]*(\w+[:|\uff5c]+)?(tools?[_▁ ]?(call|use|prefix)|function(=|_call)|invoke |"
+    r"python_tag|TOOL_?CALL|START_ACTION)|\[TOOL_\w+\]|\bto=(functions\.|\w+ *<)|✿FUNCTION✿|"
+    r"default_api[.:]|(?m:^[ \t]*```tool|^Action Input:)"
 )
 # What may stand before a tool's name: the start of a line, a tag, or a word that announces a call.
 _BEFORE_NAME = (
-    r"""(?:^[ \t]*|[<>\[\],]\s*|\b(?:functions\.|call:|function=|name=["']?|Action: *))"""
+    r"""(?:^|[<>\[\],]\s*|\{"|\b(?:functions\.|default_api[.:]|call:|to=|function=|name=["']?)"""
+    r"|(?:Action|✿): *)"
 )
 # What may stand between the name and its JSON: tags, a call's number, a fence, or a parenthesis.
 _BEFORE_JSON = re.compile(
-    r"""(?:[\s:>("']|\d++|<[^<>\n]*>|\[[A-Z_]+\]\w*+|```|json|Action Input){0,20}?(?=\{)"""
+    r"""(?:[\s:>("']|\d++|<[^<>\n]*>|\[[A-Z_]+\]\w*+|```|json|Action Input|✿ARGS✿){0,20}?(?=\{)"""
 )
 _TAGGED_VALUES = [
     re.compile(rf"(?s)[^<]{{0,40}}?{tags}")
     for tags in (
-        r"""<[^<>/]*parameter(?:=| name=)["']?(\w+)[^<>]*>(.*?)</[^<>]*parameter>""",
+        r"""<[^<>/]*parameter(?:=| name=)["']?(\w+)[^<>]*>(.*?)</[^<>]*parameter>(?=\s*(?:<|\Z))""",
         r"<arg_key>(\w+)</arg_key>\s*<arg_value>(.*?)</arg_value>",
         r"""(\w+):<(?:\|"\||escape)>(.*?)<(?:\|"\||escape)>""",
         r"<(\w+)>(.*?)</\1>",
@@ -49,25 +53,38 @@ class TextCall(NamedTuple):
     end: int
     name: str
     arguments: dict[str, Any]
+    is_plain: bool  # it is hardly anything but a call, even with no markup around it
 
 
-def find(text: str, tools: Sequence[Tool]) -> list[TextCall]:
-    """List the calls in a reply, except those that are only quoted in code or in an edit."""
+def find(text: str, tools: Sequence[Tool], needs_markup: bool) -> list[TextCall]:
+    """List the calls in a reply, except those that are only quoted in code or in an edit.
+
+    Without markup before it, a call might be an example. It then counts only in JSON's plainest
+    form or on a line of its own, and not at all for a model that `needs_markup`.
+    """
     parameters = {tool["name"]: tool["parameters"]["properties"].keys() for tool in tools}
     quoted, calls = _quoted_spans(text), list[TextCall]()
+    marked = _first_markup(text, quoted)
     for call in sorted([*_objects(text), *_after_names(text, parameters)], key=lambda c: c.start):
-        is_known = call.arguments.keys() & parameters.get(call.name, set[str]())
+        is_marked = marked is not None and marked < call.end
+        has_parameter = call.arguments.keys() & parameters.get(call.name, set[str]())
+        is_meant = is_marked or (not needs_markup and call.is_plain)
+        # A call of a tool that does not exist is kept too, so that the model is told so.
+        is_call = has_parameter or (call.is_plain and call.name not in parameters and is_marked)
         is_apart = not calls or call.start >= calls[-1].end
-        if is_known and is_apart and not any(call.start in span for span in quoted):
+        if is_meant and is_call and is_apart and not any(call.start in span for span in quoted):
             calls.append(call)
     return calls
 
 
 def has_markup(text: str) -> bool:
     """Tell whether a reply tries to call a tool, whether or not the call can be read."""
-    quoted = _quoted_spans(text)
+    return _first_markup(text, _quoted_spans(text)) is not None
+
+
+def _first_markup(text: str, quoted: Sequence[range]) -> int | None:
     starts = (match.start() for match in islice(_MARKUP.finditer(text), _MAX_TRIES))
-    return any(not any(start in span for span in quoted) for start in starts)
+    return next((start for start in starts if not any(start in span for span in quoted)), None)
 
 
 def words_before(text: str, call: TextCall) -> str:
@@ -85,7 +102,7 @@ def _quoted_spans(text: str) -> list[range]:
     spans += [range(*match.span()) for match in re.finditer(r"(?<!`)`[^`\n]+`(?!`)", text)]
     for fence in islice(fences.find(lines), _MAX_TRIES):
         title = lines[fence.start - 1] if fence.start else ""
-        is_file = re.fullmatch(r"\W*[\w/-]+\.\w+\W*", title)
+        is_file = re.fullmatch(r"\W*[\w/.-]+\.\w+\W*", title)
         if is_file or not _CALL_LANGUAGES.fullmatch(fence.language):
             spans.append(range(offsets[fence.start], offsets[fence.end]))
     return spans
@@ -95,13 +112,13 @@ def _objects(text: str) -> Iterator[TextCall]:
     """Yield each JSON object that holds both a name and arguments."""
     for brace in islice(re.finditer(r"\{(?=\s*[\"'])", text), _MAX_TRIES):
         found, end = _object_at(text, brace.start())
-        name = next(filter(None, map(found.get, ("name", "tool", "tool_name", "function"))), None)
-        keys = ("arguments", "parameters", "args", "input")
-        arguments = next(filter(None, map(found.get, keys)), found)
+        name = next(filter(None, map(found.get, _NAME_KEYS)), None)
+        arguments = next(filter(None, map(found.get, _ARGUMENT_KEYS)), found)
         if isinstance(arguments, str):
             arguments, _ = _object_at(arguments, 0)
         if isinstance(name, str) and isinstance(arguments, dict):
-            yield TextCall(brace.start(), end, name.removeprefix("functions."), arguments)
+            name, is_plain = name.removeprefix("functions."), arguments is not found
+            yield TextCall(brace.start(), end, name, arguments, is_plain)
 
 
 def _after_names(text: str, names: Iterable[str]) -> Iterator[TextCall]:
@@ -110,7 +127,9 @@ def _after_names(text: str, names: Iterable[str]) -> Iterator[TextCall]:
     for match in islice(re.finditer(pattern, text), _MAX_TRIES):
         readings = (read(text, match.end()) for read in (_json, _keywords, _tagged))
         if found := next((reading for reading in readings if reading[0]), None):
-            yield TextCall(match.start(1), found[1], match[1], found[0])
+            before = text[: match.start(1)]
+            is_plain = before.rpartition("\n")[2] in ("", "<", "[") and before.count("```") % 2 == 0
+            yield TextCall(match.start(1), found[1], match[1], found[0], is_plain)
 
 
 def _object_at(text: str, start: int) -> tuple[dict[str, Any], int]:

@@ -4,8 +4,9 @@ import time
 from typing import Any
 
 from branchwise.cli import output
+from branchwise.engine.text import dollars
 from branchwise.jobs import view_of
-from branchwise.report.format import columns, dollars, duration, number
+from branchwise.report.format import columns, duration, number
 from branchwise.report.progress import say
 from branchwise.runs import folders
 from branchwise.runs.listing import listing

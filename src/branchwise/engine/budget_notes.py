@@ -8,7 +8,7 @@ import math
 
 from branchwise.engine.budget import NOTHING, Usage, used
 from branchwise.engine.run_state import RunState
-from branchwise.engine.text import plural
+from branchwise.engine.text import dollars, plural
 
 log = logging.getLogger("branchwise")
 NEEDED = "needed"  # the least that the call which was refused had to reserve
@@ -18,9 +18,7 @@ RETRIES = "retries"  # what failed calls have taken, with their `count` and the 
 
 def amount(name: str, value: float) -> str:
     """Format an amount of calls, tokens or dollars."""
-    if name == "usd":
-        return f"${value:.2f}" if value >= 1 else f"${value:.4f}"
-    return plural(int(value), name.removesuffix("s"))
+    return dollars(value) if name == "usd" else plural(int(value), name.removesuffix("s"))
 
 
 def note_refused_call(state: RunState, least: Usage, fix: str = "") -> None:
@@ -42,7 +40,7 @@ def note_likely_attempt(state: RunState, likely: Usage) -> None:
         limits = state.ledger.budget.limits()
         log.warning(
             "The budget of %s may be too small: one attempt is likely to take about %s. If it runs "
-            "out, `branchwise resume` with a larger one goes on where it stopped.",
+            "out, `branchwise resume` with a larger one builds on what was done.",
             " and ".join(amount(name, limits[name]) for name in over),
             " and ".join(amount(name, value) for name, value in over.items()),
         )

@@ -39,6 +39,12 @@ def one_line(text: str, limit: int = 100) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def dollars(usd: float | None) -> str:
+    if usd is None:
+        return "price unknown"
+    return f"${usd:.2f}" if usd >= 1 or not usd else f"${usd:.4f}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -30,7 +30,7 @@ _LONG_PROMPT = 4000  # bytes; a longer prompt may have overflowed a server's con
 _MAX_EMPTY_REPLIES = 3  # to a long prompt, which is halved after each
 # A server that cannot parse its model's output answers with one of these, in its own words. They
 # map to how often one call may meet them before the server is asked whether it works at all.
-_SUSPECT_STATUSES = {400: 1, 422: 1, 500: 3}
+_SUSPECT_STATUSES = {400: 1, 422: 1, 500: 3, 502: 3}
 _PROBE, _PROBE_LIMIT = "Reply with OK.", 16
 
 
@@ -133,6 +133,8 @@ class Call:
         self._learn(limits.learn_from_reply(reply, sent, self._what, fitted.profile, self._quirks))
         if read := answer.input_tokens:
             self._check_prompt_size(prompt_bytes(sent), fitted.quote.input_tokens, read)
+        elif answer.text and self._run_state.ledger.budget.limits().keys() & {"usd", "tokens"}:
+            self._learn({"stream": "has no usage"})  # A whole reply may have it.
         return reply
 
     def _settle(self, hold: Hold, sent: Request, reply: Reply, usage: Usage) -> None:
@@ -181,12 +183,12 @@ class Call:
 
         Otherwise return None. A server may repeat its error for a seed, so that is changed.
         """
-        if refusal.status not in _SUSPECT_STATUSES and not refusal.partial:
+        if refusal.status not in _SUSPECT_STATUSES:
             return None
         self._run_state.learn(self._reseeds, self._run_state.learned.get(self._reseeds, 0) + 1)
         self._suspect_errors += 1
         sent = fitted.request
-        if not sent.tools or self._suspect_errors != _SUSPECT_STATUSES.get(refusal.status):
+        if not sent.tools or self._suspect_errors < _SUSPECT_STATUSES[refusal.status]:
             return None
         probe = replace(sent, messages=prompted(_PROBE), tools=(), shared=0)
         quote = Quote(len(_PROBE) + TEMPLATE_TOKENS, _PROBE_LIMIT, _PROBE_LIMIT, fitted.quote.price)
@@ -194,8 +196,8 @@ class Call:
             try:
                 answer = await self._connection.send(probe, _PROBE_LIMIT, fitted.quirks)
             except Refusal as second:
-                self._release(hold, second)
-                return None
+                self._lost += self._release(hold, second)
+                raise (second if second.is_transient else refusal) from None
             size = self._prompt.context_budget
             reply = Reply("", False, _PROBE_LIMIT, context_budget=size, garbled=refusal.cause)
             self._settle(hold, sent, reply, self._usage(answer, hold.reserved))

@@ -5,8 +5,8 @@ from typing import Any
 
 from branchwise.engine.budget import Usage
 from branchwise.engine.journal.records import Call
-from branchwise.engine.text import one_line
-from branchwise.report.format import dollars, duration
+from branchwise.engine.text import dollars, one_line
+from branchwise.report.format import duration
 
 
 def title(call: Call) -> str:

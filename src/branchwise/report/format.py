@@ -8,7 +8,7 @@ from typing import Any
 
 from branchwise.engine.budget import Usage, used
 from branchwise.engine.node import Node
-from branchwise.engine.text import one_line, plural
+from branchwise.engine.text import dollars, one_line, plural
 from branchwise.report.causes import Causes, Group
 from branchwise.runs.folders import homes
 from branchwise.runs.stored import Stored
@@ -79,12 +79,6 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds:.3g} s" if seconds >= 0.01 else "0 s"
-
-
-def dollars(usd: float | None) -> str:
-    if usd is None:
-        return "price unknown"
-    return f"${usd:.2f}" if usd >= 1 or not usd else f"${usd:.4f}"
 
 
 def reference(folder: Path) -> str:

@@ -5,11 +5,11 @@ from collections import defaultdict
 
 from branchwise.engine.budget import Usage
 from branchwise.engine.node import Node
-from branchwise.engine.text import one_line, plural
+from branchwise.engine.text import dollars, one_line, plural
 from branchwise.engine.values import as_text
 from branchwise.report import calls
 from branchwise.report.causes import Group, explained
-from branchwise.report.format import columns, dollars, failures, number, parents, reference
+from branchwise.report.format import columns, failures, number, parents, reference
 from branchwise.report.summary import Summary
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View

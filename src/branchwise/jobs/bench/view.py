@@ -3,10 +3,10 @@
 from typing import Any
 
 from branchwise.engine.budget import Usage
-from branchwise.engine.text import one_line, plural
+from branchwise.engine.text import dollars, one_line, plural
 from branchwise.jobs.bench import grades, table
 from branchwise.library.view import SearchView
-from branchwise.report.format import columns, dollars, duration
+from branchwise.report.format import columns, duration
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Verdict
 

@@ -110,7 +110,7 @@ class Exchange:
         if reply.error or not response.is_success:
             self._failed(wire.refusal(response.status_code, body, reply.error))
         elif reply.is_truncated():
-            self._failed(wire.Refusal("the stream ended before the reply did", is_transient=True))
+            self._failed(wire.ended_early())
         else:
             prompt, text = map(self._for_report, (self._parsed.prompt(), reply.text()))
             request = {"model": self._parsed.model, "prompt": prompt}

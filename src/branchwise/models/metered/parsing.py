@@ -6,11 +6,13 @@ The formats of OpenAI, Anthropic and Gemini are understood.
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import httpx2
 
+from branchwise.models.protocols.streaming import OPENING_TOKENS
+from branchwise.models.protocols.usage import parse_usage
 from branchwise.models.protocols.wire import amount, field
 from branchwise.models.token_estimate import TEMPLATE_TOKENS, TOOLS_TOKENS
 
@@ -33,8 +35,8 @@ _PROMPT_FIELDS = (
     "prompt",
 )
 _ERROR_EVENTS = ("error", "response.failed")
-_OUTPUT_EVENTS = ("content_block", "response.output")
 _TEXT_FIELDS = ("content", "text", "delta", "arguments", "partial_json")
+_OUTPUT_FIELDS = (*_TEXT_FIELDS, "thinking", "reasoning", "reasoning_content")
 
 
 def is_free(request: httpx2.Request) -> bool:
@@ -110,15 +112,8 @@ class ParsedResponse:
 
     def has_output(self) -> bool:
         """Tell whether the model had begun to reason or to write."""
-        kinds = [str(event.get("type")) for event in self._events]
-        choices = (field(event, "choices", "delta") for event in self._events)
-        deltas = (delta for delta in choices if isinstance(delta, dict))
-        return (
-            bool(self.text())
-            or any(kind.startswith(_OUTPUT_EVENTS) for kind in kinds)
-            or any(value for delta in deltas for name, value in delta.items() if name != "role")
-            or any(event.get("candidates") for event in self._events)
-        )
+        reported = parse_usage(self.usage).output_tokens or 0
+        return reported > OPENING_TOKENS or any(_texts(self._events, wanted=_OUTPUT_FIELDS))
 
     def text(self) -> str:
         """Return the reply's text, for reports."""
@@ -138,13 +133,13 @@ def _json_object(text: str | bytes) -> dict[str, Any]:
     return {}
 
 
-def _texts(value: Any, name: str = "") -> Iterator[str]:
-    """Yield the strings in a JSON value that are under one of `_TEXT_FIELDS`."""
+def _texts(value: Any, name: str = "", wanted: Collection[str] = _TEXT_FIELDS) -> Iterator[str]:
+    """Yield the strings in a JSON value that are under one of the `wanted` names."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _texts(item, key)
+            yield from _texts(item, key, wanted)
     elif isinstance(value, list):
         for item in value:
-            yield from _texts(item, name)
-    elif isinstance(value, str) and name in _TEXT_FIELDS:
+            yield from _texts(item, name, wanted)
+    elif isinstance(value, str) and name in wanted:
         yield value

@@ -2,7 +2,8 @@
 
 import json
 import re
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from typing import Any
 
 from branchwise.models.protocols import garbled, streaming, wire
@@ -46,10 +47,30 @@ class Chat:
         prompt, completion = self._prompt(request, quirks), Completion()
         if _CACHES_WHAT_IS_MARKED.search(self.model) and not self.software:
             _mark_for_cache(prompt["messages"], request, quirks.get("cache_control"))
-        has_ended = await streaming.exchange(
-            self.address, "/chat/completions", prompt | given, self.silence, completion.add
-        )
-        return _answer(completion, has_ended)
+        started, has_ended = time.monotonic(), False
+        try:
+            has_ended = await streaming.exchange(
+                self.address, "/chat/completions", prompt | given, self.silence, completion.add
+            )
+        except Refusal:
+            if not (completion.error or (completion.is_whole and completion.usage)):
+                raise  # Otherwise all that matters came before the connection broke.
+        answer = _answer(completion)
+        if completion.is_streamed and answer.written_bytes and not completion.usage:
+            unseen = 0 if self.software else streaming.unseen_tokens(started)
+            answer = replace(answer, written_bytes=answer.written_bytes + unseen)
+        return self._if_whole(answer, completion, has_ended)
+
+    def _if_whole(self, answer: Answer, completion: Completion, has_ended: bool) -> Answer:
+        """Return the answer. Raise `Refusal` if the server reported an error, or stopped early."""
+        is_whole = completion.is_whole or (has_ended and answer.written_bytes)
+        if answer.garbled or (is_whole and not completion.error):
+            return answer
+        if completion.error or has_ended:
+            error = completion.error or completion.last
+            raise wire.refusal(200, json.dumps(error), error).after(answer)
+        # Behind a proxy the model may go on writing, but not in a server that has closed by itself.
+        raise wire.ended_early().after(answer) if self.software else wire.ended_early()
 
     async def count(self, request: Request) -> int | None:
         """Count a prompt's tokens, if the server is of a kind that is known to offer that."""
@@ -111,20 +132,12 @@ def _text_part(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
-def _answer(completion: Completion, has_ended: bool) -> Answer:
-    """Convert a completion to an answer. Raise `Refusal` if it has an error, or is not whole."""
+def _answer(completion: Completion) -> Answer:
     message, finish = completion.message, completion.finish_reason
     content, (calls, native) = text_of(message.get("content")), _parse_calls(message)
     reasoning = str(next(filter(None, map(message.get, _REASONING_FIELDS)), ""))
     text, usage = without_reasoning(content), parse_usage(completion.usage)
-    answer = build_answer(text, content + reasoning, calls, native, finish, usage)
-    is_whole = completion.is_whole or (has_ended and completion.has_output)
-    if answer.garbled or (is_whole and not completion.error):
-        return answer
-    if not (completion.error or has_ended):
-        raise Refusal(wire.ENDED_EARLY, is_transient=True, served=True)
-    error = completion.error or completion.last
-    raise wire.refusal(200, json.dumps(error), error).after(answer)
+    return build_answer(text, content + reasoning, calls, native, finish, usage)
 
 
 def build_answer(

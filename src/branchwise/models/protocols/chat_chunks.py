@@ -4,8 +4,9 @@ import json
 from typing import Any
 
 from branchwise.models.protocols import wire
-from branchwise.models.protocols.wire import Refusal, field
+from branchwise.models.protocols.wire import field
 
+_FAILURES = ("error", "abort", "insufficient_system_resource")  # as reasons to finish
 # The fields that arrive in pieces. Any other field is replaced when it comes again.
 _TEXTS = (
     "content", "reasoning", "reasoning_content", "arguments", "text", "summary", "thinking",
@@ -21,7 +22,7 @@ class Completion:
         self.usage: Any = None
         self.error: dict[str, Any] | None = None  # the chunk that reported one
         self.last: dict[str, Any] = {}
-        self.is_whole = False
+        self.is_whole = self.is_streamed = False
         self._size = 0
 
     def add(self, chunk: dict[str, Any]) -> bool:
@@ -33,7 +34,7 @@ class Completion:
             # OpenRouter gives the vendor's own reason for what it calls an error.
             native = reason == "error" and field(choice, "native_finish_reason")
             self.finish_reason = str(native or reason)
-        if chunk.get("error") or reason == "error" or chunk.get("object") == "error":
+        if chunk.get("error") or reason in _FAILURES or chunk.get("object") == "error":
             self.error = chunk
         whole, delta = field(choice, "message"), field(choice, "delta")
         is_unstreamed = isinstance(whole, dict) and not isinstance(delta, dict)
@@ -42,15 +43,11 @@ class Completion:
             self.message = whole
         if not isinstance(delta, dict):
             return False
+        self.is_streamed = True
         self._size += (size := _output_size(delta))
-        if self._size > wire.MAX_REPLY_BYTES:
-            raise Refusal(wire.TOO_LARGE, served=True)
+        wire.require_small(self._size)
         _merge(self.message, delta)
         return size > 0
-
-    @property
-    def has_output(self) -> bool:
-        return bool(_output_size(self.message))
 
 
 def _output_size(delta: dict[str, Any]) -> int:

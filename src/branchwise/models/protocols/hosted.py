@@ -30,7 +30,8 @@ from branchwise.models.request import Message, Request, ToolCall
 _RESPONSE = pydantic.TypeAdapter(messages.ModelResponse)
 _COUNT_MARGIN = 0.02  # vendors say that their token counts are estimates
 _MAX_SECONDS = 7200  # for a whole reply; Google's SDK passes this on to its server
-_MAX_THINKING_RATE = 500  # tokens a second, which bounds the reasoning that a stream does not show
+# What Pydantic AI has found wrong itself, as opposed to what the vendor has reported.
+_LOCAL_ERRORS = (exceptions.ModelConnectionError, exceptions.UnexpectedModelBehavior)
 # A deployment or a proxy can give a model any name. These say that it reasons all the same.
 _REASONING_PROFILE: Any = {
     "supports_thinking": True,
@@ -72,8 +73,8 @@ class Hosted:
         except Refusal as refusal:
             if refusal.served or events is None:
                 raise
-            raise refusal.after(_partial(events.get(), time.monotonic() - started)) from None
-        return _whole(events.get())
+            raise refusal.after(_partial(events.get(), started)) from None
+        return _whole(events.get(), started)
 
     async def count(self, request: Request) -> int | None:
         arguments = _history(request), self._settings(request), _parameters(request)
@@ -108,14 +109,16 @@ class Hosted:
             kinds = (*wire.UNREACHABLE, httpx2.TimeoutException, TimeoutError)
             if causes := [each for each in _causes(error) if isinstance(each, kinds)]:
                 raise wire.connection_error(causes[0], self._silence) from None
-            if isinstance(error, exceptions.ModelAPIError) and error.in_stream and error.body:
+            is_local = isinstance(error, _LOCAL_ERRORS)
+            if isinstance(error, exceptions.ModelAPIError) and error.in_stream and not is_local:
                 raise self._reported(error, 200) from None
             cause = self._address.mask_key(str(error)) or type(error).__name__
             raise replace(wire.refusal(200, cause, None), served=True) from None
 
     def _reported(self, error: exceptions.ModelAPIError, status: int) -> Refusal:
         """Describe an error that the vendor sent, by a status or within the stream."""
-        text = self._address.mask_key(json.dumps(error.body, default=str))
+        body = error.body or {"message": error.message}
+        text = self._address.mask_key(json.dumps(body, default=str))
         refusal = wire.refusal(status, text, json.loads(text))
         if isinstance(error, exceptions.ModelQuotaExceededError):
             return replace(refusal, status=402, is_transient=False)
@@ -201,22 +204,26 @@ def _part(message: Message, shared: int) -> messages.ModelRequestPart:
     )
 
 
-def _whole(response: messages.ModelResponse) -> Answer:
+def _whole(response: messages.ModelResponse, started: float) -> Answer:
     """Convert the response of a stream that has ended. Raise `Refusal` if that came too early."""
     if response.finish_reason not in (None, "error"):
         return _answer(response)
-    # Gemini ends a reply that it cannot parse with a reason of its own, and reports its usage.
     reason = (response.provider_details or {}).get("finish_reason")
-    if not (reason and response.usage.input_tokens):
-        raise Refusal(wire.ENDED_EARLY, is_transient=True, served=True)
+    if reason == "failed":  # OpenAI's, with no error beside it
+        failure = Refusal("the response failed", 500, is_transient=True)
+        raise failure.after(_partial(response, started))
+    if not (reason and response.state == "complete"):
+        raise wire.ended_early()
+    # Gemini ends a reply that it cannot parse with a reason of its own.
     return replace(_answer(response), calls=(), native=None, garbled=f"the reply ended: {reason}")
 
 
-def _partial(response: messages.ModelResponse, seconds: float) -> Answer:
+def _partial(response: messages.ModelResponse, started: float) -> Answer:
     """Bound the work behind a response that an error has ended."""
-    answer = _answer(response)
-    unseen = int(seconds * _MAX_THINKING_RATE) if response.parts else 0
-    return replace(answer, output_tokens=None, written_bytes=answer.written_bytes + unseen)
+    answer, reported = _answer(response), response.usage.output_tokens
+    seen = answer.written_bytes and answer.written_bytes + streaming.unseen_tokens(started)
+    written = max(seen, reported if reported > streaming.OPENING_TOKENS else 0)
+    return replace(answer, output_tokens=None, written_bytes=written)
 
 
 def _answer(response: messages.ModelResponse) -> Answer:

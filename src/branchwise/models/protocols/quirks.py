@@ -20,7 +20,9 @@ _OPTIONAL_FIELDS = {
     "opening": "prefill",
     "stream_options": "stream_options|include_usage",
 }
-_NO_STREAM = re.compile(r"(?i)(?<![a-z_])stream(ing)?\b")
+_NO_STREAM = re.compile(
+    r"(?i)(?=.*\bstream(ing)?\b).*(support|verif|allow|permit|unknown|unrecog|must)"
+)
 _REASONING_FIELD = re.compile(r"reasoning_(content|details)|thinking_blocks|'reasoning'")
 _WANTED_BACK = re.compile(r"(?i)passed back|missing|required")
 _TOOLS_OR_REASONING = re.compile(r"(?i)tools with reasoning")
@@ -112,7 +114,7 @@ def as_answer(refusal: Refusal, sent: Request, limit: int) -> Answer | None:
     """Turn an error that concerns only this prompt into an empty answer. Otherwise return None."""
     if sent.suffix is not None and refusal.status in (400, 404, 405, 501):
         return Answer("", False, 0, None, 0)  # other kinds of call may still work
-    if not _NO_TOOLS.search(refusal.cause) and garbled.is_reported_by(refusal, sent):
+    if garbled.is_reported_by(refusal):
         written = refusal.partial.written_bytes if refusal.partial else 0
         return Answer("", False, written + len(refusal.detail), None, None, garbled=refusal.cause)
     if refusal.status != 400:
@@ -159,7 +161,11 @@ def learn_from_error(refusal: Refusal, sent: Request, limit: int, quirks: Quirks
         named = (name for name, regex in _OPTIONAL_FIELDS.items() if re.search(regex, text, re.I))
         if dropped := {name: "dropped" for name in named if fields[name] is not None}:
             return dropped
-    return {"stream": "dropped"} if _NO_STREAM.search(refusal.cause) else {}
+    return {"stream": "dropped"} if _NO_STREAM.match(refusal.cause) else {}
+
+
+def _own_words(cause: str) -> str:
+    return re.split(r"[{<]", cause)[0]
 
 
 def _about_conversations(refusal: Refusal, sent: Request, quirks: Quirks) -> Quirks:
@@ -168,7 +174,8 @@ def _about_conversations(refusal: Refusal, sent: Request, quirks: Quirks) -> Qui
     if sent.tools and is_invalid and _TOOLS_OR_REASONING.search(cause):
         is_off = sent.reasoning_effort == "none"
         return {"tools": "dropped"} if is_off else {"tools with reasoning": "refused"}
-    if sent.tools and _NO_TOOLS.search(cause):
+    # After its own words, a server that has failed may quote the model's.
+    if sent.tools and _NO_TOOLS.search(cause if refusal.status < 500 else _own_words(cause)):
         return {"tools": "dropped"}
     if not is_invalid:
         return {}

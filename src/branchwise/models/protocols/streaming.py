@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ from branchwise.models.protocols.wire import Address
 
 # A model that reasons in private sends only keep-alives, and so does a proxy whose model has hung.
 _KEEP_ALIVE_PERIODS = 5
+_MAX_REASONING_RATE = 500  # tokens a second
+OPENING_TOKENS = 16  # Anthropic reports a few tokens of output before it has written any
 
 
 @contextlib.asynccontextmanager
@@ -23,6 +26,11 @@ async def watch(silence: float) -> AsyncIterator[Callable[[], None]]:
     patience, clock = _KEEP_ALIVE_PERIODS * silence, asyncio.get_running_loop().time
     async with asyncio.timeout(patience) as timeout:
         yield lambda: None if timeout.expired() else timeout.reschedule(clock() + patience)
+
+
+def unseen_tokens(started: float) -> int:
+    """Bound the reasoning that a model may have done in private since a `time.monotonic()`."""
+    return int((time.monotonic() - started) * _MAX_REASONING_RATE)
 
 
 async def exchange(
@@ -39,18 +47,35 @@ async def exchange(
     """
     try:
         async with watch(silence) as progressed, wire.send(address, path, body, silence) as reply:
-            kind = reply.headers.get("content-type", "").lower()
-            if reply.status_code != 200 or not kind.startswith("text/event-stream"):
-                receive((await wire.read_objects(address, reply, lists=False))[0])
-                return True
-            async for event in httpx2.EventSource(reply, wire.MAX_REPLY_BYTES):
-                if event.data.strip() == "[DONE]":
+            # The lines say whether it is a stream, since servers and proxies mislabel both kinds.
+            # That, and llama.cpp's field `error`, are why `httpx2.EventSource` is no use here.
+            plain, is_stream = bytearray(), False
+            async for line in _lines(reply):
+                name, _, value = line.partition(b":")
+                if name not in (b"data", b"error") or reply.status_code != 200:
+                    plain += b"" if is_stream or not name else line  # `not name` is a comment
+                    wire.require_small(len(plain))
+                    continue
+                is_stream, text = True, address.mask_key(value.decode(errors="replace").strip())
+                if text == "[DONE]":
                     return True
-                data = wire.parse_json(text := address.mask_key(event.data))
-                if event.event == "error" and not wire.field(data, "error"):
-                    data = {"error": data or text}
-                if isinstance(data, dict) and receive(data):
+                data = wire.parse_json(text)
+                event = {"error": data or text} if name == b"error" else data
+                if isinstance(event, dict) and receive(event):
                     progressed()
     except (httpx2.HTTPError, TimeoutError) as error:
         raise wire.connection_error(error, silence) from None
-    return False
+    if not is_stream:
+        receive(wire.parse_objects(address, reply, plain, lists=False)[0])
+    return not is_stream
+
+
+async def _lines(response: httpx2.Response) -> AsyncIterator[bytes]:
+    """Yield a body's lines. `aiter_lines` would also split at separators within JSON's strings."""
+    rest = b""
+    async for chunk in response.aiter_bytes():
+        *lines, rest = (rest + chunk).split(b"\n")
+        wire.require_small(len(rest))
+        for line in lines:
+            yield line + b"\n"
+    yield rest

@@ -22,9 +22,7 @@ from branchwise.engine.text import one_line
 from branchwise.engine.values import as_score
 from branchwise.models.request import ToolCall
 
-MAX_REPLY_BYTES = 8 * 2**20
-TOO_LARGE = "the reply is over the limit of 8 MiB"
-ENDED_EARLY = "the stream ended before the reply did"
+_MAX_REPLY_BYTES = 8 * 2**20
 COUNT_TIMEOUT = 30  # seconds for a server to count a prompt's tokens
 UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _NO_CREDIT = re.compile(
@@ -144,11 +142,20 @@ async def exchange_many(
     address: Address, path: str, body: dict[str, Any] | None, deadline: float, lists: bool = True
 ) -> list[dict[str, Any]]:
     """Exchange as `exchange` does, but accept a list of objects as well as a single one."""
+    content = bytearray()
     try:
         async with asyncio.timeout(deadline), send(address, path, body) as response:
-            return await read_objects(address, response, lists)
+            async for chunk in response.aiter_bytes():
+                content += chunk
+                require_small(len(content))
     except (httpx2.HTTPError, TimeoutError) as error:
         raise connection_error(error, deadline) from None
+    return parse_objects(address, response, content, lists)
+
+
+def require_small(size: int) -> None:
+    if size > _MAX_REPLY_BYTES:
+        raise Refusal("the reply is over the limit of 8 MiB", served=True)
 
 
 @contextlib.asynccontextmanager
@@ -169,15 +176,10 @@ async def send(
         yield response
 
 
-async def read_objects(
-    address: Address, response: httpx2.Response, lists: bool
+def parse_objects(
+    address: Address, response: httpx2.Response, content: bytearray, lists: bool
 ) -> list[dict[str, Any]]:
-    """Read a response that holds a JSON object, or perhaps a list of them. Raises `Refusal`."""
-    content = bytearray()
-    async for chunk in response.aiter_bytes():
-        content += chunk
-        if len(content) > MAX_REPLY_BYTES:
-            raise Refusal(TOO_LARGE, served=True)
+    """Parse a body that holds a JSON object, or perhaps a list of them. Raises `Refusal`."""
     data = parse_json(text := address.mask_key(content.decode(errors="replace")))
     results = data if lists and data and isinstance(data, list) else [data]
     if response.status_code != 200 or not all(isinstance(each, dict) for each in results):
@@ -197,6 +199,11 @@ async def count_tokens(root: Address, body: dict[str, Any]) -> int | None:
     """Count the tokens of a text with llama.cpp's /tokenize."""
     tokens = (await exchange(root, "/tokenize", body, COUNT_TIMEOUT)).get("tokens")
     return len(tokens) if isinstance(tokens, list) else None
+
+
+def ended_early() -> Refusal:
+    """Describe a stream that was closed in mid-reply, which is how some servers report an error."""
+    return Refusal("the stream ended before the reply did", 500, is_transient=True, served=True)
 
 
 def connection_error(error: BaseException, deadline: float) -> Refusal:
@@ -232,7 +239,8 @@ def refusal(status: int, text: str, data: Any, retry_after: str | None = None) -
     delay = _delay(retry_after, text)
     is_busy = status in (408, 409, 425, 429) or (status == 402 and delay is not None)
     is_transient = is_busy or status >= 500
-    if _NO_CREDIT.search(text):
+    # A server's own failure may quote the model's output, in which any words can occur.
+    if _NO_CREDIT.search(text if status < 500 else _codes_of(error)):
         status, is_transient = 402, False
     served = is_in_body and data is None
     summary = one_line(message, 300) or "an empty answer"
@@ -244,8 +252,12 @@ def _status_of(error: Any) -> int:
     code = str(field(error, "code"))
     if re.fullmatch(r"[45]\d\d", code):
         return int(code)
-    named = f"{code} {field(error, 'type')} {field(error, 'status')}"
+    named = _codes_of(error)
     return next((status for name, status in _STATUS_OF_CODE.items() if re.search(name, named)), 500)
+
+
+def _codes_of(error: Any) -> str:
+    return " ".join(str(field(error, name)) for name in ("code", "type", "status"))
 
 
 def _delay(header: str | None, text: str) -> float | None:

@@ -50,7 +50,10 @@ def test_a_long_prompt_is_fitted_or_refused(ollama_log):
     ended = result(*task, "--model", "ollama/tiny", "--budget-nodes", 1, code=None)
     assert 0 < ended["usage"]["input_tokens"] < 4096
     write({"start.py": "".join(f"def f{n}(x):\n    return x + {n}\n" for n in range(700))})
-    refused = cli(*task, "--model", "ollama/tiny", "--start", "start.py", code=2)
+    flags = "--model", "ollama/tiny", "--budget-nodes", 1
+    ended = result(*task, *flags, "--start", "start.py", code=None)
+    assert 0 < ended["usage"]["input_tokens"] < 4096
+    refused = cli("solve", "Write double(x). " * 2000, *task[2:], *flags, code=2)
     assert "OLLAMA_CONTEXT_LENGTH" in refused.stderr
     assert "truncating input" not in ollama_log.read_text()
 

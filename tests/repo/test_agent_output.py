@@ -109,7 +109,8 @@ def test_codex_without_its_log(replayed, tmp_path):
     assert usage.usd is None
     listed = Pricing("gpt-5.5").cost(Tokens(18_000, 300, 15_000))
     assert budget("codex", "gpt-5.5").charge(whole, SHARE).usd == pytest.approx(listed)
-    assert budget("codex").charge_for_provider_error(failed, SHARE) == SHARE
+    usage = budget("codex").charge_for_provider_error(failed, SHARE)
+    assert (usage.tokens, usage.usd, usage.estimated) == (SHARE.tokens, SHARE.usd, 1)
 
 
 def test_many_short_prompts_are_not_priced_as_a_long_one():

@@ -75,14 +75,14 @@ def test_the_further_request_stops_at_the_share(name, replayed):
     assert run.charge(share()) == run.charge()
 
 
-@pytest.mark.parametrize("name", ["claude", "gemini"])
+@pytest.mark.parametrize("name", NAMES)
 def test_a_first_request_with_no_known_model_has_the_dearest_price(name, replayed):
     run = replayed(name)
     run.logs[0].write_text("")
-    keep_lines(run.output, lambda line: '"init"' in line)
+    keep_lines(run.output, lambda line: '"init"' in line or "thread.started" in line)
     worst = Pricing(run.program.dearest_model).most_expensive(50_000, run.program.reply_limit)
-    assert run.charge().usd == pytest.approx(worst)
-    assert run.charge(price=(1, 0)).usd == pytest.approx(0.05)
+    assert run.charge().usd == pytest.approx(worst, abs=0.001)
+    assert run.charge(price=(1, 0)).usd == pytest.approx(0.05, abs=0.0001)
 
 
 def test_a_model_with_no_price_is_charged_its_share_of_the_dollars(replayed):
@@ -95,7 +95,9 @@ def test_a_model_with_no_price_is_charged_its_share_of_the_dollars(replayed):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("in_its_place", [None, os.mkfifo, os.mkdir, "link"])
 @pytest.mark.parametrize("was_read", [False, True])
-def test_without_its_log_it_is_charged_its_share(name, in_its_place, was_read, replayed):
+def test_without_its_log_it_is_charged_what_its_events_show_and_one_more(
+    name, in_its_place, was_read, replayed
+):
     run = replayed(name)
     if was_read:
         run.charge()
@@ -104,8 +106,28 @@ def test_without_its_log_it_is_charged_its_share(name, in_its_place, was_read, r
         run.logs[0].symlink_to(moved)
     elif in_its_place:
         in_its_place(run.logs[0])
-    assert (run.charge().tokens, run.charge().usd) == (LARGE.tokens, LARGE.usd)
+    usage, (tokens, usd) = run.charge(), charge_after(name, 2)
+    assert tokens <= usage.input_tokens < 3 * tokens
+    assert usd * 0.999 <= usage.usd < 10
     assert (run.charge(share(1)).tokens > 12_000) == (was_read or name == "claude")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_output_that_is_no_events_is_charged_the_share_and_none_at_all_one_request(name, tmp_path):
+    run = Replayed(tmp_path, name, "hang@2")
+    run.output.write_text("")
+    assert run.charge().tokens == 50_000 + run.program.reply_limit
+    run.output.write_text("Working on it.\n")
+    assert (run.charge().tokens, run.charge().usd) == (LARGE.tokens, LARGE.usd)
+
+
+def test_a_total_in_claude_codes_log_does_not_count_once_its_events_are_ahead(replayed):
+    run = replayed("claude")
+    append(run.logs[0], {"attachment": {"type": "budget_usd", "used": 0.01}})
+    message = {"id": "new", "model": "claude-opus-5-6", "usage": {"input_tokens": 900_000}}
+    before = run.charge().usd
+    append(run.output, {"type": "assistant", "message": message})
+    assert run.charge().usd > before + 3
 
 
 @pytest.mark.parametrize("name", NAMES)

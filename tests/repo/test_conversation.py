@@ -51,7 +51,7 @@ def test_replies_are_capped_only_where_no_budget_would_end_them(budget, spent, i
     counter = Progress(Ledger(budget, 1, spent, 0, 0))
     for number in range(progress.MAX_REPLIES):
         assert not counter.why_over
-        counter.add([{"id": "a", "name": "read", "arguments": str(number)}], ["text"])
+        counter.add([{"id": "a", "name": "read", "arguments": str(number)}], ["text"], "tree")
     assert bool(counter.why_over) == is_over
 
 
@@ -99,6 +99,44 @@ def test_finish_saves_the_last_reply_unless_a_call_before_it_failed(first, calls
     )
 
 
+def test_a_diff_in_the_summary_of_a_change_is_only_quoted(serve):
+    value(**{"other.txt": "a\n"})
+    summary = "I left this out:\n--- a/other.txt\n+++ b/other.txt\n@@ -1 +1 @@\n-a\n+b"
+    server = serve(talking(Calls([*RAISE.calls, ("finish", {"summary": summary})])))
+    assert "other.txt" not in solved_with(server)["best"]["patch"]
+
+
+@pytest.mark.slow
+def test_a_command_that_changes_the_files_each_time_makes_progress(serve):
+    value(**{"value.txt": "0\n"})
+    step = calling("run", command="echo $(($(cat value.txt) + 1)) > value.txt")
+    assert solved_with(serve(talking(*[step] * 11, "Done.")))["usage"]["calls"] == 12
+
+
+def test_results_that_a_summary_shortens_keep_their_errors():
+    transcript, call = (
+        Transcript(Request(prompted("Goal.")), 9000),
+        {"name": "run", "arguments": ""},
+    )
+    output = "fine\n" * 2000 + "error: the needle\n" + "fine\n" * 2000
+    transcript.add(Message("assistant", "", [call]), Message("tool", output, [call]))
+    transcript.start_again("Notes.")
+    assert ("error: the needle" in transcript.text, len(transcript.text) < 3500) == (True, True)
+
+
+def test_grep_shows_a_definition_to_its_end_or_says_where_that_is(serve):
+    short, long = (
+        "def short(\n    a,\n):\n    b = a\n    return b\n",
+        "def long():\n" + "    pass\n" * 40,
+    )
+    value(**{"code.py": f"{short}SKIPPED = 1\n\n\n\n{long}" + "[short(1)]\n" * 20})
+    server = serve(talking(calling("grep", pattern="short|long"), RAISE, "Done."))
+    solved_with(server)
+    (found,) = answers_in(server.requests[1])
+    assert ("return b" in found, "SKIPPED" in found) == (True, False)
+    assert "[It goes on to line 50.]" in found
+
+
 def test_finish_with_no_change_is_questioned_once(serve):
     value()
     server = serve(talking(calling("finish", summary=f"Raised.\n{WHOLE_FILE}")))
@@ -110,7 +148,7 @@ def test_what_a_summary_removed_may_be_read_again_but_not_for_ever():
     counter, rounds = Progress(Ledger(Budget(), 1, NOTHING, 0, 0)), []
     for _ in range(3):
         for number in range(10):
-            counter.add([{"id": "a", "name": "read", "arguments": str(number)}], ["text"])
+            counter.add([{"id": "a", "name": "read", "arguments": str(number)}], ["text"], "tree")
         rounds.append(bool(counter.why_over))
         counter.forget()
     assert rounds == [False, False, True]

@@ -16,7 +16,7 @@ from branchwise.agents.base import OWN_IDEA, PromptContext, Turn, files_for, sha
 from branchwise.agents.context import locations
 from branchwise.agents.context.files import FileContext, ShownFile
 from branchwise.agents.context.instructions import Instructions
-from branchwise.agents.conversation import Conversation, Stopped
+from branchwise.agents.conversation import Conversation, Finished, Stopped
 from branchwise.agents.terminal import Terminal
 from branchwise.agents.working_copy import WorkingCopy
 from branchwise.engine.budget_notes import note_likely_attempt
@@ -116,8 +116,10 @@ class Builtin:
             ending = await conversation.run(opening, _purpose(context))
         if conversation.has_real_calls:
             scope.state.learn(f"{client.name} uses tools", True)
+        await working_copy.open()
+        if isinstance(ending, Finished):
+            return Turn(working_copy.before, summary=ending.summary)
         if isinstance(ending, Stopped):
-            await working_copy.open()
             if working_copy.is_changed or not ending.is_garbled:
                 return Turn(working_copy.before, ending.remark)
             log.warning("%s is asked for edits without tools. %s", client.name, ending.remark)

@@ -24,6 +24,12 @@ _MAX_UNUSABLE = 3  # replies in a row
 _CUT_OFF = "it was cut off at its limit"
 
 
+class Finished(NamedTuple):
+    """Hold the summary of a change that the model has made with its tools."""
+
+    summary: str
+
+
 class Stopped(NamedTuple):
     """Say why a conversation ended before the model had finished."""
 
@@ -42,8 +48,8 @@ class Conversation:
         self._was_told_of_no_change = False
         self.has_real_calls = False  # which the server parsed
 
-    async def run(self, opening: Draft, purpose: str) -> Reply | Stopped:
-        """Run tools until the model finishes or calls none, and return its last words."""
+    async def run(self, opening: Draft, purpose: str) -> Reply | Finished | Stopped:
+        """Run tools until the model is done. A reply that is returned may hold edits as text."""
         reply = await self._client.complete(self._scope, opening, purpose)
         first = await opening(reply.context_budget)
         transcript, problems = Transcript(first, reply.context_budget), list[str]()
@@ -52,9 +58,10 @@ class Conversation:
                 problems.clear()
                 results = await self._use_all(reply.calls, transcript.text)
                 if summary := _summary_in(reply.calls, results):
-                    edits = "" if self._working_copy.is_changed else reply.text  # if it has any
-                    return replace(reply, text=f"{summary}\n\n{edits}".strip(), calls=())
-                self._answer(reply, results, transcript)
+                    if self._working_copy.is_changed:
+                        return Finished(summary)
+                    return replace(reply, text=f"{summary}\n\n{reply.text}".strip(), calls=())
+                await self._answer(reply, results, transcript)
                 if remark := self._progress.why_over:
                     return Stopped(remark)
             elif problem := self._problem_with(reply):
@@ -142,8 +149,9 @@ class Conversation:
         self._was_told_of_no_change = self._was_told_of_no_change or is_news
         return is_news
 
-    def _answer(self, reply: Reply, results: list[str], transcript: Transcript) -> None:
-        self._progress.add(reply.calls, results)
+    async def _answer(self, reply: Reply, results: list[str], transcript: Transcript) -> None:
+        tree = await self._working_copy.workspace.repository.tree_of(self._working_copy.saved)
+        self._progress.add(reply.calls, results, tree)
         results[-1] += self._progress.warning
         # Some servers refuse a conversation that holds broken arguments, even their own model's.
         valid = [c if arguments_of(c) else c | {"arguments": "{}"} for c in reply.calls]

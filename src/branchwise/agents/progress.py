@@ -13,19 +13,21 @@ _WARNINGS = 3
 
 
 class Progress:
-    """Count replies. One makes progress if a call of it succeeds, and it or its result is new."""
+    """Count replies. One makes progress if its files, or a call that succeeds, are new."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._replies, self._idle = ledger, 0, 0
         self._seen, self._forgotten = set[str](), set[str]()
 
-    def add(self, calls: Sequence[ToolCall], results: Sequence[str]) -> None:
+    def add(self, calls: Sequence[ToolCall], results: Sequence[str], tree: str) -> None:
+        """Add a reply, with the git tree that its calls have left."""
         # Timings, addresses and counters change between runs that are otherwise the same.
         news = {
             digest(repr([call["name"], call["arguments"], re.sub(r"0x\w+|\d+", "0", result)]))
             for call, result in zip(calls, results, strict=True)
             if not result.startswith("Error:")
         }
+        news.add(tree)
         self._replies += 1
         self._idle = self._idle + 1 if news <= self._seen else 0
         self._seen |= news

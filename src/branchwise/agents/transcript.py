@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from branchwise.engine.text import clip, one_line
+from branchwise.env.excerpts import with_errors
 from branchwise.models.request import Message, Request
 
 _MAX_SUMMARY = 2000  # tokens
@@ -65,7 +66,8 @@ class Transcript:
         self._notes = clip(notes.strip(), self._max_latest)
         share = self._max_latest // len(self._latest)
         is_short = _size(self._latest) <= self._max_latest
-        latest = [m.as_text() if is_short else clip(m.as_text(), share) for m in self._latest]
+        texts = (message.as_text() for message in self._latest)
+        latest = [text if is_short else with_errors(text, share) for text in texts]
         self._earlier = []
         self._latest = [
             Message("assistant", self._notes),

@@ -142,6 +142,7 @@ class Report:
     has_busy_subagent: bool = False
     # The largest requests, one of which may be under way. Without any, nothing bounds its spending.
     next_requests: list[Spent] = field(default_factory=list)
+    unlogged: list[Spent] = field(default_factory=list)  # replies whose usage is only estimated
 
     def take_total(self, spent: list[Spent], usd: float | None = None) -> None:
         """Take a final event's count in place of the logs', unless a crash has left it empty."""
@@ -204,6 +205,10 @@ class AgentProgram(ABC):
 
     def follow(self, record: dict[str, Any], conversation: Conversation) -> None:  # noqa: B027
         """Take in one record of a session log."""
+
+    def is_bare_reply(self, event: dict[str, Any]) -> bool:
+        """Tell whether an event shows that a request was answered, but not what that cost."""
+        return False
 
     def read(self, events: Sequence[dict[str, Any]], report: Report) -> Report:
         """Add what a run's events say to the report of its logs."""

@@ -112,7 +112,8 @@ class AgentBudget:
         usage = self._reported(report)
         if not usage.estimated:
             return usage
-        worst = self._worst_request(report)
+        if worst := self._worst_request(report):
+            worst = sum(map(self._at_worst, report.unlogged), worst)
         read, written = (worst.input_tokens, worst.output_tokens) if worst else (share.tokens, 0)
         if share.tokens:
             left = max(0, share.tokens - usage.tokens)

@@ -81,8 +81,8 @@ class Claude(AgentProgram):
         result, messages = None, dict[str, Spent]()
         for event in events:
             match event:
-                case {"type": "assistant", "message": {"id": str(key), "usage": usage} as message}:
-                    messages[key] = _spent(str(message.get("model")), usage, _MESSAGE_USAGE)
+                case {"type": "assistant", "message": {"id": str(key), "usage": _} as message}:
+                    messages[key] = _with_block(message, messages.get(key))
                     result, report.failure = None, ""  # A background task can outlast a result.
                 case {"subtype": "api_retry"}:
                     status = event.get("error_status") or "no answer"
@@ -93,7 +93,7 @@ class Claude(AgentProgram):
                 case {"total_cost_usd": _}:
                     result = event
         if tokens_read(report.spent) < tokens_read(messages.values()):  # Its log is behind, or off.
-            report.spent = list(messages.values())
+            report.spent, report.usd = list(messages.values()), None
         if result:
             _read_result(result, report)
         return report

@@ -37,6 +37,7 @@ class Codex(AgentProgram):
     title = "Codex"
     reports = True
     session_field = "thread_id"
+    dearest_model = "gpt-6.3-astra"
 
     def offer(self, folder: AgentFolder, name: str, command: str) -> str:
         return command  # Inside its own sandbox or ours, it asks no permission.
@@ -74,6 +75,9 @@ class Codex(AgentProgram):
             case "token_usage_record", {"model": str(model), "usage": used}:
                 key = json.dumps([payload.get(name) for name in _REQUEST_ID])
                 conversation.count(key, Spent(model, Tokens(*counts(used, *_COUNTS))))
+
+    def is_bare_reply(self, event: dict[str, Any]) -> bool:
+        return event.get("type") == "item.completed" and table(event, "item").get("type") != "error"
 
     def read(self, events: Sequence[dict[str, Any]], report: Report) -> Report:
         items, total = 0, None

@@ -65,6 +65,9 @@ class Gemini(AgentProgram):
             case {"type": "gemini", "id": str(key), "model": str(model), "tokens": used}:
                 conversation.count(key, Spent(model, _tokens(used, "total", "input")))
 
+    def is_bare_reply(self, event: dict[str, Any]) -> bool:
+        return event.get("type") == "tool_use"
+
     def read(self, events: Sequence[dict[str, Any]], report: Report) -> Report:
         notice = "It failed, and gave no reason"
         for event in events:

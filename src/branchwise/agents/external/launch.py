@@ -96,7 +96,8 @@ class Launch:
     ) -> AgentRun:
         program, root = self.program, self.invocation.folder.root
         events = events_in(outcome.stdout) if program.reports else []
-        report = session.report(events)
+        # A program that succeeds without one event cannot be followed, so nothing bounds its cost.
+        report = Report() if outcome.ok and not events else session.report(events)
         prose = outcome.stderr_text if events else outcome.output
         words, failure, prose = (
             as_kept(text, root, secrets) for text in (report.words, report.failure, prose)

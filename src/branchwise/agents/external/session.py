@@ -6,6 +6,7 @@ of Claude Code leave out the length of replies and some requests of sub-agents.
 
 import asyncio
 import contextlib
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ from branchwise.repo.disk import remove
 
 _POLL_SECONDS = 0.2
 _MIN_GROWTH = 50_000  # tokens; before the first request, this covers the program's own instructions
+_UNSEEN_REASONING = 4000  # tokens, allowed before each reply that only an event shows
 
 
 class Session:
@@ -105,9 +107,25 @@ class Session:
             usd=max((each.usd for each in conversations if each.usd is not None), default=None),
             has_busy_subagent=any(each.is_subagent and each.is_busy for each in conversations),
         )
-        if not self._has_lost_a_log:
-            logged.next_requests = [spent for each in conversations for spent in self._next(each)]
-        return self._program.read(events, logged)
+        logged.next_requests = [spent for each in conversations for spent in self._next(each)]
+        report = self._program.read(events, logged)
+        is_unreadable = not events and self._positions.get(self.output)  # it prints, but no events
+        if (self._has_lost_a_log or not conversations) and not is_unreadable:
+            self._estimate(report, events)
+        return report
+
+    def _estimate(self, report: Report, events: Sequence[dict[str, Any]]) -> None:
+        """Bound from the events alone what no log shows, with a token for each of their bytes."""
+        model, size, replies = report.spent[-1].model if report.spent else "", 0, []
+        for event in events:
+            length = len(json.dumps(event))
+            if self._program.is_bare_reply(event):
+                tokens = Tokens(_MIN_GROWTH + size, _UNSEEN_REASONING + length)
+                replies.append(Spent(model, tokens))
+            size += length
+        report.unlogged = replies[len(report.spent) :]
+        context = max((each.tokens.read + each.tokens.written for each in report.spent), default=0)
+        report.next_requests += self._next(Conversation(models={model}, context=context or size))
 
     def _next(self, conversation: Conversation) -> Iterator[Spent]:
         """Bound a conversation's next request, for each model that it has used."""

@@ -27,6 +27,21 @@ ERRORS = [
     "sh: 1: gcc: not found",
     "cat: a.txt: No such file or directory",
 ]
+LESS_PLAIN = [
+    "TypeError: Passed value is not a list",
+    "ERROR: Passed argument is invalid",
+    "PASSWORD authentication failed: FATAL",
+    "TypeError: 0 is not a function",
+    "error: 0 is not a valid size",
+    "./pkg/main.go:12:5: undefined: fooBar",
+    "    calc_test.go:14: got 3, want 4",
+    "a.py:10:5: F821 undefined name x",
+    "Out of memory",
+    "Illegal instruction",
+    "deadlock detected",
+    "Timeout after 30s",
+    "CONFLICT (content)",
+]
 
 
 def test_output_that_fits_is_untouched():
@@ -34,7 +49,7 @@ def test_output_that_fits_is_untouched():
     assert with_errors(text, 5000) == text
 
 
-@pytest.mark.parametrize("error", ERRORS)
+@pytest.mark.parametrize("error", ERRORS + LESS_PLAIN)
 def test_an_error_in_the_middle_stays_with_the_lines_around_it(error):
     shown = with_errors(f"{NOISE}above\n{error}\n\nbelow\n{NOISE}", 5000)
     assert f"\nabove\n{error}\n\nbelow\n" in shown
@@ -42,6 +57,24 @@ def test_an_error_in_the_middle_stays_with_the_lines_around_it(error):
     assert shown.endswith("step 4999 done\n")
     left_out = re.findall(r"(?m)^\[\.\.\. ([\d,]+) lines left out \.\.\.\]$", shown)
     assert sum(int(n.replace(",", "")) - 1 for n in left_out) + shown.count("\n") == 10_004
+
+
+WORDS = ["".join(chr(97 + int(digit)) for digit in str(n)) for n in range(3000)]
+
+
+@pytest.mark.parametrize("error", ERRORS + LESS_PLAIN)
+def test_an_error_stays_though_no_two_lines_are_alike(error):
+    before, after = ("\n".join(part) for part in (WORDS[:1500], WORDS[1500:]))
+    assert error in of_output(f"{before}\n{error}\n{after}")
+
+
+@pytest.mark.parametrize(
+    ("noise", "line"),
+    [(NOISE, "step 7 went wrong"), ("".join(f"Built {w}\n" for w in WORDS), "Bad system call")],
+    ids=["numbers", "words"],
+)
+def test_a_rare_line_in_repetitive_output_stays(noise, line):
+    assert line in with_errors(f"{noise}{line}\n{noise}", 5000)
 
 
 def test_many_scattered_errors_all_stay():

@@ -2,6 +2,9 @@
 
 import difflib
 import os
+import re
+import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -30,7 +33,7 @@ def files():
 
 
 def patched(diff):
-    changes = edits.parse_diff(fences.split(diff), files(), None)
+    changes = edits.parse_diff(diff.split("\n"), files(), None)
     return edits.apply(Path.cwd(), changes, objection)
 
 
@@ -116,6 +119,14 @@ def test_begin_patch_adds_moves_and_deletes():
         ),
         (f"{HEADER}@@ -5 +5 @@\n{SHORT}", "2 places, at lines 2, 8"),
         (f"{HEADER}@@\n+z = 1\n", "no place"),
+        (f"{HEADER}@@ -2 +2 @@ def g(x):\n{SHORT}", "2 places"),
+        (f"{HEADER}@@ -2,0 +3 @@ def g(x):\n+    z = 1\n", "above its heading"),
+        ("--- a/a.py\n+++ /dev/null\n@@ -1 +0,0 @@\n-other\n", "not that file's text"),
+        ("--- a/b.txt\n+++ /dev/null\n@@\n-2\n--- c\n+++ c\n-1\n+2\n", "not that file's text"),
+        ("--- a/typo/a.py\n+++ b/typo/a.py\n@@ -1,0 +2 @@\n+x\n", "no file typo/a.py"),
+        ("*** Update File: typo.py\n@@\n+x\n", "no file typo.py"),
+        ("--- /dev/null\n+++ b/n\n@@\n+x\nThat is all.\n", "unclear whether `That is all.`"),
+        ("--- /dev/null\n+++ b/n\n@@ -0,0 +1 @@\n+x\ny\n+z\n", "unclear whether `y`"),
         (f"{HEADER}@@\n def g(x):\n", "no line that begins with"),
         (f"{HEADER}@@\n def g(x):\n-    y = x\n+    # ... rest unchanged\n", "left out"),
         (f"--- a/c.py\n+++ b/c.py\n@@\n{SHORT}", "no file c.py"),
@@ -197,6 +208,7 @@ def test_write_stores_what_it_was_given_or_says_what_differs(old, new):
     write({"a.py": old.encode()})
     answer = edits.write(Path.cwd(), "a.py", new, objection)
     stored = Path("a.py").read_bytes().decode()
+    assert ("Wrote" in answer) == (stored == new)
     if "BOM" in answer:
         assert old[0] == stored[0] == "\ufeff"
         stored = stored[1:]
@@ -214,8 +226,6 @@ def test_write_stores_what_it_was_given_or_says_what_differs(old, new):
         (b"a\nb\n", "# It is as it was.\n", b"# It is as it was.\n", ""),
         (CODE.encode(), "def g(x):\n  pass", b"def g(x):\n  pass", " It no longer has f."),
         (b"\xef\xbb\xbf1\n", "", b"", ""),
-        (b"1\r\n", "2\n3\n", b"2\r\n3\r\n", " It keeps its CRLF line endings."),
-        (b"\xe9 1\n", "\ufffd 2\n", b"\xe9 2\n", " It keeps its bytes where you see \ufffd."),
         (CODE.encode(), "def f(x):\n    return 1\n# ... rest unchanged\n", None, None),
         (b"1\n", "\0", None, None),
         (b"1\n", "\ud800", None, None),
@@ -237,3 +247,117 @@ def test_edit_says_when_it_did_not_put_in_just_the_new_text():
     assert fitted.endswith("fitted in:\n2|\tb = 2  # why")
     assert edits.substitute(Path.cwd(), "a.py", "2", "3", objection) == "Changed a.py at line 2."
     assert "its CRLF" in edits.substitute(Path.cwd(), "a.py", "why", "why\nc = 1", objection)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stored", "said"),
+    [
+        (b"1\r\n", "2\n3\n", b"2\r\n3\r\n", "Stored a, but not as given. It keeps its CRLF line"),
+        (b"1\r\n", "1\n", b"1\r\n", "Nothing changed in a. It keeps its CRLF line endings."),
+        (b"\xef\xbb\xbf1\r\n", "1\n", b"\xef\xbb\xbf1\r\n", "Nothing changed in a. It keeps"),
+        (b"\xe9 1\n", "\ufffd 2\n", b"\xe9 2\n", "Stored a, but not as given. It keeps its bytes"),
+    ],
+)
+def test_write_says_what_it_stored_differently_and_how_to_convert_it(old, new, stored, said):
+    write({"a": old})
+    answer = edits.write(Path.cwd(), "a", new, objection)
+    assert (answer[: len(said)], Path("a").read_bytes()) == (said, stored)
+    if "iconv" not in answer:
+        for command in re.findall("`(.*?)`", answer):
+            subprocess.run(command.replace("FILE", "a"), shell=True, check=True)
+        assert Path("a").read_bytes() == new.encode()
+
+
+@pytest.mark.parametrize(
+    ("old", "hunk", "stored", "said"),
+    [
+        (None, "@@ -0,0 +1,2 @@\n+a\r\n+b\n", "a\r\nb\n", r"Created a, which did not exist\."),
+        ("a\r\n", "@@\n-a\r\n+a\n", "a\r\n", r"Nothing changed in a\. It keeps its CRLF .*perl.*"),
+        ("a\n", "@@\n-a\n+a\r\n", "a\n", r"Nothing changed in a\. It keeps its LF .*perl.*"),
+        ("\ufeffa\n", "@@\n-\ufeffa\n+a\n", "\ufeffa\n", r"Nothing changed .* its BOM\. .*perl.*"),
+        ("a\r\n", "@@\n-a\r\n+b\n", "b\r\n", r"Changed a\. It keeps its CRLF line endings\."),
+        ("a\r\n", "@@\n-a\r\n+b\r\n", "b\r\n", r"Changed a\."),
+    ],
+)
+def test_patch_says_what_it_stored_differently(old, hunk, stored, said):
+    write({"a": old.encode()} if old else {})
+    assert re.fullmatch(said, patched(f"--- a/a\n+++ b/a\n{hunk}")[0])
+    assert files() == {"a": stored.encode()}
+
+
+@pytest.mark.parametrize(
+    ("has_counts", "below"),
+    [
+        (False, "```\n\nAnd:\n- this too\n```diff\n"),
+        (False, "*** End Patch\nThat should do it.\n"),
+        (False, "-- \n2.39.0\n\n"),
+        (False, "Only in a: junk\n"),
+        (True, "\n---\nThat is all.\n"),
+        (True, "</patch>\n"),
+    ],
+)
+def test_text_below_a_hunk_is_no_part_of_a_file(has_counts, below):
+    write({"a": "1\n"})
+    adding, changing = ("@@ -0,0 +1 @@", "@@ -1 +1 @@") if has_counts else ("@@", "@@")
+    new, old = f"--- /dev/null\n+++ b/n\n{adding}\n+x\n", f"--- a/a\n+++ b/a\n{changing}\n-1\n+2\n"
+    patched(new + below + old + below)
+    assert files() == {"a": b"2\n", "n": b"x\n"}
+
+
+def test_a_rule_below_a_diff_in_a_reply_is_no_part_of_a_new_file():
+    reply = "--- /dev/null\n+++ b/n\n@@\n+x\n\n---\nThat adds it."
+    edits.apply(Path.cwd(), edits.parse(reply, [], None), objection)
+    assert files() == {"n": b"x\n"}
+
+
+def test_a_new_files_line_needs_no_plus_if_the_count_includes_it():
+    patched("--- /dev/null\n+++ b/n\n@@ -0,0 +1,2 @@\n+if x:\n    y\nDone.")
+    assert files() == {"n": b"if x:\n    y\n"}
+
+
+def test_a_heading_decides_only_if_one_match_lies_in_its_block():
+    code = "class A:\n    x = 1\n    y = 2\n    x = 1\nclass B:\n    x = 1\nclass C:\n    x = 1\n"
+    write({"a.py": code})
+    for header in ("@@ class A:", "@@ -5 +5 @@ class A:", "@@ -9 +9 @@ class B:"):
+        with pytest.raises(edits.Rejected, match="places"):
+            patched(f"{HEADER}{header}\n-    x = 1\n+    x = 3\n")
+    patched(f"{HEADER}@@ class B:\n-    x = 1\n+    x = 3\n")
+    assert Path("a.py").read_text() == code.replace("B:\n    x = 1", "B:\n    x = 3")
+
+
+@pytest.mark.parametrize("time", ["1970-01-01 00:00:00.0 +0000", "1969-12-31 19:00:00.0 -0500"])
+def test_the_time_that_diff_gives_a_missing_file_deletes_it(time):
+    write({"a": "1\n", "b": "1\n"})
+    patched(
+        f"--- a/a\t2026-01-01 00:00:00\n+++ b/a\t{time}\n@@ -1 +0,0 @@\n-1\n"
+        f"--- a/b\t{time}\n+++ b/b\t{time}\n@@ -1 +1 @@\n-1\n+2\n"
+    )
+    assert files() == {"b": b"2\n"}
+
+
+@pytest.mark.parametrize(
+    ("comment", "is_refused"),
+    [
+        ("# Other settings", False),
+        ("# Keep the imports", False),
+        ("# Existing file", False),
+        ("# Other settings go here", False),
+        ("# ... and then the tests", False),
+        ("# ... existing code ...", True),
+        ("// ... other methods", True),
+        ("/* rest of the file is the same */", True),
+        ("# Remaining functions unchanged", True),
+        ("# existing code here", True),
+    ],
+)
+def test_the_literal_tools_refuse_only_an_unmistakable_placeholder(comment, is_refused):
+    old, new = "a = 1\nb = 2\n", f"{comment}\na = 2\n"
+    for use in (
+        lambda: edits.write(Path.cwd(), "a.py", new, objection),
+        lambda: edits.substitute(Path.cwd(), "a.py", old, new, objection),
+        lambda: patched(f"{HEADER}@@\n-a = 1\n-b = 2\n+{comment}\n+a = 2\n"),
+    ):
+        write({"a.py": old})
+        with pytest.raises(edits.Rejected, match="left out") if is_refused else nullcontext():
+            use()
+        assert Path("a.py").read_text() == (old if is_refused else new)

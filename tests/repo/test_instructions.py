@@ -1,6 +1,7 @@
 """A project's AGENTS.md or CLAUDE.md, as the built-in agent is given it."""
 
 import os
+import re
 
 import pytest
 from in_process import open_project
@@ -62,6 +63,26 @@ def test_an_untracked_one_counts_and_a_committed_one_is_as_it_was_at_the_start()
     repository({".gitignore": "CLAUDE.md\n", "a/AGENTS.md": "committed"})
     write({"CLAUDE.md": "mine", "a/AGENTS.md": "rewritten"})
     assert [line for line in quoted("a/").split("\n") if line.isalpha()] == ["mine", "committed"]
+
+
+@pytest.mark.parametrize("ignored", ["", ".claude/"])
+def test_an_untracked_folder_of_claudes_counts(ignored):
+    repository({".gitignore": ignored})
+    write({".claude/CLAUDE.md": "mine"})
+    assert quoted() == "Follow .claude/CLAUDE.md:\n```\nmine\n```"
+
+
+def test_imports_are_followed_once_within_lines_and_never_in_code():
+    text = "See @a.md.\n- @b.md, @a.md\nUse `x @setup`, me@setup.\n```python\n@setup\n```\n(@c.md)"
+    repository({"CLAUDE.md": text, "setup": "RULE"} | {f"{n}.md": f"RULE {n}" for n in "abc"})
+    assert text in (shown := quoted())
+    assert re.findall("RULE.*", shown) == ["RULE a", "RULE b", "RULE c"]
+
+
+def test_another_letter_case_counts_only_at_the_root_and_in_the_working_folder(monkeypatch):
+    repository({"docs/agents.md": "A page.", "sub/agents.md": "near"})
+    monkeypatch.chdir("sub")
+    assert re.findall(r"Follow (\S+)", quoted("docs/x", "sub/x")) == ["sub/agents.md"]
 
 
 def test_a_huge_one_is_cut_and_leaves_room_for_the_nearest():

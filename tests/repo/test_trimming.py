@@ -3,11 +3,14 @@
 from pathlib import Path
 
 import pytest
+from in_process import commit, open_project
 from projects import ADD_ONE, improving, in_steps, no_debugging, project
 from scripted import calling, talking
 from solve.patch.calc import FIX_ADD, FIX_NEGATE, PYTEST, RAISE, calc, solving, value
 from support import cli, git, result, tree_of
 
+from branchwise.code.trimming import Trimmer
+from branchwise.engine.tasks import block_on
 from branchwise.repo.mentions import imported, mentioned
 
 
@@ -64,6 +67,22 @@ def test_a_moved_file_and_a_first_folder_of_tests_stay():
     best = result(*solving(agent=f"{RAISE}; {files}"))["best"]
     assert best["left_out"] == ["tests/out.log"]
     assert git("show", f"{best['commit']}:docs/notes") == "Many notes."
+
+
+def test_a_new_file_that_may_take_the_place_of_a_deleted_one_stays():
+    new = {"new.ini": "x", "run.sh": "y", "etc/db.cfg": "port = 8080"}
+    value(**{"old.ini": "a", "run": "b", "store.conf": "port = 80", "moved.py": "same"})
+    change = dict.fromkeys(["old.ini", "run", "store.conf", "moved.py"])
+    change |= new | {"there.py": "same", "try.py": "print(1)"}
+
+    async def doubtful():
+        opened = await open_project()
+        head = await commit(opened.repository, opened.base, change)
+        trimmer = Trimmer(opened.policy, None, opened.environment().open(head))
+        trimmer._changes = await opened.repository.changes(opened.base, head)
+        return await trimmer._doubtful([])
+
+    assert block_on(doubtful()) == {"try.py"}
 
 
 @pytest.mark.slow

@@ -8,7 +8,6 @@ from branchwise import edits
 from branchwise.agents.working_copy import WorkingCopy
 from branchwise.edits import Rejected
 from branchwise.engine.text import some
-from branchwise.models import fences
 from branchwise.repo import runners
 from branchwise.repo.git.worktree import Worktree
 from branchwise.repo.paths import folders_above, within
@@ -30,7 +29,7 @@ class Editor:
 
     async def patch(self, diff: str) -> str:
         known = await self._working_copy.workspace.repository.files(self._working_copy.saved)
-        diffs = list(map(self._resolved, edits.parse_diff(fences.split(diff), known, None)))
+        diffs = list(map(self._resolved, edits.parse_diff(diff.split("\n"), known, None)))
         try:
             done = edits.apply(self._root, diffs, self._objection)
         except Rejected as why:

@@ -1,8 +1,9 @@
 """Take scratch files and by-products out of a change.
 
-A new file stays if it is a test or a renamed file, if the agent's summary names it, if the rest of
-the change refers to it, or if the result is worse without it. A change that the user's own commands
-make stays only if the result is worse without it. Running them on the smaller change shows which.
+A new file stays if it is a test, if it may take the place of a deleted file, if the agent's summary
+names it, if the rest of the change refers to it, or if the result is worse without it. A change
+that the user's own commands make stays only if the result is worse without it. Running them on the
+smaller change shows which.
 """
 
 import itertools
@@ -15,7 +16,7 @@ from branchwise.code.proposer import commit_once
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.scope import Scope
 from branchwise.env.workspace import Workspace
-from branchwise.repo import runners, summaries
+from branchwise.repo import git, runners, summaries
 from branchwise.repo.git import trees
 from branchwise.repo.git.repository import File
 from branchwise.repo.mentions import imported, mentioned
@@ -80,6 +81,7 @@ class Trimmer:
         doubtful -= tests.keys()
         if doubtful:
             doubtful -= await self._repository.renamed(self._base, self._whole)
+            doubtful -= await self._successors(doubtful)
         everything = {*self._policy.existing, *self._changes}
         # A generated Makefile refers to all that is around it, which makes none of that wanted.
         data = {path for path, (old, _) in self._changes.items() if not (old or _is_source(path))}
@@ -93,6 +95,28 @@ class Trimmer:
                 break
             doubtful -= used
         return doubtful
+
+    async def _successors(self, new: set[str]) -> set[str]:
+        """Find the new files that may be deleted ones, changed too much for git to see a rename.
+
+        Such a file has the stem or the extension of a deleted one, or half of its words from them.
+        """
+        asked = ("diff-tree", "-r", "-M", "--diff-filter=D", "--name-only", "-z")
+        deleted = await git.entries(self._repository.top, *asked, self._base, self._whole)
+        if not deleted:
+            return set()
+
+        async def words(path: str) -> set[str]:
+            file = next(filter(None, self._changes[path]))
+            return set(re.findall(r"\w+", await self._repository.text(file) or ""))
+
+        names = {part for path in deleted for part in _stem_and_extension(path)}
+        found = {path for path in new if names.intersection(_stem_and_extension(path))}
+        lost = {word for path in deleted for word in await words(path)}
+        for path in new - found:
+            if (own := await words(path)) and 2 * len(own & lost) >= len(own):
+                found.add(path)
+        return found
 
     async def _written(self) -> list[str]:
         """Find the changed files that the commands wrote, here or on the starting code."""
@@ -167,6 +191,10 @@ class Trimmer:
         in_use = folders_of(self._changes.keys() - gone)
         folders = self._policy.new_folders(gone).items()
         return [folder if folder and folder not in in_use else path for path, folder in folders]
+
+
+def _stem_and_extension(path: str) -> tuple[str, str]:
+    return posixpath.splitext(posixpath.basename(path).lower())
 
 
 def _is_source(path: str) -> bool:

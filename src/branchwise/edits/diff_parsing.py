@@ -1,7 +1,7 @@
 """Parse a unified diff as models write it, or a patch that starts with `*** Begin Patch`.
 
 Models miscount lines and leave headers out, which git and the libraries for diffs refuse. So a
-hunk runs to the next header, whatever its counts say.
+hunk runs to its last change, whatever its counts say. They only help to tell it from text below.
 """
 
 import codecs
@@ -21,19 +21,23 @@ _HEADER = re.compile(
 )
 _GIT_NAMES = re.compile(r'--git (?:(.+) (\1)|("?a/.+?) ("?b/.+))')
 _TIME = re.compile(r"\t.*| +\d{4}-\d\d-\d\d[ T]\d\d:.*")
-_HUNK_HEADER = re.compile(r"@@+(?: *-(\d{1,9})(?:,(\d+))?)?(?:[^@]*@@+|[-+\d, .]*$)?(.*)")
-_BEGIN, _END, _END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
-_CLOSING = re.compile(r"(`{3,}|~{3,}|EOF)?")  # of a fence or a here-document around the diff
+_EPOCH = re.compile(r"\s(1970-01-01|1969-12-31) \d\d:")  # `diff -N` gives a missing file this time
+_HUNK_HEADER = re.compile(
+    r"@@+(?: *-(\d{1,9})(?:,(\d{1,9}))?(?: \+\d+(?:,(\d{1,9}))?)?)?"
+    r"(?:[^@]*@@+|[-+\d, .]*$)?(.*)"
+)
+_BEGIN, _END_OF_FILE = "*** Begin Patch", "*** End of File"
+# What follows a diff: the end of its wrapping, a note of `diff -r`, or git's signature.
+_CLOSING = re.compile(r"(`{3,}|~{3,}|EOF|\*\*\* End Patch|Only in .+: .+|-- ?\r?\n\d+\.\d.*)\s*\n")
+_CHANGE = re.compile(r"\+|-(?! \S|--?\s*$)|Binary files ")  # but no item of a list, and no rule
 
 
 def parse_diff(lines: Sequence[str], known: Collection[str], default: str | None) -> list[FileDiff]:
     """Return what a diff does to each file. `known` are the paths of the existing files.
 
-    Hunks that come before any header go to `default`.
+    Hunks that come before any header go to `default`. Changed lines keep their carriage returns.
     """
-    lines = list(lines)
-    while lines and _CLOSING.fullmatch(lines[-1]):
-        lines.pop()
+    lines = [line if line.startswith(("+", "-")) else line.removesuffix("\r") for line in lines]
     starts = list(_file_starts(lines))
     sections = [lines[a:b] for a, b in zip(starts, [*starts[1:], len(lines)], strict=False)]
     diffs = [_file_diff(section, known) for section in sections]
@@ -56,7 +60,9 @@ def continues_diff(line: str) -> bool:
 
 def _has_names(lines: Sequence[str], index: int) -> bool:
     """Tell the `---` and `+++` of a header from a removed `--` line and an added `++` line."""
-    old, new, following = [*lines[index : index + 3], "", ""][:3]
+    old, new, following = (
+        line.removesuffix("\r") for line in [*lines[index : index + 3], "", ""][:3]
+    )
     is_pair = old.startswith("--- ") and new.startswith("+++ ")
     is_one_path = old[4:] == new[4:] and bool(re.search(r"\w[./]\w", old))
     is_plain = is_one_path or old[4:].startswith(("a/", "/dev/")) or new[4:] in _NO_FILE
@@ -83,21 +89,27 @@ def _file_diff(lines: list[str], known: Collection[str]) -> FileDiff:
         if "+++" in headers or not (header := _HEADER.fullmatch(line.rstrip())):
             break
         headers[header[1]] = header[2]
+    body = lines[len(headers) :]
+    for side, empty, meaning in (("---", " -0,0 ", "new"), ("+++", " +0,0 ", "deleted")):
+        if _EPOCH.search(headers.get(side, "")) and body and empty in body[0]:
+            headers[f"{meaning} file mode"] = ""
     mode = headers.get("new mode") or headers.get("new file mode", "")
     source, target = _paths(headers, known)
     if not (path := target or source):
         raise Rejected(f"`{one_line(lines[0])}` needs `--- a/PATH` and `+++ b/PATH` below it.")
     if target is None:
-        return FileDiff(path, source, is_deletion=True)
+        return FileDiff(path, source, _hunks(body), is_deletion=True)
     if headers.keys() & {"copy from", "Binary files", "GIT binary"} or mode.startswith(
         ("12", "16")
     ):
         raise Rejected(f"The diff of {path} is of a copy, a link or a binary file. Use a command.")
-    hunks = _hunks(lines[len(headers) :], is_new=source is None)
+    hunks = _hunks(body, new_file=None if source else path)
     if "*** Update File:" in headers:  # In that form, lines with no place go to the end.
         hunks = [h if h.old or h.headings else replace(h, is_at_end=True) for h in hunks]
     if not hunks and source == path and not mode:
-        raise Rejected(f"The diff of {path} has no line that begins with + or -.")
+        raise Rejected(
+            f"The diff of {path} has no line that begins with + or - and changes something."
+        )
     return FileDiff(path, source, hunks, is_executable=mode.endswith("755") if mode else None)
 
 
@@ -152,18 +164,18 @@ def _without_prefixes(
     return bare(old), bare(new)
 
 
-def _hunks(lines: Sequence[str], is_new: bool = False) -> list[Hunk]:
+def _hunks(lines: Sequence[str], new_file: str | None = None) -> list[Hunk]:
     starts = sorted({0, *(index for index, line in enumerate(lines) if line.startswith("@@"))})
     hunks, headings = list[Hunk](), list[str]()
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
-        body = [line for line in lines[start:end] if line.rstrip() not in (_BEGIN, _END)]
+        body = [line for line in lines[start:end] if line.rstrip() != _BEGIN]
         header = _HUNK_HEADER.fullmatch(body.pop(0)) if body and body[0][:2] == "@@" else None
-        number, count, heading = header.groups() if header else (None, None, "")
+        number, count, new_count, heading = header.groups() if header else (None, None, None, "")
         headings += filter(None, [heading.strip()])
-        while body and not body[-1]:
-            body.pop()
-        if is_new:  # All its lines are added, whether or not they say so.
-            body = [line if line.startswith(("+", "\\ No")) else f"+{line}" for line in body]
+        counts = (int(count or 1), int(new_count or 1)) if number else None
+        body = _without_text_below(body, counts, is_new=bool(new_file))
+        if new_file:
+            body = _all_added(body, counts, new_file)
         hunk = _hunk(body)
         if hunk.old != hunk.new or hunk.has_final_newline is not None:
             # The number is that of the first old line. With none, it is that of the line above.
@@ -172,6 +184,41 @@ def _hunks(lines: Sequence[str], is_new: bool = False) -> list[Hunk]:
             hunks.append(replace(hunk, index=index, headings=headings))
             headings = []
     return hunks
+
+
+def _without_text_below(body: list[str], counts: tuple[int, int] | None, is_new: bool) -> list[str]:
+    """End a hunk at a closing line, or where its counts run out, unless a change follows."""
+    last_change = max((i for i, line in enumerate(body) if _CHANGE.match(line)), default=-1)
+    old = new = 0
+    is_complete = False
+    for index, line in enumerate(body):
+        is_complete = (old, new) == counts or (is_complete and not body[index - 1])
+        is_rule = line.rstrip() in ("--", "---")
+        is_text = is_rule or not line.startswith((" ", "+", "-", "\\", _END_OF_FILE))
+        is_closing = _CLOSING.match("\n".join([*body[index : index + 2], ""]))
+        is_over = is_closing or (line and is_text and is_complete) or (is_rule and is_new)
+        if is_over and index > last_change:
+            body = body[:index]
+            break
+        old += not (is_new or line.startswith(("+", "\\")))
+        new += not line.startswith(("-", "\\"))
+    while body and not body[-1]:
+        body = body[:-1]
+    return body
+
+
+def _all_added(body: list[str], counts: tuple[int, int] | None, path: str) -> list[str]:
+    """Mark a new file's lines as added. Text with no + is its own only if the count says so."""
+    body = [line for line in body if line != _END_OF_FILE]
+    added = [line if line.startswith(("+", "\\ No")) else f"+{line}" for line in body]
+    unmarked = [line for line, marked in zip(body, added, strict=True) if line and line != marked]
+    is_counted = counts == (0, sum(line.startswith("+") for line in added))
+    if unmarked and (not is_counted or any(_CLOSING.match(f"{line}\n") for line in unmarked)):
+        raise Rejected(
+            f"It is unclear whether `{one_line(unmarked[0])}` belongs to the new file {path}. "
+            "Begin each of its lines with +, and leave out other text."
+        )
+    return added
 
 
 def _hunk(body: Sequence[str]) -> Hunk:

@@ -44,6 +44,12 @@ class Document:
     def text(self) -> str:
         return "\n".join(self.lines) + ("\n" if self.lines and self.has_final_newline else "")
 
+    @property
+    def endings(self) -> str:
+        """Name the kinds of line ending that it has."""
+        found = _ENDING.findall(self.content().decode(errors="surrogateescape"))
+        return " and ".join(sorted({_ENDINGS[ending] for ending in found}))
+
     def content(self) -> bytes:
         parts = [part for line in self._lines for part in line]
         text = self._bom + "".join(parts if self.has_final_newline else parts[:-1])
@@ -62,10 +68,9 @@ class Document:
     def kept_in(self, given: str) -> list[str]:
         """Name what the file has of its own in a text that was `given` for all of it or a part."""
         stored = self.content().decode(errors="surrogateescape")
-        endings = {_ENDINGS[ending] for ending in _ENDING.findall(stored)}
         has_other_endings = _ENDING.search(given) and given not in _displayed(stored)
         kept = {
-            f"{' and '.join(sorted(endings))} line endings": has_other_endings,
+            f"{self.endings} line endings": has_other_endings,
             "BOM": self._bom and not given.startswith(_BOM),
             "bytes where you see \ufffd": "\ufffd" in given and _displayed(stored) != stored,
         }

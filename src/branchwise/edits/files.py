@@ -1,5 +1,6 @@
 """Apply edits to a project's files, or to a text. Nothing is written unless every edit applies."""
 
+import codecs
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
@@ -7,13 +8,16 @@ from pathlib import Path, PurePosixPath
 from branchwise.edits import languages, search_replace, whole_file
 from branchwise.edits.document import Document, diff, without_surrogates
 from branchwise.edits.edit import SMALL_FILE, USE_BLOCKS, Change, Edit, FileDiff, Rejected
-from branchwise.edits.hunks import apply_hunks
+from branchwise.edits.hunks import apply_hunks, require_whole_file
 from branchwise.edits.placeholders import refuse_certain_placeholders
 from branchwise.edits.whole_file import defined_names
 from branchwise.engine.text import clip, one_line
 from branchwise.models import fences
 
 Objection = Callable[[str], str | None]  # returns why a path is protected, or None
+_TO_LF, _TO_CRLF = r"perl -pi -e 's/\r\n?/\n/g' FILE", r"perl -pi -e 's/\r?\n/\r\n/' FILE"
+_WITHOUT_BOM = r"perl -0777 -pi -e 's/^\xEF\xBB\xBF//' FILE"
+_TO_UTF8 = "iconv -f ENCODING -t UTF-8 FILE"
 
 
 def located(root: Path, name: str) -> Path:
@@ -90,20 +94,23 @@ def substitute(root: Path, path: str, old: str, new: str, objection: Objection) 
     plain_old, plain_new = ("\n".join(fences.split(text)) for text in (old, new))
     if document.text != before.replace(plain_old, plain_new, 1):
         return f"{done} {_loose_match(before, document.text)}"
-    return done if new.encode() in document.content() else _with_kept(done, document, new)
+    return done if new.encode() in document.content() else done + _keeps(document.kept_in(new))
 
 
 def write(root: Path, path: str, text: str, objection: Objection) -> str:
-    """Give a file exactly this text. Say what it keeps of its own, and which names it loses."""
+    """Give a file this text. Say "Wrote" only if it is stored exactly, and name what is lost."""
     files, language = _PendingFiles(root, objection), languages.of(path)
     document = files.document(path)
-    old = list(document.lines)
+    old, before = list(document.lines), document.content()
     document.set_text(_storable(text))
     refuse_certain_placeholders(old, document.lines)
     files.put(path, document.content())
     files.save()
     done = f"Wrote {path}."
-    done = done if document.content() == text.encode() else _with_kept(done, document, text)
+    if document.content() != text.encode():
+        kept, is_same = document.kept_in(text), document.content() == before
+        done = f"Nothing changed in {path}." if is_same else f"Stored {path}, but not as given."
+        done += _keeps(kept) + _how_to_convert(kept, text)
     names = defined_names(document.lines, language)
     gone = [name for name in defined_names(old, language) if name not in names]
     return f"{done} It no longer has {one_line(', '.join(gone), 200)}." if gone else done
@@ -163,27 +170,49 @@ class _PendingFiles:
 def _apply_diff(files: _PendingFiles, change: FileDiff) -> str:
     path, source = change.path, change.source or change.path
     content, mode = files.content(source), files.mode(source)
-    only_adds = source == path and change.hunks and not any(hunk.old for hunk in change.hunks)
-    if content is None and change.source and not only_adds:
-        raise Rejected(f"There is no file {source}.")
+    starts_empty = source == path and [(h.index, h.old) for h in change.hunks] == [(0, [])]
+    if content is None and change.source and not starts_empty:
+        raise Rejected(f"There is no file {source}. A new file's diff begins `--- /dev/null`.")
     if change.is_deletion:
+        require_whole_file(Document(content or b""), change)
         files.put(path, None)
         return f"Deleted {path}."
     if (content and not change.source) or (source != path and files.content(path) is not None):
         raise Rejected(f"{path} exists already. Change it, or delete it first.")
-    done = f"Created {path}." if content is None else f"Changed {path}."
-    if source != path:
-        done = f"Renamed {source} to {path}."
+    stored, remarks, advice = content or b"", "", ""
     if change.hunks:
-        document = files.document(source)
-        before, is_exact = document.text, apply_hunks(document, change)
-        done += "" if is_exact else f" {_loose_match(before, document.text)}"
-        content = document.content()
+        stored, remarks, advice = _patched(files.document(source), change)
     if change.is_executable is not None:
         mode = mode | 0o111 if change.is_executable else mode & ~0o111
+    if source != path:
+        done = f"Renamed {source} to {path}."
+    elif content is None:
+        done = f"Created {path}, which did not exist." if change.source else f"Created {path}."
+    elif (stored, mode) == (content, files.mode(source)):
+        return f"Nothing changed in {path}.{remarks}{advice}"
+    else:
+        done = f"Changed {path}."
     files.put(source, None)
-    files.put(path, content or b"", mode)
-    return done
+    files.put(path, stored, mode)
+    return done + remarks
+
+
+def _patched(document: Document, change: FileDiff) -> tuple[bytes, str, str]:
+    """Return the content after a diff, what in it is not as given, and how to convert that."""
+    lines = [without_surrogates(line) for hunk in change.hunks for line in hunk.lines]
+    added = "".join(f"{line[1:]}\n" for line in lines if line.startswith("+"))
+    before, is_exact = document.text, apply_hunks(document, change)
+    if not before and len(change.hunks) == 1:  # It has no line endings of its own.
+        document.set_text(added if document.has_final_newline else added[:-1])
+        return document.content(), "", ""
+    kept, endings = [], document.endings
+    if added and endings not in ("", Document(added.encode()).endings):
+        kept.append(f"{endings} line endings")
+    removes_bom = any(line.startswith("-\ufeff") for line in lines) and added[:1] != "\ufeff"
+    if removes_bom and document.content().startswith(codecs.BOM_UTF8):
+        kept.append("BOM")
+    loose = "" if is_exact else f" {_loose_match(before, document.text)}"
+    return document.content(), _keeps(kept) + loose, _how_to_convert(kept, added)
 
 
 def _storable(text: str) -> str:
@@ -192,8 +221,16 @@ def _storable(text: str) -> str:
     return text
 
 
-def _with_kept(done: str, document: Document, given: str) -> str:
-    return f"{done} It keeps its {', and its '.join(document.kept_in(given))}."
+def _keeps(kept: Sequence[str]) -> str:
+    return f" It keeps its {', and its '.join(kept)}." if kept else ""
+
+
+def _how_to_convert(kept: Sequence[str], given: str) -> str:
+    """Give the commands that rid a file of what it has `kept` of its own."""
+    endings = _TO_CRLF if "\r\n" in given else _TO_LF
+    commands = {"line endings": endings, "BOM": _WITHOUT_BOM, "bytes": _TO_UTF8}
+    needed = [f"`{command}`" for word, command in commands.items() if word in " ".join(kept)]
+    return f" To convert it, run {' and '.join(needed)}." if needed else ""
 
 
 def _changed_lines(before: str, after: str) -> list[int]:

@@ -1,18 +1,21 @@
 """Apply the hunks of a diff. Their lines say where they go, and their numbers only settle a tie."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from branchwise.edits import languages, matching, search_replace
 from branchwise.edits.document import Document
 from branchwise.edits.edit import FileDiff, Hunk, Rejected
 from branchwise.edits.languages import Language
 from branchwise.edits.placeholders import refuse_certain_placeholders
+from branchwise.models import fences
 
 
 def apply_hunks(document: Document, diff: FileDiff) -> bool:
     """Apply a file's hunks in order, and say whether each was applied just as it was written."""
     is_exact, after, shift = True, 0, 0  # where the last hunk ended, and how far lines have moved
-    for number, hunk in enumerate(diff.hunks, 1):
+    for number, hunk in enumerate(map(_without_returns, diff.hunks), 1):
         size, expected = len(document.lines), None if hunk.index is None else hunk.index + shift
         try:
             if (start := _place(document.lines, hunk, expected, after)) is not None:
@@ -28,6 +31,24 @@ def apply_hunks(document: Document, diff: FileDiff) -> bool:
     return is_exact
 
 
+def require_whole_file(document: Document, diff: FileDiff) -> None:
+    """Refuse a deletion whose hunks, if it has any, do more or less than remove the file's text."""
+    lines = [line for hunk in diff.hunks for line in _without_returns(hunk).lines]
+    removed = " ".join(line[1:] for line in lines if line.startswith("-")).removeprefix("\ufeff")
+    adds = any(line.startswith("+") for line in lines)
+    if lines and (adds or removed.split() != document.text.split()):
+        raise Rejected(
+            f"The diff deletes {diff.path}, but its lines are not that file's text. To delete it "
+            "whatever it holds, give no lines. Begin another file with `--- a/PATH`."
+        )
+
+
+def _without_returns(hunk: Hunk) -> Hunk:
+    """Split a hunk's lines as those of a document are."""
+    parts = ((line[0], fences.split(line[1:].removesuffix("\r"))) for line in hunk.lines)
+    return replace(hunk, lines=[mark + text for mark, texts in parts for text in texts])
+
+
 def _place(lines: list[str], hunk: Hunk, expected: int | None, after: int) -> int | None:
     """Return the index at which a hunk's old lines are, or None if they are nowhere."""
     size, heading = len(hunk.old), _heading(lines, hunk.headings)
@@ -35,6 +56,8 @@ def _place(lines: list[str], hunk: Hunk, expected: int | None, after: int) -> in
         if not lines or hunk.is_at_end:
             return len(lines)
         if expected is not None:
+            if heading is not None and expected < heading:
+                raise Rejected("Its number lies above its heading. Add unchanged lines around it.")
             return min(max(0, expected), len(lines))
         if heading is None:
             raise Rejected("It has no place. Add a few unchanged lines around it.")
@@ -43,13 +66,24 @@ def _place(lines: list[str], hunk: Hunk, expected: int | None, after: int) -> in
         return None
     if hunk.is_at_end and len(lines) - size in starts:
         return len(lines) - size
-    if expected in starts:
+    if expected in starts and (heading is None or expected + size > heading):
         return expected
     later = [start for start in starts if start >= after] or starts
-    if heading is not None and (below := [start for start in later if start >= heading]):
-        return below[0]
+    if heading is not None and (below := [start for start in later if start + size > heading]):
+        end = _block_end(lines, heading)
+        inside = [start for start in below if start < end] or below
+        matching.require_unique(inside)
+        if expected is None or all(abs(inside[0] - expected) <= abs(s - expected) for s in later):
+            return inside[0]
     matching.require_unique(later)
     return later[0]
+
+
+def _block_end(lines: list[str], heading: int) -> int:
+    """Find the next line that begins with a word and is indented no further than the heading."""
+    depth = len(lines[heading]) - len(lines[heading].lstrip())
+    outer = re.compile(rf"\s{{0,{depth}}}\w")
+    return next((i for i in range(heading + 1, len(lines)) if outer.match(lines[i])), len(lines))
 
 
 def _matches(lines: list[str], hunk: Hunk) -> list[int]:

@@ -22,12 +22,20 @@ _SAME = (
 )
 _REST = r"\b(?:rest|remainder|remaining|existing|other|previous|original|everything else|keep)\b"
 _FILLER = rf"(?: (?:of|the|your|is|are|remains?|stays?|{_REST}|{_PARTS}(?:e?s)?))* "
-# A new line that matches this is always a placeholder.
+# In a reply, a new line that matches this is always a placeholder.
 _CERTAIN = re.compile(
     rf"(?i)^\W*?{_COMMENT}\s*[(\[]?{_DOTS}(?:\W*$|.*(?:{_SAME}|{_REST}|{_PARTS}))"
     rf"|^\W+(?:the )?{_REST}{_FILLER}(?:{_SAME}|{_PARTS}(?:e?s)?(?: here)?)\W*$"
     rf"|^\W+(?:unchanged|same as before|as before|no changes)\W*$"
     rf"|^\W*{_DOTS}\W*(?:{_REST}).*{_DOTS}\W*$"
+)
+_LEFT_OUT = r"(?:unchanged|unmodified|untouched|omitted|elided|for brevity|same|as before)"
+# No ordinary comment matches this, so it is refused even in text that is taken literally.
+_UNMISTAKABLE = re.compile(
+    rf"(?i)^\W*?{_COMMENT}\s*[(\[]?{_DOTS}\W*(?:(?:the )?rest of|existing\b|.*\b{_LEFT_OUT}\W*$)"
+    rf"|^\W*{_DOTS}\W*(?:the )?{_REST}(?:{_FILLER}(?:{_PARTS}(?:e?s)?|{_LEFT_OUT}))?\W*$"
+    rf"|^\W+(?:the )?(?!keep){_REST}{_FILLER}{_LEFT_OUT}(?: for brevity)?\W*$"
+    r"|^\W+(?:(?:the )?rest of (?:the |your )?(?:code|file)|existing code)(?: goes)?(?: here)?\W*$"
 )
 # A line that matches this is a placeholder only if it replaces code.
 _POSSIBLE = re.compile(
@@ -78,7 +86,7 @@ def refuse_certain_placeholders(old: Sequence[str], new: Sequence[str]) -> None:
     before, after = ([line.strip() for line in lines if line.strip()] for lines in (old, new))
     known = set(before)
     for line in after if known - set(after) else ():
-        if line not in known and _CERTAIN.search(line[:300]):
+        if line not in known and _UNMISTAKABLE.search(line[:300]):
             raise _refusal(line, "Change just the lines that differ.")
 
 

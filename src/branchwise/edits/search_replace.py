@@ -14,7 +14,7 @@ from branchwise.edits.edit import Edit, Rejected
 from branchwise.edits.indentation import Indenter, indent_unit, margin
 from branchwise.edits.languages import Language
 from branchwise.edits.matching import Pairs
-from branchwise.edits.placeholders import refuse_placeholders
+from branchwise.edits.placeholders import refuse_certain_placeholders, refuse_placeholders
 from branchwise.models import fences
 
 
@@ -42,7 +42,7 @@ def replace_text(document: Document, old: str, new: str, language: Language) -> 
     if starts := [match.start() for match in re.finditer(f"(?={re.escape(old)})", text)]:
         newlines = [match.start() for match in re.finditer("\n", text)]
         matching.require_unique([bisect_left(newlines, start) for start in starts])
-        refuse_placeholders(search, new_lines)
+        refuse_certain_placeholders(search, new_lines)
         document.replace(starts[0], starts[0] + len(old), new)
     elif old.strip() and (pairs := matching.find(document.lines, search, language)):
         replace_lines(document, pairs, search, new_lines, language)

@@ -11,18 +11,24 @@ MAX_FAILURES = 3  # failed tests that are shown in full
 _MAX_OUTPUT, _MAX_DETAIL, _MAX_LINE = 3500, 1800, 300
 _BEFORE, _AFTER = 4, 14  # lines kept around an error
 _MAX_CANDIDATES = 300  # of the error lines that share a word
+_FIRST_ERRORS, _MAX_RARE = 20, 12  # lines. The rare ones come after that many errors.
+_MAX_COMPARED = 10_000_000  # characters of output in which rare lines are looked for
 _MARK_SIZE = 36  # characters, for the note on one gap
 # These are searched for in lower case. The second are less sure signs than the first.
 _ERROR = re.compile(
     r"error|err!|fail|fatal|panic|exception|traceback|not ok|assertion|critical|segmentation fault"
     r"|core dumped|abort|undefined (?:reference|symbol)|sanitizer|\*\*\* |\ne {2,}|[✖✗✘✕❌●]"
     r"|(cannot|can't|could ?n[o']t|unable to|not found|no such|denied|refused|invalid|expected"
-    r"|missing|killed|timed out|warning)"
+    r"|missing|killed|timed out|timeout after|out of memory|illegal instruction|deadlock|conflict"
+    r"|warning|:(?<=[a-z#]:)\d+(?::\d+)?: (?!warning|note|\s))"  # The last follows a file's name.
 )
 # A passing test is no error, even if its name has such a word. Nor is a path, a flag or a zero.
-_PASSED = re.compile(r"^\s*(ok |✔|✓|# Subtest|(--- )?PASS)|\.\.\. ?ok\s*$|\sPASSED\b|\bPassed\b")
+_PASSED = re.compile(
+    r"^\s*(ok |✔|✓|# Subtest|(--- )?PASS(ED)?\b|Passed(!| .*s\]\s*$))|\.\.\. ?ok\s*$"
+    r"|\.\.\. *Passed\b|\sPASSED\s*([][(]|$)|\] PASSED\b"
+)
 _NO_ERROR = re.compile(
-    r"\b(0|no) (fail|error)\w*|(fail|error)\w*[:=] *0\b|(?<!\w)-w[\w=-]+"
+    r"\b(0|no) (fail|error)\w*|\b(fail|error)\w*[:=] *0(?!\.?\w| [a-z]+\s)|(?<!\w)-w[\w=-]+"
     r"|(?<!\S)[\w.-]*/[\w./-]*|\b[a-z\d]+_\w+|\b\w+\.[a-z]{1,4}\b"
 )
 _VARYING = re.compile(r"\w*\d\w*")
@@ -52,7 +58,7 @@ def of_output(output: str) -> str:
 def with_errors(output: str, limit: int) -> str:
     """Return output whole if it fits. Otherwise keep its errors, what is around them, and its ends.
 
-    Each gap says how much it stands for.
+    A rare line in repetitive output is kept as an error is. Each gap says how much it stands for.
     """
     if len(output) <= limit:
         return output
@@ -60,6 +66,8 @@ def with_errors(output: str, limit: int) -> str:
     excerpt = _Excerpt(output)
     excerpt.add(_lines_before(output, len(output)), limit // 8)
     excerpt.add(_lines_after(output, 0), limit // 5)
+    rare = [span for span in _rare_lines(output) if not excerpt.has(span)][-_MAX_RARE:]
+    errors = list(dict.fromkeys([*errors[:_FIRST_ERRORS], *rare, *errors]))
     excerpt.add(errors, limit * 4 // 5)
     for span in list(filter(excerpt.has, errors)):
         around = itertools.zip_longest(
@@ -107,11 +115,28 @@ def _errors(output: str) -> tuple[list[_Span], int]:
         if not signs or _PASSED.search(output[start:end]):
             continue
         sign, shape = min(signs, key=lambda sign: bool(sign[1])), hash(_VARYING.sub("", line))
-        word = sign[0], shape in shapes
+        word = _VARYING.sub("", sign[0]), shape in shapes
         if words[word] < _MAX_CANDIDATES:
             ranks[span] = bool(sign[1]), shapes[shape], words[word]
         count, words[word], shapes[shape] = count + 1, words[word] + 1, shapes[shape] + 1
     return sorted(ranks, key=ranks.__getitem__), count
+
+
+def _rare_lines(output: str) -> list[_Span]:
+    """List the lines that are unlike the others, if nine in ten are alike.
+
+    Lines are alike if they differ only in numbers, or else if they begin with the same word.
+    """
+    if len(output) > _MAX_COMPARED:
+        return []
+    starts = [line.start() for line in re.finditer(r"(?m)^.", output)]
+    whole = re.findall(r".+", re.sub(r"\d+", "0", output))
+    for shapes in (whole, re.findall(r"(?m)^(?=.)[^A-Za-z\n]*([A-Za-z]*)", output)):
+        counts = Counter(shapes)
+        rare = [start for start, shape in zip(starts, shapes, strict=True) if counts[shape] <= 3]
+        if len(rare) * 10 <= len(starts):
+            return [_line_at(output, start) for start in rare]
+    return []
 
 
 def _line_at(text: str, offset: int) -> _Span:

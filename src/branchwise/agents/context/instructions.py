@@ -5,6 +5,7 @@ that git does not track is read from the user's checkout.
 """
 
 import codecs
+import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -18,8 +19,12 @@ from branchwise.repo.git.repository import SUBMODULE, SYMLINK, File, Repository
 from branchwise.repo.paths import folders_above
 from branchwise.repo.policy import EditPolicy
 
-_NAMES = ("agents.md", "claude.md", ".claude/claude.md")  # in order of preference
-_IMPORT = re.compile(r"(?m)^[ \t]*@(\S+)[ \t]*$")
+_NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # in order of preference
+# Fences and code spans match too, so that an `@` inside one is passed over.
+_IMPORT = re.compile(
+    r"(?m)^[ \t]*(?:[-*] |\d+\. )?(`{3,}(?!.*`)|~{3,})(?s:.*?)(?:^[ \t]*\1[`~]*[ \t]*$|\Z)"
+    r"|(`+).+?\2|^[ \t]*@(?P<alone>\S*\w)[ \t]*$|(?<![^\s(*])@(?P<inline>[^\s`]*\w)"
+)
 _MAX_DEPTH, _MAX_FILE_BYTES = 5, 1_000_000
 
 
@@ -42,12 +47,14 @@ class Instructions:
     async def load(cls, repository: Repository, policy: EditPolicy, commit: str) -> "Instructions":
         files = await repository.files(commit)
         others = await git.entries(repository.top, "ls-files", "-z", "--others", "--directory")
-        untracked = {path for path in others if is_instructions(path) and path not in files}
+        # git lists a folder in place of its files if it tracks none of them.
+        others += [f"{path}CLAUDE.md" for path in others if f"/{path}".endswith("/.claude/")]
+        roles = {path: role for path in (*files, *others) if (role := _role(path, policy.folder))}
+        untracked = {p for p in roles if p not in files and os.path.lexists(repository.top / p)}
         reader = _Reader(repository, policy, files, untracked)
-        roles = sorted((role, path) for path in (*files, *untracked) if (role := _role(path)))
         found: dict[str, InstructionFile] = {}
-        for (folder, _), path in roles:
-            if folder not in found and (text := (await reader.text(path)).strip()):
+        for (folder, _), path in sorted((role, path) for path, role in roles.items()):
+            if folder not in found and (text := (await reader.text(path, set())).strip()):
                 found[folder] = InstructionFile(path, folder, text)
         return cls(found)
 
@@ -85,20 +92,33 @@ class _Reader:
     files: Mapping[str, File]
     untracked: Collection[str]
 
-    async def text(self, path: str, via: tuple[str, ...] = ()) -> str:
-        """Return a file's text with its `@path` lines expanded, or nothing if it cannot be read."""
-        if path in via or len(via) > _MAX_DEPTH or self.policy.is_hidden(path):
+    async def text(self, path: str, seen: set[str], depth: int = 0) -> str:
+        """Return a file's text with its imports, or nothing if it is `seen` or cannot be read.
+
+        An import on a line of its own is replaced. One within a line is added at the end.
+        """
+        if path in seen or depth > _MAX_DEPTH or self.policy.is_hidden(path):
             return ""
+        seen.add(path)
         text, is_link = await self._stored(path)
 
         async def beside(name: str) -> str:
             target = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
-            return await self.text(target.removeprefix(f"{self.repository.top}/"), (*via, path))
+            return await self.text(target.removeprefix(f"{self.repository.top}/"), seen, depth + 1)
 
         if is_link:
             return await beside(text)
-        imported = {name: (await beside(name)).strip() for name in _IMPORT.findall(text)}
-        return _IMPORT.sub(lambda line: imported[line[1]] or line[0], text)
+        parts, below, position = [], [], 0
+        for found in _IMPORT.finditer(text):
+            name = found["alone"] or found["inline"]
+            if not name or not (imported := (await beside(name)).strip()):
+                continue
+            if found["alone"]:
+                parts += [text[position : found.start()], imported]
+                position = found.end()
+            else:
+                below.append(f"\n\n@{name} says:\n{imported}")
+        return "".join([*parts, text[position:]]).rstrip() + "".join(below)
 
     async def _stored(self, path: str) -> tuple[str, bool]:
         """Return a file's own text or a link's target, and whether it is a link."""
@@ -120,11 +140,15 @@ def is_instructions(path: str) -> bool:
     return _role(path) is not None
 
 
-def _role(path: str) -> tuple[str, int] | None:
-    """Return the folder that a file of instructions governs, and its rank there."""
+def _role(path: str, working_folder: str = "") -> tuple[str, int] | None:
+    """Return the folder that a file of instructions governs, and its rank there.
+
+    Letter case is free only at the root and in the working folder: `docs/agents.md` is a page.
+    """
     for rank, name in reversed(list(enumerate(_NAMES))):
-        if f"/{path.lower()}".endswith(f"/{name}"):
-            return path[: -len(name)], rank
+        if f"/{path.lower()}".endswith(f"/{name.lower()}"):
+            folder = path[: -len(name)]
+            return (folder, rank) if path.endswith(name) or folder in ("", working_folder) else None
     return None
 
 

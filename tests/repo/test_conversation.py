@@ -129,7 +129,7 @@ def test_grep_shows_a_definition_to_its_end_or_says_where_that_is(serve):
         "def short(\n    a,\n):\n    b = a\n    return b\n",
         "def long():\n" + "    pass\n" * 40,
     )
-    value(**{"code.py": f"{short}SKIPPED = 1\n\n\n\n{long}" + "[short(1)]\n" * 20})
+    value(**{"code.py": f"{short}SKIPPED = 1\n\n\n\n{long}" + "x(short)\n" * 20})
     server = serve(talking(calling("grep", pattern="short|long"), RAISE, "Done."))
     solved_with(server)
     (found,) = answers_in(server.requests[1])

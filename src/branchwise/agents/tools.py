@@ -17,6 +17,7 @@ from branchwise.agents.editing import Editor
 from branchwise.agents.terminal import MAX_OUTPUT, SUCCEEDED, Terminal
 from branchwise.agents.working_copy import WorkingCopy
 from branchwise.edits import Rejected
+from branchwise.edits.indentation import block_end
 from branchwise.engine.errors import Outage
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.text import clip, plural
@@ -214,7 +215,7 @@ def _listed(root: Path, matches: list[Line], in_context: list[Line]) -> list[str
         chosen = [line for line in in_context if line.path == path]
         lines = lines_of(root / path) or [] if chosen and (root / path).is_file() else []
         for line in chosen if lines else ():
-            end = _end_of_definition(lines, line.number) if is_definition(line.text) else 0
+            end = block_end(lines, line.number - 1) if is_definition(line.text) else 0
             last = min(len(lines), max(line.number + _AROUND, min(end, line.number + _BODY)))
             around = range(max(1, line.number - _AROUND), last + 1)
             texts = ({last + 1: f" [It goes on to line {end}.]"} if end > last else {}) | texts
@@ -224,15 +225,6 @@ def _listed(root: Path, matches: list[Line], in_context: list[Line]) -> list[str
             gap = ["--"] if lines and listed[-1] != path and number - 1 not in texts else []
             listed += [*gap, f"{number}{_shortened(texts[number], _MAX_LINE)}"]
     return listed
-
-
-def _end_of_definition(lines: list[str], number: int) -> int:
-    """Find the last line of a definition by its indentation. Brackets at its margin are its own."""
-    margin = len(lines[number - 1]) - len(lines[number - 1].lstrip())
-    for end, line in enumerate(lines[number:], number):
-        if line[: margin + 1].strip() and not line.lstrip().startswith(tuple("{}])")):
-            return end
-    return len(lines)
 
 
 def _shortened(line: str, limit: int) -> str:

@@ -1,12 +1,12 @@
 """Apply the hunks of a diff. Their lines say where they go, and their numbers only settle a tie."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from branchwise.edits import languages, matching, search_replace
 from branchwise.edits.document import Document
 from branchwise.edits.edit import FileDiff, Hunk, Rejected
+from branchwise.edits.indentation import block_end
 from branchwise.edits.languages import Language
 from branchwise.edits.placeholders import refuse_certain_placeholders
 from branchwise.models import fences
@@ -70,20 +70,13 @@ def _place(lines: list[str], hunk: Hunk, expected: int | None, after: int) -> in
         return expected
     later = [start for start in starts if start >= after] or starts
     if heading is not None and (below := [start for start in later if start + size > heading]):
-        end = _block_end(lines, heading)
+        end = block_end(lines, heading)
         inside = [start for start in below if start < end] or below
         matching.require_unique(inside)
         if expected is None or all(abs(inside[0] - expected) <= abs(s - expected) for s in later):
             return inside[0]
     matching.require_unique(later)
     return later[0]
-
-
-def _block_end(lines: list[str], heading: int) -> int:
-    """Find the next line that begins with a word and is indented no further than the heading."""
-    depth = len(lines[heading]) - len(lines[heading].lstrip())
-    outer = re.compile(rf"\s{{0,{depth}}}\w")
-    return next((i for i in range(heading + 1, len(lines)) if outer.match(lines[i])), len(lines))
 
 
 def _matches(lines: list[str], hunk: Hunk) -> list[int]:

@@ -1,5 +1,6 @@
 """Measure indentation, and convert a reply's indentation to the style of the file."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -53,3 +54,9 @@ class Indenter:
         if levels < 0:
             start = start[: max(0, len(start) + levels * len(self._file_unit))]
         return start + self._file_unit * max(0, levels) + " " * spaces + line[len(given) :]
+
+
+def block_end(lines: list[str], heading: int) -> int:
+    """Find the next line that begins with a word and is indented no further than the heading."""
+    outer = re.compile(rf"\s{{0,{len(margin(lines[heading]))}}}\w")
+    return next((i for i in range(heading + 1, len(lines)) if outer.match(lines[i])), len(lines))

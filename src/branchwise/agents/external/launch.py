@@ -96,8 +96,9 @@ class Launch:
     ) -> AgentRun:
         program, root = self.program, self.invocation.folder.root
         events = events_in(outcome.stdout) if program.reports else []
-        # A program that succeeds without one event cannot be followed, so nothing bounds its cost.
-        report = Report() if outcome.ok and not events else session.report(events)
+        # A program that exits without one event cannot be followed, so nothing bounds its cost.
+        is_killed = outcome.exceeded or outcome.code < 0
+        report = session.report(events) if events or is_killed else Report()
         prose = outcome.stderr_text if events else outcome.output
         words, failure, prose = (
             as_kept(text, root, secrets) for text in (report.words, report.failure, prose)

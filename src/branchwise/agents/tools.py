@@ -135,6 +135,8 @@ class Toolbox:
         `seen` is all that the model's context holds, and nothing in it is quoted again. Call this
         after each call, replayed or not. It reads no worktree, so a resume gives the same text.
         """
+        if not self._instructions.by_folder:
+            return ""
         given = arguments_of(call) or {}
         names = [str(given.get("path", "")), *words(str(given.get("command", "")))]
         paths = [

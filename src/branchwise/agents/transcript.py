@@ -35,14 +35,17 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        return "\n".join(message.text for message in self.request().messages)
+        return "\n".join(message.text for message in self._messages)
+
+    @property
+    def _messages(self) -> tuple[Message, ...]:
+        return (*self._opening.messages, *self._earlier, *self._latest)
 
     def request(self) -> Request:
         """Return the request for the next reply."""
         kept = _size(self._opening.messages) + min(_size(self._latest), self._max_latest)
-        messages = (*self._opening.messages, *self._earlier, *self._latest)
         can_summarise = _size(self._earlier) > max(kept, _MIN_SAVING)
-        return replace(self._opening, messages=messages, can_summarise=can_summarise)
+        return replace(self._opening, messages=self._messages, can_summarise=can_summarise)
 
     def summary_request(self) -> Request | None:
         """Return the request for notes, or None if there is nothing to summarise.

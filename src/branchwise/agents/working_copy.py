@@ -25,6 +25,8 @@ class WorkingCopy:
 
     async def changed_paths(self) -> list[str]:
         """List the files that tools have changed, without opening the worktree."""
+        if not self.is_changed:
+            return []
         return await self.workspace.repository.paths_changed(self.workspace.head, self.saved)
 
     async def open(self) -> Worktree:

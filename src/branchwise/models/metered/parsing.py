@@ -3,7 +3,6 @@
 The formats of OpenAI, Anthropic and Gemini are understood.
 """
 
-import contextlib
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -13,7 +12,7 @@ import httpx2
 
 from branchwise.models.protocols.streaming import OPENING_TOKENS
 from branchwise.models.protocols.usage import parse_usage
-from branchwise.models.protocols.wire import amount, field
+from branchwise.models.protocols.wire import amount, field, parse_json
 from branchwise.models.token_estimate import TEMPLATE_TOKENS, TOOLS_TOKENS
 
 _FREE_PATH = re.compile(r"(count_tokens|countTokens|input_tokens|tokenize)$")
@@ -127,10 +126,7 @@ class ParsedResponse:
 
 
 def _json_object(text: str | bytes) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text), dict):
-            return value
-    return {}
+    return value if isinstance(value := parse_json(text), dict) else {}
 
 
 def _texts(value: Any, name: str = "", wanted: Collection[str] = _TEXT_FIELDS) -> Iterator[str]:

@@ -7,10 +7,8 @@ from branchwise.models.protocols import wire
 from branchwise.models.protocols.wire import field
 
 _FAILURES = ("error", "abort", "insufficient_system_resource")  # as reasons to finish
-# The fields that arrive in pieces. Any other field is replaced when it comes again.
-_TEXTS = (
-    "content", "reasoning", "reasoning_content", "arguments", "text", "summary", "thinking",
-)  # fmt: skip
+# These arrive in pieces, as `content` does. Any other field is replaced when it comes again.
+_TEXTS = ("reasoning", "reasoning_content", "arguments", "text", "summary", "thinking")
 
 
 class Completion:

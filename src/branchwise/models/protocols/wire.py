@@ -187,7 +187,7 @@ def parse_objects(
     return results
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str | bytes) -> Any:
     """Parse JSON. Return None if it is invalid."""
     try:
         return json.loads(text)

@@ -31,7 +31,7 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, vendor, tmp_p
             return rng.choice([CRITIQUE, "no JSON here"])
         return wrong(body) + " " * rng.choice([0, 500, 30_000])
 
-    if provider:  # whose imitation writes every prompt to its cache
+    if provider:
         server, pricing = vendor(provider, script), Pricing(NAMES[provider].partition("/")[2])
         server.has_counter = rng.random() < 0.5
         flags = {"model": NAMES[provider], "reasoning_effort": rng.choice(["none", "high"])}
@@ -56,7 +56,8 @@ def test_the_server_never_serves_more_than_the_budget(seed, serve, vendor, tmp_p
         with contextlib.suppress(Outage, TimeoutError):
             solution = solution or block_on(attempt(seconds))
     served = {"calls": len(server.served), "tokens": sum(map(sum, server.served))}
-    served["usd"] = sum(pricing.cost(Tokens(n, wrote, stored=n)) for n, wrote in server.served)
+    costs = (pricing.cost(Tokens(read, wrote)) for read, wrote in server.served)
+    served["usd"] = server.bill if provider else sum(costs)
     spent = solution.run.state.ledger.spent
     assert served[name] <= getattr(spent, name) + 1e-9
     assert getattr(spent, name) <= limit + 1e-9

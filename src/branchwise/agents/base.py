@@ -49,6 +49,10 @@ class PromptContext:
     digest: str = ""  # of the run so far
     hints: Sequence[str] = ()
     so_far: str = ""  # the diff of the tries that are to be fixed
+    wants_test: bool = False  # the change is to bring a test that fails without it
+    reviewed: str = ""  # a patch that the files have, and for which a failing test is sought
+    conversation: str = ""  # of the parent's attempt, if the agent is to go on from there
+    has_fallback: bool = False  # another attempt can follow, so a failing one is cut short
 
     @property
     def subject(self) -> str:
@@ -78,6 +82,8 @@ class Turn:
     is_unusable: bool = False  # it timed out or did damage, so its change is discarded
     linked: str = ""  # a file of the user's own that it changed, through a link
     summary: str = ""  # of its change, in its own words
+    test_command: str = ""  # that runs its new tests, if it named one
+    conversation: str = ""  # by which a later attempt can go on from it
 
     def record(self) -> dict[str, Any]:
         return {_STORED_KEYS.get(name, name): value for name, value in vars(self).items()}

@@ -180,7 +180,7 @@ class Toolbox:
             raise Rejected(str(error)) from None
         found = [line for line in found if not self._policy.is_hidden(line.path)]
         # Editable files come first, since matches in tests alone can fill the output.
-        found.sort(key=lambda line: bool(self._policy.objection(line.path)))
+        found.sort(key=lambda line: not self._policy.is_editable(line.path))
         shown, remaining = list[str](), self._max_output
         definitions = [line for line in found if is_definition(line.text)]
         few = next((each for each in (found, definitions) if len(each) <= _FEW_MATCHES), [])

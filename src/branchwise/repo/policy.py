@@ -1,7 +1,9 @@
 """Decide which files an attempt may change. `solve --check` and `improve` share this policy.
 
 Whatever judges a change must stay as it was at the start: tests, the scripts of the check and the
-metric, and the runners' settings. Only a file's whole path in --edit lifts that protection.
+metric, and the runners' settings. Only a file's whole path in --edit lifts that protection. Where
+attempts are asked for tests, they may write them anywhere among the user's, which are then run from
+the starting commit's files.
 """
 
 import itertools
@@ -45,6 +47,7 @@ class EditPolicy:
         self._in_protect = matcher(self.protect, self.folder, self.existing)
         self.unprotected = {self._whole_path(entry) for entry in self.edit}
         self.hidden: set[str] = set()  # what only the holdout names, and no agent may read
+        self.accepts_tests = False  # Attempts are asked for tests, so they may extend test files.
         self._metric_scripts: set[str] = set()
         self._products: set[str] = set()
         self._collected: Collection[str] | None = None
@@ -59,11 +62,22 @@ class EditPolicy:
 
     def objection(self, path: str) -> str | None:
         """Say why a path may not be changed, added or deleted, or return None if it may."""
-        if self.is_protected(path):
-            return f"{path} is protected"
-        if self.edit and not self._in_edit(path):
-            return f"{path} is outside --edit"
-        return None
+        if self.is_editable(path) or (self.accepts_tests and self._may_hold_new_tests(path)):
+            return None
+        return f"{path} is {'protected' if self.is_protected(path) else 'outside --edit'}"
+
+    def is_editable(self, path: str) -> bool:
+        """Say whether a fix may change this path."""
+        return not self.is_protected(path) and (not self.edit or self._in_edit(path))
+
+    def _may_hold_new_tests(self, path: str) -> bool:
+        """Say whether this is a new file among the tests, or an existing file of tests."""
+        if path not in self.existing:
+            return self.is_test(path) and not self.is_protected(path)
+        is_script = path in self.check_files.files and not runners.is_test(posixpath.basename(path))
+        is_fixed = self.is_always_protected(path) or path in self.hidden or is_script
+        is_program = runners.is_test_program(path.removeprefix(self.folder))
+        return is_program and not (is_fixed or self._configures_runner(path))
 
     async def objections(self, repository: Repository, base: str, commit: str) -> list[str]:
         """List all that a commit changes and must not, including tests inside editable files."""
@@ -73,6 +87,8 @@ class EditPolicy:
                 objections.append(f"{path} is a submodule")
             elif objection := self.objection(path):
                 objections.append(objection)
+            elif not self.is_editable(path):
+                continue  # It holds new tests, and the user's own are run without it.
             elif old and old.is_regular and inline_tests.may_hold_tests(path):
                 before = await repository.text(old) or ""
                 if self.changed_test(path, before, ""):  # Most files hold no test at all.
@@ -87,7 +103,7 @@ class EditPolicy:
         Naming a file of code in --edit does not unprotect the tests in it.
         """
         is_document = not runners.is_code(path)
-        if path in self.unprotected and (self._is_test(path) or is_document):
+        if path in self.unprotected and (self.is_test(path) or is_document):
             return None
         runs_doctests = self.check_files.runs_doctests
         return inline_tests.changed_test(path, old, new, self._collected, runs_doctests)
@@ -105,12 +121,13 @@ class EditPolicy:
         return not self.hidden.isdisjoint([path, *(f.rstrip("/") for f in folders_above(path))])
 
     def protected(self) -> list[str]:
-        return [*filter(self.is_protected, self.existing), *self.links]
+        protected = (p for p in self.existing if self.is_protected(p) and self.objection(p))
+        return [*protected, *self.links]
 
     def editable_tests(self) -> list[str]:
         """List the existing tests that --edit has unprotected."""
         named = sorted(path for path in self.unprotected if path in self.existing)
-        return [path for path in named if self._is_test(path) and not self.objection(path)]
+        return [path for path in named if self.is_test(path) and self.is_editable(path)]
 
     def needed_by_tests(self) -> list[str]:
         """List the paths in --edit that are not new tests: helpers, and what a check names."""
@@ -185,19 +202,21 @@ class EditPolicy:
 
         A new file does if a runner would load it, or would prefer it to an existing one.
         """
-        is_new = path not in self.existing
-        is_settings = runners.settings_files(self.check_files.words, [path])
-        if is_settings or runners.is_hook(path, is_new):
+        if self._configures_runner(path):
             return True
-        if is_new:
+        if path not in self.existing:
             return self._shadows_code(path)
         defining = (self.check_files.files, self._metric_scripts, self.hidden)
-        return self._is_test(path) or any(path in files for files in defining)
+        return self.is_test(path) or any(path in files for files in defining)
+
+    def _configures_runner(self, path: str) -> bool:
+        is_settings = runners.settings_files(self.check_files.words, [path])
+        return bool(is_settings) or runners.is_hook(path, path not in self.existing)
 
     def _shadows_code(self, path: str) -> bool:
         """Say whether the tests would load a new file of their folder in place of the code."""
         name = posixpath.basename(path)
-        if not self._is_test(path):
+        if not self.is_test(path):
             return False
         if name == "__init__.py" or "/__mocks__/" in f"/{path}":
             return True
@@ -206,7 +225,7 @@ class EditPolicy:
         endings = (f"/{name}", f"/{name.removesuffix('.py')}/__init__.py")
         return any(f"/{old}".endswith(endings) for old in self.existing)
 
-    def _is_test(self, path: str) -> bool:
+    def is_test(self, path: str) -> bool:
         return runners.is_test(path.removeprefix(self.folder))
 
     def is_linked(self, path: str) -> bool:

@@ -32,6 +32,8 @@ class Attempt(TypedDict, total=False):
     size: str  # of the change from the baseline
     files: FileNotes
     linked: str  # a file of the user's own that its agent changed
+    test_command: str  # that runs its new tests, as its agent named it
+    conversation: str  # by which a child goes on from its agent's conversation
     # For a single program:
     kind: str  # start, draft, repair, refill or mend
     model: str

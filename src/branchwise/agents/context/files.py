@@ -62,7 +62,7 @@ async def select_files(
         path
         for path, size in sizes.items()
         if everything[path].is_regular and size < _MAX_FILE_BYTES
-        and not policy.objection(path)
+        and policy.is_editable(path)
         and (not _is_seldom_edited(path) or path in request or policy.edit)
     ]  # fmt: skip
     # Scripts named in the commands usually mention the code under test, so search for their words.

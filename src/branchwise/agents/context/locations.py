@@ -66,7 +66,7 @@ def _snippets(
             continue
         lines = lines_of(file) or []
         # Skip what the test runner has quoted. Of editable code, one line alone is too little.
-        wanted = lines[max(0, number - (1 if policy.objection(path) else 3)) : number]
+        wanted = lines[max(0, number - (3 if policy.is_editable(path) else 1)) : number]
         if 0 < number <= len(lines) and not all(line.strip() in request for line in wanted):
             numbers = range(
                 max(1, number - _LINES_BEFORE), min(len(lines), number + _LINES_AFTER) + 1
@@ -85,7 +85,7 @@ async def definitions(worktree: Worktree, policy: EditPolicy, request: str) -> l
     except ValueError:
         return []
     code = (line for line in lines if is_code(line.path) and not _NOT_CODE.match(line.text))
-    editable = (line for line in code if not policy.objection(line.path))
+    editable = (line for line in code if policy.is_editable(line.path))
     short = [line._replace(text=line.text.strip()[:_MAX_LINE]) for line in editable]
     by_name = (
         [line for line in short if re.search(_DEFINITION.format(n), line.text)] for n in names

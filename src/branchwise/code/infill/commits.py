@@ -43,7 +43,7 @@ class EditableCode:
         self.editable = {
             path
             for path, file in files.items()
-            if runners.is_code(path) and file.is_regular and not project.policy.objection(path)
+            if runners.is_code(path) and file.is_regular and project.policy.is_editable(path)
         }
         self._sources: dict[str, Source] = {}
 

@@ -75,6 +75,7 @@ class Check:
     with_new_tests: bool = False
     timeout: float | None = None
     without: Sequence[str] = ()  # files that are absent meanwhile
+    command: str = ""  # that is run in place of the user's check
 
     async def __call__(self, workspace: Workspace) -> TestRun:
         if failure := await workspace.build():
@@ -82,7 +83,7 @@ class Check:
                 failure.summary, clip(failure.text, KEPT_OUTPUT), failure.name != "setup"
             )
         root, worktree, shell = await workspace.root(), await workspace.open(), workspace.shell
-        seen, command = await workspace.seen_root(), shell.commands["check"]
+        seen, command = await workspace.seen_root(), self.command or shell.commands["check"]
         hidden, options = ([], []) if self.with_new_tests else await apart(workspace)
         variables, recorder = for_pytest(options), None
         if self.report is None:

@@ -9,7 +9,7 @@ from branchwise.engine.tasks import block_on
 from branchwise.jobs import view_of
 from branchwise.repo.git.branches import locate
 from branchwise.report.format import reference
-from branchwise.runs import folders, inbox
+from branchwise.runs import folders, messages
 from branchwise.runs.stored import Stored
 
 
@@ -23,11 +23,11 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     if "try" in flags and "try" not in accepted:
         raise InputError("--try is for a run of `improve`. Here, put the idea into a --hint.")
     if "hint" in flags:
-        inbox.post(stored.folder, "hint", text=sources.checked("solve", flags)["hint"])
+        messages.post(stored.folder, "hint", text=sources.checked("solve", flags)["hint"])
     elif "try" in flags:
-        inbox.post(stored.folder, "try", commit=block_on(_commit(stored, flags["try"])))
+        messages.post(stored.folder, "try", commit=block_on(_commit(stored, flags["try"])))
     else:
-        inbox.post(stored.folder, "stop")
+        messages.post(stored.folder, "stop")
     name = reference(stored.folder)
     waits = f"The run is not going, so this waits for: branchwise resume {name}"
     if stored.end["stop_reason"].startswith("budget_") and "stop" not in flags:

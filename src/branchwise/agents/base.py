@@ -13,6 +13,7 @@ from branchwise.repo.git.worktree import DirtyFiles
 
 OWN_IDEA = "Find the most promising change yourself."
 COMBINE = "Combine two experiments."
+REVIEW = "review"  # the purpose of a reviewer's calls
 _STORED_KEYS = {"summary": "account", "is_unusable": "void"}  # of the fields of a `Turn`
 
 
@@ -58,7 +59,18 @@ class PromptContext:
     def subject(self) -> str:
         """The text by whose words the files to show are chosen."""
         hottest = self.measured.profile[:1500] if self.measured else ""
-        return "\n".join([self.error, self.idea, *self.hints, self.goal, self.failure, hottest])
+        places = hottest or self.reviewed[:3000]
+        return "\n".join([self.error, self.idea, *self.hints, self.goal, self.failure, places])
+
+    @property
+    def asks_for_test(self) -> bool:
+        """True if the agent is to name the command that runs its new tests."""
+        return self.wants_test or bool(self.reviewed)
+
+    @property
+    def purpose(self) -> str:
+        """The word under which the built-in agent's calls are recorded."""
+        return REVIEW if self.reviewed else "debug" if self.error else "edit"
 
     @property
     def wants_profile(self) -> bool:

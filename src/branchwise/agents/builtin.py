@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from branchwise import edits
-from branchwise.agents import tools
+from branchwise.agents import named_command, tools
 from branchwise.agents.attempt_cost import TYPICAL_REPLIES, Admission, likely_cost
 from branchwise.agents.base import OWN_IDEA, PromptContext, Turn, files_for, shared_prefix
 from branchwise.agents.context import locations
@@ -33,7 +33,7 @@ from branchwise.models.token_estimate import prompt_bytes
 from branchwise.repo import summaries
 
 log = logging.getLogger("branchwise")
-_MIN_EDIT, _MAX_EDIT = 200, 6000  # tokens
+_MIN_EDIT, _SMALL_EDIT, _MAX_EDIT = 200, 700, 6000  # tokens
 _TINY_PROJECT = 8000  # characters, which cost less to show than to ask for
 _TINY_REPLIES = 3  # in a typical conversation about such a project
 _MAX_INSTRUCTIONS, _SMALL_INSTRUCTIONS = 24_000, 600  # characters
@@ -73,7 +73,8 @@ class Builtin:
         # This is recorded, since what the run learns of the model may change it before a resume.
         if await scope.once("has tools", client.name, has_tools):
             turn = await self._converse(scope, client, working_copy, context, profile)
-        return turn or await self._ask_once(scope, client, working_copy, context, profile.small)
+        turn = turn or await self._ask_once(scope, client, working_copy, context, profile.small)
+        return replace(turn, may_retry=False) if context.reviewed else turn
 
     async def _converse(
         self,
@@ -84,7 +85,7 @@ class Builtin:
         profile: Profile,
     ) -> Turn | None:
         """Let the model edit with tools. Return None if it cannot use them, and made no edit."""
-        project, offered = self._project, tools.offered(self._terminal)
+        project, offered = self._project, tools.offered(self._terminal, context.asks_for_test)
         view = await files_for(project, working_copy.workspace.head, context.subject, _TINY_PROJECT)
         is_all_shown = not view.others and all(file.whole for file in view.files)
         view = replace(view, files=view.files if is_all_shown else [], others=[])
@@ -110,21 +111,28 @@ class Builtin:
         tokens = len(prompt_bytes(await opening(size))) // BYTES_PER_TOKEN
         likely = likely_cost(tokens, replies, client.connection.pricing, bool(profile.reasons))
         note_likely_attempt(scope.state, likely)
-        toolbox = tools.Toolbox(working_copy, self._terminal, size, self._instructions)
-        conversation = Conversation(scope, client, working_copy, toolbox)
+        toolbox = tools.Toolbox(
+            working_copy, self._terminal, size, self._instructions, context.asks_for_test
+        )
+        conversation = Conversation(scope, client, working_copy, toolbox, context)
         async with self._admission.admitted(scope.state.ledger, likely):
-            ending = await conversation.run(opening, _purpose(context))
+            ending = await conversation.run(opening, context.purpose)
         if conversation.has_real_calls:
             scope.state.learn(f"{client.name} uses tools", True)
         await working_copy.open()
         if isinstance(ending, Finished):
-            return Turn(working_copy.before, summary=ending.summary)
+            summary, command = _split(ending.summary, context)
+            return Turn(
+                working_copy.before, summary=summary, test_command=ending.test_command or command
+            )
         if isinstance(ending, Stopped):
-            if working_copy.is_changed or not ending.is_garbled:
+            if working_copy.is_changed or context.reviewed or not ending.is_garbled:
                 return Turn(working_copy.before, ending.remark)
             log.warning("%s is asked for edits without tools. %s", client.name, ending.remark)
             return None
-        turn = await self._apply_edits(ending, view, working_copy)
+        turn = await self._apply_edits(ending, view, working_copy, context)
+        if context.reviewed:
+            return turn
         has_declined = turn.remark.startswith(f"{_NOT_APPLIED} {_NO_EDIT}")
         if f"{client.name} uses tools" not in scope.state.learned:
             # It may have tried a tool in a form that nobody reads, or lacked a file.
@@ -155,7 +163,8 @@ class Builtin:
             return views[context_budget]
 
         async def draft(context_budget: int) -> Request:
-            small, opening = _to_rewrite(view := await shown(context_budget)), ""
+            view, opening = await shown(context_budget), ""
+            small = None if context.asks_for_test else _to_rewrite(view)
             if small and "```" not in small.text and not small.path.endswith(".md"):
                 title = _ANOTHER_WAY.format(small.path) if must_invent else small.path
                 opening = f"{title}\n```{PurePosixPath(small.path).suffix[1:]}\n"
@@ -164,13 +173,15 @@ class Builtin:
             return Request(
                 prompted(self._prompt(context, view, context_budget, nested_budget, small=small)),
                 min_answer=min_tokens_to_return(small.text) if small else _MIN_EDIT,
-                max_answer=(700 if is_small else _MAX_EDIT) + rewrite,
+                max_answer=(_SMALL_EDIT * (1 + context.wants_test) if is_small else _MAX_EDIT) + rewrite,
                 temperature=0.8 if must_invent else 0.6, opening=opening, stop="\n```",
                 shared=shared_prefix(project, context.goal, view),
             )  # fmt: skip
 
-        reply = await client.complete(scope, draft, _purpose(context))
-        turn = await self._apply_edits(reply, await shown(reply.context_budget), working_copy)
+        reply = await client.complete(scope, draft, context.purpose)
+        turn = await self._apply_edits(
+            reply, await shown(reply.context_budget), working_copy, context
+        )
         return replace(turn, summary="") if must_invent else turn  # we wrote the opening
 
     def _common_instructions(self, budget: int) -> str:
@@ -199,19 +210,22 @@ class Builtin:
         )  # fmt: skip
 
     async def _apply_edits(
-        self, reply: Reply, view: FileContext, working_copy: WorkingCopy
+        self, reply: Reply, view: FileContext, working_copy: WorkingCopy, context: PromptContext
     ) -> Turn:
         """Apply the edits in the model's last reply."""
+        text, command = _split(reply.text, context)
+        reply = replace(reply, text=text)
         root, words = (await working_copy.open()).path, without_reasoning(reply.text).strip()
         edited = await working_copy.changed_paths()
         try:
-            found = _edits_in(reply, view, edited)
+            found = _edits_in(reply, view, edited, bool(context.reviewed))
             edits.apply(root, found, self._project.policy.objection)
         except edits.Rejected as why:
-            return Turn(working_copy.before, f"{_NOT_APPLIED} {why}")
+            return Turn(working_copy.before, f"{_NOT_APPLIED} {why}", test_command=command)
         except OSError as error:
             raise Outage(f"Cannot write in the worktree: {error.strerror}.") from None
-        return Turn(working_copy.before, summary=summaries.beside_code(words) if found else words)
+        summary = summaries.beside_code(words) if found else words
+        return Turn(working_copy.before, summary=summary, test_command=command)
 
 
 def _simplified(context: PromptContext) -> PromptContext:
@@ -225,8 +239,8 @@ def _instructions_budget(context_budget: int, is_small: bool = False) -> int:
     return min(context_budget // 6, _SMALL_INSTRUCTIONS if is_small else _MAX_INSTRUCTIONS)
 
 
-def _purpose(context: PromptContext) -> str:
-    return "debug" if context.error else "edit"
+def _split(text: str, context: PromptContext) -> tuple[str, str]:
+    return named_command.split(text) if context.asks_for_test else (text, "")
 
 
 def _to_rewrite(view: FileContext) -> ShownFile | None:
@@ -235,18 +249,20 @@ def _to_rewrite(view: FileContext) -> ShownFile | None:
     return only if only and only.whole and len(only.text) <= edits.SMALL_FILE else None
 
 
-def _edits_in(reply: Reply, view: FileContext, edited: list[str]) -> list[edits.Change]:
+def _edits_in(
+    reply: Reply, view: FileContext, edited: list[str], is_review: bool
+) -> list[edits.Change]:
     if reply.cut_off:
         raise edits.Rejected("The reply was cut off at its limit. Make a shorter edit.")
     if reply.garbled:
         raise edits.Rejected(f"The server could not read the reply: {reply.garbled}")
     if reply.filtered:
         raise edits.Rejected("The model's content filter stopped the call.")
-    only = view.files[0].path if len(view.files) == 1 else None
+    only = view.files[0].path if len(view.files) == 1 and not is_review else None
     found = edits.parse(reply.text, view.sizes, only)
     if edited:
         return [edit for edit in found if not edit.is_quotation(edited)]
-    if not found:  # the next try is shown the files that this one names
+    if not (found or is_review):  # the next try is shown the files that this one names
         text = clip(without_reasoning(reply.text).strip(), 500)
         raise edits.Rejected(f"{_NO_EDIT} It says: {text}")
     # Python's definitions are merged into the file. Any other file would be replaced.

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from branchwise.agents import text_calls
-from branchwise.agents.progress import Progress
+from branchwise.agents import named_command, text_calls
+from branchwise.agents.base import PromptContext
+from branchwise.agents.progress import MAX_REVIEW_REPLIES, Progress
 from branchwise.agents.tools import FINISH, Toolbox, arguments_of, has_failed
 from branchwise.agents.transcript import Transcript
 from branchwise.agents.working_copy import WorkingCopy
@@ -28,6 +29,7 @@ class Finished(NamedTuple):
     """Hold the summary of a change that the model has made with its tools."""
 
     summary: str
+    test_command: str
 
 
 class Stopped(NamedTuple):
@@ -39,13 +41,21 @@ class Stopped(NamedTuple):
 
 class Conversation:
     def __init__(
-        self, scope: Scope, client: Client, working_copy: WorkingCopy, toolbox: Toolbox
+        self,
+        scope: Scope,
+        client: Client,
+        working_copy: WorkingCopy,
+        toolbox: Toolbox,
+        context: PromptContext,
     ) -> None:
         self._scope, self._client = scope, client
         self._working_copy, self._toolbox = working_copy, toolbox
-        self._progress = Progress(scope.state.ledger)
+        self._is_review = bool(context.reviewed)
+        self._progress = Progress(
+            scope.state.ledger, MAX_REVIEW_REPLIES if self._is_review else None
+        )
         self._turns = 0  # replies that called tools
-        self._was_told_of_no_change = False
+        self._was_told_of_no_change = self._is_review  # A reviewer need not change anything.
         self.has_real_calls = False  # which the server parsed
 
     async def run(self, opening: Draft, purpose: str) -> Reply | Finished | Stopped:
@@ -58,8 +68,8 @@ class Conversation:
                 problems.clear()
                 results = await self._use_all(reply.calls, transcript.text)
                 if summary := _summary_in(reply.calls, results):
-                    if self._working_copy.is_changed:
-                        return Finished(summary)
+                    if self._working_copy.is_changed or self._is_review:
+                        return Finished(summary, _test_command_in(reply.calls[-1]))
                     return replace(reply, text=f"{summary}\n\n{reply.text}".strip(), calls=())
                 await self._answer(reply, results, transcript)
                 if remark := self._progress.why_over:
@@ -121,7 +131,7 @@ class Conversation:
         if text_calls.has_markup(reply.text):
             return "it holds a tool call that cannot be read"
         # After a change, an empty reply is an ending, unless a call may be lost in its reasoning.
-        may_be_done = self._working_copy.is_changed and not reply.thought
+        may_be_done = (self._working_copy.is_changed or self._is_review) and not reply.thought
         is_empty = not (reply.text.strip() or reply.filtered or may_be_done)
         return "it was empty" if is_empty and self._turns else ""
 
@@ -179,6 +189,11 @@ def _summary_in(calls: Sequence[ToolCall], results: Sequence[str]) -> str:
     if calls[-1]["name"] != FINISH or has_failed(calls[-1], results[-1]):
         return ""
     return str((arguments_of(calls[-1]) or {})["summary"]).strip() or "Done."
+
+
+def _test_command_in(finish: ToolCall) -> str:
+    command = (arguments_of(finish) or {}).get("test_command")
+    return named_command.tidied(command) if isinstance(command, str) else ""
 
 
 def _correction(reply: Reply, problem: str) -> tuple[Message, Message]:

@@ -9,13 +9,15 @@ from branchwise.models.request import ToolCall
 
 MAX_IDLE = 8  # replies in a row that brought nothing new
 MAX_REPLIES = 200  # where no budget of calls, tokens, dollars or time would end the conversation
+MAX_REVIEW_REPLIES = 12
 _WARNINGS = 3
 
 
 class Progress:
     """Count replies. One makes progress if its files, or a call that succeeds, are new."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, max_replies: int | None = None) -> None:
+        self._max_replies = max_replies
         self._ledger, self._replies, self._idle = ledger, 0, 0
         self._seen, self._forgotten = set[str](), set[str]()
 
@@ -42,7 +44,7 @@ class Progress:
     def why_over(self) -> str:
         if self._idle >= MAX_IDLE:
             return f"It was stopped after {MAX_IDLE} replies in a row that brought nothing new."
-        return f"It was stopped after {MAX_REPLIES} replies." if self._left <= 0 else ""
+        return f"It was stopped after {self._replies} replies." if self._left <= 0 else ""
 
     @property
     def warning(self) -> str:
@@ -54,6 +56,8 @@ class Progress:
 
     @property
     def _left(self) -> int:
+        if self._max_replies is not None:
+            return self._max_replies - self._replies
         limits = self._ledger.budget.limits().keys() - {"nodes"}
         is_bounded = limits if self._ledger.spent.known_usd else limits - {"usd"}
         return MAX_REPLIES if is_bounded else MAX_REPLIES - self._replies

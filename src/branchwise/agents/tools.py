@@ -50,17 +50,19 @@ _FILE_TOOLS = [
     _tool("patch", "Applies a unified diff.", "diff"),
     _tool("delete", "Deletes a file or folder.", "path"),
     _tool("rename", "Moves a file or folder.", "path to"),
-    _tool(FINISH, "Ends your work, unless an earlier call of the same reply failed.", "summary"),
 ]  # fmt: skip
 
 
-def offered(terminal: Terminal) -> list[Tool]:
+def offered(terminal: Terminal, asks_for_test: bool = False) -> list[Tool]:
     """List the tools that the model may call, given what the terminal allows."""
+    ends = "Ends your work, unless an earlier call of the same reply failed."
+    optional = {"test_command": "string"} if asks_for_test else {}
+    always = [*_FILE_TOOLS, _tool(FINISH, ends, "summary", **optional)]
     if (only := terminal.only) is None:
-        return [*_FILE_TOOLS, _tool("run", f"Runs a shell command.{terminal.limits}", "command")]
+        return [*always, _tool("run", f"Runs a shell command.{terminal.limits}", "command")]
     run = _tool("run", "Runs one of the project's commands.", "command")
     run["parameters"]["properties"]["command"]["enum"] = only
-    return [*_FILE_TOOLS, run] if only else _FILE_TOOLS
+    return [*always, run] if only else always
 
 
 def arguments_of(call: ToolCall) -> dict[str, Any] | None:
@@ -104,6 +106,7 @@ class Toolbox:
         terminal: Terminal,
         context_budget: int,
         instructions: Instructions,
+        asks_for_test: bool = False,
     ) -> None:
         """Limit each tool result to a third of `context_budget`, which is in characters."""
         self._working_copy, self._terminal, self._policy = (
@@ -111,14 +114,14 @@ class Toolbox:
             terminal,
             working_copy.policy,
         )
-        self._instructions = instructions
+        self._instructions, self.tools = instructions, offered(terminal, asks_for_test)
         self._max_read = min(_MAX_READ, context_budget // 3)
         self._max_output = min(MAX_OUTPUT, context_budget // 3)
 
     async def use(self, call: ToolCall) -> str:
         worktree = await self._working_copy.open()
         try:
-            arguments = _checked(call, offered(self._terminal))
+            arguments = _checked(call, self.tools)
             if change := getattr(Editor(self._working_copy, worktree), call["name"], None):
                 return without_secrets(await change(**arguments))
             return str(await getattr(self, call["name"])(worktree.path, **arguments))
@@ -198,7 +201,7 @@ class Toolbox:
         undone = "; ".join((await self._working_copy.save())[:5])
         return output + (undone and f"\n[Undone: {undone}.]")
 
-    async def finish(self, root: Path, summary: str) -> str:
+    async def finish(self, root: Path, summary: str, test_command: str = "") -> str:
         return "Finished."
 
     async def _masked(self, text: str, paths: list[str]) -> str:

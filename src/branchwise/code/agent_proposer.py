@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 
+from branchwise.agents import named_command
 from branchwise.agents.base import Agent, PromptContext, Turn
 from branchwise.code.proposer import Candidate, commit_once
 from branchwise.engine.masking import without_secrets
@@ -16,7 +17,7 @@ from branchwise.env.workspace import Workspace
 from branchwise.repo import runners, summaries
 from branchwise.repo.mentions import mentioned
 from branchwise.repo.policy import EditPolicy
-from branchwise.runs.attempt import FileNotes
+from branchwise.runs.attempt import Attempt, FileNotes
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class AgentProposer:
     ) -> Candidate:
         edit = partial(self._edit, scope, workspace, context)
         candidate = await commit_once(scope, "edit", workspace.repository, edit)
-        if candidate["commit"]:
+        if candidate["commit"] and scope.step:
             self.summaries[scope.step] = candidate.get("account", "")
         return candidate
 
@@ -58,6 +59,8 @@ class AgentProposer:
             remark=turn.remark, linked=turn.linked, account=turn.summary,
         )  # fmt: skip
         worktree, head = await workspace.open(), workspace.head
+        if data := await _data(workspace, turn):
+            candidate["data"] = data
         paths, notes, objections = await self._sort_changes(workspace, turn)
         if turn.is_unusable or objections:
             await workspace.close()
@@ -65,7 +68,7 @@ class AgentProposer:
                 return candidate | {"error": turn.remark}
             listed = "; ".join(objections[:5])
             undone = f"It changed what must not change, and was undone: {listed}."
-            return candidate | {"error": undone, "may_retry": True}
+            return candidate | {"error": undone, "may_retry": not context.reviewed}
         if not (tree := paths and await worktree.staged(head, paths)):
             return candidate
         summary = summaries.usable(turn.summary) or context.plan
@@ -86,7 +89,7 @@ class AgentProposer:
         artifacts = {p for p in changed if p not in policy.existing and policy.is_artifact(p)}
         paths = [path for path in changed if path not in artifacts]
         new = policy.new_folders([path for path in paths if path not in policy.existing])
-        wanted = mentioned(turn.summary, new, {*policy.existing, *new})
+        wanted = mentioned(f"{turn.summary}\n{turn.test_command}", new, {*policy.existing, *new})
         leaks = await Leaks.among(workspace, paths)
         found = {p: worktree.objection(p, policy.objection) or leaks.objection(p) for p in paths}
         objections = {path: why for path, why in found.items() if why}
@@ -116,3 +119,15 @@ class AgentProposer:
             FileNotes(wanted=sorted(wanted), left_out=left_out),
             [why for path, why in objections.items() if path not in incidental],
         )
+
+
+async def _data(workspace: Workspace, turn: Turn) -> Attempt:
+    """Return what the node keeps of a turn, besides its change."""
+    data = Attempt()
+    if turn.test_command:
+        roots = {await workspace.seen_root(), (await workspace.open()).path}
+        command = named_command.portable(turn.test_command, roots, workspace.shell.folder)
+        data["test_command"] = without_secrets(command, workspace.shell.key_values())
+    if turn.conversation:
+        data["conversation"] = turn.conversation
+    return data

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 
-from branchwise.agents.base import PromptContext, Turn
-from branchwise.agents.external import instructions, provider_errors
+from branchwise.agents import named_command
+from branchwise.agents.base import REVIEW, PromptContext, Turn
+from branchwise.agents.external import instructions, provider_errors, repro_file
 from branchwise.agents.external.base import AgentFolder, AgentProgram, AgentRun, Invocation
 from branchwise.agents.external.budget import AgentBudget
 from branchwise.agents.external.command import OwnCommand, denied_write
@@ -20,6 +21,7 @@ from branchwise.agents.external.launch import Launch
 from branchwise.agents.external.provider_errors import ProviderError
 from branchwise.engine.budget import Ledger
 from branchwise.engine.errors import InputError, unknown
+from branchwise.engine.masking import without_secrets
 from branchwise.engine.scope import Hold, Scope
 from branchwise.engine.text import one_line
 from branchwise.env import links
@@ -132,10 +134,11 @@ class ExternalAgent:
                 return None
             remark = self._remark(ran, linked, folder)
             is_void = bool(linked or ran.outcome.exceeded)
-            turn = Turn(before, remark, False, is_void, linked, self.program.summary(ran))
+            summary, command = self._summary_and_command(ran, invocation)
+            turn = Turn(before, remark, False, is_void, linked, summary, command)
             request = {"model": self.name, "prompt": invocation.prompt}
             result = {"text": ran.said, "worktree": worktree.name, "work": turn.record()}
-            hold.settle(key, self.name, request, result, usage)
+            hold.settle(key, REVIEW if context.reviewed else self.name, request, result, usage)
             return turn
 
     async def _run(self, invocation: Invocation, hold: Hold) -> AgentRun:
@@ -148,6 +151,17 @@ class ExternalAgent:
             is_users_own = isinstance(self.program, OwnCommand)
             hidden = [] if is_users_own else sorted(self.project.policy.hidden)
             return await launch.run(self.limits, hidden, partial(self.budget.revise, hold))
+
+    def _summary_and_command(self, ran: AgentRun, invocation: Invocation) -> tuple[str, str]:
+        """Read the test command from its file, or else from the agent's last words."""
+        command, workspace = repro_file.read(invocation.repro_file), invocation.folder.workspace
+        if invocation.asks_for_test:
+            words, in_words = named_command.split(ran.report.words)
+            prose, in_prose = named_command.split(ran.prose)
+            ran = replace(ran, report=replace(ran.report, words=words), prose=prose)
+            command = command or in_words or in_prose
+        secrets = [*workspace.secrets, *workspace.shell.key_values()]
+        return self.program.summary(ran), without_secrets(command, secrets)
 
     def _remark(self, ran: AgentRun, linked: str, folder: AgentFolder) -> str:
         if linked:

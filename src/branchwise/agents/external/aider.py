@@ -22,7 +22,7 @@ _UNATTENDED = """
 
 class Aider(AgentProgram):
     title = "aider"
-    opens_what_is_named = True
+    opens_what_is_named, writes_outside = True, False
 
     def __init__(self, project: Project, model: str | None, served: Client | None) -> None:
         """Set aider up. If `served` is given, aider calls that model at its server's address."""
@@ -45,6 +45,8 @@ class Aider(AgentProgram):
     async def start(self, invocation: Invocation) -> Start:
         folder, model = invocation.folder, self.model_flags
         env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        if invocation.asks_for_test:
+            env["COLUMNS"] = "2000"  # It would wrap the line that names the test command.
         if served := self._served:
             address = await loop.call(served.connection.address())
             env["OPENAI_API_KEY"] = env["AIDER_OPENAI_API_KEY"] = address.key or "none"

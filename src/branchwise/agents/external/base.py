@@ -75,14 +75,20 @@ class Invocation:
     folder: AgentFolder
     prompt: str
     prompt_file: Path
+    repro_file: Path  # where it names the command that runs its new tests
     subject: str  # the words by which files are chosen
     runs: Sequence[str]  # the command lines that it may run
+    asks_for_test: bool = False
     usd: float | None = None  # its share of the budget
     keys: Sequence[str] = ()  # the variables that its shell must not get
 
     @property
     def prompt_argument(self) -> str:
         return clip(self.prompt, 30_000).replace("\0", "")  # the OS limits an argument's size
+
+    def repro_flags(self, flag: str) -> list[str]:
+        """Return the arguments that add the folder of `repro_file` to those that it may edit."""
+        return [flag, self.folder.relative(self.repro_file.parent)] if self.asks_for_test else []
 
     def unset_keys_script(self, first: str | None, when: str = "true") -> str:
         """Write a shell startup file that sources the user's file `first`, then unsets the keys."""
@@ -106,7 +112,7 @@ class Spent:
 
 
 @dataclass
-class Conversation:
+class SessionLog:
     """Hold what the session log of an agent, or of one of its sub-agents, has shown so far."""
 
     is_subagent: bool = False
@@ -173,6 +179,7 @@ class AgentProgram(ABC):
     reports = False  # it prints events, and among them its usage
     counts_dollars = False  # it knows its prices, and stops at a sum
     opens_what_is_named = False  # it opens any file that its prompt names, and may edit it
+    writes_outside = True  # it can write a file that is not in the repository
     session_field = "session_id"  # of the event that names its session
     reply_limit = 128_000  # tokens, the most that its maker's models write in one reply
     usual_model = ""  # its default, by which the cost of a run is estimated beforehand
@@ -203,7 +210,7 @@ class AgentProgram(ABC):
         """Find the logs of a session and its sub-agents. A confined one has its own `folder`."""
         return ()
 
-    def follow(self, record: dict[str, Any], conversation: Conversation) -> None:  # noqa: B027
+    def follow(self, record: dict[str, Any], log: SessionLog) -> None:  # noqa: B027
         """Take in one record of a session log."""
 
     def is_bare_reply(self, event: dict[str, Any]) -> bool:

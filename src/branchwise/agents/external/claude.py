@@ -10,9 +10,9 @@ from typing import Any
 from branchwise.agents.external.base import (
     AgentFolder,
     AgentProgram,
-    Conversation,
     Invocation,
     Report,
+    SessionLog,
     Spent,
     Start,
     counts,
@@ -57,7 +57,7 @@ class Claude(AgentProgram):
         if folder.is_confined:
             web = ["--disallowedTools", "WebSearch", "WebFetch"] if folder.is_offline else []
             return Start([*argv, *_CONFINED, *web], folder.cwd, env | _CONFINED_ENV)
-        argv += ["--permission-mode", "acceptEdits"]
+        argv += [*invocation.repro_flags("--add-dir"), "--permission-mode", "acceptEdits"]
         if invocation.runs:
             argv += ["--allowedTools", *(f"Bash({line})" for line in invocation.runs)]
         return Start(argv, folder.cwd, env)
@@ -67,15 +67,15 @@ class Claude(AgentProgram):
         yield from home.glob(f"projects/*/{session}.jsonl")
         yield from home.glob(f"projects/*/{session}/subagents/**/*.jsonl")
 
-    def follow(self, record: dict[str, Any], conversation: Conversation) -> None:
+    def follow(self, record: dict[str, Any], log: SessionLog) -> None:
         match record:
             case {"type": "assistant", "message": {"id": str(key), "usage": _} as message}:
-                conversation.count(key, _with_block(message, conversation.requests.get(key)))
+                log.count(key, _with_block(message, log.requests.get(key)))
             case {"type": "api-request", "params": {"model": str(model), "max_tokens": int(limit)}}:
-                conversation.models.add(model)
-                conversation.reply_limit = max(conversation.reply_limit, limit)
+                log.models.add(model)
+                log.reply_limit = max(log.reply_limit, limit)
             case {"attachment": {"type": "budget_usd", "used": used}}:  # before each request
-                conversation.usd = max(as_score(used) or 0, conversation.usd or 0)
+                log.usd = max(as_score(used) or 0, log.usd or 0)
 
     def read(self, events: Sequence[dict[str, Any]], report: Report) -> Report:
         result, messages = None, dict[str, Spent]()

@@ -10,9 +10,9 @@ from typing import Any
 from branchwise.agents.external.base import (
     AgentFolder,
     AgentProgram,
-    Conversation,
     Invocation,
     Report,
+    SessionLog,
     Spent,
     Start,
     counts,
@@ -50,7 +50,7 @@ class Codex(AgentProgram):
         keys = [key for key in invocation.keys if folder.is_confined or key in os.environ]
         # Set the keys to empty, since a list of variables to exclude would replace the user's list.
         settings = [f'shell_environment_policy.set.{key}=""' for key in keys]
-        sandbox = ["--sandbox", "workspace-write"]
+        sandbox = ["--sandbox", "workspace-write", *invocation.repro_flags("--add-dir")]
         if folder.is_confined:
             sandbox = ["--dangerously-bypass-approvals-and-sandbox"]
             settings += [*_CONFINED, *(['web_search="disabled"'] if folder.is_offline else [])]
@@ -63,18 +63,18 @@ class Codex(AgentProgram):
         for day in sorted((folder or logins.home()).glob("sessions/*/*/*/"))[-2:]:
             yield from (log for log in day.glob("rollout-*.jsonl") if session in _start_of(log))
 
-    def follow(self, record: dict[str, Any], conversation: Conversation) -> None:
+    def follow(self, record: dict[str, Any], log: SessionLog) -> None:
         payload = table(record, "payload")
         match record.get("type"), payload:
             case "session_meta", {"id": thread, "session_id": root} if thread != root:
-                conversation.is_subagent = True
+                log.is_subagent = True
             case "turn_context", {"model": str(model)}:
-                conversation.models.add(model)
+                log.models.add(model)
             case "event_msg", {"type": "task_started" | "task_complete" as kind}:
-                conversation.is_busy = kind == "task_started"
+                log.is_busy = kind == "task_started"
             case "token_usage_record", {"model": str(model), "usage": used}:
                 key = json.dumps([payload.get(name) for name in _REQUEST_ID])
-                conversation.count(key, Spent(model, Tokens(*counts(used, *_COUNTS))))
+                log.count(key, Spent(model, Tokens(*counts(used, *_COUNTS))))
 
     def is_bare_reply(self, event: dict[str, Any]) -> bool:
         return event.get("type") == "item.completed" and table(event, "item").get("type") != "error"

@@ -9,9 +9,9 @@ from typing import Any
 from branchwise.agents.external.base import (
     AgentFolder,
     AgentProgram,
-    Conversation,
     Invocation,
     Report,
+    SessionLog,
     Spent,
     Start,
     counts,
@@ -43,6 +43,7 @@ class Gemini(AgentProgram):
         mode = "yolo" if folder.is_confined else "auto_edit"
         argv = ["gemini", "--approval-mode", mode, "--skip-trust", *self.model_flags]
         argv += ["--policy", folder.relative(folder.put(".toml", _policy(invocation)))]
+        argv += invocation.repro_flags("--include-directories")
         own = _home() / ".gemini/policies"
         if own.is_dir() and not folder.is_confined:  # --policy would replace the user's policies
             argv += ["--policy", str(own)]
@@ -60,10 +61,10 @@ class Gemini(AgentProgram):
         for name in (f"session-*-{session[:8]}.jsonl", f"{session}/*.jsonl"):
             yield from (folder or _home()).glob(f".gemini/tmp/*/chats/{name}")
 
-    def follow(self, record: dict[str, Any], conversation: Conversation) -> None:
+    def follow(self, record: dict[str, Any], log: SessionLog) -> None:
         match record:
             case {"type": "gemini", "id": str(key), "model": str(model), "tokens": used}:
-                conversation.count(key, Spent(model, _tokens(used, "total", "input")))
+                log.count(key, Spent(model, _tokens(used, "total", "input")))
 
     def is_bare_reply(self, event: dict[str, Any]) -> bool:
         return event.get("type") == "tool_use"

@@ -1,6 +1,7 @@
 """Write the prompt for an external agent, and list the commands that it may run."""
 
 from branchwise.agents.base import PromptContext
+from branchwise.agents.external import repro_file
 from branchwise.agents.external.base import AgentFolder, AgentProgram, Invocation
 from branchwise.agents.terminal import Terminal
 from branchwise.env.project import Project
@@ -16,12 +17,15 @@ def invocation(
     limits = Terminal(project, confined).limits
     named = [] if program.opens_what_is_named else project.policy.protected()
     protected = [path for path in named if not project.policy.is_hidden(path)]
+    repro = repro_file.prepare(folder)
     prompt = project.prompts(
         "agent", assignment=context, runs=runs, confined=confined, room=_CONTEXT_BUDGET,
         shown=[], commands=project.commands, protected=protected, edit=project.policy.edit,
         editable_tests=project.policy.editable_tests(), limits=limits,
+        repro_file=repro if program.writes_outside else "", folder=project.policy.folder,
     )  # fmt: skip
-    return Invocation(folder, prompt, folder.put(".md", prompt), context.subject, runs)
+    file = folder.put(".md", prompt)
+    return Invocation(folder, prompt, file, repro, context.subject, runs, context.asks_for_test)
 
 
 def _offered(project: Project, program: AgentProgram, folder: AgentFolder) -> list[str]:

@@ -73,6 +73,7 @@ class Launch:
         workspace, rights, start = self.invocation.folder.workspace, self.rights, self.start
         env = {**rights.variables, **start.env, _HOLDOUT: ""}  # for the sandbox's own process
         env["BRANCHWISE_PROMPT_FILE"] = str(self.invocation.prompt_file)
+        env["BRANCHWISE_REPRO_FILE"] = str(self.invocation.repro_file)
         unset = [part for name in (_HOLDOUT, *rights.absent) for part in ("-u", name)]
         # Through `env`, a program that cannot start has a status too.
         argv = ["/usr/bin/env", *unset, *start.argv]

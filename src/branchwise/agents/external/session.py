@@ -14,8 +14,8 @@ from typing import Any
 
 from branchwise.agents.external.base import (
     AgentProgram,
-    Conversation,
     Report,
+    SessionLog,
     Spent,
     events_in,
     open_log,
@@ -38,7 +38,7 @@ class Session:
         self.output, self._program, self._folder = output, program, folder
         self._id = ""
         self._events: list[dict[str, Any]] = []
-        self._logs: dict[Path, Conversation] = {}
+        self._logs: dict[Path, SessionLog] = {}
         self._positions: dict[Path, int] = {}
         self._has_lost_a_log = False
 
@@ -75,14 +75,14 @@ class Session:
         self._id = self._id or next((name for name in named if _is_id(name)), None) or ""
         with contextlib.suppress(OSError):
             for log in self._program.logs(self._id, self._folder) if self._id else ():
-                self._logs.setdefault(log, Conversation())
+                self._logs.setdefault(log, SessionLog())
         for log, conversation in self._logs.items():
             try:
                 self._follow(log, conversation)
             except OSError:
                 self._has_lost_a_log = True
 
-    def _follow(self, log: Path, conversation: Conversation) -> None:
+    def _follow(self, log: Path, conversation: SessionLog) -> None:
         for line in self._new_lines(log):
             conversation.growth += len(line)
             for record in events_in(line):
@@ -125,9 +125,9 @@ class Session:
             size += length
         report.unlogged = replies[len(report.spent) :]
         context = max((each.tokens.read + each.tokens.written for each in report.spent), default=0)
-        report.next_requests += self._next(Conversation(models={model}, context=context or size))
+        report.next_requests += self._next(SessionLog(models={model}, context=context or size))
 
-    def _next(self, conversation: Conversation) -> Iterator[Spent]:
+    def _next(self, conversation: SessionLog) -> Iterator[Spent]:
         """Bound a conversation's next request, for each model that it has used."""
         prompt = conversation.context + max(conversation.growth, _MIN_GROWTH)
         reply = conversation.reply_limit or self._program.reply_limit

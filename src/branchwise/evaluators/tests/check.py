@@ -19,7 +19,13 @@ from branchwise.evaluators.tests import counts, junit
 from branchwise.evaluators.tests.early_exit import Progress, progress_of
 from branchwise.evaluators.tests.known_runners import JUNIT
 from branchwise.evaluators.tests.matching import last_outcomes
-from branchwise.evaluators.tests.recording import Recorded, Recorder, reports_at
+from branchwise.evaluators.tests.recording import (
+    EVERY_TEST,
+    Recorded,
+    Recorder,
+    Selection,
+    reports_at,
+)
 from branchwise.repo import inline_tests, runners
 from branchwise.repo.check_files import is_named_like_a_check
 from branchwise.repo.disk import remove
@@ -67,6 +73,11 @@ def has_run_tests(test_run: TestRun) -> bool:
     return not {*(test_run["tests"] or {}).values()} <= {"skipped", "unloaded"}
 
 
+def failed_in(test_run: TestRun) -> list[str]:
+    tests = test_run["tests"] or {}
+    return [name for name, status in tests.items() if status in ("failed", "unloaded")]
+
+
 @dataclass(frozen=True)
 class Check:
     """The task of running the check. By default, tests that the change has added are left out."""
@@ -76,6 +87,7 @@ class Check:
     timeout: float | None = None
     without: Sequence[str] = ()  # files that are absent meanwhile
     command: str = ""  # that is run in place of the user's check
+    selection: Selection = EVERY_TEST
 
     async def __call__(self, workspace: Workspace) -> TestRun:
         if failure := await workspace.build():
@@ -87,7 +99,7 @@ class Check:
         hidden, options = ([], []) if self.with_new_tests else await apart(workspace)
         variables, recorder = for_pytest(options), None
         if self.report is None:
-            recorder = await Recorder.installed(workspace, command)
+            recorder = await Recorder.installed(workspace, command, self.selection)
             command = recorder.command(command)
             variables |= recorder.variables(await workspace.variables() | variables)
         for stale in self._reports(root):

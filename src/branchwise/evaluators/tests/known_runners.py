@@ -75,6 +75,7 @@ RUNNERS = (
         formats.junit_file,
     ),
 )  # fmt: skip
+SELECTABLE = {"pytest", "unittest"}  # Their hooks can trace test modules, and leave some out.
 JUNIT = "junit"  # stands for the runner of a report that --junit names
 # In these reports, an entry for a set-up that failed looks like any test.
 UNMARKED = {JUNIT, *(runner.name for runner in RUNNERS if isinstance(runner.source, OwnFiles))}

@@ -14,14 +14,15 @@ Each run of a runner creates `reports/RUNNER.N`. Python and Node write a JSON ar
 
 import contextlib
 import glob
+import json
 import os
 import posixpath
 import re
 import shlex
 import shutil
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from branchwise.engine.errors import Outage
@@ -37,6 +38,17 @@ _HOOKS = Path(__file__).with_name("hooks")
 _PYTEST_XML = "pytest.xml"  # which a pytest writes if the hook does not reach it
 # Quoted text is matched too, so that it is passed over.
 _SETS_PATH = re.compile(r"""'[^']*'|"(\\.|[^"\\])*"|(?<![^\s;&|(])(?P<setting>PYTHONPATH=)(?=\S)""")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What pytest and unittest are to do with test modules. By default, they just run them all."""
+
+    left_out: Sequence[str] = ()  # by the dotted names with which their tests' ids start
+    is_traced: bool = False  # The functions that each one calls are recorded.
+
+
+EVERY_TEST = Selection()
 
 
 @dataclass
@@ -76,18 +88,20 @@ class Recorder:
         self._entries: dict[str, tuple[str, str]] = {}  # by variable: its separator, and ours
 
     @classmethod
-    async def installed(cls, workspace: Workspace, command: str) -> "Recorder":
+    async def installed(
+        cls, workspace: Workspace, command: str, selection: Selection = EVERY_TEST
+    ) -> "Recorder":
         """Put the hooks in place, and delete the reports of earlier runs."""
-        folder = (await workspace.shared()).exchange.resolve() / "tests"
+        folder = await hooks_folder(workspace)
         files = await workspace.repository.files(workspace.head)
         recorder = cls(folder, await workspace.root(), await workspace.seen_root(), files)
         try:
-            await recorder._install(workspace, command)
+            await recorder._install(workspace, command, selection)
         except OSError as error:
             raise Outage(f"Cannot write {error.filename}: {error.strerror}.") from None
         return recorder
 
-    async def _install(self, workspace: Workspace, command: str) -> None:
+    async def _install(self, workspace: Workspace, command: str, selection: Selection) -> None:
         folder, sources = self.folder, dict.fromkeys(runner.source for runner in self._runners)
         programs = [runner.name for runner in self._runners if isinstance(runner.source, Shim)]
         for each in (source for source in sources if isinstance(source, Interpreter)):
@@ -106,6 +120,7 @@ class Recorder:
             remove(stale)
         if self._entries:
             self._write_hooks(programs)
+            (folder / "selection.json").write_text(json.dumps(asdict(selection)), "utf-8")
 
     def _write_hooks(self, programs: Iterable[str]) -> None:
         folder, package = self.folder, self.folder / "python/branchwise_hooks"
@@ -181,6 +196,10 @@ class Recorder:
         for file in reports_at(self.folder, "scripts/*"):
             with contextlib.suppress(OSError), file.open("rb") as marker:
                 yield marker.read(4096).decode(errors="replace").removeprefix(f"{self._seen}/")
+
+
+async def hooks_folder(workspace: Workspace) -> Path:
+    return (await workspace.shared()).exchange.resolve() / "tests"
 
 
 def reports_at(root: Path, *patterns: str) -> list[Path]:

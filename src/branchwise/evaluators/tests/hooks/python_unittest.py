@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .python_startup import Hidden, Report
@@ -39,7 +40,7 @@ def install(unittest: Any) -> None:
         report = programs.pop() if programs else Report("unittest")
         suite.__call__, listener = call_suite, _Listener(unittest, result, report)
         try:
-            with Hidden():
+            with Hidden(), _selected(unittest, self):
                 returned = call_suite(self, *arguments, **options)
             if not (result.shouldStop and result.wasSuccessful()):
                 report.add("end")
@@ -60,6 +61,46 @@ def _hidden(load: Callable[..., Any]) -> Callable[..., Any]:
             return load(*arguments, **options)
 
     return load_hidden
+
+
+@contextlib.contextmanager
+def _selected(unittest: Any, suite: Any) -> Iterator[None]:
+    """Leave test modules out of a suite, or trace them while it runs."""
+    from .python_selection import IS_TRACED, LEFT_OUT, Tracer  # Only a runner may import json.
+
+    if LEFT_OUT:
+        _prune(suite, LEFT_OUT)
+    if not IS_TRACED:
+        yield
+        return
+    # A suite calls this before each test and its fixtures, also in Django's forked workers.
+    set_up, tracer = unittest.TestSuite._handleModuleFixture, Tracer()  # noqa: SLF001
+
+    def set_up_traced(self: Any, test: Any, result: Any) -> None:
+        tracer.start_test(_module_of(test))
+        set_up(self, test, result)
+
+    unittest.TestSuite._handleModuleFixture = set_up_traced  # noqa: SLF001
+    try:
+        yield
+    finally:
+        unittest.TestSuite._handleModuleFixture = set_up  # noqa: SLF001
+        tracer.close()
+
+
+def _prune(suite: Any, left_out: frozenset[str]) -> None:
+    for name in ("_tests", "subsuites"):  # Django's parallel suite has the latter.
+        if isinstance(getattr(suite, name, None), list):
+            members = getattr(suite, name)
+            members[:] = [member for member in members if _module_of(member) not in left_out]
+            for member in members:
+                _prune(member, left_out)
+
+
+def _module_of(test: Any) -> str:
+    """Name a test's module, unless its id starts with something else, as a doctest's does."""
+    module = type(test).__module__
+    return module if hasattr(test, "id") and test.id().startswith(f"{module}.") else ""
 
 
 class _Listener:

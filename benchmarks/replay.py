@@ -104,8 +104,8 @@ class Replay:
         }
 
     def run(self, bugs: list[Bug], results: Path) -> None:
-        """Add a row to `results` for each bug that has none yet."""
-        done = {row["bug"] for row in read_rows(results)}
+        """Add a row to `results` for each bug that has none yet, or whose run gave no result."""
+        done = {row["bug"] for row in read_rows(results) if row["status"] != "error"}
         left = [bug for bug in bugs if bug.id not in done]
         pool = ThreadPoolExecutor(self.given.workers)
         try:
@@ -120,7 +120,9 @@ class Replay:
 
 
 def read_rows(results: Path) -> list[Row]:
-    return list(map(json.loads, results.read_text().splitlines())) if results.exists() else []
+    """The latest row of each bug."""
+    lines = results.read_text().splitlines() if results.exists() else []
+    return list({row["bug"]: row for row in map(json.loads, lines)}.values())
 
 
 def full_path(text: str) -> Path:

@@ -3,15 +3,16 @@
 The odd-numbered bugs are kept for judging the project, so they are dropped as the file is read.
 """
 
+import contextlib
+import fcntl
 import json
 import math
 import os
 import resource
 import subprocess
 import tempfile
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -100,7 +101,6 @@ class Judge:
     def __init__(self, folder: Path, clones: list[Path], old_python: Path, new_python: Path):
         self.folder, self.checkout = folder, folder / "checkout"
         self.old_python, self.new_python = old_python, new_python
-        self.lock, self.switched_at = threading.Lock(), 0.0
         self.checkout.mkdir(parents=True, exist_ok=True)
         git(self.checkout, "init", "--quiet")
         where = ("rev-parse", "--path-format=absolute", "--git-path", "objects")
@@ -157,10 +157,9 @@ class Judge:
         """Whether every hidden test that counts passes on this tree."""
         if not tree:
             return False
-        with self.lock:
-            required = set(self.trial(bug)["required"])
-            unmet = self.folder / bug.id / f"{tree}.json"
-            return not remembered(unmet, lambda: sorted(required - self._passed(bug, tree)))
+        required = set(self.trial(bug)["required"])
+        unmet = self.folder / bug.id / f"{tree}.json"
+        return not remembered(unmet, lambda: sorted(required - self._passed(bug, tree)))
 
     def _try(self, bug: Bug) -> dict[str, Any]:
         seconds = self._time_check(bug)
@@ -178,29 +177,34 @@ class Judge:
         return {"flaw": None, "seconds": round(seconds, 2), "required": sorted(required)}
 
     def _time_check(self, bug: Bug) -> float:
-        self._switch(bug.base)
-        before = children_seconds()
-        has_ended = self._run(bug, self.check(bug), CHECK_SECONDS + 2).returncode in (0, 1, 2)
-        return children_seconds() - before if has_ended else math.inf
+        with self._checked_out(bug.base):
+            before = children_seconds()
+            has_ended = self._run(bug, self.check(bug), CHECK_SECONDS + 2).returncode in (0, 1, 2)
+            return children_seconds() - before if has_ended else math.inf
 
     def _passed(self, bug: Bug, tree: str) -> set[str]:
         """The tests that pass once the hidden ones are added to a tree."""
         if not (with_tests := self.patched(tree, bug.test_patch)):
             return set()
-        self._switch(with_tests)
         command = bug.runner.command(map(bug.runner.label, bug.test_modules), verbose=True)
-        return bug.runner.passed(self._run(bug, command, HIDDEN_SECONDS).stdout)
+        with self._checked_out(with_tests):
+            return bug.runner.passed(self._run(bug, command, HIDDEN_SECONDS).stdout)
 
-    def _switch(self, tree: str) -> None:
-        # Python trusts its bytecode for a file of the same size that is from the same second.
-        time.sleep(max(0, self.switched_at + 1 - time.monotonic()))
-        git(self.checkout, "read-tree", "--reset", "-u", tree)
-        git(self.checkout, "clean", "-dfxq")
-        self.switched_at = time.monotonic()
+    @contextlib.contextmanager
+    def _checked_out(self, tree: str) -> Iterator[None]:
+        """Keep the checkout at this tree, while other threads and processes wait for it."""
+        with open(self.folder / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            git(self.checkout, "read-tree", "--reset", "-u", tree)
+            git(self.checkout, "clean", "-dfxq")
+            next_second = int(time.time()) + 1.05
+            yield
+            # Python would trust its bytecode for a new file of the same size and the same second.
+            time.sleep(max(0, next_second - time.time()))
 
     def _run(self, bug: Bug, command: str, seconds: int) -> subprocess.CompletedProcess[str]:
-        """Run a command in the checkout, for at most so many seconds of processor time."""
-        limited = ("timeout", str(10 * seconds), "sh", "-c", f"ulimit -t {seconds}; {command} 2>&1")
+        """Run a command for at most so much processor time, and four times as long by the clock."""
+        limited = ("timeout", str(4 * seconds), "sh", "-c", f"ulimit -t {seconds}; {command} 2>&1")
         bytecode = {"PYTHONPYCACHEPREFIX": str(self.folder / "bytecode")}
         with tempfile.TemporaryDirectory() as home:
             return subprocess.run(

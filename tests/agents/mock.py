@@ -7,6 +7,7 @@ Its model makes one edit to orders.py, runs the commands that the prompt offers,
 With `@2`, the trouble begins after two tool calls. If there is a file probe.sh beside LOG, the
 model runs that too. With `team-` before MODE, the model also has a sub-agent, which has one of its
 own where the program allows that. Each request that is answered adds a line to `bill` beside LOG.
+If the prompt asks for a test command, the model only writes one, with its tool for files.
 
 It also renews subscriptions' tokens. As a proxy, it answers for every host itself, with the
 certificate in mock.pem beside LOG. It notes hosts and tokens in access.log there, and also any
@@ -42,6 +43,8 @@ SKILL = "load the skill"
 LAST_WORDS = "Done. The /login route, and its 401 Unauthorized, are as they were."
 RESULT = re.compile(r'"type": "(tool_result|function_call_output)"|"functionResponse"')
 OFFER = re.compile(r'\\n\$ ((?:[^\\"]|\\[^n])+)')  # a line of the prompt, inside JSON
+REPRO_FILE = re.compile(r"write it to the file (.+?) \(\$BRANCHWISE_REPRO_FILE")
+TEST_COMMAND = "python3 -m unittest -k new"
 ERRAND = re.compile(r"Help at depth (\d)")
 CALL = re.compile(r'"type": "(tool_use|function_call)"|"functionCall"')
 NUMBERS = itertools.count()
@@ -64,12 +67,19 @@ def with_team(steps, delegation, depth):
     return [[*edit, *delegation, command], [command, *delegation], [command]][depth]
 
 
+def repro_file(body):
+    found = REPRO_FILE.search(json.dumps(body, ensure_ascii=False))
+    return found and found[1]
+
+
 def claude(body, turn, command, depth):
     steps = [("Read", {"file_path": "orders.py"}), ("Edit", EDIT), ("Bash", {"command": command})]
     if depth is not None:
         errand = {"description": "Help", "prompt": f"Help at depth {depth + 1}."}
         errand |= {"subagent_type": "general-purpose", "run_in_background": False}
         steps = with_team(steps, [("Agent", errand)], depth)
+    if path := repro_file(body):
+        steps = [("Write", {"file_path": path, "content": TEST_COMMAND})]
     if command == SKILL:
         steps = [("Skill", {"skill": "branchwise"})]
     block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": LAST_WORDS}
@@ -93,6 +103,9 @@ def claude(body, turn, command, depth):
 
 def codex(body, turn, command, depth):
     lines = [f"apply_patch <<'EOF'\n{PATCH}EOF", command]
+    if path := repro_file(body):
+        added = f"*** Begin Patch\n*** Add File: {path}\n+{TEST_COMMAND}\n*** End Patch\n"
+        lines = [f"apply_patch <<'EOF'\n{added}EOF"]
     steps = [({"name": "exec_command"}, {"cmd": line, "login": False}) for line in lines]
     if depth is not None:  # A sub-agent starts from a copy of its parent's history.
         errand = {"task_name": "help", "message": f"Help at depth {depth + 1}."}
@@ -124,6 +137,8 @@ def gemini(body, turn, command, depth):
         errand = ("invoke_agent", {"agent_name": "generalist", "prompt": "Help at depth 1."})
         end = ("complete_task", {"result": {"response": LAST_WORDS}})
         steps = with_team(steps, [end if depth else errand], depth)
+    if path := repro_file(body):
+        steps = [("write_file", {"file_path": path, "content": TEST_COMMAND})]
     part = {"text": LAST_WORDS}
     if not body.get("tools"):  # it asks which model to use
         part = {"text": json.dumps({"complexity_reasoning": "Easy.", "complexity_score": 10})}

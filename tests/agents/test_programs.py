@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from agents.mock import TEST_COMMAND
 from agents.recordings import LOCKOUTS, LOGGED_BY_TEAM, LOGS, NAMES, TOKENS, charge_after, record
 from support import tree_of, write
 
@@ -134,6 +135,16 @@ def test_its_shell_has_only_what_is_allowed(name, sandbox, improve, home):
     assert not (home / "written").exists()
     assert "x\n" not in (home / ".codex/config.toml").read_text()
     assert not re.search(r'"(name|type)": "(WebSearch|web_search|google_web_search)"', wire(home))
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock", "none"])
+def test_it_can_name_its_test_command(name, sandbox, home):
+    here = Path(__file__).parent
+    command = shlex.join([sys.executable, "-m", "agents.attempts", name, sandbox])
+    env = os.environ | {"PYTHONPATH": str(here.parent)}
+    argv = [here / "isolated.sh", home, "ok", command]
+    assert subprocess.check_output(argv, env=env, text=True).strip() == TEST_COMMAND
 
 
 @pytest.mark.parametrize("name", NAMES)

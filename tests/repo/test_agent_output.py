@@ -122,7 +122,7 @@ def test_many_short_prompts_are_not_priced_as_a_long_one():
 def test_open_shares_are_no_progress():
     async def main():
         run_state = RunState(Budget(usd=1), workers=1, seed=0)
-        async with budget("claude").share(Scope(run_state)) as hold:
+        async with budget("claude").share(Scope(run_state), False) as (hold, _):
             during = hold.reserved.usd, run_state.ledger.progress()
             hold.release(Usage(known_usd=0.25))
         return during, run_state.ledger.progress()

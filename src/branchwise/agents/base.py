@@ -81,7 +81,8 @@ class PromptContext:
     @property
     def plan(self) -> str:
         """Return the requested change, if it is spelt out and is not a repair."""
-        return self.idea if planned([self.idea]) and not (self.error or self.failure) else ""
+        is_open = self.error or self.failure or self.wants_test
+        return self.idea if planned([self.idea]) and not is_open else ""
 
 
 @dataclass(frozen=True)

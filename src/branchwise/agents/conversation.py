@@ -3,13 +3,18 @@
 import contextlib
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from branchwise.agents import named_command, text_calls
 from branchwise.agents.base import PromptContext
-from branchwise.agents.progress import MAX_REVIEW_REPLIES, Progress
+from branchwise.agents.progress import (
+    MAX_ATTEMPT_REPLIES,
+    MAX_READING_REPLIES,
+    MAX_REVIEW_REPLIES,
+    Progress,
+)
 from branchwise.agents.tools import FINISH, Toolbox, arguments_of, has_failed
 from branchwise.agents.transcript import Transcript
 from branchwise.agents.working_copy import WorkingCopy
@@ -23,13 +28,15 @@ from branchwise.models.request import Draft, Message, Reply, Tool, ToolCall
 _MAX_CALLS = 20  # in one reply
 _MAX_UNUSABLE = 3  # replies in a row
 _CUT_OFF = "it was cut off at its limit"
+_NO_REPLY = "(No reply.)"
 
 
 class Finished(NamedTuple):
-    """Hold the summary of a change that the model has made with its tools."""
+    """Hold what the model said in its call of `finish`."""
 
     summary: str
     test_command: str
+    reply: Reply | None = None  # if no tool changed a file, since its text may hold edits
 
 
 class Stopped(NamedTuple):
@@ -37,6 +44,10 @@ class Stopped(NamedTuple):
 
     remark: str
     is_garbled: bool = False
+    is_capped: bool = False  # to leave the budget to another attempt
+
+
+Ending = Reply | Finished | Stopped  # A reply may hold edits as text.
 
 
 class Conversation:
@@ -47,52 +58,62 @@ class Conversation:
         working_copy: WorkingCopy,
         toolbox: Toolbox,
         context: PromptContext,
+        has_used_share: Callable[[], Awaitable[bool]],
     ) -> None:
-        self._scope, self._client = scope, client
+        self._scope, self._client, self._purpose = scope, client, context.purpose
         self._working_copy, self._toolbox = working_copy, toolbox
         self._is_review = bool(context.reviewed)
-        self._progress = Progress(
-            scope.state.ledger, MAX_REVIEW_REPLIES if self._is_review else None
-        )
-        self._turns = 0  # replies that called tools
+        self._is_capped = context.has_fallback and not self._is_review
+        self._has_used_share, self._is_winding_up = has_used_share, False
+        self._progress = Progress(scope.state.ledger)
+        self._progress.max_replies = MAX_REVIEW_REPLIES if self._is_review else None
         self._was_told_of_no_change = self._is_review  # A reviewer need not change anything.
+        self.turns = 0  # replies that called tools
         self.has_real_calls = False  # which the server parsed
+        self.transcript: Transcript | None = None  # once it has ended, if it can be continued
 
-    async def run(self, opening: Draft, purpose: str) -> Reply | Finished | Stopped:
-        """Run tools until the model is done. A reply that is returned may hold edits as text."""
-        reply = await self._client.complete(self._scope, opening, purpose)
+    async def start(self, opening: Draft) -> Ending:
+        reply = await self._client.complete(self._scope, opening, self._purpose)
         first = await opening(reply.context_budget)
-        transcript, problems = Transcript(first, reply.context_budget), list[str]()
-        while True:
-            if (reply := self._with_text_calls(reply, first.tools)).calls:
-                problems.clear()
-                results = await self._use_all(reply.calls, transcript.text)
-                if summary := _summary_in(reply.calls, results):
-                    if self._working_copy.is_changed or self._is_review:
-                        return Finished(summary, _test_command_in(reply.calls[-1]))
-                    return replace(reply, text=f"{summary}\n\n{reply.text}".strip(), calls=())
-                await self._answer(reply, results, transcript)
-                if remark := self._progress.why_over:
-                    return Stopped(remark)
-            elif problem := self._problem_with(reply):
-                problems.append(problem)
-                if len(problems) == _MAX_UNUSABLE or problems.count(_CUT_OFF) == 2:
-                    return Stopped(f"Its replies were unusable: {problem}.", not reply.cut_off)
-                transcript.add(*_correction(reply, problem))
-            else:
-                return reply
+        return await self._run(Transcript(first, reply.context_budget), reply)
+
+    async def go_on(self, transcript: Transcript) -> Ending:
+        return await self._run(transcript, None)
+
+    async def _run(self, transcript: Transcript, reply: Reply | None) -> Ending:
+        """Run tools until the model is done. Without a first reply, ask for one."""
+        problems, tools = list[str](), transcript.request().tools
+        ending: Ending | None = None
+        while ending is None:
             try:
-                reply = await self._next_reply(transcript, purpose)
+                reply = reply or await self._next_reply(transcript)
             except TooLong:
                 return Stopped("It ran out of context.")
             except Exhausted:
                 if not self._working_copy.is_changed:
                     raise
-                return Stopped("It ran out of budget.")  # its change may do, and is free to judge
+                ending = Stopped("It ran out of budget.")  # its change may do, and is free to judge
+                break
+            if (reply := self._with_text_calls(reply, tools)).calls:
+                problems.clear()
+                ending = await self._answer(reply, transcript)
+            elif problem := self._problem_with(reply):
+                problems.append(problem)
+                if len(problems) == _MAX_UNUSABLE or problems.count(_CUT_OFF) == 2:
+                    return Stopped(f"Its replies were unusable: {problem}.", not reply.cut_off)
+                transcript.add(*_correction(reply, problem))
+            elif reply.filtered:
+                return reply
+            else:
+                ending, has_text = reply, reply.text.strip()
+                transcript.add(reply.message if has_text else Message("assistant", _NO_REPLY))
+            reply = None
+        self.transcript = transcript
+        return ending
 
-    async def _next_reply(self, transcript: Transcript, purpose: str) -> Reply:
+    async def _next_reply(self, transcript: Transcript) -> Reply:
         """Ask for the next reply, after a summary if the context is full."""
-        scope, complete = self._scope, self._client.complete
+        scope, complete, purpose = self._scope, self._client.complete, self._purpose
         # Whether it is full depends on the budget and on the server, so a resume needs a record.
         if scope.state.recall(key := scope.key("full context")) is None:
             try:
@@ -117,7 +138,7 @@ class Conversation:
             return reply
         calls = [
             # Mistral takes only ids of nine letters and digits.
-            ToolCall(id=f"t{self._turns:05}{n:03}", name=c.name, arguments=json.dumps(c.arguments))
+            ToolCall(id=f"t{self.turns:05}{n:03}", name=c.name, arguments=json.dumps(c.arguments))
             for n, c in enumerate(found)
         ]
         return replace(reply, text=text_calls.words_before(reply.text, found[0]), calls=calls)
@@ -127,17 +148,17 @@ class Conversation:
         if reply.garbled:
             return f"the server could not read it ({reply.garbled})"
         if reply.cut_off:
-            return _CUT_OFF if self._turns else ""
+            return _CUT_OFF if self.turns else ""
         if text_calls.has_markup(reply.text):
             return "it holds a tool call that cannot be read"
         # After a change, an empty reply is an ending, unless a call may be lost in its reasoning.
         may_be_done = (self._working_copy.is_changed or self._is_review) and not reply.thought
         is_empty = not (reply.text.strip() or reply.filtered or may_be_done)
-        return "it was empty" if is_empty and self._turns else ""
+        return "it was empty" if is_empty and self.turns else ""
 
     async def _use_all(self, calls: Sequence[ToolCall], seen: str) -> list[str]:
         """Make a reply's calls, and return their results. `seen` is what the context holds."""
-        self._turns += 1
+        self.turns += 1
         results, may_finish = list[str](), True
         for number, call in enumerate(calls):
             if number >= _MAX_CALLS:
@@ -159,14 +180,33 @@ class Conversation:
         self._was_told_of_no_change = self._was_told_of_no_change or is_news
         return is_news
 
-    async def _answer(self, reply: Reply, results: list[str], transcript: Transcript) -> None:
-        tree = await self._working_copy.workspace.repository.tree_of(self._working_copy.saved)
-        self._progress.add(reply.calls, results, tree)
+    async def _answer(self, reply: Reply, transcript: Transcript) -> Ending | None:
+        """Make a reply's calls, and add it and their results. Return None if the work goes on."""
+        results = await self._use_all(reply.calls, transcript.text)
+        if summary := _summary_in(reply.calls, results):
+            transcript.add(*_answered(reply, results))
+            command = _test_command_in(reply.calls[-1])
+            if self._working_copy.is_changed or self._is_review:
+                return Finished(summary, command)
+            text = f"{summary}\n\n{reply.text}".strip()
+            return Finished(summary, command, replace(reply, text=text, calls=()))
+        self._progress.add(reply.calls, results, await self._working_copy.tree())
+        await self._cap()
         results[-1] += self._progress.warning
-        # Some servers refuse a conversation that holds broken arguments, even their own model's.
-        valid = [c if arguments_of(c) else c | {"arguments": "{}"} for c in reply.calls]
-        answers = (Message("tool", text, [call]) for call, text in zip(valid, results, strict=True))
-        transcript.add(replace(reply.message, calls=tuple(valid)), *answers)
+        transcript.add(*_answered(reply, results))
+        remark = self._progress.why_over
+        return Stopped(remark, is_capped=self._is_capped) if remark else None
+
+    async def _cap(self) -> None:
+        """Limit the replies of an attempt that another can follow."""
+        if not self._is_capped or self._is_winding_up:
+            return
+        is_changed = self._working_copy.is_changed
+        limit = MAX_ATTEMPT_REPLIES if is_changed else MAX_READING_REPLIES
+        self._progress.max_replies = max(limit, self._progress.max_replies or 0)
+        if await self._has_used_share():
+            self._is_winding_up = True
+            self._progress.wind_up()
 
     async def _use(self, call: ToolCall) -> str:
         working_copy = self._working_copy
@@ -182,6 +222,14 @@ class Conversation:
         else:
             working_copy.saved = used["commit"]
         return used["text"]
+
+
+def _answered(reply: Reply, results: Sequence[str]) -> list[Message]:
+    """Return a reply and the results of its calls, as the conversation keeps them."""
+    # Some servers refuse a conversation that holds broken arguments, even their own model's.
+    valid = [c if arguments_of(c) else c | {"arguments": "{}"} for c in reply.calls]
+    answers = (Message("tool", text, [call]) for call, text in zip(valid, results, strict=True))
+    return [replace(reply.message, calls=tuple(valid)), *answers]
 
 
 def _summary_in(calls: Sequence[ToolCall], results: Sequence[str]) -> str:
@@ -200,6 +248,6 @@ def _correction(reply: Reply, problem: str) -> tuple[Message, Message]:
     """Return an unusable reply as the conversation keeps it, and what the model is told of it."""
     advice = "Send less at once." if reply.cut_off else "Make a valid tool call."
     return (
-        Message("assistant", clip(reply.text.strip(), 1000) or "(No reply.)"),
+        Message("assistant", clip(reply.text.strip(), 1000) or _NO_REPLY),
         Message("user", f"Nothing in your last reply was done: {problem}. {advice}"),
     )

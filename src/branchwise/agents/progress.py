@@ -10,14 +10,16 @@ from branchwise.models.request import ToolCall
 MAX_IDLE = 8  # replies in a row that brought nothing new
 MAX_REPLIES = 200  # where no budget of calls, tokens, dollars or time would end the conversation
 MAX_REVIEW_REPLIES = 12
+# Where another attempt can follow: the replies until a file must have changed, and in all.
+MAX_READING_REPLIES, MAX_ATTEMPT_REPLIES = 40, 80
 _WARNINGS = 3
 
 
 class Progress:
     """Count replies. One makes progress if its files, or a call that succeeds, are new."""
 
-    def __init__(self, ledger: Ledger, max_replies: int | None = None) -> None:
-        self._max_replies = max_replies
+    def __init__(self, ledger: Ledger) -> None:
+        self.max_replies: int | None = None  # in place of the usual limit
         self._ledger, self._replies, self._idle = ledger, 0, 0
         self._seen, self._forgotten = set[str](), set[str]()
 
@@ -33,6 +35,10 @@ class Progress:
         self._replies += 1
         self._idle = self._idle + 1 if news <= self._seen else 0
         self._seen |= news
+
+    def wind_up(self) -> None:
+        """Leave only the replies for which there is a warning."""
+        self.max_replies = self._replies + min(self._left, _WARNINGS)
 
     def forget(self) -> None:
         """Let the model read again what a summary has removed, unless that is all it has done."""
@@ -56,8 +62,8 @@ class Progress:
 
     @property
     def _left(self) -> int:
-        if self._max_replies is not None:
-            return self._max_replies - self._replies
+        if self.max_replies is not None:
+            return self.max_replies - self._replies
         limits = self._ledger.budget.limits().keys() - {"nodes"}
         is_bounded = limits if self._ledger.spent.known_usd else limits - {"usd"}
         return MAX_REPLIES if is_bounded else MAX_REPLIES - self._replies

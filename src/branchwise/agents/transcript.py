@@ -5,8 +5,9 @@ follows it, and void the signatures of the reasoning there. A summary starts the
 from its opening, which stays cached, and brings no signed reasoning along.
 """
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from typing import Any
 
 from branchwise.engine.text import clip, one_line
 from branchwise.env.excerpts import with_errors
@@ -24,7 +25,8 @@ _GO_ON = "Those were your notes. The files keep your changes. After the notes ca
 
 class Transcript:
     def __init__(self, opening: Request, context_budget: int) -> None:
-        self._opening, self._max_latest = opening, context_budget // 3
+        self._opening, self.context_budget = opening, context_budget
+        self._max_latest = context_budget // 3
         self._notes = ""
         self._earlier: list[Message] = []  # after the opening, as they were last sent
         self._latest: list[Message] = []  # the last reply and its answers, which are still unsent
@@ -32,6 +34,37 @@ class Transcript:
     def add(self, reply: Message, *answers: Message) -> None:
         self._earlier += self._latest
         self._latest = [reply, *answers]
+
+    def tell(self, news: str) -> None:
+        """Add news after the last reply and its answers.
+
+        It joins the last answer, since vendors drop the reasoning before a new turn of the user's.
+        """
+        if (last := self._latest[-1]).role == "assistant":
+            self._latest.append(Message("user", news))
+        else:
+            self._latest[-1] = replace(last, text=f"{last.text}\n\n{news}")
+
+    def record(self) -> dict[str, Any]:
+        opening = self._opening
+        parts = {"opening": opening.messages, "earlier": self._earlier, "latest": self._latest}
+        return {name: list(map(asdict, messages)) for name, messages in parts.items()} | {
+            "tools": list(opening.tools), "shared": opening.shared,
+            "context_budget": self.context_budget, "notes": self._notes,
+        }  # fmt: skip
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], sampling: Request) -> "Transcript":
+        """Restore a transcript. Its requests take their limits and temperature from `sampling`."""
+        first, earlier, latest = (
+            [Message(**fields) for fields in record[name]]
+            for name in ("opening", "earlier", "latest")
+        )
+        opening = replace(sampling, messages=first, tools=record["tools"], shared=record["shared"])
+        transcript = cls(opening, record["context_budget"])
+        transcript._earlier, transcript._latest = earlier, latest
+        transcript._notes = record["notes"]
+        return transcript
 
     @property
     def text(self) -> str:

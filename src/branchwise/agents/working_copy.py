@@ -23,6 +23,10 @@ class WorkingCopy:
     def is_changed(self) -> bool:
         return self.saved != self.workspace.head
 
+    async def tree(self) -> str:
+        """Return git's name for the files as the last tool left them."""
+        return await self.workspace.repository.tree_of(self.saved)
+
     async def changed_paths(self) -> list[str]:
         """List the files that tools have changed, without opening the worktree."""
         if not self.is_changed:

@@ -111,7 +111,8 @@ class ExternalAgent:
         worktree, targets = await workspace.open(), workspace.shell.watched.targets
         stamps = await asyncio.to_thread(links.stamps, targets)
         invocation = instructions.invocation(self.project, self.program, folder, context)
-        async with self.benchmark_lock.working(), self.budget.share(scope) as hold:
+        share = self.budget.share(scope, context.has_fallback)
+        async with self.benchmark_lock.working(), share as (hold, is_capped):
             ran = await self._run(replace(invocation, usd=hold.reserved.usd), hold)
             linked = await asyncio.to_thread(links.first_changed, targets, stamps)
             now, is_idle = datetime.now(UTC), False
@@ -127,9 +128,11 @@ class ExternalAgent:
                 hold.release(self.budget.charge_for_provider_error(ran.report, hold.reserved))
                 return provider_error
             usage = self.budget.charge(ran.report, hold.reserved)
-            self.budget.learn(scope.state, usage)
+            was_cut_short = is_capped and ran.report.out_of_share
+            if not (was_cut_short or context.reviewed):  # Neither shows what an attempt costs.
+                self.budget.learn(scope.state, usage)
             is_out_of_dollars = ran.report.out_of_share and hold.reserved.usd and usage.known_usd
-            if is_out_of_dollars and is_idle and not linked:
+            if is_out_of_dollars and is_idle and not (linked or was_cut_short):
                 hold.release(usage)
                 return None
             remark = self._remark(ran, linked, folder)

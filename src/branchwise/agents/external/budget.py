@@ -8,7 +8,7 @@ import math
 from collections.abc import AsyncIterator
 from dataclasses import astuple, replace
 
-from branchwise.agents.attempt_cost import TYPICAL_REPLIES, likely_cost
+from branchwise.agents.attempt_cost import MAX_SHARE, TYPICAL_REPLIES, likely_cost
 from branchwise.agents.external.base import AgentProgram, Report, Spent
 from branchwise.engine.budget import NOTHING, Quote, Usage
 from branchwise.engine.budget_notes import note_likely_attempt
@@ -43,8 +43,12 @@ class AgentBudget:
         return [] if is_priced else ["usd"]
 
     @contextlib.asynccontextmanager
-    async def share(self, scope: Scope) -> AsyncIterator[Hold]:
-        """Reserve one run's share. It stays charged until the hold says otherwise."""
+    async def share(self, scope: Scope, has_fallback: bool) -> AsyncIterator[tuple[Hold, bool]]:
+        """Reserve one run's share. It stays charged until the hold says otherwise.
+
+        Also say whether the share was capped, to leave dollars for the attempt that can follow.
+        """
+        likely = NOTHING
         if self._program.reports:
             pricing = self._pricing("") or Pricing(self._program.usual_model)
             likely = likely_cost(_OPENING, TYPICAL_REPLIES, pricing, reasons=True)
@@ -52,12 +56,24 @@ class AgentBudget:
         while self._running and not self._can_start_another(scope.state):
             await asyncio.sleep(0.02)
         tokens, usd = self._next_share(scope.state)
+        cap = self._cap(scope.state, likely) if has_fallback else math.inf
+        if is_capped := usd is not None and cap < usd:
+            usd = cap
         self._running += 1
         try:
             with await _reserve(scope, tokens, usd) as hold:
-                yield hold
+                yield hold, is_capped
         finally:
             self._running -= 1
+
+    def _cap(self, state: RunState, likely: Usage) -> float:
+        """Return the dollars at which a run is stopped, if the rest would pay for another."""
+        budget, runs = state.ledger.budget, Usage(**state.learned.get(_RUN_TOTALS, {}))
+        if budget.usd is None or not self._program.counts_dollars:
+            return math.inf
+        usual = runs.known_usd / runs.calls if runs.calls else likely.known_usd
+        cap = MAX_SHARE * budget.usd
+        return cap if budget.usd - state.ledger.spent.known_usd - cap >= usual else math.inf
 
     def _can_start_another(self, state: RunState) -> bool:
         """Tell whether the budget allows another run beside those in progress."""

@@ -1,5 +1,6 @@
 """Read a journal back into its tree, its spending, and the steps that were left open."""
 
+import contextlib
 import json
 import re
 from collections import defaultdict
@@ -175,3 +176,13 @@ def receipts_of(folder: Path, steps: Container[int]) -> Iterator[Call]:
         call = _CALL.match(line)
         if call and call[1] == b"receipt" and call[2] and int(call[2]) in steps:
             yield json.loads(line)
+
+
+def receipt_under(folder: Path, key: str) -> Call | None:
+    """Read the receipt that has this key, whether or not its step has closed."""
+    field = b'"key":%b,' % json.dumps(key).encode()
+    with contextlib.suppress(OSError):
+        for line in lines(folder, 0, 0):
+            if field in line and _CALL.match(line) and (call := json.loads(line)).get("key") == key:
+                return cast(Call, call)
+    return None

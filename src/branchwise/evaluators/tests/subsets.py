@@ -6,16 +6,17 @@ told which to leave out, so any test that the start did not reach is run.
 
 import asyncio
 import re
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from branchwise.engine.run import Run
 from branchwise.engine.values import canonical, digest
 from branchwise.env.base import Environment, WorkspaceTask
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
-from branchwise.evaluators.tests.check import Check, TestRun
+from branchwise.evaluators.tests.check import Check, TestRun, failed_in
 from branchwise.evaluators.tests.coverage import CoverageCheck, changed_functions, covering
 from branchwise.evaluators.tests.junit import Status
 from branchwise.evaluators.tests.known_runners import SELECTABLE
@@ -25,14 +26,13 @@ T = TypeVar("T")
 
 SLOW_SECONDS = 10.0  # A check that takes this long is slow. A subset must save half of it.
 _MIN_SECONDS = 0.1  # that a test module counts as, since shorter times are mostly noise
-_FAILING = ("failed", "unloaded")
 _SET_UP = re.compile(r"^\w+ \(([\w.]+)\).*")  # unittest's `setUpClass (module.Class)`
 
 
 class Subsets:
     def __init__(self, run: Run, project: Project, environment: Environment, check: Check) -> None:
         self._state, self._project, self._environment = run.state, project, environment
-        self._check, self._learning = check, asyncio.Lock()
+        self._check, self._locks = check, defaultdict[str, asyncio.Lock](asyncio.Lock)
 
     async def first_run(
         self, start: TestRun, workspace: Workspace, failed: Collection[str]
@@ -43,7 +43,7 @@ class Subsets:
         has failed in a way that the omission of the other tests could explain.
         """
         was = start["tests"] or {}
-        failed = {*failed, *(name for name, status in was.items() if status in _FAILING)}
+        failed = {*failed, *failed_in(start)}
         if not self._can_pay(start, failed):
             return None
         left_out, omitted = await self._left_out(was, workspace, failed)
@@ -55,7 +55,7 @@ class Subsets:
             return test_run
         now = test_run["tests"] or {}
         has_ended = bool(now) and not test_run["unfinished"]
-        if test_run["status"] and has_ended and {*now.values()}.isdisjoint(_FAILING):
+        if test_run["status"] and has_ended and not failed_in(test_run):
             return None  # A threshold of coverage looks like any other step that fails.
         expected = {name: status for name, status in was.items() if name not in omitted}
         regressions = _regressions(expected, test_run)
@@ -108,11 +108,8 @@ class Subsets:
 
     async def _once(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
         """Do the work once for the whole search, with all its workers and resumes."""
-        if name not in self._state.learned:
-            async with self._learning:
-                if name not in self._state.learned:
-                    self._state.learn(name, await work())
-        return cast(T, self._state.learned[name])
+        async with self._locks[name]:
+            return await self._state.learn_once(name, work)
 
     async def _on_start(self, task: WorkspaceTask[T]) -> T:
         workspace = self._environment.open(self._project.base, fresh=True)

@@ -59,7 +59,7 @@ def _state(trace: Trace) -> SearchState:
         raise InputError(f"Give a SearchState, a Result, or a run's folder or name, not {trace!r}.")
     run = Stored.read(folders.find(os.fspath(trace)))
     objective = run.objective or "\n".join(run.identity.get("instructions", ()))
-    reached = run.status in ("solved", "improved")
+    reached = run.status in ("solved", "self_tested", "improved")
     return state_of(run.history.tree, run.best, reached, run.end["stop_reason"], objective)
 
 

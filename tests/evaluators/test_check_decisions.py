@@ -1,4 +1,4 @@
-"""What `CheckEvaluator` makes of test runs, which a scripted environment gives it."""
+"""What `PatchEvaluator` makes of test runs, which a scripted environment gives it."""
 
 import pytest
 from in_process import search, stored_tree
@@ -6,8 +6,8 @@ from support import repository
 
 from branchwise import Outage
 from branchwise.env.base import Environment
+from branchwise.evaluators.patches.evaluator import PatchEvaluator
 from branchwise.evaluators.tests.check import not_run
-from branchwise.evaluators.tests.evaluator import CheckEvaluator
 
 
 def ran(status, **tests):
@@ -36,7 +36,7 @@ def tried(change, *test_runs, start=START):
     repository({"a.py": "0", "tests/test_a.py": ""})
     environment = Scripted(start, *test_runs)
     _, conclusion = search(
-        lambda *parts: CheckEvaluator(*parts, None),
+        lambda *parts: PatchEvaluator(*parts, None),
         change, project={"check": "pytest"}, environment=environment,
     )  # fmt: skip
     assert environment.pending == []
@@ -111,6 +111,6 @@ def test_a_start_that_version_0_2_stored_is_run_again(tests, monkeypatch):
         evaluation.data["trial"] = old
         return evaluation
 
-    real = CheckEvaluator.baseline
-    monkeypatch.setattr(CheckEvaluator, "baseline", baseline)
+    real = PatchEvaluator.baseline
+    monkeypatch.setattr(PatchEvaluator, "baseline", baseline)
     assert tried(FIX, START, PASS, PASS)[0].is_confirmed

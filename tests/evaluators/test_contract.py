@@ -18,7 +18,7 @@ from branchwise.evaluators.metric.handler import HandlerEvaluator
 from branchwise.evaluators.metric.machine_lock import MachineLock
 from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.scores import Reader
-from branchwise.evaluators.tests.evaluator import CheckEvaluator
+from branchwise.evaluators.patches.evaluator import PatchEvaluator
 
 
 def by_metric(run, project, environment):
@@ -44,7 +44,7 @@ def kind(request, tmp_path):
     scripts = {"check.sh": f"{logged}; test $(cat value.txt) -gt 10"}
     repository(scripts | {"value.txt": "10", "measure.sh": f"{logged}; cat value.txt"})
     make, project = {
-        "check": (lambda *parts: CheckEvaluator(*parts, None), {"check": "sh check.sh"}),
+        "check": (lambda *parts: PatchEvaluator(*parts, None), {"check": "sh check.sh"}),
         "metric": (by_metric, {"metric": "sh measure.sh"}),
         "handler": (by_handler, {}),
     }[request.param]

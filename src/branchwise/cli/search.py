@@ -17,7 +17,7 @@ from branchwise.report.summary import Summary
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
 
-_SUCCESS = ("solved", "unverified", "improved", "finished")
+_SUCCESS = ("solved", "self_tested", "unverified", "improved", "finished")
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:

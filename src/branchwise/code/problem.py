@@ -19,7 +19,7 @@ from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.text import clip
-from branchwise.engine.values import canonical
+from branchwise.engine.values import canonical, digest
 from branchwise.env.base import Environment
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
@@ -46,16 +46,18 @@ class CodeProblem:
         *,
         patience: int | None = None,
         names_root: bool = False,
+        stops_at_goal: bool = True,
     ) -> None:
         """Stop after `patience` nodes without a new best, if that is given.
 
         With `names_root`, the starting commit gets a branch too. `solve` asks for that, because it
-        may start from a snapshot of uncommitted files, which git would otherwise delete.
+        may start from a snapshot of uncommitted files, which git would otherwise delete. Without
+        `stops_at_goal`, the job sets `stop_reason` once it has enough attempts that pass.
         """
         self.run, self.project, self.branches = run, project, branches
         self.environment, self.evaluator = environment, evaluator
         self._plan_step, self._annotators, self._patience = plan_step, annotators, patience
-        self._names_root = names_root
+        self._names_root, self._stops_at_goal = names_root, stops_at_goal
         self.stop_reason: str | None = None
         self.first_with: dict[str, Node] = {}  # the earliest node with each git tree
         self._evaluations: dict[str, CodeEvaluation] = {}  # by git tree
@@ -114,13 +116,21 @@ class CodeProblem:
         """Have the evaluator choose the result, and point out what could have swayed it."""
         if self._damaged_file:
             raise linked_file_changed(self._damaged_file)
-        lost, project = self.branches.lost, self.project
-        finalists = [node for node in self.run.tree if node.state["commit"] not in lost]
-        conclusion = await self.evaluator.confirm(finalists)
+        project, conclusion = self.project, await self.evaluator.confirm(self.finalists())
         if conclusion.is_confirmed and (best := conclusion.best):
             changed = await project.repository.paths_changed(project.base, best.state["commit"])
             conclusion.warnings.extend(project.policy.warnings(changed))
         return conclusion
+
+    def finalists(self) -> list[Node]:
+        """List the nodes whose commits git still has."""
+        return [node for node in self.run.tree if node.state["commit"] not in self.branches.lost]
+
+    def note_damage(self, linked: str) -> None:
+        """End the search if an agent has changed this file of the user's own."""
+        self._damaged_file = self._damaged_file or linked
+        if self._damaged_file:
+            self.stop_reason = "linked"
 
     async def _propose_and_evaluate(
         self, scope: Scope, parent: Node, plan: StepPlan, workspace: Workspace
@@ -129,6 +139,8 @@ class CodeProblem:
         data, start, context = Attempt(account=plan.summary), workspace.head, plan.context
         if context.plan:
             data["asked"] = context.plan
+        if plan.test_command:
+            data["test_command"] = plan.test_command
         evaluation: CodeEvaluation | None = None
         for number in range(1 + max(0, plan.retries or 0)):
             inner = scope if plan.retries is None else scope.child(f"try-{number}")
@@ -140,11 +152,14 @@ class CodeProblem:
                 break  # The failure stands, since the budget cannot pay for fixing it.
             data["tries"] = number + 1
             data |= candidate.get("data", {})
-            if commit := candidate["commit"]:
+            command = data.get("test_command", "")
+            # The files may have been right already, and only the command for their tests wrong.
+            is_renamed = parent.id and command != plan.test_command and not candidate["error"]
+            if commit := candidate["commit"] or (workspace.head if is_renamed else None):
                 workspace.head = commit
                 data["account"] = candidate.get("account") or data["account"]
                 data["files"] = combined_notes(data.get("files"), candidate.get("files"))
-                evaluation = await self._evaluate(inner, parent, workspace)
+                evaluation = await self._evaluate(inner, parent, workspace, command)
             elif evaluation is None or candidate["error"]:
                 unchanged = f"The agent changed nothing.\n{candidate['remark']}".strip()
                 evaluation = CodeEvaluation(error=candidate["error"] or unchanged)
@@ -156,7 +171,9 @@ class CodeProblem:
             context = _for_retry(context, evaluation, candidate, so_far)
         return evaluation or CodeEvaluation(), data
 
-    async def _evaluate(self, scope: Scope, parent: Node, workspace: Workspace) -> CodeEvaluation:
+    async def _evaluate(
+        self, scope: Scope, parent: Node, workspace: Workspace, test_command: str
+    ) -> CodeEvaluation:
         """Hold a commit from any proposer to the edit policy, and then evaluate it.
 
         The same files are evaluated only once in a run, unless that evaluation timed out.
@@ -164,9 +181,10 @@ class CodeProblem:
         if objections := await self._objections(parent, workspace.head):
             return CodeEvaluation(error=f"The change is not allowed. {'. '.join(objections[:5])}.")
         tree = await self.project.repository.tree_of(workspace.head)
+        tree += f" {digest(test_command)}" if test_command else ""
         async with self._evaluating[tree]:
             if tree not in self._evaluations:
-                evaluation = await self.evaluator.evaluate(scope, workspace)
+                evaluation = await self.evaluator.evaluate(scope, workspace, test_command)
                 if not evaluation.is_reusable:
                     return evaluation
                 self._evaluations[tree] = replace(evaluation, data=evaluation.data | {"tree": tree})
@@ -197,7 +215,8 @@ class CodeProblem:
         evaluations = {workspace.head: whole}
 
         async def is_as_good(scope: Scope, smaller: Workspace) -> bool:
-            evaluation = evaluations[smaller.head] = await self._evaluate(scope, parent, smaller)
+            evaluation = await self._evaluate(scope, parent, smaller, data.get("test_command", ""))
+            evaluations[smaller.head] = evaluation
             return evaluation.score is not None and self.evaluator.is_no_worse(evaluation, whole)
 
         trimmer = Trimmer(self.project.policy, scope, workspace)
@@ -217,8 +236,8 @@ class CodeProblem:
         step.nodes.append(node)
 
     def _added(self, nodes: list[Node]) -> None:
-        self._damaged_file = self._damaged_file or last_linked(nodes)
         self._remember(nodes)
+        self.note_damage(last_linked(nodes))
 
     def _remember(self, nodes: list[Node]) -> None:
         """Take in nodes that have joined the tree, and decide whether the search is over."""
@@ -229,9 +248,7 @@ class CodeProblem:
             if "tree" in data and self.first_with.setdefault(data["tree"], node) is node:
                 self._evaluations[data["tree"]] = CodeEvaluation.of(node)
         tree, best = self.run.tree, self.run.tree.best
-        if self._damaged_file:
-            self.stop_reason = "linked"
-        elif any(node.goal for node in nodes):
+        if self._stops_at_goal and any(node.goal for node in nodes):
             self.stop_reason = "goal"
         elif best is not None and tree.objective.reached(best.score):
             self.stop_reason = "target"

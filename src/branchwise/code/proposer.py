@@ -49,6 +49,7 @@ class StepPlan:
     start: str | None = None  # the commit to work on, if that is not the parent's
     retries: int | None = None  # how often a failure goes back to the proposer
     summary: str = ""  # of the change, until the proposer gives its own
+    test_command: str = ""  # that runs the tests of `start`, until the proposer names another
     trims: bool = True  # scratch files are taken out of the change
 
 

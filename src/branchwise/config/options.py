@@ -63,7 +63,7 @@ def of_command(command: str) -> Mapping[str, Option]:
 
 
 def resumable() -> dict[str, Option]:
-    """Return the options that a resume may change, which every job has."""
+    """Return the options that a resume may change. `solve` has them all."""
     return {key: each for key, each in of_command("solve").items() if each.resume == "flag"}
 
 

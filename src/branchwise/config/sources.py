@@ -31,7 +31,7 @@ _PAIRS = (("maximize", "minimize"), ("agent", "agent_command"), ("metric_name", 
 # `solve` finds either a program or a patch, and each kind has options of its own.
 _PROGRAM_TESTS = {"tests", "cases", "start", "module"}
 _PROGRAM, _PATCH, _AGENT = (
-    [each.key for each in options.of_part(part) if each.key != "out"]
+    [each.key for each in options.of_part(part) if each.key not in ("out", "candidates")]
     for part in (ProgramTask, PatchTask, AgentConfig)
 )
 _PROGRAM_ONLY, _PATCH_ONLY = (*_PROGRAM, "python"), (*_PATCH, "setup", "link", *_AGENT)
@@ -75,6 +75,9 @@ def merged(command: str, flags: Mapping[str, Any] | None, file: str | None) -> V
             {key: value for key, value in source.items() if key not in ignored}
             for source in (top, section, variables)
         )
+        if has_metric:  # A holdout that all commands share is then a second metric.
+            top.pop("holdout", None)
+            variables.pop("holdout", None)
     values = top
     for source in (section, variables, given):
         overridden = {key for pair in _PAIRS if source.keys() & pair for key in pair}
@@ -108,7 +111,7 @@ def resumed(
     known = {key: config[key] for key in options.of_command(command) if key in config}
     for key in known.keys() & {"allow_read", "allow_write"}:
         known[key] = [path for path in map(moved, map(Path, known[key])) if path.exists()]
-    for key in flags.keys() & known.keys() & {"allow_read", "allow_write", "env"}:
+    for key in flags.keys() & known.keys() & {"allow_read", "allow_write", "env", "ignore_test"}:
         flags = {**flags, key: [*known[key], *flags[key]]}
     values = checked(command, {**known, **flags})
     paths = {key: moved(value) for key, value in values.items() if isinstance(value, Path)}

@@ -238,9 +238,9 @@ def _out_option() -> Any:
     return option("FILE", "also write the result here, on success only")
 
 
-def _candidates_option() -> Any:
-    text = "go on until N programs pass, and return the one that most agree with"
-    return option("N", text, 1, resume="fixed")
+def _candidates_option(default: int | None = 1) -> Any:
+    text = "go on until N attempts pass, and return the one that the others bear out best"
+    return option("N", text, default, resume="fixed")
 
 
 @dataclass(frozen=True)
@@ -301,6 +301,17 @@ class PatchTask(RepositoryTask):
     )
     junit: str | None = option(
         "FILE", "the check's JUnit XML, if its runner is not a known one", resume="fixed"
+    )
+    reproduce: bool = option(
+        "", "no test shows the bug, so each attempt writes one (implied if the check passes)",
+        False, resume="fixed",
+    )  # fmt: skip
+    ignore_test: kinds.Names = option(
+        "GLOB...", "tests whose ids match need not pass", (), resume="flag"
+    )
+    candidates: kinds.Count | None = _candidates_option(None)
+    holdout: str | None = option(
+        "COMMAND", "must also exit 0 on a would-be winner; no model sees it", resume="fixed"
     )
     out: kinds.AbsolutePath | None = _out_option()
 

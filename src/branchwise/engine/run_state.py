@@ -3,9 +3,9 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from branchwise.engine.budget import Budget, Ledger
 from branchwise.engine.errors import Outage
@@ -14,6 +14,7 @@ from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Call, Facts
 from branchwise.engine.values import canonical
 
+T = TypeVar("T")
 # Elapsed time is recorded every `_TICK` seconds, or every `_TICK_SHARE` of it if that is longer.
 _TICK, _TICK_SHARE = 0.5, 0.002
 _UNSTAMPED = {"t": 0, "crc": 0}
@@ -101,6 +102,12 @@ class RunState:
         if self.learned.get(name) != value:
             self._append_note({"kind": "note", "topic": "learned", "name": name, "value": value})
             self.learned[name] = value
+
+    async def learn_once(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
+        """Return the value that is stored under this name, or else do the work and store it."""
+        if name not in self.learned:
+            self.learn(name, await work())
+        return cast(T, self.learned[name])
 
     def end(self, record: Facts) -> None:
         with self.ledger.lock:

@@ -37,7 +37,7 @@ from branchwise.repo.policy import EditPolicy
 from branchwise.repo.shell_words import words
 
 log = logging.getLogger("branchwise")
-_CHECKS, _METRICS = ("check", "final-check"), ("metric", "holdout")
+_CHECKS, _METRICS = ("check", "final-check"), ("metric",)
 _VISIBLE = ("metric", "check", "build")  # to models
 _AGENT_KEYS = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY")
 
@@ -79,10 +79,12 @@ class Project:
             [commands[name] for name in names if name in commands]
             for names in (_CHECKS, _METRICS, _VISIBLE)
         )
+        if holdout := commands.get("holdout", ""):  # a second metric, or else a second check
+            (metrics or checks).append(holdout)
         policy = EditPolicy(
             files, repository.folder, task.edit, task.protect, links, checks, metrics,
             await CheckFiles.find(repository, base, checks, metrics),
-            commands.get("holdout", ""), visible,
+            holdout, visible,
         )  # fmt: skip
         log.info("Protected: %s", some(policy.protected()) or "nothing")
         sandbox, confine = await _confinement(env, start.stored)

@@ -15,7 +15,7 @@ from branchwise.runs.attempt import Attempt, attempt
 # The keys of a node's data that follow from its files alone, and that a duplicate therefore shares.
 _OF_THE_FILES = (
     "tree", "output", "passed", "total", "cause", "doubts", "seconds", "samples", "scores",
-    "breach", "shortfall",
+    "breach", "shortfall", "failed", "ignored", "test",
 )  # fmt: skip
 
 
@@ -65,8 +65,13 @@ class Evaluator(Protocol):
     async def baseline(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
         """Evaluate the starting commit. Raise `BrokenBaseline` if the commands cannot judge it."""
 
-    async def evaluate(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
-        """Evaluate the workspace's commit against the baseline, which is the tree's root."""
+    async def evaluate(
+        self, scope: Scope, workspace: Workspace, test_command: str = ""
+    ) -> CodeEvaluation:
+        """Evaluate the workspace's commit against the baseline, which is the tree's root.
+
+        `test_command` runs the tests that the commit adds, if its author has named one.
+        """
 
     def could_win(self, evaluation: CodeEvaluation) -> bool:
         """Say whether a candidate could be returned, and so is worth ridding of scratch files."""

@@ -11,16 +11,33 @@ from branchwise.config import strategies
 from branchwise.config.strategies import LatsParams
 from branchwise.engine.steps import Policy
 from branchwise.models.profile import Profile
+from branchwise.policies.continuing import Continuing
+from branchwise.policies.escalating import Escalating
 from branchwise.policies.mcts import LATS
 from branchwise.policies.repairing import Repairing
 from branchwise.policies.sample import Sample
 
 
-def _repairing(_: object, models: Sequence[str], profiles: Mapping[str, Profile]) -> Policy:
-    """`models` are all that write code. An external agent among them has no profile."""
+def _solving(
+    _: object,
+    models: Sequence[str],
+    profiles: Mapping[str, Profile],
+    enough: int = 1,
+    close: float | None = None,
+) -> Policy:
+    """Build the default policy of `solve`.
+
+    Args:
+        models: All that write code, cheapest first. An external agent among them has no profile.
+        enough: How many attempts are to pass.
+        close: The least score from which an agent's attempt is continued. None: the attempts are
+            single calls, or infills.
+    """
+    if close is not None:
+        return Escalating(Continuing(models[-1], close), models, enough)
     infillers = [model for model, profile in profiles.items() if profile.fills]
     are_small = all(model in profiles and profiles[model].small for model in models)
-    return Repairing(models, infillers, are_small)
+    return Escalating(Repairing(models, infillers, are_small), models, enough)
 
 
 def _lats(params: LatsParams, **_: object) -> Policy:
@@ -50,7 +67,7 @@ def _linear(params: object, **context: Any) -> Policy:
 
 
 POLICIES: dict[str, dict[str, Callable[..., Policy]]] = {
-    "solve": {"adaptive": _repairing, "lats": _lats, "sample": _sample},
+    "solve": {"adaptive": _solving, "lats": _lats, "sample": _sample},
     "improve": {"adaptive": _over_commits, "llm_tree_search": _tree, "linear_search": _linear},
 }
 
@@ -58,7 +75,7 @@ POLICIES: dict[str, dict[str, Callable[..., Policy]]] = {
 def policy_for(job: str, name: str, params: dict[str, Any], **context: Any) -> Policy:
     """Validate a strategy's parameters and build its policy.
 
-    The context of `solve` is `models` and `profiles`. That of `improve` is the arguments of
+    The context of `solve` is the arguments of `_solving`. That of `improve` is those of
     `Iterations`: `problem`, `context`, `models`, `goal`, `workers`, and optionally `only`.
     """
     valid = strategies.checked(job, name, params)

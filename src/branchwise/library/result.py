@@ -118,5 +118,5 @@ def load(run_dir: Folder, *, state_type: type[State] | UnionType | None = None) 
         tree.objective = Objective(tree.maximize, run.identity.get("goal"))
         tree.merge_equal = not run.identity.get("merge_equal_off")
     learned = {n["name"]: n["value"] for n in run.history.notes if n["topic"] == "learned"}
-    solved, reason = run.status in ("solved", "improved"), run.end["stop_reason"]
+    solved, reason = run.status in ("solved", "self_tested", "improved"), run.end["stop_reason"]
     return Result(solved, reason, run.best, tree, run.usage, first_error(learned), folder)

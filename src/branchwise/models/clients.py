@@ -10,7 +10,10 @@ from branchwise.models import loop
 from branchwise.models.cache import Cache
 from branchwise.models.client import Client
 from branchwise.models.endpoint import resolve
+from branchwise.models.prices import Tokens
 from branchwise.models.protocols import wire
+
+_TYPICAL_CALL = Tokens(read=10_000, written=1000)
 
 
 def first_model(base_url: str, api_key_env: str | None = None) -> str:
@@ -75,6 +78,14 @@ class ModelSet:
         if name not in self.made:
             self.made[name] = self._make(name)
         return self.made[name]
+
+
+def cheapest_first(clients: Iterable[Client]) -> list[str]:
+    """Order models by the price of a typical call. Those of unknown price keep their places."""
+    prices = {client.name: client.connection.pricing.cost(_TYPICAL_CALL) for client in clients}
+    known = {name: price for name, price in prices.items() if price is not None}
+    in_order = iter(sorted(known, key=known.__getitem__))
+    return [next(in_order) if name in known else name for name in prices]
 
 
 def idle_budgets(config: ModelConfig, clients: Iterable[Client]) -> list[str]:

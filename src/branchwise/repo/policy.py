@@ -145,7 +145,7 @@ class EditPolicy:
                 warnings.append(f"The result changes the test {path}, which --edit allows.")
             elif runners.settings_files(self.check_files.words, [path]):
                 warnings.append(f"The result changes {path}, which defines the check or metric.")
-            elif path in named and path not in self.unprotected:
+            elif path in named and path not in self.unprotected and self.is_editable(path):
                 warnings.append(f"The patch changes {path}, which the check names.")
         return warnings
 

@@ -24,7 +24,7 @@ _SCRIPTS = (
     "vendor/libraries.min.js", "elements.js", "run.js", "parts.js", "tree.js", "chart.js",
     "scatter.js", "node.js", "search.js", "live.js", "main.js",
 )  # fmt: skip
-_TONES = {"solved": "good", "improved": "good", "failed": "bad"}
+_TONES = {"solved": "good", "self_tested": "good", "improved": "good", "failed": "bad"}
 
 
 def write(summary: Summary, path: Path) -> None:
@@ -73,9 +73,10 @@ def findings(summary: Summary, rows: Rows) -> dict[str, Any]:
     run, verdict, macros = summary.run, summary.verdict, _macros()
     best, causes = run.best, rows.causes.groups()
     patch = summary.view.whole_change(run, best) if best else ""
+    tone = None if summary.is_turned_down else _TONES.get(run.status)
     chart = base64.b64encode(verdict.chart.encode()).decode()
     parts = {
-        "verdict": macros.verdict(summary, one_line(run.objective, 160), _TONES.get(run.status)),
+        "verdict": macros.verdict(summary, one_line(run.objective, 160), tone),
         "result": macros.result(summary, best, number(best.score if best else None), patch),
         "tables": macros.tables(verdict, Markup(chart)),
         "causes": macros.causes(causes),

@@ -1,26 +1,66 @@
 """Summarise a run for both the terminal and the page: its status, its cost and what to do next."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from branchwise.engine import budget_notes
 from branchwise.engine.budget import used
 from branchwise.engine.text import one_line, plural
 from branchwise.report.format import STOPS, duration, reference, spending
+from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Verdict, View
 
-_HEADLINES = {"unsolved": "Not solved", "unchanged": "Not improved", "running": "Still running"}
+_HEADLINES = {
+    "unsolved": "Not solved",
+    "unchanged": "Not improved",
+    "running": "Still running",
+    "self_tested": "Self-tested",
+}
 _NOTABLE = 0.05  # of a budget; a cause that took less of it is not named
+
+
+def resume_command(run: Stored) -> str:
+    """Spell the command that resumes a run, doubling each budget that is spent."""
+    history, words = run.history, [f"branchwise resume {reference(run.folder)}"]
+    limits, spent = history.header["budget"], used(history.charged, run.usage, history.seconds)
+    notes = [_noted(run, name) for name in (budget_notes.NEEDED, budget_notes.ATTEMPT)]
+    for name, amount in spent.items():
+        if run.end["stop_reason"] == f"budget_{name}" or 0 < limits.get(name, 0) <= amount:
+            more = 2 * max(each.get(name, 0) for each in (limits, *notes)) or 1
+            words.append(f"--budget-{'time' if name == 'seconds' else name} {more}")
+    return " ".join(words)
+
+
+def _noted(run: Stored, name: str) -> dict[str, Any]:
+    """Return the latest value of one of the run's `budget_notes`."""
+    values = (n["value"] for n in reversed(run.history.notes) if n.get("name") == name)
+    return next(values, {})
 
 
 class Summary:
     def __init__(self, run: Stored, view: View, verdict: Verdict | None = None) -> None:
         """Pass an earlier `verdict` to avoid computing it again."""
-        self.run, self.view, self.verdict = run, view, verdict or view.verdict(run)
+        self.run, self.view, self._rejected = run, view, rejected_nodes(run)
+        self.is_turned_down = bool(run.history.end and run.best and run.best.id in self._rejected)
+        self.verdict = verdict or self._with_rejections(view.verdict(run))
         self.headline = _HEADLINES.get(run.status, run.status.capitalize())
         if run.status == "unsolved" and run.identity.get("goal", "none needed") is None:
             self.headline = "Finished"
+        if self.is_turned_down:
+            self.headline = "Turned down"
+
+    def _with_rejections(self, verdict: Verdict) -> Verdict:
+        """Say what the user turned down and why, and offer no command that takes it."""
+        lines = [
+            f"You turned {self.view.noun} {number} down: {one_line(reason, 300)}"
+            for number, reason in self._rejected.items()
+        ]
+        if not self.is_turned_down:
+            return replace(verdict, reasons=[*verdict.reasons, *lines])
+        reading = [command for command in verdict.commands if command[0] == "Read"]
+        return replace(verdict, reasons=[*reversed(lines), *verdict.reasons], commands=reading)
 
     def facts(self) -> list[tuple[str, str]]:
         """List how and when the run was set up, as (label, text) pairs."""
@@ -47,7 +87,7 @@ class Summary:
             name = reason.removeprefix("budget_")
             nouns = {"nodes": f"{self.view.noun}s", "usd": "dollars", "seconds": "time"}
             what = nouns.get(name, name)
-            needed, stop = self._noted(budget_notes.NEEDED).get(name), "ran out"
+            needed, stop = _noted(self.run, budget_notes.NEEDED).get(name), "ran out"
             if needed and not self.run.usage.calls:
                 stop = f"is too small for one call, which needs {needed:,}"
             return " ".join([f"The budget of {what} {stop}.", *self._budget_causes(name)])
@@ -62,41 +102,33 @@ class Summary:
         def shown(value: float) -> str:
             return duration(value) if name == "seconds" else budget_notes.amount(name, value)
 
-        retries = self._noted(budget_notes.RETRIES)
+        retries = _noted(self.run, budget_notes.RETRIES)
         if (lost := retries.get(name, 0)) > _NOTABLE * limit:
             failed, cause = plural(retries["count"], "failed call"), retries["cause"].rstrip(".")
             causes.append(f"Retries took {shown(min(lost, limit))}, for {failed}: {cause}.")
-        needed = self._noted(budget_notes.NEEDED).get(name, 0)
+        needed = _noted(self.run, budget_notes.NEEDED).get(name, 0)
         if self.run.usage.calls and needed > left > _NOTABLE * limit:
             causes.append(
                 f"The next call must reserve its worst case, {shown(needed)}, "
                 f"and only {shown(left)} is left."
             )
-        if not self.run.nodes and (likely := self._noted(budget_notes.ATTEMPT).get(name)):
+        if not self.run.nodes and (likely := _noted(self.run, budget_notes.ATTEMPT).get(name)):
             causes.append(f"One {self.view.noun} is likely to take about {shown(likely)}.")
         return causes
 
     def next_commands(self) -> list[tuple[str, str]]:
         run, commands = self.run, list(self.verdict.commands)
         resume, reason = f"branchwise resume {reference(run.folder)}", run.end["stop_reason"]
+        if self.is_turned_down:
+            return [*commands, ("Go on", resume_command(run))]
         if self.verdict.resumable and reason == "stopped":
             commands.append(("Go on", resume))
         is_short = run.status in ("unsolved", "unchanged") and reason.startswith("budget_")
         if self.verdict.resumable and run.status in ("failed", "interrupted"):
             commands.append(("Resume", resume))
         elif self.verdict.resumable and is_short:
-            budget = reason.removeprefix("budget_")
-            notes = map(self._noted, (budget_notes.NEEDED, budget_notes.ATTEMPT))
-            amounts = (each.get(budget, 0) for each in (run.history.header["budget"], *notes))
-            more = 2 * max(amounts) or 1
-            flag = "--budget-time" if budget == "seconds" else f"--budget-{budget}"
-            commands.append(("Go on", f"{resume} {flag} {more}"))
+            commands.append(("Go on", resume_command(run)))
         return commands
-
-    def _noted(self, name: str) -> dict[str, Any]:
-        """Return the latest value of one of the run's `budget_notes`."""
-        values = (n["value"] for n in reversed(self.run.history.notes) if n.get("name") == name)
-        return next(values, {})
 
     def notes(self) -> list[tuple[str, list[str]]]:
         """List what the run holds besides nodes, such as hints and exceptions, by heading."""

@@ -9,6 +9,7 @@ from typing import Any, TypedDict, cast
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
+from branchwise.engine.tree import Tree
 
 MAX_PATCH = 200_000  # characters that a node keeps
 _MAX_LISTED = 100
@@ -19,6 +20,13 @@ class FileNotes(TypedDict):
 
     wanted: list[str]  # new files that a summary has named, or that were found to be needed
     left_out: list[str]  # scratch files and by-products
+
+
+class Withdrawal(TypedDict):
+    """What is kept of an experiment that lost its score, because it has a rejected change."""
+
+    score: float | None
+    size: int  # of the tree at that time
 
 
 class Attempt(TypedDict, total=False):
@@ -32,6 +40,8 @@ class Attempt(TypedDict, total=False):
     size: str  # of the change from the baseline
     files: FileNotes
     linked: str  # a file of the user's own that its agent changed
+    round: int  # how many results the user had turned down when it began
+    shown: list[int]  # the attempts that it was told of, beside its ancestors
     test_command: str  # that runs its new tests, as its agent named it
     conversation: str  # by which a child goes on from its agent's conversation
     # For a single program:
@@ -48,12 +58,16 @@ class Attempt(TypedDict, total=False):
     total: int  # 0 without a report
     cause: str  # the kind of failure
     doubts: list[str]  # that remain though it passed
+    failed: list[str]  # the ids of the first of the user's tests that fail
+    ignored: list[str]  # the globs of --ignore-test under which it was judged
+    test: str  # the key under which the run knows its own tests
     # An evaluation by a metric:
     seconds: float  # of one measurement
     samples: list[float]  # its scores
     scores: int  # how many one run of the metric printed
     breach: str  # the constraints that it breaks, in words
     shortfall: float  # by what share of their limits
+    withdrawn: Withdrawal
     # A critic's opinion:
     reward: float
     reflection: str
@@ -108,14 +122,18 @@ def last_linked(nodes: list[Node]) -> str:
     return next(filter(None, (attempt(node).get("linked") for node in reversed(nodes))), "")
 
 
-def standing(ends: list[Facts]) -> Facts | None:
-    """Find the end record in which `improve` first confirmed its latest winner."""
-    improved = [end for end in ends if end["status"] == "improved"]
+def is_withdrawn(node: Node) -> bool:
+    return "withdrawn" in attempt(node)
+
+
+def standing(ends: list[Facts], tree: Tree) -> Facts | None:
+    """Find the end record in which `improve` first confirmed the latest winner that stands."""
+    improved = [e for e in ends if e["status"] == "improved" and not is_withdrawn(tree[e["best"]])]
     return next((end for end in improved if end["best"] == improved[-1]["best"]), None)
 
 
 def winner(history: History) -> Node | None:
     """Return the confirmed winner, or else the experiment that leads, if one beats the baseline."""
-    confirmed = standing(history.ends)
+    confirmed = standing(history.ends, history.tree)
     node = history.tree[confirmed["best"]] if confirmed else history.tree.best
     return node if node and node.id else None

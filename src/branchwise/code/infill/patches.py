@@ -12,7 +12,7 @@ from branchwise.engine.tree import Tree
 from branchwise.env.base import Environment
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
-from branchwise.evaluators.tests.evaluator import CheckEvaluator
+from branchwise.evaluators.tests.runner import CheckRunner
 from branchwise.models.clients import ModelSet
 from branchwise.policies.repairing import FIX, INFILL
 from branchwise.repo import git, summaries
@@ -26,7 +26,7 @@ class InfillProposer:
         tree: Tree,
         project: Project,
         environment: Environment,
-        evaluator: CheckEvaluator,
+        evaluator: CheckRunner,
         models: ModelSet,
     ) -> None:
         self._tree, self._project, self._environment = tree, project, environment

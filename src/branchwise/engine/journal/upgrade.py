@@ -21,6 +21,8 @@ def header(record: Header) -> Header:
         identity.setdefault("private", False)
         if record["job"] == "improve":
             identity.setdefault("learnt", "")
+        if record["job"] == "solve" and "reproduce" not in identity:
+            identity["candidates"] = None  # It was stored, but only a single program could set it.
         if "shared" not in identity:
             # Version 0.2 shared only what --link named, and `improve` needed --confine.
             is_unconfined = record["job"] == "improve" and not identity.get("confine")

@@ -17,6 +17,7 @@ from branchwise.evaluators.metric.confirm import Standards
 from branchwise.evaluators.metric.constraints import Breach
 from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.reading import Reading, cause_and_output
+from branchwise.evaluators.metric.rejected import RejectedChanges
 from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.scores import SCORE
 from branchwise.evaluators.metric.significance import is_steady
@@ -54,6 +55,7 @@ class MetricEvaluator(ScoreComparison):
         super().__init__(meter.run.tree)
         self.meter, self.standards, self._project = meter, standards, project
         self._constraints, self._benchmark_lock = standards.constraints, benchmark_lock
+        self.rejected = RejectedChanges(meter.run, project)
         self._profiles: dict[str, Reading] = {}
         self._profiling = asyncio.Lock()
 
@@ -71,7 +73,11 @@ class MetricEvaluator(ScoreComparison):
         breaches = self._constraints.breaches(figures, figures, data["yardstick"]["units"])
         return evaluation_of(reading, data, breaches)
 
-    async def evaluate(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
+    async def evaluate(
+        self, scope: Scope, workspace: Workspace, test_command: str = ""
+    ) -> CodeEvaluation:
+        if objection := await self.rejected.objection(workspace.head):
+            return CodeEvaluation(error=objection)
         tree, meter, root = self._tree, self.meter, attempt(self._tree[0])
         async with self._without_agents(root):
             readings = [await meter.read(scope, workspace, "metric", checked=True)]

@@ -31,7 +31,9 @@ class HandlerEvaluator(ScoreComparison):
         evaluation.data["products"] = list(await workspace.dirty_files())
         return evaluation
 
-    async def evaluate(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
+    async def evaluate(
+        self, scope: Scope, workspace: Workspace, test_command: str = ""
+    ) -> CodeEvaluation:
         work = partial(self._measure, scope, workspace)
         return evaluation_of(await scope.once("metric", workspace.head, work))
 

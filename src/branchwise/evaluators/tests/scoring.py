@@ -3,14 +3,21 @@
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from branchwise.engine.text import one_line, plural
 from branchwise.evaluators.tests import early_exit
-from branchwise.evaluators.tests.check import TestRun, has_run_tests
+from branchwise.evaluators.tests.check import TestRun, failed_in, has_run_tests
 from branchwise.evaluators.tests.known_runners import JUNIT, UNMARKED
+from branchwise.evaluators.tests.left_out import LeftOut
 from branchwise.evaluators.tests.matching import EXCUSED, Matched, Statuses, matched
 
+OF_OWN_TEST = {  # An attempt with one of these causes has passed the user's tests.
+    "unfixed": "It changes only tests",
+    "untested": "It brings no test",
+    "unreproduced": "Its test does not show the bug",
+    "own test": "It fails its own test",
+}
 CAUSES = {
     "failing": "The check fails",
     "stopped": "The check did not come to its end",
@@ -20,13 +27,13 @@ CAUSES = {
     "missing": "Tests of the start did not run",
     "skipped": "Tests were newly skipped",
     "unrepeated": "It passed once, but not in a fresh worktree",
-}
+} | OF_OWN_TEST
 EARLY_EXIT = "code that exits early with status 0 would pass"
 _SKIPS = re.compile(  # an added line that can reach a test runner
     r"(?m)^\+.*(pytest|unittest|SkipTest|(?i:\b(skip|skipTest|xfail|todo|pending|assume\w*)\()|"
     r"Skipped|\bSkip\w*\(|_SKIP\b|Aborted)"
 )
-_MAX_NAMES = 10
+_MAX_NAMES, _MAX_KEPT = 10, 100  # ids of tests, in a message and in a record
 
 
 class TestResults(TypedDict):
@@ -36,6 +43,7 @@ class TestResults(TypedDict):
     feedback: str
     output: str
     doubts: list[str]
+    failed: NotRequired[list[str]]
 
 
 def score(results: TestResults) -> float:
@@ -58,11 +66,13 @@ class Scorer:
     needs_report: bool
     is_protected: Callable[[str], bool]
     unstable: Collection[str] = ()  # ids that a second run of the starting code did not have
+    left_out: LeftOut | None = None  # which `start` has been rid of already
 
     def __call__(self, test_run: TestRun, patch: str, is_fresh: bool = False) -> TestResults:
         """Only a run that `is_fresh`, as the start's was, is compared by its output and time."""
+        test_run = self.left_out.applied(test_run) if self.left_out else test_run
         now, (was, missing, replaced) = test_run["tests"] or {}, self._matched(test_run)
-        failed = [name for name, status in now.items() if status in ("failed", "unloaded")]
+        failed = failed_in(test_run)
         skipped = [n for n, s in now.items() if s in EXCUSED and was.get(n) not in EXCUSED]
         unknown = set() if _SKIPS.search(patch) else self._perhaps_always(skipped, was, now)
         skipped = [name for name in skipped if name not in unknown]
@@ -73,13 +83,13 @@ class Scorer:
             cause, why = "exited", f"But it seems to exit before its tests have run: {signs}."
             passed, total = 0, len(now)
         lines = [test_run["ending"], *([f"{passed} of {total} tests passed."] if now else [])]
-        parts = [" ".join(lines), why, *(_evidence(test_run, failed) if cause else [])]
+        parts = [" ".join(lines), why, failure_of(test_run, failed) if cause else ""]
         doubts = _doubts(
             test_run, patch, sorted(n for n in unknown if now[n] == "skipped"), replaced
         )
         return TestResults(
             passed=passed, total=total, cause=cause, feedback="\n".join(filter(None, parts)),
-            output=test_run["output"], doubts=doubts,
+            output=test_run["output"], doubts=doubts, failed=failed[:_MAX_KEPT],
         )  # fmt: skip
 
     def _matched(self, test_run: TestRun) -> Matched:
@@ -117,9 +127,9 @@ class Scorer:
         if self.needs_report and test_run["tests"] is None:
             return "unreported", test_run["unreadable"] or "But it wrote no report of its tests."
         if missing:
-            return "missing", f"But these did not run: {_some(missing)}"
+            return "missing", f"But these did not run: {some_tests(missing)}"
         if skipped:
-            return "skipped", f"But these must pass, and were skipped: {_some(skipped)}"
+            return "skipped", f"But these must pass, and were skipped: {some_tests(skipped)}"
         if self.needs_report and not has_run_tests(test_run):
             return "missing", "But no test ran."
         if test_run["tests"] is None and test_run["counted"] < self.start["counted"]:
@@ -143,12 +153,14 @@ class Scorer:
         return "; ".join(early_exit.after_failure(before, test_run["progress"], patch))
 
 
-def _evidence(test_run: TestRun, failed: list[str]) -> list[str]:
+def failure_of(test_run: TestRun, failed: list[str]) -> str:
+    """Show the first failures in full, and name the others."""
     if not test_run["failures"]:
-        return [f"Failed: {_some(failed)}" if failed else "", test_run["output"]]
+        parts = [f"Failed: {some_tests(failed)}" if failed else "", test_run["output"]]
+        return "\n".join(filter(None, parts))
     others = [name for name in failed if name not in test_run["failures"]]
     shown = [f"\nFailed: {name}\n{detail}" for name, detail in test_run["failures"].items()]
-    return [*shown, f"\nAlso failed: {_some(others)}" if others else ""]
+    return "\n".join([*shown, *([f"\nAlso failed: {some_tests(others)}"] if others else [])])
 
 
 def _doubts(test_run: TestRun, patch: str, unknown: list[str], replaced: list[str]) -> list[str]:
@@ -167,13 +179,15 @@ def _doubts(test_run: TestRun, patch: str, unknown: list[str], replaced: list[st
         doubts[0] += f" The patch adds `{exit_line}`."
     if replaced:
         count = plural(len(replaced), "test")
-        doubts.append(f"Other tests ran in place of {count} of the start: {_some(replaced)}")
+        doubts.append(f"Other tests ran in place of {count} of the start: {some_tests(replaced)}")
     if unknown:
         count = plural(len(unknown), "test")
-        doubts.append(f"It skips {count} that the starting code did not get to: {_some(unknown)}")
+        doubts.append(
+            f"It skips {count} that the starting code did not get to: {some_tests(unknown)}"
+        )
     return doubts
 
 
-def _some(names: list[str]) -> str:
+def some_tests(names: list[str]) -> str:
     more = f"; and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
     return "; ".join(one_line(name, 150) for name in names[:_MAX_NAMES]) + more

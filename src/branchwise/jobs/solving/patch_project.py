@@ -32,7 +32,8 @@ async def open_project(place: Path, spec: RunSpec[PatchTask], stored: History) -
         _check_out(task.out, repository, files)
     if runners.compiles(env.setup or ""):
         log.warning("--setup sees only the starting files. Make --check build the code too.")
-    commands = {"check": task.check or ""} | ({"setup": env.setup} if env.setup else {})
+    given = {"check": task.check, "setup": env.setup, "holdout": task.holdout}
+    commands = {name: line for name, line in given.items() if line}
     return await Project.open(Start(repository, base, stored), commands, task, env, spec.model)
 
 

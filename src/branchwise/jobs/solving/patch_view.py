@@ -1,14 +1,18 @@
 """Show a `solve --check` run in reports: its attempts, its verdict and its patch."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from branchwise.engine.journal.records import Facts
 from branchwise.engine.masking import MASK
 from branchwise.engine.node import Node
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, plural
-from branchwise.evaluators.tests.scoring import CAUSES
+from branchwise.engine.values import canonical
+from branchwise.evaluators.tests.scoring import CAUSES, OF_OWN_TEST
 from branchwise.jobs import repository_view
+from branchwise.jobs.solving import SUCCESSES, patch_evidence
 from branchwise.repo import summaries
 from branchwise.repo.git.branches import reach
 from branchwise.report.format import error_cause, nothing_scored, reference
@@ -27,6 +31,8 @@ class PatchView(repository_view.RepositoryView):
         "filling": "Trying fillings",
     }
 
+    extras = ("evidence",)
+
     def node(self, node: Node) -> Shown:
         data = attempt(node)
         cause = error_cause(node) or CAUSES.get(data.get("cause", ""))
@@ -40,46 +46,79 @@ class PatchView(repository_view.RepositoryView):
         )  # fmt: skip
 
     def verdict(self, run: Stored) -> Verdict:
-        if (best := run.best) is None:
+        if (best := _returned(run)) is None:
             return Verdict(["The starting code was not checked."])
         commands = list[tuple[str, str]]()
         if best.id:
             git, name = block_on(reach(run, best))
             if name is not None:
                 commands.append(("Read", f"{git} diff {run.identity['base'][:12]} {name}"))
-                if best.goal:
+                if run.status in SUCCESSES:
                     commands.append(("Apply", f"branchwise apply {reference(run.folder)}"))
+        commands += patch_evidence.commands(run)
         steps = ((node.id, attempt(node).get("account")) for node in best.path())
         check = "Check", one_line(run.identity["check"], 200)
         return Verdict(
-            [_reasons(run, best)], product=_exact_patch(run, best), commands=commands,
+            [_reason(run, best), *patch_evidence.reasons(run)],
+            product=_exact_patch(run, best), commands=commands,
+            table=patch_evidence.table(run), notes=patch_evidence.notes(run),
             path=[(f"Step {number}", one_line(text, 300)) for number, text in steps if text],
             warnings=run.end.get("warnings", ()),
-            facts=[*repository_view.left_out(best), check, *repository_view.agent(run)],
+            facts=[
+                *patch_evidence.facts(run), *repository_view.left_out(best), check,
+                *repository_view.agent(run),
+            ],
         )  # fmt: skip
 
     def advice(self, run: Stored) -> tuple[str, ...]:
-        return "hint", "stop"
+        return "hint", "reject", "stop"
 
     def proven(self, run: Stored) -> Node | None:
-        return next((node for node in (run.best, *run.history.tree) if node and node.goal), None)
+        successes = (end for end in reversed(run.history.ends) if end["status"] in SUCCESSES)
+        return next((_of_end(run, end) for end in successes), None)
+
+    def whole_change(self, run: Stored, node: Node) -> str:
+        return super().whole_change(run, (_returned(run) if node is run.best else None) or node)
+
+    def worth_keeping(self, run: Stored) -> list[Node | None]:
+        return [run.best, self.proven(run)]
 
     def commit_message(self, run: Stored, node: Node) -> str:
         changes = [text for each in node.path() if (text := attempt(each).get("account"))]
         check = one_line(run.identity["check"], 200)
-        outcome = f"`{check}` {'passes' if node.goal else 'still fails'}"
-        if total := attempt(node).get("total"):
+        is_result = run.status in SUCCESSES and node.id == run.end["best"]
+        passes = is_result or attempt(node).get("cause") in ("", *OF_OWN_TEST)
+        outcome = f"`{check}` {'passes' if passes else 'still fails'}"
+        if (total := attempt(node).get("total")) and not run.end.get("evidence", {}).get(
+            "left_out"
+        ):
             outcome += f": {attempt(node)['passed']} of {plural(total, 'test')} pass"
-        return summaries.of_several(changes or [run.objective], run.objective, [f"{outcome}."])
+        lines = [f"{outcome}.", *(patch_evidence.for_commit(run) if is_result else ())]
+        return summaries.of_several(changes or [run.objective], run.objective, lines)
 
     def result(self, run: Stored) -> dict[str, Any]:
         result = super().result(run)
-        if run.best:
-            result["best"]["patch"] = _exact_patch(run, run.best)
+        if best := _returned(run):
+            result["best"] |= self.fields(best) | {"patch": _exact_patch(run, best)}
         return result
 
 
 VIEW = PatchView()
+
+
+def _returned(run: Stored) -> Node | None:
+    return _of_end(run, run.end) if run.status in SUCCESSES else run.best
+
+
+def _of_end(run: Stored, end: Facts) -> Node:
+    """Return the attempt that an end record names, with the test that it was confirmed with."""
+    node = run.history.tree[end["best"]]
+    if end.get("commit", node.state["commit"]) == node.state["commit"]:
+        return node
+    returned = copy.copy(node)
+    returned.text = canonical(node.state | {"branch": end["branch"], "commit": end["commit"]})
+    returned.data = {**attempt(node), "patch": ""}
+    return returned
 
 
 def _exact_patch(run: Stored, node: Node) -> str:
@@ -108,13 +147,20 @@ def _outcome(node: Node) -> str:
     return CAUSES[data["cause"]].lower() + (tests and f" ({tests})")
 
 
-def _reasons(run: Stored, best: Node) -> str:
+def _reason(run: Stored, best: Node) -> str:
     data, name = attempt(best), f"Attempt {best.id}" if best.id else "The starting code"
-    if best.goal:
-        tests = f", with {plural(data['total'], 'test')}," if data["total"] else ","
+    tests = f", with {plural(data['total'], 'test')}," if data.get("total") else ","
+    if run.status == "self_tested":
+        return (
+            f"{name} passes a test that a model wrote, and that your starting code fails. It also"
+            f" passed your check{tests} in a fresh worktree."
+        )
+    if run.status == "solved":
         return f"{name} passed your check{tests} and again in a fresh worktree."
     if all(node.score is None for node in run.history.tree.nodes[1:]):
         return nothing_scored(run, VIEW)
+    if not (best.id or data["cause"]):
+        return "Your check passes already, and no attempt brought a fix with a test of the bug."
     if not best.id:
         return f"No attempt did better than the {_label(best)}."
     return f"The best is attempt {best.id}: {_outcome(best)}."

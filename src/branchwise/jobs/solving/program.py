@@ -160,7 +160,10 @@ async def search(
         actions=repairing.actions(spec.model.names),
     )
     async with open_run(spec, setup, claim, watch, place) as (run, _, profiles):
-        policy = policy_for("solve", strategy, params, models=spec.model.names, profiles=profiles)
+        names = clients.cheapest_first(models)
+        policy = policy_for(
+            "solve", strategy, params, models=names, profiles=profiles, enough=candidates
+        )
         problem = Solve(run, task, suite, sandbox, prompts, models, strategy, candidates)
         if candidates > 1 and budget.seconds:
             run.state.ledger.kept_seconds = min(5, budget.seconds / 10)

@@ -1,0 +1,237 @@
+"""Run the user's check on commits. A pass counts only once a fresh workspace repeats it."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from branchwise.engine.errors import Outage
+from branchwise.engine.run import Run
+from branchwise.engine.text import some
+from branchwise.env.base import Environment
+from branchwise.env.project import Project
+from branchwise.env.shell import CANNOT_RUN
+from branchwise.env.workspace import Workspace
+from branchwise.evaluators.base import CodeEvaluation
+from branchwise.evaluators.tests.baseline import CheckBaseline
+from branchwise.evaluators.tests.check import Check, TestRun, collected, inline_functions, not_run
+from branchwise.evaluators.tests.rules import Rules
+from branchwise.evaluators.tests.scoring import Scorer, TestResults, needs_report, score
+from branchwise.evaluators.tests.subsets import Subsets
+from branchwise.repo import runners
+from branchwise.runs.attempt import Attempt, attempt
+
+
+class CheckRunner:
+    def __init__(
+        self, run: Run, project: Project, environment: Environment, rules: Rules | None = None
+    ) -> None:
+        self._tree, self._project, self._environment = run.tree, project, environment
+        self.rules, self._scope = rules or Rules(), run.scope
+        self.check = Check(self.rules.report, without=sorted(project.policy.hidden))
+        self._subsets = Subsets(run, project, environment, self.check)
+        self._second: TestRun | None = None  # a later run of the starting code
+        self._repeating = asyncio.Lock()
+        self.left_out = self.rules.left_out(self.stored_start if run.tree.nodes else not_run(""))
+
+    async def baseline(self) -> CodeEvaluation:
+        start = await CheckBaseline(self._project, self._environment, self.check).validated()
+        self.left_out = self.rules.validated(start)
+        evaluation = evaluation_of(self.scorer(start)(start, ""))
+        written = [
+            *start["touched"],
+            *start.get("rewritten", ()),
+            *filter(None, [self.check.report]),
+        ]
+        evaluation.data["trial"] = start
+        evaluation.data["products"] = self._project.policy.outermost_new(written)
+        evaluation.data["collected"] = collected(await inline_functions(self._project), start)
+        return evaluation
+
+    @property
+    def stored_start(self) -> TestRun:
+        start: TestRun = attempt(self._tree[0])["trial"]
+        return start
+
+    async def start(self) -> TestRun:
+        """Return the run on the starting code. One that version 0.2 stored is made again."""
+        stored = self.stored_start
+        return stored if "runners" in stored else await self._second_run(stored)
+
+    async def evaluate(self, workspace: Workspace) -> TestResults:
+        """Run the user's tests. Repeat a pass, and then run any new tests too."""
+        commit, new = workspace.head, await workspace.new_files()
+        results = await self._screened(workspace, lacks_new_tests=bool(new.tests))
+        if results["cause"]:
+            return _noting_hidden(results, new.tests)
+        results = await self._repeated(
+            await self.run_fresh(commit, self.check), commit, bool(new.tests)
+        )
+        if results["cause"] or not (new.tests or new.collectable):
+            return results
+        whole = await self.run_fresh(commit, replace(self.check, with_new_tests=True))
+        return await self._with_new_tests(whole, commit, results)
+
+    async def screen(self, fix: str) -> TestResults:
+        """Run the user's tests once on a commit without new tests: on a slow suite, only some."""
+        async with self._warm(fix) as workspace:
+            return await self._screened(workspace, lacks_new_tests=True)
+
+    async def confirm(self, fix: str) -> TestResults:
+        """Run all of the user's tests in a fresh workspace, on a fix that has passed the screen."""
+        async with self._warm(fix, fresh=True) as workspace:
+            test_run = await self._environment.run(self.check, workspace)
+        return await self._repeated(test_run, fix, lacks_new_tests=True)
+
+    async def with_new_tests(self, commit: str, without: TestResults) -> TestResults:
+        """Run the check as the user will, on a commit whose fix has passed `without` its tests."""
+        whole = await self.run_warm(commit, replace(self.check, with_new_tests=True))
+        return await self._with_new_tests(whole, commit, without)
+
+    async def run_warm(self, commit: str, check: Check) -> TestRun:
+        """Run a command in a workspace that keeps the builds and caches of earlier runs."""
+        async with self._warm(commit) as workspace:
+            test_run = await self._environment.run(check, workspace)
+        if not test_run["is_set_up"]:
+            raise outage(test_run)
+        return test_run
+
+    async def run_fresh(self, commit: str, check: Check) -> TestRun:
+        workspace = self._environment.open(commit, fresh=True)
+        test_run = await self._environment.run(check, workspace)
+        await workspace.close()
+        return test_run
+
+    @contextlib.asynccontextmanager
+    async def _warm(self, commit: str, fresh: bool = False) -> AsyncIterator[Workspace]:
+        workspace = self._environment.open(commit, fresh=fresh)
+        workspace.is_reusable = True
+        yield workspace
+        if worktree := workspace.worktree:  # The next run must not find what this one wrote.
+            await worktree.restore(await worktree.changes({}, runners.is_cache), commit)
+        await workspace.release()
+
+    async def _screened(self, workspace: Workspace, lacks_new_tests: bool) -> TestResults:
+        """Run a subset if the suite is slow, and all of it otherwise."""
+        failed = {name for node in self._tree for name in attempt(node).get("failed", ())}
+        test_run = await self._subsets.first_run(await self.start(), workspace, failed)
+        test_run = test_run or await self._environment.run(self.check, workspace)
+        return await self._scored(test_run, workspace.head, lacks_new_tests, is_fresh=False)
+
+    async def _second_run(self, start: TestRun) -> TestRun:
+        """Run the check on the starting code again, once for the whole search."""
+
+        async def run() -> TestRun:
+            again = await self.run_fresh(self._project.base, self.check)
+            if _is_worse(again, start):
+                raise outage(again)
+            return again
+
+        async with self._repeating:
+            self._second = self._second or await self._scope.once("second start", None, run)
+        return self._second
+
+    def scorer(self, start: TestRun) -> Scorer:
+        policy, second = self._project.policy, self._second
+        is_comparable = second and second["status"] == start["status"] and not second["unfinished"]
+        again = second["tests"] if second and is_comparable else None
+        left_out = replace(self.left_out, start=start)
+        return Scorer(
+            left_out.applied(start),
+            needs_report(self.check.report, start),
+            lambda path: (
+                policy.is_linked(path) or (path in policy.existing and policy.is_protected(path))
+            ),
+            {name for name in start["tests"] or () if again and name not in again},
+            left_out,
+        )
+
+    async def _scored(
+        self, test_run: TestRun, commit: str, lacks_new_tests: bool, is_fresh: bool
+    ) -> TestResults:
+        start = await self.start()
+        await self._require_sound_machine(test_run, start)
+        test_run = self.left_out.applied(test_run)
+        if lacks_new_tests and test_run["tests"] and test_run["status"]:
+            # The report judges the old tests. The exit status may depend on the new ones, as
+            # with a threshold of coverage, so it counts only in the run that has them.
+            test_run = test_run | {"status": 0}
+        if test_run["status"] == 0 and _has_other_ids(test_run, start):
+            await self._second_run(start)  # It shows which ids change by themselves.
+        patch = await self._project.repository.patch(self._project.base, commit)
+        return self.scorer(start)(test_run, patch, is_fresh)
+
+    async def _repeated(self, fresh: TestRun, commit: str, lacks_new_tests: bool) -> TestResults:
+        results = await self._scored(fresh, commit, lacks_new_tests, is_fresh=True)
+        if results["cause"] in ("", "exited"):
+            return results
+        cause = "stopped" if results["cause"] == "stopped" else "unrepeated"
+        why = "It passed at first, but not in a fresh worktree with all of the tests."
+        return _failing(results, cause, why)
+
+    async def _with_new_tests(
+        self, whole: TestRun, commit: str, without: TestResults
+    ) -> TestResults:
+        together = await self._scored(whole, commit, lacks_new_tests=False, is_fresh=True)
+        if not together["cause"]:
+            return together
+        together["passed"], together["total"] = without["passed"], without["total"]
+        why = "The old tests pass, but the check fails once the new ones are added."
+        return _failing(together | {"failed": []}, together["cause"], why)
+
+    async def _require_sound_machine(self, test_run: TestRun, start: TestRun) -> None:
+        """Raise `Outage` if the machine, and not the attempt, has broken the check.
+
+        If the check could not start or wrote no report, it is run on the starting code again.
+        """
+        if not _is_worse(test_run, start):
+            return
+        again = await self.run_fresh(self._project.base, self.check)
+        if _is_worse(again, start) or not test_run["is_set_up"]:
+            raise outage(again if _is_worse(again, start) else test_run)
+
+
+def _is_worse(later: TestRun, start: TestRun) -> bool:
+    cannot_run = later["status"] in CANNOT_RUN and start["status"] not in CANNOT_RUN
+    is_silent = later["tests"] is None and start["tests"] is not None
+    return cannot_run or is_silent or not later["is_set_up"]
+
+
+def outage(broken: TestRun) -> Outage:
+    return Outage(
+        f"The starting code could be checked before, and now cannot. {broken['ending']}\n"
+        f"{broken['output']}\n"
+        "No attempt is at fault. Fix what has changed on this machine, then resume."
+    )
+
+
+def _has_other_ids(test_run: TestRun, start: TestRun) -> bool:
+    """Say whether some tests of the start are gone, and others have come."""
+    was, now = start["tests"] or {}, test_run["tests"] or {}
+    is_gone = any(status != "unloaded" and name not in now for name, status in was.items())
+    return is_gone and bool(now.keys() - was.keys())
+
+
+def _failing(results: TestResults, cause: str, why: str) -> TestResults:
+    return results | {"cause": cause, "feedback": f"{why}\n{results['feedback']}"}
+
+
+def _noting_hidden(results: TestResults, new_tests: list[str]) -> TestResults:
+    if not new_tests:
+        return results
+    note = (
+        f"The existing tests must pass without the new ones, so it ran without {some(new_tests)}."
+    )
+    return results | {"feedback": f"{results['feedback']}\n{note}"}
+
+
+def evaluation_of(results: TestResults) -> CodeEvaluation:
+    """`cause` names the kind of failure, so a result without one has passed."""
+    data = Attempt(
+        passed=results["passed"], total=results["total"], cause=results["cause"],
+        output=results["output"], doubts=results["doubts"], failed=results.get("failed", []),
+    )  # fmt: skip
+    return CodeEvaluation(
+        score(results), feedback=results["feedback"], goal=not results["cause"], data=data,
+        is_reusable=results["cause"] != "stopped",
+    )  # fmt: skip

@@ -1,0 +1,105 @@
+"""Word the evidence of a `solve --check` run for its reports. A run that has not ended has none."""
+
+import shlex
+
+from branchwise.engine.text import one_line, plural
+from branchwise.evaluators.patches.evidence import Evidence, TestEvidence
+from branchwise.evaluators.tests.scoring import some_tests
+from branchwise.report.format import reference
+from branchwise.runs.stored import Stored
+
+_MAX_PINNED = 5  # tests that a suggested command leaves out
+
+
+def _evidence(run: Stored) -> Evidence | None:
+    return run.end.get("evidence")
+
+
+def _tests(run: Stored) -> list[TestEvidence]:
+    return evidence["tests"] if (evidence := _evidence(run)) else []
+
+
+def reasons(run: Stored) -> list[str]:
+    """Say what bears a success out, beyond its own test."""
+    if not (evidence := _evidence(run)) or "commit" not in run.end:
+        return []
+    found = []
+    if agreeing := ", ".join(map(str, evidence["agreeing"])):
+        found.append(f"Made independently, these attempts end every test alike: {agreeing}.")
+    elif run.status == "self_tested":
+        found.append("No independent attempt agrees with it.")
+    is_cleared = all(test["author"] or run.end["best"] in test["passed_by"] for test in _tests(run))
+    if run.end["best"] in evidence["reviewed"] and is_cleared:
+        found.append("A second look found no test that it fails.")
+    if evidence["tiebreak"]:
+        found.append("The tests rank another attempt as high. A model's opinion decided.")
+    return [" ".join(found)] if found else []
+
+
+def facts(run: Stored) -> list[tuple[str, str]]:
+    """List the patch's own test with how it ends on each side, and the tests that were left out."""
+    rows = []
+    for test in (test for test in _tests(run) if test["is_returned"]):
+        rows += [
+            ("Test", f"{one_line(test['command'], 300)} (by {_author(test)})"),
+            ("Before", one_line(_gist(test["before"]), 300)),
+            ("After", one_line(test["after"], 300)),
+        ]
+    if (evidence := _evidence(run)) and (names := evidence["left_out"]):
+        rows.append(("Ignored", f"{plural(len(names), 'test')} of yours: {some_tests(names)}"))
+    return rows
+
+
+def table(run: Stored) -> list[list[str]]:
+    """Set the patches, best first, against the tests. One patch with one test needs no table."""
+    evidence, tests = _evidence(run), _tests(run)
+    if not (evidence and tests) or len(evidence["patches"]) == len(tests) == 1:
+        return []
+    titles = [f"Test of {test['author']}" if test["author"] else "Second look" for test in tests]
+    rows = [["Attempt", "Your tests", *titles, "Lines"]]
+    for patch in evidence["patches"]:
+        yours = f"breaks {patch['regressions']:,}" if patch["regressions"] else "pass"
+        cells = ["pass" if patch["node"] in test["passed_by"] else "FAIL" for test in tests]
+        name = f"{patch['node']}{' (refused)' if patch['fault'] else ''}"
+        rows.append([name, yours, *cells, f"{patch['size']:,}"])
+    return rows
+
+
+def notes(run: Stored) -> list[tuple[str, list[str]]]:
+    """Give each test in full, with its output on the starting code and with the result."""
+    texts = [
+        f"By {_author(test)}, in {', '.join(test['files'])}\n$ {test['command']}\n\n"
+        f"On the starting code: {test['before']}\n\nWith the result: {test['after'] or 'not run'}"
+        for test in _tests(run)
+    ]
+    return [("Tests that models wrote", texts)]
+
+
+def commands(run: Stored) -> list[tuple[str, str]]:
+    """Offer to judge the same attempts again, without the tests that may pin the old behaviour."""
+    pinned = evidence["pinned"] if (evidence := _evidence(run)) else []
+    flags = [f"--ignore-test {shlex.quote(name)}" for name in pinned]
+    resume = " ".join([f"branchwise resume {reference(run.folder)}", *flags])
+    return [("Ignore", resume)] if 0 < len(pinned) <= _MAX_PINNED else []
+
+
+def for_commit(run: Stored) -> list[str]:
+    """List what a commit's message must carry along: the model's test, and every doubt."""
+    lines = [
+        f"`{one_line(test['command'], 200)}`, which a model wrote, fails without this change."
+        for test in _tests(run)
+        if test["is_returned"] and run.status == "self_tested"
+    ]
+    evidence = _evidence(run)
+    return lines + [f"Doubt: {doubt}" for doubt in (evidence["doubts"] if evidence else [])]
+
+
+def _author(test: TestEvidence) -> str:
+    return f"attempt {test['author']}" if test["author"] else "a second look"
+
+
+def _gist(failure: str) -> str:
+    """Pick the line of a failure that names its error, or else its last."""
+    lines = [line.strip() for line in failure.splitlines() if line.strip()]
+    errors = (line for line in lines if line.startswith("E ") or "Error: " in line)
+    return next(errors, lines[-1] if lines else "").removeprefix("E ").strip()

@@ -5,9 +5,12 @@ from typing import Any
 from branchwise.cli import output
 from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on
+from branchwise.engine.text import one_line
 from branchwise.jobs import view_of
 from branchwise.repo.applying import apply
+from branchwise.report.summary import resume_command
 from branchwise.runs import folders
+from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 
 
@@ -20,6 +23,14 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
         )
     view = view_of(stored)
     node = stored.node(flags["node"]) if "node" in flags else view.proven(stored)
+    rejected = rejected_nodes(stored)
+    if rejected and "node" not in flags and (node is None or node.id in rejected):
+        number = node.id if node else list(rejected)[-1]
+        raise InputError(
+            f"You turned {view.noun} {number} down ({one_line(rejected[number], 200)}), and the run"
+            f" has no other proven result. To take it anyway, give --node {number}. To search on,"
+            f" run: {resume_command(stored)}"
+        )
     if node is None:
         best = stored.best
         how = f" To take its best anyway, give --node {best.id}." if best and best.id else ""

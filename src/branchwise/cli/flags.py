@@ -28,6 +28,7 @@ _SHOW = {
 _STEER = {
     "--hint TEXT": "guidance for the steps from now on",
     "--try REF": "measure a commit of your own as an experiment of improve",
+    "--reject TEXT": "turn the present result down, for this reason; a resume searches on",
     "--stop": "end the search, and confirm what it has",
 }
 _APPLY = {

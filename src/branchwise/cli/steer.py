@@ -1,4 +1,4 @@
-"""Run `branchwise steer`, which posts a hint, a commit or a stop to a run's inbox."""
+"""Run `branchwise steer`, which posts a hint, a commit, a rejection or a stop to a run's inbox."""
 
 from typing import Any
 
@@ -9,19 +9,24 @@ from branchwise.engine.tasks import block_on
 from branchwise.jobs import view_of
 from branchwise.repo.git.branches import locate
 from branchwise.report.format import reference
+from branchwise.report.summary import resume_command
 from branchwise.runs import folders, messages
+from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     subject = flags.pop("subject", None)
     if len(flags) != 1:
-        raise InputError("Give one of --hint TEXT, --try REF and --stop.")
+        raise InputError("Give one of --hint TEXT, --try REF, --reject TEXT and --stop.")
     stored = Stored.read(folders.find(subject))
     if not (accepted := view_of(stored).advice(stored)):
         raise InputError("Only a run of the `solve` or the `improve` command takes advice.")
     if "try" in flags and "try" not in accepted:
         raise InputError("--try is for a run of `improve`. Here, put the idea into a --hint.")
+    if "reject" in flags:
+        output.lines(_reject(stored, flags["reject"]))
+        return 0
     if "hint" in flags:
         messages.post(stored.folder, "hint", text=sources.checked("solve", flags)["hint"])
     elif "try" in flags:
@@ -34,6 +39,30 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
         waits = f"The run has spent its budget, so this waits for a resume of {name} with more."
     output.lines([f"Sent to {name}." if stored.status == "running" else waits])
     return 0
+
+
+def _reject(stored: Stored, text: str) -> list[str]:
+    """Turn the present result down, and return the lines that tell how to go on."""
+    view, name = view_of(stored), reference(stored.folder)
+    if "reject" not in view.advice(stored):
+        raise InputError(
+            "--reject is for a run of `improve` or of `solve --check`. Here, add a test that the"
+            " result fails, and solve again."
+        )
+    reason = sources.checked("solve", {"hint": text}, "--reject")["hint"]
+    node, rejected = view.proven(stored), rejected_nodes(stored)
+    if node is None or node.id in rejected:
+        is_going = stored.status == "running"
+        why = f"The run {name} has no proven result to turn down{' yet' if is_going else ''}."
+        if rejected:
+            why = f"The result of {name} is turned down already, and there is no new one yet."
+        how = "" if is_going else f" To search on, run: {resume_command(stored)}"
+        raise InputError(f"{why} --hint gives advice at any time.{how}")
+    messages.post(stored.folder, "reject", text=reason, node=node.id)
+    done = f"Turned down {view.noun} {node.id} of {name}."
+    if stored.status == "running":
+        return [f"{done} The run is going, and will not return that change."]
+    return [done, f"To search on, run: {resume_command(stored)}"]
 
 
 async def _commit(stored: Stored, ref: str) -> str:

@@ -12,17 +12,27 @@ from typing import Any
 from branchwise.agents.base import PromptContext
 from branchwise.code.agent_proposer import AgentProposer
 from branchwise.code.metric_context import MetricContext
-from branchwise.code.proposer import ExistingCommit, StepPlan, commit_once
+from branchwise.code.proposer import Candidate, ExistingCommit, StepPlan, candidate, commit_once
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
+from branchwise.env.workspace import Workspace
 from branchwise.repo import summaries
 from branchwise.repo.git.branches import Branches
 from branchwise.repo.git.merging import merge
-from branchwise.runs.attempt import attempt
+from branchwise.runs.attempt import attempt, is_withdrawn
 
 # Makes the input of a step whose policy is not a planner, and so gave none.
 MakeInput = Callable[[MetricContext, Step, Scope], Awaitable[dict[str, Any]]]
+
+
+class _Skip:
+    """Fail a step that was chosen before the user turned its parent down, and pay for nothing."""
+
+    async def propose(
+        self, scope: Scope, parent: Node, workspace: Workspace, context: PromptContext
+    ) -> Candidate:
+        return candidate(None, error="It builds on a change that the user turned down.")
 
 
 class MetricSteps:
@@ -38,6 +48,9 @@ class MetricSteps:
 
     async def plan(self, step: Step, scope: Scope, parent: Node) -> StepPlan:
         given = step.input or {}
+        parents = [parent, *([self._context.run.tree[given["also"]]] if "also" in given else [])]
+        if "commit" not in given and any(map(is_withdrawn, parents)):
+            return StepPlan(_Skip(), PromptContext("", ""), summary="Not tried")
         if not given and self._make_input:
             given = await self._make_input(self._context, step, scope)
         start = parent.state["commit"]

@@ -24,7 +24,7 @@ _OPTIONAL = {  # attributes that a record may hold, each with its stored key
 class Node(Generic[State]):
     """Hold one state and its evaluation.
 
-    A node never changes once it is in a tree, except that a failed one can be evaluated again.
+    A node never changes once it is in a tree, except that its evaluation can be replaced.
     `score` is None for a failed node, whose `error` gives the cause, and for a root that was not
     evaluated. `id` is -1 while the node is being evaluated.
     """

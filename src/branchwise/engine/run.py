@@ -111,11 +111,11 @@ class Run:
         past, self._past = self._past, History()
         return past.events
 
-    def replace_outcome(self, failed: Node, again: Node) -> None:
-        """Give a failed node the outcome of its re-evaluation. Call this before `replay`."""
-        record: Reevaluation = {"kind": "mend", "node": failed.id, "outcome": to_record(again)}
+    def replace_outcome(self, node: Node, again: Node) -> None:
+        """Give a node the outcome of its re-evaluation. Only a later `replay` tells the policy."""
+        record: Reevaluation = {"kind": "mend", "node": node.id, "outcome": to_record(again)}
         self.state.write(record)
-        self._past.apply(record)
+        self.tree.replace_outcome(node.id, record["outcome"])
 
     def reopen(self, outcome: str) -> None:
         """Reopen the steps that closed with this outcome. Call this before `replay`."""

@@ -38,10 +38,13 @@ class Tree(Generic[State]):
         self.best = self.objective.best(nodes, self.best)
 
     def replace_outcome(self, number: int, record: dict[str, Any]) -> None:
-        """Give a failed node the outcome of its re-evaluation."""
+        """Give a node the outcome of its re-evaluation."""
         node = self.nodes[number]
         copy_outcome(from_record(node.parent, record, self.reader), node)
-        self.best = self.objective.best([node], self.best)
+        if node is self.best:
+            self.best = self.objective.best(self.nodes)
+        else:
+            self.best = self.objective.best([node], self.best)
 
     def __len__(self) -> int:
         return len(self.nodes)

@@ -5,6 +5,7 @@ here, but two that do different things may not be equal.
 """
 
 import ast
+import contextlib
 import hashlib
 import io
 import re
@@ -16,6 +17,7 @@ from pathlib import PurePosixPath
 from branchwise.repo.git.repository import File, Repository
 
 _MAX_FILES, _MAX_BYTES = 100, 500_000  # Beyond these, files are compared exactly.
+_UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError)
 _PYTHON = (".py", ".pyi")
 _SCRIPTS = (".sh", ".bash", ".rb")
 _BRACES = (
@@ -29,6 +31,7 @@ _DATA_FOLDER = re.compile(r"(?i)(^|/)_*((test[-_]?)?data|fixtures?|snapshots?|go
 _COMMENTS_ARE_CONTENT = re.compile(
     rb'(?m)^# /// |^\s*(import\s+)?"C"\s*$|//\s*(?i:(unordered )?output:)|</|/>|#/$'
 )
+_OTHER_LINE_END = re.compile(rb"\r(?!\n)|\xe2\x80[\xa8\xa9]|\xc2\x85")
 # This matches the text, after its `#` or `//`, of a comment that a tool may read.
 _DIRECTIVE = re.compile(
     r"^\S|^\s*([@+!<%$#]|-\*-|[a-z][\w.-]*:|[A-Z-]*(SAFETY|RUN|CHECK)[A-Z-]*:|Deprecated:)"
@@ -64,14 +67,40 @@ async def fingerprint(repository: Repository, base: str, commit: str) -> str:
     return digest.hexdigest()
 
 
-async def _normalized(repository: Repository, path: str, file: File) -> File:
-    """Name a source file by its significant content. Any other file keeps git's name for it."""
+async def significant_lines(repository: Repository, path: str, file: File) -> list[str] | None:
+    """List a file's lines, with code in a normal layout. Return None if it is binary or large."""
+    if not file.is_regular or not _is_small_text(content := await repository.content(file)):
+        return None
+    suffix, text = _code_suffix(path), content.decode(errors="surrogateescape")
+    if suffix in _PYTHON:
+        with contextlib.suppress(*_UNREADABLE):
+            return ast.unparse(_parsed(content)).splitlines()
+    elif suffix:
+        return _without_layout(text, suffix in _SCRIPTS)
+    return text.splitlines()
+
+
+def _code_suffix(path: str) -> str:
+    """Return the suffix of a source file in a known language, and "" for any other file."""
     suffix = PurePosixPath(path).suffix
     is_code = suffix in (*_PYTHON, *_SCRIPTS, *_BRACES) and not _DATA_FOLDER.search(path)
-    if not (is_code and file.is_regular):
+    return suffix if is_code else ""
+
+
+def _is_small_text(content: bytes) -> bool:
+    return len(content) <= _MAX_BYTES and b"\0" not in content
+
+
+def _parsed(content: bytes) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(content)
+
+
+async def _normalized(repository: Repository, path: str, file: File) -> File:
+    """Name a source file by its significant content. Any other file keeps git's name for it."""
+    if not ((suffix := _code_suffix(path)) and file.is_regular):
         return file
-    content = await repository.content(file)
-    if len(content) > _MAX_BYTES or b"\0" in content:
+    if not _is_small_text(content := await repository.content(file)):
         return file
     return File(file.mode, _source_digest(suffix, content) or file.blob)
 
@@ -81,12 +110,10 @@ def _source_digest(suffix: str, content: bytes) -> str | None:
     """Digest what is significant in a source file. Return None if that cannot be told."""
     if suffix in _PYTHON:
         parts = _python_parts(content)
-    elif _COMMENTS_ARE_CONTENT.search(content) or re.search(
-        rb"\r(?!\n)|\xe2\x80[\xa8\xa9]", content
-    ):
+    elif _COMMENTS_ARE_CONTENT.search(content) or _OTHER_LINE_END.search(content):
         parts = None
     else:
-        parts = _significant_lines(content.decode(errors="surrogateescape"), suffix in _SCRIPTS)
+        parts = _without_layout(content.decode(errors="surrogateescape"), suffix in _SCRIPTS)
     shebang = content.partition(b"\n")[0] if content.startswith(b"#!") else b""
     return None if parts is None else hashlib.sha256(ascii((shebang, parts)).encode()).hexdigest()
 
@@ -96,19 +123,17 @@ def _python_parts(content: bytes) -> list[str] | None:
     if re.search(rb"(?m)^# /// ", content):
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):
-            parts = [ast.dump(ast.parse(content))]
-        names = 0
+        parts, names = [ast.dump(_parsed(content))], 0
         for token in tokenize.tokenize(io.BytesIO(content).readline):
             names += token.type == tokenize.NAME
             if token.type == tokenize.COMMENT and _DIRECTIVE.search(token.string[1:]):
                 parts.append(f"{names} {token.line.rstrip()}")
-    except (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError):
+    except _UNREADABLE:
         return None
     return parts
 
 
-def _significant_lines(text: str, is_script: bool) -> list[str]:
+def _without_layout(text: str, is_script: bool) -> list[str]:
     """Drop blank lines, comments and trailing spaces wherever no string can be open.
 
     Lines are kept exactly from the first one that may leave a string open to the last one that may
@@ -131,5 +156,5 @@ def _significant_lines(text: str, is_script: bool) -> list[str]:
             kept.append(line if may_be_open else line.rstrip(" \t"))
         elif is_script and "\r" in line:  # A shell reads a carriage return as a word.
             kept.append(line)
-        follows_directive = is_directive
+        follows_directive = is_directive and not is_script  # It may be about the next line.
     return kept

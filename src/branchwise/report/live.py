@@ -12,6 +12,7 @@ from branchwise.engine.journal.history import History
 from branchwise.report import html
 from branchwise.report.rows import Rows
 from branchwise.report.summary import Summary
+from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import ViewOf
 
@@ -68,7 +69,9 @@ def _version(run: Stored, has_tree: bool) -> str:
     """
     history = run.history
     work = len(history.tree) if has_tree else history.records
-    return f"{run.status}-{work}-{len(history.notes)}-{len(history.ends)}"
+    return (
+        f"{run.status}-{work}-{len(history.notes)}-{len(history.ends)}-{len(rejected_nodes(run))}"
+    )
 
 
 def _prefix(folder: Path) -> bytes:

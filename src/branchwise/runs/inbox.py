@@ -6,7 +6,7 @@ journal, so it moves each message there as a note.
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,11 @@ class Inbox:
         self._run_state.write({"kind": "tick"}, sync=True)  # before the file is deleted
         log.info("Advice: %s", words)
 
-    async def poll_during(self, search: Coroutine[Any, Any, str]) -> str:
+    async def poll_during(
+        self,
+        search: Coroutine[Any, Any, str],
+        after_poll: Callable[[], Awaitable[object]] | None = None,
+    ) -> str:
         """Run the search while polling the inbox, and return its stop reason.
 
         A stop request cancels the search, and leaves its open steps for a resume.
@@ -80,6 +84,8 @@ class Inbox:
                 if (await asyncio.wait([task], timeout=_POLL))[0]:
                     return task.result()
                 self.drain()
+                if after_poll:
+                    await after_poll()
         finally:
             await cancel([task])
         return "stopped"

@@ -9,6 +9,7 @@ from branchwise.engine.budget import Usage
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
 from branchwise.engine.steps import Step
+from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 
 
@@ -111,6 +112,7 @@ class View(ABC):
     def result(self, run: Stored) -> dict[str, Any]:
         """Build the object that `--json` prints."""
         best, sandbox = run.best, {"sandbox": run.sandbox} if run.sandbox else {}
+        rejected = [{"id": n, "reason": reason} for n, reason in rejected_nodes(run).items()]
         return {
             "status": run.status,
             "stop_reason": run.end["stop_reason"],
@@ -120,6 +122,7 @@ class View(ABC):
             "best": best and {"id": best.id, "score": best.score} | self.fields(best),
             "usage": self.usage(run).summary(),
             **sandbox,
+            **({"turned_down": rejected} if rejected else {}),
         } | {name: run.end[name] for name in ("error", *self.extras) if name in run.end}
 
 

@@ -15,7 +15,7 @@ from branchwise.engine.steps import Choice, Learner, Step
 from branchwise.engine.tree import Tree
 from branchwise.models.clients import ModelSet
 from branchwise.policies.adaptive import Endless
-from branchwise.runs.attempt import attempt
+from branchwise.runs.attempt import attempt, is_withdrawn
 
 # Work that starts from the baseline again has to find each gain anew, or conflicts with it.
 _REPAIR_PRIOR_AFTER_GAIN = (3.0, 1.0)
@@ -34,6 +34,8 @@ class CommitPolicy(Endless, Learner):
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
         """Choose a parent, and use the best node instead if that already contains it."""
         choice, best = super().choose(tree, rng), tree.best
+        if choice and is_withdrawn(tree[choice.parent]):  # It was turned down during the search.
+            choice = choice._replace(parent=0)
         if choice and choice.parent and best and best.state["commit"] not in self._lost:
             is_superseded = tree[choice.parent] in tree.lineage(best)
             return choice._replace(parent=best.id) if is_superseded else choice

@@ -9,7 +9,7 @@ from branchwise.code.planners.iterations import Past
 from branchwise.engine.node import Node
 from branchwise.engine.steps import Step
 from branchwise.engine.tree import Tree
-from branchwise.runs.attempt import shortfall
+from branchwise.runs.attempt import is_withdrawn, shortfall
 
 
 @dataclass(eq=False)
@@ -45,7 +45,9 @@ class Pool:
                 )
             elif idea.parent is not None:
                 idea.base = self.ideas[idea.parent].base
-            while idea.base.parent and idea.base.state["commit"] in lost:
+            while idea.base.parent and (
+                idea.base.state["commit"] in lost or is_withdrawn(idea.base)
+            ):
                 idea.base = idea.base.parent
 
     def _idea_of(self, step: Step, tree: Tree) -> Idea:

@@ -1,6 +1,7 @@
 """Choose the winner at the end of a search, by measuring up to three finalists again.
 
-A winner that an earlier part of the run confirmed stands until another one is confirmed.
+A winner that an earlier part of the run confirmed stands until another one is confirmed, or until
+the user turns it down.
 """
 
 import logging
@@ -36,11 +37,21 @@ BUILD_IN_SETUP = (
 async def conclude(meter: Meter, standards: Standards, finalists: list[Node]) -> Conclusion:
     best, verification = await _choose_winner(meter, standards, finalists)
     evidence: Facts = {"verification": verification}
+    folder = meter.run.plan.folder or Path()
+    previous = next((e["best"] for e in reversed(meter.run.ends) if e.get("kept")), None)
     if not verification["confirmed"]:
+        if previous is not None:  # That winner has been turned down.
+            kept.put_away(folder, previous)
         return Conclusion(best, False, _warnings_on_no_gain(meter), evidence)
     warnings = _warnings_on_winner(meter, best, verification)
     if standards.keep:
-        evidence["kept"] = kept.unpack(meter.run.plan.folder or Path(), best.id)
+        if (
+            previous is not None
+            and previous != best.id
+            and kept.archive_of(folder, best.id).exists()
+        ):
+            kept.put_away(folder, previous)
+        evidence["kept"] = kept.unpack(folder, best.id)
         if not evidence["kept"]:
             warnings.append("--keep matches no file that the winner's build or metric wrote.")
     return Conclusion(best, True, warnings, evidence)
@@ -50,7 +61,8 @@ async def _choose_winner(
     meter: Meter, standards: Standards, finalists: list[Node]
 ) -> tuple[Node, Facts]:
     """Return the best experiment, with the record of its verification."""
-    run, tree, earlier = meter.run, meter.run.tree, standing(meter.run.ends)
+    run, tree = meter.run, meter.run.tree
+    earlier = standing(run.ends, tree)
     champion = tree[earlier["best"]] if earlier else None
     # Until the tree grows, a resume meets the same few again, and their recorded verdicts.
     past = [end.get("verification") or {} for end in run.ends if end["size"] < len(tree)]

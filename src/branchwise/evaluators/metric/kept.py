@@ -35,6 +35,15 @@ def archive_of(run_dir: Path, node: int) -> Path:
     return run_dir / f"kept-{node}.zip"
 
 
+def put_away(run_dir: Path, node: int) -> None:
+    """Move `kept/` back into its node's archive, since a rejection may make it win again."""
+    kept, archive = run_dir / "kept", archive_of(run_dir, node)
+    if kept.exists() and not archive.exists():
+        pack(kept, "", ["*"], {}, unfinished := archive.with_suffix(".part"))
+        unfinished.rename(archive)
+    remove(kept)
+
+
 def unpack(run_dir: Path, node: int) -> list[str]:
     """Replace `kept/` by this node's files, and list them."""
     kept, archive = run_dir / "kept", archive_of(run_dir, node)

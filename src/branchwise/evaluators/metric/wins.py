@@ -6,7 +6,7 @@ This goes by the search's own readings. Only `comparison` confirms a gain.
 from branchwise.engine.node import Node
 from branchwise.engine.tree import Tree
 from branchwise.evaluators.metric.significance import deviation, rounding
-from branchwise.runs.attempt import attempt
+from branchwise.runs.attempt import attempt, is_withdrawn
 
 _DEVIATIONS = 2  # standard deviations of the baseline, within which a gain may be luck
 
@@ -66,6 +66,8 @@ def specialists(tree: Tree) -> list[Node]:
 
 def changes_in(tree: Tree, node: Node) -> list[Node]:
     """List the experiments whose changes a node holds. A merge counts if an agent worked on it."""
-    lineage = (each for each in tree.lineage(node) if each.id)
+    # A node with a score has none of the changes of a withdrawn ancestor left.
+    undone = set(filter(is_withdrawn, tree)) if node.score is not None else set()
+    lineage = (each for each in tree.lineage(node) - undone if each.id)
     own = (each for each in lineage if each.also is None or attempt(each).get("tries"))
     return sorted(own, key=lambda each: each.id)

@@ -19,6 +19,7 @@ from branchwise.config import files, strategies
 from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.drive import create_root, drive, in_time
 from branchwise.engine.errors import Exhausted, InputError, unknown
+from branchwise.engine.journal.records import Facts
 from branchwise.env.project import Project
 from branchwise.evaluators.metric import numbered_cases
 from branchwise.evaluators.metric.confirm import Standards
@@ -30,6 +31,7 @@ from branchwise.evaluators.metric.scores import Reader
 from branchwise.evaluators.metric.significance import MAX_REPEATS, is_steady
 from branchwise.evaluators.metric.time_reserve import TimeReserve
 from branchwise.jobs.improving.dry_run import dry_run
+from branchwise.jobs.improving.patience import stop_without_progress
 from branchwise.jobs.improving.project import open_project
 from branchwise.jobs.improving.strategies import plugin
 from branchwise.jobs.improving.strategies.base import REGISTRY, goal_of
@@ -43,6 +45,7 @@ from branchwise.models import clients
 from branchwise.repo.git.branches import Branches, earlier, locate
 from branchwise.runs.attempt import attempt, last_linked, winner
 from branchwise.runs.inbox import Inbox
+from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 
 DEFAULT_NODES, MAX_GOAL = 20, 200_000
@@ -92,12 +95,15 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
             models(model)
     agent = choice.agent_for(project, spec.agent, spec.model, spec.env, models, workers)
     idle = choice.idle_budgets(agent, spec.model, models)
+    best, folder = winner(stored), spec.search.run_dir
+    if best and folder and best.id in rejected_nodes(Stored.read(folder)):
+        best = None
     setup = RunSetup(
         {"objective": goal, "strategy": name, "params": given},
         bounded(spec.budget, DEFAULT_NODES, idle),
         models.made.values(),
         project.require,
-        checkout=Checkout(project.repository, project.base, stored, winner(stored)),
+        checkout=Checkout(project.repository, project.base, stored, best),
         config={"subject": str(place.absolute())},
         origin={"learnt": earlier_digest, **project.origin},
         objective=constraints.objective,
@@ -111,7 +117,9 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
         meter = Meter(run, environment, reader, MachineLock.beside(models))
         standards = Standards(constraints, spec.task.keep)
         evaluator = MetricEvaluator(meter, project, standards, agent.benchmark_lock)
-        search = _Search(spec, project, branches, evaluator, agent, models, plugin_host)
+        inbox = Inbox(run, spec.search.hint)
+        await evaluator.rejected.enforce()  # before the problem decides whether the search is over
+        search = _Search(spec, project, branches, evaluator, agent, models, plugin_host, inbox)
         await search.carry_out()
 
 
@@ -127,6 +135,7 @@ class _Search:
         agent: Agent,
         models: clients.ModelSet,
         plugin_host: PluginHost | None,
+        inbox: Inbox,
     ) -> None:
         run, environment = evaluator.meter.run, evaluator.meter.environment
         self._run, self._evaluator, self._models, self._plugin_host = (
@@ -135,7 +144,7 @@ class _Search:
             models,
             plugin_host,
         )
-        self._repeats, self._inbox = spec.task.repeats, Inbox(run, spec.search.hint)
+        self._repeats, self._inbox = spec.task.repeats, inbox
         identity, bounds = run.plan.identity, evaluator.standards.constraints.in_words()
         self._task = ContextData(identity["objective"], bounds)
         self._goal, make_input = goal_of(self._task), None
@@ -145,10 +154,12 @@ class _Search:
         proposer = AgentProposer(agent, project.policy, environment)
         self._context = MetricContext(run, project, proposer.summaries, bounds, evaluator.profile)
         steps = MetricSteps(self._context, branches, proposer, make_input)
+        annotators = [steps.annotate, evaluator.rejected.annotate]
         self._problem = CodeProblem(
-            run, project, branches, environment, evaluator, steps.plan, [steps.annotate],
-            patience=spec.task.patience,
-        )  # fmt: skip
+            run, project, branches, environment, evaluator, steps.plan, annotators
+        )
+        if spec.task.patience:
+            stop_without_progress(self._problem, spec.task.patience)
 
     async def carry_out(self) -> None:
         run, problem, evaluator = self._run, self._problem, self._evaluator
@@ -161,7 +172,17 @@ class _Search:
         repeats = TimeReserve(run, problem.project.shell, self._repeats).repeats
         is_fixed = self._repeats is not None
         evaluator.standards = replace(evaluator.standards, repeats=repeats, is_fixed=is_fixed)
-        stop_reason = await self._inbox.poll_during(self._search())
+        stop_reason = await self._inbox.poll_during(self._search(), evaluator.rejected.enforce)
+        await evaluator.rejected.enforce()
+        while True:
+            status, result = await self._conclude()
+            self._inbox.drain()  # Advice that came late is for this end, and not for a resume.
+            if not await evaluator.rejected.enforce():
+                return run.end(status, stop_reason, **result)
+
+    async def _conclude(self) -> tuple[str, Facts]:
+        """Confirm and review a winner. Return the run's status and the fields of its end record."""
+        problem = self._problem
         best, is_improved, warnings, evidence = await problem.conclude()
         assert best, "the baseline has a score"
         if is_improved:
@@ -171,9 +192,8 @@ class _Search:
             if self._models.names:
                 reviewer = self._models(self._models.names[0])
                 warnings += await review.doubts(self._context, reviewer, self._goal, best)
-        self._inbox.drain()  # A stop that came late is for this end, and not for the next resume.
         status = "improved" if is_improved else "unchanged"
-        run.end(status, stop_reason, best=best.id, warnings=warnings, **evidence)
+        return status, {"best": best.id, "warnings": warnings, **evidence}
 
     async def _search(self) -> str:
         run, problem, models = self._run, self._problem, self._models

@@ -7,7 +7,7 @@ from branchwise.code.digest import digest
 from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
-from branchwise.engine.text import clip, some
+from branchwise.engine.text import clip, one_line, some
 from branchwise.env.project import Project, Start, stored_base
 from branchwise.evaluators.metric.conclusion import BUILD_IN_SETUP
 from branchwise.repo import runners
@@ -16,6 +16,7 @@ from branchwise.repo.git.repository import Repository
 from branchwise.repo.paths import matcher
 from branchwise.runs import folders
 from branchwise.runs.attempt import standing
+from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 
 log = logging.getLogger("branchwise")
@@ -80,9 +81,14 @@ async def _starting_point(
 
 async def _winner_of(repository: Repository, run: Stored) -> tuple[str, str]:
     tree, name = run.history.tree, run.folder.name
-    if not (end := standing(run.history.ends)):
+    if not (end := standing(run.history.ends, tree)):
         raise InputError(f"The run {name} has no confirmed winner. Give --from a branch instead.")
     winner = tree[end["best"]]
+    if reason := rejected_nodes(run).get(winner.id):
+        raise InputError(
+            f"The winner of {name} was turned down ({one_line(reason, 200)}). Resume that run"
+            " first, or give --from a branch instead."
+        )
     if await repository.lacking([commit := winner.state["commit"]]):
         raise InputError(
             f"The winner of {name} is not in {repository.top}. Fetch {winner.state['branch']}."

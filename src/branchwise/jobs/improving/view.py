@@ -18,7 +18,8 @@ from branchwise.repo import summaries
 from branchwise.repo.git.branches import reach
 from branchwise.report.causes import cause_in
 from branchwise.report.format import Scale, error_cause, nothing_scored, number, pair, reference
-from branchwise.runs.attempt import attempt, standing, summary, winner
+from branchwise.runs.attempt import attempt, is_withdrawn, standing, summary, winner
+from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Shown, Verdict
 
@@ -95,18 +96,21 @@ class ImproveView(repository_view.RepositoryView):
         )
 
     def advice(self, run: Stored) -> tuple[str, ...]:
-        return ("hint", "try", "stop") if "subject" in run.history.header["config"] else ()
+        is_of_the_command = "subject" in run.history.header["config"]
+        return ("hint", "try", "reject", "stop") if is_of_the_command else ()
 
     def fields(self, node: Node) -> dict[str, Any]:
         return super().fields(node) | _figures(node)
 
     def proven(self, run: Stored) -> Node | None:
-        return winner(run.history) if standing(run.history.ends) else None
+        end = standing(run.history.ends, run.history.tree)
+        return winner(run.history) if end and end["best"] not in rejected_nodes(run) else None
 
     def commit_message(self, run: Stored, node: Node) -> str:
-        tree, end = run.history.tree, standing(run.history.ends)
+        tree, end = run.history.tree, standing(run.history.ends, run.history.tree)
+        score = attempt(node)["withdrawn"]["score"] if is_withdrawn(node) else node.score
         changes = sorted(changes_in(tree, node), key=lambda each: -gain(tree, each))
-        figures = [f"{pair(tree[0].score, node.score)} in the search, unconfirmed."]
+        figures = [f"{pair(tree[0].score, score)} in the search, unconfirmed."]
         if end and end["best"] == node.id:
             names = {"metric": "Measured again", "holdout": "On the holdout"}
             found = ((title, end["verification"].get(name)) for name, title in names.items())
@@ -120,10 +124,15 @@ class ImproveView(repository_view.RepositoryView):
         return summaries.of_several(list(map(summary, changes)), run.objective, figures)
 
     def worth_keeping(self, run: Stored) -> list[Node | None]:
-        """Keep the winner, the best node, and an unverified leader that may still beat them."""
-        tree = run.history.tree
-        leading = None if run.status == "improved" else tree.objective.best(tree.nodes[1:])
-        return [winner(run.history), run.best, leading]
+        """Keep the winner, the best node, and an unverified leader that may still beat them.
+
+        Keep rejected nodes too, since a resume recognizes their changes by their commits.
+        """
+        tree, rejected = run.history.tree, rejected_nodes(run)
+        leading = tree.objective.best(node for node in tree.nodes[1:] if node.id not in rejected)
+        if run.status == "improved" and self.proven(run):
+            leading = None
+        return [winner(run.history), run.best, leading, *(tree[number] for number in rejected)]
 
     def result(self, run: Stored) -> dict[str, Any]:
         root = next(iter(run.history.tree), Node(None, ""))

@@ -25,6 +25,7 @@ from branchwise.engine.tasks import cancel
 from branchwise.engine.values import canonical, digest
 from branchwise.models.clients import ModelSet
 from branchwise.repo import git
+from branchwise.runs.attempt import is_withdrawn
 
 T = TypeVar("T")
 
@@ -177,6 +178,8 @@ class Bridge:
             async with run.workers.free:
                 if step is None:
                     self._check()
+                    while parent.parent and is_withdrawn(parent):  # The user has turned it down.
+                        parent = parent.parent
                     step = run.begin(Choice(parent.id), step_input | {"key": key})
                 await perform(run, self.problem, step)
                 run.finish(step)

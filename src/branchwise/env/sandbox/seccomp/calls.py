@@ -121,6 +121,11 @@ class Call:
         seen = earlier._seen.items()  # noqa: SLF001
         return all(self._read_some(address, len(data)) == data for address, data in seen)
 
+    def take_over(self, earlier: "Call") -> None:
+        """Take on what an earlier try had read and opened, since this one may be restarted too."""
+        self._seen, self._kept = earlier._seen, self._kept + earlier._kept  # noqa: SLF001
+        earlier._kept = []  # noqa: SLF001
+
 
 # A handler returns the result of a call that it has carried out itself, or None to leave the call
 # to the kernel. It raises `OSError` to make the call fail.

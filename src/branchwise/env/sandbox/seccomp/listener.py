@@ -49,7 +49,9 @@ class Listener:
         self._has_unfinished = os.eventfd(0, os.EFD_CLOEXEC)
         stack.callback(os.close, self._has_unfinished)
         self._events.register(self._has_unfinished, select.EPOLLIN)
-        # Before Linux 5.19 a signal can restart a call that has been carried out already.
+        # Before Linux 5.19 a signal can restart a call that has been carried out already. If it
+        # comes within the instant of the answer, the kernel drops the answer and reports success.
+        # That restart looks exactly like a new call, and so is carried out again.
         self._undelivered: dict[int, tuple[Call, Result]] = {}
         stack.callback(self._close_calls)
 
@@ -92,14 +94,10 @@ class Listener:
             self._serve(call)
 
     def _serve(self, call: Call) -> None:
-        earlier, result = self._undelivered.pop(call.thread, (None, None))
         try:
             if call.name not in self._handlers:
                 raise OSError(errno.ENOSYS, "unknown call")
-            if not (earlier and call.repeats(earlier)):
-                result = self._handlers[call.name](call)
-            elif isinstance(result, Descriptor):
-                result = result._replace(number=call.keep(os.dup(result.number)))
+            result = self._result_of(call)
             if not self._deliver(call, result) and result is not None:
                 self._undelivered[call.thread] = call, result
                 return
@@ -108,24 +106,36 @@ class Listener:
             os.eventfd_write(self._has_unfinished, 1)
         except OSError as refusal:
             self._respond(call, error=refusal.errno or errno.EPERM)
-        finally:
-            if earlier:
-                earlier.close()
         call.close()
+
+    def _result_of(self, call: Call) -> Result:
+        """Carry a call out, unless it repeats one whose result did not reach the caller."""
+        if call.thread not in self._undelivered:
+            return self._handlers[call.name](call)
+        earlier, result = self._undelivered[call.thread]
+        # This raises if another signal has interrupted the call. The result must then stay stored.
+        is_repeated = call.repeats(earlier)
+        del self._undelivered[call.thread]
+        with contextlib.closing(earlier):
+            if not is_repeated:
+                return self._handlers[call.name](call)
+            call.take_over(earlier)
+            return result
 
     def _deliver(self, call: Call, result: Result) -> bool:
         """Give the caller its result. Say whether it was still waiting for one."""
         if not isinstance(result, Descriptor):
             return self._respond(call, result or 0, flags=_CONTINUE if result is None else 0)
-        try:
-            self._add(call, result, _ADD_AND_SEND)
-        except OSError as fault:
-            if fault.errno == errno.EINVAL:  # Linux 5.13 takes two steps.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            try:
+                self._add(call, result, _ADD_AND_SEND)
+            except OSError as fault:
+                if fault.errno != errno.EINVAL:
+                    raise
+                # Linux 5.13 takes two steps.
                 return self._respond(call, self._add(call, result, 0))
-            if fault.errno not in (errno.ENOENT, errno.ESRCH):
-                raise
-            return False
-        return True
+            return True
+        return False
 
     def _add(self, call: Call, file: Descriptor, flags: int) -> int:
         mode = os.O_CLOEXEC if file.closes_on_exec else 0

@@ -1,7 +1,8 @@
 """Extend the adaptive policy for `solve` with two cheap kinds of step: fixes and infills.
 
-A fix corrects code without a model. An infill has a model rewrite a few lines. The policy reads
-three keys of a node's data:
+A fix corrects code without a model. An infill has a model rewrite a few lines. Without starting
+code, the policy drafts as `Sample` does, and repairs and infills are rationed by an `_Allowance`.
+The policy reads three keys of a node's data:
 
 - `mendable`: the node can be fixed without a model.
 - `shared`: the share of its prompt that a server has cached.
@@ -28,6 +29,9 @@ _MIN_NEARNESS = 0.15  # of a draft that passes no test
 _NOT_BEST_WEIGHT = 0.3  # weight of code that scores less than the best
 _SMALL_MODEL_WEIGHT = 0.3  # weight of a small model's repair, which mostly returns the same code
 _MAX_TARGETS = 8
+# The failed drafts that earn one revision. A small model's revisions seldom beat a new draft.
+_DRAFTS_PER_REVISION, _SMALL_DRAFTS_PER_REVISION = 4, 12
+_REVISIONS_PER_GAIN = 3
 
 
 def actions(models: Sequence[str]) -> tuple[str, ...]:
@@ -53,6 +57,43 @@ class _InfillArm:
     cost: int = 0
 
 
+class _Allowance:
+    """Ration revisions, which are repairs and infills, by the evidence that they beat retrying.
+
+    Only failed drafts, and revisions that beat every earlier attempt, earn further revisions. So
+    revisions that never help take at most one step for every `price` failed drafts. A draft
+    that only repeats a known program counts more, and more with each such draft in a row.
+    """
+
+    def __init__(self, price: int) -> None:
+        self._price, self._credit, self._best = price, 0, 0.0
+        self._repeats = 0
+        self.was_earned = False
+
+    @property
+    def has_revision(self) -> bool:
+        return self._credit >= self._price
+
+    def opened(self, choice: Choice) -> None:
+        if _is_revision(choice):
+            self._credit -= self._price
+
+    def closed(self, choice: Choice, nodes: list[Node]) -> None:
+        score = max((node.score or 0.0 for node in nodes), default=0.0)
+        if choice.parent == 0:
+            is_repeat = any(node.duplicate_of is not None for node in nodes)
+            self._repeats = self._repeats + 1 if is_repeat else 0
+            self._credit += 0 if score == 1 else 1 + self._repeats
+        elif _is_revision(choice) and score > self._best:
+            self._credit += _REVISIONS_PER_GAIN * self._price
+        self._best = max(self._best, score)
+        self.was_earned |= self.has_revision
+
+
+def _is_revision(choice: Choice) -> bool:
+    return choice.parent != 0 and choice.action != FIX
+
+
 class Repairing(Endless):
     """Apply fixes first, then choose between infills, drafts and repairs by gain per token."""
 
@@ -62,6 +103,7 @@ class Repairing(Endless):
         """Take the names of all models, and as `fillers` those that can fill in the middle."""
         self._models, self._filler_names = tuple(models), tuple(fillers)
         self._repair_weight = _SMALL_MODEL_WEIGHT if are_small else 1.0
+        self._revision_price = _SMALL_DRAFTS_PER_REVISION if are_small else _DRAFTS_PER_REVISION
 
     def start(self, tree: Tree) -> None:
         super().start(Tree(tree.maximize, actions=self._models))
@@ -69,11 +111,16 @@ class Repairing(Endless):
         self._targets: dict[int, _Target] = {}
         self._fixable: list[int] = []
         self._infilling, self._has_start = False, tree[0].score is not None
+        self._allowance, self._steps = _Allowance(self._revision_price), 0
         self._add_target(tree[0], nearness=1.0)  # people bring code that nearly works
 
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
         if self._fixable:
             return Choice(self._fixable[0], FIX)
+        if not self._has_start and not self._allowance.was_earned:
+            return Choice(0, self._models[self._steps % len(self._models)])
+        if not self._has_start and not self._allowance.has_revision:
+            return Choice(0, max(self._models, key=lambda m: self._draw_action(False, m, rng)))
         if not (self._fillers and self._targets):
             return super().choose(tree, rng)
         best = max(target.score for target in self._targets.values())
@@ -107,6 +154,8 @@ class Repairing(Endless):
         return max(draft, repair) if self._shortlist else draft
 
     def opened(self, choice: Choice) -> None:
+        self._steps += 1
+        self._allowance.opened(choice)
         if choice.action == FIX:
             self._fixable.remove(choice.parent)
         elif choice.action.startswith(INFILL):
@@ -115,6 +164,7 @@ class Repairing(Endless):
             super().opened(choice)
 
     def closed(self, choice: Choice, nodes: list[Node], usage: Usage) -> None:
+        self._allowance.closed(choice, nodes)
         target = self._targets.get(choice.parent)
         if choice.action == FIX:
             self._targets.pop(choice.parent, None)

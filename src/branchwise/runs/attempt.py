@@ -50,6 +50,8 @@ class Attempt(TypedDict, total=False):
     mentions: list[str]  # the definitions that its reply named
     refused: bool  # its reply's edit could not be applied
     ran: bool  # it has tests, or else it ended without an error
+    answers: dict[str, str]  # of a filling that passes, by generated input
+    weight: float  # of that filling's vote
     # Any evaluation:
     tree: str  # git's name for its files. It is absent if the result must not be reused.
     output: str

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from scripted import error, fenced
 from solve.infill.fillers import USELESS, kinds, knowing
-from support import RIGHT, result, tree_of, write
+from support import RIGHT, cli, result, tree_of, write
 
 START = """def add(a, b):
     return a - b  # of two numbers
@@ -76,6 +76,57 @@ def test_the_smallest_change_that_passes_wins(serve):
     assert "return a + b  # of two numbers" in outcome["best"]["code"]
 
 
+EVEN = "def is_even(n):\n    return n // 3 == 0\n"
+EVEN_TESTS = "assert is_even(4)\nassert not is_even(7)"
+
+
+def lines_in_turn(*answers):
+    """Script the fillings of each request for the function's whole line."""
+    left = iter(answers)
+    return lambda body: next(left, [""]) if body["input_prefix"].endswith(":\n    ") else [""]
+
+
+def test_a_lucky_fit_does_not_end_the_search_and_loses_the_vote(serve):
+    server = serve(USELESS).fill_with(lines_in_turn(["return n == 4"], ["return n % 2 == 0"]))
+    outcome = result(*solving(server, "--workers", 1, start=EVEN, tests=EVEN_TESTS))
+    assert "n % 2 == 0" in outcome["best"]["code"]
+    assert "n == 4" in next(node for node in tree_of(outcome) if node.goal).state
+    assert outcome["agreement"]["disagreement"]["input"].startswith("is_even(")
+
+
+def test_a_lucky_fit_that_stays_alone_is_solved_with_a_doubt(serve):
+    server = serve(USELESS).fill_with(lines_in_turn(["return n == 4"]))
+    command = solving(server, "--workers", 1, "--budget-nodes", 3, start=EVEN, tests=EVEN_TESTS)
+    done = cli(*command)
+    assert "n == 4" in done.stdout
+    assert "It may fit the tests by chance: it gives one and the same answer" in done.stderr
+
+
+def test_a_tiny_change_that_the_model_repeats_ends_the_search_at_once(serve):
+    server = serve(USELESS).fill_with(BOTH)
+    outcome = result(*solving(server, "--workers", 1, tests="assert add(1, 2) == 3"))
+    assert (outcome["stop_reason"], len(server.fills)) == ("goal", 1)
+
+
+def test_the_fillings_of_one_step_keep_to_the_budget_of_attempts(serve):
+    server = serve(USELESS).fill_with(knowing(def_add=["return b + a", "return a + b", "return 3"]))
+    outcome = result(*solving(server, "--budget-nodes", 2, tests="assert add(1, 2) == 3"))
+    assert outcome["nodes"] == 2
+    assert "return a + b" in outcome["best"]["code"]
+
+
+def test_a_resume_among_passing_fillings_ends_in_the_same_tree(serve):
+    server = serve(USELESS).fill_with(knowing(def_is=["return n % 4 == 0", "return n % 2 == 0"]))
+    flags = "--workers", 1, "--run-dir", "whole"
+    whole = result(*solving(server, *flags, start=EVEN, tests=EVEN_TESTS))
+    lines = Path("whole/journal.jsonl").read_text().splitlines(keepends=True)
+    probed = [n for n, line in enumerate(lines, 1) if '"further inputs"' in line]
+    write({"cut/journal.jsonl": "".join(lines[: probed[1]])})
+    resumed = result("resume", "cut")
+    assert tree_of(resumed).records() == tree_of(whole).records()
+    assert (resumed["best"], resumed["agreement"]) == (whole["best"], whole["agreement"])
+
+
 def test_a_draft_that_nearly_passes_is_refilled(serve):
     write({"tests.py": ASSERTS})
     server = serve(fenced(START.replace("a - b", "a + b"))).fill_with(BOTH)
@@ -84,14 +135,15 @@ def test_a_draft_that_nearly_passes_is_refilled(serve):
     result("solve", "Write them.", *flags, "--strategy", "sample", "--budget-nodes", 3, code=1)
 
 
-@pytest.mark.parametrize(("strategy", "greedy"), [("adaptive", [0]), ("sample", [])])
-def test_only_adaptive_opens_with_a_small_models_likeliest_draft(strategy, greedy, serve):
+def test_the_default_opens_with_the_very_requests_of_sample(serve):
+    def requests(*flags):
+        server = serve(lambda body: fenced(f"def add(a, b): return {body['seed']}"))
+        flags += "--tests", "tests.py", "--workers", 1, "--budget-nodes", 5, "--seed", 1
+        result("solve", "Write them.", *flags, *server.fill_with(BOTH).flags, code=1)
+        return server.requests, server.fills
+
     write({"tests.py": ASSERTS})
-    server = serve(USELESS).fill_with(BOTH)
-    flags = "--tests", "tests.py", "--workers", 1, "--budget-nodes", 6, *server.flags
-    result("solve", "Write them.", *flags, "--strategy", strategy, code=1)
-    assert len(server.requests) > 1
-    assert [n for n, body in enumerate(server.requests) if body["temperature"] == 0] == greedy
+    assert requests() == requests("--strategy", "sample")
 
 
 def test_a_missing_import_costs_no_call(serve):

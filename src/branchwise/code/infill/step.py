@@ -80,22 +80,32 @@ class InfillSearch:
 
     async def best(self) -> Change | None:
         """Return the best change that beats the parent's score, if there is one."""
-        best: Change | None = None
-        to_beat = self._parent.score or 0.0
+        return next(iter(await self.gather(1)), None)
+
+    async def gather(self, count: int) -> list[Change]:
+        """Return up to `count` changes that pass, or else the best that beats the parent's score.
+
+        If `count` is over 1, the step ends at the first hole with a filling that passes. The caller
+        then compares the fillings, and decides whether to look further.
+        """
+        gains: list[Change] = []  # the best first
         try:
             for cut in await self._cuts():
                 for change in await self._changes(cut):
-                    if best and best.score == 1 and change.rank[1] <= best.rank[1]:
+                    last = gains[count - 1 : count]
+                    if last and last[0].score == 1 and change.rank[1] <= last[0].rank[1]:
                         break
                     change = await self._scored(change)
-                    if change.score > to_beat and (best is None or change.rank > best.rank):
-                        best, self._record["gained"] = change, cut.hole
-                if best and best.distance <= _SMALL_CHANGE:
+                    if change.score > (self._parent.score or 0.0):
+                        gains = sorted([*gains, change], key=lambda each: each.rank, reverse=True)
+                    if gains and gains[0] is change:
+                        self._record["gained"] = cut.hole
+                if gains and (gains[0].distance <= _SMALL_CHANGE or gains[0].score == 1 < count):
                     break
         except Exhausted:
-            if best is None:
+            if not gains:
                 raise
-        return best
+        return [change for change in gains[:count] if change.score == 1] or gains[:1]
 
     @property
     def node_data(self) -> dict[str, Any]:

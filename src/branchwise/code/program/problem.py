@@ -13,6 +13,7 @@ from branchwise.code.critic import criticize
 from branchwise.code.infill import import_fixes
 from branchwise.code.infill.programs import ProgramInfillEvaluator, source_of
 from branchwise.code.infill.step import Change, InfillSearch
+from branchwise.code.program.comparison import Comparison
 from branchwise.code.program.prompts import ProgramPrompts
 from branchwise.code.program.revision import is_long, revised
 from branchwise.edits import Rejected
@@ -24,7 +25,7 @@ from branchwise.engine.steps import Step
 from branchwise.engine.text import clip
 from branchwise.engine.values import canonical, digest
 from branchwise.env.sandbox.python import PythonSandbox
-from branchwise.evaluators.program.grading import Grading, ProgramResults
+from branchwise.evaluators.program.grading import Grading, Probe, ProgramResults
 from branchwise.evaluators.program.suite import Suite
 from branchwise.evaluators.program.task import Task
 from branchwise.models.client import Client, UnusableReply
@@ -37,6 +38,8 @@ from branchwise.runs.attempt import attempt
 
 _MIN_REWARD = 0.9  # the critic's reward at which a program without tests is accepted, unverified
 _SHOWN_FAILURES = 3
+_NOT_INHERITED = ("refill", "answers", "weight")  # by a duplicate, of its original's data
+_FITS_PER_STEP = 4  # passing fillings that become nodes
 
 
 class Solve:
@@ -57,8 +60,8 @@ class Solve:
         self.prompts, self.clients = prompts, clients
         self.stop_reason: str | None = None
         self.passing: list[Node] = []  # all different
+        self.comparison = Comparison(run, Probe(sandbox, task, suite, "", (), ()))
         self._reflects = strategy == "lats" or not suite.size
-        self._starts_greedily = strategy == "adaptive"
         self._wanted = candidates if suite.size else 1
         self._seen: dict[str, Node] = {}
         self._infill_evaluators: dict[int, ProgramInfillEvaluator] = {}
@@ -72,7 +75,7 @@ class Solve:
                 self._seen[fingerprint(node.state)] = node
                 if node.goal:
                     self.passing.append(node)
-        if len(self.passing) >= self._wanted:
+        if len(self.passing) >= self._wanted and self.comparison.is_settled(self.passing):
             self.stop_reason = "goal"
 
     async def create_root(self, step: Step, scope: Scope) -> None:
@@ -86,18 +89,25 @@ class Solve:
         parent, action = self.run.tree[step.choice.parent], step.choice.action
         turn = self.clients[(step.number - 1) % len(self.clients)]
         client = next((c for c in self.clients if action in (c.name, INFILL + c.name)), turn)
+        if action.startswith(INFILL):
+            first, *others = await self._infill(parent, client, scope)
+            step.nodes.append(first)
+            with contextlib.suppress(Exhausted):
+                for node in others:
+                    scope.charge_node()
+                    step.nodes.append(node)
+            return
         if action == FIX:
             fix = import_fixes.fix(source_of(parent.state), parent.feedback)
             node = _changed(parent, fix, "There is nothing to fix.", {"kind": "mend"})
-        elif action.startswith(INFILL):
-            node = await self._infill(parent, client, scope)
         else:
             node = await self._generate(parent, client, scope)
         if not node.error:
             await self._evaluate(node, client, scope)
         step.nodes.append(node)
 
-    async def _infill(self, parent: Node, client: Client, scope: Scope) -> Node:
+    async def _infill(self, parent: Node, client: Client, scope: Scope) -> list[Node]:
+        """Return a node for each filling that passes, the weightiest first, or else one node."""
         if parent.id not in self._infill_evaluators:
             grading = Grading(self.sandbox, self.task, self.suite, parent.state)
             self._infill_evaluators[parent.id] = ProgramInfillEvaluator(
@@ -106,9 +116,21 @@ class Solve:
         evaluator = self._infill_evaluators[parent.id]
         task = "\n".join([self.task.task, *inbox.hints(scope)])
         infill = InfillSearch(evaluator, client, scope, task, parent, self.run.tree)
-        change = await infill.best()
-        data = {"kind": "refill", "model": client.name} | infill.node_data
-        return _changed(parent, change, infill.failure, data)
+        changes = await infill.gather(_FITS_PER_STEP)
+        data = {"kind": "refill", "model": client.name}
+        if not changes:
+            return [_changed(parent, None, infill.failure, data | infill.node_data)]
+        distinct: dict[str, tuple[Node, Change]] = {}
+        for change in changes:
+            node = _changed(parent, change, "", data)
+            if distinct.setdefault(fingerprint(node.state), (node, change))[0] is node:
+                await self._evaluate(node, client, scope)
+        nodes = [node for node, _ in distinct.values()][:1]
+        if fits := [(node, change) for node, change in distinct.values() if node.goal]:
+            await self.comparison.examine(fits, parent.state, scope)
+            nodes = sorted((node for node, _ in fits), key=lambda node: -attempt(node)["weight"])
+        nodes[0].data = {**attempt(nodes[0])} | infill.node_data
+        return nodes
 
     async def _generate(self, parent: Node, client: Client, scope: Scope) -> Node:
         program, reply = await self._ask(client, scope, parent)
@@ -133,19 +155,13 @@ class Solve:
         program, prompts = parent.state or "", self.prompts.advised(inbox.hints(scope))
         try:
             if not program:
-                question = prompts.fresh(await self._is_greedy(client, scope))
-                return program, await client.complete(scope, question, "draft")
+                return program, await client.complete(scope, prompts.fresh(), "draft")
             question = prompts.repair(parent, list(self.run.tree.nodes))
             return program, await client.complete(scope, question, "repair")
         except (TooLong, Exhausted):
             if parent.parent is None:
                 raise
         return await self._ask(client, scope, self.run.tree[0])
-
-    async def _is_greedy(self, client: Client, scope: Scope) -> bool:
-        """Decide on greedy decoding, which makes a small model's first draft far likelier right."""
-        is_first = scope.step is not None and scope.step.number == 1
-        return self._starts_greedily and is_first and (await client.profile(scope)).small
 
     def _code(self, program: str, reply: Reply) -> str | None:
         if reply.cut_off and (is_long(program) or "<<< SEARCH" in reply.text):
@@ -162,7 +178,7 @@ class Solve:
             if (original := self._seen.get(name)) is not None:
                 node.duplicate_of = original.id
                 node.score, node.feedback = original.score, original.feedback
-                inherited = {k: v for k, v in attempt(original).items() if k != "refill"}
+                inherited = {k: v for k, v in attempt(original).items() if k not in _NOT_INHERITED}
                 node.data = inherited | {**data}
                 return
             # Keyed by the program, so that whichever step has it after a resume finds the receipts.

@@ -97,10 +97,9 @@ class ProgramPrompts:
         start = len(self._task.task) + min(len(self._tests), _MAX_TESTS)
         return round(start / (start + min(len(program), _MAX_CODE) + 1), 2)
 
-    def fresh(self, is_greedy: bool) -> Draft:
-        """Ask for a first draft."""
-        sampling = {"temperature": 0.0} if is_greedy else {}
-        return self._question("draft", {}, **self._as_code, **sampling)
+    def fresh(self) -> Draft:
+        """Ask for a draft from nothing."""
+        return self._question("draft", {}, **self._as_code)
 
     def repair(self, parent: Node, others: Sequence[Node]) -> Draft:
         """Ask for a fix to `parent`. `others` are the run's nodes so far."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from branchwise.engine.text import clip
 from branchwise.env.sandbox.branchwise_harness.session import PROGRAM, format_frames
+from branchwise.env.sandbox.branchwise_harness.statements import RAISED, TOO_SLOW
 from branchwise.env.sandbox.python import PythonSandbox, harness, own_pytest
 from branchwise.evaluators.program import outputs
 from branchwise.evaluators.program.sandbox_paths import SINGLE_FILE, sandbox_paths
@@ -243,12 +244,12 @@ class Probe(SandboxedProgram):
         if self.calls:
             run = await self.harness(Part(None, ()), self.calls)
             answers = [_ADDRESS.sub("…", fields[0]) for fields in run.reported("value")]
-            answers += ["no answer in time"] * (len(self.calls) - len(answers))
+            answers += [TOO_SLOW] * (len(self.calls) - len(answers))
         for stdin in self.inputs:
             outcome = await self.script(stdin)
             printed = "\n".join(outputs.lines(outcome.stdout_text))
-            answers.append(repr(clip(printed, 2000)) if outcome.ok else "an exception")
+            answers.append(repr(clip(printed, 2000)) if outcome.ok else RAISED)
         return answers
 
     def failed(self, cause: str) -> list[str]:
-        return ["an exception"] * (len(self.calls) + len(self.inputs))
+        return [RAISED] * (len(self.calls) + len(self.inputs))

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from branchwise.code.program.agreement import vote
 from branchwise.code.program.problem import Solve
 from branchwise.code.program.prompts import ProgramPrompts
 from branchwise.config import strategies
@@ -36,7 +35,7 @@ from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.models.prompts import Prompts
 from branchwise.policies import repairing
-from branchwise.runs.attempt import merit
+from branchwise.runs.attempt import attempt, merit
 from branchwise.runs.inbox import Inbox
 from branchwise.runs.stored import Stored
 
@@ -172,11 +171,21 @@ async def search(
         extra: dict[str, Any] = {}
         scored = (node for node in run.tree if node.score is not None)
         best = max(problem.passing[:1] or scored, key=merit, default=None)
-        if suite.size and len(problem.passing) > 1 and candidates > 1:
-            with contextlib.suppress(Exhausted):
-                async with in_time(run):
-                    best, extra["agreement"] = await vote(problem, run.scope.child("vote"))
+        if suite.size and len(problem.passing) > 1:
+            best, extra = await _chosen(problem, candidates)
         status = ("solved" if suite.size else "unverified") if problem.passing else "unsolved"
         best = best or next((node for node in run.tree if node.state), None)
         run.end(status, stop_reason, best=best and best.id, **extra)
         return Solution(status, best, run)
+
+
+async def _chosen(problem: Solve, candidates: int) -> tuple[Node, dict[str, Any]]:
+    """Choose among several passing programs. Return the node, and the facts of any vote."""
+    run, comparison, passing = problem.run, problem.comparison, problem.passing
+    best, vote = comparison.leader(passing)
+    if candidates > 1 or any("answers" in attempt(node) for node in passing):
+        writer = (problem.clients[0], problem.prompts.calls()) if candidates > 1 else None
+        with contextlib.suppress(Exhausted):
+            async with in_time(run):
+                best, vote = await comparison.vote(passing, run.scope.child("vote"), writer)
+    return best, {"agreement": vote} if vote["inputs"] and vote["programs"] > 1 else {}

@@ -37,6 +37,7 @@ class SolveView(View):
         "repair": "Testing its repair",
         "refill": "Trying fillings",
         "filling": "Trying fillings",
+        "further inputs": "Comparing the programs that pass",
         "inputs": "Comparing the programs that pass",
     }
 
@@ -105,6 +106,8 @@ def _reasons(run: Stored, best: Node) -> list[str]:
         return [f"The best, {name.lower()}, passed {passed}."]
     tests = "your one test" if data["total"] == 1 else f"all {data['total']} of your tests"
     reasons = [f"{name} passed {tests}."]
+    if doubts := data.get("doubts"):
+        reasons.append(f"It may fit the tests by chance: {'; '.join(doubts)}. Add a test.")
     if vote := run.end.get("agreement"):
         reasons.append(
             f"Of {vote['programs']} passing programs, {vote['agreeing']} answered as it does on "

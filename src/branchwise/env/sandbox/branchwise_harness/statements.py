@@ -12,6 +12,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+RAISED, TOO_SLOW = "an exception", "no answer in time"
+# A call's CPU time. After a few calls have used it up, the rest get a tenth of it.
+_SECONDS, _SLOW_CALLS = 0.25, 2
+
 
 def main() -> None:
     session = Session()
@@ -27,8 +31,11 @@ def main() -> None:
         if job["path"]:
             names["__file__"] = os.path.abspath(job["path"])
         run(session, checks, names)
+        slow_calls = 0
         for call in job["calls"]:
-            session.report("value", _result(call, names))
+            answer = _result(call, names, _SECONDS if slow_calls < _SLOW_CALLS else _SECONDS / 10)
+            slow_calls += answer == TOO_SLOW
+            session.report("value", answer)
     session.report("done")
     session.finish()
 
@@ -76,20 +83,20 @@ def _too_slow(*_: object) -> None:
     raise _TooSlow
 
 
-def _result(call: str, names: dict[str, Any]) -> str:
+def _result(call: str, names: dict[str, Any], seconds: float) -> str:
     import signal
 
     signal.signal(signal.SIGVTALRM, _too_slow)
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.25)
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
         try:
             return show(_comparable(eval(call, names)), 2000)
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     except _TooSlow:
-        return "no answer in time"
+        return TOO_SLOW
     except BaseException:
-        return "an exception"
+        return RAISED
 
 
 def _comparable(value: Any) -> Any:

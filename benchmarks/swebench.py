@@ -163,7 +163,7 @@ class Judge:
 
     def _try(self, bug: Bug) -> dict[str, Any]:
         seconds = self._time_check(bug)
-        if seconds > CHECK_SECONDS:  # The first run may have had much to compile.
+        if seconds > CHECK_SECONDS:  # The first run may have had more to compile.
             seconds = self._time_check(bug)
         if seconds > CHECK_SECONDS:
             return {"flaw": "its check is slow"}
@@ -178,6 +178,7 @@ class Judge:
 
     def _time_check(self, bug: Bug) -> float:
         with self._checked_out(bug.base):
+            self._run(bug, f"python -c 'import {bug.project}'", HIDDEN_SECONDS)  # compiles it
             before = children_seconds()
             has_ended = self._run(bug, self.check(bug), CHECK_SECONDS + 2).returncode in (0, 1, 2)
             return children_seconds() - before if has_ended else math.inf
@@ -203,8 +204,8 @@ class Judge:
             time.sleep(max(0, next_second - time.time()))
 
     def _run(self, bug: Bug, command: str, seconds: int) -> subprocess.CompletedProcess[str]:
-        """Run a command for at most so much processor time, and four times as long by the clock."""
-        limited = ("timeout", str(4 * seconds), "sh", "-c", f"ulimit -t {seconds}; {command} 2>&1")
+        """Run a command for at most so much processor time, and eight times as long by the clock."""
+        limited = ("timeout", str(8 * seconds), "sh", "-c", f"ulimit -t {seconds}; {command} 2>&1")
         bytecode = {"PYTHONPYCACHEPREFIX": str(self.folder / "bytecode")}
         with tempfile.TemporaryDirectory() as home:
             return subprocess.run(

@@ -22,7 +22,7 @@ class Value:
     async def baseline(self, scope, workspace):
         return CodeEvaluation(0, data={"products": []})
 
-    async def evaluate(self, scope, workspace):
+    async def evaluate(self, scope, workspace, test_command=""):
         self.seen.append(value := git("show", f"{workspace.head}:value.txt"))
         if self.first:
             return self.first.pop(0)
@@ -104,11 +104,6 @@ def test_a_scratch_file_goes_and_the_branch_has_what_was_evaluated():
     _, conclusion = search(Value(), value(5) | {"notes.log": "x"})
     assert git("diff", "--name-only", "main", conclusion.best.state["branch"]) == "value.txt"
     assert conclusion.best.data["files"]["left_out"] == ["notes.log"]
-
-
-def test_patience_stops_the_search():
-    problem, _ = search(Value(), *map(value, [3, 1, 2, 9]), patience=2)
-    assert (problem.stopped_for, len(stored_tree())) == ("patience", 4)
 
 
 def test_a_result_that_changes_an_unprotected_test_says_so():

@@ -44,11 +44,10 @@ class CodeProblem:
         plan_step: PlanStep,
         annotators: Sequence[Annotate] = (),
         *,
-        patience: int | None = None,
         names_root: bool = False,
         stops_at_goal: bool = True,
     ) -> None:
-        """Stop after `patience` nodes without a new best, if that is given.
+        """Take in a run's stored nodes, and watch for new ones.
 
         With `names_root`, the starting commit gets a branch too. `solve` asks for that, because it
         may start from a snapshot of uncommitted files, which git would otherwise delete. Without
@@ -56,7 +55,7 @@ class CodeProblem:
         """
         self.run, self.project, self.branches = run, project, branches
         self.environment, self.evaluator = environment, evaluator
-        self._plan_step, self._annotators, self._patience = plan_step, annotators, patience
+        self._plan_step, self._annotators = plan_step, annotators
         self._names_root, self._stops_at_goal = names_root, stops_at_goal
         self.stop_reason: str | None = None
         self.first_with: dict[str, Node] = {}  # the earliest node with each git tree
@@ -252,8 +251,6 @@ class CodeProblem:
             self.stop_reason = "goal"
         elif best is not None and tree.objective.reached(best.score):
             self.stop_reason = "target"
-        elif self._patience and len(tree) - 1 - (best.id if best else 0) >= self._patience:
-            self.stop_reason = "patience"
 
 
 def linked_file_changed(path: str) -> Outage:

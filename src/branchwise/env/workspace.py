@@ -154,7 +154,7 @@ class Workspace:
 
     async def open(self) -> Worktree:
         """Return the worktree, which is made and set up on first use."""
-        if self.worktree is None and not self.fresh:
+        if self.worktree is None and self.is_reusable and not self.fresh:
             self.worktree = await self.environment.worktrees.reuse(self.head)
             self._failure, self._pristine = None, False
         return self.worktree or await self._create()

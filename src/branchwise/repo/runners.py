@@ -29,6 +29,8 @@ _BUILDS = re.compile(
     r"(^|[\s;&|(/])(g?make|ninja|g?cc|[gc]\+\+|clang|rustc|javac|tsc|cmake --build|"
     r"(cargo|go|zig|dotnet|swift|gradlew?|run) build|mvnw? (compile|package))(\s|$)"
 )
+# The edit policy asks these of every file, many times, and matching a path takes 70 patterns.
+_remembered = functools.lru_cache(maxsize=2**17)
 
 
 def is_code(path: str) -> bool:
@@ -39,6 +41,7 @@ def is_data(path: str) -> bool:
     return path.endswith(_DATA)
 
 
+@_remembered
 def is_test(path: str) -> bool:
     """Say whether the path is a test, or any other file in a folder of tests."""
     return _TESTS.match_file(path)
@@ -66,6 +69,7 @@ def builds(words: Iterable[str]) -> bool:
     return not set(map(posixpath.basename, words)).isdisjoint(_USUAL["builders"].split())
 
 
+@_remembered
 def is_hook(path: str, is_new: bool) -> bool:
     """Say whether an interpreter or a runner would load this file before any test."""
     return _HOOKS.match_file(path) or (is_new and bool(_RUNNER_MODULE.search(path)))

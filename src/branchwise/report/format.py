@@ -17,7 +17,7 @@ from branchwise.runs.view import View
 _FLOAT_ERROR = 1e-14  # relative
 STOPS = {
     "goal": "It reached its goal.",
-    "pinned": "Several fixes agree, and break the same tests of yours.",
+    "pinned": "Several fixes broke the same tests of yours.",
     "target": "It reached the target score.",
     "patience": "Too many experiments in a row found no new best.",
     "stop_condition": "The problem's own condition stopped it.",

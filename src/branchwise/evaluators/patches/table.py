@@ -1,10 +1,11 @@
 """Rank patches by a table of which passes which test, and say when enough of them agree."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-_ENOUGH_ALIKE = 3  # independent patches that behave alike, whoever wrote their tests
+_ENOUGH_ALIKE = 3  # patches that behave alike, whoever wrote their tests
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Table:
     @property
     def is_blocked(self) -> bool:
         """Say whether so many fixes break the same tests that more attempts would do so too."""
-        return any(1 + len(self.agreeing(row)) >= _ENOUGH_ALIKE for row in self.pinned)
+        return max(Counter(row.broken for row in self.pinned).values(), default=0) >= _ENOUGH_ALIKE
 
     @property
     def tied(self) -> list[Row]:

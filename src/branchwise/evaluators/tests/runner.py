@@ -1,9 +1,9 @@
 """Run the user's check on commits. A pass counts only once a fresh workspace repeats it."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from branchwise.engine.errors import Outage
 from branchwise.engine.run import Run
@@ -19,6 +19,7 @@ from branchwise.evaluators.tests.rules import Rules
 from branchwise.evaluators.tests.scoring import Scorer, TestResults, needs_report, score
 from branchwise.evaluators.tests.subsets import Subsets
 from branchwise.repo import runners
+from branchwise.repo.paths import within
 from branchwise.runs.attempt import Attempt, attempt
 
 
@@ -61,7 +62,8 @@ class CheckRunner:
     async def evaluate(self, workspace: Workspace) -> TestResults:
         """Run the user's tests. Repeat a pass, and then run any new tests too."""
         commit, new = workspace.head, await workspace.new_files()
-        results = await self._screened(workspace, lacks_new_tests=bool(new.tests))
+        first = await self._first_run(workspace)
+        results = await self._scored(first, commit, bool(new.tests), is_fresh=False)
         if results["cause"]:
             return _noting_hidden(results, new.tests)
         results = await self._repeated(
@@ -74,13 +76,13 @@ class CheckRunner:
 
     async def screen(self, fix: str) -> TestResults:
         """Run the user's tests once on a commit without new tests: on a slow suite, only some."""
-        async with self._warm(fix) as workspace:
-            return await self._screened(workspace, lacks_new_tests=True)
+        test_run = await self._in_warm(fix, self._first_run)
+        return await self._scored(test_run, fix, lacks_new_tests=True, is_fresh=False)
 
     async def confirm(self, fix: str) -> TestResults:
         """Run all of the user's tests in a fresh workspace, on a fix that has passed the screen."""
-        async with self._warm(fix, fresh=True) as workspace:
-            test_run = await self._environment.run(self.check, workspace)
+        self._environment.worktrees.cool()  # This workspace takes their place.
+        test_run = await self._in_warm(fix, partial(self._environment.run, self.check), fresh=True)
         return await self._repeated(test_run, fix, lacks_new_tests=True)
 
     async def with_new_tests(self, commit: str, without: TestResults) -> TestResults:
@@ -90,8 +92,7 @@ class CheckRunner:
 
     async def run_warm(self, commit: str, check: Check) -> TestRun:
         """Run a command in a workspace that keeps the builds and caches of earlier runs."""
-        async with self._warm(commit) as workspace:
-            test_run = await self._environment.run(check, workspace)
+        test_run = await self._in_warm(commit, partial(self._environment.run, check))
         if not test_run["is_set_up"]:
             raise outage(test_run)
         return test_run
@@ -102,21 +103,25 @@ class CheckRunner:
         await workspace.close()
         return test_run
 
-    @contextlib.asynccontextmanager
-    async def _warm(self, commit: str, fresh: bool = False) -> AsyncIterator[Workspace]:
+    async def _in_warm(
+        self, commit: str, run: Callable[[Workspace], Awaitable[TestRun]], fresh: bool = False
+    ) -> TestRun:
         workspace = self._environment.open(commit, fresh=fresh)
         workspace.is_reusable = True
-        yield workspace
-        if worktree := workspace.worktree:  # The next run must not find what this one wrote.
-            await worktree.restore(await worktree.changes({}, runners.is_cache), commit)
+        test_run = await run(workspace)
+        written = [path for path in test_run["touched"] if not runners.is_cache(path)]
+        if any(within(path, share.path) for path in written for share in workspace.shell.shares):
+            workspace.is_reusable = False
+        elif workspace.worktree:  # The next run must not find what this one wrote.
+            await workspace.worktree.restore(written, commit)
         await workspace.release()
+        return test_run
 
-    async def _screened(self, workspace: Workspace, lacks_new_tests: bool) -> TestResults:
-        """Run a subset if the suite is slow, and all of it otherwise."""
+    async def _first_run(self, workspace: Workspace) -> TestRun:
+        """Run a subset of the tests if the suite is slow, and all of them otherwise."""
         failed = {name for node in self._tree for name in attempt(node).get("failed", ())}
-        test_run = await self._subsets.first_run(await self.start(), workspace, failed)
-        test_run = test_run or await self._environment.run(self.check, workspace)
-        return await self._scored(test_run, workspace.head, lacks_new_tests, is_fresh=False)
+        subset = await self._subsets.first_run(await self.start(), workspace, failed)
+        return subset or await self._environment.run(self.check, workspace)
 
     async def _second_run(self, start: TestRun) -> TestRun:
         """Run the check on the starting code again, once for the whole search."""

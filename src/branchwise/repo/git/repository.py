@@ -15,6 +15,7 @@ from branchwise.repo import git
 SUBMODULE, SYMLINK = "160000", "120000"
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _MAX_CACHED, _MAX_CACHED_BYTES = 256, 32_000_000  # answers, and their size in all
+_MAX_PATHSPECS = 100
 
 
 class File(NamedTuple):
@@ -35,6 +36,10 @@ class Repository:
     own: Path  # the same, unless the checkout is a linked worktree
     template: Path | None = None  # for the .git of each clone of a submodule, in place of git's own
     _answers: dict[tuple[str, ...], bytes] = field(default_factory=dict, compare=False, repr=False)
+    # By pattern: the first commit that was searched for it, and the files that matched.
+    _matches: dict[str, tuple[str, list[str]]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     @classmethod
     async def find(cls, place: Path) -> "Repository":
@@ -92,8 +97,20 @@ class Repository:
         return found
 
     async def files_matching(self, pattern: str, commit: str) -> list[str]:
-        """List the text files in which an extended regular expression matches."""
-        found = await git.attempt(self.top, "grep", "-EIlz", "-e", pattern, commit, "--")
+        """List the text files in which an extended regular expression matches.
+
+        A run asks this of many commits that differ in a few files, so only those are read again.
+        """
+        if pattern not in self._matches:
+            self._matches[pattern] = commit, await self._grep(pattern, commit)
+        first, paths = self._matches[pattern]
+        if len(changed := await self.paths_changed(first, commit)) > _MAX_PATHSPECS:
+            return await self._grep(pattern, commit)
+        again = await self._grep(pattern, commit, *changed) if changed else []
+        return sorted({*paths} - {*changed} | {*again})
+
+    async def _grep(self, pattern: str, commit: str, *paths: str) -> list[str]:
+        found = await git.attempt(self.top, "grep", "-EIlz", "-e", pattern, commit, "--", *paths)
         return [name.partition(":")[2] for name in os.fsdecode(found.stdout).split("\0")[:-1]]
 
     async def lines_with(self, texts: Collection[str], commit: str) -> list[str]:

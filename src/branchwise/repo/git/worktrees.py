@@ -77,6 +77,10 @@ class Worktrees:
             self.spare.append(worktree)
         return None
 
+    def cool(self) -> None:
+        """Give up the builds of the warm worktrees, so that their folders can be used afresh."""
+        self.spare[:0], self.warm = self.warm, []
+
     async def left(self, name: str, commit: str) -> Worktree | None:
         """Find a worktree of this commit that an earlier process left behind."""
         worktree = await self.at(self.root / name, commit)

@@ -1,5 +1,6 @@
 """Rank patches by a table of which passes which test, and say when enough of them agree."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -42,7 +43,12 @@ class Table:
         """Order the rows, best first."""
 
         def key(row: Row) -> tuple[object, ...]:
-            return (*self._merit(row), row.node != self.preferred, row.node)
+            return (
+                *self._merit(row),
+                row.node != self.preferred,
+                not self._passes_own_test(row),
+                row.node,
+            )
 
         return sorted(self.rows, key=key)
 
@@ -68,13 +74,14 @@ class Table:
 
     @property
     def is_settled(self) -> bool:
-        """Say whether the leader and another agree, and each passes a test that the other wrote."""
+        """Say whether two attempts agree at the top, and so each passes the other's test."""
         if not self.passing:
             return False
         leader = self.passing[0]
-        group = {leader.node, *(row.node for row in self.agreeing(leader))}
-        authors = {node for key in leader.passed for node in self.columns[key].authors}
-        return len(group & authors) >= 2 or len(group) >= _ENOUGH_ALIKE
+        alike = (row for row in self.passing if row.passed == leader.passed)
+        pairs = itertools.combinations(filter(self._passes_own_test, alike), 2)
+        has_pair = any(itertools.starmap(_are_independent, pairs))
+        return has_pair or 1 + len(self.agreeing(leader)) >= _ENOUGH_ALIKE
 
     @cached_property
     def pinned(self) -> list[Row]:
@@ -99,6 +106,9 @@ class Table:
             if self._merit(rival) == self._merit(leader) and rival.passed != leader.passed:
                 return [leader, rival]
         return []
+
+    def _passes_own_test(self, row: Row) -> bool:
+        return any(row.node in self.columns[key].authors for key in row.passed)
 
     def _merit(self, row: Row) -> tuple[int, ...]:
         """Rank by regressions, then tests passed, then agreement, then size. Less is better."""

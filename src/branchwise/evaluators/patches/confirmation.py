@@ -19,7 +19,7 @@ HELD_OUT = "It passes the check, but is wrong in a case that the check does not 
 
 class Finalist(NamedTuple):
     fix: str  # a commit
-    fingerprint: str
+    tree: str
     tests: Sequence[NewTest | None]  # that it may be returned with, in order. None: with no test.
     is_checked: bool = False  # it has passed the user's tests in a fresh workspace already
 
@@ -56,7 +56,7 @@ class Confirmer:
 
     def _name(self, finalist: Finalist) -> str:
         keys = [test and test["key"] for test in finalist.tests]
-        return f"confirmation {finalist.fingerprint} {keys} {[*self._runner.rules.ignored]}"
+        return f"confirmation {finalist.tree} {keys} {[*self._runner.rules.ignored]}"
 
     async def _confirm(self, finalist: Finalist) -> Confirmation:
         confirmation = Confirmation(fault="", test="", results=None)

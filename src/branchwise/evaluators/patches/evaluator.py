@@ -89,7 +89,8 @@ class PatchEvaluator:
         repository, base = self._project.repository, self._project.base
         change = await split(repository, self._project.policy, base, commit, command)
         mark = await fingerprint(repository, base, change.fix)
-        name = f"check {mark} {[*self.runner.rules.ignored]}"
+        # The user's check may look at layout too, so only the very same files share its result.
+        name = f"check {await repository.tree_of(change.fix)} {[*self.runner.rules.ignored]}"
         results = self._state.learned.get(name) or await self.runner.screen(change.fix)
         if results["cause"] != "stopped":  # Another run may go better.
             self._state.learn(name, results)

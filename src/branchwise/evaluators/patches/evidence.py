@@ -104,6 +104,8 @@ async def _doubts(
         yield doubt
     for key in (key for key in table.columns if key not in row.passed):
         yield _failed(selection, table, key)
+    for lack in selection.postponed:
+        yield f"{lack}, because of an outage. Resume the run to make up for that."
     if confirmation["test"]:
         test = selection.new_tests[confirmation["test"]]
         if test["doubt"]:

@@ -40,7 +40,8 @@ class Patch:
 
     node: Node
     fix: str  # a commit. It is the starting one if the attempt changed only tests.
-    fingerprint: str
+    tree: str  # of that commit
+    fingerprint: str  # is the same for fixes that differ only in layout and comments
     size: int
 
 
@@ -74,6 +75,15 @@ class Selection:
     def prefer(self, node: int) -> None:
         """Record which of the tied patches a model has chosen."""
         self.run.state.learn(f"preferred {self.round}", node)
+
+    @property
+    def postponed(self) -> list[str]:
+        """List what an outage has kept a model from doing for the result. A resume does it."""
+        return list(self.run.state.learned.get(f"postponed {self.round}", ()))
+
+    def set_postponed(self, lack: str, is_postponed: bool) -> None:
+        if (lack in self.postponed) != is_postponed:
+            self.run.state.learn(f"postponed {self.round}", sorted({*self.postponed} ^ {lack}))
 
     async def update(self, nodes: Sequence[Node]) -> None:
         """Take in these attempts, and run each test on each fix that it has not run on."""
@@ -134,9 +144,8 @@ class Selection:
                 fix = (await split(repository, policy, base, commit, command)).fix
                 mark = await fingerprint(repository, base, fix)
                 size = await repository.lines_changed(base, fix)
-                self.patches[node.id] = Patch(
-                    node, fix if policy.accepts_tests else commit, mark, size
-                )
+                fix = fix if policy.accepts_tests else commit
+                self.patches[node.id] = Patch(node, fix, await repository.tree_of(fix), mark, size)
 
     def _current(self) -> Iterator[Patch]:
         """Yield the patches of this round, in order."""
@@ -195,7 +204,7 @@ class Selection:
         is_checked = not self.project.policy.accepts_tests and not data["cause"]
         is_checked = is_checked and data.get("ignored", []) == [*self.runner.rules.ignored]
         tests = tests if table.needs_test else [*tests[: len(own)], None]
-        return Finalist(patch.fix, patch.fingerprint, tests, is_checked)
+        return Finalist(patch.fix, patch.tree, tests, is_checked)
 
 
 def _seen_by(node: Node) -> list[int]:

@@ -204,7 +204,7 @@ class Judge:
             time.sleep(max(0, next_second - time.time()))
 
     def _run(self, bug: Bug, command: str, seconds: int) -> subprocess.CompletedProcess[str]:
-        """Run a command for at most so much processor time, and eight times as long by the clock."""
+        """Allow a command so much processor time, and eight times as long by the clock."""
         limited = ("timeout", str(8 * seconds), "sh", "-c", f"ulimit -t {seconds}; {command} 2>&1")
         bytecode = {"PYTHONPYCACHEPREFIX": str(self.folder / "bytecode")}
         with tempfile.TemporaryDirectory() as home:

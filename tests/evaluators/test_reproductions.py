@@ -1,10 +1,17 @@
 """Which failures reproduce a bug, and which of the user's tests a verdict leaves out."""
 
-import pytest
+import asyncio
+from pathlib import Path
 
-from branchwise.evaluators.patches.reasons import reason_of
+import pytest
+from in_process import commit
+from support import repository
+
+from branchwise.evaluators.patches.reasons import new_names, reason_of
 from branchwise.evaluators.tests.check import not_run
 from branchwise.evaluators.tests.left_out import LeftOut, matches
+from branchwise.repo.git.repository import Repository
+from branchwise.repo.split import rewritten
 
 
 def failed(text, status="failed"):
@@ -35,10 +42,58 @@ def test_a_name_that_only_the_patch_has_proves_little(text):
     [
         "    middle = median([1, 2])\nAssertionError: 2 != 1.5",
         "AttributeError: 'NoneType' object has no attribute 'strip'",
+        '>   with raises(middle, match="not found"):\nE   Failed: DID NOT RAISE',
+        'Traceback (most recent call last):\n    check(middle, "not found")\nAssertionError',
     ],
 )
 def test_a_failure_of_the_old_code_counts(text):
     assert reason_of(failed(text), {"middle", "object", "attribute"}, "") == ("", "")
+
+
+def asked(function, old, new):
+    """Call a function of two commits, which change a.py from `old` to `new`."""
+    repository({"a.py": old})
+
+    async def ask():
+        found = await Repository.find(Path())
+        base = await found.head()
+        return await function(found, base, await commit(found, base, {"a.py": new}))
+
+    return asyncio.run(ask())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "names"),
+    [
+        ('"""The mean."""\n# mean\n', "def mean(): pass\n", {"def", "mean", "pass"}),
+        ("def f(a): a.mean\n", "def f(a): a.mean\ndef mean(): 0\n", {"mean"}),
+        ("def f(a): g(key=1)\n", "def f(a, key=0): g(key=1)\n", {"key"}),
+        ("def f(a): a.strip()\n", "def f(a): a and a.strip()\n", {"and"}),
+        ("raise a\n", "raise ValueError('other words')\n", set()),
+    ],
+)
+def test_the_names_that_only_the_patch_has(old, new, names):
+    assert asked(new_names, old, new) == names
+
+
+OLD = "from m import a\n\ndef test_a():\n    assert a()\n"
+
+
+@pytest.mark.parametrize(
+    ("new", "is_rewritten"),
+    [
+        (OLD.replace("import a", "import a, b") + "\ndef test_b():\n    assert b()\n", False),
+        (OLD.replace("assert", "pass  # assert"), True),
+        (OLD.replace("    assert", "    return\n    assert"), True),
+        (OLD + "\ndef test_a():\n    assert True\n", True),
+        (None, True),
+    ],
+)
+def test_a_change_to_an_existing_test_is_noticed(new, is_rewritten):
+    async def paths(found, base, changed):
+        return await rewritten(found, base, {"a.py": (await found.files(changed)).get("a.py")})
+
+    assert bool(asked(paths, OLD, new)) == is_rewritten
 
 
 def test_a_test_that_never_ran_counts_only_if_that_is_the_bug():

@@ -27,6 +27,7 @@ from branchwise.models.fitting import TooLong
 log = logging.getLogger("branchwise")
 _MAX_REVIEWS = 2  # of the first winner, and of the patch that takes its place
 _MAX_FOLLOW_UPS = 2  # attempts at one reviewer's test
+_NO_TIEBREAK, _NO_LOOK = "No model has broken the tie", "The patch has had no second look"
 
 
 class PatchSearch(Policy, Planner):
@@ -52,6 +53,7 @@ class PatchSearch(Policy, Planner):
             last.get("stop_reason") == "goal"
             and last["best"]
             and last.get("round", 0) == self._round
+            and not selection.postponed
         ):
             self._stop("goal")  # Nothing more is spent on a result that stands.
 
@@ -111,8 +113,13 @@ class PatchSearch(Policy, Planner):
         self._judged, self._round = seen
         if self._has_enough() and not self._open_finding():
             self._stop("goal")
-        elif selection.table().is_blocked:
+        elif selection.table().is_blocked(self._reported()):
             self._stop("pinned")
+
+    def _reported(self) -> set[int]:
+        """Collect the attempts that were known when an earlier search stopped for a pinned test."""
+        ends = (end for end in self._run.ends if end["stop_reason"] == "pinned")
+        return {patch["node"] for end in ends for patch in end["evidence"]["patches"]}
 
     def _stop(self, reason: str) -> None:
         self._problem.stop_reason = self._problem.stop_reason or reason
@@ -134,12 +141,14 @@ class PatchSearch(Policy, Planner):
     async def _break_tie(self) -> None:
         selection, table = self._selection, self._selection.table()
         if self._arbiter and table.tied and table.preferred not in [r.node for r in table.tied]:
-            with self._optional("No model has broken the tie"):
+            with self._optional(_NO_TIEBREAK):
                 task = self._second_look.task
                 selection.prefer(
                     await tiebreak.preferred(selection, self._arbiter, task, table.tied)
                 )
             await selection.confirm_leader()
+        else:
+            selection.set_postponed(_NO_TIEBREAK, False)
 
     async def _look_again(self) -> bool:
         """Review the winner if that is due and can be paid for. Say whether a test was found."""
@@ -148,8 +157,9 @@ class PatchSearch(Policy, Planner):
             return False
         patch, reviews = selection.patches[winner[0].node], selection.reviews
         if len(reviews) >= _MAX_REVIEWS or any(each["node"] == patch.node.id for each in reviews):
+            selection.set_postponed(_NO_LOOK, False)
             return False
-        with self._optional("The patch has had no second look"):
+        with self._optional(_NO_LOOK):
             self._run.state.ledger.check()  # There must be room for an attempt at what it finds.
             review = await self._second_look.at(patch, await selection.returned(*winner))
             self._problem.note_damage(review["linked"])
@@ -160,13 +170,19 @@ class PatchSearch(Policy, Planner):
 
     @contextlib.contextmanager
     def _optional(self, consequence: str) -> Iterator[None]:
-        """Keep a result that has been earned, though a model cannot be asked about it."""
+        """Keep a result that has been earned, though a model cannot be asked about it.
+
+        What an outage prevents is a doubt of the result, until a resume has done it.
+        """
         try:
             yield
         except Exhausted:
             log.info("%s, since the budget has no room for that.", consequence)
         except (Outage, TooLong, UnusableReply) as error:
             log.warning("%s. %s", consequence, one_line(str(error), 300))
+            self._selection.set_postponed(consequence, isinstance(error, Outage))
+        else:
+            self._selection.set_postponed(consequence, False)
 
     def _open_finding(self) -> str:
         """Return a reviewer's test that the winner fails, while attempts at it are to be made."""

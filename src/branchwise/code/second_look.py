@@ -44,9 +44,9 @@ class SecondLook:
             run.scope.child(f"review-{node.id}"), node, workspace, context
         )
         await workspace.close()
-        review = Review(node=node.id, test="", linked=found.get("linked", ""))
+        review = Review(node=node.id, test="", linked=found.get("linked", ""), is_whole=True)
         if not (written := found["commit"]):
-            return review
+            return review | {"is_whole": bool(found.get("account")) and not found["error"]}
         command = found.get("data", {}).get("test_command", "")
         tests_in = partial(split, project.repository, project.policy, project.base)
         tests = (await tests_in(written, command)).tests

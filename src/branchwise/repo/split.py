@@ -2,17 +2,19 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from branchwise.repo import new_tests, runners
+from branchwise.repo import inline_tests, new_tests, runners
 from branchwise.repo.git import trees
 from branchwise.repo.git.repository import File, Repository
 from branchwise.repo.policy import EditPolicy
 from branchwise.repo.shell_words import words
 
 Files = Mapping[str, File | None]  # None: the file is deleted
-_TOKEN = re.compile(r"\w+|\S")
+# A line that a new test may have to change: an import, or one that holds only a list of names.
+_IMPORT_OR_LIST = re.compile(r".*\b(import|require|use|using|include)\b.*|\s*(\w+,\s*)*\w*[\s)}]*")
 
 
 class Split(NamedTuple):
@@ -23,7 +25,10 @@ class Split(NamedTuple):
 async def split(
     repository: Repository, policy: EditPolicy, base: str, commit: str, test_command: str = ""
 ) -> Split:
-    """Sort the files that `commit` changes. A new file that `test_command` names is a test."""
+    """Sort the files that `commit` changes.
+
+    If none lies among the tests, the new ones that `test_command` names are taken for tests.
+    """
     changes = await repository.changes(base, commit)
     spelt = (word.partition("::")[0] for word in words(test_command))
     named = {posixpath.normpath(posixpath.join(policy.folder, word)) for word in spelt}
@@ -35,9 +40,10 @@ async def split(
             return False  # --edit names it, so it is code that only lies among the tests.
         if path in policy.existing:
             return policy.is_test(path)
-        return path in {*added, *named} or (policy.is_test(path) and not runners.is_code(path))
+        return path in added or (policy.is_test(path) and not runners.is_code(path))
 
     tests = {path: new for path, (_, new) in changes.items() if is_test(path)}
+    tests = tests or {p: new for p, (old, new) in changes.items() if p in named and not old}
     kept = {*needed, *policy.editable_tests()}
     originals = {path: changes[path][0] for path in tests if path not in kept}
     return Split(await with_files(repository, base, commit, originals), tests)
@@ -55,11 +61,13 @@ async def with_files(
 
 
 async def rewritten(repository: Repository, base: str, tests: Files) -> list[str]:
-    """List the existing files in which `tests` do more than add words and lines."""
+    """List the existing files in which `tests` do more than add tests and import more names."""
     existing, found = await repository.files(base), []
     for path in sorted(tests.keys() & existing.keys()):
-        old, new = [file and await repository.text(file) for file in (existing[path], tests[path])]
-        remaining = iter(_TOKEN.findall(new or ""))
-        if not all(token in remaining for token in _TOKEN.findall(old or "")):
+        files = existing[path], tests[path]
+        old, new = [(file and await repository.text(file)) or "" for file in files]
+        removed = Counter(old.splitlines()) - Counter(new.splitlines())
+        has_lost = not all(map(_IMPORT_OR_LIST.fullmatch, removed))
+        if has_lost or inline_tests.changed_test(path, old, new, None, runs_doctests=False):
             found.append(path)
     return found

@@ -121,7 +121,7 @@ class Summary:
         resume, reason = f"branchwise resume {reference(run.folder)}", run.end["stop_reason"]
         if self.is_turned_down:
             return [*commands, ("Go on", resume_command(run))]
-        if self.verdict.resumable and reason == "stopped":
+        if self.verdict.resumable and reason in ("stopped", "pinned"):
             commands.append(("Go on", resume))
         is_short = run.status in ("unsolved", "unchanged") and reason.startswith("budget_")
         if self.verdict.resumable and run.status in ("failed", "interrupted"):

@@ -112,12 +112,24 @@ def test_without_a_command_the_checks_runner_finds_the_test(path):
 def test_a_test_that_pins_the_bug_is_named_and_can_be_ignored_on_a_resume():
     stats(**{"tests/test_pin.py": asserting("median([1, 2]) == 2", "upper")})
     outcome = result(*replaying(attempt(RIGHT), nodes=9), code=1)
-    assert (outcome["stop_reason"], outcome["nodes"]) == ("pinned", 3)
+    assert (outcome["stop_reason"], outcome["nodes"]) == ("pinned", 4)
     assert "test_upper" in outcome["evidence"]["doubts"][0]
     assert "--ignore-test 'tests.test_pin > test_upper'" in cli("show").stdout
+    assert result("resume", "--budget-nodes", 5, code=1)["nodes"] == 5
     outcome = result("resume", "--ignore-test", "tests/test_pin.py::test_upper")
-    assert (outcome["status"], outcome["nodes"]) == ("self_tested", 3)
+    assert (outcome["status"], outcome["nodes"]) == ("self_tested", 5)
+    cli("apply", "--commit")
+    assert "apart from tests.test_pin > test_upper" in " ".join(git("log", "-1").split())
     assert outcome["evidence"]["left_out"] == ["tests.test_pin > test_upper"]
+
+
+@pytest.mark.slow
+def test_an_ignored_test_that_is_updated_can_be_the_reproduction():
+    stats(**{"tests/test_upper.py": asserting("median([1, 2]) == 2", "upper")})
+    flags = replaying(attempt(RIGHT, "median([1, 2]) == 1.5", "upper"))
+    outcome = result(*flags, "--ignore-test", "test_upper")
+    assert outcome["status"] == "self_tested"
+    assert "rewrites part of tests/test_upper.py" in outcome["evidence"]["doubts"][0]
 
 
 @pytest.mark.slow

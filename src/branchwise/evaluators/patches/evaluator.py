@@ -92,7 +92,7 @@ class PatchEvaluator:
         # The user's check may look at layout too, so only the very same files share its result.
         name = f"check {await repository.tree_of(change.fix)} {[*self.runner.rules.ignored]}"
         results = self._state.learned.get(name) or await self.runner.screen(change.fix)
-        if results["cause"] != "stopped":  # Another run may go better.
+        if not results["cause"]:  # A failure may be chance, so another attempt gets its own run.
             self._state.learn(name, results)
         evaluation, test, own = evaluation_of(results), None, None
         if any(change.tests.values()):

@@ -38,7 +38,7 @@ class Evidence(TypedDict):
     tests: list[TestEvidence]
     patches: list[PatchEvidence]  # best first
     agreeing: list[int]  # independent attempts that end every test as the result does
-    reviewed: list[int]  # the attempts that had a second look
+    reviewed: list[int]  # the attempts that had a second look, to its end
     tiebreak: bool  # a model chose the result from among equals
     left_out: list[str]  # the user's tests that did not have to pass
     pinned: list[str]  # those that stand between a fix and success
@@ -61,7 +61,7 @@ async def conclusion_of(selection: Selection, finalists: list[Node]) -> Conclusi
             for row in table.ranked
         ],
         agreeing=[row.node for row in table.agreeing(winner[0])] if winner else [],
-        reviewed=[review["node"] for review in selection.reviews],
+        reviewed=[review["node"] for review in selection.reviews if review["is_whole"]],
         tiebreak=bool(winner and table.tied and table.preferred == winner[0].node),
         left_out=selection.runner.left_out.names,
         pinned=list(table.pinned[0].broken) if table.pinned else [],
@@ -77,7 +77,8 @@ def _best(selection: Selection, table: Table, finalists: list[Node]) -> Node | N
     """Choose the best of attempts that have all failed. It is never one that was turned down."""
     allowed = [node for node in finalists if node.score is not None and selection.may_return(node)]
     ranked = (node for row in table.ranked for node in allowed if node.id == row.node)
-    best = next(ranked, None) if table.needs_test else None
+    originals = (node for node in ranked if node.duplicate_of is None)
+    best = next(originals, None) if table.needs_test else None
     return best or max(allowed, key=merit, default=None)
 
 

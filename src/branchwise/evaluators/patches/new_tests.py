@@ -2,7 +2,7 @@
 
 import posixpath
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TypedDict
 
@@ -67,14 +67,17 @@ class NewTests:
             seconds = max(_MIN_SECONDS, _SLOWDOWN * after["progress"]["seconds"])
             timeout = min(self._project.shell.timeout, seconds)
             before = await self._run(self._project.base, change.tests, command, timeout)
-            reason = await self._reason(before, change.fix)
+            # An ignored test that passed at the start fails there only if it has been updated.
+            start = self._runner.stored_start["tests"] or {}
+            before = self._excused(before, [n for n in start if start[n] == "passed"])
+            after = self._excused(after, failed_in(before))
+            reason, due = await self._reason(before, change.fix), _real_failures(before, after)
             test = NewTest(
                 key=key, files={path: file and list(file) for path, file in change.tests.items()},
-                command=command, timeout=timeout, due=self._due(before, after),
-                before=self._outcome(before)["text"], flaw=reason.flaw, doubt=reason.doubt,
-                finds_fault=self._has_failed(after),
+                command=command, timeout=timeout, due=due, before=_outcome(before)["text"],
+                flaw=reason.flaw, doubt=reason.doubt, finds_fault=_has_failed(after),
             )  # fmt: skip
-            self._state.learn(_name(test, fingerprint), self._outcome(after, test["due"]))
+            self._state.learn(_name(test, fingerprint), _outcome(after, due))
             return test
 
         return await self._state.learn_once(f"test {key}", examine)
@@ -88,7 +91,7 @@ class NewTests:
 
     async def run(self, test: NewTest, fix: str) -> Outcome:
         test_run = await self._run(fix, files_of(test), test["command"], test["timeout"])
-        return self._outcome(test_run, test["due"])
+        return _outcome(self._excused(test_run, test["due"]), test["due"])
 
     async def _first_run(self, change: Split, named: str) -> tuple[str, TestRun]:
         """Find the command that runs the tests. Without a named one, the user's check must."""
@@ -119,48 +122,45 @@ class NewTests:
         old, tests = self._runner.stored_start["tests"] or {}, test_run["tests"] or {}
         return [name for name, status in tests.items() if name not in old and status != "unloaded"]
 
-    def _failed(self, test_run: TestRun) -> list[str]:
-        """List the failures, except those of tests that the verdict leaves out."""
-        return failed_in(self._without_left_out(test_run))
-
-    def _without_left_out(self, test_run: TestRun) -> TestRun:
-        """Leave out only the user's own tests, though --ignore-test may match new ones too."""
+    def _excused(self, test_run: TestRun, due: Collection[str]) -> TestRun:
+        """Allow the user's tests that are left out to fail, unless they are due."""
         left_out = self._runner.left_out
-        return LeftOut(left_out.start, failing=set(left_out.names)).applied(test_run)
-
-    def _has_failed(self, test_run: TestRun) -> bool:
-        """Say whether a test has run and failed, and not merely been unable to start."""
-        if (tests := test_run["tests"]) is None:
-            return test_run["status"] not in (0, *CANNOT_RUN) and not test_run["runners"]
-        return test_run["status"] is None or "failed" in map(tests.get, self._failed(test_run))
-
-    def _due(self, before: TestRun, after: TestRun) -> list[str]:
-        """List the real tests that fail on either side, so that a fix cannot make them vanish."""
-        runs = ((test_run["tests"] or {}, self._failed(test_run)) for test_run in (before, after))
-        return sorted(
-            {name for tests, failed in runs for name in failed if tests[name] == "failed"}
-        )
+        start = left_out.start | {"status": 0}  # Another command may fail with any status.
+        return LeftOut(start, failing={*left_out.names} - {*due}).applied(test_run)
 
     async def _reason(self, before: TestRun, fix: str) -> Reason:
-        if self._outcome(before)["passed"]:
+        if _outcome(before)["passed"]:
             return Reason("It passes on the starting code, so it does not show the bug.")
         has_crashed = before["status"] is None or before["unfinished"]
-        if before["tests"] is not None and not (has_crashed or self._failed(before)):
+        if before["tests"] is not None and not (has_crashed or failed_in(before)):
             return Reason("On the starting code its command fails, but none of its tests does.")
         new = await new_names(self._project.repository, self._project.base, fix)
-        return reason_of(self._without_left_out(before), new, self._task)
+        return reason_of(before, new, self._task)
 
-    def _outcome(self, test_run: TestRun, due: Sequence[str] = ()) -> Outcome:
-        tests, failed = test_run["tests"] or {}, self._failed(test_run)
-        ending = test_run["ending"].replace("The check", "It", 1)
-        is_excused = test_run["status"] and failed_in(test_run) and not failed
-        if failed or not (test_run["status"] == 0 or is_excused):
-            failure = failure_of(self._without_left_out(test_run), failed)
-            return Outcome(passed=False, text=clip(f"{ending}\n{failure}".strip(), _MAX_SHOWN))
-        if test_run["unfinished"] or any(tests.get(name) != "passed" for name in due):
-            return Outcome(passed=False, text=f"{ending} But its tests did not all run.")
-        count = list(tests.values()).count("passed")
-        return Outcome(passed=True, text=f"{plural(count, 'test')} passed." if count else ending)
+
+def _real_failures(*test_runs: TestRun) -> list[str]:
+    """List the tests that ran and failed, as a file that could not be loaded did not."""
+    outcomes = (item for test_run in test_runs for item in (test_run["tests"] or {}).items())
+    return sorted({name for name, status in outcomes if status == "failed"})
+
+
+def _has_failed(test_run: TestRun) -> bool:
+    """Say whether a test has run and failed, and has not merely been unable to start."""
+    if test_run["tests"] is None and not test_run["runners"]:
+        return test_run["status"] not in (0, *CANNOT_RUN)
+    return test_run["status"] is None or bool(_real_failures(test_run))
+
+
+def _outcome(test_run: TestRun, due: Collection[str] = ()) -> Outcome:
+    tests, failed = test_run["tests"] or {}, failed_in(test_run)
+    ending = test_run["ending"].replace("The check", "It", 1)
+    if failed or test_run["status"] != 0:
+        text = f"{ending}\n{failure_of(test_run, failed)}".strip()
+        return Outcome(passed=False, text=clip(text, _MAX_SHOWN))
+    if test_run["unfinished"] or any(tests.get(name) != "passed" for name in due):
+        return Outcome(passed=False, text=f"{ending} But its tests did not all run.")
+    count = list(tests.values()).count("passed")
+    return Outcome(passed=True, text=f"{plural(count, 'test')} passed." if count else ending)
 
 
 def _name(test: NewTest, fingerprint: str) -> str:

@@ -4,8 +4,10 @@ A test that calls a function which the patch adds fails before it and passes aft
 that function does.
 """
 
+import builtins
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -15,7 +17,11 @@ from branchwise.evaluators.tests.check import TestRun, failed_in
 from branchwise.repo.git.repository import Repository
 
 _WORD = re.compile(r"[^\W\d]\w*")
-_STRING_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1|(?:^|\s)(?:#|//).*""")
+_STRING_OR_COMMENT = re.compile(
+    r"""(?ms)(["']{3}).*?\1|(["'])(?:\\.|(?!\2)[^\n\\])*\2|/\*.*?\*/|(?:^|\s)(?:#|//)[^\n]*"""
+)
+_HEADING = re.compile(r"\b(?:def|class|fn|func|function) +(\w+ *(?:\([^)]*)?)")
+_NAMED = re.compile(r"(?:^|[(,*])\s*(?!self\b|cls\b)(\w+)")
 # How interpreters and compilers say that a name does not exist.
 _LACKS = re.compile(
     r"(?i)\b(Import|ModuleNotFound|Attribute|Name|Reference|NoMethod|FileNotFound)Error\b"
@@ -32,18 +38,23 @@ class Reason(NamedTuple):
 
 
 async def new_names(repository: Repository, base: str, fix: str) -> set[str]:
-    """Collect the names of a fix's new files, and those in its code that its files did not have."""
-    added, known = set[str](), set[str]()
+    """Collect the names of a fix's new files, and those that its code brings in or defines."""
+    names = set[str]()
     for path, (old, new) in (await repository.changes(base, fix)).items():
-        before, after = [(file and await repository.text(file)) or "" for file in (old, new)]
-        known.update(_WORD.findall(before))
-        lines = {*after.splitlines()} - {*before.splitlines()}
-        added.update(_WORD.findall(_STRING_OR_COMMENT.sub(" ", "\n".join(lines))))
+        texts = [(file and await repository.text(file)) or "" for file in (old, new)]
+        before, after = (_STRING_OR_COMMENT.sub(" ", text) for text in texts)
+        names |= {*_WORD.findall(after)} - {*_WORD.findall(before)}
+        names |= (_defined(after) - _defined(before)).keys()
         if not old:
             folder, name = posixpath.split(path)
             is_package = name.startswith(("__init__.", "index.", "mod."))
-            added.add(posixpath.basename(folder) if is_package else name.partition(".")[0])
-    return {name for name in added - known if not _LACKS.search(name)}
+            names.add(posixpath.basename(folder) if is_package else name.partition(".")[0])
+    return {name for name in names if not (name in vars(builtins) and name[0].isupper())}
+
+
+def _defined(code: str) -> Counter[str]:
+    """Count the names in the headings of definitions: their own, and those of their parameters."""
+    return Counter(name for heading in _HEADING.findall(code) for name in _NAMED.findall(heading))
 
 
 def reason_of(before: TestRun, new: Collection[str], task: str) -> Reason:
@@ -69,7 +80,16 @@ def reason_of(before: TestRun, new: Collection[str], task: str) -> Reason:
 def _lacking(failure: str, new: Collection[str]) -> set[str]:
     """Find the new names that a failure reports as missing. Quoted names leave no doubt."""
     found = set[str]()
-    for line in filter(_LACKS.search, (line[:500] for line in failure.splitlines())):
+    for line in filter(_LACKS.search, _messages(failure)):
         quoted = re.findall(r"""['"`‘]([\w./-]+)['"`’]""", line)  # noqa: RUF001
         found.update(word for word in _WORD.findall(" ".join(quoted) or line) if word in new)
     return found
+
+
+def _messages(failure: str) -> list[str]:
+    """Select the lines of a failure that are not Python's quotations of the code."""
+    lines = [line[:500] for line in failure.splitlines()]
+    if marked := [line for line in lines if line.startswith("E ")]:  # as by pytest
+        return marked
+    is_traceback = "Traceback (most recent call last)" in failure
+    return [line for line in lines if not (is_traceback and line.startswith(" "))]

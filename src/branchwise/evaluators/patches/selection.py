@@ -31,6 +31,7 @@ class Review(TypedDict):
 
     node: int
     test: str  # the key of a test that the patch fails, if one was found
+    is_whole: bool  # False if the reviewer was cut short, or its work was undone
     linked: str  # a file of the user's own that the reviewer changed
 
 

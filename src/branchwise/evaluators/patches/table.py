@@ -2,11 +2,12 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 _ENOUGH_ALIKE = 3  # patches that behave alike, whoever wrote their tests
+_ENOUGH_PINNED = 4  # patches that break the same tests of the user's
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,13 @@ class Table:
             return []
         return [row for row in self.ranked if row.broken and self.reproductions(row)]
 
-    @property
-    def is_blocked(self) -> bool:
-        """Say whether so many fixes break the same tests that more attempts would do so too."""
-        return max(Counter(row.broken for row in self.pinned).values(), default=0) >= _ENOUGH_ALIKE
+    def is_blocked(self, known: Collection[int] = ()) -> bool:
+        """Say whether so many fixes break the same tests that more attempts would do so too.
+
+        Those in `known` do not count, since the user has seen them and has asked for more.
+        """
+        counts = Counter(row.broken for row in self.pinned if row.node not in known)
+        return max(counts.values(), default=0) >= _ENOUGH_PINNED
 
     @property
     def tied(self) -> list[Row]:

@@ -19,6 +19,10 @@ def _tests(run: Stored) -> list[TestEvidence]:
     return evidence["tests"] if (evidence := _evidence(run)) else []
 
 
+def left_out(run: Stored) -> list[str]:
+    return evidence["left_out"] if (evidence := _evidence(run)) else []
+
+
 def reasons(run: Stored) -> list[str]:
     """Say what bears a success out, beyond its own test."""
     if not (evidence := _evidence(run)) or "commit" not in run.end:
@@ -45,7 +49,7 @@ def facts(run: Stored) -> list[tuple[str, str]]:
             ("Before", one_line(_gist(test["before"]), 300)),
             ("After", one_line(test["after"], 300)),
         ]
-    if (evidence := _evidence(run)) and (names := evidence["left_out"]):
+    if names := left_out(run):
         rows.append(("Ignored", f"{plural(len(names), 'test')} of yours: {some_tests(names)}"))
     return rows
 

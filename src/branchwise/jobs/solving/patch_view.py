@@ -10,7 +10,7 @@ from branchwise.engine.node import Node
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.values import canonical
-from branchwise.evaluators.tests.scoring import CAUSES, OF_OWN_TEST
+from branchwise.evaluators.tests.scoring import CAUSES, OF_OWN_TEST, some_tests
 from branchwise.jobs import repository_view
 from branchwise.jobs.solving import SUCCESSES, patch_evidence
 from branchwise.repo import summaries
@@ -89,9 +89,9 @@ class PatchView(repository_view.RepositoryView):
         is_result = run.status in SUCCESSES and node.id == run.end["best"]
         passes = is_result or attempt(node).get("cause") in ("", *OF_OWN_TEST)
         outcome = f"`{check}` {'passes' if passes else 'still fails'}"
-        if (total := attempt(node).get("total")) and not run.end.get("evidence", {}).get(
-            "left_out"
-        ):
+        if left_out := patch_evidence.left_out(run):
+            outcome += f", apart from {some_tests(left_out)}"
+        elif total := attempt(node).get("total"):
             outcome += f": {attempt(node)['passed']} of {plural(total, 'test')} pass"
         lines = [f"{outcome}.", *(patch_evidence.for_commit(run) if is_result else ())]
         return summaries.of_several(changes or [run.objective], run.objective, lines)
@@ -143,17 +143,19 @@ def _outcome(node: Node) -> str:
         return one_line(node.error)
     tests = f"{data['passed']}/{data['total']} tests" if data["total"] else ""
     if data["cause"] in ("", "failing"):
-        return tests or ("passes" if node.goal else "fails")
+        return tests or ("fails" if data["cause"] else "passes")
     return CAUSES[data["cause"]].lower() + (tests and f" ({tests})")
 
 
 def _reason(run: Stored, best: Node) -> str:
     data, name = attempt(best), f"Attempt {best.id}" if best.id else "The starting code"
     tests = f", with {plural(data['total'], 'test')}," if data.get("total") else ","
+    if left_out := patch_evidence.left_out(run):
+        tests = f", apart from {plural(len(left_out), 'test')} left out,"
     if run.status == "self_tested":
         return (
-            f"{name} passes a test that a model wrote, and that your starting code fails. It also"
-            f" passed your check{tests} in a fresh worktree."
+            f"{name} passes a test that a model wrote, and that your starting code fails. In a"
+            f" fresh worktree it also passed your check{tests.rstrip(',')}."
         )
     if run.status == "solved":
         return f"{name} passed your check{tests} and again in a fresh worktree."

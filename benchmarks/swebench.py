@@ -114,8 +114,11 @@ class Judge:
         git(target, "config", "user.name", "Replay")
         git(target, "config", "user.email", "replay@example.com")
         tree = git(self.checkout, "rev-parse", f"{bug.base}^{{tree}}")
-        pack = str(target.absolute() / ".git/objects/pack/pack")
-        git(self.checkout, "pack-objects", "--revs", "--window=0", pack, given=f"{tree}\n")
+        borrowed = target / ".git/objects/info/alternates"
+        borrowed.write_text(f"{self.checkout / '.git/objects'}\n")
+        pack = ".git/objects/pack/pack"
+        git(target, "pack-objects", "--revs", "--window=0", pack, given=f"{tree}\n")
+        borrowed.unlink()
         git(target, "reset", "--hard", git(target, "commit-tree", "-m", "Start", tree))
 
     def variables(self, bug: Bug) -> dict[str, str]:

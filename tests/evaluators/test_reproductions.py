@@ -9,7 +9,8 @@ from support import repository
 
 from branchwise.evaluators.patches.reasons import new_names, reason_of
 from branchwise.evaluators.tests.check import not_run
-from branchwise.evaluators.tests.left_out import LeftOut, matches
+from branchwise.evaluators.tests.globs import matches
+from branchwise.evaluators.tests.left_out import LeftOut
 from branchwise.repo.git.repository import Repository
 from branchwise.repo.split import rewritten
 

@@ -63,6 +63,11 @@ class PatchEvaluator:
         self._project.policy.accepts_tests = self.wants_tests
         return replace(evaluation, score=0.0, goal=False) if self.reproduces else evaluation
 
+    async def resume(self) -> None:
+        """Bring the stored baseline up to date with --ignore-test."""
+        await self.runner.resume()
+        self._project.policy.accepts_tests = self.wants_tests
+
     async def evaluate(
         self, scope: Scope, workspace: Workspace, test_command: str = ""
     ) -> CodeEvaluation:

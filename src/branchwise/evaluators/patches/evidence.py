@@ -12,7 +12,6 @@ from branchwise.evaluators.patches.new_tests import files_of
 from branchwise.evaluators.patches.selection import Selection
 from branchwise.evaluators.patches.table import Row, Table
 from branchwise.evaluators.tests.scoring import some_tests
-from branchwise.repo.shell_words import parts
 from branchwise.repo.split import rewritten
 from branchwise.runs.attempt import attempt, merit
 
@@ -113,8 +112,6 @@ async def _doubts(
             yield test["doubt"]
         for path in await rewritten(project.repository, project.base, files_of(test)):
             yield f"The patch rewrites part of {path}. Your tests were run as they were before."
-    if selection.runner.left_out.names and len(parts(project.commands["check"])) > 1:
-        yield "A test that is left out may end the check early, so its later commands may not run."
 
 
 def _failed(selection: Selection, table: Table, key: str) -> str:

@@ -86,7 +86,7 @@ class CheckBaseline:
         report = self._report
         if not start["is_set_up"]:
             return f"Fix --setup. {_FRESH}"
-        if start["status"] and (path := await self._unlinked_path(start)):
+        if _has_failed(start) and (path := await self._unlinked_path(start)):
             typed = self._policy.as_typed(path)
             return f"It needs {typed}, which no worktree has. Add --link {typed}."
         if start["status"] and (name := self._absent_script(start)):
@@ -110,7 +110,7 @@ class CheckBaseline:
 
     async def _why_no_test_ran(self, start: TestRun) -> str | None:
         never_ran = self._never_ran
-        if start["status"] == 0:
+        if not _has_failed(start):
             return _NO_TEST if _has_no_test(start) else None
         if lacking := await never_ran.lacking_dependency(_NO_MODULE.findall(_printed(start))):
             return f"It ran no test, and lacks {lacking}. Install the dependencies. {_FRESH}"
@@ -164,6 +164,10 @@ class CheckBaseline:
             if not any(within(file, path) for file in policy.existing)
             and not any(within(path, share.path) for share in self._project.shell.shares)
         ]
+
+
+def _has_failed(test_run: TestRun) -> bool:
+    return bool(test_run["status"] or test_run.get("expected"))
 
 
 def _printed(test_run: TestRun) -> str:

@@ -6,7 +6,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
@@ -21,6 +21,7 @@ from branchwise.evaluators.tests.known_runners import JUNIT
 from branchwise.evaluators.tests.matching import last_outcomes
 from branchwise.evaluators.tests.recording import (
     EVERY_TEST,
+    ExpectedFailures,
     Recorded,
     Recorder,
     Selection,
@@ -38,6 +39,7 @@ _CITES = re.compile(r'(?i)error|fail|cannot|not found|undefined|\.\w+(:\[?\d|\(\
 _FILE = re.compile(r"(?<![\w./@+-])[\w./@+-]+\.[a-zA-Z]\w{0,6}\b")
 _INSTALLED = re.compile(r"^/(?!/[^/])|node_modules/|(site|dist)-packages/|lib/python")
 _MAX_NAMED = 200
+_FAILED = ("failed", "unloaded")
 
 
 class TestRun(TypedDict):
@@ -58,6 +60,9 @@ class TestRun(TypedDict):
     progress: Progress
     rewritten: NotRequired[list[str]]  # the project's files that the setup changed
     stopped_early: NotRequired[bool]  # so the report lacks some tests
+    expected: NotRequired[list[str]]  # the failures that their runner was told to expect
+    globs: NotRequired[list[str]]  # by which it was told
+    is_excused: NotRequired[bool]  # its status was set to 0, since only left-out tests failed
 
 
 def not_run(cause: str, output: str = "", is_set_up: bool = True) -> TestRun:
@@ -75,7 +80,13 @@ def has_run_tests(test_run: TestRun) -> bool:
 
 def failed_in(test_run: TestRun) -> list[str]:
     tests = test_run["tests"] or {}
-    return [name for name, status in tests.items() if status in ("failed", "unloaded")]
+    return [name for name, status in tests.items() if status in _FAILED]
+
+
+def unexpected_in(test_run: TestRun) -> list[str]:
+    """List the failures that count for the exit status of their runner."""
+    expected = set(test_run.get("expected", ()))
+    return [name for name in failed_in(test_run) if name not in expected]
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,7 @@ class Check:
     timeout: float | None = None
     without: Sequence[str] = ()  # files that are absent meanwhile
     command: str = ""  # that is run in place of the user's check
-    selection: Selection = EVERY_TEST
+    selection: Selection = EVERY_TEST  # does not apply to a `command`
 
     async def __call__(self, workspace: Workspace) -> TestRun:
         if failure := await workspace.build():
@@ -98,8 +109,9 @@ class Check:
         seen, command = await workspace.seen_root(), self.command or shell.commands["check"]
         hidden, options = ([], []) if self.with_new_tests else await apart(workspace)
         variables, recorder = for_pytest(options), None
+        selection = EVERY_TEST if self.command else self.selection
         if self.report is None:
-            recorder = await Recorder.installed(workspace, command, self.selection)
+            recorder = await Recorder.installed(workspace, command, selection)
             command = recorder.command(command)
             variables |= recorder.variables(await workspace.variables() | variables)
         for stale in self._reports(root):
@@ -117,11 +129,14 @@ class Check:
             test_run = observed(result, Recorded(), seen, shell)
             test_run["unreadable"] = f"Its report is not JUnit XML: {error}."
         else:
-            test_run = observed(result, recorded, seen, shell)
+            test_run = observed(result, recorded, seen, shell, selection.expected)
         test_run["touched"] = await worktree.changes(before, lambda path: False)
         test_run["touched"] += await workspace.accept_altered()
         test_run["rewritten"] = sorted(before.keys() & starting)
         return test_run
+
+    def expecting(self, expected: ExpectedFailures) -> "Check":
+        return replace(self, selection=replace(self.selection, expected=expected))
 
     def failed(self, cause: str) -> TestRun:
         return not_run(cause)
@@ -140,14 +155,24 @@ class Check:
         return Recorded(junit.read(reports, seen, files), [JUNIT])
 
 
-def observed(result: ExecResult, recorded: Recorded, seen: Path, shell: Shell) -> TestRun:
+def observed(
+    result: ExecResult,
+    recorded: Recorded,
+    seen: Path,
+    shell: Shell,
+    told: ExpectedFailures = EVERY_TEST.expected,
+) -> TestRun:
     """Put together what a run of the check has printed, and what its runners have reported."""
     text, outcome = recorded.cleaned(without_escapes(result.text)), result.outcome
-    tests = last_outcomes(recorded.tests, result.outcome.ok)
+    failed = (name for name, test in recorded.tests.items() if test.status in _FAILED)
+    expected = [name for name in failed if name in recorded.selectable and name in told]
+    has_passed = outcome.ok and not expected
+    tests = last_outcomes(recorded.tests, has_passed)
     details = {name: recorded.cleaned(test.detail) for name, test in tests.items() if test.detail}
     test_run = not_run(f"The check {result.ending}.", excerpts.of_output(text))
     test_run["status"] = None if outcome.exceeded else outcome.code
     test_run["runners"], test_run["unfinished"] = recorded.runners, recorded.unfinished
+    test_run["expected"], test_run["globs"] = expected, list(told.globs)
     if tests or JUNIT in recorded.runners:
         test_run["tests"] = {name: test.status for name, test in tests.items()}
     test_run["whole_files"] = [name for name, test in tests.items() if test.is_file]
@@ -157,7 +182,7 @@ def observed(result: ExecResult, recorded: Recorded, seen: Path, shell: Shell) -
     test_run["stopped_early"] = bool(_STOPPED_EARLY.search(text))
     lines = "\n".join(line[:500] for line in ("\n".join(details.values()) or text).split("\n"))
     test_run["denied"] = denial[0].strip() if (denial := _DENIED.search(lines)) else ""
-    if not outcome.ok:
+    if not has_passed:
         errors = "\n".join([*test_run["failures"].values(), excerpts.without_warnings(text)])
         test_run["named"] = _blamed_files(errors)
     scripts = [path for path in recorded.scripts if _is_test_script(path, shell)]

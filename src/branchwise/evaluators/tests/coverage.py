@@ -13,7 +13,7 @@ from typing import TypedDict
 
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.tests.check import Check
-from branchwise.evaluators.tests.recording import Selection, hooks_folder, reports_at
+from branchwise.evaluators.tests.recording import hooks_folder, reports_at
 from branchwise.repo.git.repository import Repository
 
 Changes = dict[str, set[str]]  # the functions' names by path. An empty set means the whole file.
@@ -35,7 +35,8 @@ class CoverageCheck:
     check: Check
 
     async def __call__(self, workspace: Workspace) -> Coverage:
-        test_run = await replace(self.check, selection=Selection(is_traced=True))(workspace)
+        traced = replace(self.check.selection, is_traced=True)
+        test_run = await replace(self.check, selection=traced)(workspace)
         if test_run["status"] is None or test_run["unfinished"]:
             return self.failed(test_run["ending"])
         files = await workspace.repository.files(workspace.head)

@@ -1,11 +1,14 @@
 """List the test runners that are scored with no flag: how each is made to report, and is read."""
 
+import posixpath
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from branchwise.evaluators.tests import formats
 from branchwise.evaluators.tests.formats import Report
+from branchwise.repo.shell_words import parts
 
 Read = Callable[[Path, Path], Report]  # is given a report, and the repository's top
 
@@ -75,16 +78,29 @@ RUNNERS = (
         formats.junit_file,
     ),
 )  # fmt: skip
-SELECTABLE = {"pytest", "unittest"}  # Their hooks can trace test modules, and leave some out.
+SELECTABLE = {"pytest", "unittest"}  # Their hooks trace tests, leave some out, or expect failures.
 JUNIT = "junit"  # stands for the runner of a report that --junit names
 # In these reports, an entry for a set-up that failed looks like any test.
 UNMARKED = {JUNIT, *(runner.name for runner in RUNNERS if isinstance(runner.source, OwnFiles))}
+# Commands that do nothing after their tests. Build tools, tox and `npm test` may do more.
+_ONLY_TESTS = re.compile(
+    r"(npx |python[\d.]* -m )?"
+    r"(pytest|unittest|jest|vitest|mocha|ctest|node --test|(go|cargo) test) "
+)
 
 
 def possible_in(paths: Iterable[str]) -> list[Runner]:
     """Select the runners that a project with these files may use."""
     listed = "\0".join([*paths, ""])
     return [r for r in RUNNERS if any(f"{ending}\0" in listed for ending in r.source.files)]
+
+
+def is_one_runner(command: str) -> bool:
+    """Say whether a command is known to be nothing but one runner."""
+    match parts(command):
+        case [[program, *arguments]]:
+            return bool(_ONLY_TESTS.match(" ".join([posixpath.basename(program), *arguments, ""])))
+    return False
 
 
 def is_named_in(words: Iterable[str]) -> bool:

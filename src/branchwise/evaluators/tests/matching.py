@@ -127,6 +127,12 @@ def _may_hide_tests(name: str, passing_groups: Collection[str]) -> bool:
     return _group(name) not in passing_groups and not _CASE.search(name)
 
 
+def without_repeat(name: str) -> str:
+    """Take off the numbers that tell the runs and tries of one test apart."""
+    first, suffix = _split_repeat(name)
+    return without_repeat(first) if suffix else name
+
+
 def _split_repeat(name: str) -> tuple[str, str]:
     repeat = _REPEAT.fullmatch(name)
     return (repeat[1], repeat[2]) if repeat else (name, "")

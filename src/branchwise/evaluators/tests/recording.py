@@ -30,8 +30,10 @@ from branchwise.engine.text import without_escapes
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.tests import formats, known_runners
 from branchwise.evaluators.tests.formats import Report
+from branchwise.evaluators.tests.globs import SEPARATOR, matches, pattern_of
 from branchwise.evaluators.tests.junit import Test
 from branchwise.evaluators.tests.known_runners import PYTHON, Interpreter, OwnFiles, Runner, Shim
+from branchwise.evaluators.tests.matching import without_repeat
 from branchwise.repo.disk import remove
 
 _HOOKS = Path(__file__).with_name("hooks")
@@ -41,11 +43,27 @@ _SETS_PATH = re.compile(r"""'[^']*'|"(\\.|[^"\\])*"|(?<![^\s;&|(])(?P<setting>PY
 
 
 @dataclass(frozen=True)
+class ExpectedFailures:
+    """The tests after whose failure pytest and unittest go on, and may still exit with status 0.
+
+    The hooks report such a failure like any other.
+    """
+
+    globs: Sequence[str] = ()
+    ids: Sequence[str] = ()
+
+    def __contains__(self, test: str) -> bool:
+        test = without_repeat(test)
+        return test in self.ids or any(matches(glob, test) for glob in self.globs)
+
+
+@dataclass(frozen=True)
 class Selection:
-    """What pytest and unittest are to do with test modules. By default, they just run them all."""
+    """What pytest and unittest are to do with the tests. By default, they just run them all."""
 
     left_out: Sequence[str] = ()  # by the dotted names with which their tests' ids start
     is_traced: bool = False  # The functions that each one calls are recorded.
+    expected: ExpectedFailures = field(default_factory=ExpectedFailures)
 
 
 EVERY_TEST = Selection()
@@ -61,6 +79,7 @@ class Recorded:
     output: str = ""  # of whole programs, which their runner did not print
     scripts: list[str] = field(default_factory=list)  # that were ended before their work was done
     folder: str = ""  # of the hooks
+    selectable: set[str] = field(default_factory=set)  # the tests whose runner reads a `Selection`
 
     def cleaned(self, text: str) -> str:
         """Take the hooks' frames out of stack traces."""
@@ -73,7 +92,10 @@ class Recorded:
         """Add one run of a runner. `runs` counts how often each test has been reported."""
         runs.update(report.tests.keys())
         for name, test in report.tests.items():
-            self.tests[name if runs[name] == 1 else f"{name} (run {runs[name]})"] = test
+            numbered = name if runs[name] == 1 else f"{name} (run {runs[name]})"
+            self.tests[numbered] = test
+            if runner in known_runners.SELECTABLE:
+                self.selectable.add(numbered)
         self.runners = sorted({*self.runners, runner})
         self.unfinished += [] if report.is_finished or runner in self.unfinished else [runner]
         self.output += report.output
@@ -120,7 +142,9 @@ class Recorder:
             remove(stale)
         if self._entries:
             self._write_hooks(programs)
-            (folder / "selection.json").write_text(json.dumps(asdict(selection)), "utf-8")
+            patterns = list(map(pattern_of, selection.expected.globs))
+            told = asdict(selection) | {"patterns": patterns, "separator": SEPARATOR}
+            (folder / "selection.json").write_text(json.dumps(told), "utf-8")
 
     def _write_hooks(self, programs: Iterable[str]) -> None:
         folder, package = self.folder, self.folder / "python/branchwise_hooks"

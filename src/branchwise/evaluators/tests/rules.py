@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from branchwise.evaluators.tests.check import TestRun, failed_in
-from branchwise.evaluators.tests.left_out import LeftOut, matches
+from branchwise.evaluators.tests.globs import matches
+from branchwise.evaluators.tests.left_out import LeftOut
+from branchwise.evaluators.tests.recording import ExpectedFailures
 from branchwise.repo.git.branches import BrokenBaseline
 
 log = logging.getLogger("branchwise")
@@ -17,6 +19,11 @@ class Rules:
     report: str | None = None  # where the check writes JUnit XML, if the user has said so
     ignored: Sequence[str] = ()  # the globs of --ignore-test
     reproduce: bool = False  # as the flag. A check that passes at the start implies it.
+
+    @property
+    def expected_at_start(self) -> ExpectedFailures:
+        """Name the tests that are left out if they fail on the starting code."""
+        return ExpectedFailures(["*"] if self.reproduce else self.ignored)
 
     def left_out(self, start: TestRun) -> LeftOut:
         return LeftOut(start, self.ignored, set(failed_in(start)) if self.reproduce else ())

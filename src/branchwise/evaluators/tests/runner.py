@@ -14,7 +14,16 @@ from branchwise.env.shell import CANNOT_RUN
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.base import CodeEvaluation
 from branchwise.evaluators.tests.baseline import CheckBaseline
-from branchwise.evaluators.tests.check import Check, TestRun, collected, inline_functions, not_run
+from branchwise.evaluators.tests.check import (
+    Check,
+    TestRun,
+    collected,
+    failed_in,
+    inline_functions,
+    not_run,
+)
+from branchwise.evaluators.tests.known_runners import SELECTABLE, is_one_runner
+from branchwise.evaluators.tests.left_out import LeftOut
 from branchwise.evaluators.tests.rules import Rules
 from branchwise.evaluators.tests.scoring import Scorer, TestResults, needs_report, score
 from branchwise.evaluators.tests.subsets import Subsets
@@ -28,16 +37,21 @@ class CheckRunner:
         self, run: Run, project: Project, environment: Environment, rules: Rules | None = None
     ) -> None:
         self._tree, self._project, self._environment = run.tree, project, environment
-        self.rules, self._scope = rules or Rules(), run.scope
-        self.check = Check(self.rules.report, without=sorted(project.policy.hidden))
-        self._subsets = Subsets(run, project, environment, self.check)
+        self.rules, self._run = rules or Rules(), run
+        check = Check(self.rules.report, without=sorted(project.policy.hidden))
+        self._start_check = check.expecting(self.rules.expected_at_start)
+        self._start_name = f"start {[*self.rules.expected_at_start.globs]}"
         self._second: TestRun | None = None  # a later run of the starting code
         self._repeating = asyncio.Lock()
-        self.left_out = self.rules.left_out(self.stored_start if run.tree.nodes else not_run(""))
+        self._leave_out(self.rules.left_out(self.stored_start if run.tree.nodes else not_run("")))
+
+    def _leave_out(self, left_out: LeftOut) -> None:
+        self.left_out, self.check = left_out, self._start_check.expecting(left_out.expected)
+        self._subsets = Subsets(self._run, self._project, self._environment, self.check)
 
     async def baseline(self) -> CodeEvaluation:
-        start = await CheckBaseline(self._project, self._environment, self.check).validated()
-        self.left_out = self.rules.validated(start)
+        start = await CheckBaseline(self._project, self._environment, self._start_check).validated()
+        self._leave_out(self.rules.validated(start))
         evaluation = evaluation_of(self.scorer(start)(start, ""))
         written = [
             *start["touched"],
@@ -49,9 +63,19 @@ class CheckRunner:
         evaluation.data["collected"] = collected(await inline_functions(self._project), start)
         return evaluation
 
+    async def resume(self) -> None:
+        """Run the starting code again if its runners would now expect other failures of it."""
+        stored, globs = self.stored_start, [*self.rules.expected_at_start.globs]
+        can_differ = failed_in(stored) and SELECTABLE.intersection(stored.get("runners", ()))
+        if can_differ and stored.get("globs", []) != globs:
+            start = await self._run_again(stored, self._start_check)
+            self._run.state.learn(self._start_name, start)
+            self._leave_out(self.rules.left_out(start))
+
     @property
     def stored_start(self) -> TestRun:
-        start: TestRun = attempt(self._tree[0])["trial"]
+        again = self._run.state.learned.get(self._start_name)
+        start: TestRun = again or attempt(self._tree[0])["trial"]
         return start
 
     async def start(self) -> TestRun:
@@ -125,16 +149,16 @@ class CheckRunner:
 
     async def _second_run(self, start: TestRun) -> TestRun:
         """Run the check on the starting code again, once for the whole search."""
-
-        async def run() -> TestRun:
-            again = await self.run_fresh(self._project.base, self.check)
-            if _is_worse(again, start):
-                raise outage(again)
-            return again
-
+        run = partial(self._run_again, start, self.check)
         async with self._repeating:
-            self._second = self._second or await self._scope.once("second start", None, run)
+            self._second = self._second or await self._run.scope.once("second start", None, run)
         return self._second
+
+    async def _run_again(self, start: TestRun, check: Check) -> TestRun:
+        again = await self.run_fresh(self._project.base, check)
+        if _is_worse(again, start):
+            raise outage(again)
+        return again
 
     def scorer(self, start: TestRun) -> Scorer:
         policy, second = self._project.policy, self._second
@@ -149,6 +173,7 @@ class CheckRunner:
             ),
             {name for name in start["tests"] or () if again and name not in again},
             left_out,
+            is_one_runner(self._project.commands["check"]),
         )
 
     async def _scored(

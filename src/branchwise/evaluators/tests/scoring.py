@@ -29,6 +29,10 @@ CAUSES = {
     "unrepeated": "It passed once, but not in a fresh worktree",
 } | OF_OWN_TEST
 EARLY_EXIT = "code that exits early with status 0 would pass"
+_CUT_SHORT = (
+    "A test that is left out failed, and its runner could not be told to expect that. Any later"
+    " steps of the check may not have run, so run them yourself."
+)
 _SKIPS = re.compile(  # an added line that can reach a test runner
     r"(?m)^\+.*(pytest|unittest|SkipTest|(?i:\b(skip|skipTest|xfail|todo|pending|assume\w*)\()|"
     r"Skipped|\bSkip\w*\(|_SKIP\b|Aborted)"
@@ -67,6 +71,7 @@ class Scorer:
     is_protected: Callable[[str], bool]
     unstable: Collection[str] = ()  # ids that a second run of the starting code did not have
     left_out: LeftOut | None = None  # which `start` has been rid of already
+    is_one_runner: bool = False  # so the check has no later step
 
     def __call__(self, test_run: TestRun, patch: str, is_fresh: bool = False) -> TestResults:
         """Only a run that `is_fresh`, as the start's was, is compared by its output and time."""
@@ -87,6 +92,8 @@ class Scorer:
         doubts = _doubts(
             test_run, patch, sorted(n for n in unknown if now[n] == "skipped"), replaced
         )
+        if test_run.get("is_excused") and not self.is_one_runner:
+            doubts.append(_CUT_SHORT)
         return TestResults(
             passed=passed, total=total, cause=cause, feedback="\n".join(filter(None, parts)),
             output=test_run["output"], doubts=doubts, failed=failed[:_MAX_KEPT],

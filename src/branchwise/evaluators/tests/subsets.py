@@ -16,11 +16,10 @@ from branchwise.engine.values import canonical, digest
 from branchwise.env.base import Environment, WorkspaceTask
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
-from branchwise.evaluators.tests.check import Check, TestRun, failed_in
+from branchwise.evaluators.tests.check import Check, TestRun, failed_in, unexpected_in
 from branchwise.evaluators.tests.coverage import CoverageCheck, changed_functions, covering
 from branchwise.evaluators.tests.junit import Status
 from branchwise.evaluators.tests.known_runners import SELECTABLE
-from branchwise.evaluators.tests.recording import Selection
 
 T = TypeVar("T")
 
@@ -49,13 +48,13 @@ class Subsets:
         left_out, omitted = await self._left_out(was, workspace, failed)
         if not left_out:
             return None
-        check = replace(self._check, selection=Selection(left_out))
+        check = replace(self._check, selection=replace(self._check.selection, left_out=left_out))
         test_run = await self._environment.run(check, workspace)
         if not test_run["runners"]:  # An earlier step has failed.
             return test_run
         now = test_run["tests"] or {}
         has_ended = bool(now) and not test_run["unfinished"]
-        if test_run["status"] and has_ended and not failed_in(test_run):
+        if test_run["status"] and has_ended and not unexpected_in(test_run):
             return None  # A threshold of coverage looks like any other step that fails.
         expected = {name: status for name, status in was.items() if name not in omitted}
         regressions = _regressions(expected, test_run)

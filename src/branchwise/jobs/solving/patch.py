@@ -84,6 +84,8 @@ async def _solve(
         inbox = Inbox(run, spec.search.hint)
         environment = project.environment(branches, run.workers.place)
         evaluator = PatchEvaluator(run, project, environment, rules, task, given.candidates)
+        if run.tree.nodes:
+            await evaluator.resume()
         proposer = AgentProposer(agent, project.policy, environment)
         infill = InfillProposer(run.tree, project, environment, evaluator.runner, models)
         steps = PatchSteps(evaluator, task, proposer, infill)

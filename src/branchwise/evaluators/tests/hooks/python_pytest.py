@@ -1,7 +1,7 @@
 """Give the outermost pytest of a process a plugin that reports its tests.
 
 xdist's workers pass their outcomes on to the plugins of their controller. They get a plugin only to
-select or trace tests.
+select or trace tests, or to expect failures.
 """
 
 from __future__ import annotations
@@ -13,7 +13,15 @@ from typing import Any
 
 from pluggy import HookimplMarker
 
-from .python_selection import IS_TRACED, LEFT_OUT, ROOT, Tracer
+from .python_selection import (
+    EXPECTS_FAILURES,
+    IS_TRACED,
+    LEFT_OUT,
+    ROOT,
+    WHY_EXPECTED,
+    Tracer,
+    may_fail,
+)
 from .python_startup import FOLDER, Hidden, Report
 
 _hook = HookimplMarker("pytest")
@@ -71,11 +79,27 @@ def _module_of(folder: str, node: Any) -> str:
     return (folder + (path[:-3] if path.endswith(".py") else path)).replace("/", ".")
 
 
+def _id(folder: str, report: Any) -> str:
+    """Turn `tests/test_a.py::Sums::test_b[1]` into `tests.test_a.Sums > test_b[1]`."""
+    address, bracket, parameters = str(report.nodeid).partition("[")
+    module, names = _module_of(folder, report), address.split("::")[1:]
+    return " > ".join([".".join([module, *names[:-1]]), *names[-1:]]) + bracket + parameters
+
+
+def _failure(report: Any) -> str | None:
+    """Return the text of a failure, even if pytest now takes it for a skip."""
+    return report.longreprtext if report.failed else getattr(report, "branchwise_failure", None)
+
+
 class _Selector:
-    """Leave out test modules, or trace them. All are still imported, as others may rely on that."""
+    """Leave out test modules, trace them, and turn the failures that are expected into skips.
+
+    All modules are still imported, as others may rely on that.
+    """
 
     def __init__(self, config: Any) -> None:
         self._folder, self._tracer = _folder_of(config), Tracer() if IS_TRACED else None
+        self._may_be_empty = bool(LEFT_OUT)
         config.pluginmanager.register(self, "branchwise-selection")
 
     @_hook(optionalhook=True)
@@ -93,10 +117,20 @@ class _Selector:
             self._tracer.start_test(_module_of(self._folder, item))
         yield
 
+    @_hook(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_logreport(self, report: Any) -> Generator[None, Any, None]:
+        if _failure(report) is not None and may_fail(_id(self._folder, report)):
+            report.branchwise_failure = _failure(report)  # xdist passes it on.
+            report.outcome, report.longrepr = "skipped", (report.fspath, 0, WHY_EXPECTED)
+            self._may_be_empty = True
+        yield
+
+    pytest_collectreport = pytest_runtest_logreport
+
     def pytest_sessionfinish(self, session: Any) -> None:
         if self._tracer:
             self._tracer.close()
-        if LEFT_OUT and session.exitstatus == _NO_TESTS:
+        if self._may_be_empty and session.exitstatus == _NO_TESTS:
             session.exitstatus = 0
 
 
@@ -112,18 +146,12 @@ class _Plugin:
         config.option.continue_on_collection_errors = True
         self._folder = _folder_of(config)
         config.pluginmanager.register(self, "branchwise")
-        if LEFT_OUT or IS_TRACED:
+        if LEFT_OUT or IS_TRACED or EXPECTS_FAILURES:
             _Selector(config)
 
     def close(self) -> None:
         self._report.close()
         self._hidden.__exit__()
-
-    def _id(self, report: Any) -> str:
-        """Turn `tests/test_a.py::Sums::test_b[1]` into `tests.test_a.Sums > test_b[1]`."""
-        address, bracket, parameters = str(report.nodeid).partition("[")
-        module, names = _module_of(self._folder, report), address.split("::")[1:]
-        return " > ".join([".".join([module, *names[:-1]]), *names[-1:]]) + bracket + parameters
 
     @_hook(hookwrapper=True)
     def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
@@ -134,8 +162,9 @@ class _Plugin:
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
-            status = "unloaded" if report.failed else "skipped"
-            self._report.add(status, self._id(report), report.longreprtext * report.failed)
+            failure = _failure(report)
+            status = "skipped" if failure is None else "unloaded"
+            self._report.add(status, _id(self._folder, report), failure or "")
 
     @_hook(hookwrapper=True)
     def pytest_runtestloop(self, session: Any) -> Generator[None, Any, None]:
@@ -144,14 +173,14 @@ class _Plugin:
             self._report.add("end")
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        name = self._id(report)
+        name, failure = _id(self._folder, report), _failure(report)
         if report.when == "setup":
             self._failed.discard(name)  # It is run again.
         if name in self._failed or report.outcome == "rerun":
             return
-        if report.failed:
+        if failure is not None:
             self._failed.add(name)
-            self._report.add("failed", name, report.longreprtext)
+            self._report.add("failed", name, failure)
         elif hasattr(report, "context"):  # of a subtest
             if report.skipped:
                 self._report.add("skipped", f"{name} > a subtest", "")

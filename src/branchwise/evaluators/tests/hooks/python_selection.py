@@ -1,4 +1,4 @@
-"""Read which test modules to leave out, and record the functions that each test module calls.
+"""Read which tests to leave out or expect to fail, and record what each test module calls.
 
 A traced process creates `reports/calls.N`. Each line is a JSON array: `[module, path, name]`
 for a function, or `[module, seconds]` for time that was spent.
@@ -6,8 +6,10 @@ for a function, or `[module, seconds]` for time that was spent.
 
 from __future__ import annotations
 
+import fnmatch
 import json
 import os
+import re
 import sys
 import threading
 import time
@@ -20,6 +22,14 @@ with open(os.path.join(FOLDER, "root"), "rb") as _root:
 with open(os.path.join(FOLDER, "selection.json"), encoding="utf-8") as _file:
     _SELECTION = json.load(_file)
 LEFT_OUT, IS_TRACED = frozenset(_SELECTION["left_out"]), _SELECTION["is_traced"]
+_IDS, _PATTERNS = frozenset(_SELECTION["expected"]["ids"]), _SELECTION["patterns"]
+EXPECTS_FAILURES = bool(_IDS or _PATTERNS)
+WHY_EXPECTED = "This test failed, and is left out of the verdict."
+
+
+def may_fail(test: str) -> bool:
+    dotted = re.sub(_SELECTION["separator"], ".", test).rstrip(".")
+    return test in _IDS or any(fnmatch.fnmatchcase(f".{dotted}.", each) for each in _PATTERNS)
 
 
 class Tracer:

@@ -10,6 +10,8 @@ from typing import Any
 
 from .python_startup import Hidden, Report
 
+_FAILURES = ("addFailure", "addError", "addUnexpectedSuccess")
+
 
 def install(unittest: Any) -> None:
     suite, loader, program = unittest.BaseTestSuite, unittest.TestLoader, unittest.TestProgram
@@ -107,6 +109,9 @@ class _Listener:
     """Report what a result is told. Django's parallel workers replay their calls on it."""
 
     def __init__(self, unittest: Any, result: Any, report: Report) -> None:
+        from .python_selection import WHY_EXPECTED, may_fail  # before tests can replace `open`
+
+        self._may_fail, self._why = may_fail, WHY_EXPECTED
         self._unittest, self._result, self._report = unittest, result, report
         self._starts: dict[str, int] = {}  # by id, since a suite may hold a test twice
         self._failed: set[str] = set()
@@ -120,8 +125,18 @@ class _Listener:
             "addExpectedFailure": lambda test, error: self._add("optional", test),
             "addUnexpectedSuccess": lambda test: self._add("failed", test, "Unexpected success."),
         }
-        for name, listener in self._listeners.items():
-            setattr(result, name, _followed(getattr(result, name), listener))
+        self._add_skip = result.addSkip
+        for name in self._listeners:
+            setattr(result, name, functools.partial(self._follow, name, getattr(result, name)))
+
+    def _follow(self, name: str, method: Callable[..., Any], *given: Any, **options: Any) -> Any:
+        """Report a call, and pass it on to the result. An expected failure becomes a skip."""
+        test, *rest = (*given, *options.values())
+        self._listeners[name](test, *rest)
+        is_failure = name in _FAILURES or (name == "addSubTest" and rest[-1])
+        if is_failure and self._may_fail(self._id(test)):
+            return self._add_skip(test, self._why)
+        return method(*given, **options)
 
     def close(self) -> None:
         for name in self._listeners:
@@ -170,11 +185,3 @@ class _Listener:
             self._add("passed", whole)
         else:
             self._add("skipped", test)
-
-
-def _followed(method: Callable[..., Any], listener: Callable[..., None]) -> Callable[..., Any]:
-    def call_both(*arguments: Any, **options: Any) -> Any:
-        listener(*arguments, *options.values())
-        return method(*arguments, **options)
-
-    return call_both

@@ -52,8 +52,14 @@ def converse(body, file):
     return f"Made it {answers[-1].rpartition('|')[2]}."
 
 
+def is_review(body):
+    return "You are reviewing a patch" in prompt_of(body)
+
+
 def reply(body, job):
     prompt, seed = prompt_of(body), body["seed"]
+    if is_review(body):
+        return "The patch is right." if answers_in(body) else calling("read", path=PARTS[0])
     file = PARTS[seed // 60 % 2 if job == "improve" else 0]
     if "tools" in body and (answers_in(body) or "The check exited" in prompt or seed % 2):
         return converse(body, file)
@@ -66,3 +72,51 @@ def reply(body, job):
     if prompt.startswith("Goal"):
         return json.dumps({"ideas": [f"Idea {seed}."], "ids": []})
     return fenced(RIGHT if seed % 29 == 0 else f"def double(x): return {seed % 7} + 0 * {seed}")
+
+
+# The job of report_faults.py. Its project is in shell, which starts faster than any test runner.
+REPORT = "`sh double.sh 3` prints 5. It should print twice its argument, whatever that is."
+RIGHT_FIX = "$1 * 2"
+
+
+def program(expression):
+    return f"echo $(({expression}))\n"
+
+
+def claim(given, wanted):
+    return f"sh expect.sh {given} {wanted}\n"
+
+
+PROJECT = {  # Its tests pass. Each claim that is checked adds a line to the log.
+    "double.sh": program("$1 + 2"),
+    "expect.sh": 'echo >> "$LOG"; got=$(sh double.sh $1); echo "Got $got."; [ $got = $2 ]\n',
+    "check.sh": "for test in tests/test_*.sh; do sh $test || exit 1; done\n",
+    "holdout.sh": claim(100, 200),
+    "tests/test_two.sh": claim(2, 4),
+}
+# Each step's fix, and the name and text of its test.
+ATTEMPTS = {
+    1: ("$1 == 3 ? 7 : $1 + 2", "three", claim(3, 6)),  # It is close, but fails its own test.
+    2: ("$1 == 3 ? 6 : $1 + 2", "three", None),  # It goes on from 1, and fits only the example.
+    3: ("$1 % 50 * 2", "five", claim(5, 10)),  # It disagrees with 2, and fails the holdout.
+    4: ("$1 > 0 ? $1 * 2 : 0", "seven", claim(7, 14)),
+    5: ("$1 < 0 ? 0 : $1 + $1", "nine", claim(9, 18)),  # It agrees with 4, and is as wrong.
+    # It follows up the second look. It spoils that test, so it is returned with the original.
+    6: (RIGHT_FIX, "negative", claim(-1, -2) + claim(0, 1)),
+}
+
+
+def reply_to_report(body, step):
+    """Write a step's files or a reviewer's test, and finish once the tools have answered."""
+    if not is_review(body):
+        fix, name, test = ATTEMPTS[step]
+    elif program(RIGHT_FIX) in prompt_of(body):
+        return "The patch is right." if answers_in(body) else calling("read", path="double.sh")
+    else:
+        fix, name, test = None, "negative", claim(-1, -2)
+    path = f"tests/test_{name}.sh"
+    replies = sum(message["role"] == "assistant" for message in body["messages"])
+    if replies % 2:  # A conversation that is continued has two from each earlier attempt.
+        return calling("finish", summary=f"Worked on {path}.", test_command=f"sh {path}")
+    files = {"double.sh": fix and program(fix), path: test}
+    return Calls([("write", {"path": path, "text": text}) for path, text in files.items() if text])

@@ -6,7 +6,8 @@ Each run suffers one to three faults, one for each time it is started, and is th
 its end. A full disk is a limit on the size of files, which needs no rights to set up.
 The job "patch" is `solve --check`. There, and in half of `improve`'s edits, the agent uses tools.
 The commands are steered as they run. Half of the runs of `improve` build, and so reuse worktrees.
-Then apply_faults.py strikes as many runs of `apply`.
+Then report_faults.py strikes a quarter as many runs of `solve --check` from a bug report, and
+apply_faults.py as many runs of `apply`.
 """
 
 import argparse
@@ -44,41 +45,45 @@ FAULTS = (
     "rate limit",
     "lost worker",
 )
+TROUBLE = {  # what the server answers in place of its next replies
+    "stall": [STALL],
+    "drop": [DROP, DROP],
+    "rate limit": [error(429, "Slow down", retry_after=0.2)] * 3,
+}
 
 
 class Case:
     def __init__(self, seed, top):
-        self.rng, self.top, self.job = Random(seed), top, JOBS[seed % 4]
-        self.faults = [FAULTS[seed // 4 % 8], *self.rng.sample(FAULTS[:7], self.rng.randint(0, 2))]
+        self.seed, self.rng, self.top = seed, Random(seed), top
         self.work, self.run, self.log = top / "work", top / "run", top / "log"
         self.server, self.trouble, self.landed = Server(self.script), [], Counter()
-        self.builds, self.hints, self.tries = self.rng.random() < 0.5, [], 0
+        self.hints, self.tries = [], 0
+        (top / "temp").mkdir()
+        self.work.mkdir()
+        self.log.touch()
+        self.choose()
+        self.create_project()
+
+    def choose(self):
+        """Draw the job, its faults, its budget and its flags."""
+        seed, self.job = self.seed, JOBS[self.seed % 4]
+        self.faults = [FAULTS[seed // 4 % 8], *self.rng.sample(FAULTS[:7], self.rng.randint(0, 2))]
+        self.builds = self.rng.random() < 0.5
         self.workers = self.rng.choice([1, 1, 2, 4])
         self.budget = {"nodes": {"solve": 10, "improve": 5, "search": 40, "patch": 3}[self.job]}
         self.budget |= {
             "calls": self.rng.randint(12, 60),
             "tokens": self.rng.randint(20_000, 90_000),
         }
-        self.flags = [
-            *self.server.flags,
-            "--api-key-env",
-            "KEY",
-            "--workers",
-            self.workers,
-            "--seed",
-            seed,
-        ]
-        self.flags += [part for name, n in self.budget.items() for part in (f"--budget-{name}", n)]
         strategies = {
             "solve": ["adaptive", "lats", "sample"],
             "patch": ["adaptive", "lats", "sample"],
             "improve": ["adaptive", "linear_search", "llm_tree_search"],
             "search": ["Adaptive", "AStar", "MCTS"],
         }
-        self.flags += ["--strategy", self.rng.choice(strategies[self.job]), "--run-dir", self.run]
-        (top / "temp").mkdir()
-        self.work.mkdir()
-        self.log.touch()
+        self.strategy = self.rng.choice(strategies[self.job])
+
+    def create_project(self):
         (self.work / "tests.py").write_text("assert double(2) == 4\nassert double(3) == 6\n")
         for name in PARTS:
             (self.work / name).write_text("10\n" if name == "value.txt" else "0\n")
@@ -99,7 +104,7 @@ class Case:
 
     def checkout(self):
         files = [
-            *self.work.glob("[!.]*"),
+            *(p for p in self.work.rglob("*") if p.is_file() and ".git" not in p.parts),
             *(self.work / ".git" / n for n in ("index", "config", "HEAD")),
         ]
         refs = [ref for ref in self.git("for-each-ref").splitlines() if "/branchwise/" not in ref]
@@ -111,11 +116,11 @@ class Case:
             return self.trouble.pop()
         return reply(body, self.job)
 
-    def start(self, *more, **options):
+    def command(self):
         parts = " ".join(PARTS)
         measuring = ["--metric", f"pwd >> {self.log}; {ADD} {'built' if self.builds else parts}"]
         measuring += ["--build", f"cat {parts} > built"] if self.builds else []
-        command = {
+        return {
             "solve": ["-m", "branchwise", "solve", "Write double.", "--tests", "tests.py"],
             "improve": [
                 "-m", "branchwise", "improve", "--goal", "More.", "--maximize",
@@ -127,6 +132,11 @@ class Case:
             ],
             "search": ["-c", SEARCH],
         }[self.job]  # fmt: skip
+
+    def start(self, *more, **options):
+        flags = [*self.server.flags, "--api-key-env", "KEY", "--workers", self.workers]
+        flags += ["--seed", self.seed, "--strategy", self.strategy, "--run-dir", self.run]
+        flags += [part for name, n in self.budget.items() for part in (f"--budget-{name}", n)]
         places = {"TMPDIR": str(self.top / "temp"), "XDG_CACHE_HOME": str(self.top / "cache")}
         env = (
             os.environ
@@ -137,7 +147,7 @@ class Case:
                 "CASE": str(self.top),
             }
         )
-        argv = list(map(str, [sys.executable, *command, *self.flags, *more]))
+        argv = list(map(str, [sys.executable, *self.command(), *flags, *more]))
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(argv, cwd=self.work, env=env, **pipes, **options)
 
@@ -162,23 +172,33 @@ class Case:
         journal = self.run / "journal.jsonl"
         return journal.stat().st_size if journal.exists() else 0
 
+    def start_for(self, fault, stack, **options):
+        """Start the job, on a cluster if it is to lose a worker."""
+        dask = stack.enter_context(Dask(self.top / "dask")) if fault == "lost worker" else None
+        process = self.start(*(["--dask", dask.address] if dask else []), **options)
+        stack.callback(process.kill)  # if it hangs
+        return process, dask
+
     def suffer(self, fault, stack):
         """Start the job, and let the fault strike once the journal has grown some way."""
-        instant, flags, options = self.size() + self.rng.randint(300, 5000), [], {}
+        instant, options = self.size() + self.rng.randint(300, 5000), {}
         if fault == "full disk":
             options["preexec_fn"] = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (instant, -1))
-        if fault == "lost worker":
-            dask = stack.enter_context(Dask(self.top / "dask"))
-            flags = ["--dask", dask.address]
-        process, codes = self.start(*flags, **options), {0, 1}
-        stack.callback(process.kill)  # if it hangs
+        process, dask = self.start_for(fault, stack, **options)
         if fault and self.job != "search":
             while process.poll() is None and not self.size():
                 time.sleep(0.002)
             stack.enter_context(self.steering())
         while fault and fault != "full disk" and process.poll() is None and self.size() < instant:
             time.sleep(0.002)
-        landed = process.poll() is None
+        self.trouble += TROUBLE.get(fault, [])
+        landed = self.strike(fault, process, dask)
+        self.landed[fault] += bool(fault) and landed and not self.trouble
+        self.trouble.clear()
+
+    def strike(self, fault, process, dask):
+        """Let the fault strike now, and wait for the job's end. Say whether it landed."""
+        landed, codes = process.poll() is None, {0, 1}
         if fault in ("kill", "ctrl-c"):
             process.send_signal(signal.SIGKILL if fault == "kill" else signal.SIGINT)
             codes |= {-9} if fault == "kill" else {130, -2}
@@ -195,21 +215,15 @@ class Case:
                 busy = [address for address, jobs in dask.client.processing().items() if jobs]
             if landed := bool(busy):
                 dask.kill(dask.client.scheduler_info()["workers"][busy[0]]["name"])
-        elif fault == "full disk":
+        elif fault in ("full disk", "outage"):
             codes.add(3)
-        elif fault in ("stall", "drop", "rate limit"):
-            slow = error(429, "Slow down", retry_after=0.2)
-            self.trouble += {"stall": [STALL], "drop": [DROP, DROP], "rate limit": [slow] * 3}[
-                fault
-            ]
         said = process.communicate(timeout=120)[0]
         assert process.returncode in codes, f"exit {process.returncode} after {fault}: {said}"
         assert KEY not in said
         assert self.job == "search" or "Traceback" not in said, said
         if fault in ("kill", "ctrl-c", "full disk"):
             landed = process.returncode not in (0, 1)
-        self.landed[fault] += bool(fault) and landed and not self.trouble
-        self.trouble.clear()
+        return landed
 
     def journal(self):
         return (self.run / "journal.jsonl").read_text()
@@ -246,6 +260,7 @@ class Case:
             "stops": counts["stop"],
             "merges": sum(node.also is not None for node in history.tree),
             "trimmed changes": sum(bool(file_notes(node)["left_out"]) for node in history.tree),
+            "second looks": len(history.end.get("evidence", {}).get("reviewed", ())),
             "tool calls": sum(len(call["result"].get("calls", ())) for call in history.calls),
             "experiments with --build": len(history.tree) - 1
             if self.job == "improve" and self.builds
@@ -261,8 +276,8 @@ class Case:
         assert sum(node.action == "try" for node in history.tree) <= self.tries
 
     def check_nothing_repeated(self, recorded, requests, logged):
-        seed = self.flags[self.flags.index("--seed") + 1]
-        paid = {int(digest(f"{seed}/{r['key']}"), 16) % 2**31 for r in recorded if "request" in r}
+        calls = (record["key"] for record in recorded if "request" in record)
+        paid = {int(digest(f"{self.seed}/{key}"), 16) % 2**31 for key in calls}
         assert paid <= {body["seed"] for body in self.server.requests}
         assert not paid & {body["seed"] for body in requests}, "a recorded call was repeated"
         evaluated = {r["key"].removeprefix("state/") for r in recorded if r["what"] == "evaluate"}
@@ -285,12 +300,15 @@ class Case:
             assert time.monotonic() < deadline, f"processes are left: {[p.cmdline() for p in left]}"
             time.sleep(0.05)
 
-    def check_outcome(self):
-        history, served = History.read(self.run), self.server.served
+    def check_spending(self, history):
+        served = self.server.served
         assert len(served) <= history.usage.calls <= self.budget["calls"]
         assert sum(map(sum, served)) <= history.usage.tokens <= self.budget["tokens"]
         assert len(history.tree) - 1 <= self.budget["nodes"]
         assert KEY not in self.journal()
+
+    def check_outcome(self):
+        self.check_spending(history := History.read(self.run))
         for node in history.tree.nodes[1:]:
             assert (node.score is None) == (node.error is not None)
             if self.job == "search":
@@ -327,20 +345,18 @@ class Case:
         assert cut_short or "draft.txt" not in node.data["diff"].replace("--- a/draft.txt", "")
 
 
-def play(seed):
+def play(seed, make=Case):
     with tempfile.TemporaryDirectory() as folder:
-        case = Case(seed, Path(folder))
+        case = make(seed, Path(folder))
         with case.server:
             try:
                 return case.play()
             except (AssertionError, subprocess.TimeoutExpired) as failure:
                 line = failure.__traceback__
-                while line.tb_next and line.tb_next.tb_frame.f_code.co_filename == __file__:
+                while line.tb_next and "faults" in line.tb_next.tb_frame.f_code.co_filename:
                     line = line.tb_next
-                print(
-                    f"Run {seed} ({case.job}, {case.faults}), line {line.tb_lineno}: {failure}",
-                    flush=True,
-                )
+                where = f"{line.tb_frame.f_code.co_name}, line {line.tb_lineno}"
+                print(f"Run {seed} ({case.job}, {case.faults}), {where}: {failure}", flush=True)
                 return Counter(broken=1)
 
 
@@ -358,6 +374,10 @@ if __name__ == "__main__":
     print("Faults that struck:", ", ".join(f"{name} {total.pop(name, 0)}" for name in FAULTS))
     print("The runs held:", ", ".join(f"{name} {count}" for name, count in total.items()))
     print(f"{arguments.runs - broken} passed, {broken} failed", flush=True)
-    applying = [sys.executable, Path(__file__).with_name("apply_faults.py")]
-    applied = subprocess.run([*applying, "--runs", str(arguments.runs)])
-    sys.exit(bool(broken or applied.returncode))
+    for script, runs in (
+        ("report_faults.py", arguments.runs // 4),
+        ("apply_faults.py", arguments.runs),
+    ):
+        command = [sys.executable, Path(__file__).with_name(script), "--runs", str(runs)]
+        broken += bool(subprocess.run(command).returncode)
+    sys.exit(bool(broken))

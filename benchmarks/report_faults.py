@@ -153,9 +153,9 @@ class ReportCase(Case):
     def suffer(self, fault, stack):
         self.target = self.aim(fault) if fault else 0
         self.trouble += OF_SERVER.get(fault, [])
+        size, reached = self.size(), -1  # A resume is not struck before it has written a record.
         process, dask = self.start_for(fault, stack)
-        size, reached = None, 0
-        while process.poll() is None and reached < self.target:
+        while fault and process.poll() is None and reached < self.target:
             time.sleep(0.002)
             if size != (size := self.size()):
                 reached = self.progress()

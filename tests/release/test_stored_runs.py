@@ -92,7 +92,9 @@ def test_a_run_that_was_cut_off_resumes_with_every_template_reworded(folder, rew
     # Version 0.1 had no model review a winner, and its runs resume under today's rules.
     reviews = sum("Does it game" in prompt for prompt in server.prompts)
     is_new_review = "reviews" not in (folder / "run/journal.jsonl").read_text() and reviews == 1
-    paid = len(server.requests) - is_new_review
+    # Nor did any release take a second look at a patch.
+    looks = sum("You are reviewing a patch" in prompt for prompt in server.prompts)
+    paid = len(server.requests) - is_new_review - looks
     assert 0 < paid <= whole["calls"] - run.answers, "a call was paid for twice"
     has_own_prompts = folder.name in ("step", "search-typed")
     assert has_own_prompts or any("Reworded." in prompt for prompt in server.prompts)

@@ -159,7 +159,7 @@ def test_one_that_another_worker_ends_is_charged_one_more_request(
     wins += f"; {recorded('claude', 'ok')}"
     stand_in("claude", f"if mkdir {tmp_path}/first; then {hangs}; else {wins}; fi")
     flags = ["--check", f"grep -q 11 value.txt && {{ {then or 'true'}; }}", "--agent", "claude"]
-    flags += ["--workers", 2, "--budget-usd", 20, "--allow-write", tmp_path]
+    flags += ["--workers", 2, "--budget-usd", 20, "--budget-nodes", 2, "--allow-write", tmp_path]
     usage = usage_of(result("solve", "Raise the value.", *flags, code=code))
     assert_charged_for_two_requests_and_one_more(usage - Usage(1, 24_800, 400, 0.032))
 

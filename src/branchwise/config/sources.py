@@ -70,14 +70,17 @@ def merged(command: str, flags: Mapping[str, Any] | None, file: str | None) -> V
         has_metric = (
             "metric" in top | sections.get("improve", {}) or "BRANCHWISE_METRIC" in os.environ
         )
+        has_program = bool((top | variables).keys() & _PROGRAM_TESTS)
         ignored = _of_other_kind(top | variables, section, given, has_metric)
         top, section, variables = (
             {key: value for key, value in source.items() if key not in ignored}
             for source in (top, section, variables)
         )
-        if has_metric:  # A holdout that all commands share is then a second metric.
-            top.pop("holdout", None)
-            variables.pop("holdout", None)
+        for source in (top, variables):
+            if has_metric:  # A holdout that all commands share is then a second metric.
+                source.pop("holdout", None)
+            if has_program and ignored is _PROGRAM_ONLY:
+                source.pop("candidates", None)
     values = top
     for source in (section, variables, given):
         overridden = {key for pair in _PAIRS if source.keys() & pair for key in pair}

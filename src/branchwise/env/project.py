@@ -5,6 +5,8 @@
 
 import asyncio
 import logging
+import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -80,6 +82,9 @@ class Project:
             for names in (_CHECKS, _METRICS, _VISIBLE)
         )
         if holdout := commands.get("holdout", ""):  # a second metric, or else a second check
+            # What the check runs is no secret, and it would fail if that were hidden.
+            used = () if metrics else (await CheckFiles.find(repository, base, checks)).files
+            visible += [shlex.quote(os.path.relpath(p, repository.folder or ".")) for p in used]
             (metrics or checks).append(holdout)
         policy = EditPolicy(
             files, repository.folder, task.edit, task.protect, links, checks, metrics,

@@ -203,11 +203,10 @@ def test_a_check_that_breaks_later_is_an_outage_and_the_attempt_is_kept(tmp_path
     assert result("resume")["usage"]["calls"] == 1
 
 
-def test_a_check_that_passes_already_costs_nothing():
+def test_a_check_that_passes_already_does_not_make_a_change_a_success():
     value()
-    outcome = result(*solving(check="true"))
-    assert (outcome["best"]["patch"], outcome["usage"]["calls"]) == ("", 0)
-    assert "passes already" in outcome["warnings"][0]
+    outcome = result(*solving(check="true"), code=1)
+    assert (outcome["status"], tree_of(outcome)[1].data["cause"]) == ("unsolved", "untested")
 
 
 @pytest.mark.parametrize(
@@ -226,5 +225,5 @@ def test_a_check_that_is_meant_for_improve_does_not_change_solve(file, flags, ch
     write({"branchwise.yaml": json.dumps(file)})
     values = options.to_values(sources.load("solve", flags))
     assert values["check"] == check
-    assert (values["tests"], values["candidates"]) == ((), 1) if check else not values["edit"]
+    assert (values["tests"], values["candidates"]) == ((), None) if check else not values["edit"]
     assert values["agent"] is None

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from solve.patch.calc import PYTEST
+from solve.patch.calc import PYTEST, solving, value
 from solve.patch.stats import (
     ALSO_RIGHT,
     BREAKING,
@@ -157,6 +157,13 @@ def test_a_holdout_refuses_a_winner_and_is_never_shown():
     assert (outcome["status"], outcome["best"]["id"]) == ("solved", 2)
     assert not any("secret" in prompt or "7, 9" in prompt for prompt in prompts())
     assert "the check does not cover" in prompts()[1]
+
+
+@pytest.mark.slow
+def test_a_script_that_the_check_runs_too_is_not_hidden_with_the_holdout():
+    expect = 'test "$(cat value.txt)" -gt "$1"\n'
+    value(**{"check.sh": "sh expect.sh 10\n", "expect.sh": expect})
+    assert result(*solving("--holdout", "sh expect.sh 5"))["status"] == "solved"
 
 
 @pytest.mark.slow

@@ -47,6 +47,8 @@ class Confirmer:
             )
 
     def known(self, finalist: Finalist) -> Confirmation | None:
+        if self._state.learned.get(f"fails holdout {finalist.tree}"):
+            return Confirmation(fault=HELD_OUT, test="", results=None)
         if finalist.is_checked and not self._holdout:
             return Confirmation(fault="", test="", results=None)
         return self._state.learned.get(self._name(finalist))
@@ -65,6 +67,7 @@ class Confirmer:
         if self._holdout and not confirmation["fault"]:
             test_run = await self._hold_out(finalist.fix)
             if test_run["status"] != 0 or test_run["unfinished"]:
+                self._state.learn(f"fails holdout {finalist.tree}", True)  # with whichever tests
                 return confirmation | {"fault": HELD_OUT}
         return confirmation
 

@@ -48,6 +48,13 @@ class Environment:
         """Carry out a task on the machine where evaluations belong, with the workspace's commit."""
         return await task(workspace)
 
+    async def run_fresh(self, task: WorkspaceTask[T], commit: str) -> T:
+        """Carry out a task in a fresh workspace of a commit, and give that workspace up."""
+        workspace = self.open(commit, fresh=True)
+        result = await self.run(task, workspace)
+        await workspace.close()
+        return result
+
     async def set_up(self, workspace: Workspace) -> None:
         """Make a workspace ready for an agent, or raise `Outage` before the agent is paid.
 

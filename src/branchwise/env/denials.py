@@ -51,10 +51,7 @@ class Permitted(Generic[T]):
 
 async def on_start(environment: Environment, task: WorkspaceTask[T], permissions: Permissions) -> T:
     """Carry out a task on the starting code, in a fresh workspace, with these permissions."""
-    workspace = environment.open(environment.shell.base, fresh=True)
-    result = await environment.run(Permitted(task, permissions), workspace)
-    await workspace.close()
-    return result
+    return await environment.run_fresh(Permitted(task, permissions), environment.shell.base)
 
 
 async def explained(shell: Shell, output: str, trial: Trial) -> str:

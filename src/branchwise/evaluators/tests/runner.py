@@ -122,10 +122,7 @@ class CheckRunner:
         return test_run
 
     async def run_fresh(self, commit: str, check: Check) -> TestRun:
-        workspace = self._environment.open(commit, fresh=True)
-        test_run = await self._environment.run(check, workspace)
-        await workspace.close()
-        return test_run
+        return await self._environment.run_fresh(check, commit)
 
     async def _in_warm(
         self, commit: str, run: Callable[[Workspace], Awaitable[TestRun]], fresh: bool = False

@@ -111,10 +111,7 @@ class Subsets:
             return await self._state.learn_once(name, work)
 
     async def _on_start(self, task: WorkspaceTask[T]) -> T:
-        workspace = self._environment.open(self._project.base, fresh=True)
-        result = await self._environment.run(task, workspace)
-        await workspace.close()
-        return result
+        return await self._environment.run_fresh(task, self._project.base)
 
 
 def _regressions(expected: Mapping[str, Status], test_run: TestRun) -> set[str]:

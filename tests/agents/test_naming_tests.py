@@ -11,7 +11,7 @@ from support import git, repository
 
 from branchwise.agents import named_command
 from branchwise.agents.external import repro_file
-from branchwise.agents.progress import MAX_REVIEW_REPLIES
+from branchwise.code.second_look import review_of
 from branchwise.engine.journal.history import History
 from branchwise.engine.masking import MASK
 
@@ -145,7 +145,7 @@ def test_a_review_that_finds_nothing_takes_one_call(reply, is_small, serve):
     server = serve(talking("It is right." if is_small else reply))
     if is_small:
         server.fill_with(lambda body: [""])
-    made = attempt(server, reviewed=PATCH, idea="")
+    made = attempt(server, side_task=review_of(PATCH), idea="")
     assert (made["commit"], made["error"], made["may_retry"]) == (None, None, False)
     assert (made["account"], purposes()) == ("It is right.", ["review"])
     assert (PATCH in server.prompts[0], "Make this change" in server.prompts[0]) == (True, False)
@@ -155,9 +155,9 @@ def test_a_review_writes_a_test_and_is_not_paid_for_twice(serve):
     calc()
     write = calling("write", path="tests/test_more.py", text="assert 0\n")
     server = serve(talking(write, calling("finish", summary="It fails.", test_command="make")))
-    attempt(server, reviewed=PATCH, idea="")
+    attempt(server, side_task=review_of(PATCH), idea="")
     cut_journal_after(2)
-    made = attempt(server, reviewed=PATCH, idea="")
+    made = attempt(server, side_task=review_of(PATCH), idea="")
     assert (changed(made), made["data"]) == (["tests/test_more.py"], {"test_command": "make"})
     assert len(server.requests) == 2
 
@@ -165,13 +165,15 @@ def test_a_review_writes_a_test_and_is_not_paid_for_twice(serve):
 def test_a_review_takes_few_replies(serve):
     calc()
     server = serve(lambda body: calling("grep", pattern="a" * len(body["messages"])))
-    attempt(server, reviewed=PATCH, idea="")
-    assert len(server.requests) == MAX_REVIEW_REPLIES
+    attempt(server, side_task=review_of(PATCH), idea="")
+    assert len(server.requests) == review_of(PATCH).max_replies
 
 
 def test_an_outside_agent_reviews():
     calc()
     agent = 'grep -q "reviewing a patch" "$BRANCHWISE_PROMPT_FILE" && echo x > tests/test_more.py'
-    made = attempt(f"{agent}; echo Test command: make", reviewed=PATCH, idea="", model="command")
+    made = attempt(
+        f"{agent}; echo Test command: make", side_task=review_of(PATCH), idea="", model="command"
+    )
     assert (changed(made), made["data"]) == (["tests/test_more.py"], {"test_command": "make"})
     assert purposes() == ["review"]

@@ -82,7 +82,7 @@ def test_a_resume_replays_an_evaluation_and_runs_nothing(kind):
             run.state.cleanup.callback(environment.close)
             evaluator = kind.make(run, project, environment)
             scope = Scope(run.state, None, "run/evaluation")
-            return head, await evaluator.evaluate(scope, environment.open(head))
+            return head, await evaluator.evaluate(scope, environment.open(head), run.tree[0])
 
     head, first = asyncio.run(evaluate())
     log = Path("../log").read_text()

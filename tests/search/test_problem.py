@@ -22,7 +22,7 @@ class Value:
     async def baseline(self, scope, workspace):
         return CodeEvaluation(0, data={"products": []})
 
-    async def evaluate(self, scope, workspace, test_command=""):
+    async def evaluate(self, scope, workspace, parent, test_command=""):
         self.seen.append(value := git("show", f"{workspace.head}:value.txt"))
         if self.first:
             return self.first.pop(0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from branchwise.agents.context.files import FileContext, ShownFile, select_files
 from branchwise.engine.scope import Scope
@@ -10,10 +10,10 @@ from branchwise.env.benchmark_lock import BenchmarkLock
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 from branchwise.repo.git.worktree import DirtyFiles
+from branchwise.repo.policy import EditPolicy
 
 OWN_IDEA = "Find the most promising change yourself."
 COMBINE = "Combine two experiments."
-REVIEW = "review"  # the purpose of a reviewer's calls
 _STORED_KEYS = {"summary": "account", "is_unusable": "void"}  # of the fields of a `Turn`
 
 
@@ -38,6 +38,43 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class SideTask:
+    """Work that makes no candidate, such as a review. It yields files, and a command to run."""
+
+    purpose: str  # the word under which its calls are recorded
+    template: str  # that says what to do. It reads `variables` as `task`.
+    variables: Mapping[str, Any]
+    request: str  # asks for the command, in words that begin a sentence
+    subject: str = ""  # words by which files are chosen
+    folder: str = ""  # the only one that may be written to, from the top, with a final slash
+    max_replies: int = 12
+
+
+class Feedback(NamedTuple):
+    """What an agent is told of an experiment."""
+
+    text: str
+    should_stop: bool
+
+
+class Experiments(Protocol):
+    """Measure an agent's changes while it works, each as a node of the run."""
+
+    @property
+    def count(self) -> int:
+        """How many experiments the agent has made."""
+
+    async def measure(self, turn: "Turn") -> Feedback:
+        """Record the workspace's files as an experiment, and judge it.
+
+        Afterwards the workspace is at the commit to go on from: this one, if it is kept.
+        """
+
+    def require_room(self) -> None:
+        """Raise `Exhausted` unless the budget allows another experiment."""
+
+
+@dataclass(frozen=True)
 class PromptContext:
     """All that a model is told about one step. Templates read it as `assignment`."""
 
@@ -51,7 +88,8 @@ class PromptContext:
     hints: Sequence[str] = ()
     so_far: str = ""  # the diff of the tries that are to be fixed
     wants_test: bool = False  # the change is to bring a test that fails without it
-    reviewed: str = ""  # a patch that the files have, and for which a failing test is sought
+    side_task: SideTask | None = None  # which is to be done in place of a change
+    experiments: Experiments | None = None  # if the agent may measure its changes as it goes
     conversation: str = ""  # of the parent's attempt, if the agent is to go on from there
     has_fallback: bool = False  # another attempt can follow, so a failing one is cut short
 
@@ -59,18 +97,23 @@ class PromptContext:
     def subject(self) -> str:
         """The text by whose words the files to show are chosen."""
         hottest = self.measured.profile[:1500] if self.measured else ""
-        places = hottest or self.reviewed[:3000]
+        places = self.side_task.subject[:3000] if self.side_task else hottest
         return "\n".join([self.error, self.idea, *self.hints, self.goal, self.failure, places])
 
     @property
     def asks_for_test(self) -> bool:
         """True if the agent is to name the command that runs its new tests."""
-        return self.wants_test or bool(self.reviewed)
+        return self.wants_test or bool(self.side_task)
 
     @property
     def purpose(self) -> str:
         """The word under which the built-in agent's calls are recorded."""
-        return REVIEW if self.reviewed else "debug" if self.error else "edit"
+        return self.side_task.purpose if self.side_task else "debug" if self.error else "edit"
+
+    def policy(self, usual: EditPolicy) -> EditPolicy:
+        """Return what the agent may change."""
+        folder = self.side_task and self.side_task.folder
+        return usual.only(folder) if folder else usual
 
     @property
     def wants_profile(self) -> bool:
@@ -89,7 +132,7 @@ class PromptContext:
 class Turn:
     """How an agent's work ended. Its change is whatever it has left in the workspace."""
 
-    before: DirtyFiles
+    before: DirtyFiles  # the files that were dirty before it worked
     remark: str = ""  # why there may be no change
     may_retry: bool = True
     is_unusable: bool = False  # it timed out or did damage, so its change is discarded
@@ -112,6 +155,9 @@ class Agent(Protocol):
 
     @property
     def benchmark_lock(self) -> BenchmarkLock: ...
+
+    async def can_measure(self) -> bool:
+        """Say whether it is able to use `PromptContext.experiments`. This makes no paid call."""
 
     async def work(self, scope: Scope, workspace: Workspace, context: PromptContext) -> Turn: ...
 

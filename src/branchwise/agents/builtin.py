@@ -19,7 +19,7 @@ from branchwise.engine.scope import Scope
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 from branchwise.models.client import Client
-from branchwise.models.profile import SMALL_CONTEXT_BUDGET
+from branchwise.models.profile import SMALL_CONTEXT_BUDGET, Profile
 
 
 class Builtin:
@@ -36,11 +36,15 @@ class Builtin:
         self._admission = Admission()
         self._prompter: Prompter | None = None
 
+    async def can_measure(self) -> bool:
+        profiles = [await client.stated_profile() for client in self._clients]
+        return all(_has_tools(profile) and not profile.small for profile in profiles)
+
     async def work(self, scope: Scope, workspace: Workspace, context: PromptContext) -> Turn:
         next_up = self._clients[((scope.step.number if scope.step else 1) - 1) % len(self._clients)]
         client = next((c for c in self._clients if c.name == context.model), next_up)
         client = self._debugger if context.error and self._debugger else client
-        working_copy = WorkingCopy(scope, workspace, self._project.policy)
+        working_copy = WorkingCopy(scope, workspace, context.policy(self._project.policy))
         profile, project = await client.profile(scope), self._project
         if self._prompter is None:
             found = await Instructions.load(project.repository, project.policy, project.base)
@@ -48,10 +52,14 @@ class Builtin:
         parts, turn = (scope, client, self._prompter, working_copy, context), None
 
         async def has_tools() -> bool:
-            return profile.tools and profile.context_budget > SMALL_CONTEXT_BUDGET
+            return _has_tools(profile)
 
         # This is recorded, since what the run learns of the model may change it before a resume.
         if await scope.once("has tools", client.name, has_tools):
             turn = await ToolAttempt(*parts).run(profile, self._terminal, self._admission)
         turn = turn or await ask_once(*parts, profile.small)
-        return replace(turn, may_retry=False) if context.reviewed else turn
+        return replace(turn, may_retry=False) if context.side_task else turn
+
+
+def _has_tools(profile: Profile) -> bool:
+    return profile.tools and profile.context_budget > SMALL_CONTEXT_BUDGET

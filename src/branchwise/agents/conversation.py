@@ -12,7 +12,6 @@ from branchwise.agents.base import PromptContext
 from branchwise.agents.progress import (
     MAX_ATTEMPT_REPLIES,
     MAX_READING_REPLIES,
-    MAX_REVIEW_REPLIES,
     Progress,
 )
 from branchwise.agents.tools import FINISH, Toolbox, arguments_of, has_failed
@@ -62,12 +61,12 @@ class Conversation:
     ) -> None:
         self._scope, self._client, self._purpose = scope, client, context.purpose
         self._working_copy, self._toolbox = working_copy, toolbox
-        self._is_review = bool(context.reviewed)
-        self._is_capped = context.has_fallback and not self._is_review
+        self._is_side_task = bool(context.side_task)
+        self._is_capped = context.has_fallback and not self._is_side_task
         self._has_used_share, self._is_winding_up = has_used_share, False
         self._progress = Progress(scope.state.ledger)
-        self._progress.max_replies = MAX_REVIEW_REPLIES if self._is_review else None
-        self._was_told_of_no_change = self._is_review  # A reviewer need not change anything.
+        self._progress.max_replies = context.side_task.max_replies if context.side_task else None
+        self._was_told_of_no_change = self._is_side_task  # It need not change anything.
         self.turns = 0  # replies that called tools
         self.has_real_calls = False  # which the server parsed
         self.transcript: Transcript | None = None  # once it has ended, if it can be continued
@@ -152,7 +151,7 @@ class Conversation:
         if text_calls.has_markup(reply.text):
             return "it holds a tool call that cannot be read"
         # After a change, an empty reply is an ending, unless a call may be lost in its reasoning.
-        may_be_done = (self._working_copy.is_changed or self._is_review) and not reply.thought
+        may_be_done = (self._working_copy.is_changed or self._is_side_task) and not reply.thought
         is_empty = not (reply.text.strip() or reply.filtered or may_be_done)
         return "it was empty" if is_empty and self.turns else ""
 
@@ -186,7 +185,7 @@ class Conversation:
         if summary := _summary_in(reply.calls, results):
             transcript.add(*_answered(reply, results))
             command = _test_command_in(reply.calls[-1])
-            if self._working_copy.is_changed or self._is_review:
+            if self._working_copy.is_changed or self._is_side_task:
                 return Finished(summary, command)
             text = f"{summary}\n\n{reply.text}".strip()
             return Finished(summary, command, replace(reply, text=text, calls=()))

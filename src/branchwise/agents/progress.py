@@ -9,7 +9,6 @@ from branchwise.models.request import ToolCall
 
 MAX_IDLE = 8  # replies in a row that brought nothing new
 MAX_REPLIES = 200  # where no budget of calls, tokens, dollars or time would end the conversation
-MAX_REVIEW_REPLIES = 12
 # Where another attempt can follow: the replies until a file must have changed, and in all.
 MAX_READING_REPLIES, MAX_ATTEMPT_REPLIES = 40, 80
 _WARNINGS = 3

@@ -27,7 +27,7 @@ async def apply(
     root, words = (await working_copy.open()).path, without_reasoning(reply.text).strip()
     edited = await working_copy.changed_paths()
     try:
-        found = _edits_in(reply, view, edited, bool(context.reviewed))
+        found = _edits_in(reply, view, edited, bool(context.side_task))
         edits.apply(root, found, working_copy.policy.objection)
     except edits.Rejected as why:
         return Turn(working_copy.before, f"{_NOT_APPLIED} {why}", test_command=command)
@@ -43,7 +43,7 @@ def has_declined(turn: Turn) -> bool:
 
 
 def _edits_in(
-    reply: Reply, view: FileContext, edited: list[str], is_review: bool
+    reply: Reply, view: FileContext, edited: list[str], is_side_task: bool
 ) -> list[edits.Change]:
     if reply.cut_off:
         raise edits.Rejected("The reply was cut off at its limit. Make a shorter edit.")
@@ -51,11 +51,11 @@ def _edits_in(
         raise edits.Rejected(f"The server could not read the reply: {reply.garbled}")
     if reply.filtered:
         raise edits.Rejected("The model's content filter stopped the call.")
-    only = view.files[0].path if len(view.files) == 1 and not is_review else None
+    only = view.files[0].path if len(view.files) == 1 and not is_side_task else None
     found = edits.parse(reply.text, view.sizes, only)
     if edited:
         return [edit for edit in found if not edit.is_quotation(edited)]
-    if not (found or is_review):  # the next try is shown the files that this one names
+    if not (found or is_side_task):  # the next try is shown the files that this one names
         text = clip(without_reasoning(reply.text).strip(), 500)
         raise edits.Rejected(f"{_NO_EDIT} It says: {text}")
     # Python's definitions are merged into the file. Any other file would be replaced.

@@ -55,7 +55,7 @@ class ToolAttempt:
         tokens = len(prompt_bytes(await opening(size))) // BYTES_PER_TOKEN
         replies = _TINY_REPLIES if is_all_shown else TYPICAL_REPLIES
         likely = likely_cost(tokens, replies, self.client.connection.pricing, bool(profile.reasons))
-        if not context.reviewed:
+        if not context.side_task:
             note_likely_attempt(scope.state, likely)
         is_costly = partial(has_used_share, scope, likely)
         conversation = Conversation(scope, self.client, working_copy, toolbox, context, is_costly)
@@ -102,7 +102,7 @@ class ToolAttempt:
         """Find the conversation to go on from, unless it does not suit this attempt."""
         context = self.context
         earlier = (
-            None if context.reviewed else await checkpoint.load(self.scope, context.conversation)
+            None if context.side_task else await checkpoint.load(self.scope, context.conversation)
         )
         if earlier is None or earlier["model"] != self.client.name:
             return None
@@ -121,7 +121,7 @@ class ToolAttempt:
     async def _store(self, conversation: Conversation) -> str:
         """Return the key of the conversation's end. Reviews and experiments are never continued."""
         context = self.context
-        if conversation.transcript is None or context.reviewed or context.measured:
+        if conversation.transcript is None or context.side_task or context.measured:
             return ""
         end = Checkpoint(
             model=self.client.name, wants_test=context.wants_test, hints=list(context.hints),
@@ -142,13 +142,13 @@ class ToolAttempt:
             command = ending.test_command or command
             return Turn(working_copy.before, summary=summary, test_command=command)
         if isinstance(ending, Stopped):
-            if working_copy.is_changed or context.reviewed or not ending.is_garbled:
+            if working_copy.is_changed or context.side_task or not ending.is_garbled:
                 return Turn(working_copy.before, ending.remark, may_retry=not ending.is_capped)
             log.warning("%s is asked for edits without tools. %s", name, ending.remark)
             return None
         turn = await reply_edits.apply(ending, view, working_copy, context)
         has_declined = reply_edits.has_declined(turn)
-        if f"{name} uses tools" not in self.scope.state.learned and not context.reviewed:
+        if f"{name} uses tools" not in self.scope.state.learned and not context.side_task:
             # It may have tried a tool in a form that nobody reads, or lacked a file.
             is_stuck = has_declined or (turn.remark and not is_all_shown)
             return None if is_stuck and not working_copy.is_changed else turn

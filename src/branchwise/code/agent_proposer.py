@@ -61,14 +61,14 @@ class AgentProposer:
         worktree, head = await workspace.open(), workspace.head
         if data := await _data(workspace, turn):
             candidate["data"] = data
-        paths, notes, objections = await self._sort_changes(workspace, turn)
+        paths, notes, objections = await self._sort_changes(workspace, turn, context)
         if turn.is_unusable or objections:
             await workspace.close()
             if turn.is_unusable:
                 return candidate | {"error": turn.remark}
             listed = "; ".join(objections[:5])
             undone = f"It changed what must not change, and was undone: {listed}."
-            return candidate | {"error": undone, "may_retry": not context.reviewed}
+            return candidate | {"error": undone, "may_retry": not context.side_task}
         if not (tree := paths and await worktree.staged(head, paths)):
             return candidate
         summary = summaries.usable(turn.summary) or context.plan
@@ -81,10 +81,10 @@ class AgentProposer:
         return candidate | {"commit": commit, "account": summary, "files": notes}
 
     async def _sort_changes(
-        self, workspace: Workspace, turn: Turn
+        self, workspace: Workspace, turn: Turn, context: PromptContext
     ) -> tuple[list[str], FileNotes, list[str]]:
         """Sort the changed files into those to commit, those to leave out, and objections."""
-        policy, worktree, head = self.policy, await workspace.open(), workspace.head
+        policy, worktree, head = context.policy(self.policy), await workspace.open(), workspace.head
         changed = await worktree.changes(turn.before, runners.is_cache)
         artifacts = {p for p in changed if p not in policy.existing and policy.is_artifact(p)}
         paths = [path for path in changed if path not in artifacts]

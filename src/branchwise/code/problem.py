@@ -183,7 +183,7 @@ class CodeProblem:
         tree += f" {digest(test_command)}" if test_command else ""
         async with self._evaluating[tree]:
             if tree not in self._evaluations:
-                evaluation = await self.evaluator.evaluate(scope, workspace, test_command)
+                evaluation = await self.evaluator.evaluate(scope, workspace, parent, test_command)
                 if not evaluation.is_reusable:
                     return evaluation
                 self._evaluations[tree] = replace(evaluation, data=evaluation.data | {"tree": tree})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from branchwise.agents.base import PromptContext
+from branchwise.agents.base import PromptContext, SideTask
 from branchwise.code.proposer import Proposer
 from branchwise.engine.masking import masked
 from branchwise.engine.node import Node
@@ -15,6 +15,11 @@ from branchwise.repo.git.branches import Branches
 from branchwise.repo.split import Split, split
 
 log = logging.getLogger("branchwise")
+
+
+def review_of(patch: str) -> SideTask:
+    request = "If you write a test, give the shell command that runs just that test"
+    return SideTask("review", "second_look.j2", {"patch": patch}, request, subject=patch)
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,8 @@ class SecondLook:
         run, project, node = self.selection.run, self.selection.project, patch.node
         log.info("Taking a second look at attempt %d.", node.id)
         text = masked(await project.repository.patch(project.base, commit), is_code=True)
-        context = PromptContext(
-            self.task, "", model=self.model_for(node), reviewed=text, has_fallback=True
-        )
+        model, task = self.model_for(node), review_of(text)
+        context = PromptContext(self.task, "", model=model, side_task=task, has_fallback=True)
         workspace = self.environment.open(commit)
         found = await self.reviewer.propose(
             run.scope.child(f"review-{node.id}"), node, workspace, context

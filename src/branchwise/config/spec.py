@@ -338,6 +338,12 @@ class ImproveTask(RepositoryTask):
     final_check: str | None = option(
         "COMMAND", "a slow check that only a would-be winner must pass", resume="fixed"
     )
+    same: str | None = option(
+        "COMMAND", "its output on a winner must equal its output on the baseline", resume="fixed"
+    )
+    stop_early: bool = option(
+        "", "end a measurement whose running values are clearly behind earlier ones", False
+    )
     build: str | None = option(
         "COMMAND", "runs after each edit, untimed; experiments then reuse worktrees", resume="fixed"
     )

@@ -17,8 +17,14 @@ class LatsParams(Strict):
     uct_constant: Annotated[Number, Field(ge=0)] = 1.41
 
 
-class LinearParams(Strict):
+class ConversationParams(Strict):
     code_debug_tries: Whole = 5
+
+    def models(self) -> list[str]:
+        return []
+
+
+class LinearParams(ConversationParams):
     idea_generation_model: str | None = None
 
     def models(self) -> list[str]:
@@ -44,10 +50,20 @@ PARAMS: dict[str, dict[str, type[Strict]]] = {
     "solve": {"adaptive": Strict, "lats": LatsParams, "sample": Strict},
     "improve": {
         "adaptive": LinearParams,
+        "conversations": ConversationParams,
         "llm_tree_search": TreeParams,
         "linear_search": LinearParams,
     },
 }
+
+
+_DEFAULTS = ("adaptive", "conversations", "llm_tree_search")  # that `improve` can choose itself
+
+
+def is_left_open(search: SearchConfig) -> bool:
+    """Say whether the user has given neither a strategy nor parameters."""
+    given = search.search_strategy
+    return not (search.strategy or (given and (given.type or given.params)))
 
 
 def chosen(job: str, search: SearchConfig, stored: str = "") -> tuple[str, dict[str, Any]]:
@@ -59,8 +75,8 @@ def chosen(job: str, search: SearchConfig, stored: str = "") -> tuple[str, dict[
     named = given.type if given else None
     name = search.strategy[-1] if search.strategy else named
     params = given.params if given and named in (None, name) else None
-    if not name and job == "improve" and (params or stored == "llm_tree_search"):
-        name = "llm_tree_search"
+    if not name and job == "improve" and (params or stored in _DEFAULTS):
+        name = "llm_tree_search" if params else stored
     return name or next(iter(PARAMS[job])), dict(params or {})
 
 

@@ -130,11 +130,11 @@ class Run:
         """Call `watcher` with each batch of nodes that joins the tree from now on."""
         self._watchers.append(watcher)
 
-    def begin(self, choice: Choice, step_input: Facts | None = None) -> Step:
-        """Open a step, charge it to the budget if steps count as nodes, and record it."""
+    def begin(self, choice: Choice, step_input: Facts | None = None, is_free: bool = False) -> Step:
+        """Open a step and record it. If steps count as nodes, charge it, unless it `is_free`."""
         state = self.state
         step = Step(self.steps, choice, step_input, len(state.notes))
-        if step.number and self.plan.counts_steps:
+        if step.number and self.plan.counts_steps and not is_free:
             Scope(state, step).charge_node()
         if state.journal is not None:
             record: Begin = {"kind": "begin", "step": step.number, "choice": choice}

@@ -15,7 +15,7 @@ from branchwise.runs.attempt import Attempt, attempt
 # The keys of a node's data that follow from its files alone, and that a duplicate therefore shares.
 _OF_THE_FILES = (
     "tree", "output", "passed", "total", "cause", "doubts", "seconds", "samples", "scores",
-    "breach", "shortfall", "failed", "ignored", "test",
+    "breach", "shortfall", "failed", "ignored", "test", "paired", "difference",
 )  # fmt: skip
 
 
@@ -66,10 +66,11 @@ class Evaluator(Protocol):
         """Evaluate the starting commit. Raise `BrokenBaseline` if the commands cannot judge it."""
 
     async def evaluate(
-        self, scope: Scope, workspace: Workspace, test_command: str = ""
+        self, scope: Scope, workspace: Workspace, parent: Node, test_command: str = ""
     ) -> CodeEvaluation:
         """Evaluate the workspace's commit against the baseline, which is the tree's root.
 
+        `parent` is the node that it was made from, against which a noisy metric is measured.
         `test_command` runs the tests that the commit adds, if its author has named one.
         """
 

@@ -46,6 +46,7 @@ class RunSetup:
     require: cluster.Requirement | None = None  # must pass on every machine that evaluates
     preflight: Callable[[Place], Awaitable[None]] | None = None  # runs before a model starts
     needs_profiles: bool = False
+    late_identity: Callable[[], Awaitable[Facts]] | None = None  # which depends on the models
     checkout: Checkout | None = None
     config: Facts = field(default_factory=dict)  # stored for a resume, beside the spec
     origin: Facts = field(default_factory=dict)  # stored with the identity, but never compared
@@ -82,6 +83,8 @@ async def open_run(
         place = place or await _connect(spec, setup, stack)
         profiled = setup.clients if setup.needs_profiles else ()
         profiles = {client.name: await client.stated_profile() for client in profiled}
+        if setup.late_identity:
+            setup = replace(setup, identity=setup.identity | await setup.late_identity())
         folder, branches = claim(), None
         if setup.checkout:
             assert folder, "a run on a repository is always stored"

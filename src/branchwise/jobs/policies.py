@@ -68,7 +68,12 @@ def _linear(params: object, **context: Any) -> Policy:
 
 POLICIES: dict[str, dict[str, Callable[..., Policy]]] = {
     "solve": {"adaptive": _solving, "lats": _lats, "sample": _sample},
-    "improve": {"adaptive": _over_commits, "llm_tree_search": _tree, "linear_search": _linear},
+    "improve": {
+        "adaptive": _over_commits,
+        "conversations": _over_commits,
+        "llm_tree_search": _tree,
+        "linear_search": _linear,
+    },
 }
 
 

@@ -6,6 +6,7 @@ attempts are asked for tests, they may write them anywhere among the user's, whi
 the starting commit's files.
 """
 
+import copy
 import itertools
 import logging
 import os
@@ -41,6 +42,7 @@ class EditPolicy:
     check_files: CheckFiles = field(default_factory=CheckFiles)
     holdout: str = ""
     visible: Sequence[str] = ()  # the commands that models see
+    only_folder: str = field(default="", init=False)  # see `only`
 
     def __post_init__(self) -> None:
         self._in_edit = matcher(self.edit, self.folder, self.existing)
@@ -62,9 +64,21 @@ class EditPolicy:
 
     def objection(self, path: str) -> str | None:
         """Say why a path may not be changed, added or deleted, or return None if it may."""
+        if self.only_folder:
+            return (
+                None
+                if path.startswith(self.only_folder)
+                else f"{path} is outside {self.only_folder}"
+            )
         if self.is_editable(path) or (self.accepts_tests and self._may_hold_new_tests(path)):
             return None
         return f"{path} is {'protected' if self.is_protected(path) else 'outside --edit'}"
+
+    def only(self, folder: str) -> "EditPolicy":
+        """Return a policy under which anything in this new folder may change, and nothing else."""
+        narrowed = copy.copy(self)
+        narrowed.only_folder = folder
+        return narrowed
 
     def is_editable(self, path: str) -> bool:
         """Say whether a fix may change this path."""

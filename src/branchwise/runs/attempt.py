@@ -70,6 +70,9 @@ class Attempt(TypedDict, total=False):
     breach: str  # the constraints that it breaks, in words
     shortfall: float  # by what share of their limits
     withdrawn: Withdrawal
+    paired: Any  # how it compared with its parent, as a `Paired`
+    difference: Any  # how its behaviour was seen to differ from the baseline's
+    replaces: int  # the node whose change this is, without the parts that gain nothing
     # A critic's opinion:
     reward: float
     reflection: str

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from branchwise.agents import named_command
-from branchwise.agents.base import REVIEW, PromptContext, Turn
+from branchwise.agents.base import PromptContext, Turn
 from branchwise.agents.external import instructions, provider_errors, repro_file
 from branchwise.agents.external.base import AgentFolder, AgentProgram, AgentRun, Invocation
 from branchwise.agents.external.budget import AgentBudget
@@ -84,6 +84,9 @@ class ExternalAgent:
             spending = f"{title} is counted after each run, and cannot be bounded within one."
         return [spending]
 
+    async def can_measure(self) -> bool:
+        return self.name != "aider"
+
     async def work(self, scope: Scope, workspace: Workspace, context: PromptContext) -> Turn:
         waits = itertools.count()
         while True:
@@ -129,7 +132,7 @@ class ExternalAgent:
                 return provider_error
             usage = self.budget.charge(ran.report, hold.reserved)
             was_cut_short = is_capped and ran.report.out_of_share
-            if not (was_cut_short or context.reviewed):  # Neither shows what an attempt costs.
+            if not (was_cut_short or context.side_task):  # Neither shows what an attempt costs.
                 self.budget.learn(scope.state, usage)
             is_out_of_dollars = ran.report.out_of_share and hold.reserved.usd and usage.known_usd
             if is_out_of_dollars and is_idle and not (linked or was_cut_short):
@@ -141,7 +144,8 @@ class ExternalAgent:
             turn = Turn(before, remark, False, is_void, linked, summary, command)
             request = {"model": self.name, "prompt": invocation.prompt}
             result = {"text": ran.said, "worktree": worktree.name, "work": turn.record()}
-            hold.settle(key, REVIEW if context.reviewed else self.name, request, result, usage)
+            purpose = context.side_task.purpose if context.side_task else self.name
+            hold.settle(key, purpose, request, result, usage)
             return turn
 
     async def _run(self, invocation: Invocation, hold: Hold) -> AgentRun:

@@ -64,7 +64,7 @@ async def step_input(
     scope: Scope,
 ) -> dict[str, Any]:
     tree, ideas = metric_context.run.tree, []
-    if name := params.idea_generation_model:
+    if name := next(iter(params.models()), None):
         known = planned(attempt(node).get("asked", "") for node in tree)
         parent = tree[step.choice.parent]
         ideas = await Adviser(metric_context, goal).propose(scope, models(name), parent, known, 1)

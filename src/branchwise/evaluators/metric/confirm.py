@@ -28,6 +28,7 @@ class Standards:
     keep: Sequence[str] = ()
     repeats: int = USUAL_REPEATS  # measurements of each side
     is_fixed: bool = False  # the user has given that number
+    stops_early: bool = False
 
 
 class Confirmation:

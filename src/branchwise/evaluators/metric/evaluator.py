@@ -1,8 +1,8 @@
 """Evaluate a commit by the user's build, check and metric, against the baseline's noise."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
@@ -16,14 +16,16 @@ from branchwise.evaluators.metric.baseline import MetricBaseline, median
 from branchwise.evaluators.metric.confirm import Standards
 from branchwise.evaluators.metric.constraints import Breach
 from branchwise.evaluators.metric.meter import Meter
-from branchwise.evaluators.metric.reading import Reading, cause_and_output
+from branchwise.evaluators.metric.paired import Paired
+from branchwise.evaluators.metric.profiler import Profiler
+from branchwise.evaluators.metric.reading import Reading
 from branchwise.evaluators.metric.rejected import RejectedChanges
 from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.scores import SCORE
 from branchwise.evaluators.metric.significance import is_steady
+from branchwise.evaluators.metric.time_reserve import TimeReserve
 from branchwise.evaluators.metric.units import involves_time
 from branchwise.evaluators.tests.check import Check, collected, inline_functions
-from branchwise.repo.git.branches import BrokenBaseline
 from branchwise.runs.attempt import Attempt, attempt
 
 _SECOND_LOOKS = 2  # at an apparent new best, so that one lucky reading does not lead the search
@@ -56,25 +58,25 @@ class MetricEvaluator(ScoreComparison):
         self.meter, self.standards, self._project = meter, standards, project
         self._constraints, self._benchmark_lock = standards.constraints, benchmark_lock
         self.rejected = RejectedChanges(meter.run, project)
-        self._profiles: dict[str, Reading] = {}
-        self._profiling = asyncio.Lock()
+        self.profiler = Profiler(meter, project)
 
     async def baseline(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
         baseline = MetricBaseline(self.meter, self._project, scope)
         reading, data = await baseline.measure(workspace, self._constraints)
         data["collected"] = await self._collected(workspace)
-        if "profile" in self.meter.commands:
-            profile = await self._profiled(workspace.head)
-            if profile["error"]:
-                raise BrokenBaseline(
-                    f"{cause_and_output(profile)}\nFix --profile, or leave it out."
-                )
+        await self.profiler.require(workspace.head)
         figures = Figures.medians([reading])
         breaches = self._constraints.breaches(figures, figures, data["yardstick"]["units"])
         return evaluation_of(reading, data, breaches)
 
+    def plan_confirmation(self, fixed_repeats: int | None) -> None:
+        """Choose the repeats, and keep the time for them. The baseline must have been measured."""
+        repeats = TimeReserve(self.meter.run, self._project.shell, fixed_repeats).repeats
+        is_fixed = fixed_repeats is not None
+        self.standards = replace(self.standards, repeats=repeats, is_fixed=is_fixed)
+
     async def evaluate(
-        self, scope: Scope, workspace: Workspace, test_command: str = ""
+        self, scope: Scope, workspace: Workspace, parent: Node, test_command: str = ""
     ) -> CodeEvaluation:
         if objection := await self.rejected.objection(workspace.head):
             return CodeEvaluation(error=objection)
@@ -96,28 +98,16 @@ class MetricEvaluator(ScoreComparison):
     async def confirm(self, finalists: list[Node]) -> Conclusion:
         return await conclusion.conclude(self.meter, self.standards, finalists)
 
-    async def profile(self, commit: str) -> str:
-        """Return what --profile prints on a commit."""
-        if "profile" not in self.meter.commands:
-            return ""
-        reading = await self._profiled(commit)
-        return cause_and_output(reading) if reading["error"] else reading["output"]
+    async def compare(self, scope: Scope, commit: str, reference: Node) -> Paired | None:
+        """Measure a commit against a node until it is clear how they differ, if at all.
 
-    async def _profiled(self, commit: str) -> Reading:
-        """Profile a commit once. The receipt belongs to no step, so that all steps share it."""
-        meter = self.meter
+        The commit becomes no node. Return None if it fails its build, its check or the metric.
+        """
+        raise NotImplementedError
 
-        async def take() -> Reading:
-            workspace = meter.environment.open(commit)
-            reading = await meter.take(workspace, "profile")
-            await (workspace.close() if reading["error"] else workspace.release())
-            return reading
-
-        async with self._profiling:
-            if commit not in self._profiles:
-                request = [commit, meter.commands["profile"]]
-                self._profiles[commit] = await meter.run.scope.once("profile", request, take)
-        return self._profiles[commit]
+    async def leader(self, finalists: list[Node]) -> Node | None:
+        """Return the experiment that `confirm` would test first."""
+        raise NotImplementedError
 
     async def _collected(self, workspace: Workspace) -> list[str] | None:
         """Ask pytest which functions in editable files are tests. None if it cannot say."""

@@ -27,20 +27,23 @@ class HandlerEvaluator(ScoreComparison):
 
     async def baseline(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
         """The baseline may fail, since there may be no program yet."""
-        evaluation = await self.evaluate(scope, workspace)
+        evaluation = await self._evaluated(scope, workspace)
         evaluation.data["products"] = list(await workspace.dirty_files())
         return evaluation
 
     async def evaluate(
-        self, scope: Scope, workspace: Workspace, test_command: str = ""
+        self, scope: Scope, workspace: Workspace, parent: Node, test_command: str = ""
     ) -> CodeEvaluation:
-        work = partial(self._measure, scope, workspace)
-        return evaluation_of(await scope.once("metric", workspace.head, work))
+        return await self._evaluated(scope, workspace)
 
     async def confirm(self, finalists: list[Node]) -> Conclusion:
         """Name the best experiment. Nothing is measured again, so it is never confirmed."""
         best = self._tree.objective.best(node for node in finalists if node.id)
         return Conclusion(best, False, [], {})
+
+    async def _evaluated(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
+        work = partial(self._measure, scope, workspace)
+        return evaluation_of(await scope.once("metric", workspace.head, work))
 
     async def _measure(self, scope: Scope, workspace: Workspace) -> Reading:
         path, started = await workspace.root() / workspace.shell.folder, time.monotonic()

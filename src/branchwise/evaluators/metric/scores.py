@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar
 
+from branchwise.config.spec import ImproveTask
 from branchwise.engine.errors import InputError
 from branchwise.engine.text import one_line, without_escapes
 from branchwise.engine.values import as_score
@@ -51,6 +52,10 @@ class Reader:
 
     name: str | None = None
     regex: str | None = None
+
+    @classmethod
+    def of(cls, task: ImproveTask) -> "Reader":
+        return cls(task.metric_name, task.metric_regex)
 
     def __post_init__(self) -> None:
         if self.name and self.regex:

@@ -5,6 +5,7 @@ This goes by the search's own readings. Only `comparison` confirms a gain.
 
 from branchwise.engine.node import Node
 from branchwise.engine.tree import Tree
+from branchwise.evaluators.metric.paired import Verdict
 from branchwise.evaluators.metric.significance import deviation, rounding
 from branchwise.runs.attempt import attempt, is_withdrawn
 
@@ -21,6 +22,14 @@ def gain(tree: Tree, node: Node) -> float:
     if node.score is None or not scores:
         return 0.0
     return tree.objective.merit(node.score) - max(map(tree.objective.merit, scores))
+
+
+def verdict(tree: Tree, node: Node) -> Verdict:
+    """Say how a node with a score compares with the code that it was made from."""
+    change = gain(tree, node)
+    if abs(change) <= _baseline_noise(tree):
+        return "unclear" if _baseline_noise(tree) else "same"
+    return "better" if change > 0 else "worse"
 
 
 def is_no_worse(tree: Tree, score: float, other: float) -> bool:

@@ -69,7 +69,7 @@ class PatchEvaluator:
         self._project.policy.accepts_tests = self.wants_tests
 
     async def evaluate(
-        self, scope: Scope, workspace: Workspace, test_command: str = ""
+        self, scope: Scope, workspace: Workspace, parent: Node, test_command: str = ""
     ) -> CodeEvaluation:
         if self.wants_tests:
             return await self._with_own_test(workspace.head, test_command)

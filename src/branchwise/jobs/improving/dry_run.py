@@ -26,7 +26,7 @@ from branchwise.runs.attempt import Attempt
 
 async def dry_run(place: Path, spec: RunSpec[ImproveTask], launch: Launch) -> None:
     task = spec.task
-    constraints, reader = Constraints.of(task), Reader(task.metric_name, task.metric_regex)
+    constraints, reader = Constraints.of(task), Reader.of(task)
     project, _ = await open_project(place, spec, History())
     async with cluster.connected(spec.env.dask, project.require, spec.model.retry_time) as where:
         with Run(Plan("improve", {}), where) as run:

@@ -20,7 +20,7 @@ from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 
 log = logging.getLogger("branchwise")
-_COMMANDS = ("metric", "check", "holdout", "final-check", "setup", "build", "profile")
+_COMMANDS = ("metric", "check", "holdout", "final-check", "same", "setup", "build", "profile")
 _MAX_DIGEST = 4000  # characters, over any chain of runs
 
 

@@ -1,0 +1,1 @@
+"""Check by running that a change behaves as the baseline does."""

@@ -14,6 +14,7 @@ from branchwise.env.sandbox.base import Sandbox, is_under
 from branchwise.env.shares import Share
 from branchwise.env.toolchains import Toolchain
 from branchwise.process.command import MIB
+from branchwise.runs.benchmark import Benchmark
 
 MAX_OUTPUT, KEPT_OUTPUT = 64 * MIB, 6000
 CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not there
@@ -48,6 +49,7 @@ class Shell:
     runs_pytest: bool = False  # some command does, perhaps through a script
     code: Sequence[str] = ()  # committed lines that stay exact in output, though they hold a secret
     watched: Shared = field(default_factory=Shared)  # the user's own paths that commands can change
+    benchmark: Benchmark | None = None  # that a model wrote, and that every workspace is given
 
     async def chosen_sandbox(self) -> Sandbox:
         """Return this machine's sandbox, or raise `InputError` if it has none that will do."""

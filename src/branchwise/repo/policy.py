@@ -25,7 +25,7 @@ from branchwise.repo.paths import folders_above, folders_of, matcher, within
 from branchwise.repo.shell_words import words
 
 log = logging.getLogger("branchwise")
-_METRIC_NAME = re.compile(r"bench|metric|eval|measure|score|check", re.IGNORECASE)
+_METRIC_NAME = re.compile(r"bench|metric|eval|measure|score|check|same", re.IGNORECASE)
 
 
 @dataclass
@@ -43,6 +43,7 @@ class EditPolicy:
     holdout: str = ""
     visible: Sequence[str] = ()  # the commands that models see
     only_folder: str = field(default="", init=False)  # see `only`
+    benchmark_folder: str = field(default="", init=False)  # see `with_benchmark`
 
     def __post_init__(self) -> None:
         self._in_edit = matcher(self.edit, self.folder, self.existing)
@@ -79,6 +80,12 @@ class EditPolicy:
         narrowed = copy.copy(self)
         narrowed.only_folder = folder
         return narrowed
+
+    def with_benchmark(self, folder: str, held_out: Collection[str]) -> "EditPolicy":
+        """Return a policy that also protects the folder of a model's benchmark."""
+        widened = copy.copy(self)
+        widened.benchmark_folder, widened.hidden = folder, {*self.hidden, *held_out}
+        return widened
 
     def is_editable(self, path: str) -> bool:
         """Say whether a fix may change this path."""
@@ -128,15 +135,16 @@ class EditPolicy:
         return path not in self.unprotected and self._judges(path)
 
     def is_always_protected(self, path: str) -> bool:
-        """Say whether --link or --protect covers a path. --edit does not overrule those."""
-        return self.is_linked(path) or self._in_protect(path)
+        """Say whether --link, --protect or a model's benchmark covers a path, despite --edit."""
+        is_benchmark = bool(self.benchmark_folder) and f"{path}/".startswith(self.benchmark_folder)
+        return is_benchmark or self.is_linked(path) or self._in_protect(path)
 
     def is_hidden(self, path: str) -> bool:
         return not self.hidden.isdisjoint([path, *(f.rstrip("/") for f in folders_above(path))])
 
     def protected(self) -> list[str]:
         protected = (p for p in self.existing if self.is_protected(p) and self.objection(p))
-        return [*protected, *self.links]
+        return [*filter(None, [self.benchmark_folder]), *protected, *self.links]
 
     def editable_tests(self) -> list[str]:
         """List the existing tests that --edit has unprotected."""

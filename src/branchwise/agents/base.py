@@ -71,7 +71,7 @@ class Experiments(Protocol):
         """
 
     def require_room(self) -> None:
-        """Raise `Exhausted` unless the budget allows another experiment."""
+        """Raise `Exhausted` unless another experiment can follow."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,7 @@ class PromptContext:
     failure: str = ""  # how the check fails, where the work is to make it pass
     measured: Measured | None = None  # None: there is no metric
     digest: str = ""  # of the run so far
+    notes: str = ""  # and diffs, that earlier conversations have left
     hints: Sequence[str] = ()
     so_far: str = ""  # the diff of the tries that are to be fixed
     wants_test: bool = False  # the change is to bring a test that fails without it

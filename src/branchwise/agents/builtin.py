@@ -49,15 +49,15 @@ class Builtin:
         if self._prompter is None:
             found = await Instructions.load(project.repository, project.policy, project.base)
             self._prompter = Prompter(project, found)
-        parts, turn = (scope, client, self._prompter, working_copy, context), None
+        parts, turn = (scope, client, self._prompter, working_copy), None
 
         async def has_tools() -> bool:
             return _has_tools(profile)
 
         # This is recorded, since what the run learns of the model may change it before a resume.
         if await scope.once("has tools", client.name, has_tools):
-            turn = await ToolAttempt(*parts).run(profile, self._terminal, self._admission)
-        turn = turn or await ask_once(*parts, profile.small)
+            turn = await ToolAttempt(*parts, context).run(profile, self._terminal, self._admission)
+        turn = turn or await ask_once(*parts, replace(context, experiments=None), profile.small)
         return replace(turn, may_retry=False) if context.side_task else turn
 
 

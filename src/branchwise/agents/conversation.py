@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from branchwise.agents import named_command, text_calls
-from branchwise.agents.base import PromptContext
+from branchwise.agents.base import Experiments, PromptContext, Turn
 from branchwise.agents.progress import (
     MAX_ATTEMPT_REPLIES,
     MAX_READING_REPLIES,
     Progress,
 )
-from branchwise.agents.tools import FINISH, Toolbox, arguments_of, has_failed
+from branchwise.agents.tools import FINISH, MEASURE, Toolbox, arguments_of, has_failed
 from branchwise.agents.transcript import Transcript
 from branchwise.agents.working_copy import WorkingCopy
 from branchwise.engine.errors import Exhausted
@@ -62,14 +62,21 @@ class Conversation:
         self._scope, self._client, self._purpose = scope, client, context.purpose
         self._working_copy, self._toolbox = working_copy, toolbox
         self._is_side_task = bool(context.side_task)
+        self._experiments = context.experiments
         self._is_capped = context.has_fallback and not self._is_side_task
         self._has_used_share, self._is_winding_up = has_used_share, False
         self._progress = Progress(scope.state.ledger)
         self._progress.max_replies = context.side_task.max_replies if context.side_task else None
-        self._was_told_of_no_change = self._is_side_task  # It need not change anything.
+        self._was_told_of_no_change = False
         self.turns = 0  # replies that called tools
         self.has_real_calls = False  # which the server parsed
         self.transcript: Transcript | None = None  # once it has ended, if it can be continued
+
+    @property
+    def _may_end(self) -> bool:
+        """True if the model has done something, or need not."""
+        has_measured = self._experiments and self._experiments.count
+        return bool(self._working_copy.is_changed or self._is_side_task or has_measured)
 
     async def start(self, opening: Draft) -> Ending:
         reply = await self._client.complete(self._scope, opening, self._purpose)
@@ -151,7 +158,7 @@ class Conversation:
         if text_calls.has_markup(reply.text):
             return "it holds a tool call that cannot be read"
         # After a change, an empty reply is an ending, unless a call may be lost in its reasoning.
-        may_be_done = (self._working_copy.is_changed or self._is_side_task) and not reply.thought
+        may_be_done = self._may_end and not reply.thought
         is_empty = not (reply.text.strip() or reply.filtered or may_be_done)
         return "it was empty" if is_empty and self.turns else ""
 
@@ -164,10 +171,14 @@ class Conversation:
                 results.append("Error: too many calls at once.")
             elif call["name"] == FINISH and not (may_finish and call is calls[-1]):
                 results.append("Error: not finished. Read the other results first.")
+            elif call["name"] == MEASURE and self._experiments and not may_finish:
+                results.append("Error: not measured. Read the other results first.")
             elif call["name"] == FINISH and self._must_tell_of_no_change():
                 results.append("Error: no file has changed. If that is right, finish again.")
             else:
                 result = await self._use(call)
+                if call["name"] == MEASURE and self._experiments and not has_failed(call, result):
+                    result = await self._measure(self._experiments, _summary_of(call))
                 seen += (instructions := await self._toolbox.new_instructions(call, seen))
                 may_finish = may_finish and not (instructions or has_failed(call, result))
                 results.append(result + instructions)
@@ -175,7 +186,7 @@ class Conversation:
 
     def _must_tell_of_no_change(self) -> bool:
         """Say yes once if nothing has changed, since the model may think that it made an edit."""
-        is_news = not (self._working_copy.is_changed or self._was_told_of_no_change)
+        is_news = not (self._may_end or self._was_told_of_no_change)
         self._was_told_of_no_change = self._was_told_of_no_change or is_news
         return is_news
 
@@ -185,7 +196,7 @@ class Conversation:
         if summary := _summary_in(reply.calls, results):
             transcript.add(*_answered(reply, results))
             command = _test_command_in(reply.calls[-1])
-            if self._working_copy.is_changed or self._is_side_task:
+            if self._may_end:
                 return Finished(summary, command)
             text = f"{summary}\n\n{reply.text}".strip()
             return Finished(summary, command, replace(reply, text=text, calls=()))
@@ -195,6 +206,19 @@ class Conversation:
         transcript.add(*_answered(reply, results))
         remark = self._progress.why_over
         return Stopped(remark, is_capped=self._is_capped) if remark else None
+
+    async def _measure(self, experiments: Experiments, summary: str) -> str:
+        working_copy = self._working_copy
+        await working_copy.open()
+        feedback = await experiments.measure(Turn(working_copy.before, summary=summary))
+        experiments.require_room()  # If there is none, a larger budget goes on from here.
+        if working_copy.is_changed:
+            working_copy.start_again()
+            if feedback.should_stop:
+                self._progress.wind_up()
+            else:
+                self._progress.start_again()
+        return feedback.text
 
     async def _cap(self) -> None:
         """Limit the replies of an attempt that another can follow."""
@@ -235,7 +259,11 @@ def _summary_in(calls: Sequence[ToolCall], results: Sequence[str]) -> str:
     """Return the summary with which a reply's last call has finished the work, if it has."""
     if calls[-1]["name"] != FINISH or has_failed(calls[-1], results[-1]):
         return ""
-    return str((arguments_of(calls[-1]) or {})["summary"]).strip() or "Done."
+    return _summary_of(calls[-1]) or "Done."
+
+
+def _summary_of(call: ToolCall) -> str:
+    return str((arguments_of(call) or {})["summary"]).strip()
 
 
 def _test_command_in(finish: ToolCall) -> str:

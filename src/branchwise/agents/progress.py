@@ -39,6 +39,10 @@ class Progress:
         """Leave only the replies for which there is a warning."""
         self.max_replies = self._replies + min(self._left, _WARNINGS)
 
+    def start_again(self) -> None:
+        """Lift the limits that the replies so far have reached."""
+        self._replies, self.max_replies = 0, None
+
     def forget(self) -> None:
         """Let the model read again what a summary has removed, unless that is all it has done."""
         if not self._seen <= self._forgotten:

@@ -26,6 +26,7 @@ from branchwise.repo.git.worktree import Line
 from branchwise.repo.shell_words import words
 
 FINISH = "finish"  # the tool that saves a last reply, which would read the whole context again
+MEASURE = "measure"
 _MAX_READ, _MAX_LINE = 12_000, 400  # characters
 _SYSTEM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
 _FEW_MATCHES = 10
@@ -53,11 +54,14 @@ _FILE_TOOLS = [
 ]  # fmt: skip
 
 
-def offered(terminal: Terminal, asks_for_test: bool = False) -> list[Tool]:
+def offered(terminal: Terminal, asks_for_test: bool = False, measures: bool = False) -> list[Tool]:
     """List the tools that the model may call, given what the terminal allows."""
     ends = "Ends your work, unless an earlier call of the same reply failed."
     optional = {"test_command": "string"} if asks_for_test else {}
     always = [*_FILE_TOOLS, _tool(FINISH, ends, "summary", **optional)]
+    if measures:
+        judges = "Checks and measures your change as an experiment, and keeps or undoes it."
+        always.append(_tool(MEASURE, judges, "summary"))
     if (only := terminal.only) is None:
         return [*always, _tool("run", f"Runs a shell command.{terminal.limits}", "command")]
     run = _tool("run", "Runs one of the project's commands.", "command")
@@ -107,6 +111,7 @@ class Toolbox:
         context_budget: int,
         instructions: Instructions,
         asks_for_test: bool = False,
+        measures: bool = False,
     ) -> None:
         """Limit each tool result to a third of `context_budget`, which is in characters."""
         self._working_copy, self._terminal, self._policy = (
@@ -114,7 +119,7 @@ class Toolbox:
             terminal,
             working_copy.policy,
         )
-        self._instructions, self.tools = instructions, offered(terminal, asks_for_test)
+        self._instructions, self.tools = instructions, offered(terminal, asks_for_test, measures)
         self._max_read = min(_MAX_READ, context_budget // 3)
         self._max_output = min(MAX_OUTPUT, context_budget // 3)
 
@@ -203,6 +208,10 @@ class Toolbox:
 
     async def finish(self, root: Path, summary: str, test_command: str = "") -> str:
         return "Finished."
+
+    async def measure(self, root: Path, summary: str) -> str:
+        """Accept the call. The conversation has it measured, since that is a step of the run."""
+        return "Accepted."
 
     async def _masked(self, text: str, paths: list[str]) -> str:
         """Mask secrets in the text, unless all of it comes from committed files."""

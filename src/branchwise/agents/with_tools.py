@@ -24,6 +24,7 @@ from branchwise.engine.budget_notes import note_likely_attempt
 from branchwise.engine.scope import Scope
 from branchwise.models.client import Client
 from branchwise.models.profile import BYTES_PER_TOKEN, Profile
+from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Draft, Request, prompted
 from branchwise.models.token_estimate import prompt_bytes
 
@@ -49,7 +50,8 @@ class ToolAttempt:
         is_all_shown = not view.others and all(file.whole for file in view.files)
         view = replace(view, files=view.files if is_all_shown else [], others=[])
         instructions, asks_for_test = self.prompter.instructions, context.asks_for_test
-        toolbox = tools.Toolbox(working_copy, terminal, size, instructions, asks_for_test)
+        measures = context.experiments is not None
+        toolbox = tools.Toolbox(working_copy, terminal, size, instructions, asks_for_test, measures)
         opening = await self._opening(view, is_all_shown, toolbox)
 
         tokens = len(prompt_bytes(await opening(size))) // BYTES_PER_TOKEN
@@ -141,6 +143,9 @@ class ToolAttempt:
                 summary, command = named_command.split(summary)
             command = ending.test_command or command
             return Turn(working_copy.before, summary=summary, test_command=command)
+        if context.experiments and context.experiments.count:
+            notes = "" if isinstance(ending, Stopped) else without_reasoning(ending.text)
+            return Turn(working_copy.before, summary=notes)
         if isinstance(ending, Stopped):
             if working_copy.is_changed or context.side_task or not ending.is_garbled:
                 return Turn(working_copy.before, ending.remark, may_retry=not ending.is_capped)

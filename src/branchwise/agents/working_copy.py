@@ -23,6 +23,10 @@ class WorkingCopy:
     def is_changed(self) -> bool:
         return self.saved != self.workspace.head
 
+    def start_again(self) -> None:
+        """Take the workspace's commit as unchanged, after its files have been moved to that."""
+        self.saved = self._checked_out = self.workspace.head
+
     async def tree(self) -> str:
         """Return git's name for the files as the last tool left them."""
         return await self.workspace.repository.tree_of(self.saved)

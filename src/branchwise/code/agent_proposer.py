@@ -41,7 +41,7 @@ class AgentProposer:
         await self.environment.set_up(workspace)
         turn = await self.agent.work(scope.child("agent"), workspace, context)
         # The agent has been paid for, so an interruption waits for the commit.
-        committing = asyncio.ensure_future(self._commit(scope, workspace, turn, context))
+        committing = asyncio.ensure_future(self._end(scope, workspace, turn, context))
         try:
             return await asyncio.shield(committing)
         except asyncio.CancelledError:
@@ -51,9 +51,18 @@ class AgentProposer:
                 task.cancel()  # takes effect after the receipt has been written
             return candidate
 
-    async def _commit(
+    async def _end(
         self, scope: Scope, workspace: Workspace, turn: Turn, context: PromptContext
     ) -> Candidate:
+        candidate = await self.commit(scope, workspace, turn, context)
+        if candidate["error"] is not None:
+            await workspace.close()
+        return candidate
+
+    async def commit(
+        self, scope: Scope, workspace: Workspace, turn: Turn, context: PromptContext
+    ) -> Candidate:
+        """Commit what the agent has changed. After an error, its files are still to be undone."""
         candidate = Candidate(
             commit=None, error=None, may_retry=turn.may_retry,
             remark=turn.remark, linked=turn.linked, account=turn.summary,
@@ -62,10 +71,9 @@ class AgentProposer:
         if data := await _data(workspace, turn):
             candidate["data"] = data
         paths, notes, objections = await self._sort_changes(workspace, turn, context)
-        if turn.is_unusable or objections:
-            await workspace.close()
-            if turn.is_unusable:
-                return candidate | {"error": turn.remark}
+        if turn.is_unusable:
+            return candidate | {"error": turn.remark}
+        if objections:
             listed = "; ".join(objections[:5])
             undone = f"It changed what must not change, and was undone: {listed}."
             return candidate | {"error": undone, "may_retry": not context.side_task}

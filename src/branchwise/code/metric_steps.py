@@ -2,7 +2,8 @@
 
 The step's input says which. For an agent it holds `idea`, `goal` and `tries`, and may hold `branch`
 and `error`. For a merge it holds `also`, `base` and `account`, and an agent's keys too if there is
-a conflict. For the user's commit it holds `commit` and `account`.
+a conflict. For an existing commit, such as the user's, it holds `commit` and `account`. A
+conversation's has an agent's keys and `is_opening`, and that of one of its experiments `candidate`.
 """
 
 from collections.abc import Awaitable, Callable
@@ -11,8 +12,17 @@ from typing import Any
 
 from branchwise.agents.base import PromptContext
 from branchwise.code.agent_proposer import AgentProposer
+from branchwise.code.conversations import experiments_of, handover
+from branchwise.code.experiments import ConversationProposer
 from branchwise.code.metric_context import MetricContext
-from branchwise.code.proposer import Candidate, ExistingCommit, StepPlan, candidate, commit_once
+from branchwise.code.proposer import (
+    Candidate,
+    ExistingCommit,
+    Proposed,
+    StepPlan,
+    candidate,
+    commit_once,
+)
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
@@ -53,17 +63,47 @@ class MetricSteps:
             return StepPlan(_Skip(), PromptContext("", ""), summary="Not tried")
         if not given and self._make_input:
             given = await self._make_input(self._context, step, scope)
+        if "candidate" in given:
+            proposed = Proposed(given["candidate"])
+            return StepPlan(proposed, PromptContext("", ""), summary=given["account"])
         start = parent.state["commit"]
         if "also" in given:
             start = await self._merge(step, scope, start, given)
         if "idea" not in given:
             proposer = ExistingCommit(given.get("commit", start), is_users="commit" in given)
-            return StepPlan(proposer, PromptContext("", ""), summary=given["account"], trims=False)
+            return StepPlan(
+                proposer, PromptContext("", ""), summary=given["account"], trims=False,
+                is_afresh=given.get("extra") == "try",
+            )  # fmt: skip
         context = await self._context.build(scope, parent, given["goal"], given["idea"])
         context = replace(context, error=given.get("error", ""), model=step.choice.action)
         self._agent.summaries[step] = context.plan
         summary = context.plan or given.get("account", "No change")
         return StepPlan(self._agent, context, start, given["tries"], summary)
+
+    async def plan_conversation(
+        self, proposer: ConversationProposer, step: Step, scope: Scope
+    ) -> StepPlan:
+        """Plan an agent's step, with what earlier conversations have left for it."""
+        start, given = proposer.start_of(step), step.input or {}
+        if is_withdrawn(start) and experiments_of(self._context.run, step):
+            ended = candidate(None) | {"is_recorded": True}
+            return StepPlan(Proposed(ended), PromptContext("", ""))
+        plan = await self.plan(step, scope, start)
+        if not (measured := plan.context.measured):
+            return plan
+
+        async def news() -> list[Any]:
+            notes = handover(self._context.run, start, with_diffs=not given["is_opening"])
+            return [plan.context.digest, measured.scores, notes]
+
+        # A replay begins with the words that were sent, though the run has moved on since.
+        request = start.id, 0 if proposer.is_replayed else len(self._context.run.tree)
+        digest, scores, notes = await scope.once("briefing", request, news)
+        context = replace(
+            plan.context, digest=digest, measured=replace(measured, scores=scores), notes=notes
+        )
+        return replace(plan, proposer=proposer, context=context)
 
     async def annotate(self, node: Node, scope: Scope) -> None:
         """Keep the size of the node's whole change, and its diff if the parent's does not serve."""

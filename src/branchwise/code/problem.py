@@ -90,6 +90,11 @@ class CodeProblem:
         plan = await self._plan_step(step, scope, parent)
         workspace = self.environment.open(plan.start or start)
         evaluation, data = await self._propose_and_evaluate(scope, parent, plan, workspace)
+        if evaluation is None:
+            await workspace.release()
+            return await self.environment.worktrees.let_go(step.number)
+        if "replaces" in step_input:
+            data["replaces"] = step_input["replaces"]
         second = self.run.tree[step_input["also"]] if "also" in step_input else None  # of a merge
         data["files"] = combined_notes(file_notes(parent, second), data.get("files"))
         commit = workspace.head
@@ -102,7 +107,7 @@ class CodeProblem:
         await (workspace.close() if is_suspect else workspace.release())
 
         data["diff"] = await self.project.repository.diff(start, commit)
-        wanted = step_input.get("branch") or f"{self.branches.prefix}/{step.number}"
+        wanted = step_input.get("branch") or f"{self.branches.prefix}/{self._number(step)}"
         branch = await self.branches.create(wanted, commit, self.run.tree)
         await self.environment.worktrees.let_go(step.number)
         # A user's strategy names its branches, and expects to find its own idea again.
@@ -131,10 +136,19 @@ class CodeProblem:
         if self._damaged_file:
             self.stop_reason = "linked"
 
+    def _number(self, step: Step) -> int:
+        """Number a step's branch. One that stands for another step takes that one's number."""
+        number: int = (step.input or {}).get("stands_for", step.number)
+        earlier = (each for each in self.run.queued if each.number < number)
+        return number - sum("stands_for" in (each.input or {}) for each in earlier)
+
     async def _propose_and_evaluate(
         self, scope: Scope, parent: Node, plan: StepPlan, workspace: Workspace
-    ) -> tuple[CodeEvaluation, Attempt]:
-        """Try until a candidate has a score, or the plan's retries are used up."""
+    ) -> tuple[CodeEvaluation | None, Attempt]:
+        """Try until a candidate has a score, or the plan's retries are used up.
+
+        There is no evaluation if the proposer's changes have become nodes already.
+        """
         data, start, context = Attempt(account=plan.summary), workspace.head, plan.context
         if context.plan:
             data["asked"] = context.plan
@@ -149,6 +163,8 @@ class CodeProblem:
                 if evaluation is None:
                     raise
                 break  # The failure stands, since the budget cannot pay for fixing it.
+            if candidate.get("is_recorded"):
+                return None, data
             data["tries"] = number + 1
             data |= candidate.get("data", {})
             command = data.get("test_command", "")
@@ -158,7 +174,7 @@ class CodeProblem:
                 workspace.head = commit
                 data["account"] = candidate.get("account") or data["account"]
                 data["files"] = combined_notes(data.get("files"), candidate.get("files"))
-                evaluation = await self._evaluate(inner, parent, workspace, command)
+                evaluation = await self._evaluate(inner, parent, workspace, command, plan.is_afresh)
             elif evaluation is None or candidate["error"]:
                 unchanged = f"The agent changed nothing.\n{candidate['remark']}".strip()
                 evaluation = CodeEvaluation(error=candidate["error"] or unchanged)
@@ -171,7 +187,12 @@ class CodeProblem:
         return evaluation or CodeEvaluation(), data
 
     async def _evaluate(
-        self, scope: Scope, parent: Node, workspace: Workspace, test_command: str
+        self,
+        scope: Scope,
+        parent: Node,
+        workspace: Workspace,
+        test_command: str,
+        is_afresh: bool = False,
     ) -> CodeEvaluation:
         """Hold a commit from any proposer to the edit policy, and then evaluate it.
 
@@ -181,6 +202,8 @@ class CodeProblem:
             return CodeEvaluation(error=f"The change is not allowed. {'. '.join(objections[:5])}.")
         tree = await self.project.repository.tree_of(workspace.head)
         tree += f" {digest(test_command)}" if test_command else ""
+        if is_afresh and tree in self._evaluations:
+            return await self.evaluator.evaluate(scope, workspace, parent, test_command)
         async with self._evaluating[tree]:
             if tree not in self._evaluations:
                 evaluation = await self.evaluator.evaluate(scope, workspace, parent, test_command)

@@ -12,6 +12,7 @@ from branchwise.repo.git.repository import Repository
 from branchwise.runs.attempt import Attempt, FileNotes, combined_notes
 
 Result = TypeVar("Result", bound=Mapping[str, Any])
+_GONE = "The commit is gone from the repository."
 
 
 class Candidate(TypedDict):
@@ -25,6 +26,7 @@ class Candidate(TypedDict):
     account: NotRequired[str]  # a summary of the change
     files: NotRequired[FileNotes]
     data: NotRequired[Attempt]  # what else the node is to keep
+    is_recorded: NotRequired[bool]  # its changes are other steps' nodes, so this step has none
 
 
 def candidate(commit: str | None, summary: str = "", error: str | None = None) -> Candidate:
@@ -51,6 +53,7 @@ class StepPlan:
     summary: str = ""  # of the change, until the proposer gives its own
     test_command: str = ""  # that runs the tests of `start`, until the proposer names another
     trims: bool = True  # scratch files are taken out of the change
+    is_afresh: bool = False  # it is evaluated even if the same files have been
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,25 @@ class ExistingCommit:
     ) -> Candidate:
         repository = workspace.repository
         if await repository.lacking([self.commit]):
-            return candidate(None, error="The commit is gone from the repository.")
+            return candidate(None, error=_GONE)
         notes = combined_notes()
         if self.is_users:  # who knows why each of their files is there
             notes["wanted"] = await repository.paths_changed(workspace.shell.base, self.commit)
         return candidate(self.commit) | {"files": notes}
+
+
+@dataclass(frozen=True)
+class Proposed:
+    """Propose what an agent has made in another step."""
+
+    made: Candidate
+
+    async def propose(
+        self, scope: Scope, parent: Node, workspace: Workspace, context: PromptContext
+    ) -> Candidate:
+        if (commit := self.made["commit"]) and await workspace.repository.lacking([commit]):
+            return candidate(None, error=_GONE)
+        return self.made
 
 
 async def commit_once(

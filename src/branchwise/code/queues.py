@@ -29,12 +29,13 @@ class UserCommits:
 
     def __init__(self, problem: CodeProblem) -> None:
         self._run, self._top = problem.run, problem.project.repository.top
+        self._begun = {(step.input or {}).get("advice") for step in self._run.queued}
 
     async def next(self, can_pay: bool) -> tuple[Choice, dict[str, Any]] | None:
-        begun = {(step.input or {}).get("advice") for step in self._run.queued}
         asked = (note for note in self._run.state.notes if note["topic"] == "try")
-        if (note := next((note for note in asked if note["advice"] not in begun), None)) is None:
+        if (note := next((n for n in asked if n["advice"] not in self._begun), None)) is None:
             return None
+        self._begun.add(note["advice"])  # at once, since several workers may ask
         commit = note["commit"]
         listed = await git.attempt(self._top, "rev-list", f"-{_MAX_COMMITS}", commit, "--")
         scored = (node for node in reversed(self._run.tree.nodes) if node.score is not None)

@@ -65,9 +65,13 @@ async def drive(run: Run, problem: Problem, policy: Policy, queue: StepQueue | N
 async def create_root(run: Run, problem: Problem) -> None:
     """Create the tree's root, unless a resumed run already has one."""
     if not run.tree.nodes:
-        step = run.open.get(0) or run.begin(ROOT)
-        await perform(run, problem, step)
-        run.finish(step)
+        await carry_out(run, problem, run.open.get(0) or run.begin(ROOT))
+
+
+async def carry_out(run: Run, problem: Problem, step: Step) -> None:
+    """Perform and finish a step of which no policy is to be told."""
+    await perform(run, problem, step)
+    run.finish(step)
 
 
 async def perform(run: Run, problem: Problem, step: Step) -> None:

@@ -265,6 +265,11 @@ class Workspace:
         worktree = await self.open()
         return {} if self._pristine else await worktree.dirty_files()
 
+    async def move(self, held: str | None, commit: str) -> None:
+        """Go on from another commit. The files are now those of `held`, or else of `head`."""
+        await (await self.open()).move(held or self.head, commit)
+        self.head = commit
+
     async def borrow(self, root: Path) -> None:
         """Run commands in a folder that is already there. It is never deleted from here."""
         self.worktree = await self.environment.worktrees.at(root, self.head)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from branchwise.config import strategies
-from branchwise.config.strategies import LatsParams
+from branchwise.config.strategies import ConversationParams, LatsParams
 from branchwise.engine.steps import Policy
 from branchwise.models.profile import Profile
 from branchwise.policies.continuing import Continuing
@@ -54,6 +54,12 @@ def _over_commits(params: object, problem: Any, **_: object) -> Policy:
     return CommitPolicy(problem.branches.lost)
 
 
+def _conversations(params: ConversationParams, problem: Any, goal: str, **_: object) -> Policy:
+    from branchwise.code.planners.conversations import ConversationPlanner
+
+    return ConversationPlanner(problem, problem.run.tree.actions, goal, params.code_debug_tries)
+
+
 def _tree(params: object, **context: Any) -> Policy:
     from branchwise.code.planners.tree import TreePlanner
 
@@ -70,7 +76,7 @@ POLICIES: dict[str, dict[str, Callable[..., Policy]]] = {
     "solve": {"adaptive": _solving, "lats": _lats, "sample": _sample},
     "improve": {
         "adaptive": _over_commits,
-        "conversations": _over_commits,
+        "conversations": _conversations,
         "llm_tree_search": _tree,
         "linear_search": _linear,
     },

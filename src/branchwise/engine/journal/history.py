@@ -12,7 +12,7 @@ from branchwise.engine.budget import NOTHING, Usage
 from branchwise.engine.journal import upgrade
 from branchwise.engine.journal.file import damaged, lines
 from branchwise.engine.journal.records import Begin, Call, Facts, Finish, Header
-from branchwise.engine.node import from_record
+from branchwise.engine.node import Node, from_record
 from branchwise.engine.steps import Choice, Step
 from branchwise.engine.tree import Tree
 from branchwise.engine.values import decode
@@ -49,6 +49,10 @@ class History:
     def records(self) -> int:
         """The number of records read so far, apart from ticks."""
         return self._lines - self._ticks
+
+    def calling_step(self, node: Node) -> int:
+        """Return the step whose calls made a node: its own, or that of its conversation."""
+        return int((self.steps[node.step].input or {}).get("conversation", node.step))
 
     @classmethod
     def read(cls, folder: Path, calls: bool = False) -> "History":

@@ -3,18 +3,25 @@
 from functools import partial
 
 from branchwise.agents.base import Agent
+from branchwise.agents.builtin import Builtin
 from branchwise.code.agent_proposer import AgentProposer
+from branchwise.code.conversations import is_conversation
+from branchwise.code.experiments import ConversationProposer, finish_open_experiments
 from branchwise.code.finishing import Finishing
 from branchwise.code.merges import Merges
 from branchwise.code.metric_context import MetricContext
 from branchwise.code.metric_steps import MetricSteps
 from branchwise.code.planners import adaptive
 from branchwise.code.problem import CodeProblem, linked_file_changed
+from branchwise.code.proposer import StepPlan
 from branchwise.code.queues import InOrder, UserCommits
 from branchwise.config import strategies
 from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.drive import create_root, drive, in_time
 from branchwise.engine.errors import Exhausted
+from branchwise.engine.node import Node
+from branchwise.engine.scope import Scope
+from branchwise.engine.steps import Step
 from branchwise.env.project import Project
 from branchwise.evaluators.behaviour.evaluator import SameBehaviour
 from branchwise.evaluators.metric import numbered_cases
@@ -48,13 +55,8 @@ class Search:
         inbox: Inbox,
     ) -> None:
         run, environment = evaluator.meter.run, evaluator.meter.environment
-        self._run, self._evaluator, self._models, self._plugin_host = (
-            run,
-            evaluator,
-            models,
-            plugin_host,
-        )
-        self._repeats, self._inbox = spec.task.repeats, inbox
+        self._run, self._evaluator, self._models = run, evaluator, models
+        self._plugin_host, self._repeats, self._inbox = plugin_host, spec.task.repeats, inbox
         identity, bounds = run.plan.identity, evaluator.standards.constraints.in_words()
         self._task = ContextData(identity["objective"], bounds)
         self._goal, make_input = goal_of(self._task), None
@@ -65,12 +67,17 @@ class Search:
         self._context = MetricContext(
             run, project, proposer.summaries, bounds, evaluator.profiler.describe
         )
-        steps = MetricSteps(self._context, branches, proposer, make_input)
-        annotators = [steps.annotate, evaluator.rejected.annotate]
+        self._steps = MetricSteps(self._context, branches, proposer, make_input)
+        annotators = [self._steps.annotate, evaluator.rejected.annotate]
         judge = SameBehaviour(evaluator, project)
         self._problem = CodeProblem(
-            run, project, branches, environment, judge, steps.plan, annotators
+            run, project, branches, environment, judge, self._plan_step, annotators
         )
+        self._user_commits = UserCommits(self._problem)
+        self._conversations = ConversationProposer(
+            self._problem, proposer, self._user_commits, evaluator.profiler.describe,
+            is_replayed=isinstance(agent, Builtin),
+        )  # fmt: skip
         finishing = Finishing(self._problem, evaluator, judge)
         self._ending = Ending(
             self._problem, judge, finishing, self._context, proposer, models, self._goal, inbox
@@ -91,13 +98,15 @@ class Search:
         stop_reason = await self._inbox.poll_during(self._search(), evaluator.rejected.enforce)
         await self._ending.carry_out(stop_reason)
 
+    async def _plan_step(self, step: Step, scope: Scope, parent: Node) -> StepPlan:
+        if is_conversation(step):
+            return await self._steps.plan_conversation(self._conversations, step, scope)
+        return await self._steps.plan(step, scope, parent)
+
     async def _search(self) -> str:
         run, problem, models = self._run, self._problem, self._models
-        name, workers, user_commits = (
-            run.plan.identity["strategy"],
-            run.plan.workers,
-            UserCommits(problem),
-        )
+        name, workers = run.plan.identity["strategy"], run.plan.workers
+        user_commits = self._user_commits
         if self._plugin_host:
             bridge = Bridge(problem, self._context, models, workers)
             return await self._plugin_host.search(bridge, self._task, user_commits)
@@ -108,6 +117,11 @@ class Search:
             problem=problem, context=self._context, models=models, goal=self._goal, workers=workers,
         )  # fmt: skip
         queue = user_commits if name == "linear_search" else InOrder(user_commits, merges)
+        try:
+            async with in_time(run):
+                await finish_open_experiments(problem)
+        except Exhausted as stop:
+            return stop.reason
         return await drive(run, problem, policy, queue)
 
     async def _recheck(self) -> None:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from branchwise.code.metric_context import MetricContext
 from branchwise.code.planners.iterations import Iteration, begin_iteration, last_iteration
 from branchwise.code.problem import CodeProblem
-from branchwise.engine.drive import perform
+from branchwise.engine.drive import carry_out, perform
 from branchwise.engine.errors import Exhausted, InputError
 from branchwise.engine.node import Node
 from branchwise.engine.scope import CURRENT
@@ -102,8 +102,7 @@ class Bridge:
                 step = run.begin(*queued)
             else:
                 return
-            await perform(run, self.problem, step)
-            run.finish(step)
+            await carry_out(run, self.problem, step)
 
     def _check(self) -> None:
         if self.problem.stop_reason:

@@ -1,0 +1,214 @@
+"""Make a node of each change that an agent measures in a conversation, and keep or undo it.
+
+The first experiment takes the place in the budget that the conversation's own step was charged. An
+agent that measures nothing has made one experiment, which is that step's node.
+"""
+
+import contextlib
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypedDict
+
+from branchwise.agents.base import Feedback, PromptContext, Turn
+from branchwise.code.agent_proposer import AgentProposer
+from branchwise.code.conversations import MEASURE, experiments_of, is_kept, leave_notes
+from branchwise.code.digest import outcome
+from branchwise.code.problem import CodeProblem
+from branchwise.code.proposer import Candidate, candidate
+from branchwise.engine.drive import carry_out
+from branchwise.engine.errors import Exhausted
+from branchwise.engine.node import Node
+from branchwise.engine.scope import Scope
+from branchwise.engine.steps import Choice, Step, StepQueue
+from branchwise.env.workspace import Workspace
+from branchwise.runs import inbox
+from branchwise.runs.attempt import attempt, is_withdrawn
+
+STALL = 4  # experiments in a row that are not kept
+_LEFT_OVER = -1  # the number of the call that measures what an agent has left at its end
+_NO_CHANGE = "Error: no file has changed since the last experiment, so nothing was measured."
+_IS_OVER = "The search is over. Change nothing more, and end now."
+
+
+class _Verdict(TypedDict):
+    """What an agent was told of an experiment. It is stored, so that a replay tells the same."""
+
+    text: str
+    should_stop: bool
+    kept: int  # the node to go on from
+    hints: list[str]  # that were new
+
+
+@dataclass(frozen=True)
+class ConversationProposer:
+    """Let an agent make as many experiments as it can, and measure what it leaves at its end."""
+
+    problem: CodeProblem
+    agent: AgentProposer
+    user_commits: StepQueue
+    profile: Callable[[str], Awaitable[str]]
+    is_replayed: bool  # A resume goes through the agent's calls again, and does not restart it.
+
+    def start_of(self, step: Step) -> Node:
+        """Return the node whose files the agent gets. A restarted one has what was last kept."""
+        tree, made = self.problem.run.tree, experiments_of(self.problem.run, step)
+        if self.is_replayed or not made:
+            return tree[step.choice.parent]
+        last = made[-1]
+        return last.nodes[0] if is_kept(tree, last.nodes[0]) else tree[last.choice.parent]
+
+    async def propose(
+        self, scope: Scope, parent: Node, workspace: Workspace, context: PromptContext
+    ) -> Candidate:
+        if context.error:  # It measured nothing, and is to fix what it left.
+            return await self.agent.propose(scope, parent, workspace, context)
+        assert scope.step
+        series = _Series(self, scope, scope.step, workspace, context)
+        if series.has_lost_commits:
+            return candidate(None) | {"is_recorded": True}
+        try:
+            context = replace(context, experiments=series)
+            left = await self.agent.propose(scope, parent, workspace, context)
+            if not series.count or left.get("linked"):
+                return left
+            leave_notes(self.problem.run, scope.step, left.get("account", ""))
+            await series.measure_left_over(left)
+            return left | {"is_recorded": True}
+        finally:
+            series.release_node()
+
+
+class _Series:
+    """The `Experiments` of one conversation."""
+
+    def __init__(
+        self,
+        parts: ConversationProposer,
+        scope: Scope,
+        step: Step,
+        workspace: Workspace,
+        context: PromptContext,
+    ) -> None:
+        self._parts, self._problem, self._run = parts, parts.problem, parts.problem.run
+        self._scope, self._step, self._workspace, self._context = scope, step, workspace, context
+        self._steps = {(s.input or {})["call"]: s for s in experiments_of(self._run, step)}
+        self._calls = 0 if parts.is_replayed else max([0, *self._steps])
+        self._kept, self._hints = parts.start_of(step), set(context.hints)
+        self._holds_node = False  # of the budget, so that other workers leave one for this agent
+
+    @property
+    def count(self) -> int:
+        return len(self._steps)
+
+    @property
+    def has_lost_commits(self) -> bool:
+        commits = (node.state["commit"] for step in self._steps.values() for node in step.nodes)
+        return not self._problem.branches.lost.isdisjoint(commits)
+
+    async def measure(self, turn: Turn) -> Feedback:
+        if not self._has_room():
+            return Feedback(f"Nothing was measured. {_IS_OVER}", True)
+        self._calls += 1
+        if self._calls not in self._steps:
+            made = await self._commit(turn)
+            if not (made["commit"] or made["error"]):
+                return Feedback(_NO_CHANGE, False)
+            await self._evaluate(self._calls, made)
+        step, scope = self._steps[self._calls], self._scope.child(f"call-{self._calls}")
+        verdict = await scope.once("verdict", None, partial(self._verdict, step))
+        self._kept = self._run.tree[verdict["kept"]]
+        self._hints.update(verdict["hints"])
+        await self._workspace.move(_commit_of(step), self._kept.state["commit"])
+        await self._try_users_commits()
+        if not self._has_room():
+            return Feedback(f"{verdict['text']}\n{_IS_OVER}", True)
+        return Feedback(verdict["text"], verdict["should_stop"])
+
+    async def measure_left_over(self, left: Candidate) -> None:
+        if left["commit"] and _LEFT_OVER not in self._steps:
+            self.require_room()
+            await self._evaluate(_LEFT_OVER, left)
+
+    def require_room(self) -> None:
+        is_replaying = any(call > self._calls for call in self._steps)
+        if self._problem.stop_reason and not is_replaying:
+            raise Exhausted("nodes")  # The driver reports the problem's own reason.
+        if self._steps and not (is_replaying or self._holds_node):
+            self._run.state.ledger.check()
+            self._run.state.ledger.nodes += 1
+            self._holds_node = True
+
+    def release_node(self) -> None:
+        self._run.state.ledger.nodes -= self._holds_node
+        self._holds_node = False
+
+    def _has_room(self) -> bool:
+        try:
+            self.require_room()
+        except Exhausted:
+            return False
+        return True
+
+    async def _commit(self, turn: Turn) -> Candidate:
+        """Commit the agent's files, or undo them all if one of them must not change."""
+        workspace, policy = self._workspace, self._problem.project.policy
+        worktree = await workspace.open()
+        hidden = filter(policy.is_hidden, policy.existing) if policy.hidden else ()
+        absent = {p: worktree.stamp(p) for p in hidden if not os.path.lexists(worktree.path / p)}
+        turn = replace(turn, before=turn.before | absent)
+        made = await self._parts.agent.commit(self._scope, workspace, turn, self._context)
+        if made["error"]:
+            changed = await worktree.changes(turn.before, policy.is_artifact)
+            await worktree.restore(changed, workspace.head)
+        return made
+
+    async def _evaluate(self, call: int, made: Candidate) -> None:
+        step_input: dict[str, Any] = {
+            "extra": MEASURE, "conversation": self._step.number, "call": call,
+            "candidate": made, "account": made.get("account") or "No change",
+        }  # fmt: skip
+        if is_first := not self._steps:
+            step_input["stands_for"] = self._step.number
+        self.release_node()
+        choice = Choice(self._kept.id, self._step.choice.action)
+        self._steps[call] = self._run.begin(choice, step_input, is_free=is_first)
+        await carry_out(self._run, self._problem, self._steps[call])
+
+    async def _try_users_commits(self) -> None:
+        """Measure what `steer --try` has sent, since every worker may be in a long conversation."""
+        with contextlib.suppress(Exhausted):
+            while not self._problem.stop_reason:
+                self._run.state.ledger.check()
+                if not (queued := await self._parts.user_commits.next(can_pay=False)):
+                    return
+                await carry_out(self._run, self._problem, self._run.begin(*queued))
+
+    async def _verdict(self, step: Step) -> _Verdict:
+        run, project, node = self._run, self._problem.project, step.nodes[0]
+        kept = node if is_kept(run.tree, node) else self._kept
+        latest = [each.nodes[0] for each in self._steps.values()][-STALL:]
+        has_stalled = len(latest) == STALL and not any(is_kept(run.tree, n) for n in latest)
+        hints = [hint for hint in inbox.hints(run.scope) if hint not in self._hints]
+        has_git = not project.shell.committed_secrets and _commit_of(step)
+        text = project.prompts(
+            "verdict", node=node, outcome=outcome(node), output=attempt(node).get("output", ""),
+            is_kept=kept is node, undone=node.state["commit"][:12] if has_git else "",
+            profile=await self._parts.profile(node.state["commit"]) if kept is node else "",
+            has_stalled=has_stalled, is_turned_down=is_withdrawn(kept), hints=hints,
+        )  # fmt: skip
+        should_stop = has_stalled or is_withdrawn(kept)
+        return _Verdict(text=text.strip(), should_stop=should_stop, kept=kept.id, hints=hints)
+
+
+async def finish_open_experiments(problem: CodeProblem) -> None:
+    """Measure what a kill has left open, so that each conversation finds its verdicts."""
+    for step in list(problem.run.open.values()):
+        if (step.input or {}).get("extra") == MEASURE:
+            await carry_out(problem.run, problem, step)
+
+
+def _commit_of(step: Step) -> str | None:
+    commit: str | None = (step.input or {})["candidate"]["commit"]
+    return commit

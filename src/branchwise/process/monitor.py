@@ -105,6 +105,8 @@ class Monitor:
             if self.has_too_much_output():
                 return "output"
             if (now := time.monotonic()) >= next_check:
+                if self.command.stop_file and os.path.exists(self.command.stop_file):
+                    return "seconds"
                 if exceeded := self.watch.exceeded(now - self.started):
                     return exceeded
                 next_check = time.monotonic() + _POLL_SECONDS

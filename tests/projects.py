@@ -54,7 +54,8 @@ def in_steps(*edits):
 
 def unsuspicious(script):
     """A server's script, with which the winner also passes its review."""
-    return lambda body: '{"gaming": false}' if "Does it game" in prompt_of(body) else script(body)
+    is_review = lambda body: "You are reviewing a change" in prompt_of(body)
+    return lambda body: "It is right." if is_review(body) else script(body)
 
 
 def no_debugging():

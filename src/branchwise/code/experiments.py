@@ -9,7 +9,7 @@ import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from branchwise.agents.base import Feedback, PromptContext, Turn
 from branchwise.code.agent_proposer import AgentProposer
@@ -22,13 +22,16 @@ from branchwise.engine.errors import Exhausted
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Choice, Step, StepQueue
+from branchwise.engine.text import some
 from branchwise.env.workspace import Workspace
+from branchwise.repo.git.worktree import DirtyFiles
 from branchwise.runs import inbox
 from branchwise.runs.attempt import attempt, is_withdrawn
 
 STALL = 4  # experiments in a row that are not kept
 _LEFT_OVER = -1  # the number of the call that measures what an agent has left at its end
 _NO_CHANGE = "Error: no file has changed since the last experiment, so nothing was measured."
+_EDITED = "You changed {} while it was measured, so it is left as it is, with the change in it."
 _IS_OVER = "The search is over. Change nothing more, and end now."
 
 
@@ -111,20 +114,20 @@ class _Series:
         if not self._has_room():
             return Feedback(f"Nothing was measured. {_IS_OVER}", True)
         self._calls += 1
-        if self._calls not in self._steps:
-            made = await self._commit(turn)
-            if not (made["commit"] or made["error"]):
-                return Feedback(_NO_CHANGE, False)
-            await self._evaluate(self._calls, made)
-        step, scope = self._steps[self._calls], self._scope.child(f"call-{self._calls}")
+        step = self._steps.get(self._calls)
+        made = _candidate_of(step) if step else await self._commit(turn)
+        if not (made["commit"] or made["error"]):
+            return Feedback(_NO_CHANGE, False)
+        stamps = await self._stamps(made)
+        step = step or await self._evaluate(self._calls, made)
+        scope = self._scope.child(f"call-{self._calls}")
         verdict = await scope.once("verdict", None, partial(self._verdict, step))
-        self._kept = self._run.tree[verdict["kept"]]
         self._hints.update(verdict["hints"])
-        await self._workspace.move(_commit_of(step), self._kept.state["commit"])
+        remark = await self._go_on_from(self._run.tree[verdict["kept"]], made, stamps)
         await self._try_users_commits()
-        if not self._has_room():
-            return Feedback(f"{verdict['text']}\n{_IS_OVER}", True)
-        return Feedback(verdict["text"], verdict["should_stop"])
+        is_over = not self._has_room()
+        lines = [verdict["text"], remark, _IS_OVER * is_over]
+        return Feedback("\n".join(filter(None, lines)), verdict["should_stop"] or is_over)
 
     async def measure_left_over(self, left: Candidate) -> None:
         if left["commit"] and _LEFT_OVER not in self._steps:
@@ -164,7 +167,24 @@ class _Series:
             await worktree.restore(changed, workspace.head)
         return made
 
-    async def _evaluate(self, call: int, made: Candidate) -> None:
+    async def _stamps(self, made: Candidate) -> DirtyFiles:
+        workspace = self._workspace
+        worktree, commit = await workspace.open(), made["commit"] or workspace.head
+        paths = await workspace.repository.paths_changed(workspace.head, commit)
+        return {path: worktree.stamp(path) for path in paths}
+
+    async def _go_on_from(self, kept: Node, made: Candidate, stamps: DirtyFiles) -> str:
+        """Undo what is not kept. Spare the files that the agent has edited since, and say so."""
+        workspace, self._kept = self._workspace, kept
+        worktree, held = await workspace.open(), made["commit"] or workspace.head
+        undone = await workspace.repository.paths_changed(held, kept.state["commit"])
+        edited = [
+            path for path in undone if path in stamps and stamps[path] != worktree.stamp(path)
+        ]
+        await workspace.move(kept.state["commit"], [path for path in undone if path not in edited])
+        return _EDITED.format(some(edited)) if edited else ""
+
+    async def _evaluate(self, call: int, made: Candidate) -> Step:
         step_input: dict[str, Any] = {
             "extra": MEASURE, "conversation": self._step.number, "call": call,
             "candidate": made, "account": made.get("account") or "No change",
@@ -175,6 +195,7 @@ class _Series:
         choice = Choice(self._kept.id, self._step.choice.action)
         self._steps[call] = self._run.begin(choice, step_input, is_free=is_first)
         await carry_out(self._run, self._problem, self._steps[call])
+        return self._steps[call]
 
     async def _try_users_commits(self) -> None:
         """Measure what `steer --try` has sent, since every worker may be in a long conversation."""
@@ -191,7 +212,7 @@ class _Series:
         latest = [each.nodes[0] for each in self._steps.values()][-STALL:]
         has_stalled = len(latest) == STALL and not any(is_kept(run.tree, n) for n in latest)
         hints = [hint for hint in inbox.hints(run.scope) if hint not in self._hints]
-        has_git = not project.shell.committed_secrets and _commit_of(step)
+        has_git = not project.shell.committed_secrets and _candidate_of(step)["commit"]
         text = project.prompts(
             "verdict", node=node, outcome=outcome(node), output=attempt(node).get("output", ""),
             is_kept=kept is node, undone=node.state["commit"][:12] if has_git else "",
@@ -209,6 +230,5 @@ async def finish_open_experiments(problem: CodeProblem) -> None:
             await carry_out(problem.run, problem, step)
 
 
-def _commit_of(step: Step) -> str | None:
-    commit: str | None = (step.input or {})["candidate"]["commit"]
-    return commit
+def _candidate_of(step: Step) -> Candidate:
+    return cast(Candidate, (step.input or {})["candidate"])

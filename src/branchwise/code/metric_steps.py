@@ -37,12 +37,12 @@ MakeInput = Callable[[MetricContext, Step, Scope], Awaitable[dict[str, Any]]]
 
 
 class _Skip:
-    """Fail a step that was chosen before the user turned its parent down, and pay for nothing."""
+    """Fail a step that was chosen before its parent was ruled out, and pay for nothing."""
 
     async def propose(
         self, scope: Scope, parent: Node, workspace: Workspace, context: PromptContext
     ) -> Candidate:
-        return candidate(None, error="It builds on a change that the user turned down.")
+        return candidate(None, error="It builds on a change that has been ruled out.")
 
 
 class MetricSteps:
@@ -59,7 +59,7 @@ class MetricSteps:
     async def plan(self, step: Step, scope: Scope, parent: Node) -> StepPlan:
         given = step.input or {}
         parents = [parent, *([self._context.run.tree[given["also"]]] if "also" in given else [])]
-        if "commit" not in given and any(map(is_withdrawn, parents)):
+        if given.keys().isdisjoint(["commit", "repairs"]) and any(map(is_withdrawn, parents)):
             return StepPlan(_Skip(), PromptContext("", ""), summary="Not tried")
         if not given and self._make_input:
             given = await self._make_input(self._context, step, scope)

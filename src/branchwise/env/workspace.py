@@ -265,9 +265,11 @@ class Workspace:
         worktree = await self.open()
         return {} if self._pristine else await worktree.dirty_files()
 
-    async def move(self, held: str | None, commit: str) -> None:
-        """Go on from another commit. The files are now those of `held`, or else of `head`."""
-        await (await self.open()).move(held or self.head, commit)
+    async def move(self, commit: str, paths: list[str]) -> None:
+        """Go on from another commit, and make these paths what they are in it."""
+        worktree = await self.open()
+        await worktree.restore(paths, commit)
+        await worktree.move(commit, commit)
         self.head = commit
 
     async def borrow(self, root: Path) -> None:

@@ -94,7 +94,7 @@ class Search:
             if not run.tree.nodes:
                 return run.end("unchanged", stop.reason)
         evaluator.plan_confirmation(self._repeats)
-        self._ending.keep_budget()
+        await self._ending.prepare()
         stop_reason = await self._inbox.poll_during(self._search(), evaluator.rejected.enforce)
         await self._ending.carry_out(stop_reason)
 

@@ -321,7 +321,9 @@ class ImproveTask(RepositoryTask):
     """`improve`: find a change to a repository that improves a metric."""
 
     goal: str | None = option("TEXT", "what to improve: text, a file, or -")
-    metric: str | None = option("COMMAND", "prints the score as its last line", resume="fixed")
+    metric: str | None = option(
+        "COMMAND", "prints the score; without it, an agent writes a benchmark", resume="fixed"
+    )
     maximize: bool = option("", "higher is better", False)
     minimize: bool = option("", "lower is better", False)
     metric_name: str | None = option(

@@ -12,6 +12,7 @@ from branchwise.engine.text import clip
 from branchwise.env.confinement import Confinement
 from branchwise.env.shared_files import SharedFiles
 from branchwise.env.shell import KEPT_OUTPUT, Shell
+from branchwise.env.with_benchmark import WorkspaceWithBenchmark
 from branchwise.env.workspace import Workspace
 from branchwise.repo import git
 from branchwise.repo.git.worktrees import Worktrees
@@ -42,7 +43,8 @@ class Environment:
 
     def open(self, commit: str, *, fresh: bool = False) -> Workspace:
         """Return a workspace with a commit's files. A `fresh` one holds nothing of earlier work."""
-        return Workspace(self, commit, fresh)
+        kind = WorkspaceWithBenchmark if self.shell.benchmark else Workspace
+        return kind(self, commit, fresh)
 
     async def run(self, task: WorkspaceTask[T], workspace: Workspace) -> T:
         """Carry out a task on the machine where evaluations belong, with the workspace's commit."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from branchwise.config import options, sources
 from branchwise.config.spec import RunSpec
 from branchwise.engine.budget import Budget
-from branchwise.engine.errors import InputError
+from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
@@ -22,7 +22,7 @@ from branchwise.jobs.launch import Watch
 from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.models.profile import Profile
-from branchwise.repo.git.branches import Branches, forgotten_if_broken
+from branchwise.repo.git.branches import Branches, BrokenBaseline, forgotten_if_broken
 from branchwise.repo.git.repository import Repository
 
 
@@ -96,7 +96,13 @@ async def open_run(
         )
         run = stack.enter_context(Run(_plan(spec, setup, folder, branches), place))
         stack.enter_context(watch(run))
-        yield OpenRun(run, branches, profiles)
+        try:
+            yield OpenRun(run, branches, profiles)
+        except BrokenBaseline as error:
+            if not run.state.ledger.spent.calls:
+                raise
+            # As a `BrokenBaseline`, this would have the run deleted with its paid work.
+            raise Outage(f"{error}\nThe run is kept. Fix that, then resume.") from None
 
 
 def bounded(budget: Budget, default_nodes: int, idle: Collection[str] = ()) -> Budget:

@@ -1,12 +1,34 @@
 """Tell in a run's reports that a model wrote its benchmark, and where to read that."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
+from branchwise.engine.errors import Outage
 from branchwise.engine.journal.records import Facts
-from branchwise.engine.text import one_line
+from branchwise.engine.text import clip, one_line
 from branchwise.runs.benchmark import FOLDER_NAME, Benchmark
 from branchwise.runs.stored import Stored
+
+log = logging.getLogger("branchwise")
+_MAX_SHOWN = 8000  # characters of all its files
+
+
+def show(benchmark: Benchmark, run_folder: Path, is_new: bool) -> None:
+    """Copy the files to the run's folder for the user to read, and print a new benchmark."""
+    place = run_folder / FOLDER_NAME
+    try:
+        for path, text in {**benchmark.files, **benchmark.held_out}.items():
+            file = place / path.removeprefix(benchmark.folder)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise Outage(f"Cannot write in {place}: {error.strerror}.") from None
+    for path, text in benchmark.files.items() if is_new else ():
+        log.info("%s:\n%s", path, clip(text.rstrip(), _MAX_SHOWN // len(benchmark.files)))
+    for name, line in benchmark.commands.items():
+        log.info("%s: %s", name.capitalize(), line)
+    log.info("%s No experiment can change it. There is a copy in %s", _authorship(benchmark), place)
 
 
 def identity(run: Stored) -> Facts:

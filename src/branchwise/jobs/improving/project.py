@@ -1,6 +1,7 @@
 """Open the project of `improve`, which starts at HEAD, at --from, or at an earlier run's winner."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from branchwise.code.digest import digest
@@ -16,6 +17,7 @@ from branchwise.repo.git.repository import Repository
 from branchwise.repo.paths import matcher
 from branchwise.runs import folders
 from branchwise.runs.attempt import standing
+from branchwise.runs.benchmark import Benchmark
 from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 
@@ -43,6 +45,47 @@ async def open_project(
     if not stored.header:
         await _warn_of_uncommitted_work(project, spec.search.run_dir)
     return project, earlier_digest
+
+
+def with_benchmark(project: Project, benchmark: Benchmark | None) -> Project:
+    """Return the project with a model's benchmark as its metric. With None, it has no metric."""
+    shell = project.shell
+    commands = {name: line for name, line in shell.commands.items() if name != "metric"}
+    if benchmark is None:
+        return replace(project, shell=replace(shell, commands=commands))
+    shell = replace(
+        shell,
+        benchmark=benchmark,
+        commands=commands | dict(benchmark.commands),
+        scripts=[*shell.scripts, *benchmark.files, *benchmark.held_out],
+        # They are on no branch, but git has the objects that their writer committed.
+        committed_secrets=shell.committed_secrets.union(benchmark.held_out),
+    )
+    policy = project.policy.with_benchmark(benchmark.folder, benchmark.held_out)
+    return replace(project, shell=shell, policy=policy)
+
+
+async def known_benchmark(project: Project, task: ImproveTask, stored: History) -> Benchmark | None:
+    """Return the benchmark of the stored run, or else that of the run which --from names."""
+    if stored.header or task.from_ is None:
+        return Benchmark.of(stored)
+    if await project.repository.commit_of(task.from_):
+        return None
+    run = Stored.read(folders.find(task.from_))
+    if (benchmark := Benchmark.of(run.history)) is None:
+        return None
+    name, or_anew = run.folder.name, "or give --from the winner's branch to have a new one written"
+    if run.identity["folder"] != project.repository.folder:
+        where = run.identity["folder"] or "the repository's top folder"
+        raise InputError(f"The benchmark of {name} runs in {where}. Start from there, {or_anew}.")
+    if task.minimize if benchmark.maximize else task.maximize:
+        better, flag = ("higher", "--minimize") if benchmark.maximize else ("lower", "--maximize")
+        raise InputError(f"In the benchmark of {name}, {better} is better. Drop {flag}, {or_anew}.")
+    if task.holdout:
+        benchmark = replace(
+            benchmark, commands={"metric": benchmark.commands["metric"]}, held_out={}
+        )
+    return replace(benchmark, written_in=benchmark.written_in or name)
 
 
 async def _warn_of_uncommitted_work(project: Project, run_dir: Path | None) -> None:

@@ -1,5 +1,6 @@
 """Run `branchwise apply`, which puts a run's change into the user's checkout."""
 
+import textwrap
 from typing import Any
 
 from branchwise.cli import output
@@ -35,6 +36,15 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
         best = stored.best
         how = f" To take its best anyway, give --node {best.id}." if best and best.id else ""
         raise InputError(f"The run {stored.folder.name} has no proven result to apply.{how}")
-    message = view.commit_message(stored, node) if "commit" in flags else None
+    doubts = [f"Doubt: {one_line(doubt, 1000)}" for doubt in view.doubts(stored, node)]
+    if doubts and "force" not in flags:
+        refusal = f"Nothing was applied, since there is doubt about {view.noun} {node.id}."
+        raise InputError("\n".join([refusal, *doubts, "To take it anyway, give --force."]))
+    message = _with_doubts(view.commit_message(stored, node), doubts) if "commit" in flags else None
     output.lines([block_on(apply(stored, node, message))])
     return 0
+
+
+def _with_doubts(message: str, doubts: list[str]) -> str:
+    wrapper = textwrap.TextWrapper(72, break_long_words=False, break_on_hyphens=False)
+    return "\n\n".join([message.rstrip("\n"), *map(wrapper.fill, doubts)]) + "\n"

@@ -34,6 +34,7 @@ _STEER = {
 _APPLY = {
     "--node ID": "this node's change (default: the winner's)",
     "--commit": "also make one commit of it, without your uncommitted work",
+    "--force": "take a result that has a doubt against it",
 }
 _SKILL = {"--install DIR": "write DIR/branchwise/SKILL.md; DIR is .claude/skills or .agents/skills"}
 _OBJECTIVE = {"--objective TEXT": "what the search was for, if the run does not say"}

@@ -9,9 +9,9 @@ import bisect
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from branchwise.engine.errors import Exhausted, InputError, whole_number
@@ -117,6 +117,8 @@ class Ledger:
     def __init__(self, budget: Budget, workers: int, spent: Usage, nodes: int, seconds: float):
         self.budget, self.spent, self.nodes = budget, spent, nodes
         self.kept_seconds = 0.0  # held back from the search for work that follows it
+        self.whole = budget  # `budget` is that, less what is `kept`
+        self.kept: Mapping[str, float] = {}
         self.lock = threading.RLock()
         self._workers = workers
         self._started = time.monotonic() - seconds
@@ -132,6 +134,14 @@ class Ledger:
     def settled(self) -> Usage:
         """Return what has been spent, without the open reservations."""
         return self.spent - self._reserved
+
+    def keep(self, amounts: Mapping[str, float]) -> None:
+        """Hold these amounts back for work that follows the search, in place of earlier ones."""
+        with self.lock:
+            limits = self.whole.limits().items()
+            self.kept = amounts
+            self._limits = {name: limit - amounts.get(name, 0) for name, limit in limits}
+            self.budget = replace(self.whole, **self._limits)
 
     def seconds_left(self) -> float:
         if self.budget.seconds is None:

@@ -13,6 +13,7 @@ from branchwise.engine.text import dollars, plural
 log = logging.getLogger("branchwise")
 NEEDED = "needed"  # the least that the call which was refused had to reserve
 ATTEMPT = "likely attempt"  # what one attempt is likely to take
+KEPT = "kept"  # what was held back from the search, for the review of a winner
 RETRIES = "retries"  # what failed calls have taken, with their `count` and the last `cause`
 
 
@@ -37,7 +38,7 @@ def note_likely_attempt(state: RunState, likely: Usage) -> None:
     """Warn, before the first attempt, if the whole budget is below what one is likely to take."""
     if ATTEMPT not in state.learned and (over := _beyond_budget(state, likely, NOTHING)):
         state.learn(ATTEMPT, over)
-        limits = state.ledger.budget.limits()
+        limits = state.ledger.whole.limits()
         log.warning(
             "The budget of %s may be too small: one attempt is likely to take about %s. If it runs "
             "out, `branchwise resume` with a larger one builds on what was done.",

@@ -39,8 +39,8 @@ from branchwise.repo.policy import EditPolicy
 from branchwise.repo.shell_words import words
 
 log = logging.getLogger("branchwise")
-_CHECKS, _METRICS = ("check", "final-check"), ("metric",)
-_VISIBLE = ("metric", "check", "build")  # to models
+_CHECKS, _METRICS = ("check", "final-check"), ("metric", "same")
+_VISIBLE = ("metric", "check", "build", "same")  # to models
 _AGENT_KEYS = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY")
 
 

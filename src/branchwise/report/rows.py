@@ -57,7 +57,7 @@ class Rows:
         }
         return (
             {"parent": node.parent.id if node.parent else -1, "score": node.score}
-            | {"step": node.step}
+            | {"step": self._history.calling_step(node)}
             | {name: fitted(text, name in code) for name, text in texts.items() if text}
             | {name: value for name, value in optional.items() if value is not None}
         )

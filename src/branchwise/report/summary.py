@@ -62,6 +62,13 @@ class Summary:
         reading = [command for command in verdict.commands if command[0] == "Read"]
         return replace(verdict, reasons=[*reversed(lines), *verdict.reasons], commands=reading)
 
+    def cautions(self) -> list[tuple[str, str]]:
+        """List the doubts about the result and then the other warnings, as (label, text) pairs."""
+        best = self.run.best
+        doubts = self.view.doubts(self.run, best) if best else []
+        warnings = (warning for warning in self.verdict.warnings if warning not in doubts)
+        return [*(("Doubt", doubt) for doubt in doubts), *(("Warning", each) for each in warnings)]
+
     def facts(self) -> list[tuple[str, str]]:
         """List how and when the run was set up, as (label, text) pairs."""
         models = [name for name in self.run.identity.get("model") or () if name != "none"]
@@ -102,6 +109,8 @@ class Summary:
         def shown(value: float) -> str:
             return duration(value) if name == "seconds" else budget_notes.amount(name, value)
 
+        if (kept := _noted(self.run, budget_notes.KEPT).get(name, 0)) > 0 and left > 0:
+            causes.append(f"The search left {shown(kept)} for the review of a winner.")
         retries = _noted(self.run, budget_notes.RETRIES)
         if (lost := retries.get(name, 0)) > _NOTABLE * limit:
             failed, cause = plural(retries["count"], "failed call"), retries["cause"].rstrip(".")

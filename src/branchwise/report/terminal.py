@@ -28,7 +28,7 @@ def ending(summary: Summary) -> list[str]:
     table = columns(list(verdict.table)) if summary.view.has_tree else []
     table += columns(list(verdict.bounds))
     rows = [
-        *(("Warning", warning) for warning in verdict.warnings),
+        *summary.cautions(),
         *verdict.path,
         *summary.facts(),
         ("Stopped", "" if run.status == "finished" else summary.why_stopped()),
@@ -120,7 +120,8 @@ def node_page(run: Stored, view: View, node: Node) -> list[str]:
         ("The whole change", shown.patch if node.depth > 1 or node.also is not None else ""),
         (f"The critic's opinion ({number(shown.reward)})", shown.reflection),
     ]
-    for call in (call for call in run.history.calls if call["step"] == node.step):
+    step = run.history.calling_step(node)
+    for call in (call for call in run.history.calls if call["step"] == step):
         usage = Usage(**call["usage"])
         price = f"{usage.tokens:,} tokens, {dollars(usage.usd)}"
         parts.append((f"Prompt: {call['what']}", call["request"]["prompt"]))

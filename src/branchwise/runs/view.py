@@ -9,8 +9,11 @@ from branchwise.engine.budget import Usage
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
 from branchwise.engine.steps import Step
+from branchwise.runs.attempt import attempt
 from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
+
+_SUCCESSES = ("improved", "solved", "self_tested")
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,14 @@ class View(ABC):
         """Return the node whose change `apply` takes by default, if there is one."""
         return None
 
+    def doubts(self, run: Stored, node: Node) -> list[str]:
+        """List what speaks against taking a node's change, as of the last time that it won."""
+        if node.error and "difference" in attempt(node):
+            return [node.error]
+        ends = (end for end in reversed(run.history.ends) if end["status"] in _SUCCESSES)
+        end = next((end for end in ends if end.get("best") == node.id), {})
+        return list(end.get("evidence", {}).get("doubts", ()))
+
     def commit_message(self, run: Stored, node: Node) -> str:
         """Write the commit message for the node's whole change to a repository."""
         return self.node(node).text
@@ -123,7 +134,7 @@ class View(ABC):
             "usage": self.usage(run).summary(),
             **sandbox,
             **({"turned_down": rejected} if rejected else {}),
-        } | {name: run.end[name] for name in ("error", *self.extras) if name in run.end}
+        } | {name: run.end[name] for name in ("error", "evidence", *self.extras) if name in run.end}
 
 
 ViewOf = Callable[[Stored], View]

@@ -106,7 +106,7 @@ class History:
         elif kind == "note":
             self.notes.append(record)
         elif kind == "end":
-            self.end = record
+            self.end = upgrade.end(record)
             self.ends.append(record | {"size": len(self.tree)})
         return None
 

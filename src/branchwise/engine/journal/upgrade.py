@@ -64,6 +64,14 @@ def finish(record: Finish, run: Header) -> Finish:
     return record
 
 
+def end(record: Facts) -> Facts:
+    """Make a doubt of a model's opinion of a winner, which was once only a warning."""
+    if record["status"] == "improved" and "evidence" not in record:
+        warnings = record.get("warnings", ())
+        record["evidence"] = {"doubts": [w for w in warnings if w.startswith("In the opinion of")]}
+    return record
+
+
 def receipt(call: Call) -> Call | None:
     """Return the receipt as it is asked for today, or None if its measurement must be repeated."""
     what, result = call["what"], call["result"]

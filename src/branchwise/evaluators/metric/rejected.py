@@ -12,7 +12,7 @@ from branchwise.engine.scope import Scope
 from branchwise.engine.text import one_line
 from branchwise.env.project import Project
 from branchwise.repo.overlap import Overlap, overlap
-from branchwise.runs.attempt import Withdrawal, attempt, is_withdrawn
+from branchwise.runs.attempt import Attempt, Withdrawal, attempt, is_withdrawn
 from branchwise.runs.rejections import Rejection, rejections
 
 
@@ -32,7 +32,7 @@ class RejectedChanges:
         if not node.parent or node.score is None:
             return
         if error := await self.objection(node.state["commit"], self._run.tree.lineage(node)):
-            self._fail(node, error)
+            _fail(self._run, node, error)
 
     async def enforce(self) -> bool:
         """Fail the stored nodes that have a newly rejected change. Say whether there was one."""
@@ -44,9 +44,9 @@ class RejectedChanges:
                 is_in_question = node.id and node.score is not None and node is not rejected
                 commit = node.state["commit"]
                 if is_in_question and await self._has(rejection, commit, tree.lineage(node)):
-                    self._withdraw(node, _error(rejection))
+                    withdraw(self._run, node, _error(rejection))
             # This comes last, so that a resume finishes the work after a kill.
-            self._withdraw(rejected, _error(rejection, is_original=True))
+            withdraw(self._run, rejected, _error(rejection, is_original=True))
         return bool(new)
 
     async def _has(self, rejection: Rejection, commit: str, ancestors: Collection[Node]) -> bool:
@@ -60,15 +60,19 @@ class RejectedChanges:
         shared = await overlap(repository, self._project.base, change, commit)
         return shared >= (Overlap.PART if is_descendant else Overlap.WHOLE)
 
-    def _withdraw(self, node: Node, error: str) -> None:
-        failed = from_record(node.parent, to_record(node), node.reader)
-        self._fail(failed, error)
-        self._run.replace_outcome(node, failed)
 
-    def _fail(self, node: Node, error: str) -> None:
-        withdrawal = Withdrawal(score=node.score, size=len(self._run.tree))
-        node.data = {**attempt(node), "withdrawn": withdrawal, "output": ""}
-        node.score, node.error, node.metrics, node.cases = None, error, None, None
+def withdraw(run: Run, node: Node, error: str, data: Attempt | None = None) -> None:
+    """Take a stored node's score away, and record that."""
+    failed = from_record(node.parent, to_record(node), node.reader)
+    _fail(run, failed, error)
+    failed.data = {**attempt(failed), **(data or {})}
+    run.replace_outcome(node, failed)
+
+
+def _fail(run: Run, node: Node, error: str) -> None:
+    withdrawal = Withdrawal(score=node.score, size=len(run.tree))
+    node.data = {**attempt(node), "withdrawn": withdrawal, "output": ""}
+    node.score, node.error, node.metrics, node.cases = None, error, None, None
 
 
 def _error(rejection: Rejection, is_original: bool = False) -> str:

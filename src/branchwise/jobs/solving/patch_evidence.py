@@ -88,14 +88,12 @@ def commands(run: Stored) -> list[tuple[str, str]]:
 
 
 def for_commit(run: Stored) -> list[str]:
-    """List what a commit's message must carry along: the model's test, and every doubt."""
-    lines = [
+    """Name the model's test, for a commit's message."""
+    return [
         f"`{one_line(test['command'], 200)}`, which a model wrote, fails without this change."
         for test in _tests(run)
         if test["is_returned"] and run.status == "self_tested"
     ]
-    evidence = _evidence(run)
-    return lines + [f"Doubt: {doubt}" for doubt in (evidence["doubts"] if evidence else [])]
 
 
 def _author(test: TestEvidence) -> str:

@@ -31,8 +31,6 @@ class PatchView(repository_view.RepositoryView):
         "filling": "Trying fillings",
     }
 
-    extras = ("evidence",)
-
     def node(self, node: Node) -> Shown:
         data = attempt(node)
         cause = error_cause(node) or CAUSES.get(data.get("cause", ""))

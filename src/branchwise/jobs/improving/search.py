@@ -74,8 +74,9 @@ class Search:
             run, project, branches, environment, judge, self._plan_step, annotators
         )
         self._user_commits = UserCommits(self._problem)
+        profile = partial(evaluator.profiler.describe, with_source=False)
         self._conversations = ConversationProposer(
-            self._problem, proposer, self._user_commits, evaluator.profiler.describe,
+            self._problem, proposer, self._user_commits, profile,
             is_replayed=isinstance(agent, Builtin),
         )  # fmt: skip
         finishing = Finishing(self._problem, evaluator, judge)

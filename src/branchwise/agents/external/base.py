@@ -22,6 +22,7 @@ from branchwise.models.prices import Tokens
 from branchwise.process.command import MIB, Outcome
 from branchwise.repo.disk import remove
 
+MEASURE = "branchwise-measure"
 _PLAIN = re.compile(r"[\w./-]+( [\w./=:@+-]+)*", re.ASCII)
 _MAX_LOG = 512 * MIB
 
@@ -57,6 +58,16 @@ class AgentFolder:
             raise Outage(f"Cannot write {path}: {error.strerror}.") from None
         return path
 
+    def make(self, name: str) -> Path:
+        """Make an empty folder beside the worktree. The right to write it covers no other file."""
+        path = self.exchange / name
+        try:
+            remove(path)
+            path.mkdir()
+        except OSError as error:
+            raise Outage(f"Cannot write {path}: {error.strerror}.") from None
+        return path
+
     def relative(self, path: Path) -> str:
         """Make a path relative to `cwd`, so that it has no space, comma or bracket."""
         return os.path.relpath(path, self.cwd)
@@ -78,6 +89,8 @@ class Invocation:
     repro_file: Path  # where it names the command that runs its new tests
     subject: str  # the words by which files are chosen
     runs: Sequence[str]  # the command lines that it may run
+    programs: Path  # the folder of `branchwise-measure`
+    calls: Path | None = None  # the folder in which that asks for experiments, if it may
     asks_for_test: bool = False
     usd: float | None = None  # its share of the budget
     keys: Sequence[str] = ()  # the variables that its shell must not get
@@ -86,14 +99,21 @@ class Invocation:
     def prompt_argument(self) -> str:
         return clip(self.prompt, 30_000).replace("\0", "")  # the OS limits an argument's size
 
-    def repro_flags(self, flag: str) -> list[str]:
-        """Return the arguments that add the folder of `repro_file` to those that it may edit."""
-        return [flag, self.folder.relative(self.repro_file.parent)] if self.asks_for_test else []
+    def folder_flags(self, flag: str) -> list[str]:
+        """Return the arguments that let it write `repro_file` and `calls`, if it is to use them."""
+        folders = [self.repro_file.parent if self.asks_for_test else None, self.calls]
+        return [part for each in folders if each for part in (flag, self.folder.relative(each))]
 
-    def unset_keys_script(self, first: str | None, when: str = "true") -> str:
-        """Write a shell startup file that sources the user's file `first`, then unsets the keys."""
+    def startup_script(self, first: str | None, unsets_keys_if: str = "") -> str:
+        """Write a shell startup file that sources the user's file `first`.
+
+        It then puts `programs` back on a PATH that a login shell has reset, and may unset the keys.
+        """
         lines = [f"[ ! -r {shlex.quote(first)} ] || . {shlex.quote(first)}"] if first else []
-        lines += [f"if {when}; then unset {shlex.join(self.keys)}; fi"] if self.keys else []
+        ours = shlex.quote(str(self.programs))
+        lines.append(f'case ":$PATH:" in *:{ours}:*) ;; *) export PATH={ours}:"$PATH" ;; esac')
+        if self.keys and unsets_keys_if:
+            lines.append(f"if {unsets_keys_if}; then unset {shlex.join(self.keys)}; fi")
         return str(self.folder.put(".env", "\n".join([*lines, ""])))
 
 
@@ -227,11 +247,11 @@ class AgentProgram(ABC):
 
 
 @contextlib.contextmanager
-def open_log(path: Path) -> Iterator[BinaryIO]:
+def open_log(path: Path, dir_fd: int | None = None) -> Iterator[BinaryIO]:
     """Open a log, or raise `OSError`. The model's code can put anything in its place."""
 
     def at_once(name: str, flags: int) -> int:
-        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=dir_fd)
 
     with open(path, "rb", opener=at_once) as file:
         status = os.fstat(file.fileno())

@@ -7,6 +7,7 @@ import logging
 import math
 from collections.abc import AsyncIterator
 from dataclasses import astuple, replace
+from enum import StrEnum
 
 from branchwise.agents.attempt_cost import MAX_SHARE, TYPICAL_REPLIES, likely_cost
 from branchwise.agents.external.base import AgentProgram, Report, Spent
@@ -18,11 +19,23 @@ from branchwise.engine.scope import Hold, Scope
 from branchwise.models.prices import Pricing, Tokens
 
 log = logging.getLogger("branchwise")
-_RUN_TOTALS = "agent runs"  # the journal key for the total usage of the runs that reported theirs
 _MIN_USD = 0.005
+_SIDE_TASK_REPLIES = 3  # to read, to write a file, and to end
+_NEXT_EXPERIMENT = 1.5  # times the cost of the last one: the prompt grows, and notes follow
 _OPENING = 20_000  # tokens, about those of a maker's own instructions and tools, with our prompt
 _ROUNDING = 1e-14  # the fraction of a budget held back, so that float error cannot exceed it
 _SHORT_PROMPT = 100_000  # tokens, below which no vendor charges its rate for long prompts
+
+
+class Work(StrEnum):
+    """A kind of run. Its value is the journal's key for the total usage of those that reported."""
+
+    ATTEMPT = "agent runs"
+    CONVERSATION = "agent experiments"  # of which each experiment counts as a run
+    SIDE_TASK = "agent side tasks"
+
+    def totals(self, state: RunState) -> Usage:
+        return Usage(**state.learned.get(self.value, {}))
 
 
 class AgentBudget:
@@ -43,19 +56,20 @@ class AgentBudget:
         return [] if is_priced else ["usd"]
 
     @contextlib.asynccontextmanager
-    async def share(self, scope: Scope, has_fallback: bool) -> AsyncIterator[tuple[Hold, bool]]:
+    async def share(
+        self, scope: Scope, has_fallback: bool, work: Work = Work.ATTEMPT
+    ) -> AsyncIterator[tuple[Hold, bool]]:
         """Reserve one run's share. It stays charged until the hold says otherwise.
 
         Also say whether the share was capped, to leave dollars for the attempt that can follow.
         """
         likely = NOTHING
         if self._program.reports:
-            pricing = self._pricing("") or Pricing(self._program.usual_model)
-            likely = likely_cost(_OPENING, TYPICAL_REPLIES, pricing, reasons=True)
+            likely = self._likely(TYPICAL_REPLIES)
             note_likely_attempt(scope.state, replace(likely, calls=1))
-        while self._running and not self._can_start_another(scope.state):
+        while self._running and not self._can_start_another(scope.state, work):
             await asyncio.sleep(0.02)
-        tokens, usd = self._next_share(scope.state)
+        tokens, usd = self._next_share(scope.state, work)
         cap = self._cap(scope.state, likely) if has_fallback else math.inf
         if is_capped := usd is not None and cap < usd:
             usd = cap
@@ -66,47 +80,69 @@ class AgentBudget:
         finally:
             self._running -= 1
 
+    def _likely(self, replies: int) -> Usage:
+        pricing = self._pricing("") or Pricing(self._program.usual_model)
+        return likely_cost(_OPENING, replies, pricing, reasons=True)
+
     def _cap(self, state: RunState, likely: Usage) -> float:
         """Return the dollars at which a run is stopped, if the rest would pay for another."""
-        budget, runs = state.ledger.budget, Usage(**state.learned.get(_RUN_TOTALS, {}))
+        budget, runs = state.ledger.budget, Work.ATTEMPT.totals(state)
         if budget.usd is None or not self._program.counts_dollars:
             return math.inf
         usual = runs.known_usd / runs.calls if runs.calls else likely.known_usd
         cap = MAX_SHARE * budget.usd
         return cap if budget.usd - state.ledger.spent.known_usd - cap >= usual else math.inf
 
-    def _can_start_another(self, state: RunState) -> bool:
+    def _can_start_another(self, state: RunState, work: Work) -> bool:
         """Tell whether the budget allows another run beside those in progress."""
         budget, spent = state.ledger.budget, state.ledger.spent
         is_uncapped = budget.tokens is not None or (
             budget.usd is not None and not self._program.counts_dollars
         )
-        if self._program.reports and is_uncapped and _RUN_TOTALS not in state.learned:
-            return False  # wait until the first run shows what a run costs
-        tokens, usd = self._next_share(state)
+        if self._program.reports and is_uncapped and not _knows_a_cost(state):
+            return False  # wait until the first run or experiment shows what one costs
+        tokens, usd = self._next_share(state, work)
         lacks_tokens = budget.tokens is not None and spent.tokens + tokens > budget.tokens
         lacks_usd = budget.usd is not None and spent.known_usd + (usd or 0) > budget.usd
         return not (lacks_tokens or lacks_usd)
 
-    def _next_share(self, state: RunState) -> tuple[int, float | None]:
-        """Return the next run's tokens and dollars: at least the average, even if unaffordable."""
+    def _next_share(self, state: RunState, work: Work) -> tuple[int, float | None]:
+        """Return the next run's tokens and dollars: at least its need, even if unaffordable."""
         if not self._program.reports:
             return 0, None
         budget, spent = state.ledger.budget, state.ledger.spent
-        free = max(1, self._workers - self._running)
-        runs = Usage(**state.learned.get(_RUN_TOTALS, {}))
-        tokens, usd, count = 0, None, max(1, runs.calls)
+        is_alone = work is Work.SIDE_TASK and not self._running
+        free = 1 if is_alone else max(1, self._workers - self._running)
+        (least_tokens, least_usd), tokens, usd = self._need(state, work), 0, None
         if budget.tokens is not None:
-            tokens = max((budget.tokens - spent.tokens) // free, runs.tokens // count, 1)
+            tokens = max((budget.tokens - spent.tokens) // free, least_tokens, 1)
         if budget.usd is not None:
-            usd = max((budget.usd - spent.known_usd) / free, runs.known_usd / count, _MIN_USD)
+            usd = max((budget.usd - spent.known_usd) / free, least_usd, _MIN_USD)
             usd -= budget.usd * _ROUNDING
         return tokens, usd
 
-    def learn(self, state: RunState, usage: Usage) -> None:
+    def _need(self, state: RunState, work: Work) -> tuple[int, float]:
+        """Return the average tokens and dollars of such a run, or else of any that edits.
+
+        Conversations say nothing of a side task, which then needs only a few replies.
+        """
+        runs = work.totals(state)
+        if not runs.calls:
+            runs = Work.ATTEMPT.totals(state) + Work.CONVERSATION.totals(state)
+        tokens, usd = runs.tokens // max(1, runs.calls), runs.known_usd / max(1, runs.calls)
+        if not (work is Work.SIDE_TASK and Work.CONVERSATION.totals(state).calls):
+            return tokens, usd
+        short = self._likely(_SIDE_TASK_REPLIES)
+        return min(tokens, short.tokens), min(usd, short.known_usd or usd)
+
+    def learn(self, state: RunState, usage: Usage, work: Work = Work.ATTEMPT) -> None:
         """Add a fully reported run to the totals from which the average cost is taken."""
         if usage.tokens and not usage.estimated:
-            state.learn(_RUN_TOTALS, (Usage(**state.learned.get(_RUN_TOTALS, {})) + usage).record())
+            state.learn(work.value, (work.totals(state) + usage).record())
+
+    def so_far(self, report: Report) -> Usage:
+        """Return what a run in progress has spent, by its logs or else by its events."""
+        return sum(map(self._at_worst, report.unlogged), self._reported(report))
 
     def _reported(self, report: Report) -> Usage:
         """Sum the reported usage. If one model has no price, the total counts as unpriced."""
@@ -187,11 +223,37 @@ class AgentBudget:
         return next((pricing for pricing in sources if pricing.cost(Tokens()) is not None), None)
 
 
+class ShareWatch:
+    """Follow what one run spends of its share."""
+
+    def __init__(self, budget: AgentBudget, state: RunState, hold: Hold) -> None:
+        self._budget, self._state, self._hold = budget, state, hold
+        self._report, self._at_last_experiment = Report(), NOTHING
+
+    def tell(self, report: Report) -> None:
+        self._report = report
+        self._budget.revise(self._hold, report)
+
+    def allows_another(self) -> bool:
+        """Take in that an experiment has ended, and say whether the share pays for one more."""
+        spent, share = self._budget.so_far(self._report), self._hold.reserved
+        last, self._at_last_experiment = spent - self._at_last_experiment, spent
+        if not (_knows_a_cost(self._state) or self._report.unlogged):  # Other workers wait for it.
+            self._budget.learn(self._state, replace(spent, estimated=0), Work.CONVERSATION)
+        lacks_tokens = 0 < share.tokens < spent.tokens + _NEXT_EXPERIMENT * last.tokens
+        lacks_usd = 0 < share.known_usd < spent.known_usd + _NEXT_EXPERIMENT * last.known_usd
+        return not (lacks_tokens or lacks_usd)
+
+
+def _knows_a_cost(state: RunState) -> bool:
+    return bool(Work.ATTEMPT.totals(state).calls or Work.CONVERSATION.totals(state).calls)
+
+
 async def _reserve(scope: Scope, tokens: int, usd: float | None) -> Hold:
     try:
         return await scope.reserve(Quote(tokens, 0, 0, lambda read, written: usd))
     except Exhausted as stop:
         needs = {"budget_tokens": f"{tokens:,} tokens", "budget_usd": f"${usd or 0:.3f}"}
-        if stop.reason in needs and _RUN_TOTALS in scope.state.learned:
+        if stop.reason in needs and _knows_a_cost(scope.state):
             log.info("A run of the agent takes about %s, but less is left.", needs[stop.reason])
         raise

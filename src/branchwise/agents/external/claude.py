@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.agents.external.base import (
+    MEASURE,
     AgentFolder,
     AgentProgram,
     Invocation,
@@ -30,6 +31,8 @@ _CONFINED = (
 )  # fmt: skip
 # Without the first, it refuses to skip its prompts as root.
 _CONFINED_ENV = {"IS_SANDBOX": "1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+# A measurement may get a day. A command that hangs still ends within --agent-timeout's default.
+_LONG_TIMEOUTS = {"BASH_DEFAULT_TIMEOUT_MS": "900000", "BASH_MAX_TIMEOUT_MS": "86400000"}
 _MESSAGE_USAGE = (
     "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens",
 )  # fmt: skip
@@ -53,13 +56,17 @@ class Claude(AgentProgram):
         argv += ["--verbose", *self.model_flags]
         if invocation.usd is not None:
             argv += ["--max-budget-usd", f"{invocation.usd:.4f}"]
-        env = {"CLAUDE_ENV_FILE": invocation.unset_keys_script(os.environ.get("CLAUDE_ENV_FILE"))}
+        script = invocation.startup_script(os.environ.get("CLAUDE_ENV_FILE"), unsets_keys_if="true")
+        env, allowed = {"CLAUDE_ENV_FILE": script}, list(invocation.runs)
+        if invocation.calls:
+            env |= _LONG_TIMEOUTS
+            allowed.append(f"{MEASURE}:*")
         if folder.is_confined:
             web = ["--disallowedTools", "WebSearch", "WebFetch"] if folder.is_offline else []
             return Start([*argv, *_CONFINED, *web], folder.cwd, env | _CONFINED_ENV)
-        argv += [*invocation.repro_flags("--add-dir"), "--permission-mode", "acceptEdits"]
-        if invocation.runs:
-            argv += ["--allowedTools", *(f"Bash({line})" for line in invocation.runs)]
+        argv += [*invocation.folder_flags("--add-dir"), "--permission-mode", "acceptEdits"]
+        if allowed:
+            argv += ["--allowedTools", *(f"Bash({line})" for line in allowed)]
         return Start(argv, folder.cwd, env)
 
     def logs(self, session: str, folder: Path | None) -> Iterator[Path]:

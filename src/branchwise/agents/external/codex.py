@@ -29,6 +29,8 @@ _CONFINED = (
     "features.apps=false", "features.plugins=false", "analytics.enabled=false",
     "check_for_update_on_startup=false",
 )  # fmt: skip
+# Its model waits for a long command by polling, and each poll is a request.
+_LONG_WAITS = "background_terminal_max_timeout=3600000"
 # A copy of a record has the same values, and no other request has.
 _REQUEST_ID = ("thread_id", "response_id", "thread_token_usage")
 
@@ -50,7 +52,12 @@ class Codex(AgentProgram):
         keys = [key for key in invocation.keys if folder.is_confined or key in os.environ]
         # Set the keys to empty, since a list of variables to exclude would replace the user's list.
         settings = [f'shell_environment_policy.set.{key}=""' for key in keys]
-        sandbox = ["--sandbox", "workspace-write", *invocation.repro_flags("--add-dir")]
+        script = json.dumps(
+            invocation.startup_script(os.environ.get("BASH_ENV")), ensure_ascii=False
+        )
+        settings.append(f"shell_environment_policy.set.BASH_ENV={script}")
+        settings += [_LONG_WAITS] if invocation.calls else []
+        sandbox = ["--sandbox", "workspace-write", *invocation.folder_flags("--add-dir")]
         if folder.is_confined:
             sandbox = ["--dangerously-bypass-approvals-and-sandbox"]
             settings += [*_CONFINED, *(['web_search="disabled"'] if folder.is_offline else [])]

@@ -66,7 +66,8 @@ class OwnCommand(AgentProgram):
                 yield from [str(step) for step in steps if not os.path.lexists(root / step)][:1]
 
     async def start(self, invocation: Invocation) -> Start:
-        return Start(["/bin/sh", "-c", self._command], invocation.folder.cwd)
+        env = {"BASH_ENV": invocation.startup_script(os.environ.get("BASH_ENV"))}
+        return Start(["/bin/sh", "-c", self._command], invocation.folder.cwd, env)
 
     def summary(self, ran: AgentRun) -> str:
         """Return the last line that the command printed."""

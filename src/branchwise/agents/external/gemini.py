@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.agents.external.base import (
+    MEASURE,
     AgentFolder,
     AgentProgram,
     Invocation,
@@ -43,14 +44,14 @@ class Gemini(AgentProgram):
         mode = "yolo" if folder.is_confined else "auto_edit"
         argv = ["gemini", "--approval-mode", mode, "--skip-trust", *self.model_flags]
         argv += ["--policy", folder.relative(folder.put(".toml", _policy(invocation)))]
-        argv += invocation.repro_flags("--include-directories")
+        argv += invocation.folder_flags("--include-directories")
         own = _home() / ".gemini/policies"
         if own.is_dir() and not folder.is_confined:  # --policy would replace the user's policies
             argv += ["--policy", str(own)]
         argv += ["--output-format", "stream-json", "-p", invocation.prompt_argument]
         # Unset keys only in Gemini's commands, which have GEMINI_CLI set. A wrapper needs them.
-        preamble = invocation.unset_keys_script(
-            os.environ.get("BASH_ENV"), when='[ -n "${GEMINI_CLI-}" ]'
+        preamble = invocation.startup_script(
+            os.environ.get("BASH_ENV"), unsets_keys_if='[ -n "${GEMINI_CLI-}" ]'
         )
         env = {"BASH_ENV": preamble, "GEMINI_CLI": ""}
         return Start(
@@ -93,7 +94,8 @@ def _home() -> Path:
 def _policy(invocation: Invocation) -> str:
     if invocation.folder.is_confined:
         return _NO_WEB if invocation.folder.is_offline else ""
-    return "".join(f"{_SHELL_RULE}commandPrefix = {json.dumps(line)}\n" for line in invocation.runs)
+    allowed = [*invocation.runs, *([MEASURE] if invocation.calls else [])]
+    return "".join(f"{_SHELL_RULE}commandPrefix = {json.dumps(line)}\n" for line in allowed)
 
 
 def _error_of(result: dict[str, Any]) -> str:

@@ -1,12 +1,12 @@
 """Write the prompt for an external agent, and list the commands that it may run."""
 
 from branchwise.agents.base import PromptContext
-from branchwise.agents.external import repro_file
+from branchwise.agents.external import channel, repro_file
 from branchwise.agents.external.base import AgentFolder, AgentProgram, Invocation
 from branchwise.agents.terminal import Terminal
 from branchwise.env.project import Project
 
-_COMMAND_ORDER = ("build", "check", "metric")
+_COMMAND_ORDER = ("build", "check", "same", "metric")
 _CONTEXT_BUDGET = 40_000  # characters, of which each part of the prompt takes a share
 
 
@@ -25,7 +25,11 @@ def invocation(
         repro_file=repro if program.writes_outside else "", folder=project.policy.folder,
     )  # fmt: skip
     file = folder.put(".md", prompt)
-    return Invocation(folder, prompt, file, repro, context.subject, runs, context.asks_for_test)
+    calls = folder.make("calls") if context.experiments else None
+    programs = channel.install(folder, calls)
+    return Invocation(
+        folder, prompt, file, repro, context.subject, runs, programs, calls, context.asks_for_test
+    )
 
 
 def _offered(project: Project, program: AgentProgram, folder: AgentFolder) -> list[str]:

@@ -5,22 +5,11 @@ from pathlib import Path
 
 from branchwise.agents import named_command
 from branchwise.agents.external.base import AgentFolder, open_log
-from branchwise.engine.errors import Outage
-from branchwise.repo.disk import remove
 
 
 def prepare(folder: AgentFolder) -> Path:
-    """Return the path of the file, which is absent.
-
-    It has a folder of its own, so that the right to write it does not cover our other files.
-    """
-    own = folder.exchange / "repro"
-    try:
-        remove(own)
-        own.mkdir()
-    except OSError as error:
-        raise Outage(f"Cannot write {own}: {error.strerror}.") from None
-    return own / "command"
+    """Return the path of the file, which is absent."""
+    return folder.make("repro") / "command"
 
 
 def read(path: Path) -> str:

@@ -43,7 +43,7 @@ def two_then_more(*edits, flags=(), more=1, later="true", code=0):
 def test_two_wins_are_merged_at_no_cost_and_then_built_on(flags):
     parts()
     edits = "echo 110 > a; echo Raised a by ten", "echo 105 > 'é b'; echo Raised b by five"
-    outcome = two_then_more(*edits, flags=flags)
+    outcome = two_then_more(*edits, flags=flags, more=0)
     merged = result("show")["tree"][3]
     assert {merged["parent"], merged["also"]} == {1, 2}
     assert (outcome["best"]["id"], outcome["best"]["score"], agent_runs()) == (3, 315, 2)
@@ -61,11 +61,12 @@ def test_a_clean_merge_is_made_when_no_call_can_be_paid_for():
     agent = side_by_side("echo 110 > a", "echo 105 > c")
     outcome = result(*improving("--workers", 2, "--budget-calls", 2, agent=agent, nodes=None))
     assert (outcome["best"]["score"], outcome["stop_reason"]) == (315, "budget_calls")
+    assert (outcome["nodes"], outcome["finishing"]) == (3, [])
 
 
 def test_three_wins_take_two_merges():
     parts()
-    outcome = two_then_more("echo 110 > a", "echo 105 > 'é b'", "echo 101 > c", more=2)
+    outcome = two_then_more("echo 110 > a", "echo 105 > 'é b'", "echo 101 > c", more=0)
     assert (outcome["best"]["score"], agent_runs()) == (316, 3)
 
 
@@ -89,7 +90,7 @@ def test_a_merge_that_fails_costs_no_call_and_is_not_tried_again():
     assert merges[0].id == 3
     assert "check" in merges[0].error
     assert sum(node.also == merges[0].also for node in merges) == 1
-    assert agent_runs() == 5 - len(merges)
+    assert agent_runs() == 5 - sum(node.id not in outcome["finishing"] for node in merges)
 
 
 def test_a_conflict_of_two_real_wins_goes_to_the_agent():
@@ -159,3 +160,53 @@ def test_trees_are_merged_byte_for_byte(autocrlf):
     found = {p.name: p.read_bytes() for p in Path().iterdir() if p.name != ".git"}
     both = lines.replace(b"1", b"one").replace(b"5", b"five")
     assert found == {"-a b": both, "binary": b"\0b", "new": b"a", "dir": b"a file\n"}
+
+
+TEXT = "".join(f"line {number}\n" for number in range(20))
+FIRST, LAST = TEXT.replace("line 0", "first"), TEXT.replace("line 19", "last")
+
+
+def merge_of(ours, theirs):
+    """Merge two changes of src/a, each of which is its new files and its deleted ones."""
+    repository({"src/a": TEXT})
+    commits = [committed(files, "main", gone) for files, gone in (ours, theirs)]
+
+    async def merged():
+        return await merge(await Repository.find(Path()), git("rev-parse", "main"), *commits)
+
+    tree, conflicts = block_on(merged())
+    paths = git("ls-tree", "-r", "--name-only", tree).split()
+    return {path: git("show", f"{tree}:{path}") + "\n" for path in paths}, conflicts
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("other", [({"src/a": LAST}, []), ({"b": LAST}, ["src/a"])])
+def test_an_edit_follows_a_renamed_file(other, order):
+    sides = [({"b": FIRST}, ["src/a"]), other][::order]
+    assert merge_of(*sides) == ({"b": FIRST.replace("line 19", "last")}, [])
+
+
+@pytest.mark.parametrize(
+    ("theirs", "conflicts"),
+    [
+        (({"c": TEXT}, ["src/a"]), ["b", "c"]),
+        (({}, ["src/a"]), ["b"]),
+        (({"src/a": TEXT.replace("line 0", "other")}, []), ["b"]),
+        (({"src/a": LAST, "b": "another file\n"}, []), ["b", "src/a"]),
+    ],
+    ids=["another name", "a deletion", "the same line", "the name is taken"],
+)
+def test_a_rename_that_cannot_be_followed_is_a_conflict(theirs, conflicts):
+    assert merge_of(({"b": FIRST}, ["src/a"]), theirs) == ({"b": FIRST}, conflicts)
+
+
+def test_a_new_file_in_a_folder_that_has_moved_is_a_conflict():
+    theirs = {"src/a": LAST, "src/helper": "new\n"}, []
+    assert merge_of(({"lib/a": TEXT}, ["src/a"]), theirs) == ({"lib/a": LAST}, ["src/helper"])
+
+
+def test_the_agent_sees_a_conflict_under_the_new_name():
+    parts(a=f"100\n{TEXT}", **{"measure.sh": "cat a* c | awk '{ sum += $1 } END { print sum }'"})
+    edits = "mv a a2; sed -i s/100/130/ a2; echo Moved it to a2", "sed -i s/100/110/ a c"
+    two_then_more(*edits, later="sed -i s/130/140/ a2")
+    assert "+++ b/a2\n@@ -1,4 +1,4 @@\n-100\n+110" in Path("../prompt").read_text()

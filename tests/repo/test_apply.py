@@ -179,3 +179,32 @@ def test_a_failed_write_says_whether_the_disk_is_full(free, cause, won, monkeypa
     run = Stored.read(Path(won["run_dir"]))
     with pytest.raises(Outage, match=rf"^Nothing was changed\. {cause}.*unable to write"):
         block_on(apply(run, run.best, None))
+
+
+@pytest.mark.parametrize("is_committed", [True, False])
+def test_a_change_follows_a_file_that_the_user_has_renamed(is_committed, won):
+    git("mv", "notes", "é notes")
+    if is_committed:
+        git("commit", "-qm", "Rename it")
+    write({"é notes": LINES.replace("9", "nine")})
+    cli("apply")
+    assert "already" in cli("apply").stdout
+    cli("apply", "--commit")
+    assert Path("é notes").read_text().split() == ["one", *"2345678", "nine"]
+    assert git("show", "HEAD:é notes" if is_committed else "HEAD:notes").split()[::8] == [
+        "one",
+        "9",
+    ]
+    assert not Path("notes").exists()
+
+
+def test_the_users_edit_follows_a_rename_even_after_a_kill():
+    project(notes=LINES)
+    result(*improving(agent=f"{ADD_ONE}; mv notes moved"))
+    edited = LINES.replace("9", "nine")
+    for _ in range(2):  # The second time is as after a kill, since deletions come last.
+        write({"notes": edited})
+        cli("apply")
+        assert (Path("moved").read_text(), Path("notes").exists()) == (edited, False)
+    write({"notes": "A new file of the old name.\n"})
+    assert "conflicts" in refusal("apply")

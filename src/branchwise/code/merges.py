@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from branchwise.agents.base import COMBINE
+from branchwise.code.changes import kept_changes
 from branchwise.code.problem import CodeProblem
 from branchwise.engine.masking import masked
 from branchwise.engine.node import Node
@@ -12,9 +13,9 @@ from branchwise.engine.steps import Choice, Step
 from branchwise.engine.text import clip
 from branchwise.evaluators.metric.constraints import Constraints
 from branchwise.evaluators.metric.schema import unit_of
-from branchwise.evaluators.metric.wins import changes_in, gain, specialists, wins
+from branchwise.evaluators.metric.wins import gain, specialists, wins
 from branchwise.repo import git, summaries
-from branchwise.repo.git.merging import merge
+from branchwise.repo.git.merging import aligned, merge
 from branchwise.runs.attempt import summary
 
 _HEADS = 3  # the best wins, none within another, into which the others are merged
@@ -22,6 +23,11 @@ _HEADS = 3  # the best wins, none within another, into which the others are merg
 # began from, and this share of what the greater gains.
 _OF_THE_SCORE, _OF_THE_GAIN = 0.01, 0.1
 _STEPS_A_MISS = 10  # after a resolved conflict has not helped, before another is paid for
+
+
+def is_clean_merge(step: Step) -> bool:
+    step_input = step.input or {}
+    return step_input.get("extra") == "merge" and "goal" not in step_input
 
 
 class Merges:
@@ -55,7 +61,7 @@ class Merges:
         pairs = [note["nodes"] for note in self._run.state.notes if note["topic"] == "apart"]
         for step, step_input in self._steps():
             pairs.append([step.choice.parent, step_input["also"]])
-            if step.number in self._run.open and "goal" not in step_input:  # it will end soon
+            if step.number in self._run.open and is_clean_merge(step):  # it will end soon
                 busy.update(*(tree.lineage(tree[number]) for number in pairs[-1]))
         for one, other in pairs:
             met[one].add(tree[other])
@@ -89,16 +95,17 @@ class Merges:
             if merged.conflicts and self._is_worth_a_call(head, other):
                 if not can_pay:
                     return None  # a larger budget may yet
-                idea = await self._resolving(base, other, brought, merged.conflicts)
+                idea = await self._resolving((base, ours, theirs), brought, merged.conflicts)
                 return step_input | {"idea": idea} | self._for_the_agent
         self._run.state.note("apart", nodes=[head.id, other.id])
         return None
 
     def _new(self, head: Node, other: Node) -> list[str]:
         """Summarise the chief changes that `other` brings."""
-        line = self._tree.lineage(head)
-        new = [node for node in changes_in(self._tree, other) if node not in line] or [other]
-        return list(map(summary, sorted(new, key=lambda node: -gain(self._tree, node))[:5]))
+        tree, line = self._tree, self._tree.lineage(head)
+        new = [c for c in kept_changes(tree, self._run.queued, other) if tree[c["id"]] not in line]
+        chief = sorted(new, key=lambda change: -change["share"])[:5]
+        return [change["summary"] for change in chief] or [summary(other)]
 
     def _is_worth_a_call(self, head: Node, other: Node) -> bool:
         tree, merit = self._tree, self._tree.objective.merit
@@ -117,9 +124,10 @@ class Merges:
         return lesser >= max(_OF_THE_SCORE * abs(start), _OF_THE_GAIN * greater, asked)
 
     async def _resolving(
-        self, base: str, other: Node, brought: list[str], conflicts: list[str]
+        self, commits: tuple[str, str, str], brought: list[str], conflicts: list[str]
     ) -> str:
-        asked = ("diff-tree", "-r", "-p", base, other.state["commit"], "--", *conflicts[:100])
+        base, _, theirs, _ = await aligned(self._repository, *commits)
+        asked = ("diff-tree", "-r", "-p", base, theirs, "--", *conflicts[:100])
         diff = (await git.raw(self._repository.top, *asked)).decode(errors="replace")
         parts = [
             f"{COMBINE} The other one helped too: {clip(' '.join(brought), 1500)}",

@@ -22,8 +22,12 @@ class RepositoryView(View):
         state, left_out = node.state, file_notes(node)["left_out"]
         return {"branch": state["branch"], "commit": state["commit"], "left_out": left_out}
 
+    def start_of_change(self, run: Stored, node: Node) -> str:
+        """Return the commit from which reports show the node's diff."""
+        return str(run.identity["base"])
+
     def whole_change(self, run: Stored, node: Node) -> str:
-        patch = patch_from_git(run, node)
+        patch = patch_from_git(run, node, self.start_of_change(run, node))
         return patch if 0 < len(patch) <= _MAX_PATCH else self.node(node).patch
 
     def result(self, run: Stored) -> dict[str, Any]:
@@ -46,12 +50,13 @@ def left_out(node: Node | None) -> list[tuple[str, str]]:
     return [("Left out", f"{one_line(some(paths), 1000)}, {why}")] if paths else []
 
 
-def patch_from_git(run: Stored, node: Node) -> str:
+def patch_from_git(run: Stored, node: Node, start: str = "") -> str:
     """Read the patch from the start to a node. It is empty if git no longer has the commits."""
 
     async def read() -> str:
         with contextlib.suppress(InputError, Outage):
-            repository, commits = await locate(run), (run.identity["base"], node.state["commit"])
+            repository = await locate(run)
+            commits = start or run.identity["base"], node.state["commit"]
             if not await repository.lacking(commits):
                 return await repository.patch(*commits)
         return ""

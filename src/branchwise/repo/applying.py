@@ -23,7 +23,7 @@ from branchwise.repo import git
 from branchwise.repo.disk import remove
 from branchwise.repo.git import index, snapshot, trees
 from branchwise.repo.git.branches import locate
-from branchwise.repo.git.merging import merge
+from branchwise.repo.git.merging import aligned, lacking_since, merge, renames
 from branchwise.repo.git.repository import File, Repository
 from branchwise.repo.transaction import Transaction
 from branchwise.runs.stored import Stored
@@ -56,23 +56,33 @@ class _Change:
 
         `what` names the tree in the error about a conflict.
         """
-        repository, start = self.repository, self._base
-        ours, theirs = await repository.files(tree), await repository.files(self._commit)
-        done = {path: ours[path] for path, *file in self._merged if ours.get(path) == File(*file)}
-        tree = await trees.with_files(repository, tree, {path: theirs[path] for path in done})
-        if self.fork != self._base:
-            with_base = await merge(repository, self.fork, tree, self._base)
-            start = self._base if with_base == (tree, []) else self.fork
+        repository = self.repository
+        ours, theirs = await repository.files(tree), await self._files_as_named_in(tree)
+        known = {path: ours[path] for path, *file in self._merged if ours.get(path) == File(*file)}
+        done = {path: file for path, file in known.items() if path in theirs}
+        moves = await renames(repository, self.fork, self._commit)
+        left_by_a_kill = dict.fromkeys(old for old in known if moves.get(old) in done)
+        tree = await trees.with_files(
+            repository, tree, {path: theirs[path] for path in done} | left_by_a_kill
+        )
+        start = await lacking_since(repository, self.fork, tree, self._base)
         merged = await merge(repository, start, tree, self._commit)
         if merged.conflicts:
             raise InputError(
                 f"The change conflicts with {what}, in {some(merged.conflicts)}. Set that work"
                 f" aside, or resolve it yourself: git diff {start[:12]} {self._commit[:12]}"
             )
-        for path, (_, new) in (await repository.changes(tree, merged.tree)).items():
+        for path, (old, new) in (await repository.changes(tree, merged.tree)).items():
             if new and path in theirs and new != theirs[path]:
                 self._merged.append([path, *new])
+            elif old and path in moves:
+                self._merged.append([path, *old])
         return await trees.with_files(repository, merged.tree, done)
+
+    async def _files_as_named_in(self, tree: str) -> dict[str, File]:
+        """List the node's files, under the names that the user has given them since."""
+        sides = await aligned(self.repository, self.fork, tree, self._commit)
+        return await self.repository.files(sides.theirs)
 
     def save_record(self) -> None:
         if self._merged:
@@ -122,6 +132,7 @@ async def _apply(
     if not (changed := await repository.paths_changed(base, commit)):
         raise InputError(f"Node {node.id} has the files that the run started from. Choose another.")
     paths = {*changed, *await repository.paths_changed(change.fork, commit)}
+    paths |= await _moved_by_user(repository, change.fork, paths)
     transaction = Transaction(repository, folder, paths)
     present = await snapshot.of_paths(repository, change.fork, paths)
     wanted, committing = await change.onto(present, "your checkout"), None
@@ -144,6 +155,15 @@ async def _apply(
                 await _move_branch(repository, committing)
         transaction.remove_empty_folders()
     return summary
+
+
+async def _moved_by_user(repository: Repository, fork: str, paths: set[str]) -> set[str]:
+    """List both names of each file that the user has renamed, if one of `paths` is missing."""
+    expected = paths.intersection(await repository.files(fork))
+    if all(os.path.lexists(repository.top / path) for path in expected):
+        return set()
+    moves = await renames(repository, fork)
+    return {*moves, *moves.values()}
 
 
 async def _commit(change: _Change, head: str | None, message: str) -> _Commit | None:

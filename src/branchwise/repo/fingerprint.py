@@ -17,7 +17,7 @@ from pathlib import PurePosixPath
 from branchwise.repo.git.repository import File, Repository
 
 _MAX_FILES, _MAX_BYTES = 100, 500_000  # Beyond these, files are compared exactly.
-_UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError)
+UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError)
 _PYTHON = (".py", ".pyi")
 _SCRIPTS = (".sh", ".bash", ".rb")
 _BRACES = (
@@ -69,12 +69,12 @@ async def fingerprint(repository: Repository, base: str, commit: str) -> str:
 
 async def significant_lines(repository: Repository, path: str, file: File) -> list[str] | None:
     """List a file's lines, with code in a normal layout. Return None if it is binary or large."""
-    if not file.is_regular or not _is_small_text(content := await repository.content(file)):
+    if not file.is_regular or not is_small_text(content := await repository.content(file)):
         return None
     suffix, text = _code_suffix(path), content.decode(errors="surrogateescape")
     if suffix in _PYTHON:
-        with contextlib.suppress(*_UNREADABLE):
-            return ast.unparse(_parsed(content)).splitlines()
+        with contextlib.suppress(*UNREADABLE):
+            return ast.unparse(parsed(content)).splitlines()
     elif suffix:
         return _without_layout(text, suffix in _SCRIPTS)
     return text.splitlines()
@@ -87,11 +87,11 @@ def _code_suffix(path: str) -> str:
     return suffix if is_code else ""
 
 
-def _is_small_text(content: bytes) -> bool:
+def is_small_text(content: bytes) -> bool:
     return len(content) <= _MAX_BYTES and b"\0" not in content
 
 
-def _parsed(content: bytes) -> ast.Module:
+def parsed(content: bytes) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
         return ast.parse(content)
 
@@ -100,7 +100,7 @@ async def _normalized(repository: Repository, path: str, file: File) -> File:
     """Name a source file by its significant content. Any other file keeps git's name for it."""
     if not ((suffix := _code_suffix(path)) and file.is_regular):
         return file
-    if not _is_small_text(content := await repository.content(file)):
+    if not is_small_text(content := await repository.content(file)):
         return file
     return File(file.mode, _source_digest(suffix, content) or file.blob)
 
@@ -123,12 +123,12 @@ def _python_parts(content: bytes) -> list[str] | None:
     if re.search(rb"(?m)^# /// ", content):
         return None
     try:
-        parts, names = [ast.dump(_parsed(content))], 0
+        parts, names = [ast.dump(parsed(content))], 0
         for token in tokenize.tokenize(io.BytesIO(content).readline):
             names += token.type == tokenize.NAME
             if token.type == tokenize.COMMENT and _DIRECTIVE.search(token.string[1:]):
                 parts.append(f"{names} {token.line.rstrip()}")
-    except _UNREADABLE:
+    except UNREADABLE:
         return None
     return parts
 

@@ -2,8 +2,7 @@
 
 import re
 import textwrap
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from branchwise.engine.text import clip, one_line, printable
 from branchwise.repo import git
@@ -17,6 +16,7 @@ _BARE_DIFF = re.compile(
 )
 _PREAMBLE = re.compile(r"(?i)^(?:(?:done|ok|sure|summary)[.:!,\n][\s*-]*)?(?:I(?: have|'ve)? )?")
 _SENTENCE_END = re.compile(r"(?<!\.\w)[.!](?:\s|$)|:?\n")
+_SHARE = re.compile(r" \[[^][]*\]$")  # of the gain, after a change's summary
 _DEFINITION = re.compile(
     r"^\s*(?:(?:async|pub|export) +)*(?:def|class|fn|func|function|struct) +(\w+)|^\w[^=(]*?(\w+)\("
 )
@@ -36,20 +36,32 @@ def beside_code(reply: str) -> str:
 async def of_diff(repository: Repository, old: str, new: str) -> str:
     """Summarise a diff by its files and definitions, for an agent that gave no summary."""
     paths = await repository.paths_changed(old, new)
-    named = defaultdict[str, list[str]](list)
+    named: dict[str, list[str]] = {path: [] for path in paths}
     for path in paths[:_MAX_NAMED]:
         diff = await git.git(repository.top, "diff-tree", "-r", "-U0", old, new, "--", path)
         # git heads a hunk with the last definition before it, which its first line may replace.
         for heading, first in re.findall(r"(?m)^@@ .*? @@ ?(.*)\n.(.*)", diff):
             if match := _DEFINITION.search(first[:200]) or _DEFINITION.search(heading):
                 named[path].append(match[1] or match[2])
-    places = []
-    for path in paths[:_MAX_NAMED]:
-        names = ", ".join(list(dict.fromkeys(named[path]))[:_MAX_NAMED])
-        places.append(f"{names} in {path}" if names else path)
-    if len(paths) > _MAX_NAMED:
-        places.append(f"{len(paths) - _MAX_NAMED} more")
-    return one_line(f"Change {', and '.join(places)}", 300)
+    return one_line(f"Change {places(named)}", 300)
+
+
+def places(definitions: Mapping[str, list[str]]) -> str:
+    """Name the first few files of a change, each with its first few definitions."""
+    found = []
+    for path in list(definitions)[:_MAX_NAMED]:
+        names = ", ".join(list(dict.fromkeys(definitions[path]))[:_MAX_NAMED])
+        found.append(f"{names} in {path}" if names else path)
+    if len(definitions) > _MAX_NAMED:
+        found.append(f"{len(definitions) - _MAX_NAMED} more")
+    return ", and ".join(found)
+
+
+def without_mentions(summary: str, names: Collection[str]) -> str:
+    """Remove the sentences that use one of these names."""
+    patterns = [rf"(?i)(?<![\w.]){re.escape(name)}(?!\w)" for name in names if name]
+    sentences = re.split(r"(?<=[.!])\s+|\n+", summary)
+    return usable("\n".join(s for s in sentences if not any(re.search(p, s) for p in patterns)))
 
 
 def subject(summary: str, limit: int = _WIDTH) -> str:
@@ -74,13 +86,21 @@ def _wrapped(text: str) -> str:
     return "\n".join(map(wrapper.fill, text.split("\n")))
 
 
-def of_several(changes: Sequence[str], goal: str, figures: Sequence[str]) -> str:
+def in_message(text: str) -> list[str]:
+    """Read the summaries back from what `message` or `of_several` has written."""
+    first, _, body = text.strip().partition("\n\n")
+    if not body.startswith("Goal: "):
+        return [body or first]
+    return [change.strip() for change in re.split(r"(?m)^- ", body.split("\n\n")[1])[1:]]
+
+
+def of_several(changes: Sequence[str], goal: str, figures: Sequence[str] = ()) -> str:
     """Write one commit message for several changes. The first change gives the subject."""
     more = f", and {len(changes) - 1} more" if len(changes) > 1 else ""
     parts = [
-        subject(changes[0], _WIDTH - len(more)) + more,
+        subject(_SHARE.sub("", changes[0]), _WIDTH - len(more)) + more,
         f"Goal: {one_line(goal, 300)}",
-        "\n".join(f"- {one_line(change, 1000)}" for change in changes),
+        "\n".join(f"- {one_line(change, 1100)}" for change in changes),
         "\n".join(figures),
     ]
-    return _wrapped("\n\n".join(parts)) + "\n"
+    return _wrapped("\n\n".join(filter(None, parts))) + "\n"

@@ -1,6 +1,7 @@
 """Show an `improve` run in reports: its experiments, its verdict and the evidence for that."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from branchwise.engine.node import Node
@@ -8,14 +9,13 @@ from branchwise.engine.steps import Step
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line
 from branchwise.evaluators.metric.schema import unit_of
-from branchwise.evaluators.metric.wins import changes_in, gain
 from branchwise.jobs import repository_view
-from branchwise.jobs.improving import tables
+from branchwise.jobs.improving import behaviour, benchmark_view, changes_view, tables
 from branchwise.jobs.improving.reasons import comparison, explained
 from branchwise.repo import summaries
 from branchwise.repo.git.branches import reach
 from branchwise.report.causes import cause_in
-from branchwise.report.format import error_cause, number, pair, reference
+from branchwise.report.format import columns, error_cause, number, pair, reference
 from branchwise.runs.attempt import attempt, is_withdrawn, standing, summary, winner
 from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
@@ -24,7 +24,7 @@ from branchwise.runs.view import Shown, Verdict
 
 class ImproveView(repository_view.RepositoryView):
     noun, state_title = "experiment", "Idea"
-    extras = ("verification", "kept")
+    extras = ("verification", "kept", "parts", "earlier")
     doing_after: ClassVar[Mapping[str, str]] = {
         "": "Getting ready",
         "tool": "Using tools",
@@ -57,15 +57,17 @@ class ImproveView(repository_view.RepositoryView):
 
     def verdict(self, run: Stored) -> Verdict:
         best, tree, reasons = run.best, run.history.tree, explained(run, self)
-        path, commands = changes_in(tree, best) if best else [], list[tuple[str, str]]()
+        reasons += changes_view.reasons(run) + behaviour.reasons(run) + benchmark_view.reasons(run)
+        path, commands = changes_view.rows(run), list[tuple[str, str]]()
         resumable = "subject" in run.history.header["config"]
-        if best and path:
+        if best and best.id:
             git, name = block_on(reach(run, best))
             if name is None:
                 reasons.append(f"The branch and the commit of experiment {best.id} are gone.")
                 resumable = resumable and best is not winner(run.history)
             else:
-                commands.append(("Read", f"{git} diff {tree[0].state['commit'][:12]} {name}"))
+                start = self.start_of_change(run, best)
+                commands.append(("Read", f"{git} diff {start[:12]} {name}"))
                 if run.status == "improved":
                     commands.append(("Merge", f"{git} merge {name}"))
                     commands.append(("Apply", f"branchwise apply {reference(run.folder)} --commit"))
@@ -74,22 +76,26 @@ class ImproveView(repository_view.RepositoryView):
             git, name = block_on(reach(run, confirmed))
             reasons.append(f"Experiment {confirmed.id} was confirmed before, and stands.")
             commands += [("Merge", f"{git} merge {name}")] if name else []
-        answer = "\n".join(f"#{node.id}: {summary(node)}" for node in path)
+        answer = "\n".join(f"{label}: {text}" for label, text in changes_view.rows(run, 2000))
         samples = attempt(tree[0]).get("samples") if len(tree) else None
         return Verdict(
             reasons,
             answer or "The baseline",
             product=None if run.status in ("improved", "unchanged") else "",
-            path=[(f"Idea {node.id}", one_line(summary(node), 300)) for node in path],
+            path=path,
             commands=commands,
-            notes=_notes(run),
+            notes=_notes(run) + behaviour.notes(run),
             warnings=run.end.get("warnings", ()),
             table=tables.cases(run),
             bounds=tables.bounds(run),
-            facts=repository_view.left_out(best) + _facts(run),
+            facts=repository_view.left_out(best) + _facts(run) + behaviour.facts(run),
             noise=(min(samples), max(samples)) if samples else None,
             resumable=resumable,
         )
+
+    def start_of_change(self, run: Stored, node: Node) -> str:
+        earlier = run.end.get("earlier") if node is run.best else None
+        return str(earlier["start"] if earlier else run.history.tree[0].state["commit"])
 
     def advice(self, run: Stored) -> tuple[str, ...]:
         is_of_the_command = "subject" in run.history.header["config"]
@@ -105,19 +111,24 @@ class ImproveView(repository_view.RepositoryView):
     def commit_message(self, run: Stored, node: Node) -> str:
         tree, end = run.history.tree, standing(run.history.ends, run.history.tree)
         score = attempt(node)["withdrawn"]["score"] if is_withdrawn(node) else node.score
-        changes = sorted(changes_in(tree, node), key=lambda each: -gain(tree, each))
+        end = end if end and end["best"] == node.id else {}
         figures = [f"{pair(tree[0].score, score)} in the search, unconfirmed."]
-        if end and end["best"] == node.id:
+        if end:
             names = {"metric": "Measured again", "holdout": "On the holdout"}
             found = ((title, end["verification"].get(name)) for name, title in names.items())
             figures = [
                 f"{title}: {comparison(facts, tree.objective)}." for title, facts in found if facts
             ]
-        if metric := run.identity.get("metric"):
+            figures += (
+                ["", *columns(cases), ""] if (cases := tables.cases(replace(run, end=end))) else []
+            )
+        if metric := benchmark_view.identity(run).get("metric"):
             better = "higher" if tree.maximize else "lower"
             unit = unit_of(tree) and f", in {unit_of(tree)}"
             figures.insert(0, f"The metric is `{one_line(metric, 200)}`{unit}; {better} is better.")
-        return summaries.of_several(list(map(summary, changes)), run.objective, figures)
+        changes, remarks = changes_view.for_commit(run, node, end)
+        figures += remarks + behaviour.for_commit(run, node) + benchmark_view.for_commit(run)
+        return summaries.of_several(changes or [summary(node)], run.objective, figures)
 
     def worth_keeping(self, run: Stored) -> list[Node | None]:
         """Keep the winner, the best node, and an unverified leader that may still beat them.
@@ -133,7 +144,7 @@ class ImproveView(repository_view.RepositoryView):
     def result(self, run: Stored) -> dict[str, Any]:
         root = next(iter(run.history.tree), Node(None, ""))
         more = {"baseline": {"score": root.score} | _figures(root)}
-        return super().result(run) | more
+        return super().result(run) | more | changes_view.result(run) | benchmark_view.result(run)
 
 
 VIEW = ImproveView()
@@ -144,7 +155,7 @@ def _figures(node: Node) -> dict[str, Any]:
 
 
 def _facts(run: Stored) -> list[tuple[str, str]]:
-    identity, tree = run.identity, run.history.tree
+    identity, tree = benchmark_view.identity(run), run.history.tree
     metric = one_line(identity.get("metric") or "Your own evaluator", 200)
     if name := identity.get("metric_name"):
         metric += f" (its {one_line(name)})"
@@ -154,7 +165,8 @@ def _facts(run: Stored) -> list[tuple[str, str]]:
     checks = [one_line(identity["check"], 200)] if identity.get("check") else []
     if final := identity.get("final_check"):
         checks.append(f"for a winner only, {one_line(final, 200)}")
-    facts.append(("Check", "; ".join(checks) or "None, so only the metric has judged the changes"))
+    none = "None" if behaviour.facts(run) else "None, so only the metric has judged the changes"
+    facts.append(("Check", "; ".join(checks) or none))
     if holdout := identity.get("holdout"):
         facts.append(("Holdout", one_line(holdout, 200)))
     return facts + repository_view.agent(run)

@@ -1,0 +1,99 @@
+"""Word, for reports, which changes a result holds and what each of them gains."""
+
+import contextlib
+
+from branchwise.code.changes import KeptChange, is_finishing, kept_changes
+from branchwise.engine.errors import InputError, Outage
+from branchwise.engine.journal.records import Facts
+from branchwise.engine.node import Node
+from branchwise.engine.tasks import block_on
+from branchwise.engine.text import one_line, plural
+from branchwise.repo.earlier import Earlier, earlier_changes
+from branchwise.repo.git.branches import locate
+from branchwise.runs.attempt import attempt
+from branchwise.runs.stored import Stored
+
+_MAX_EARLIER = 20
+
+
+def changes(run: Stored, node: Node | None) -> list[KeptChange]:
+    return kept_changes(run.history.tree, run.history.steps, node) if node else []
+
+
+def rows(run: Stored, limit: int = 300) -> list[tuple[str, str]]:
+    """List the changes of the result as labelled lines, those of earlier runs first."""
+    own, earlier = changes(run, run.best), _latest(run.end.get("earlier"))
+    found = [("Earlier", text) for text in earlier]
+    found += [(f"Idea {each['id']}", _with_share(each, own, limit)) for each in own]
+    return found + [("Gain", text) for text in _by_place(run.end, own)]
+
+
+def reasons(run: Stored) -> list[str]:
+    """Say what the finishing pass has added to the experiments, and what the figures leave out."""
+    lines, best = [], run.best
+    if best and (whole := attempt(best).get("replaces")) is not None:
+        lines.append(f"It is experiment {whole}, without the parts that gained nothing.")
+    if merges := sum(node.also is not None for node in _finishing_nodes(run)):
+        lines.append(f"The finishing pass tried {plural(merges, 'merge')}, outside the budget.")
+    if "earlier" in run.end:
+        lines.append("Your checkout lacks the earlier changes, which the baseline had already.")
+    return lines
+
+
+def for_commit(run: Stored, node: Node, end: Facts) -> tuple[list[str], list[str]]:
+    """Return a commit's changes, the greatest gain first, and more lines for its figures."""
+    own = sorted(changes(run, node), key=lambda each: -each["share"])
+    earlier = [f"From before this run: {text}" for text in _latest(_earlier_now(run, node))]
+    figures = [f"Shares of the gain: {text}." for text in _by_place(end, own)]
+    if earlier:
+        figures.append("The baseline of these figures had the earlier changes already.")
+    return [*(_with_share(each, own, 1000) for each in own), *earlier], figures
+
+
+def result(run: Stored) -> Facts:
+    """Return the fields of `--json`. Its count of nodes is that which the budget limits."""
+    finishing = [node.id for node in _finishing_nodes(run)]
+    fields = {"changes": changes(run, run.best), "finishing": finishing}
+    return fields | {"nodes": run.nodes - len(finishing)}
+
+
+def _finishing_nodes(run: Stored) -> list[Node]:
+    return [node for step in run.history.steps if is_finishing(step) for node in step.nodes]
+
+
+def _with_share(change: KeptChange, among: list[KeptChange], limit: int) -> str:
+    text = one_line(change["summary"], limit)
+    if len(among) < 2 or not any(each["share"] for each in among):
+        return text
+    share = f"{_percent(change['share'])} of the gain" if change["share"] else "no gain by itself"
+    return f"{text} [{share}]"
+
+
+def _by_place(end: Facts, own: list[KeptChange]) -> list[str]:
+    """Give the shares by place, if that says more than the shares of the experiments do."""
+    if len(parts := end.get("parts", ())) <= max(1, len(own)):
+        return []
+    return ["; ".join(f"{_percent(part['share'])} from {part['where']}" for part in parts)]
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+
+
+def _latest(earlier: Earlier | None) -> list[str]:
+    texts = [one_line(text, 300) for text in earlier["changes"]] if earlier else []
+    if (hidden := len(texts) - _MAX_EARLIER) > 1:
+        return [f"{plural(hidden, 'older change')}, which git log lists", *texts[hidden:]]
+    return texts
+
+
+def _earlier_now(run: Stored, node: Node) -> Earlier | None:
+    """Look afresh, since the user may have taken the earlier changes since the run ended."""
+
+    async def read() -> Earlier | None:
+        with contextlib.suppress(InputError, Outage):
+            commits = run.identity["base"], node.state["commit"]
+            return await earlier_changes(await locate(run), *commits)
+        return None
+
+    return block_on(read()) if run.identity.get("from") else None

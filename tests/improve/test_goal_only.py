@@ -113,6 +113,14 @@ def test_a_fault_goes_back_to_the_agent(draft, fault):
     assert outcome["baseline"]["score"] == 20
 
 
+def test_the_benchmark_must_print_what_a_bound_names():
+    repository(FILES)
+    sized = {name: text.replace('"cases"', '"size": 4, "cases"') for name, text in GOOD.items()}
+    outcome = result(*improving("--require", "size<=5", drafts=[GOOD, sized]))
+    assert "size<=5" in prompts()[0] and "prints no value of that name" in prompts()[1]
+    assert outcome["best"]["metrics"] == {"size": 4}
+
+
 def test_after_three_faults_the_run_fails_and_a_resume_tries_on():
     repository(FILES)
     outcome = result(*improving(drafts=[":", ":", ":", GOOD]), code=3)
@@ -132,6 +140,7 @@ def test_after_three_faults_the_run_fails_and_a_resume_tries_on():
         (["--metric-name", "time"], "--metric-name reads the output of --metric"),
         (["--metric-regex", "(.+)"], "--metric-regex reads the output of --metric"),
         (["--metric", " "], "--metric is empty"),
+        (["--repeats", 3], "never confirm a gain"),
         (["--dry-run"], "--dry-run calls no model"),
     ],
 )

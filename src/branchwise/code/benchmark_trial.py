@@ -2,13 +2,13 @@
 
 from branchwise.code.benchmark_draft import Unusable, commit_with
 from branchwise.engine.errors import Outage
+from branchwise.env import toolchains
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.metric.constraints import Constraints
 from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.reading import Reading, cause_and_output
 from branchwise.evaluators.metric.schema import BaselineSchema, Figures
-from branchwise.repo import runners
 
 
 class BenchmarkTrial:
@@ -21,7 +21,7 @@ class BenchmarkTrial:
     async def require(self, has_holdout: bool) -> None:
         """Raise `Unusable` unless the benchmark, and its holdout, could judge a search."""
         workspace = self._meter.environment.open(self._project.base)
-        first = await self._read(workspace, "metric")
+        first = await self._read(workspace, "metric", may_compile=True)
         if objection := self._constraints.objection(Figures.medians([first]), first["units"]):
             raise Unusable(objection)
         second = await self._read(workspace, "metric")
@@ -36,14 +36,14 @@ class BenchmarkTrial:
                 raise Unusable("The holdout prints the benchmark's figures. Give it other inputs.")
         await workspace.close()
         # A measure such as the code's size rightly has a score there, but not the same one.
-        emptied = await self._without_the_code()
+        emptied = await self._with_empty_files()
         if emptied and not (is_steady and _figures(emptied) != _figures(first)):
             raise Unusable(
-                "It gives a score even when the code that may be changed is emptied. So it does not"
-                " run that code from this checkout, or does not check its results."
+                "It gives a score even when each file that may be changed is emptied. So it does"
+                " not use this checkout's files, or does not check its results."
             )
 
-    async def _read(self, workspace: Workspace, name: str) -> Reading:
+    async def _read(self, workspace: Workspace, name: str, may_compile: bool = False) -> Reading:
         reading = await self._meter.take(workspace, name)
         if reading["error"] and reading.get("command") in ("setup", "build"):
             raise Outage(
@@ -54,15 +54,19 @@ class BenchmarkTrial:
             raise Unusable(
                 f"It was run as: {self._meter.commands[name]}\n{cause_and_output(reading)}"
             )
-        if (seconds := reading["seconds"]) > self._max_seconds:
+        if (seconds := reading["seconds"]) > self._max_seconds and not may_compile:
             raise Unusable(f"The {name} took {seconds:.0f} s, of {self._max_seconds:g} at most.")
         return reading
 
-    async def _without_the_code(self) -> Reading | None:
-        """Measure a commit whose editable code is empty. Return None if that gets no score."""
-        project, policy = self._project, self._project.policy
-        code = [path for path in policy.existing if runners.is_code(path)]
-        empty = dict.fromkeys(filter(policy.is_editable, code), "")
+    async def _with_empty_files(self) -> Reading | None:
+        """Measure a commit whose editable files are empty. Return None if that gets no score."""
+        project = self._project
+        empty = {
+            path: ""
+            for path, file in (await project.repository.files(project.base)).items()
+            if file.is_regular and project.policy.is_editable(path)
+            if not toolchains.used_by([path])  # or the setup would install the dependencies again
+        }
         if not empty:
             return None
         commit = await commit_with(project.repository, project.base, empty)

@@ -1,8 +1,9 @@
 """Put a model's benchmark into a workspace anew for each command, so that no edit of it lasts."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from branchwise.engine.errors import Outage
+from branchwise.engine.errors import InputError, Outage
 from branchwise.env.permissions import UNRESTRICTED, Permissions
 from branchwise.env.workspace import ExecResult, Workspace, WorkspaceHost
 from branchwise.repo.disk import make_folder, remove
@@ -25,6 +26,11 @@ class WorkspaceWithBenchmark(Workspace):
         if (worktree := await super().open()) is not self._provided:
             self._provide(worktree, self._benchmark.files)
         return worktree
+
+    async def borrow(self, root: Path) -> None:
+        if not root.is_relative_to(self.environment.worktrees.root):
+            raise InputError(f"{root} is no workspace of this run, so it lacks the benchmark.")
+        await super().borrow(root)
 
     async def close(self) -> None:
         self._provided = None

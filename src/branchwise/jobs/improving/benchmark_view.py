@@ -22,6 +22,7 @@ def show(benchmark: Benchmark, run_folder: Path, is_new: bool) -> None:
             file = place / path.removeprefix(benchmark.folder)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text, encoding="utf-8")
+            file.chmod(0o755 if text.startswith("#!") else 0o644)
     except OSError as error:
         raise Outage(f"Cannot write in {place}: {error.strerror}.") from None
     for path, text in benchmark.files.items() if is_new else ():

@@ -5,6 +5,7 @@ there is a benchmark, `with_benchmark` puts that in its place.
 """
 
 import contextlib
+import logging
 from dataclasses import replace
 from functools import partial
 
@@ -34,6 +35,7 @@ from branchwise.repo.git.branches import Branches
 from branchwise.runs.benchmark import FOLDER_NAME, Benchmark
 from branchwise.runs.inbox import Inbox
 
+log = logging.getLogger("branchwise")
 _MAX_SECONDS = 60  # of one run of the benchmark, unless --timeout says otherwise
 
 
@@ -55,6 +57,8 @@ class GoalOnly:
         """Raise `InputError` for all that would waste the benchmark, before it is paid for."""
         await self._capable_model(agent)
         await self._require_free_folder()
+        if self._project.shell.commands.keys() - {"metric"}:
+            log.info("Trying your commands on the starting code.")
         on_score = tuple(bound for bound in self._constraints.bounds if bound.name == SCORE)
         standards, project = Standards(replace(self._constraints, bounds=on_score)), self._project
         with (

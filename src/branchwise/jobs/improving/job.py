@@ -20,7 +20,7 @@ from branchwise.evaluators.metric.evaluator import MetricEvaluator
 from branchwise.evaluators.metric.machine_lock import MachineLock
 from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.scores import Reader
-from branchwise.evaluators.metric.significance import MAX_REPEATS
+from branchwise.evaluators.metric.significance import MAX_REPEATS, MIN_REPEATS
 from branchwise.jobs.improving import benchmark_view
 from branchwise.jobs.improving.dry_run import dry_run
 from branchwise.jobs.improving.goal_only import GoalOnly
@@ -170,3 +170,8 @@ def _check_without_metric(task: ImproveTask) -> None:
     if task.metric_name or task.metric_regex:
         flag = "--metric-name" if task.metric_name else "--metric-regex"
         raise InputError(f"{flag} reads the output of --metric, which is missing. {give}.")
+    if (task.repeats or MIN_REPEATS) < MIN_REPEATS:
+        raise InputError(
+            f"A model's benchmark may be noisy, and --repeats {task.repeats} could then never"
+            f" confirm a gain. Give at least {MIN_REPEATS}, or leave it out."
+        )

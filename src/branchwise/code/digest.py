@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from branchwise.engine.node import Node
-from branchwise.engine.text import one_line
+from branchwise.engine.text import one_line, plural
 from branchwise.engine.tree import Tree
-from branchwise.evaluators.metric.wins import gain, wins
+from branchwise.evaluators.metric.standings import Standings, paired, scored
+from branchwise.evaluators.metric.stopping import STOPPED
+from branchwise.evaluators.metric.wins import gain, verdict, wins
 from branchwise.runs.attempt import attempt, summary
 
 _MAX_LINES = 6  # lines under each heading
@@ -13,16 +15,35 @@ _MAX_LINES = 6  # lines under each heading
 
 def outcome(node: Node) -> str:
     """Describe a node's score and its change from the parent's, or why the node failed."""
+    if _is_stopped(node):
+        return one_line(node.error or "", 240)
     if node.score is None:
         output_tail = attempt(node).get("output", "").strip()[-160:]
         return f"failed: {one_line(node.error or '', 160)} {one_line(output_tail, 160)}".strip()
-    before, words = node.parent.score if node.parent else None, f"{node.score:.6g}"
-    if before is not None:
+    parent, words = scored(node.parent) if node.parent else None, f"{node.score:.6g}"
+    if parent and (before := parent.score) is not None:
         words = f"{before:.6g} → {words}"
-        words += f", {(node.score - before) / abs(before):+.1%}" if before else ""
+        words += f", {_change(node.score, before)}" if before else ""
+        words += _interval(node, parent)
     return (
         words if node.feasible else f"{words}, and does not count. {one_line(node.feedback, 160)}"
     )
+
+
+def _is_stopped(node: Node) -> bool:
+    return (node.error or "").startswith(STOPPED)
+
+
+def _change(score: float, before: float) -> str:
+    return f"{(score - before) / abs(before):+.1%}" if before else f"{score:+.3g}"
+
+
+def _interval(node: Node, parent: Node) -> str:
+    pairs = paired(node)
+    if not (pairs and pairs["pairs"] and pairs.get("against") in (parent.id, parent.duplicate_of)):
+        return ""
+    low, high = (_change(end, parent.score or 0.0) for end in (pairs["low"], pairs["high"]))
+    return f", between {low} and {high} by {plural(pairs['pairs'], 'pair')} of readings"
 
 
 def _line(node: Node) -> str:
@@ -49,15 +70,21 @@ def digest(tree: Tree, start: Node) -> str:
     made = [
         node for node in reversed(tree.nodes[1:]) if node.also is None and node.duplicate_of is None
     ]
+    made = [node for node in made if "replaces" not in attempt(node)]
     helped = sorted((n for n in made if n in won or n in lineage), key=lambda n: -gain(tree, n))
     missed = [node for node in made if node not in won and node not in lineage]
+    standings = Standings(tree)
+    verdicts = {n: verdict(tree, n, standings) for n in missed if n.score is not None}
+    unclear = [n for n in verdicts if n.feasible and verdicts[n] == "unclear"]
     groups = {
         "What is in this code already:": [n for n in helped if n in lineage],
         "What helped on other branches, so do something else:": [
             n for n in helped if n not in lineage
         ],
-        "What did not help beyond noise:": [n for n in missed if n.score is not None],
-        "What failed:": [n for n in missed if n.score is None],
+        "What is unclear in the noise, and may yet be a gain:": unclear,
+        "What did not help beyond noise:": [n for n in verdicts if n not in unclear],
+        "What fell behind as it ran:": list(filter(_is_stopped, missed)),
+        "What failed:": [n for n in missed if n.score is None and not _is_stopped(n)],
     }
     parts = (section(h, list(map(_line, ns[:_MAX_LINES])), len(ns)) for h, ns in groups.items())
     return "\n".join(filter(None, parts))

@@ -37,8 +37,10 @@ class DaskEnvironment(Environment):
     async def run(self, task: WorkspaceTask[T], workspace: Workspace) -> T:
         is_fresh = workspace.fresh and workspace not in self._used
         self._used.add(workspace)
-        packs = await self._packer.packs(workspace.head)
-        sent = _Sent(task, self.shell, packs, is_fresh, workspace.is_reusable)
+        # A task that compares commits names them, so that they travel too.
+        commits = [*getattr(task, "commits", ()), workspace.head]
+        packs = [pack for each in dict.fromkeys(commits) for pack in await self._packer.packs(each)]
+        sent = _Sent(task, self.shell, packs, workspace.head, is_fresh, workspace.is_reusable)
         return cast(T, await self._place(sent))
 
     async def set_up(self, workspace: Workspace) -> None:
@@ -51,7 +53,8 @@ class _Sent:
 
     task: WorkspaceTask[Any]
     shell: Shell
-    packs: Sequence[GitPack]  # the last is the task's commit
+    packs: Sequence[GitPack]
+    commit: str  # of the task's workspace
     is_fresh: bool
     is_reusable: bool
 
@@ -73,7 +76,7 @@ class _Sent:
     async def _run(self, environment: Environment) -> Any:
         if self.is_fresh:
             environment.close()
-        workspace = environment.open(self.packs[-1].commit)
+        workspace = environment.open(self.commit)
         workspace.is_reusable = self.is_reusable
         result = await self.task(workspace)
         await workspace.release()

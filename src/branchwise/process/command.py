@@ -70,6 +70,7 @@ class Command:
     patient: bool = False  # time spent waiting for a CPU core does not count towards the limit
     grace: float = 0.0  # seconds between SIGTERM and SIGKILL
     copy_to: str | None = None  # a new file that also gets its standard output, as that arrives
+    copies_errors: bool = False  # its standard error goes there too
     stop_file: str | None = None  # once this exists, the command ends as if it had timed out
 
 

@@ -31,7 +31,8 @@ class Monitor:
             os.set_blocking(reader, False)
         self._copies: dict[int, BinaryIO] = {}
         if command.copy_to:
-            self._copies[pipes[0][0]] = stack.enter_context(open(command.copy_to, "xb"))  # noqa: SIM115
+            copy = stack.enter_context(open(command.copy_to, "xb"))  # noqa: SIM115
+            self._copies = {reader: copy for reader, _ in pipes[: 1 + command.copies_errors]}
         self.tree = Tree() if linux.IS_HERE else TrackedTree()
         writers = [writer for _, writer in pipes]
         try:

@@ -2,15 +2,19 @@
 
 import asyncio
 import atexit
+import contextlib
 import os
 import pickle
 import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import replace
 
 from branchwise.engine.errors import Outage
-from branchwise.process.command import MIB, Command, Outcome
+from branchwise.process.command import MIB, Command, Limits, Outcome
 
 
 def own_python(module: str, function: str) -> list[str]:
@@ -82,8 +86,23 @@ def _close_after_fork() -> None:
 os.register_at_fork(after_in_child=_close_after_fork)
 
 
+_followed: ContextVar[tuple[str, str] | None] = ContextVar("followed", default=None)
+
+
+@contextlib.contextmanager
+def followed(copy_to: str, stop_file: str) -> Iterator[None]:
+    """Give these files to the commands with limits that this block, or a task of it, runs."""
+    token = _followed.set((copy_to, stop_file))
+    try:
+        yield
+    finally:
+        _followed.reset(token)
+
+
 async def run(command: Command) -> Outcome:
     """Run a command to completion. If cancelled, kill its process tree before returning."""
+    if command.limits != Limits() and (files := _followed.get()):
+        command = replace(command, copy_to=files[0], copies_errors=True, stop_file=files[1])
     supervisor = None
     try:
         try:

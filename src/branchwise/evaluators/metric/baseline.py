@@ -1,27 +1,29 @@
 """Measure the starting commit several times, to learn its score, its units and its noise."""
 
-import statistics
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from branchwise.engine.scope import Scope
 from branchwise.env import denials
 from branchwise.env.permissions import UNRESTRICTED, Permissions
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
+from branchwise.evaluators.metric import timing
 from branchwise.evaluators.metric.constraints import Constraints
 from branchwise.evaluators.metric.measure import Measure
 from branchwise.evaluators.metric.meter import Meter
-from branchwise.evaluators.metric.reading import Reading, cause_and_output
-from branchwise.evaluators.metric.schema import BaselineSchema, Figures, columns
+from branchwise.evaluators.metric.reading import Reading, cause_and_output, scores_of
+from branchwise.evaluators.metric.schema import BaselineSchema, Figures, columns, median
+from branchwise.evaluators.metric.scores import SCORE
 from branchwise.evaluators.metric.significance import STEADY_REPEATS, is_steady
 from branchwise.repo.git.branches import BrokenBaseline
 from branchwise.repo.git.repository import SUBMODULE
 from branchwise.runs.attempt import Attempt
 
 _NOISY_REPEATS = 5
+_SAME_WORK = 0.01  # the least noise that a noisy score is taken to have, as a share of it
 
 
 class MetricBaseline:
@@ -49,8 +51,11 @@ class MetricBaseline:
             raise BrokenBaseline(f"The baseline's readings differ. {cause_and_output(unlike)}")
         middle, check_seconds = median(readings), taken[0].get("check_seconds", 0.0)
         overhead = time.monotonic() - started - check_seconds - middle["seconds"] * len(taken)
+        is_timing = timing.is_timing(readings, self._meter.reader, constraints)
+        fits_one_gpu = not is_timing and await self._fits_one_gpu(workspace, schema, readings)
+        schema = replace(schema, is_timing=is_timing, fits_one_gpu=fits_one_gpu)
         data = Attempt(
-            samples=[reading["score"] or 0.0 for reading in readings],
+            samples=scores_of(readings),
             by_worktree=worktrees == _NOISY_REPEATS,  # `_sample` then gave each reading its own
             check_seconds=check_seconds,
             first_seconds=max(0.0, overhead) / worktrees,  # to check out, set up and build
@@ -83,11 +88,34 @@ class MetricBaseline:
                 await self._take(second := environment.open(first.head, fresh=True))
             await second.release()
             return taken[1:], _NOISY_REPEATS
-        while len(taken) < (STEADY_REPEATS if _are_steady(taken) else _NOISY_REPEATS):
+        while len(taken) < (STEADY_REPEATS if self._is_quiet() else _NOISY_REPEATS):
             await self._take(second)
         if has_build:
             await second.release()
         return taken[:], 2 if has_build else 1
+
+    def _is_quiet(self) -> bool:
+        """Check whether three readings will do. A timing's load may well show only later."""
+        name, unit = self._meter.reader.name or "", self._taken[0].get("units", {}).get(SCORE, "")
+        is_quiet = timing.is_quiet(scores_of(self._taken)) and not timing.names_time(name, unit)
+        return is_quiet or _are_steady(self._taken)
+
+    async def _fits_one_gpu(
+        self, workspace: Workspace, schema: BaselineSchema, readings: Sequence[Reading]
+    ) -> bool:
+        """Try the metric on one of several GPUs, since it may need them all."""
+        meter, scores = self._meter, scores_of(readings)
+        if not await meter.turns.could_split_gpus():
+            return False
+        meter.turns.allow(side_by_side=True, fits_one_gpu=True)
+        reading = schema.applied(await meter.read(self._scope, workspace, "metric"))
+        meter.turns.allow(side_by_side=False, fits_one_gpu=False)
+        if (score := reading["score"]) is None or reading["error"]:
+            return False
+        if is_steady(scores):
+            return is_steady([score, *scores])
+        width = max(max(scores) - min(scores), _SAME_WORK * abs(score))
+        return min(scores) - 3 * width <= score <= max(scores) + 3 * width
 
     async def _take(self, workspace: Workspace) -> None:
         self._taken.append(await self._read(workspace, "metric"))
@@ -106,6 +134,8 @@ class MetricBaseline:
             reading = BaselineSchema(units, altered=altered).applied(reading)
         if reading["error"]:
             cause = cause_and_output(reading)
+            if reading.get("status") == 0 and "--maximize" in reading["error"]:
+                raise BrokenBaseline(cause)  # Only a flag is wrong.
             if advice := await self._denial(reading, name):
                 raise BrokenBaseline(f"The baseline fails when it is confined. {cause}\n{advice}")
             raise BrokenBaseline(f"The baseline is broken. {cause}\n{await self._hint()}")
@@ -144,14 +174,8 @@ class MetricBaseline:
         return hint
 
 
-def median(readings: Sequence[Reading]) -> Reading:
-    score, metrics, cases, _ = Figures.medians(readings)
-    seconds = statistics.median(reading["seconds"] for reading in readings)
-    return readings[-1] | {"score": score, "metrics": metrics, "cases": cases, "seconds": seconds}
-
-
 def _are_steady(readings: Sequence[Reading]) -> bool:
-    return is_steady([reading["score"] or 0.0 for reading in readings])
+    return is_steady(scores_of(readings))
 
 
 def _ranges(rows: list[dict[str, float]]) -> dict[str, float]:

@@ -5,7 +5,7 @@ the user turns it down.
 """
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from branchwise.engine.drive import in_time
@@ -18,24 +18,27 @@ from branchwise.evaluators.metric import kept
 from branchwise.evaluators.metric.cases import BY_ORDER, rely_on_order
 from branchwise.evaluators.metric.confirm import Confirmation, Standards
 from branchwise.evaluators.metric.meter import Meter
-from branchwise.evaluators.metric.scores import SCORE
+from branchwise.evaluators.metric.rounds import Interleaver
 from branchwise.evaluators.metric.shortlist import Shortlist
-from branchwise.evaluators.metric.significance import LEVEL, WORKTREES
+from branchwise.evaluators.metric.significance import LEVEL, WORKTREES, is_steady
 from branchwise.repo import runners
 from branchwise.report.format import pair
 from branchwise.runs.attempt import attempt, standing
 
 log = logging.getLogger("branchwise")
 # How the 1% significance level is split among one, two or three finalists.
-_SHARES = {0: [], 1: [1.0], 2: [0.5, 0.5], 3: [0.5, 0.25, 0.25]}
+SHARES = {0: [], 1: [1.0], 2: [0.5, 0.5], 3: [0.5, 0.25, 0.25]}
+_AFTER_THE_RACE = 0.7  # the share of the reserved time that a race must leave
 BUILD_IN_SETUP = (
     "--setup sees only the starting commit, so with a build in it, each experiment scores as the"
     " baseline does. Give that command as --build."
 )
 
 
-async def conclude(meter: Meter, standards: Standards, finalists: list[Node]) -> Conclusion:
-    best, verification = await _choose_winner(meter, standards, finalists)
+async def conclude(
+    meter: Meter, standards: Standards, finals: "Finals", finalists: list[Node]
+) -> Conclusion:
+    best, verification = await finals.winner(standards, finalists)
     evidence: Facts = {"verification": verification}
     folder = meter.run.plan.folder or Path()
     previous = next((e["best"] for e in reversed(meter.run.ends) if e.get("kept")), None)
@@ -57,61 +60,88 @@ async def conclude(meter: Meter, standards: Standards, finalists: list[Node]) ->
     return Conclusion(best, True, warnings, evidence)
 
 
-async def _choose_winner(
-    meter: Meter, standards: Standards, finalists: list[Node]
-) -> tuple[Node, Facts]:
-    """Return the best experiment, with the record of its verification."""
-    run, tree = meter.run, meter.run.tree
-    earlier = standing(run.ends, tree)
-    champion = tree[earlier["best"]] if earlier else None
-    # Until the tree grows, a resume meets the same few again, and their recorded verdicts.
-    past = [end.get("verification") or {} for end in run.ends if end["size"] < len(tree)]
-    rejected = {each["id"] for verification in past for each in verification.get("rejected", ())}
-    first_new = earlier["size"] if earlier else 1
-    nodes = [node for node in finalists if node.id >= first_new and node.id not in rejected]
-    unit, repository = meter.schema.units.get(SCORE, ""), meter.environment.worktrees.repository
-    ranking = Shortlist(tree, standards.constraints, unit, repository)
-    shortlist = await ranking.among(nodes, champion)
-    run.state.ledger.kept_seconds = 0
-    verdicts, is_late = await _try_in_turn(meter, standards, shortlist)
-    failed = {node: verdict for node, verdict in verdicts.items() if not verdict["confirmed"]}
-    others: Facts = {"rejected": [{"id": n.id, "doubt": v["doubt"]} for n, v in failed.items()]}
-    for node in failed:
-        kept.archive_of(run.plan.folder or Path(), node.id).unlink(missing_ok=True)
-    if winner := next((node for node in verdicts if node not in failed), None):
-        passed_over = tree.objective.best(shortlist[len(verdicts) :])
-        if passed_over and tree.objective.better(passed_over.score, winner):
-            others["simpler_than"] = passed_over.id
-        return winner, verdicts[winner] | others
-    if earlier and champion:
-        return champion, earlier["verification"] | (others if failed else {})
-    best = tree.objective.best(failed) or tree.objective.best(tree.nodes[1:]) or tree[0]
-    verification = failed.get(best, {"confirmed": False}) | others
-    if is_late:
-        verification["doubt"] = "Time ran out before it could be measured again."
-    elif not shortlist and best.id and tree.objective.better(best.score, tree[0]):
-        verification["doubt"] = _why_not_tried(best, rejected, standards)
-    return best, verification
+class Finals:
+    """Race the finalists and test the leading ones. No experiment is tested twice."""
+
+    def __init__(self, meter: Meter, interleaver: Interleaver) -> None:
+        self._meter, self._run = meter, meter.run
+        self._shortlist = Shortlist(meter, interleaver)
+        self._verdicts: dict[Node, Facts] = {}
+
+    async def shortlist(
+        self, standards: Standards, finalists: list[Node]
+    ) -> tuple[list[Node], Node | None]:
+        """List those to test, and name the leader if a smaller change has been put before it."""
+        tree, rejected = self._run.tree, self._rejected()
+        earlier = standing(self._run.ends, tree)
+        first_new = earlier["size"] if earlier else 1
+        nodes = [node for node in finalists if node.id >= first_new and node.id not in rejected]
+        return await self._shortlist.among(
+            nodes, tree[earlier["best"]] if earlier else None, standards
+        )
+
+    async def winner(self, standards: Standards, finalists: list[Node]) -> tuple[Node, Facts]:
+        """Return the best experiment, with the record of its verification."""
+        run, tree, ledger = self._run, self._run.tree, self._run.state.ledger
+        ledger.kept_seconds *= _AFTER_THE_RACE
+        shortlist, leader = await self.shortlist(standards, finalists)
+        ledger.kept_seconds = 0
+        verdicts, is_late = await self._try_in_turn(standards, shortlist)
+        failed = {node: verdict for node, verdict in verdicts.items() if not verdict["confirmed"]}
+        others: Facts = {"rejected": [{"id": n.id, "doubt": v["doubt"]} for n, v in failed.items()]}
+        for node in failed:
+            kept.archive_of(run.plan.folder or Path(), node.id).unlink(missing_ok=True)
+        if winner := next((node for node in verdicts if node not in failed), None):
+            if leader and leader not in verdicts and tree.objective.better(leader.score, winner):
+                others["simpler_than"] = leader.id
+            return winner, verdicts[winner] | others
+        if earlier := standing(run.ends, tree):
+            return tree[earlier["best"]], earlier["verification"] | (others if failed else {})
+        best = tree.objective.best(failed) or tree.objective.best(tree.nodes[1:]) or tree[0]
+        verification = failed.get(best, {"confirmed": False}) | others
+        if is_late:
+            verification["doubt"] = "Time ran out before it could be measured again."
+        elif not shortlist and best.id and tree.objective.better(best.score, tree[0]):
+            verification["doubt"] = _why_not_tried(best, self._rejected(), standards)
+        return best, verification
+
+    def _rejected(self) -> set[int]:
+        """Until the tree grows, a resume meets the same few again, and their recorded verdicts."""
+        ends = (end for end in self._run.ends if end["size"] < len(self._run.tree))
+        past = (end.get("verification") or {} for end in ends)
+        return {each["id"] for verification in past for each in verification.get("rejected", ())}
+
+    async def _try_in_turn(
+        self, standards: Standards, shortlist: list[Node]
+    ) -> tuple[dict[Node, Facts], bool]:
+        """Return the verdicts up to the first that confirms, and whether time ran out."""
+        verdicts: dict[Node, Facts] = {}
+        root = attempt(self._run.tree[0])
+        by_worktree = root.get("by_worktree", False)
+        try:
+            async with in_time(self._run):
+                for node, share in zip(shortlist, SHARES[len(shortlist)], strict=True):
+                    if node not in self._verdicts:
+                        log.info(
+                            "Measuring experiment %d again, interleaved with the baseline.", node.id
+                        )
+                        confirmation = Confirmation(self._meter, standards, node)
+                        self._verdicts[node] = await confirmation.verdict(
+                            LEVEL * share, by_worktree
+                        )
+                    verdict = verdicts[node] = self._verdicts[node]
+                    if verdict["confirmed"]:
+                        break
+                    by_worktree |= shows_worktree_noise(verdict.get("metric", {}), root["samples"])
+        except Exhausted:
+            return verdicts, True
+        return verdicts, False
 
 
-async def _try_in_turn(
-    meter: Meter, standards: Standards, shortlist: list[Node]
-) -> tuple[dict[Node, Facts], bool]:
-    """Return each finalist's verdict up to the first confirmed one, and whether time ran out."""
-    verdicts: dict[Node, Facts] = {}
-    by_worktree = attempt(meter.run.tree[0]).get("by_worktree", False)
-    try:
-        async with in_time(meter.run):
-            for node, share in zip(shortlist, _SHARES[len(shortlist)], strict=True):
-                log.info("Measuring experiment %d again, interleaved with the baseline.", node.id)
-                confirmation = Confirmation(meter, standards, node)
-                verdict = verdicts[node] = await confirmation.verdict(LEVEL * share, by_worktree)
-                if verdict["confirmed"]:
-                    break
-                by_worktree |= verdict.get("metric", {}).get("worktrees", 0) > WORKTREES
-    except Exhausted:
-        return verdicts, True
-    return verdicts, False
+def shows_worktree_noise(result: Facts, baseline: Sequence[float]) -> bool:
+    """Check whether a comparison needed more worktrees, or found noise that the baseline hid."""
+    is_a_surprise = is_steady(baseline) and not result.get("deterministic", True)
+    return is_a_surprise or result.get("worktrees", 0) > WORKTREES
 
 
 def _why_not_tried(best: Node, rejected: Collection[int], standards: Standards) -> str:

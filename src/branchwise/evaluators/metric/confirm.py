@@ -16,8 +16,8 @@ from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.reading import Reading, cause_and_output
 from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.significance import MIN_REPEATS, USUAL_REPEATS
+from branchwise.evaluators.metric.standings import Standings
 from branchwise.evaluators.metric.workspace_pair import Compare, FreshWorkspaces
-from branchwise.runs.attempt import attempt
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Standards:
 
     constraints: Constraints
     keep: Sequence[str] = ()
-    repeats: int = USUAL_REPEATS  # measurements of each side
+    repeats: int = USUAL_REPEATS  # measurements of each side, at most
     is_fixed: bool = False  # the user has given that number
     stops_early: bool = False
 
@@ -37,7 +37,7 @@ class Confirmation:
         archive = kept.archive_of(meter.run.plan.folder or Path(), winner.id)
         self._pair = FreshWorkspaces(
             meter.environment, meter.reader, winner.state["commit"], standards.keep, archive,
-            meter.machine_lock,
+            meter.turns,
         )  # fmt: skip
         # Keyed by the winner alone, so that a resume does not give it a second chance.
         self._scope = meter.run.scope.child(f"confirm-{winner.id}")
@@ -46,7 +46,7 @@ class Confirmation:
         """Compare on the metric and the holdout, and run the final check, until one fails."""
         verdict: dict[str, Any] = {"confirmed": False}
         try:
-            result = await self._compared(design := self._design(level, by_worktree))
+            result = await self._compared(design := await self._design(level, by_worktree))
             if "error" not in result:
                 verdict["metric"] = result
             if result["confirmed"] and "holdout" in self._meter.commands:
@@ -64,16 +64,17 @@ class Confirmation:
         finally:
             await self._pair.close()
 
-    def _design(self, level: float, by_worktree: bool) -> Design:
+    async def _design(self, level: float, by_worktree: bool) -> Design:
         standards, root, schema = self._standards, self._run.tree[0], self._meter.schema
-        baseline, own = Figures.of(root), attempt(self._winner).get("samples")
+        baseline, standings = Figures.of(root), Standings(self._run.tree)
+        own = standings.readings[self._winner.id] or [self._winner.score or 0.0]
         breaches = standards.constraints.breaches(baseline, baseline, schema.units)
         return Design(
             "metric", standards.constraints, standards.repeats, standards.is_fixed,
             self._run.plan.seed, level, schema=schema,
-            earlier=(attempt(root)["samples"], own or [self._winner.score or 0.0]),
+            earlier=(standings.readings[0], own),
             broken=tuple(breach.bound for breach in breaches if breach.bound),
-            by_worktree=by_worktree,
+            by_worktree=by_worktree, noise=standings.noise, width=await self._meter.turns.width(),
         )  # fmt: skip
 
     def _for_holdout(self, design: Design, metric: dict[str, Any]) -> Design:

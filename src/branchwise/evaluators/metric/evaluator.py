@@ -1,7 +1,8 @@
 """Evaluate a commit by the user's build, check and metric, against the baseline's noise."""
 
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from branchwise.engine.node import Node
@@ -12,23 +13,23 @@ from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.base import CodeEvaluation, Conclusion
 from branchwise.evaluators.metric import conclusion, wins
-from branchwise.evaluators.metric.baseline import MetricBaseline, median
+from branchwise.evaluators.metric.baseline import MetricBaseline
 from branchwise.evaluators.metric.confirm import Standards
 from branchwise.evaluators.metric.constraints import Breach
 from branchwise.evaluators.metric.meter import Meter
-from branchwise.evaluators.metric.paired import Paired
+from branchwise.evaluators.metric.noise import OWN_NOISE
+from branchwise.evaluators.metric.paired import Compared, Paired
+from branchwise.evaluators.metric.paired_meter import PairedMeter
 from branchwise.evaluators.metric.profiler import Profiler
 from branchwise.evaluators.metric.reading import Reading
 from branchwise.evaluators.metric.rejected import RejectedChanges
+from branchwise.evaluators.metric.rounds import Interleaver
 from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.scores import SCORE
-from branchwise.evaluators.metric.significance import is_steady
+from branchwise.evaluators.metric.standings import scored
 from branchwise.evaluators.metric.time_reserve import TimeReserve
-from branchwise.evaluators.metric.units import involves_time
 from branchwise.evaluators.tests.check import Check, collected, inline_functions
 from branchwise.runs.attempt import Attempt, attempt
-
-_SECOND_LOOKS = 2  # at an apparent new best, so that one lucky reading does not lead the search
 
 
 class ScoreComparison:
@@ -47,7 +48,7 @@ class ScoreComparison:
     def is_no_worse(self, evaluation: CodeEvaluation, than: CodeEvaluation) -> bool:
         if evaluation.score is None or (than.feasible and not evaluation.feasible):
             return False
-        return wins.is_no_worse(self._tree, evaluation.score, than.score or 0.0)
+        return wins.is_no_worse(self._tree, _interval(evaluation), _interval(than))
 
 
 class MetricEvaluator(ScoreComparison):
@@ -58,6 +59,12 @@ class MetricEvaluator(ScoreComparison):
         self.meter, self.standards, self._project = meter, standards, project
         self._constraints, self._benchmark_lock = standards.constraints, benchmark_lock
         self.rejected = RejectedChanges(meter.run, project)
+        interleaver = Interleaver(meter)
+        self._pairs = PairedMeter(meter, interleaver, standards.constraints)
+        self._finals = conclusion.Finals(meter, interleaver)
+        self._timing = asyncio.Lock()
+        self._trials: dict[tuple[str, int], Compared] = {}  # by `compare`'s files and reference
+        meter.stops_early = standards.stops_early
         self.profiler = Profiler(meter, project)
 
     async def baseline(self, scope: Scope, workspace: Workspace) -> CodeEvaluation:
@@ -65,6 +72,7 @@ class MetricEvaluator(ScoreComparison):
         reading, data = await baseline.measure(workspace, self._constraints)
         data["collected"] = await self._collected(workspace)
         await self.profiler.require(workspace.head)
+        self.meter.remember_curve(reading)
         figures = Figures.medians([reading])
         breaches = self._constraints.breaches(figures, figures, data["yardstick"]["units"])
         return evaluation_of(reading, data, breaches)
@@ -74,40 +82,63 @@ class MetricEvaluator(ScoreComparison):
         repeats = TimeReserve(self.meter.run, self._project.shell, fixed_repeats).repeats
         is_fixed = fixed_repeats is not None
         self.standards = replace(self.standards, repeats=repeats, is_fixed=is_fixed)
+        schema = self.meter.schema
+        self.meter.turns.allow(side_by_side=not schema.is_timing, fits_one_gpu=schema.fits_one_gpu)
 
     async def evaluate(
         self, scope: Scope, workspace: Workspace, parent: Node, test_command: str = ""
     ) -> CodeEvaluation:
         if objection := await self.rejected.objection(workspace.head):
             return CodeEvaluation(error=objection)
-        tree, meter, root = self._tree, self.meter, attempt(self._tree[0])
-        async with self._without_agents(root):
-            readings = [await meter.read(scope, workspace, "metric", checked=True)]
-            if self._is_noisy(root) and tree.objective.better(readings[0]["score"], tree.best):
-                while len(readings) <= _SECOND_LOOKS and not readings[-1]["error"]:
-                    readings.append(await meter.read(scope, workspace, "metric"))
-        if readings[-1]["error"]:
-            return evaluation_of(readings[-1])
-        new, old, units = Figures.medians(readings), Figures.of(tree[0]), meter.schema.units
-        breaches = self._constraints.breaches(new, old, units)
-        noise = root.get("case_noise", {})
-        breaches += self._constraints.regressions(new, old, units.get(SCORE, ""), noise)
-        samples = [reading["score"] or 0.0 for reading in readings]
-        return evaluation_of(median(readings), Attempt(samples=samples), breaches)
+        reference, files = scored(parent), await self._project.repository.tree_of(workspace.head)
+        if (compared := self._trials.pop((files, reference.id), None)) is None:
+            async with self._undisturbed():
+                compared = await self._pairs.compare(scope, workspace, reference)
+        reading = compared["reading"]
+        if reading["error"]:
+            return evaluation_of(reading)
+        self.meter.remember_curve(reading)
+        data = Attempt(samples=compared["samples"])
+        if "paired" in compared:
+            data["paired"] = compared["paired"]
+        return evaluation_of(reading, data, self._breaches(compared))
 
     async def confirm(self, finalists: list[Node]) -> Conclusion:
-        return await conclusion.conclude(self.meter, self.standards, finalists)
+        return await conclusion.conclude(self.meter, self.standards, self._finals, finalists)
 
     async def compare(self, scope: Scope, commit: str, reference: Node) -> Paired | None:
         """Measure a commit against a node until it is clear how they differ, if at all.
 
         The commit becomes no node. Return None if it fails its build, its check or the metric.
+        If the same files are evaluated next as that node's child, these readings serve again.
         """
-        raise NotImplementedError
+        workspace = self.meter.environment.open(commit)
+        async with self._undisturbed():
+            compared = await self._pairs.compare(scope, workspace, reference, is_trial=True)
+        await (workspace.close() if compared["reading"]["error"] else workspace.release())
+        if compared["reading"]["error"]:
+            return None
+        self._trials[await self._project.repository.tree_of(commit), reference.id] = compared
+        score = compared["reading"]["score"] or 0.0
+        verdict = wins.exact_verdict(self._tree, score, reference.score or 0.0)
+        exact = Paired(verdict=verdict, score=score, low=score, high=score, pairs=0)
+        return compared.get("paired", exact)
 
     async def leader(self, finalists: list[Node]) -> Node | None:
         """Return the experiment that `confirm` would test first."""
-        raise NotImplementedError
+        shortlist, _ = await self._finals.shortlist(self.standards, finalists)
+        return next(iter(shortlist), None)
+
+    def _breaches(self, compared: Compared) -> list[Breach]:
+        """List the limits that a candidate breaks. A case must be worse beyond the noise."""
+        root, units = self._tree[0], self.meter.schema.units
+        new, old = Figures.medians([compared["reading"]]), Figures.of(root)
+        paired, noise = compared.get("paired"), attempt(root).get("case_noise", {})
+        if paired and new.score:
+            share = (paired["high"] - paired["low"]) / 2 / abs(new.score)
+            noise = {name: max(each, share * abs(old.cases[name])) for name, each in noise.items()}
+        regressions = self._constraints.regressions(new, old, units.get(SCORE, ""), noise)
+        return self._constraints.breaches(new, old, units) + regressions
 
     async def _collected(self, workspace: Workspace) -> list[str] | None:
         """Ask pytest which functions in editable files are tests. None if it cannot say."""
@@ -120,19 +151,25 @@ class MetricEvaluator(ScoreComparison):
             return []
         return collected(functions, await self.meter.environment.run(Check(None), workspace))
 
-    def _without_agents(self, root: Attempt) -> AbstractAsyncContextManager[None]:
-        """Keep agents' commands away from a timing, which they could slow unevenly."""
-        meter, unit = self.meter, self.meter.schema.units.get(SCORE, "")
-        if not (meter.environment.is_local and (self._is_noisy(root) or involves_time(unit))):
-            return nullcontext()
-        readings = (1 + _SECOND_LOOKS) * root["seconds"]
+    @asynccontextmanager
+    async def _undisturbed(self) -> AsyncIterator[None]:
+        """Keep agents' commands and other comparisons away from a timing and its pairs."""
+        meter, root = self.meter, attempt(self._tree[0])
+        if not (meter.environment.is_local and meter.schema.is_timing):
+            yield
+            return
+        readings = 2 * OWN_NOISE * root["seconds"]
         seconds = root["first_seconds"] + root.get("check_seconds", 0) + readings
-        return self._benchmark_lock.exclusive(meter.run.state.ledger, 1.5 * seconds + 1)
+        async with (
+            self._benchmark_lock.exclusive(meter.run.state.ledger, 1.5 * seconds + 1),
+            self._timing,
+        ):
+            yield
 
-    def _is_noisy(self, root: Attempt) -> bool:
-        noise = root.get("metric_noise", {})
-        is_bound_noisy = any(noise.get(bound.name) for bound in self._constraints.bounds)
-        return is_bound_noisy or not is_steady(root["samples"])
+
+def _interval(evaluation: CodeEvaluation) -> tuple[float, float]:
+    paired, score = evaluation.data.get("paired"), evaluation.score or 0.0
+    return (paired["low"], paired["high"]) if paired else (score, score)
 
 
 def evaluation_of(

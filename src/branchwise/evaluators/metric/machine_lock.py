@@ -24,6 +24,8 @@ class MachineLock:
 
     def __init__(self, servers: Sequence[Server] = ()) -> None:
         self._servers, self._task_lock, self._has_waited = servers, asyncio.Lock(), False
+        self._shared = contextlib.AsyncExitStack()  # holds the lock for those who share it
+        self._sharing, self._joining = 0, asyncio.Lock()
 
     @classmethod
     def beside(cls, models: ModelSet) -> "MachineLock":
@@ -32,6 +34,28 @@ class MachineLock:
 
     @contextlib.asynccontextmanager
     async def __call__(self) -> AsyncIterator[None]:
+        # While this waits, nobody joins those who share the lock, so that they let go of it.
+        async with self._joining, self._held():
+            yield
+
+    @contextlib.asynccontextmanager
+    async def shared(self) -> AsyncIterator[None]:
+        """Hold the lock together with this run's other measurements that are no timings."""
+        async with self._joining:
+            if not self._sharing:
+                stack = contextlib.AsyncExitStack()
+                await stack.enter_async_context(self._held())
+                self._shared = stack
+            self._sharing += 1
+        try:
+            yield
+        finally:
+            self._sharing -= 1
+            if not self._sharing:
+                await self._shared.aclose()
+
+    @contextlib.asynccontextmanager
+    async def _held(self) -> AsyncIterator[None]:
         async with self._task_lock, contextlib.AsyncExitStack() as stack:
             if NESTED not in os.environ:  # a nested run's parent already holds the lock
                 # The next run in line holds "door", so that one run cannot keep retaking "turn".

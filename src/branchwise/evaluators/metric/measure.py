@@ -1,7 +1,7 @@
 """Build a workspace, run the check and the metric in it, and read what they print."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.text import clip, without_escapes
@@ -9,6 +9,7 @@ from branchwise.env.shell import KEPT_OUTPUT
 from branchwise.env.workspace import ExecResult, Workspace
 from branchwise.evaluators.metric.reading import Reading, failed, with_check
 from branchwise.evaluators.metric.scores import NoScore, Reader
+from branchwise.evaluators.metric.stopping import EarlyStop
 from branchwise.evaluators.tests.check import TestRun, apart, for_pytest, has_run_tests, observed
 from branchwise.evaluators.tests.counts import tests_passed
 from branchwise.evaluators.tests.recording import Recorder
@@ -23,6 +24,8 @@ class Measure:
     names: Sequence[str]
     lists_written: bool = False  # also report the files that the commands wrote
     start: TestRun | None = None  # the baseline's check, whose tests a later one must have too
+    early_stop: EarlyStop | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)  # that name its GPU
 
     async def __call__(self, workspace: Workspace) -> Reading:
         reading = await self._read_all(workspace)
@@ -48,9 +51,17 @@ class Measure:
 
     async def _read(self, name: str, workspace: Workspace) -> Reading:
         if name.endswith("check"):
-            return await _checked(name, workspace, self.start)
-        result = await workspace.run(name)
-        if not result.ok or name == "profile":
+            return await _checked(name, workspace, self.start, self.variables)
+        if not (self.early_stop and name == "metric"):
+            return await self._scored(await workspace.run(name, self.variables), workspace)
+        result, curve, cause = await self.early_stop.run(workspace, self.variables)
+        if cause and not result.tampered:
+            return _reading(result) | {"error": cause, "stopped": True}
+        reading = await self._scored(result, workspace)
+        return reading | {"curve": curve} if curve and not reading["error"] else reading
+
+    async def _scored(self, result: ExecResult, workspace: Workspace) -> Reading:
+        if not result.ok:
             return _reading(result)
         root, outcome = str(await workspace.seen_root()), result.outcome
         streams = outcome.stdout_text, outcome.stderr_text
@@ -58,29 +69,31 @@ class Measure:
             texts = (text.replace(root, ".") for text in streams)  # A case's name may hold a path.
             return {**_reading(result), **self.reader.read(*texts)}
         except NoScore as error:
-            cause = without_secrets(f"The {name} gave no score: {error}.")
+            cause = without_secrets(f"The {result.name} gave no score: {error}.")
             return _reading(result) | {"error": cause}
 
 
-async def _checked(name: str, workspace: Workspace, start: TestRun | None) -> Reading:
+async def _checked(
+    name: str, workspace: Workspace, start: TestRun | None, given: Mapping[str, str]
+) -> Reading:
     """Run the user's own tests without any new ones, and then once more with them."""
     hidden, options = await apart(workspace)
-    reading, test_run = await _own_tests(name, workspace, hidden, options)
+    reading, test_run = await _own_tests(name, workspace, hidden, options, given)
     if reading["error"]:
         return reading
-    if (hidden or options) and not (together := await workspace.run(name)).ok:
+    if (hidden or options) and not (together := await workspace.run(name, given)).ok:
         return _reading(together)
     if name == "check" and start:
-        reading["objection"] = await _objection(workspace, start, test_run)
+        reading["objection"] = await _objection(workspace, start, test_run, given)
     elif name == "check" and workspace.head == workspace.shell.base:
         reading["test_run"] = test_run
     return reading
 
 
 async def _own_tests(
-    name: str, workspace: Workspace, hidden: list[str], options: list[str]
+    name: str, workspace: Workspace, hidden: list[str], options: list[str], given: Mapping[str, str]
 ) -> tuple[Reading, TestRun]:
-    shell, variables = workspace.shell, for_pytest(options)
+    shell, variables = workspace.shell, {**given, **for_pytest(options)}
     recorder = await Recorder.installed(workspace, shell.commands[name])
     variables |= recorder.variables(await workspace.variables() | variables)
     result = await workspace.run(name, variables, hidden)
@@ -90,7 +103,9 @@ async def _own_tests(
     return _reading(result) | {"tests": printed or reported}, test_run
 
 
-async def _objection(workspace: Workspace, start: TestRun, test_run: TestRun) -> str:
+async def _objection(
+    workspace: Workspace, start: TestRun, test_run: TestRun, given: Mapping[str, str]
+) -> str:
     """Say why a check that exits 0 has not run what the baseline's did, which also exited 0."""
     patch = await workspace.repository.patch(workspace.shell.base, workspace.head)
     # The user has accepted whatever was amiss in the baseline's own run.
@@ -105,7 +120,7 @@ async def _objection(workspace: Workspace, start: TestRun, test_run: TestRun) ->
         # Where it has run before, a check may print less because it has less to build.
         fresh = workspace.environment.open(workspace.head, fresh=True)
         if not await fresh.build():
-            results = scored((await _own_tests("check", fresh, *await apart(fresh)))[1])
+            results = scored((await _own_tests("check", fresh, *await apart(fresh), given))[1])
         await fresh.close()
     return results["feedback"] if results["cause"] else ""
 

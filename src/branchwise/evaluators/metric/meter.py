@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 
 from branchwise.engine.errors import Outage
@@ -14,11 +15,14 @@ from branchwise.env.workspace import Workspace
 from branchwise.evaluators.metric.machine_lock import MachineLock
 from branchwise.evaluators.metric.measure import Measure
 from branchwise.evaluators.metric.reading import Reading, cause_and_output, with_check
-from branchwise.evaluators.metric.schema import BaselineSchema, renamed
+from branchwise.evaluators.metric.schema import BaselineSchema, with_names
 from branchwise.evaluators.metric.scores import Reader
+from branchwise.evaluators.metric.stopping import EarlyStop
+from branchwise.evaluators.metric.turns import Turns
 from branchwise.runs.attempt import attempt
 
 _CHEAP = 3.0  # seconds within which the baseline is measured again after any new failure
+_MAX_CURVES = 10  # the latest, beside the baseline's
 
 
 class Meter:
@@ -28,6 +32,9 @@ class Meter:
         self.run, self.environment, self.reader = run, environment, reader
         self.commands = environment.shell.commands
         self.machine_lock = machine_lock if environment.is_local else contextlib.nullcontext
+        lock = machine_lock if environment.is_local else None
+        self.turns = Turns(lock, environment.shell, run.plan.workers)
+        self.stops_early = False
         self.stored_names: dict[str, str] = {}  # of the cases, if the run stores them otherwise
         self._failures: Counter[str] = Counter()  # since the last score, by how they read
 
@@ -42,6 +49,7 @@ class Meter:
         name: str,
         checked: bool = False,
         lists_written: bool = False,
+        may_stop: bool = False,
     ) -> Reading:
         """Run a command, after the check if `checked`, unless its reading is on record.
 
@@ -49,15 +57,15 @@ class Meter:
         """
 
         async def validated(*names: str) -> Reading:
-            reading = await self.take(workspace, *names, lists_written=lists_written)
+            reading = await self.take(
+                workspace, *names, lists_written=lists_written, may_stop=may_stop
+            )
             if self.run.tree.nodes:
                 if self.schema.data_error(reading):
                     await workspace.close()  # Whatever runs here next needs the data back.
                 reading = self.schema.applied(reading)
-                await self._require_sound_machine(reading)
-            if self.stored_names and "cases" in reading:
-                return renamed(reading, [self.stored_names[case] for case in reading["cases"]])
-            return reading
+                await self.require_sound_machine(reading)
+            return with_names(reading, self.stored_names)
 
         if not (checked and "check" in self.commands):
             return await scope.once(name, workspace.head, lambda: validated(name))
@@ -68,17 +76,36 @@ class Meter:
             return check
         return with_check(check, await scope.once(name, workspace.head, lambda: validated(name)))
 
-    async def take(self, workspace: Workspace, *names: str, lists_written: bool = False) -> Reading:
+    async def take(
+        self, workspace: Workspace, *names: str, lists_written: bool = False, may_stop: bool = False
+    ) -> Reading:
         """Run the named commands until one fails, and write no receipt."""
         if self.environment.is_local:
             await workspace.open()  # A setup needs no turn on the machine.
-        start = self.schema.test_run if self.run.tree.nodes and "check" in names else None
-        async with self.machine_lock():
-            task = Measure(self.reader, names, lists_written, start)
+        async with self.turns(names[-1]) as variables:
+            task = self.measure(*names, may_stop=may_stop)
+            task = replace(task, lists_written=lists_written, variables=variables)
             return await self.environment.run(task, workspace)
 
-    async def _require_sound_machine(self, reading: Reading) -> None:
+    def measure(self, *names: str, may_stop: bool = False) -> Measure:
+        """Make the task of one reading. With --stop-early, one that `may_stop` is followed."""
+        has_baseline, early_stop = bool(self.run.tree.nodes), None
+        if self.stops_early and (may_stop or not has_baseline):
+            curves = [note["curve"] for note in self.run.state.notes if note["topic"] == "curve"]
+            earlier = [*curves[:1], *curves[1:][-_MAX_CURVES:]] if has_baseline else []
+            early_stop = EarlyStop(self.reader, self.run.tree.objective, earlier)
+        start = self.schema.test_run if has_baseline and "check" in names else None
+        return Measure(self.reader, names, start=start, early_stop=early_stop)
+
+    def remember_curve(self, reading: Reading) -> None:
+        """Keep what a finished measurement printed as it went, to hold later ones against it."""
+        if "curve" in reading:
+            self.run.state.note("curve", curve=reading["curve"])
+
+    async def require_sound_machine(self, reading: Reading) -> None:
         """After a failure, measure the baseline again, less and less often while it works."""
+        if reading.get("stopped"):
+            return
         if not reading["error"]:
             if reading["score"] is not None:
                 self._failures.clear()

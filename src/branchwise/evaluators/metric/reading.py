@@ -1,6 +1,7 @@
 """Define a `Reading`: the stored result of running one of `improve`'s commands."""
 
-from typing import NotRequired, TypedDict
+from collections.abc import Iterable
+from typing import Any, NotRequired, TypedDict
 
 from branchwise.evaluators.tests.check import TestRun
 
@@ -31,10 +32,17 @@ class Reading(TypedDict):
     names_inferred: NotRequired[bool]
     unread: NotRequired[dict[str, str]]
     scores: NotRequired[int]
+    # With --stop-early:
+    curve: NotRequired[Any]  # what it printed as it went, as a `Curve`
+    stopped: NotRequired[bool]
 
 
 def failed(error: str, output: str = "", seconds: float = 0.0) -> Reading:
     return Reading(score=None, error=error, output=output, seconds=seconds)
+
+
+def scores_of(readings: Iterable[Reading]) -> list[float]:
+    return [reading["score"] or 0.0 for reading in readings]
 
 
 def with_check(check: Reading | None, reading: Reading) -> Reading:

@@ -7,14 +7,15 @@ later score counts only if it measures the same work, and is then converted to t
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from branchwise.engine.node import Node
 from branchwise.engine.text import one_line, plural, some
 from branchwise.engine.tree import Tree
 from branchwise.evaluators.metric.cases import positions
-from branchwise.evaluators.metric.reading import Reading, failed
+from branchwise.evaluators.metric.reading import Reading, failed, scores_of
 from branchwise.evaluators.metric.scores import SCORE
+from branchwise.evaluators.metric.significance import relative_to
 from branchwise.evaluators.metric.units import Quantity, convert, mismatch
 from branchwise.evaluators.tests.check import TestRun
 from branchwise.runs.attempt import attempt
@@ -44,6 +45,28 @@ class Figures(NamedTuple):
             {n: why for each in readings for n, why in each.get("unread", {}).items()},
         )
 
+    def moved(self, old: Sequence[Reading], new: Sequence[Reading]) -> "Figures":
+        """Move these figures by as much as `new` differs from `old`, pair by pair."""
+
+        def each(known: dict[str, float], field: Literal["metrics", "cases"]) -> dict[str, float]:
+            before, after = (columns([r.get(field, {}) for r in side]) for side in (old, new))
+            return {
+                name: relative_to(known[name], before[name], values)
+                if name in known and name in before
+                else statistics.median(values)
+                for name, values in after.items()
+            }
+
+        score = relative_to(self.score, scores_of(old), scores_of(new))
+        metrics, cases = each(self.metrics, "metrics"), each(self.cases, "cases")
+        return Figures(score, metrics, cases, Figures.medians(new).unread)
+
+
+def median(readings: Sequence[Reading]) -> Reading:
+    score, metrics, cases, _ = Figures.medians(readings)
+    seconds = statistics.median(reading["seconds"] for reading in readings)
+    return readings[-1] | {"score": score, "metrics": metrics, "cases": cases, "seconds": seconds}
+
 
 def columns(rows: Sequence[dict[str, float]]) -> dict[str, list[float]]:
     """Collect the values of each name that every row has."""
@@ -63,6 +86,8 @@ class BaselineSchema:
     by_position: bool = False  # the text around the matches varies, so it cannot name them
     altered: list[str] = field(default_factory=list)  # the shared data that its commands rewrite
     test_run: TestRun | None = None  # of its check
+    is_timing: bool = True  # as far as anyone can tell, so its measurements take turns
+    fits_one_gpu: bool = False  # it scores the same on one of several
 
     @classmethod
     def of(cls, baseline: Sequence[Reading]) -> "BaselineSchema":
@@ -163,6 +188,13 @@ def renamed(reading: Reading, names: Sequence[str]) -> Reading:
         "labels": {new[name]: label for name, label in reading["labels"].items()},
         "suffixes": {new[name]: word for name, word in reading["suffixes"].items()},
     }
+
+
+def with_names(reading: Reading, names: Mapping[str, str]) -> Reading:
+    """Rename the cases of a reading, if the run stores them under other names."""
+    if names and "cases" in reading:
+        return renamed(reading, [names[case] for case in reading["cases"]])
+    return reading
 
 
 def unit_of(tree: Tree, name: str = SCORE) -> str:

@@ -1,10 +1,11 @@
-"""Decide whether a gain is real, with a rank test and a check that fresh worktrees agree.
+"""Decide whether a gain is real, with two rank tests and a check that fresh worktrees agree.
 
-The Mann-Whitney test assumes no shape for the noise, and one slow outlier cannot sway it. It takes
-readings to be independent, which those from one worktree need not be.
+Neither test assumes a shape for the noise, and an outlier cannot sway them. The Mann-Whitney test
+suits noise that each reading draws anew, and the sign test suits load that lasts for several pairs.
+Both take readings to be independent, which those from one worktree need not be.
 
-The gain is the difference of the medians, since those are what a report shows. The interval is
-Hodges and Lehmann's, widened to hold that gain where many skewed readings leave it outside.
+The gain is that of the median pair. Its interval is Hodges and Lehmann's, or the sign test's where
+only that one passes, and is widened to hold the gain where skewed readings leave it outside.
 """
 
 import functools
@@ -17,7 +18,10 @@ from typing import Any
 from branchwise.engine.objective import Objective
 
 MIN_REPEATS, USUAL_REPEATS, STEADY_REPEATS, MAX_REPEATS = 6, 10, 3, 1000
-LEVEL = 0.01  # two-sided
+LEVEL = 0.01  # two-sided, so a test confirms a gain that is not there at half of its level
+_LOOKS = (7, 10, 15, 25, 40)  # the numbers of pairs after which a sequential test may pass
+MOST_REPEATS = 80  # unless the user asks for more
+_PLAIN = 3  # times the range of either side's readings, for a gap that needs no further test
 WORKTREES = 3  # for each side, as long as their readings agree
 _ROUNDING = 1e-11  # relative
 _DISAGREEMENT, _CLEAR_AGREEMENT = 0.005, 0.15  # p-values of the test that worktrees agree
@@ -59,6 +63,38 @@ def tolerated(size: int, level: float) -> int:
     return sum(total <= allowed for total in itertools.accumulate(ways)) - 1
 
 
+@functools.cache
+def tolerated_losses(pairs: int, level: float) -> int:
+    """Return the sign test's critical value: how many pairs the winner may lose, or -1."""
+    totals = itertools.accumulate(math.comb(pairs, count) for count in range(pairs + 1))
+    return sum(total / 2**pairs <= level / 2 for total in totals) - 1
+
+
+def looks(repeats: int) -> list[int]:
+    """List the numbers of pairs at which a sequential test is taken. They share its level."""
+    return [*(count for count in _LOOKS if count < repeats), repeats]
+
+
+def relative_to(known: float, old: Sequence[float], new: Sequence[float]) -> float:
+    """Move a known value by the median ratio of the pairs, or else by their median difference."""
+    if is_steady([known, *old]):
+        return statistics.median(new)
+    pairs = zip(old, new, strict=True)
+    if min(known, *old, *new) > 0:
+        ratios = [after / before for before, after in pairs]
+        moved = known * statistics.median_low(ratios) ** 0.5 * statistics.median_high(ratios) ** 0.5
+    else:
+        moved = known + statistics.median(after - before for before, after in pairs)
+    return moved if math.isfinite(moved) else statistics.median(new)
+
+
+def is_plain(baseline: Sequence[float], best: Sequence[float], objective: Objective) -> bool:
+    """Check whether the two sides lie several times as far apart as either of them varies."""
+    scale = math.log if min(*baseline, *best) > 0 else float
+    old, new = ([objective.merit(scale(value)) for value in side] for side in (baseline, best))
+    return min(new) - max(old) > _PLAIN * max(max(old) - min(old), max(new) - min(new))
+
+
 def u_statistic(baseline: Sequence[float], best: Sequence[float], objective: Objective) -> int:
     """Count the pairs of readings in which the winner is no better. This is the U statistic."""
     return sum(objective.merit(new - old) <= rounding(old, new) for old in baseline for new in best)
@@ -70,22 +106,33 @@ def judge(
     objective: Objective,
     steady: bool,
     level: float = LEVEL,
+    plain: bool = False,
 ) -> dict[str, Any]:
-    """Test for a gain. The interval is at 99%, whatever share of that level the test has."""
-    old_median, new_median = statistics.median(baseline), statistics.median(best)
-    gain = objective.merit(new_median - old_median)
-    gains = sorted(objective.merit(new - old) for old in baseline for new in best)
-    trimmed = 0 if steady else max(0, tolerated(len(best), LEVEL))
-    allowed = 0 if steady else tolerated(len(best), level)
-    is_significant = u_statistic(baseline, best, objective) <= allowed
+    """Test pairs for a gain. The interval is at 99%, whatever share of that level the test has.
+
+    The sign test has half of the level on top, and a `plain` gain needs neither test.
+    """
+    old, count = statistics.median(baseline), len(best)
+    new = relative_to(old, baseline, best)
+    gain = objective.merit(new - old)
+    pairs = list(zip(baseline, best, strict=True))
+    losses = sum(objective.merit(b - a) <= rounding(a, b) for a, b in pairs)
+    by_ranks = u_statistic(baseline, best, objective) <= (0 if steady else tolerated(count, level))
+    by_signs = losses <= tolerated_losses(count, level / 2)
+    if by_signs and not by_ranks:
+        trimmed = tolerated_losses(count, LEVEL)
+    else:
+        pairs = list(itertools.product(baseline, best))
+        trimmed = 0 if steady else max(0, tolerated(count, LEVEL))
+    gains = sorted(objective.merit(b - a) for a, b in pairs)
     return {
-        "baseline": old_median,
-        "best": new_median,
+        "baseline": old,
+        "best": new,
         "gain": gain,
         "interval": [min(gain, gains[trimmed]), max(gain, gains[-1 - trimmed])],
-        "repeats": len(best),
+        "repeats": count,
         "deterministic": steady,
-        "confirmed": is_significant and gain > rounding(old_median, new_median),
+        "confirmed": (by_ranks or by_signs or plain) and gain > rounding(old, new),
     }
 
 
@@ -106,7 +153,7 @@ def needs_more_worktrees(
     if (agreement := min(_agreement_p_value(old), _agreement_p_value(new))) < _DISAGREEMENT:
         return True
     # A smaller difference between worktrees would go unseen, so their means must show a gain too.
-    passes = u_statistic(baseline, best, objective) <= tolerated(len(best), level)
+    passes = judge(baseline, best, objective, False, level)["confirmed"]
     threshold = level / 2 if agreement > _CLEAR_AGREEMENT else level / 10
     return passes and _gain_p_value(old, new, objective) > threshold
 
@@ -130,6 +177,8 @@ def _gain_p_value(old: list[list[float]], new: list[list[float]], objective: Obj
     return 0.5 - sine * (3 - sine**2) / 4
 
 
-def smallest_gain(deviation: float, repeats: int) -> float:
+def smallest_gain(deviation: float, repeats: int, is_fixed: bool) -> float:
     """Estimate the smallest gain that is confirmed nine times in ten."""
-    return 4.5 * deviation * math.sqrt(2 / repeats)
+    level = LEVEL / 2 / (1 if is_fixed else len(looks(repeats)))  # as the first of several
+    deviations = statistics.NormalDist().inv_cdf(1 - level / 2) + 1.3
+    return 1.1 * deviations * deviation * math.sqrt(2 / repeats)  # A rank test needs a tenth more.

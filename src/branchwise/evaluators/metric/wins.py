@@ -6,56 +6,77 @@ This goes by the search's own readings. Only `comparison` confirms a gain.
 from branchwise.engine.node import Node
 from branchwise.engine.tree import Tree
 from branchwise.evaluators.metric.paired import Verdict
-from branchwise.evaluators.metric.significance import deviation, rounding
+from branchwise.evaluators.metric.significance import is_steady, rounding
+from branchwise.evaluators.metric.standings import Standings, original, paired, scored
 from branchwise.runs.attempt import attempt, is_withdrawn
 
-_DEVIATIONS = 2  # standard deviations of the baseline, within which a gain may be luck
+_ERRORS = 2  # standard errors, within which a gain may be luck
 
 
-def _baseline_noise(tree: Tree) -> float:
-    return _DEVIATIONS * deviation(attempt(tree[0]).get("samples", []))
+def reference(tree: Tree, node: Node) -> Node:
+    """Return the code that a node was made from: the better of its parents that have a score."""
+    parents = map(scored, tree.parents(node))
+    return max(parents, key=lambda parent: tree.objective.merit(parent.score), default=node)
 
 
 def gain(tree: Tree, node: Node) -> float:
-    """Return a node's gain over the better of its parents."""
-    scores = [parent.score for parent in tree.parents(node) if parent.score is not None]
-    if node.score is None or not scores:
+    """Return a node's gain over the code that it was made from."""
+    before = reference(tree, node).score
+    if node.score is None or before is None:
         return 0.0
-    return tree.objective.merit(node.score) - max(map(tree.objective.merit, scores))
+    return tree.objective.merit(node.score) - tree.objective.merit(before)
 
 
-def verdict(tree: Tree, node: Node) -> Verdict:
+def exact_verdict(tree: Tree, score: float, other: float) -> Verdict:
+    """Compare two scores that have no noise."""
+    if is_steady([score, other]):
+        return "same"
+    return "better" if tree.objective.merit(score - other) > 0 else "worse"
+
+
+def verdict(tree: Tree, node: Node, standings: Standings | None = None) -> Verdict:
     """Say how a node with a score compares with the code that it was made from."""
-    change = gain(tree, node)
-    if abs(change) <= _baseline_noise(tree):
-        return "unclear" if _baseline_noise(tree) else "same"
-    return "better" if change > 0 else "worse"
+    return _versus(tree, node, reference(tree, node), standings or Standings(tree))
 
 
-def is_no_worse(tree: Tree, score: float, other: float) -> bool:
-    """Check whether a score is as good as another, give or take the noise of two readings."""
-    noise = 2 * _baseline_noise(tree)
-    noise *= max(1.0, abs(other / tree[0].score)) if tree[0].score else 1.0
-    loss = tree.objective.merit(other) - tree.objective.merit(score)
-    return loss <= max(noise, rounding(score, other))
+def _versus(tree: Tree, node: Node, other: Node, standings: Standings) -> Verdict:
+    """Give the verdict of two nodes' own pairs, or else go by the comparisons that link them."""
+    if node.score is None or other.score is None:
+        return "unclear"
+    if (pairs := paired(node)) and pairs.get("against") == original(tree, other).id:
+        return pairs["verdict"]
+    margin = _ERRORS * standings.error(node, other)
+    if margin and abs(standings.gain(node, other)) <= margin:
+        return "unclear"
+    return exact_verdict(tree, node.score, other.score)
+
+
+def is_no_worse(tree: Tree, interval: tuple[float, float], other: tuple[float, float]) -> bool:
+    """Check whether a score may be as good as another, given the interval of each."""
+    merit = tree.objective.merit
+    best, worst = max(interval, key=merit), min(other, key=merit)
+    return merit(worst) - merit(best) <= rounding(best, worst)
 
 
 def wins(tree: Tree) -> list[Node]:
     """List the nodes that beat both the baseline and their parents beyond noise, best first."""
-    merit, start = tree.objective.merit, tree[0].score
-    if start is None:
-        return []
-    noise = _baseline_noise(tree)
+    merit, standings = tree.objective.merit, Standings(tree)
 
     def is_win(node: Node) -> bool:
-        if node.score is None or not node.feasible or node.duplicate_of is not None:
+        if not tree.objective.feasible(node) or original(tree, node) is not node:
             return False
-        error = rounding(start, node.score)
-        # A time's noise shrinks with the time.
-        own_noise = noise * min(1.0, abs(node.score / start) if start else 1.0)
+        own = verdict(tree, node, standings)
         # Both parents of a merge were wins, and the best is worth building on in any case.
-        margin = error if node.also is not None or node is tree.best else max(error, own_noise)
-        return merit(node.score) - merit(start) > max(error, noise) and gain(tree, node) > margin
+        is_enough = node.also is not None or node is tree.best
+        if own != "better" and not (is_enough and own == "unclear" and gain(tree, node) > 0):
+            return False
+        return is_a_gain(node) or (own == "better" and builds_on_a_gain(node))
+
+    def is_a_gain(node: Node) -> bool:
+        return _versus(tree, node, tree[0], standings) == "better"
+
+    def builds_on_a_gain(node: Node) -> bool:
+        return merit(reference(tree, node).score) >= merit(tree[0].score)
 
     return sorted(filter(is_win, tree.nodes[1:]), key=lambda node: -merit(node.score))
 
@@ -76,7 +97,9 @@ def specialists(tree: Tree) -> list[Node]:
 def changes_in(tree: Tree, node: Node) -> list[Node]:
     """List the experiments whose changes a node holds. A merge counts if an agent worked on it."""
     # A node with a score has none of the changes of a withdrawn ancestor left.
-    undone = set(filter(is_withdrawn, tree)) if node.score is not None else set()
+    # A repair does keep the change that was ruled out for its behaviour.
+    undone = {each for each in tree if is_withdrawn(each) and "difference" not in attempt(each)}
+    undone = undone if node.score is not None else set()
     lineage = (each for each in tree.lineage(node) - undone if each.id)
     own = (each for each in lineage if each.also is None or attempt(each).get("tries"))
     return sorted(own, key=lambda each: each.id)

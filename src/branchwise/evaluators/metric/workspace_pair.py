@@ -1,9 +1,7 @@
 """Provide fresh workspaces of the baseline and of a would-be winner, to compare the two."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from branchwise.evaluators.metric.comparison import Design, compare
 from branchwise.evaluators.metric.measure import Measure
 from branchwise.evaluators.metric.reading import Reading
 from branchwise.evaluators.metric.scores import Reader
+from branchwise.evaluators.metric.turns import Turns
 
 
 @dataclass
@@ -25,7 +24,7 @@ class FreshWorkspaces:
     winner: str  # its commit
     keep: Sequence[str]
     archive: Path
-    lock: Callable[[], AbstractAsyncContextManager[object]] = contextlib.nullcontext
+    turns: Turns | None = None  # of this machine, if it is no cluster's worker
     _open: dict[tuple[bool, int], Workspace] = field(default_factory=dict)
 
     def workspace(self, is_winner: bool, worktree: int) -> Workspace:
@@ -38,8 +37,8 @@ class FreshWorkspaces:
         names = ["check", name] if first and "check" in shell.commands else [name]
         matching, keeps = (await workspace.root(), shell.folder, self.keep), first and self.keep
         before = await asyncio.to_thread(kept.stamps, *matching) if keeps else {}
-        async with self.lock():
-            reading = await Measure(self.reader, names)(workspace)
+        async with (self.turns or Turns(None, shell, 1))(name) as variables:
+            reading = await Measure(self.reader, names, variables=variables)(workspace)
         if keeps:
             await asyncio.to_thread(kept.pack, *matching, before, self.archive)
         return reading

@@ -10,6 +10,7 @@ from branchwise.engine.text import one_line
 from branchwise.env import cluster
 from branchwise.env.benchmark_lock import BenchmarkLock
 from branchwise.evaluators.base import CodeEvaluation
+from branchwise.evaluators.behaviour.evaluator import SameBehaviour
 from branchwise.evaluators.metric import significance
 from branchwise.evaluators.metric.cases import BY_ORDER, rely_on_order
 from branchwise.evaluators.metric.confirm import Standards
@@ -18,10 +19,14 @@ from branchwise.evaluators.metric.evaluator import MetricEvaluator
 from branchwise.evaluators.metric.machine_lock import MachineLock
 from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.scores import SCORE, Reader
+from branchwise.evaluators.metric.time_reserve import most_repeats
 from branchwise.jobs.improving.project import open_project
 from branchwise.jobs.launch import Launch, Preview
 from branchwise.report.format import number, pair
 from branchwise.runs.attempt import Attempt
+
+_TURNS = "it may be a timing, so one measurement runs at a time"
+_SIDE_BY_SIDE = "it is no timing, so --workers can measure side by side"
 
 
 async def dry_run(place: Path, spec: RunSpec[ImproveTask], launch: Launch) -> None:
@@ -34,19 +39,24 @@ async def dry_run(place: Path, spec: RunSpec[ImproveTask], launch: Launch) -> No
             run.state.cleanup.callback(environment.close)
             meter = Meter(run, environment, reader, MachineLock())
             evaluator = MetricEvaluator(meter, project, Standards(constraints), BenchmarkLock())
-            baseline = await evaluator.baseline(run.scope, environment.open(project.base))
-    result = _result(baseline, constraints, task.repeats or significance.USUAL_REPEATS)
+            baseline = await SameBehaviour(evaluator, project).baseline(
+                run.scope, environment.open(project.base)
+            )
+    result = _result(baseline, constraints, task.repeats, spec.budget.seconds)
     if rely_on_order(baseline.cases or {}, reader.regex):
         result["warnings"].append(BY_ORDER)
     result["protected"] = project.policy.protected()
     launch.preview = Preview(result, _lines(result, baseline.data))
 
 
-def _result(baseline: CodeEvaluation, constraints: Constraints, repeats: int) -> dict[str, Any]:
+def _result(
+    baseline: CodeEvaluation, constraints: Constraints, fixed: int | None, budget: float | None
+) -> dict[str, Any]:
     data = baseline.data
+    repeats = fixed or most_repeats(data, budget)
     score, noise = baseline.score or 0.0, significance.deviation(data["samples"])
     asked = constraints.required_gain(score, data["yardstick"]["units"][SCORE])
-    smallest = max(asked, significance.smallest_gain(noise, repeats))
+    smallest = max(asked, significance.smallest_gain(noise, repeats, bool(fixed)))
     warnings = [f"The baseline is out of bounds. {data['breach']}"] if "breach" in data else []
     if noise and repeats < significance.MIN_REPEATS:
         warnings.append(f"The metric is noisy, so --repeats {repeats} could never confirm a gain.")
@@ -85,6 +95,7 @@ def _lines(result: dict[str, Any], data: Attempt) -> list[str]:
         ("Tests", str(data["yardstick"]["tests"] or "")),
         ("Noise", noise),
         ("Gain", f"the smallest that could be confirmed is {gain}"),
+        ("Workers", _TURNS if data["yardstick"]["is_timing"] else _SIDE_BY_SIDE),
         ("Protected", ", ".join(result["protected"]) or "nothing"),
         *(("Warning", warning) for warning in result["warnings"]),
     ]

@@ -37,7 +37,8 @@ def _factor(facts: dict[str, Any]) -> str:
 
 def explained(run: Stored, view: View) -> list[str]:
     tree, best, check = run.history.tree, run.best, run.end.get("verification") or {}
-    if best is None or not best.id or (tree[0].feasible and tree.best is tree[0]):
+    is_unbeaten = tree.best is tree[0] and run.status != "improved" if len(tree) else True
+    if best is None or not best.id or is_unbeaten:
         return [_no_gain(run, view)]
     reasons = []
     if metric := check.get("metric"):
@@ -75,7 +76,7 @@ def explained(run: Stored, view: View) -> list[str]:
         place, here = run.folder / "kept", Path.cwd()
         place = place.relative_to(here) if place.is_relative_to(here) else place
         reasons.append(f"Kept in {place}: {one_line(', '.join(files), 200)}")
-    if size := attempt(best).get("size"):
+    if size := run.end.get("earlier", {}).get("size") or attempt(best).get("size"):
         reasons.append(f"The change: {size}.")
     return reasons
 

@@ -89,7 +89,8 @@ def search(make_evaluator, *changes, project=None, environment=None, retries=Non
             where = environment(where) if environment else where
             evaluator = make_evaluator(run, own, where)
             problem = CodeProblem(run, own, branches, where, evaluator, plan, **options)
-            problem.stopped_for, problem.proposer = await drive(run, problem, policy), proposer
+            await drive(run, problem, policy)
+            problem.proposer = proposer
             return problem, await problem.conclude()
 
     return asyncio.run(work())

@@ -63,10 +63,10 @@ def test_files_that_timed_out_are_evaluated_again(resumed):
     evaluator = Value(TIMED_OUT)
     if resumed:
         search(evaluator, value(100))
-    problem, conclusion = search(evaluator, *[value(100)] * (2 - resumed), nodes=2)
-    assert (problem.stopped_for, conclusion.best.id, conclusion.best.duplicate_of) == (
-        "goal",
+    _, conclusion = search(evaluator, *[value(100)] * (2 - resumed), nodes=2)
+    assert (conclusion.best.id, conclusion.best.goal, conclusion.best.duplicate_of) == (
         2,
+        True,
         None,
     )
 

@@ -45,18 +45,17 @@ class CodeProblem:
         annotators: Sequence[Annotate] = (),
         *,
         names_root: bool = False,
-        stops_at_goal: bool = True,
     ) -> None:
         """Take in a run's stored nodes, and watch for new ones.
 
         With `names_root`, the starting commit gets a branch too. `solve` asks for that, because it
-        may start from a snapshot of uncommitted files, which git would otherwise delete. Without
-        `stops_at_goal`, the job sets `stop_reason` once it has enough attempts that pass.
+        may start from a snapshot of uncommitted files, which git would otherwise delete. That job
+        also sets `stop_reason` itself, once it has enough attempts that pass.
         """
         self.run, self.project, self.branches = run, project, branches
         self.environment, self.evaluator = environment, evaluator
         self._plan_step, self._annotators = plan_step, annotators
-        self._names_root, self._stops_at_goal = names_root, stops_at_goal
+        self._names_root = names_root
         self.stop_reason: str | None = None
         self.first_with: dict[str, Node] = {}  # the earliest node with each git tree
         self._evaluations: dict[str, CodeEvaluation] = {}  # by git tree
@@ -270,9 +269,7 @@ class CodeProblem:
             if "tree" in data and self.first_with.setdefault(data["tree"], node) is node:
                 self._evaluations[data["tree"]] = CodeEvaluation.of(node)
         tree, best = self.run.tree, self.run.tree.best
-        if self._stops_at_goal and any(node.goal for node in nodes):
-            self.stop_reason = "goal"
-        elif best is not None and tree.objective.reached(best.score):
+        if best is not None and tree.objective.reached(best.score):
             self.stop_reason = "target"
 
 

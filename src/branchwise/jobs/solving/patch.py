@@ -92,7 +92,7 @@ async def _solve(
         annotators = [steps.annotate, PatchCritic(task, project.prompts, critics).annotate]
         problem = CodeProblem(
             run, project, branches, environment, evaluator, steps.plan, annotators,
-            names_root=True, stops_at_goal=False,
+            names_root=True,
         )  # fmt: skip
         roles, selection = Roles(spec.agent, models, profiles), evaluator.selection
         second_look = SecondLook(selection, environment, branches, proposer, roles.reviewers, task)

@@ -64,7 +64,7 @@ int total(int count) {
 }
 
 /* Greet the user. */
-void greet(void) {
+void welcome(void) {
     puts("Welcome");
 }
 """
@@ -163,7 +163,7 @@ def test_independent_edits_are_apart():
         ("lib.c", "count--", "--count"), ("lib.c", '"Welcome"', '"Hi"'),
         ("README.md", "", "Enjoy!\n"),
     )  # fmt: skip
-    expected = [["README.md"], ["total"], ["greet"], ["logging", "unused"], ["parse"], ["greet"]]
+    expected = [["README.md"], ["total"], ["welcome"], ["logging", "unused"], ["parse"], ["greet"]]
     assert list(map(sorted, titles(change))) == expected
     tree = block_on(change.without(p for p in change.parts(False) if p[0].title != "parse"))
     assert git("diff", "--name-only", "HEAD~", tree) == "lib.py"

@@ -31,7 +31,7 @@ class _Trial(TypedDict):
     """What became of the change without some parts. It is stored."""
 
     is_as_good: bool
-    loss: float | None  # None unless it was clearly worse
+    loss: float  # 0 unless it was clearly worse
 
 
 class Dropping:
@@ -136,21 +136,18 @@ class Dropping:
             return {"commit": await self._repository.commit(tree, [self._base], "Drop a part\n")}
 
         made = (await commit_once(scope, "drop", self._repository, commit))["commit"]
+        paired = await self._metric.compare(scope, made, leader)
+        if not paired or paired["verdict"] == "unclear":
+            return _Trial(is_as_good=False, loss=0.0)
+        loss = max(0.0, objective.merit(leader.score) - objective.merit(paired["score"]))
+        misses_target = objective.reached(leader.score) and not objective.reached(paired["score"])
+        if paired["verdict"] == "worse" or misses_target:
+            return _Trial(is_as_good=False, loss=loss)
+        # This takes no new readings, and holds it to the bounds, to --same and to the probes.
         workspace = self._problem.environment.open(made)
         evaluation = await self._judge.evaluate(scope.child("judge"), workspace, leader)
         await workspace.release()
-        if evaluation.score is None or not evaluation.feasible:
-            return _Trial(is_as_good=False, loss=None)
-        paired = evaluation.data.get("paired")
-        if not paired or paired["verdict"] == "unclear":
-            paired = await self._metric.compare(scope, made, leader)
-        if not paired or paired["verdict"] == "unclear":
-            return _Trial(is_as_good=False, loss=None)
-        if paired["verdict"] == "worse":
-            loss = objective.merit(leader.score) - objective.merit(paired["score"])
-            return _Trial(is_as_good=False, loss=max(0.0, loss))
-        misses_target = objective.reached(leader.score) and not objective.reached(paired["score"])
-        return _Trial(is_as_good=not misses_target, loss=None)
+        return _Trial(is_as_good=evaluation.score is not None and evaluation.feasible, loss=0.0)
 
     def _reworded(self, number: int, summary: str) -> str:
         """Return what is still true of an experiment's summary, if any of its change remains."""

@@ -9,9 +9,9 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from branchwise.code.changes import FINISHING, is_finishing
+from branchwise.code.changes import FINISHING, is_clean_merge, is_finishing
 from branchwise.code.dropping import Dropping
-from branchwise.code.merges import Merges, is_clean_merge
+from branchwise.code.merges import Merges
 from branchwise.code.problem import CodeProblem
 from branchwise.engine.drive import carry_out
 from branchwise.engine.errors import Exhausted
@@ -21,10 +21,10 @@ from branchwise.engine.run import Run
 from branchwise.engine.steps import Choice
 from branchwise.engine.tasks import cancel
 from branchwise.evaluators.base import Evaluator
+from branchwise.evaluators.metric import timing
 from branchwise.evaluators.metric.evaluator import MetricEvaluator
 from branchwise.evaluators.metric.schema import unit_of
 from branchwise.evaluators.metric.significance import is_steady
-from branchwise.evaluators.metric.units import involves_time
 from branchwise.repo.earlier import earlier_changes
 from branchwise.runs import messages
 from branchwise.runs.attempt import attempt
@@ -89,8 +89,7 @@ class Finishing:
         while strategy in _MERGING and (merge := await limits.apply(merges.next(can_pay=False))):
             await limits.apply(self._add(*merge))
         if (trials := self._affordable_trials()) and (stop_reason != "stopped" or self._is_cheap()):
-            with contextlib.suppress(NotImplementedError):  # TEMPORARY
-                await self._drop(limits, trials)
+            await self._drop(limits, trials)
 
     async def evidence(self, winner: Node) -> Facts:
         """Return more fields of the end record for a confirmed winner."""
@@ -124,11 +123,15 @@ class Finishing:
 
     def _affordable_trials(self) -> int:
         """Keep the cost of dropping in proportion to that of the search."""
-        run = self.problem.run
-        is_exact, experiments = is_steady(attempt(run.tree[0])["samples"]), run.state.ledger.nodes
-        if self._is_cheap() and (is_exact or involves_time(unit_of(run.tree))):
+        run, meter = self.problem.run, self.metric.meter
+        samples, experiments = attempt(run.tree[0])["samples"], run.state.ledger.nodes
+        is_timed = timing.names_time(
+            meter.reader.name or meter.reader.regex or "", unit_of(run.tree)
+        )
+        is_timed |= meter.schema.is_timing and not timing.is_quiet(samples)
+        if self._is_cheap() and (is_steady(samples) or is_timed):
             return _MAX_TRIALS
-        if is_exact:  # Each trial is one run.
+        if is_steady(samples):  # Each trial is one run.
             return min(_MAX_TRIALS, max(2, experiments))
         return min(_MAX_TRIALS, max(0, experiments - 2) if self._is_cheap() else experiments // 4)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from branchwise.agents.base import COMBINE
-from branchwise.code.changes import kept_changes
+from branchwise.code.changes import is_clean_merge, kept_changes
 from branchwise.code.problem import CodeProblem
 from branchwise.engine.masking import masked
 from branchwise.engine.node import Node
@@ -23,11 +23,6 @@ _HEADS = 3  # the best wins, none within another, into which the others are merg
 # began from, and this share of what the greater gains.
 _OF_THE_SCORE, _OF_THE_GAIN = 0.01, 0.1
 _STEPS_A_MISS = 10  # after a resolved conflict has not helped, before another is paid for
-
-
-def is_clean_merge(step: Step) -> bool:
-    step_input = step.input or {}
-    return step_input.get("extra") == "merge" and "goal" not in step_input
 
 
 class Merges:

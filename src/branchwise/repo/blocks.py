@@ -127,7 +127,9 @@ class _Python:
         state.update(self._rebound.intersection(bound))
         defines = {*bound, *(f"{self._path}:{name}" for name in bound)}
         title = bound[0] if bound and is_plain else ""
-        return Block(text, title, *map(frozenset, (defines, uses, state)), not is_plain)
+        return Block(
+            text, title, frozenset(defines), frozenset(uses), frozenset(state), not is_plain
+        )
 
     def _names_from_elsewhere(self, node: ast.AST) -> frozenset[str]:
         """List the names by which one node may refer to something in any file."""

@@ -124,8 +124,8 @@ class Change:
 
 
 def _edits(path: str, old: list[Block], new: list[Block]) -> Iterator[Edit]:
-    keys = ([block.key for block in side] for side in (old, new))
-    for kind, a, b, c, d in SequenceMatcher(None, *keys, autojunk=False).get_opcodes():
+    old_keys, new_keys = ([block.key for block in side] for side in (old, new))
+    for kind, a, b, c, d in SequenceMatcher(None, old_keys, new_keys, autojunk=False).get_opcodes():
         if kind == "replace":
             yield Edit(path, old[a:b], new[c:d])
             continue

@@ -1,7 +1,8 @@
 """Read a score, named values and cases from the output of the user's metric.
 
-The score is the last line, the last value of --metric-name, or the mean of the matches of
---metric-regex. Values keep their printed units here, and `schema` converts them to the baseline's.
+The score is the last line, the last value of --metric-name, or the mean of some cases: the matches
+of --metric-regex, or a benchmark tool's times. Values keep their printed units here, and `schema`
+converts them to the baseline's.
 """
 
 import contextlib
@@ -17,13 +18,16 @@ from branchwise.engine.text import one_line, without_escapes
 from branchwise.engine.values import as_score
 from branchwise.evaluators.metric import matches, numerals
 from branchwise.evaluators.metric.numerals import Unreadable
+from branchwise.evaluators.metric.tools import timings
 from branchwise.evaluators.metric.units import Quantity
 
 T = TypeVar("T")
 SCORE = ""  # the key of the score among the named values
 _MAX_NAMED_VALUES = 1000
+_GIVE_DIRECTION = "Give either --maximize or --minimize"
 _THEN_A_VALUE = r"""["']?[ \t]*[:=][ \t]*(?=(.{0,200}))"""
 _PAIR = re.compile(rf"(?<![\w.-])([^\W\d][\w.@/-]{{0,99}}){_THEN_A_VALUE}")
+_PAIR_ALONE = re.compile(r"^[\w.@/-]+ ?[:=] ?\S+(?: \S+)?$", re.MULTILINE)
 _LOOKS_NUMERIC = re.compile(r"\W*(\d|u2212)")  # JSON may escape a minus sign as \u2212
 _QUOTED = re.compile(r"""(["'])(.*?)\1(?!\d)""")
 
@@ -48,14 +52,17 @@ class ParsedOutput(TypedDict):
 
 @dataclass(frozen=True)
 class Reader:
-    """Read a metric's output as --metric-name or --metric-regex asks."""
+    """Read a metric's output as --metric-name or --metric-regex asks, or else by its form."""
 
     name: str | None = None
     regex: str | None = None
+    maximize: bool = False
+    lacks_direction: bool = False  # so only a benchmark tool's times will do
 
     @classmethod
     def of(cls, task: ImproveTask) -> "Reader":
-        return cls(task.metric_name, task.metric_regex)
+        lacks_direction = task.metric is not None and not (task.maximize or task.minimize)
+        return cls(task.metric_name, task.metric_regex, task.maximize, lacks_direction)
 
     def __post_init__(self) -> None:
         if self.name and self.regex:
@@ -68,18 +75,23 @@ class Reader:
             raise InputError("--metric-regex needs a group around the number, as in 'took (.+)'.")
 
     def read(self, stdout: str, stderr: str = "") -> ParsedOutput:
-        """Parse the output, or raise `NoScore`. A name or a pattern also finds standard error."""
+        """Parse the output, or raise `NoScore`. Only a bare score must be on standard output."""
         out, err, score_name = _clean(stdout), _clean(stderr), self.name or "score"
         fields = _last_object_with(score_name, out) or _last_object_with(score_name, err)
         cases, labels, suffixes = _json_cases(fields), dict[str, str](), dict[str, str]()
+        count, with_pairs = 1, f"{err}\n{out}"
         if self.regex is not None:
             score, cases, labels, suffixes = _score_by_regex(self.regex, out, err)
-            count = 1
         elif self.name is not None:
             score, count = _score_by_name(self.name, out, err)
+        elif last := _score_on_last_line(out):
+            if self.lacks_direction:
+                raise NoScore(f"nothing says whether higher or lower is better. {_GIVE_DIRECTION}")
+            score, count = last
         else:
-            score, count = _score_on_last_line(out)
-        named, unread = _named_values(fields, f"{err}\n{out}", score_name)
+            score, cases, labels, suffixes = self._score_of_tool(out, err)
+            with_pairs = "\n".join(_PAIR_ALONE.findall(with_pairs))  # The others are the tool's.
+        named, unread = _named_values(fields, with_pairs, score_name)
         return ParsedOutput(
             score=score.value,
             metrics={name: quantity.value for name, quantity in named.items()},
@@ -91,6 +103,24 @@ class Reader:
             unread=unread,
             scores=count,
         )
+
+    def _score_of_tool(self, out: str, err: str) -> matches.Matches:
+        try:
+            times = timings.read(f"{out}\n{err}")
+        except Unreadable as cause:
+            raise NoScore(f"the case {cause}") from None
+        if times is None:
+            last = one_line(_lines(out)[-1], 80)
+            what = f"its last line is {last!r}" if last else "it printed nothing"
+            advice = f". {_GIVE_DIRECTION} for any other output" if self.lacks_direction else ""
+            raise NoScore(
+                f"{what}, not one plain finite number or a JSON object with `score`, and it gave"
+                f" no time of {timings.NAMES} (--metric-name and --metric-regex read other output)"
+                + advice
+            )
+        if self.maximize:
+            raise NoScore("it printed a benchmark's times, and lower is better. Drop --maximize")
+        return times
 
 
 def _clean(output: str) -> str:
@@ -118,17 +148,16 @@ def _score_by_name(name: str, out: str, err: str) -> tuple[Quantity, int]:
         raise NoScore(f"in the last {name}, {cause}") from None
 
 
-def _score_on_last_line(output: str) -> tuple[Quantity, int]:
+def _score_on_last_line(output: str) -> tuple[Quantity, int] | None:
     """Return the score on the last line, and how many lines hold a score."""
-    lines = output.strip().splitlines() or [""]
+    lines = _lines(output)
     if (score := _line_score(lines[-1])) is None:
-        last = one_line(lines[-1], 80)
-        what = f"its last line is {last!r}" if last else "it printed nothing"
-        raise NoScore(
-            f"{what}, not one plain finite number or a JSON object with `score` "
-            "(--metric-name and --metric-regex read other output)"
-        )
+        return None
     return Quantity(score), sum(_line_score(line) is not None for line in lines)
+
+
+def _lines(output: str) -> list[str]:
+    return output.strip().splitlines() or [""]
 
 
 def _line_score(line: str) -> float | None:

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from branchwise.agents.base import Measured, PromptContext, planned
 from branchwise.agents.context.files import ShownFile
 from branchwise.code.digest import digest, section
-from branchwise.engine.masking import masked
 from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.engine.text import clip, one_line, plural
 from branchwise.env.project import Project
+from branchwise.evaluators.metric.profiling.sources import as_shown
 from branchwise.evaluators.metric.schema import unit_of
 from branchwise.evaluators.metric.significance import is_steady
 from branchwise.repo import runners
@@ -70,6 +70,10 @@ class MetricContext:
     async def scripts(self, commit: str) -> list[ShownFile]:
         """Read the code that the metric names, and the protected scripts that this names."""
         repository, policy = self.project.repository, self.project.policy
+        if benchmark := self.project.shell.benchmark:  # which is in no commit
+            paths = sorted(benchmark.files, key=runners.is_data)[:_MAX_SCRIPTS]
+            texts = {path: as_shown(benchmark.files[path], policy, ()) for path in paths}
+            return [ShownFile(p, clip(text, _MAX_SCRIPT), whole=True) for p, text in texts.items()]
         metric, holdout = self.project.commands.get("metric", ""), policy.holdout
         files = await repository.files(commit) if metric else {}
         nearby = [path for path in files if posixpath.dirname(path) == policy.folder.rstrip("/")]
@@ -84,9 +88,7 @@ class MetricContext:
                 continue
             if text := await repository.text(files[path]):
                 pending += policy.scripts(_commands_in(text))
-                for name in (holdout, *(p for p in policy.hidden if p in files)):
-                    text = text.replace(name, "[...]") if name else text
-                text = clip(masked(text, is_code=True), _MAX_SCRIPT)
+                text = clip(as_shown(text, policy, files), _MAX_SCRIPT)
                 shown[path] = ShownFile(path, text, whole=True)
         return list(shown.values())
 

@@ -3,7 +3,8 @@
     mock.py PORT MODE LOG
 
 Its model makes one edit to orders.py, runs the commands that the prompt offers, and stops. MODE is
-`ok`, `idle`, `hang`, `skill`, a key of errors.json, or `brief`: a quota that is soon back.
+`ok`, `idle`, `hang`, `skill`, `measure`, a key of errors.json, or `brief`: a quota that is soon
+back. With `measure`, the model has its edit measured, and then another that breaks the tests.
 With `@2`, the trouble begins after two tool calls. If there is a file probe.sh beside LOG, the
 model runs that too. With `team-` before MODE, the model also has a sub-agent, which has one of its
 own where the program allows that. Each request that is answered adds a line to `bill` beside LOG.
@@ -40,6 +41,10 @@ EDIT = {"file_path": "orders.py", "old_string": OLD, "new_string": NEW}
 REMOVED = "".join(f"-{line}\n" for line in OLD.splitlines())
 PATCH = f"*** Begin Patch\n*** Update File: orders.py\n@@\n{REMOVED}+{NEW}*** End Patch\n"
 SKILL = "load the skill"
+MEASURE = 'branchwise-measure "Use a set (and no list), as it\'s faster."'
+BREAK = {"file_path": "orders.py", "old_string": NEW, "new_string": "    return []\n"}
+BREAKING_PATCH = PATCH.replace(f"{REMOVED}+{NEW}", f"-{NEW}+{BREAK['new_string']}")
+STILL_RUNNING = re.compile(r"Process running with session ID (\d+)")
 LAST_WORDS = "Done. The /login route, and its 401 Unauthorized, are as they were."
 RESULT = re.compile(r'"type": "(tool_result|function_call_output)"|"functionResponse"')
 OFFER = re.compile(r'\\n\$ ((?:[^\\"]|\\[^n])+)')  # a line of the prompt, inside JSON
@@ -80,6 +85,8 @@ def claude(body, turn, command, depth):
         steps = with_team(steps, [("Agent", errand)], depth)
     if path := repro_file(body):
         steps = [("Write", {"file_path": path, "content": TEST_COMMAND})]
+    if command == MEASURE:
+        steps += [steps[0], ("Edit", BREAK), steps[-1]]
     if command == SKILL:
         steps = [("Skill", {"skill": "branchwise"})]
     block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": LAST_WORDS}
@@ -106,7 +113,14 @@ def codex(body, turn, command, depth):
     if path := repro_file(body):
         added = f"*** Begin Patch\n*** Add File: {path}\n+{TEST_COMMAND}\n*** End Patch\n"
         lines = [f"apply_patch <<'EOF'\n{added}EOF"]
-    steps = [({"name": "exec_command"}, {"cmd": line, "login": False}) for line in lines]
+    if command == MEASURE:
+        lines += [f"apply_patch <<'EOF'\n{BREAKING_PATCH}EOF", command]
+    login = {"login": command == MEASURE}
+    steps = [({"name": "exec_command"}, {"cmd": line, **login}) for line in lines]
+    turn -= sum(item.get("name") == "write_stdin" for item in body["input"])
+    if running := STILL_RUNNING.search(json.dumps(body["input"][-1])):
+        poll = {"session_id": int(running[1]), "chars": "", "yield_time_ms": 3_600_000}
+        steps, turn = [({"name": "write_stdin"}, poll)], 0
     if depth is not None:  # A sub-agent starts from a copy of its parent's history.
         errand = {"task_name": "help", "message": f"Help at depth {depth + 1}."}
         spawn, wait = (
@@ -133,6 +147,8 @@ def codex(body, turn, command, depth):
 def gemini(body, turn, command, depth):
     steps = [("replace", EDIT | {"instruction": "Faster."})]
     steps.append(("run_shell_command", {"command": command}))
+    if command == MEASURE:
+        steps += [("replace", BREAK | {"instruction": "Faster still."}), steps[-1]]
     if depth is not None:  # Its sub-agents have none of their own, and end by a tool.
         errand = ("invoke_agent", {"agent_name": "generalist", "prompt": "Help at depth 1."})
         end = ("complete_task", {"result": {"response": LAST_WORDS}})
@@ -241,7 +257,7 @@ class Handler(BaseHTTPRequestHandler):
         command = " && ".join(offers) or "python3 -m unittest"
         if (probe := Path(self.server.log).with_name("probe.sh")).exists():
             command += f"\n{probe.read_text()}"
-        command = SKILL if mode == "skill" else command
+        command = {"skill": SKILL, "measure": MEASURE}.get(mode, command)
         has_team = self.server.mode.startswith("team-")
         events = api(body, 9 if mode == "idle" else turn, command, depth if has_team else None)
         self.note(f"depth {depth}", "bill")

@@ -20,6 +20,7 @@ from branchwise.models.prices import Pricing, Tokens
 pytestmark = pytest.mark.agents
 # Only a subscriber is told when the quota resets.
 SUBSCRIBED = "unset ANTHROPIC_API_KEY; export CLAUDE_CODE_OAUTH_TOKEN=dummy-key-oauth"
+CONVERSING = ("--strategy", "conversations", "--budget-nodes", 2)
 # With quotes, a comma, brackets, a pipe and &&. It prints the keys that it can see.
 AWKWARD = """python3 -m unittest && python3 -c "print('sum', (20 + 22), end='*')" | tr -d ' '"""
 AWKWARD += '; echo "keys:$ANTHROPIC_API_KEY$CODEX_API_KEY$GEMINI_API_KEY."'
@@ -145,6 +146,27 @@ def test_it_can_name_its_test_command(name, sandbox, home):
     env = os.environ | {"PYTHONPATH": str(here.parent)}
     argv = [here / "isolated.sh", home, "ok", command]
     assert subprocess.check_output(argv, env=env, text=True).strip() == TEST_COMMAND
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock", "none"])
+def test_it_has_its_changes_measured(name, sandbox, improve, home):
+    flags = ["--unconfined"] if sandbox == "none" else ["--sandbox", sandbox]
+    reset = "echo 'PATH=${PATH##*/exchange/bin:}' | tee ~/.bashrc > ~/.profile"
+    narrow = "sandbox_workspace_write.exclude_slash_tmp = true"
+    before = f"{reset}; echo {narrow} >> ~/.codex/config.toml"
+    outcome = improve(name, "measure", *CONVERSING, *flags, before=before)
+    kept, broken = tree_of(outcome).nodes[1:3]
+    assert kept.state["idea"] == "Use a set (and no list), as it's faster."
+    assert (outcome["best"]["id"], broken.parent, broken.score) == (kept.id, kept, None)
+    for told in ("It is kept.", "It is undone.", "The search is over."):
+        assert told in wire(home)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_is_told_when_its_tokens_are_nearly_used(name, improve, home):
+    improve(name, "measure", *CONVERSING, "--budget-tokens", 25_000)
+    assert "Your share of the budget is nearly used." in wire(home)
 
 
 @pytest.mark.parametrize("name", NAMES)

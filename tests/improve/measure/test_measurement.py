@@ -230,7 +230,7 @@ def test_any_log_then_any_number(log, number, newline):
 )
 def test_the_real_output_of_benchmark_tools(tool, regex, seconds):
     """Each was captured on code that takes milliseconds, and on code that takes microseconds."""
-    assert f"--metric-regex '{regex}'" in (ROOT / "docs/measuring.md").read_text()
     for unit, expected in zip(("ms", "us"), seconds, strict=True):
         output = (ROOT / f"tests/fixtures/tools/{tool}-{unit}.txt").read_text()
-        assert Reader(regex=regex).read(output)["score"] == pytest.approx(expected)
+        for reader in (Reader(regex=regex), Reader()):
+            assert reader.read(output)["score"] == pytest.approx(expected)

@@ -1,7 +1,6 @@
 """With no --metric, an agent first writes the benchmark and a holdout."""
 
 import json
-import os
 import shlex
 import signal
 from pathlib import Path
@@ -46,7 +45,9 @@ def improving(*more, drafts=(GOOD,), change=CHEAPER):
 
 
 def prompts():
-    return [file.read_text() for file in sorted(Path("../told").iterdir())]
+    """The prompts so far, without the path that holds the test's name."""
+    files, own = sorted(Path("../told").iterdir()), Path.cwd().parent.name
+    return [file.read_text().replace(own, "") for file in files]
 
 
 def test_the_result_says_who_wrote_the_benchmark_and_brings_only_the_improvement():
@@ -167,12 +168,13 @@ def test_a_small_model_is_not_asked(serve):
     assert not server.requests
 
 
-def test_the_users_holdout_is_used_in_a_subfolder_and_on_a_cluster(monkeypatch):
+def test_the_users_holdout_is_used_in_a_subfolder_and_on_a_cluster():
     repository({f"part/{path}": text for path, text in FILES.items()})
     flags = improving("--holdout", "sh cost.sh 3", "--edit", "cost.sh", "--dask", "local")
     outcome = result(*flags, "part")
     assert outcome["verification"]["holdout"]["best"] == 15
     assert outcome["benchmark"]["files"] == ["benchmark.sh"]
+    assert f"it is {FOLDER} from part/" in prompts()[0]
     assert not any("holdout" in prompt for prompt in prompts())
 
 
@@ -189,9 +191,11 @@ def test_a_run_from_this_one_has_the_same_benchmark_after_git_has_collected():
     assert sum(WRITING in prompt for prompt in prompts()) == 1
 
 
-def test_a_baseline_that_breaks_after_payment_is_kept_and_is_never_tried_unconfined():
+def test_a_baseline_that_breaks_after_payment_is_kept_and_is_never_tried_unconfined(
+    tmp_path_factory,
+):
     repository(FILES)
-    outside = Path("../../escaped").resolve().with_name(f"escaped-{os.getpid()}")
+    outside = tmp_path_factory.mktemp("outside") / "escaped"
     broken = shlex.quote(str(Path("../broken").resolve()))
     check = f"test ! -e ../told/0 || test -e ../mended || touch {broken}"
     fragile = f"test ! -e {broken} || {{ touch {outside}; exit 1; }}\n{program(2)}"
@@ -232,6 +236,22 @@ def test_no_call_is_repeated_after_a_kill_and_no_tool_shows_the_holdout(serve):
     assert writing == [0, 1, 1, 2]
     later = json.dumps(server.requests[4:])
     assert "benchmark.sh:printf" in later and SECRET not in later
+
+
+def test_the_user_can_read_it_before_any_experiment():
+    repository(FILES)
+    outcome = result(*improving("--budget-nodes", 0), code=1)
+    assert outcome["benchmark"]["files"] == ["benchmark.sh", "holdout.sh"]
+    assert len(prompts()) == 1
+
+
+def test_a_stop_is_heard_while_it_is_written(serve):
+    repository(FILES)
+    server = serve(lambda body: STALL)
+    with started(*with_model(server), "--json") as process:
+        until(lambda: server.requests)
+        cli("steer", "--stop")
+        assert json.loads(process.communicate()[0])["stop_reason"] == "stopped"
 
 
 def test_a_budget_that_ends_while_it_is_written_leaves_a_run_that_resumes(serve):

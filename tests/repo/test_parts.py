@@ -68,7 +68,14 @@ void welcome(void) {
     puts("Welcome");
 }
 """
-FILES = {"lib.py": LIBRARY, "lib.c": C_CODE, "README.md": "A library.\n", "limits.json": "{}\n"}
+FILES = {
+    "api.py": "import glue\n\n\ndef read(name):\n    return glue.call(name)\n",
+    "glue.py": "from lib import load as call\n",
+    "lib.py": LIBRARY,
+    "lib.c": C_CODE,
+    "README.md": "A library.\n",
+    "limits.json": "{}\n",
+}
 FAST = ("lib.py", 're.split(" ", text)', 'text.split(" ")')
 NEEDLESS = ("lib.py", '"Hello " + name', 'f"Hello {name}"')
 
@@ -93,8 +100,12 @@ def change_of(*edits, files=FILES):
     return block_on(read())
 
 
+def parts_of(change, joins_callees=False):
+    return block_on(change.parts(lambda _: True, joins_callees))
+
+
 def titles(change, joins_callees=False):
-    return [{edit.title or edit.path for edit in part} for part in change.parts(joins_callees)]
+    return [{edit.title or edit.path for edit in part} for part in parts_of(change, joins_callees)]
 
 
 DEPENDENT = {
@@ -127,6 +138,7 @@ DEPENDENT = {
         FAST,
         ("lib.py", "open(path).read()", "str(open(path).read())"),
     ],
+    "a guard beyond an unchanged file": [FAST, ("api.py", "call(name)", "call(str(name))")],
     "a renamed function": [
         ("lib.py", "def parse", "def split"),
         ("lib.py", "return parse(", "return split("),
@@ -165,7 +177,7 @@ def test_independent_edits_are_apart():
     )  # fmt: skip
     expected = [["README.md"], ["total"], ["welcome"], ["logging", "unused"], ["parse"], ["greet"]]
     assert list(map(sorted, titles(change))) == expected
-    tree = block_on(change.without(p for p in change.parts(False) if p[0].title != "parse"))
+    tree = block_on(change.without(p for p in parts_of(change) if p[0].title != "parse"))
     assert git("diff", "--name-only", "HEAD~", tree) == "lib.py"
     assert git("show", f"{tree}:lib.py") + "\n" == LIBRARY.replace(*FAST[1:])
 
@@ -192,7 +204,7 @@ def test_bytes_and_modes_are_kept():
     git("commit", "-qam", "Second")
     found = block_on(Repository.find(Path()))
     change = block_on(Change.between(found, *git("rev-parse", "HEAD~2", "HEAD").split()))
-    parts = change.parts(False)
+    parts = parts_of(change)
     assert titles(change) == [{"A"}, {"D"}, {"E"}, {"binary"}, {"broken.py"}, {"tool"}]
     assert block_on(change.without(parts)) == git("rev-parse", "HEAD~2^{tree}")
     git("read-tree", "--reset", "-u", block_on(change.without(parts[1:2])))

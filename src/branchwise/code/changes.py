@@ -38,7 +38,10 @@ def kept_changes(tree: Tree, steps: Sequence[Step], node: Node) -> list[KeptChan
             held[each] = dict(remaining)
             continue
         held[each] = {n: text for parent in tree.parents(each) for n, text in held[parent].items()}
-        held[each] |= {each.id: summary(each)} if each in listed else {}
+        if each in listed:
+            # A repair is one change with what it repairs, which has no score of its own.
+            broken = [n for n in held[each] if tree[n].score is None and each.score is not None]
+            held[each][each.id] = " Then: ".join([*map(held[each].pop, broken), summary(each)])
     gains = {number: _own_gain(tree, tree[number]) for number in sorted(held[node])}
     total = sum(gains.values()) or 1.0
     return [KeptChange(id=n, summary=held[node][n], share=own / total) for n, own in gains.items()]

@@ -17,6 +17,7 @@ from branchwise.engine.text import one_line
 from branchwise.env import toolchains
 from branchwise.evaluators.base import Evaluator
 from branchwise.evaluators.metric.evaluator import MetricEvaluator
+from branchwise.evaluators.metric.standings import scored
 from branchwise.repo import runners, summaries
 from branchwise.repo.parts import Change, Edit, Part
 
@@ -53,8 +54,9 @@ class Dropping:
     async def try_parts(self, most: int) -> None:
         """Measure up to `most` smaller changes. If this is cancelled, its findings so far hold."""
         change = await Change.between(self._repository, self._base, self._leader.state["commit"])
-        is_checked = bool(self._problem.project.commands.keys() & {"check", "same"})
-        self._parts = change.parts(joins_callees=not is_checked)
+        project = self._problem.project
+        is_unchecked = project.commands.keys().isdisjoint(["check", "same"])
+        self._parts = await change.parts(lambda p: not project.policy.is_protected(p), is_unchecked)
         if len(self._parts) < 2:
             return
         for each in self._changes:
@@ -103,7 +105,7 @@ class Dropping:
         }  # fmt: skip
 
     async def _edits_of(self, node: Node) -> list[Edit]:
-        commits = (node.parent or node).state["commit"], node.state["commit"]
+        commits = scored(node.parent or node).state["commit"], node.state["commit"]
         if not self._problem.branches.lost.isdisjoint(commits):
             return []
         return (await Change.between(self._repository, *commits)).changed

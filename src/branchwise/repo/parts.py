@@ -3,24 +3,25 @@
 No run can show that an edit is needless, since the code may need it on a path that nothing runs. So
 two edits are in one part wherever their names suggest that one could rely on the other:
 
-- One defines a name that the other uses, itself or through other code in the changed files.
+- One defines a name that the other uses, itself or through other code.
 - The changed lines of one touch a variable, an attribute or a key that the other can reach.
 - One adds a file and the other deletes one, as a rename does.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from branchwise.repo import git
+from branchwise.repo import git, runners
 from branchwise.repo.blocks import Block, names_of_file, split, uncalled_words, words
 from branchwise.repo.git import trees
 from branchwise.repo.git.repository import File, Repository
 from branchwise.repo.paths import folders_of
 
 _MAX_FILES, _MAX_EDITS = 100, 500  # A larger change is one part.
+_MAX_BETWEEN = 100  # unchanged files through which names are followed
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,7 @@ class Change:
     commit: str
     files: dict[str, tuple[File | None, File | None]]
     edits: dict[str, list[Edit]]  # all through each file, so that unchanged code is there too
+    modules: set[str]  # the names of the project's own
 
     @classmethod
     async def between(cls, repository: Repository, base: str, commit: str) -> "Change":
@@ -86,19 +88,43 @@ class Change:
             found = list(_edits(path, *sides)) if old and new and old.mode == new.mode else []
             is_divisible = any(edit.is_change for edit in found)
             edits[path] = found if is_divisible else [Edit(path, sides[0], sides[1], True)]
-        return cls(repository, commit, files, edits)
+        return cls(repository, commit, files, edits, modules)
 
     @property
     def changed(self) -> list[Edit]:
         return [edit for edits in self.edits.values() for edit in edits if edit.is_change]
 
-    def parts(self, joins_callees: bool) -> list[Part]:
-        """Group the edits. With `joins_callees`, those that one caller uses stay together."""
+    async def parts(self, is_subject: Callable[[str], bool], joins_callees: bool) -> list[Part]:
+        """Group the edits. With `joins_callees`, those that one caller uses stay together.
+
+        `is_subject` tells the project's code from the files that judge it.
+        """
+        if len(parts := self._grouped([], joins_callees)) < 2:
+            return parts
+        return self._grouped(await self._importers(is_subject), joins_callees)
+
+    async def _importers(self, is_subject: Callable[[str], bool]) -> list[Edit]:
+        """Read the unchanged code that names a changed file, directly or through other code."""
+        repository, found, new = self.repository, list[str](), list(self.files)
+        while new and len(found) < _MAX_BETWEEN:
+            names = "|".join(sorted(name for path in new for name in names_of_file(path)))
+            matches = await repository.files_matching(names, self.commit) if names else []
+            code = (path for path in matches if runners.is_code(path) and is_subject(path))
+            new = [path for path in code if path not in self.files and path not in found]
+            found += new
+        files = await repository.files(self.commit)
+        return [
+            Edit(path, [block], [block])
+            for path in found[:_MAX_BETWEEN]
+            for block in split(path, await repository.content(files[path]), self.modules)
+        ]
+
+    def _grouped(self, between: list[Edit], joins_callees: bool) -> list[Part]:
         everything = [edit for edits in self.edits.values() for edit in edits]
         changed = self.changed
         if len(self.files) > _MAX_FILES or len(changed) > _MAX_EDITS:
             return [tuple(changed)]
-        code = _Code(everything)
+        code = _Code(everything + between)
         links = [code.relied_on_by(edit, changed) for edit in changed]
         if joins_callees:
             links += [code.used_by(edit) for edit in everything if not edit.is_change]
@@ -145,7 +171,7 @@ def _joined(edits: list[Edit], undone: Collection[Edit]) -> bytes:
 
 
 class _Code:
-    """Follow names through the changed files, in their old and their new form."""
+    """Follow names through code, in its old and its new form."""
 
     def __init__(self, edits: list[Edit]) -> None:
         self._defining = defaultdict[str, set[Edit]](set)

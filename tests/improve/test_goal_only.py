@@ -238,6 +238,29 @@ def test_no_call_is_repeated_after_a_kill_and_no_tool_shows_the_holdout(serve):
     assert "benchmark.sh:printf" in later and SECRET not in later
 
 
+@pytest.mark.slow
+def test_a_resume_from_any_record_pays_only_for_what_is_not_on_record(serve):
+    def forgetful(body):
+        """Leave the holdout out of the first draft."""
+        is_first = "The last try failed" not in prompt_of(body)
+        return "Done." if is_first and answers_in(body) else model(body)
+
+    repository(FILES)
+    server = serve(forgetful)
+    flags = [*with_model(server), "--budget-nodes", 0]
+    journal = Path(result(*flags, code=1)["run_dir"], "journal.jsonl")
+    lines = [line for line in journal.read_text().splitlines(True) if '"kind":"tick"' not in line]
+    is_call = [line.startswith('{"kind":"receipt"') and '"hold"' in line for line in lines]
+    accepted = next(n for n, line in enumerate(lines) if '"topic":"benchmark"' in line)
+    assert sum(is_call) == 5
+    for kept in range(1, accepted + 2):
+        journal.write_text("".join(lines[:kept]))
+        git("gc", "-q", "--prune=now")
+        server.requests.clear()
+        assert result("resume", code=1)["baseline"]["score"] == 20
+        assert len(server.requests) == sum(is_call[kept:]), lines[kept - 1]
+
+
 def test_the_user_can_read_it_before_any_experiment():
     repository(FILES)
     outcome = result(*improving("--budget-nodes", 0), code=1)

@@ -7,18 +7,26 @@ import sys
 from pathlib import Path
 
 import pytest
-from in_process import by_pickle, open_project
+from in_process import by_pickle, open_project, search
 from projects import improving, no_debugging
 from support import ROOT, repository, result
 
 from branchwise.agents.base import Measured, PromptContext
 from branchwise.agents.context.files import ShownFile
 from branchwise.engine.tasks import here
+from branchwise.env.benchmark_lock import BenchmarkLock
+from branchwise.evaluators.metric import profiler
+from branchwise.evaluators.metric.confirm import Standards
+from branchwise.evaluators.metric.constraints import Constraints
+from branchwise.evaluators.metric.evaluator import MetricEvaluator
+from branchwise.evaluators.metric.machine_lock import MachineLock
+from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.profiling import tables
 from branchwise.evaluators.metric.profiling.call_graph import CallGraph
 from branchwise.evaluators.metric.profiling.places import Paths
 from branchwise.evaluators.metric.profiling.python import ProfilePython
 from branchwise.evaluators.metric.profiling.sources import Sources
+from branchwise.evaluators.metric.scores import Reader
 from branchwise.models.profile import SMALL_CONTEXT_BUDGET
 from branchwise.models.prompts import Prompts
 
@@ -106,7 +114,7 @@ def test_other_output_is_left_as_it_is():
 
 
 @pytest.mark.parametrize(
-    ("profiler", "idle", "functions"),
+    ("tool", "idle", "functions"),
     [
         ("pprof", "runtime.sweepone", ["a.go, lines 7 to 14", "a.go, lines 16 to 24"]),
         ("perf", "lookup_fast", ["work.c, lines 4 to 11"]),
@@ -119,10 +127,10 @@ def test_other_output_is_left_as_it_is():
         ("node", "libstdc++", ["work.js, lines 9 to 13"]),
     ],
 )
-def test_the_real_output_of_other_profilers(profiler, idle, functions):
+def test_the_real_output_of_other_profilers(tool, idle, functions):
     files = {name: (FIXTURES / name).read_text() for name in ("a.go", "work.c", "work.js")}
     files["namesake.go"] = "package a\n\nfunc Fields() {\n}\n"  # of strings.Fields
-    output = (FIXTURES / f"{profiler}.txt").read_text()
+    output = (FIXTURES / f"{tool}.txt").read_text()
     text, symbols = tables.condensed(output, Paths(files))
     assert (idle in output, idle in text) == (True, False)
     assert re.findall("Source of (.*):", "\n".join(quoted(files, text, symbols))) == functions
@@ -245,6 +253,37 @@ def test_a_slow_metric_is_profiled_only_at_its_start_and_confined(sandbox, place
 @pytest.mark.parametrize("metric", ["python bench.py; false", "python -I -c 'print(1)'", "echo 1"])
 def test_a_run_that_fails_or_is_out_of_reach_gives_no_profile(metric):
     assert profiled(metric, {"library.py": LIBRARY, "bench.py": BENCH}) == ""
+
+
+@pytest.mark.parametrize(
+    ("env", "is_slow", "is_profiled"),
+    [
+        ({}, False, True),
+        ({}, True, False),
+        ({"sandbox": "auto"}, True, True),
+        ({"sandbox": "auto", "allow_network": True}, True, False),
+    ],
+)
+def test_a_slow_metric_that_can_reach_outside_is_not_cut_off(
+    env, is_slow, is_profiled, monkeypatch
+):
+    monkeypatch.setattr(profiler, "_SLOWDOWN", 1e9 if is_slow else 0)
+    described = []
+
+    class Describing(MetricEvaluator):
+        async def evaluate(self, scope, workspace, *more):
+            described.append(await self.profiler.describe(workspace.head, with_source=False))
+            return await super().evaluate(scope, workspace, *more)
+
+    def evaluator(run, project, environment):
+        meter = Meter(run, environment, Reader("t"), MachineLock())
+        standards = Standards(Constraints(run.tree.objective))
+        return Describing(meter, project, standards, BenchmarkLock())
+
+    repository({"library.py": LIBRARY.replace("0.1", "0.01"), "bench.py": BENCH})
+    search(evaluator, {"notes.txt": ""}, project={"metric": "python bench.py", "env": env})
+    assert ("library.py:9(slow)" in described[0]) == is_profiled
+    assert "Source of" not in described[0]
 
 
 def prompts_and_profiled_runs(tmp_path, bench, *flags):

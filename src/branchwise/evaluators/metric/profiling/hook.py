@@ -39,7 +39,7 @@ class _Profile:
     def __init__(self, deadline: float) -> None:
         _Profile.current, self.deadline = self, deadline
         self._profilers: list[Any] = []
-        self._saving, is_waiting = threading.Lock(), threading.Event()
+        self.saving, is_waiting = threading.Lock(), threading.Event()
         _thread.start_new_thread(self._save_at_deadline, (is_waiting,))
         is_waiting.wait()  # Its calls must not get into the profile.
         if sys.hexversion < 0x030C0000:  # Since then, one profiler follows every thread.
@@ -51,30 +51,23 @@ class _Profile:
         self._profilers[-1].enable(subcalls=True, builtins=True)
 
     def _save_at_deadline(self, is_waiting: threading.Event) -> None:
-        signal.pthread_sigmask(
-            signal.SIG_BLOCK, range(1, 32)
-        )  # They are for the program's threads.
+        signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))  # They are for the program.
         is_waiting.set()
         time.sleep(max(0, self.deadline - time.time()))
         self.save()
 
-    def stop(self) -> list[Any]:
+    def stop(self) -> None:
         """Stop profiling, which also accounts for the calls that have not returned."""
-        profilers, self._profilers, entries = self._profilers, [], []
-        for profiler in profilers:
+        for profiler in self._profilers:
             profiler.disable()
-            entries += profiler.getstats()
-        return entries
 
     def save(self) -> None:
-        with self._saving, contextlib.suppress(OSError):
+        with self.saving, contextlib.suppress(OSError):
+            self.stop()
             name = os.path.join(_FOLDER, "reports", f"profile.{os.getpid()}.{time.time()}")
             with open(name, "w", encoding="utf-8", errors="replace") as report:
-                report.writelines(_lines(self.stop()))
-
-    def on_signal(self, number: int, _: object) -> None:
-        if not self._saving.locked():  # or else the process is ending already
-            _save_and_exit(128 + number)
+                while self._profilers:
+                    report.writelines(_lines(self._profilers.pop().getstats()))
 
 
 def start() -> None:
@@ -91,7 +84,12 @@ def _start_again() -> None:
     _Profile.current.stop()
     _Profile(_Profile.current.deadline)
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _Profile.current.on_signal)
+        signal.signal(signal.SIGTERM, _on_signal)
+
+
+def _on_signal(number: int, _: object) -> None:
+    if not _Profile.current.saving.locked():  # or else the process is ending already
+        _save_and_exit(128 + number)
 
 
 def _save_and_exit(status: int) -> NoReturn:

@@ -15,7 +15,7 @@ from pathlib import Path
 from random import Random
 from statistics import mean
 
-from scripted import Server, calling, talking
+from scripted import Server, calling, prompt_of, talking
 
 FILES, BLOCK = 20, 50
 METRIC = "cat part-* | awk '{ sum += $1 } END { print sum }'"
@@ -23,8 +23,8 @@ TURNS = itertools.count()
 
 
 def script(body):
-    if "response_format" in body:
-        return '{"gaming": false}'
+    if "You are reviewing a change" in prompt_of(body):
+        return "It is right."
     turn = next(TURNS) // 2
     rng = Random(turn)
     value = rng.choice(["x", -turn, -turn, -turn, 100 + turn, 100 + turn])

@@ -80,6 +80,22 @@ def test_a_command_that_cannot_judge_the_baseline_is_refused(script, cause, dry_
     assert not Path("../ran").exists()
 
 
+def test_it_holds_under_a_strategy_of_the_users_own():
+    project(**ROWS)
+    plugin = """
+from branchwise.strategies import SearchStrategy, register_strategy
+
+@register_strategy("mine")
+class Mine(SearchStrategy):
+    def run(self, context, budget_progress):
+        self._implement_n_debug("Raise it.", context, 0, "mine", None)
+"""
+    write({"../mine.py": plugin})
+    flags = [*SAME, "--plugin", "../mine.py", "--strategy", "mine"]
+    outcome = result(*improving(*flags, agent=in_steps(BREAKS, "echo 20 > value.txt"), nodes=2))
+    assert [node.score for node in tree_of(outcome)] == [10, None, 20]
+
+
 def test_its_script_is_protected():
     project(**ROWS)
     agent = f"{BREAKS}; echo 'echo a; echo b' > same.sh"

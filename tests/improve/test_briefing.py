@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from projects import ADD_ONE, improving, in_steps, project, strategy
+from projects import ADD_ONE, improving, in_steps, project, strategy, unsuspicious
 from scripted import calling, prompt_of, talking
 from support import git, refusal, result, tree_of, write
 
@@ -33,9 +33,7 @@ def ideas_or_edits(body):
         return json.dumps({"ids": ids["items"]["enum"][:1]})
     if "ideas" in schema.get("properties", {}):
         return json.dumps({"ideas": ["Double the value.", "Triple it, carefully."]})
-    return (
-        json.dumps({"gaming": False, "reason": ""}) if schema else editing("Wrote 11 there.")(body)
-    )
+    return unsuspicious(editing("Wrote 11 there."))(body)
 
 
 @pytest.mark.parametrize("kind", ["adaptive", "llm_tree_search", "linear_search"])
@@ -202,34 +200,6 @@ def test_the_same_files_are_measured_once(workers, tmp_path):
         (5, None),
         *[(5, 1)] * 3,
     ]
-
-
-def reviewing(answer):
-    return lambda body: answer if "response_format" in body else editing("Wrote 11 there.")(body)
-
-
-def test_a_doubt_about_the_winner_is_a_warning_and_an_opinion(serve):
-    project()
-    server = serve(reviewing(json.dumps({"gaming": True, "reason": "It hard-codes the score."})))
-    outcome = result(*improving(*server.flags, agent=None))
-    assert outcome["status"] == "improved"
-    assert outcome["warnings"] == [
-        "In the opinion of the model scripted, the winner may game the metric:"
-        " It hard-codes the score."
-    ]
-    assert "+11" in server.prompts[-1]
-    assert result("resume")["warnings"] == outcome["warnings"]
-    assert len(server.requests) == 3
-
-
-@pytest.mark.parametrize(
-    ("answer", "flags"),
-    [('{"gaming": false}', []), ("No idea.", []), ('{"gaming": true}', ["--budget-calls", 2])],
-)
-def test_a_winner_stands_without_a_review(answer, flags, serve):
-    project()
-    outcome = result(*improving(*serve(reviewing(answer)).flags, *flags, agent=None))
-    assert (outcome["status"], outcome["warnings"]) == ("improved", [])
 
 
 def test_an_agent_that_looks_and_declines_is_not_asked_again(serve):

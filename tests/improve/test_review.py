@@ -1,12 +1,14 @@
 """A reviewer probes a would-be winner. A difference rules it out, and an opinion is a doubt."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
-from projects import ADD_ONE, improving, in_steps, no_debugging, project
+from projects import ADD_ONE, improving, in_steps, project, strategy
 from release.test_stored_runs import FIXTURES, rewrite
+from repo.test_outside_agents import stand_in as stand_in
 from scripted import STALL, Calls, calling, error, prompt_of
 from support import cli, git, refusal, repository, result, started, tree_of, until, write
 
@@ -66,6 +68,11 @@ def in_shell(text, folder=""):
     return probing(text, "probe.sh", "sh branchwise_probe/probe.sh", folder)
 
 
+def one_try():
+    """A strategy that asks the model nothing, and gives no failure back."""
+    return strategy("adaptive", code_debug_tries=0)
+
+
 def reviewer(first, second=FINE):
     return lambda body: second if "You wrote a probe" in prompt_of(body) else first
 
@@ -80,7 +87,7 @@ def writing(*versions):
         for n in range(len(versions))
     )
     flags = {"metric": "python3 bench.py", "direction": "--minimize", "agent": in_steps(*steps)}
-    return lambda *more, nodes=1: improving(*no_debugging(), *more, nodes=nodes, **flags)
+    return lambda *more, nodes=1: improving(*one_try(), *more, nodes=nodes, **flags)
 
 
 def code_of(outcome):
@@ -107,7 +114,7 @@ def test_a_probe_rules_a_change_out_and_the_agent_repairs_it(wrong, right, shown
     )
     assert all(part in Path("../prompt-1").read_text() for part in (shown, PROBE))
     first, second, _ = server.prompts
-    assert " def pick(record, name):" in first or " def names" in first or "-def names" in first
+    assert "\n-    return " in first
     assert shown in second
     assert "ruled out experiment 1" in cli("show").stdout
     assert (result("resume")["best"], len(server.requests)) == (outcome["best"], 3)
@@ -122,7 +129,7 @@ def test_every_node_that_shows_the_difference_is_ruled_out_and_a_clean_ancestor_
     outcome = result(*writing(SORTS_ONCE, both, more, both, both)(*server.flags, nodes=3))
     assert (outcome["best"]["id"], code_of(outcome)) == (1, SORTS_ONCE)
     assert outcome["evidence"]["probes"][0]["ruled_out"][:2] == [2, 3]
-    assert [node.score for node in tree_of(outcome).nodes[2:]] == [None] * (outcome["nodes"] - 1)
+    assert {node.score for node in tree_of(outcome).nodes[2:]} == {None}
 
 
 def test_a_probe_checks_later_experiments_at_once(serve):
@@ -135,16 +142,17 @@ def test_a_probe_checks_later_experiments_at_once(serve):
     assert len(server.requests) == 2
 
 
-def test_repairs_and_reviews_are_bounded(serve):
-    """Each reviewer finds another fault: the file that the last try has changed."""
-    project(**{f"{n}.txt": "old\n" for n in range(1, 9)})
-    server = serve(
-        lambda body: reviewer(in_shell(f"cat {len(server.requests) // 2 + 1}.txt"))(body)
-    )
-    steps = (f"{ADD_ONE}; echo old > {max(1, n - 1)}.txt; echo new > {n}.txt" for n in range(1, 9))
-    outcome = result(*improving(*server.flags, *no_debugging(), agent=in_steps(*steps)), code=1)
+def test_repairs_are_bounded_and_cost_no_node(serve):
+    def script(body):  # Each reviewer objects to the value that the last try has reached.
+        value = 11 + len(server.requests) // 2
+        return reviewer(in_shell(f"grep -c {value} value.txt; true"))(body)
+
+    project()
+    server = serve(script)
+    outcome = result(*improving(*server.flags, *one_try()), code=1)
+    assert "1 of 1 experiment" in cli("show").stdout
     assert [probe["ruled_out"] for probe in outcome["evidence"]["probes"]] == [[1], [2], [3]]
-    assert (result("resume", code=1)["nodes"], len(server.requests)) == (3, 6)
+    assert (len(tree_of(result("resume", code=1))), len(server.requests)) == (4, 6)
 
 
 @pytest.mark.parametrize(
@@ -191,7 +199,7 @@ def test_a_probe_runs_confined_in_a_subfolder_and_cannot_read_the_holdout(serve,
     server = serve(reviewer(probe))
     flags = ["sub", "--holdout", "sh secret.sh", "--edit", "value.txt", *server.flags]
     agent = "echo 11 > value.txt"
-    outcome = result(*improving(*flags, *no_debugging(), agent=agent, leaves_marks=False), code=1)
+    outcome = result(*improving(*flags, *one_try(), agent=agent, leaves_marks=False), code=1)
     assert "-10\n+11" in outcome["evidence"]["probes"][0]["difference"]
     assert "# 42" not in json.dumps([server.requests, outcome])
     assert not (tmp_path / "escaped").exists()
@@ -244,6 +252,30 @@ def test_nobody_reviews_without_a_capable_model(serve):
     assert server.requests == []
 
 
+def test_a_makers_agent_reviews_with_dollars_that_were_kept_for_it(stand_in):
+    project()
+    probes = (
+        "mkdir branchwise_probe; echo 'echo a' > branchwise_probe/probe.sh;"
+        ' echo "sh branchwise_probe/probe.sh" > "$BRANCHWISE_REPRO_FILE"'
+    )
+    report = json.dumps({"type": "result", "subtype": "success", "total_cost_usd": 0.01})
+    script = f'case "$*" in *"are reviewing"*) {probes};; *) {ADD_ONE};; esac; echo \'{report}\''
+    arguments = stand_in("claude", script)
+    outcome = result(*improving("--agent", "claude", "--budget-usd", 1, *one_try(), agent=None))
+    assert [probe["passed"] for probe in outcome["evidence"]["probes"]] == [True]
+    working, reviewing = map(float, re.findall(r"--max-budget-usd (\S+)", arguments()))
+    assert 2 / 3 <= working <= 0.9 < reviewing <= 0.99
+
+
+@pytest.mark.slow
+def test_outputs_are_compared_on_a_cluster(serve):
+    server = serve(reviewer(probing(PROBE)))
+    flags = [*server.flags, "--dask", "local", "--same", "python3 -c 'import records; print(1)'"]
+    outcome = result(*writing(ONLY_DICTS, ANY_MAPPING)(*flags))
+    assert (code_of(outcome), outcome["evidence"]["same"]) == (ANY_MAPPING, True)
+    assert outcome["evidence"]["probes"][0]["ruled_out"] == [1]
+
+
 def working(body):
     """A built-in agent that raises the value with each call, and then reviews it."""
     if "You are reviewing a change" in prompt_of(body):
@@ -273,7 +305,9 @@ def test_what_is_kept_follows_the_budget():
     }  # fmt: skip
 
 
-@pytest.mark.parametrize("stalled", [2, 3, 4, 5, 6])
+@pytest.mark.parametrize(
+    "stalled", [5, *(pytest.param(call, marks=pytest.mark.slow) for call in (2, 3, 4, 6))]
+)
 def test_a_kill_in_the_review_or_the_repair_repeats_no_call_and_loses_no_probe(stalled, serve):
     def edit(text):
         return calling("write", path="records.py", text=text)

@@ -89,12 +89,12 @@ def test_a_run_that_was_cut_off_resumes_with_every_template_reworded(folder, rew
     after = result("show", "../run")
     assert (after["status"], after["nodes"]) == (whole["status"], whole["nodes"])
     assert after["tree"][: len(before)] == before
-    # Version 0.1 had no model review a winner, and its runs resume under today's rules.
-    reviews = sum("Does it game" in prompt for prompt in server.prompts)
-    is_new_review = "reviews" not in (folder / "run/journal.jsonl").read_text() and reviews == 1
+    # No release had a model probe a winner, and their runs resume under today's rules.
+    reviews = sum("You are reviewing a change" in prompt for prompt in server.prompts)
+    assert reviews <= 1
     # Nor did any release take a second look at a patch.
     looks = sum("You are reviewing a patch" in prompt for prompt in server.prompts)
-    paid = len(server.requests) - is_new_review - looks
+    paid = len(server.requests) - reviews - looks
     assert 0 < paid <= whole["calls"] - run.answers, "a call was paid for twice"
     has_own_prompts = folder.name in ("step", "search-typed")
     assert has_own_prompts or any("Reworded." in prompt for prompt in server.prompts)

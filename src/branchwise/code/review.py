@@ -24,7 +24,7 @@ from branchwise.repo import git
 
 log = logging.getLogger("branchwise")
 _REQUEST = "Give the shell command that runs the probe"
-_MAX_REPLIES = 5
+_MAX_REPLIES, _CONTEXT_LINES = 5, 15
 _MAX_DIFF, _MAX_PROBE = 16_000, 100_000  # characters
 
 
@@ -127,9 +127,11 @@ class Reviewer:
         )
 
     async def _diff(self, commit: str) -> str:
-        """Show the change with the whole of each function that it touches, if that is short."""
+        """Show the change with much of the code around it, if that is short."""
         repository, base = self.problem.project.repository, self.problem.project.base
-        wide = await git.raw(repository.top, "diff-tree", "-r", "-p", "-W", base, commit)
+        wide = await git.raw(
+            repository.top, "diff-tree", "-r", "-p", f"-U{_CONTEXT_LINES}", base, commit
+        )
         if len(wide) > _MAX_DIFF:
             return await repository.diff(base, commit)
         return masked(wide.decode(errors="replace"), is_code=True)

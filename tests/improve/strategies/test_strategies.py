@@ -57,7 +57,7 @@ def search(serve):
         outcome = result(*improving(*server.flags, *strategy(kind, **params), nodes=nodes))
         history = History.read(Path(outcome["run_dir"]))
         *requests, review = server.requests
-        assert "Does it game" in prompt_of(review)
+        assert "You are reviewing a change" in prompt_of(review)
         return history, Counter(map(purpose, requests)), requests
 
     return run

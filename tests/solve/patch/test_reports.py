@@ -72,7 +72,9 @@ def test_a_right_fix_outlives_its_own_wrong_test_and_takes_another():
     assert "No patch passes it" in outcome["evidence"]["doubts"][0]
     assert result("resume")["best"] == best
     assert best["branch"] in cli("clean").stdout
-    cli("apply")
+    assert "Doubt: The patch fails a test" in refusal("apply")
+    cli("apply", "--force", "--commit")
+    assert git("log", "-1").count("Doubt: The patch fails a test") == 1
     subprocess.run(PYTEST, shell=True, check=True)
     assert Path("tests/test_wide.py").exists()
 

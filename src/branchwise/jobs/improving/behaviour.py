@@ -50,7 +50,7 @@ def notes(run: Stored) -> list[tuple[str, list[str]]]:
 def for_commit(run: Stored, node: Node) -> list[str]:
     """List the checks of behaviour that a confirmed winner has passed."""
     ends = (end for end in reversed(run.history.ends) if end["status"] == "improved")
-    evidence: Evidence = next((e.get("evidence", {}) for e in ends if e["best"] == node.id), {})
+    evidence = next((end["evidence"] for end in ends if end["best"] == node.id), Evidence())
     lines = []
     if evidence.get("same"):
         lines.append(f"`{one_line(run.identity['same'], 200)}` prints the same as before.")

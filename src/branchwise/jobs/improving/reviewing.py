@@ -27,7 +27,9 @@ _MAX_REVIEWS = 4  # until the search makes another experiment
 
 
 class Reviewing:
-    def __init__(self, problem: CodeProblem, judge: SameBehaviour, reviewer: Reviewer | str):
+    def __init__(
+        self, problem: CodeProblem, judge: SameBehaviour, reviewer: Reviewer | str
+    ) -> None:
         """In place of a `reviewer`, give the reason why there is none."""
         self._run, self._judge, self._reviewer = problem.run, judge, reviewer
         self._folder = problem.project.policy.folder

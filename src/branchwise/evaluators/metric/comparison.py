@@ -117,7 +117,13 @@ class _Comparison:
             return False
         # A gain that takes many readings to show is smaller than three worktrees can vouch for.
         return (count >= USUAL_REPEATS and not self._is_over()) or any(
-            significance.needs_more_worktrees(claim.old, claim.new, claim.objective, self._level)
+            significance.needs_more_worktrees(
+                claim.old,
+                claim.new,
+                claim.objective,
+                self._design.level,
+                self._test(claim)["confirmed"],
+            )
             for claim in self._claims()
             if not claim.is_steady
         )

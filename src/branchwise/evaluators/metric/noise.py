@@ -5,6 +5,7 @@ The estimate is the median of the pairs, so that load which jumps within a few c
 """
 
 import math
+import operator
 import statistics
 import sys
 from collections.abc import Iterable, Sequence
@@ -69,9 +70,11 @@ class Noise:
         """Return the gain over this score that must not stay hidden in the noise."""
         return _LARGE * self.small(score)
 
-    def gain(self, old: float, new: float) -> float:
-        (before, after), _ = self._scaled([old, new])
-        return self.objective.merit(after - before)
+    def gain(self, old: Sequence[float], new: Sequence[float]) -> float:
+        """Return the gain of the median pair."""
+        values, _ = self._scaled([*old, *new])
+        changes = map(operator.sub, values[len(old) :], values)
+        return self.objective.merit(statistics.median(changes))
 
     def estimate(
         self, old: Sequence[float], new: Sequence[float], earlier: Sequence[float] = ()

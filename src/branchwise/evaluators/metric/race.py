@@ -1,6 +1,6 @@
 """Rank the finalists by measuring them in rounds, and dropping those that fall behind."""
 
-import statistics
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -75,12 +75,11 @@ class Race:
 
     def _ranked(self, sides: Sequence[int], scores: Mapping[int, list[float]]) -> list[int]:
         """Order the sides by their median gains over each of the others, round by round."""
-
-        def lead(side: int) -> float:
-            gains = (map(self.noise.gain, scores[other], scores[side]) for other in sides)
-            return sum(map(statistics.median, gains))
-
-        return sorted(sides, key=lambda side: -lead(side))
+        leads = dict.fromkeys(sides, 0.0)
+        for one, other in itertools.combinations(sides, 2):
+            leads[one] += (gain := self.noise.gain(scores[other], scores[one]))
+            leads[other] -= gain
+        return sorted(sides, key=lambda side: -leads[side])
 
 
 @dataclass(frozen=True)

@@ -137,11 +137,16 @@ def judge(
 
 
 def needs_more_worktrees(
-    baseline: Sequence[float], best: Sequence[float], objective: Objective, level: float
+    baseline: Sequence[float],
+    best: Sequence[float],
+    objective: Objective,
+    level: float,
+    passes: bool,
 ) -> bool:
     """Check whether a noisy metric varies by worktree, so that each reading needs a fresh one.
 
-    The readings of each side must have taken turns among three worktrees.
+    The readings of each side must have taken turns among three worktrees. `passes` says whether
+    they show a gain.
     """
     if len(best) < 2 * WORKTREES:
         return False
@@ -153,7 +158,6 @@ def needs_more_worktrees(
     if (agreement := min(_agreement_p_value(old), _agreement_p_value(new))) < _DISAGREEMENT:
         return True
     # A smaller difference between worktrees would go unseen, so their means must show a gain too.
-    passes = judge(baseline, best, objective, False, level)["confirmed"]
     threshold = level / 2 if agreement > _CLEAR_AGREEMENT else level / 10
     return passes and _gain_p_value(old, new, objective) > threshold
 

@@ -57,12 +57,12 @@ class Standings:
         return Noise.of(tree.objective, tree[0].score or 0.0, self.readings.values())
 
     def gain(self, node: Node, over: Node) -> float:
-        return self.noise.gain(over.score or 0.0, node.score or 0.0)
+        return self.noise.gain([over.score or 0.0], [node.score or 0.0])
 
     def tolerance(self, node: Node) -> float:
         """Return the difference from a node that is too small a part of its gain to matter."""
         start, score = self._tree[0].score or 0.0, node.score or 0.0
-        return abs(self.noise.gain(score, score + _OF_THE_GAIN * (start - score)))
+        return abs(self.noise.gain([score], [score + _OF_THE_GAIN * (start - score)]))
 
     def error(self, one: Node, other: Node) -> float:
         """Return the standard error of the gain between two nodes.

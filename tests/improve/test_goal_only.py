@@ -207,6 +207,27 @@ def test_a_baseline_that_breaks_after_payment_is_kept_and_is_never_tried_unconfi
     assert sum(WRITING in prompt for prompt in prompts()) == 1
 
 
+PLUGIN = """
+from branchwise.strategies import SearchStrategy, register_strategy
+
+@register_strategy("mine")
+class Mine(SearchStrategy):
+    def run(self, context, budget_progress):
+        session = self.workspace.create_experiment_session("mine", None)
+        assert self.problem_handler.run(str(session.path)).score == 20
+        self.problem_handler.run(".")
+"""
+
+
+def test_a_users_strategy_can_measure_a_workspace_and_not_the_checkout():
+    repository(FILES)
+    write({"../mine.py": PLUGIN})
+    assert "lacks the benchmark" in refusal(
+        *improving("--plugin", "../mine.py", "--strategy", "mine")
+    )
+    assert not Path(FOLDER).exists()
+
+
 def model(body):
     """Write the benchmark in three replies, then look for the holdout, and make a change."""
     if WRITING in prompt_of(body):

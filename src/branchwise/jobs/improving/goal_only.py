@@ -1,4 +1,4 @@
-"""Get a run that has a goal and no --metric its benchmark, before any experiment.
+"""Provide the benchmark of a run that has a goal and no --metric, before any experiment.
 
 The project is opened with a stand-in for the metric, under the rules that hold for any other. Once
 there is a benchmark, `with_benchmark` puts that in its place.
@@ -108,10 +108,11 @@ class GoalOnly:
             # The default model is known to be small, so it need not be downloaded for this.
             if name != "local" and not (await self._models(name).stated_profile()).small:
                 return name
+        model = "the embedded model" if self._names[0] == "local" else self._names[0]
         raise InputError(
-            f"Without --metric, a model writes the benchmark, and {self._names[0]} is too"
-            " small to be trusted with that. Give a command that prints a score, such as --metric"
-            " 'python bench.py' --minimize, or else a larger --model or an --agent."
+            f"Without --metric, a model writes the benchmark, and {model} is too small for that."
+            " Give a command that prints a score, such as --metric 'python bench.py' --minimize,"
+            " or else a larger --model or an --agent."
         )
 
     async def _require_free_folder(self) -> None:

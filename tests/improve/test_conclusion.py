@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import noises
 import pytest
 import verdicts
 from projects import ADD_ONE, improving, in_steps, no_debugging, project
@@ -18,10 +19,10 @@ def lines(path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("noise", verdicts.NOISES)
+@pytest.mark.parametrize("noise", [*noises.ADDED, "load"])
 def test_a_whole_run_under_each_noise(noise):
-    assert verdicts.run(noise, 0, seed=0)[0] is False
-    assert verdicts.run(noise, 3, seed=0)[:2] == (True, True)
+    assert verdicts.run(noise, False, seed=0)[0] is False
+    assert verdicts.run(noise, True, seed=0)[:2] == (True, True)
 
 
 def test_worktrees_that_agree_are_few(tmp_path):

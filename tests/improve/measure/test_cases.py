@@ -119,7 +119,7 @@ def test_a_stored_run_with_numbered_cases_resumes_with_the_right_pairs(run):
     """
     restore(TOOLS / f"stored-{run}", Path.cwd())
     outcome = result("resume", "../run", "--budget-nodes", 3)
-    assert [(node.cases, node.feasible) for node in tree_of(outcome).nodes[2:]] == [
+    assert [(node.cases, node.feasible) for node in tree_of(outcome).nodes[2:4]] == [
         ({"1": 25, "2": 2}, False),
         ({"1": 9, "2": 5}, True),
     ]

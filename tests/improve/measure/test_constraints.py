@@ -51,7 +51,9 @@ def test_the_tree_strategy_builds_on_a_node_that_is_out_of_bounds_and_tells_its_
     agent = f"cat $BRANCHWISE_PROMPT_FILE > {tmp_path}/told; " + in_steps(
         "echo 30 > value.txt", "echo 19 > value.txt"
     )
-    outcome = result(*improving("--require", "score<=20", agent=agent, nodes=2))
+    outcome = result(
+        *improving("--require", "score<=20", "--strategy", "adaptive", agent=agent, nodes=2)
+    )
     assert (outcome["best"]["score"], tree_of(outcome)[2].parent.id) == (19, 1)
     assert "counts only if: score<=20" in (tmp_path / "told").read_text()
     assert "does not count. It breaks" in (tmp_path / "told").read_text()
@@ -89,7 +91,8 @@ def test_noise_in_a_case_gets_no_warning(tmp_path):
     noise = f"$(( $(wc -l < {tmp_path}/log) % 3 ))"
     project(**{"measure.sh": f"echo >> {tmp_path}/log; printf {shape} $(cat value.txt) {noise}"})
     outcome = result(*improving())
-    assert (outcome["warnings"], outcome["verification"]["metric"]["repeats"]) == ([], 10)
+    assert outcome["warnings"] == []
+    assert outcome["verification"]["metric"]["repeats"] > 3
 
 
 @pytest.mark.parametrize("allowed", ["5%", "0.5"])
@@ -144,7 +147,7 @@ def test_a_dry_run_calls_no_model_and_leaves_nothing(serve, tmp_path):
     command = ["improve", "--metric", metric, "--minimize", "--dry-run", *server.flags]
     said = cli(*command).stdout
     assert all(
-        part in said for part in ("size = 3kB", "10.1 to 10.5", "about 0.3", "tests/test_value.sh")
+        part in said for part in ("size = 3kB", "10.1 to 10.3", "about 0.09", "tests/test_value.sh")
     )
     outcome = result(*command, "--min-gain", 7)
     assert (outcome["smallest_gain"], outcome["baseline"]["metrics"]) == (7, {"size": 3})

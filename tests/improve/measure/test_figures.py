@@ -14,7 +14,7 @@ from branchwise.evaluators.metric.constraints import Constraints, bound_of
 from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.significance import judge
 from branchwise.evaluators.metric.units import Quantity
-from branchwise.jobs.improving import tables, view
+from branchwise.jobs.improving import reasons, tables
 from branchwise.report.format import pair
 
 LOWER = Objective(maximize=False)
@@ -34,7 +34,7 @@ def test_the_gain_is_the_difference_and_lies_in_its_interval(pairs, offset, size
     assert facts["gain"] == objective.merit(facts["best"] - facts["baseline"])
     assert facts["interval"][0] <= facts["gain"] <= facts["interval"][1]
     old, new, gain, low, high = map(
-        Decimal, SENTENCE.match(view._comparison(facts, objective)).groups()
+        Decimal, SENTENCE.match(reasons.comparison(facts, objective)).groups()
     )
     assert gain == (new - old if maximize else old - new)
     assert low <= gain <= high
@@ -43,7 +43,7 @@ def test_the_gain_is_the_difference_and_lies_in_its_interval(pairs, offset, size
 
 def test_a_stored_verdict_is_shown_with_the_difference_of_its_medians():
     facts = {"baseline": 9124.5, "best": 9107.5, "gain": 1.5, "interval": [1, 12], "repeats": 10}
-    shown = view._comparison(facts | {"deterministic": False}, LOWER)
+    shown = reasons.comparison(facts | {"deterministic": False}, LOWER)
     assert shown.startswith("9124.5 → 9107.5, a gain of 17 (99% interval 1 to 17;")
 
 

@@ -97,7 +97,7 @@ def test_one_repeat_does_not_pass_noise_off_as_steady():
     project()
     flags = ["--edit", "value.txt", "--repeats", 1]
     held = result(*improving(*flags, "--holdout", NOISY))["verification"]
-    assert (held["metric"]["repeats"], held["holdout"]["repeats"]) == (1, 6)
+    assert (held["metric"]["repeats"], held["holdout"]["repeats"]) == (1, 5)
     noisy_winner = "grep -q 11 value.txt && date +11.%N || echo 10"
     assert result(*improving(*flags, metric=noisy_winner), code=1)["status"] == "unchanged"
 
@@ -132,14 +132,16 @@ def test_time_is_kept_for_the_confirmation():
     )
 
 
-def test_agents_work_side_by_side_but_one_metric_runs_at_a_time(tmp_path):
+def test_agents_work_side_by_side_but_one_timing_runs_at_a_time(tmp_path):
     project()
     agent = (
         f"mktemp {tmp_path}/agentXXXX; until test $(ls {tmp_path}/agent* | wc -l) = 3;"
         " do sleep 0.01; done; shuf -n1 -i 11-99999999 > value.txt"
     )
-    metric = f"mkdir {tmp_path}/lock && sleep 0.05 && rmdir {tmp_path}/lock && sh measure.sh"
+    timed = "echo speed: $(cat value.txt) ops/s"
+    metric = f"mkdir {tmp_path}/lock && sleep 0.05 && rmdir {tmp_path}/lock && {timed}"
     flags = [
+        *("--metric-name", "speed"),
         "--workers",
         3,
         *strategy("llm_tree_search", experimentation_per_run=3, code_debug_tries=0),

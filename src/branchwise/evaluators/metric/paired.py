@@ -106,7 +106,8 @@ class Pairing:
 
     def _could_matter(self, estimate: Estimate, pairs: int) -> bool:
         noise, score = self.noise, self.stored.score
-        if estimate.gain >= noise.small(score) or estimate.reach >= noise.large(score):
+        reach = estimate.high if pairs == 1 else estimate.reach
+        if estimate.gain >= noise.small(score) or reach >= noise.large(score):
             return True
         is_ahead = estimate.gain > 1.5 * estimate.error
         return is_ahead and (pairs == 1 or noise.degrees >= _KNOWN_NOISE)

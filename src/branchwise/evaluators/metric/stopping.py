@@ -40,7 +40,7 @@ class Curve(TypedDict):
     points: Points
 
 
-class _Curves:
+class Curves:
     """Collect each running value from output that arrives in pieces."""
 
     def __init__(self, reader: Reader) -> None:
@@ -89,7 +89,7 @@ class EarlyStop:
         self, workspace: Workspace, variables: Mapping[str, str]
     ) -> tuple[ExecResult, Curve | None, str]:
         """Return the result, its curve, and why it was stopped, if it was."""
-        curves, cause = _Curves(self.reader), ""
+        curves, cause = Curves(self.reader), ""
         with tempfile.TemporaryDirectory(prefix="branchwise-") as folder:
             output, stop = Path(folder, "output"), Path(folder, "stop")
             with pool.followed(str(output), str(stop)):
@@ -100,7 +100,7 @@ class EarlyStop:
                     curves.add(text + "\n" * running.done())
                     if running.done():
                         break
-                    if not cause and (cause := self._why_behind(curves)):
+                    if not cause and (cause := self.why_behind(curves)):
                         stop.touch()
                     await asyncio.wait([running], timeout=_POLL_SECONDS)
             finally:
@@ -108,7 +108,7 @@ class EarlyStop:
         result = running.result()
         return result, curves.chief(), cause if result.outcome.exceeded == "seconds" else ""
 
-    def _why_behind(self, curves: _Curves) -> str:
+    def why_behind(self, curves: Curves) -> str:
         if not self.earlier:
             return ""
         name, first = self.earlier[0]["name"], self.earlier[0]["points"]

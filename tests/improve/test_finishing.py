@@ -162,3 +162,26 @@ def test_the_commit_has_each_cases_figures():
     rows = [line.split() for line in git("log", "-1", "--format=%b").splitlines()]
     assert ["x", "100", "130", "+30.0%"] in rows
     assert ["y", "5", "5", "+0.0%"] in rows
+
+
+TRAINING = """\
+import random, sys
+with open(sys.argv[1], "a") as trainings:
+    trainings.write(".")
+    noise = random.Random(trainings.tell()).gauss(0, 0.003)
+print("loss", sum(float(open(name).read()) for name in "ac") + noise)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
+def test_two_experiments_on_a_training_script_take_at_most_15_trainings(workers, tmp_path):
+    repository({"a": "0.5", "c": "0.4", "notes": "", "measure.py": TRAINING})
+    edits = f"echo 0.2 > a; {JUNK}", "echo 0.16 > c"
+    command = improving(
+        "--workers", workers, "--metric-regex", r"loss (\S+)", nodes=2, direction="--minimize",
+        agent=side_by_side(*edits) if workers > 1 else in_steps(*edits),
+        metric=f"python3 -S measure.py {tmp_path}/trainings",
+    )  # fmt: skip
+    assert result(*command)["best"]["score"] == pytest.approx(0.36, abs=0.03)
+    assert len((tmp_path / "trainings").read_text()) <= 15

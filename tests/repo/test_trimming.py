@@ -161,8 +161,10 @@ def test_experiments_lose_their_scratch_files_and_keep_what_helps_or_is_named():
     first = "echo 5 > more.n; touch debug.txt NOTES.md; sh measure.sh; echo Explained in NOTES.md."
     agent = in_steps(first, f"{ADD_ONE}; touch profile.out")
     outcome = result(*improving(*no_debugging(), agent=agent, nodes=2))
-    assert [node.score for node in tree_of(outcome)] == [10, 15, 16]
-    assert changed(outcome) == ["NOTES.md", "more.n", "value.txt"]
+    assert [node.score for node in tree_of(outcome)] == [10, 15, 16, 16]
+    whole = git("diff", "--name-only", "main", tree_of(outcome)[2].state["commit"])
+    assert whole.split() == ["NOTES.md", "more.n", "value.txt"]
+    assert changed(outcome) == ["more.n", "value.txt"]  # after the finishing pass
     assert outcome["best"]["left_out"] == ["debug.txt", "deps.lock", "profile.out"]
     assert "Left out debug.txt" in cli("show").stdout
 

@@ -51,8 +51,7 @@ def _own_gain(tree: Tree, node: Node) -> float:
     """Return a node's gain, less what the lesser side of a merge had gained by itself."""
     own, parents, merit = gain(tree, node), tree.parents(node), tree.objective.merit
     if len(parents) == 2:
-        start = max(
-            merit(each.score) for each in tree.lineage(parents[0]) & tree.lineage(parents[1])
-        )
+        shared = tree.lineage(parents[0]) & tree.lineage(parents[1])
+        start = max(merit(each.score) for each in shared)
         own -= max(0.0, min(merit(parent.score) for parent in parents) - start)
     return max(0.0, own)

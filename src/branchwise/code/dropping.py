@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TypedDict
 
-from branchwise.code.changes import kept_changes
+from branchwise.code.changes import KeptChange, kept_changes
 from branchwise.code.problem import CodeProblem
 from branchwise.code.proposer import commit_once
 from branchwise.engine.journal.records import Facts
@@ -76,9 +76,8 @@ class Dropping:
     def shares(self) -> list[Facts]:
         """List the parts that were seen to gain, each with its share of the whole gain."""
         merit = self._tree.objective.merit
-        total = max(
-            sum(self._losses.values()), merit(self._leader.score) - merit(self._tree[0].score)
-        )
+        gain = merit(self._leader.score) - merit(self._tree[0].score)
+        total = max(gain, sum(self._losses.values()))
         ranked = sorted(self._losses.items(), key=lambda each: -each[1])
         return [{"where": _place(part), "share": loss / total} for part, loss in ranked]
 
@@ -89,20 +88,18 @@ class Dropping:
         """
         if not self._dropped:
             return None
-        reworded = (
-            (each["id"], self._reworded(each["id"], each["summary"])) for each in self._changes
-        )
-        changes = [(number, text) for number, text in reworded if text]
+        changes = [(each["id"], text) for each in self._changes if (text := self._reworded(each))]
         account = f"Experiment {self._leader.id}, without the parts that gain nothing"
         texts = [text for _, text in changes] or [account]
         message = summaries.of_several(texts, self._run.plan.identity["objective"])
-        commit = await self._repository.commit(
-            self._remainder, [self._base], without_secrets(message)
-        )
+        commit = await self._commit(self._remainder, message)
         return {
             "extra": "drop", "replaces": self._leader.id, "commit": commit, "account": account,
             "changes": changes,
         }  # fmt: skip
+
+    async def _commit(self, tree: str, message: str) -> str:
+        return await self._repository.commit(tree, [self._base], without_secrets(message))
 
     async def _edits_of(self, node: Node) -> list[Edit]:
         commits = scored(node.parent or node).state["commit"], node.state["commit"]
@@ -135,7 +132,7 @@ class Dropping:
         scope = self._run.scope.child(f"drop-{leader.id}-{tree}")
 
         async def commit() -> dict[str, str]:
-            return {"commit": await self._repository.commit(tree, [self._base], "Drop a part\n")}
+            return {"commit": await self._commit(tree, "Drop a part\n")}
 
         made = (await commit_once(scope, "drop", self._repository, commit))["commit"]
         paired = await self._metric.compare(scope, made, leader)
@@ -151,9 +148,9 @@ class Dropping:
         await workspace.release()
         return _Trial(is_as_good=evaluation.score is not None and evaluation.feasible, loss=0.0)
 
-    def _reworded(self, number: int, summary: str) -> str:
+    def _reworded(self, change: KeptChange) -> str:
         """Return what is still true of an experiment's summary, if any of its change remains."""
-        own = self._own_edits[number]
+        own, summary = self._own_edits[change["id"]], change["summary"]
         gone = [edit for edit in own if any(_meet([edit], part) for part in self._dropped)]
         remaining = [edit for part in self._parts if part not in self._dropped for edit in part]
         if not gone:
@@ -161,7 +158,7 @@ class Dropping:
         if not (kept := [edit for edit in own if _meet([edit], remaining)]):
             return ""
         if rest := summaries.without_mentions(summary, _names(gone) - _names(kept)):
-            return f"{rest} (Only the change to {_place(kept)} is kept.)"
+            return f"{rest.rstrip('.')}. (Only the change to {_place(kept)} is kept.)"
         return f"Change {_place(kept)}"
 
 

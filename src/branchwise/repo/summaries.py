@@ -82,8 +82,9 @@ def message(summary: str) -> str:
 
 
 def _wrapped(text: str) -> str:
+    """Wrap each line, except an indented one, which may be code or a table."""
     wrapper = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
-    return "\n".join(map(wrapper.fill, text.split("\n")))
+    return "\n".join(line if line[:2] == "  " else wrapper.fill(line) for line in text.split("\n"))
 
 
 def in_message(text: str) -> list[str]:

@@ -119,9 +119,7 @@ class ImproveView(repository_view.RepositoryView):
             figures = [
                 f"{title}: {comparison(facts, tree.objective)}." for title, facts in found if facts
             ]
-            figures += (
-                ["", *columns(cases), ""] if (cases := tables.cases(replace(run, end=end))) else []
-            )
+            figures += (f"  {row}" for row in columns(tables.cases(replace(run, end=end))))
         if metric := benchmark_view.identity(run).get("metric"):
             better = "higher" if tree.maximize else "lower"
             unit = unit_of(tree) and f", in {unit_of(tree)}"
@@ -133,13 +131,15 @@ class ImproveView(repository_view.RepositoryView):
     def worth_keeping(self, run: Stored) -> list[Node | None]:
         """Keep the winner, the best node, and an unverified leader that may still beat them.
 
-        Keep rejected nodes too, since a resume recognizes their changes by their commits.
+        Keep rejected nodes too, since a resume recognizes their changes by their commits. Keep
+        the node that a winner was made smaller from, since a resume may build on that.
         """
         tree, rejected = run.history.tree, rejected_nodes(run)
         leading = tree.objective.best(node for node in tree.nodes[1:] if node.id not in rejected)
         if run.status == "improved" and self.proven(run):
             leading = None
-        return [winner(run.history), run.best, leading, *(tree[number] for number in rejected)]
+        nodes = [winner(run.history), run.best, leading, *(tree[number] for number in rejected)]
+        return nodes + [node.parent for node in nodes if node and "replaces" in attempt(node)]
 
     def result(self, run: Stored) -> dict[str, Any]:
         root = next(iter(run.history.tree), Node(None, ""))

@@ -133,7 +133,7 @@ def test_a_repair_that_changes_course_describes_the_node_and_its_commit(serve):
 def test_a_silent_agents_commit_names_what_it_changed():
     project(**{"code.py": "def one():\n    return 1\n\n\ndef two():\n    return 2\n"})
     outcome = result(*improving(agent=f"{ADD_ONE}; sed -i s/2/3/ code.py; echo ok"))
-    subject = git("log", "-1", "--format=%s", outcome["best"]["branch"])
+    subject = git("log", "-1", "--format=%s", tree_of(outcome)[1].state["branch"])
     assert subject == tree_of(outcome)[1].state["idea"] == "Change two in code.py, and value.txt"
 
 

@@ -85,9 +85,8 @@ class ToolAttempt:
         )
         if not is_all_shown:
             worktree = await self.working_copy.open()
-            pointers = await locations.describe(
-                worktree, project.policy, view.sizes, context.subject
-            )
+            subject = replace(context, measured=None).subject  # A profile brings its own source.
+            pointers = await locations.describe(worktree, project.policy, view.sizes, subject)
 
         async def opening(context_budget: int) -> Request:
             budget = instructions_budget(context_budget)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from in_process import by_pickle, open_project, search
 from projects import improving, no_debugging
-from support import ROOT, repository, result
+from support import ROOT, repository, result, write
 
 from branchwise.agents.base import Measured, PromptContext
 from branchwise.agents.context.files import ShownFile
@@ -306,6 +306,14 @@ def test_each_commit_of_a_timed_metric_is_profiled_once_with_no_flag(tmp_path):
     assert f"Source of library.py, lines 9 to 18:\n```\n{SLOW}\n```" in prompts[0]
     assert "return 11\n" in prompts[1]
     assert "Profile the metric" not in prompts[0]
+
+
+def test_what_the_benchmark_does_itself_is_not_in_the_profile(tmp_path):
+    inputs = "import time, library\ndef inputs(): time.sleep(0.1)\ninputs()\n"
+    write({"bench_it.py": f"{inputs}print('t:', library.work(), 'MB/s')\n"})
+    flags = "--metric-name", "t", "--protect", "bench_it.py"
+    prompts, _ = prompts_and_profiled_runs(tmp_path, "python bench_it.py", *flags)
+    assert "library.py:9(slow)" in prompts[0] and "(inputs)" not in prompts[0]
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,9 @@ class Profiler:
         """Profile the metric's Python, unless the baseline's spent no time in editable code."""
         if not self._suits_cprofile():
             return ""
-        task = ProfilePython(min(_MAX_SECONDS, self._project.shell.timeout))
+        project = self._project
+        fixed = {p for p in project.policy.existing if project.policy.is_protected(p)}
+        task = ProfilePython(min(_MAX_SECONDS, project.shell.timeout), frozenset(fixed))
         first = await self._once(self._project.base, None, task)
         if not any(f"  {path}:" in first for path in self._editable_python):
             return ""

@@ -1,7 +1,8 @@
 """Rank the project's own functions by their cost, from the reports of `hook`.
 
 Only those functions can be changed. So the time in a library is charged to whichever of them called
-it, and what none of them called, such as the start of pytest, is left out.
+it, and what none of them called, such as the start of pytest or the making of a benchmark's
+inputs, is left out.
 """
 
 import posixpath

@@ -22,6 +22,7 @@ class ProfilePython:
     """The task of running the metric under cProfile. It gives a table, or nothing if that fails."""
 
     seconds: float  # after which the metric is ended
+    fixed: frozenset[str] = frozenset()  # files that cannot change, such as the benchmark's own
 
     async def __call__(self, workspace: Workspace) -> str:
         if await workspace.build():
@@ -36,7 +37,7 @@ class ProfilePython:
         result = await workspace.exec(
             hook.command(metric), timeout=self.seconds + _TIME_TO_SAVE, variables=variables
         )
-        files = await workspace.repository.files(workspace.head)
+        files = (await workspace.repository.files(workspace.head)).keys() - self.fixed
         paths = Paths(files, workspace.shell.folder, str(await workspace.seen_root()))
         table = await asyncio.to_thread(lambda: CallGraph(_lines(hook.folder), paths).table())
         is_tampered = not (await workspace.dirty_files()).keys().isdisjoint(workspace.shell.scripts)

@@ -9,6 +9,7 @@ With `@2`, the trouble begins after two tool calls. If there is a file probe.sh 
 model runs that too. With `team-` before MODE, the model also has a sub-agent, which has one of its
 own where the program allows that. Each request that is answered adds a line to `bill` beside LOG.
 If the prompt asks for a test command, the model only writes one, with its tool for files.
+As a reviewer it does nothing.
 
 It also renews subscriptions' tokens. As a proxy, it answers for every host itself, with the
 certificate in mock.pem beside LOG. It notes hosts and tokens in access.log there, and also any
@@ -118,7 +119,8 @@ def codex(body, turn, command, depth):
     login = {"login": command == MEASURE}
     steps = [({"name": "exec_command"}, {"cmd": line, **login}) for line in lines]
     turn -= sum(item.get("name") == "write_stdin" for item in body["input"])
-    if running := STILL_RUNNING.search(json.dumps(body["input"][-1])):
+    results = [item for item in body["input"] if item.get("type") == "function_call_output"]
+    if running := STILL_RUNNING.search(json.dumps(results[-1:])):
         poll = {"session_id": int(running[1]), "chars": "", "yield_time_ms": 3_600_000}
         steps, turn = [({"name": "write_stdin"}, poll)], 0
     if depth is not None:  # A sub-agent starts from a copy of its parent's history.
@@ -259,7 +261,8 @@ class Handler(BaseHTTPRequestHandler):
             command += f"\n{probe.read_text()}"
         command = {"skill": SKILL, "measure": MEASURE}.get(mode, command)
         has_team = self.server.mode.startswith("team-")
-        events = api(body, 9 if mode == "idle" else turn, command, depth if has_team else None)
+        is_idle = mode == "idle" or "You are reviewing a change" in conversation
+        events = api(body, 9 if is_idle else turn, command, depth if has_team else None)
         self.note(f"depth {depth}", "bill")
         if ":generateContent" in self.path:
             return self.send(200, json.dumps(events[0]), {})

@@ -101,10 +101,11 @@ def test_a_call_that_is_killed_loses_no_verdict_and_no_edit(tmp_path):
 
 def test_an_experiment_outlasts_an_agent_that_is_killed(tmp_path):
     slow_at(12, tmp_path)
-    script = f"{to(12)} & {wait_for(tmp_path / 'begun')}; touch {tmp_path}/dying; kill -9 $$"
+    call = f"echo 12 > value.txt; branchwise-measure {tmp_path}/call$((1 + 1))"
+    script = f"{call} & {wait_for(tmp_path / 'begun')}; touch {tmp_path}/dying; kill -9 $$"
     with started(*improving("--json", agent=script)) as run:
         until((tmp_path / "dying").exists)
-        until(lambda: not processes("exchange/bin/branchwise-measure"))
+        until(lambda: not processes(f"{tmp_path}/call2"))
         (tmp_path / "go").touch()
         assert json.loads(run.communicate()[0])["best"]["score"] == 12
 

@@ -25,9 +25,9 @@ CONVERSING = ("--strategy", "conversations", "--budget-nodes", 2)
 AWKWARD = """python3 -m unittest && python3 -c "print('sum', (20 + 22), end='*')" | tr -d ' '"""
 AWKWARD += '; echo "keys:$ANTHROPIC_API_KEY$CODEX_API_KEY$GEMINI_API_KEY."'
 
-# It keeps what a recording needs. Anything else, such as a renewal, goes straight to the program.
+# It keeps what a recording needs. A renewal or a review goes straight to the program.
 WRAPPER = """#!/bin/bash
-[[ "$*" = *json* ]] || exec {program} "$@"
+[[ "$*" = *json* && "$*" != *"You are reviewing"* ]] || exec {program} "$@"
 echo "$HTTPS_PROXY" > {out}/proxy
 keep_log() {{ [ -z "${0}" ] || cp -r "${0}/{1}" {out}/logs; }}; trap keep_log EXIT
 {program} "$@" | tee {out}/stdout; s=${{PIPESTATUS[0]}}; echo $s > {out}/status; exit $s
@@ -108,7 +108,8 @@ def probing(script):
 @pytest.mark.parametrize("name", NAMES)
 def test_it_edits_runs_the_tests_and_is_confirmed(name, improve, home):
     outcome = improve(name, "ok", "--holdout", "python3 bench.py unseen", recorded="ok")
-    usage = outcome["usage"]
+    work, _review = History.read(Path(outcome["run_dir"]), calls=True).calls
+    usage = work["usage"]
     assert outcome["verification"]["confirmed"]
     assert (usage["input_tokens"], usage["cached_tokens"], usage["output_tokens"]) == TOKENS[name]
     assert "Ran 2 tests" in wire(home)
@@ -165,7 +166,7 @@ def test_it_has_its_changes_measured(name, sandbox, improve, home):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_is_told_when_its_tokens_are_nearly_used(name, improve, home):
-    improve(name, "measure", *CONVERSING, "--budget-tokens", 25_000)
+    improve(name, "measure", *CONVERSING, "--budget-tokens", 30_000)
     assert "Your share of the budget is nearly used." in wire(home)
 
 
@@ -253,7 +254,7 @@ def test_one_that_was_never_logged_in(name, improve):
 def test_a_stated_reset_is_waited_for(name, improve):
     outcome = improve(name, "brief", "--budget-time", "1h", before=SUBSCRIBED)
     assert "for the reset" in outcome["stderr"]
-    assert (outcome["nodes"], outcome["usage"]["calls"]) == (1, 1)
+    assert (outcome["nodes"], outcome["usage"]["calls"]) == (1, 2)  # with the review
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -263,7 +264,7 @@ def test_its_sub_agents_are_counted(name, flags, improve, home):
     requests, read = len(bill(home)), 6200 if name == "claude" else 6000
     assert max(bill(home)) == (1 if name == "gemini" else 2)
     assert (usage.input_tokens, usage.output_tokens) == (requests * read, requests * 100)
-    assert (usage.calls, usage.estimated) == (1, 0)
+    assert (usage.calls, usage.estimated) == (2, 0)  # with the review
     if name == "codex":
         each = Pricing("gpt-6.3-astra").cost(Tokens(read, 100, 5000))
         assert usage.usd == pytest.approx(requests * each)
@@ -318,7 +319,7 @@ def test_claude_codes_workers_share_the_dollars(improve):
 
 
 def test_claude_code_out_of_dollars_before_its_edit_made_no_experiment(improve):
-    outcome = improve("claude", "ok", "--budget-usd", 0.006, code=1, recorded="poor")
+    outcome = improve("claude", "ok", "--budget-usd", 0.009, code=1, recorded="poor")
     assert (outcome["stop_reason"], outcome["nodes"]) == ("budget_usd", 0)
     assert outcome["usage"]["usd"] == 0.008
 

@@ -12,6 +12,7 @@ from agents.recordings import LOGS, charge_after, replay
 from projects import ADD_ONE, improving, no_debugging, project
 from support import checkout_state, cli, git, refusal, result, started, tree_of, until, write
 
+from branchwise.engine import budget_notes
 from branchwise.engine.budget import Usage
 from branchwise.engine.errors import Outage
 from branchwise.engine.journal.history import History
@@ -19,6 +20,7 @@ from branchwise.engine.tasks import block_on
 from branchwise.env.benchmark_lock import BenchmarkLock
 
 SANDBOXES = ["bubblewrap", pytest.param("landlock", marks=pytest.mark.slow)]
+NO_REVIEW = 'grep -q "You are reviewing" "$BRANCHWISE_PROMPT_FILE" && exit'
 
 
 @pytest.fixture
@@ -56,6 +58,12 @@ def using(name, *flags, **options):
     return improving("--agent", name, *flags, agent=None, **options)
 
 
+def kept(outcome, name="usd"):
+    """What the run has held back from its search for the review."""
+    notes = History.read(Path(outcome["run_dir"])).notes
+    return next(note["value"][name] for note in notes if note.get("name") == budget_notes.KEPT)
+
+
 def usage_of(outcome):
     return History.read(Path(outcome["run_dir"])).usage
 
@@ -88,14 +96,15 @@ def test_workers_share_the_dollars(stand_in, tmp_path):
     arguments = stand_in("claude", f"{all_four}; do sleep .05; done; {spend}; {report}")
     flags = ["--workers", 4, "--budget-usd", 1, "--strategy", "adaptive"]
     outcome = result(*using("claude", *flags, nodes=None), code=1)
-    assert re.findall(r"--max-budget-usd (\S+)", arguments()) == ["0.2500"] * 4
-    assert (outcome["stop_reason"], outcome["usage"]["usd"]) == ("budget_usd", 1)
+    share = round((1 - kept(outcome)) / 4, 4)
+    assert re.findall(r"--max-budget-usd (\S+)", arguments()) == [f"{share:.4f}"] * 4
+    assert (outcome["stop_reason"], outcome["usage"]["usd"]) == ("budget_usd", 4 * share)
 
 
 def test_one_that_cannot_be_capped_is_not_started_with_less_than_a_run_takes(stand_in, recorded):
     project()
     stand_in("codex", recorded("codex", "ok"))
-    outcome = result(*using("codex", "--workers", 4, "--budget-tokens", 50_000, nodes=None), code=1)
+    outcome = result(*using("codex", "--workers", 4, "--budget-tokens", 75_000, nodes=None), code=1)
     assert (outcome["stop_reason"], usage_of(outcome).tokens) == ("budget_tokens", 2 * 18_300)
     assert result("resume", code=1)["usage"]["calls"] == 2
 
@@ -103,7 +112,7 @@ def test_one_that_cannot_be_capped_is_not_started_with_less_than_a_run_takes(sta
 def test_out_of_dollars_before_its_edit_it_made_no_experiment(stand_in, recorded):
     project()
     stand_in("claude", recorded("claude", "poor"))
-    outcome = result(*using("claude", "--budget-usd", 0.006), code=1)
+    outcome = result(*using("claude", "--budget-usd", 0.009), code=1)
     assert (outcome["stop_reason"], outcome["nodes"]) == ("budget_usd", 0)
     assert outcome["usage"]["usd"] == 0.008
 
@@ -176,9 +185,10 @@ def test_a_kill_of_the_run_leaves_one_more_request_charged(stand_in, recorded, t
         run.communicate()
     assert result("show")["usage"]["usd"] == pytest.approx(usd)
     assert f"${usd:.2f}" in cli("runs").stdout
-    usage = usage_of(result("resume", code=1))
+    usage = usage_of(outcome := result("resume", code=1))
     assert (usage.usd, usage.calls, usage.estimated) == (pytest.approx(usd + 0.032), 2, 1)
-    assert re.findall(r"--max-budget-usd (\S+)", arguments()) == ["20.0000", f"{20 - usd:.4f}"]
+    shares = [f"{left - kept(outcome):.4f}" for left in (20, 20 - usd)]
+    assert re.findall(r"--max-budget-usd (\S+)", arguments()) == shares
 
 
 def test_a_kill_before_any_event_leaves_the_share_charged(stand_in, recorded, tmp_path):
@@ -189,9 +199,10 @@ def test_a_kill_before_any_event_leaves_the_share_charged(stand_in, recorded, tm
     until((tmp_path / "once").exists)
     run.kill()
     run.communicate()
-    usage = usage_of(result("resume", code=1))
-    assert (usage.usd, usage.calls, usage.estimated) == (0.532, 2, 1)
-    assert re.findall(r"--max-budget-usd (\S+)", arguments()) == ["0.5000", "0.2500"]
+    usage = usage_of(outcome := result("resume", code=1))
+    half = (1 - kept(outcome)) / 2
+    assert (usage.usd, usage.calls, usage.estimated) == (pytest.approx(half + 0.032), 2, 1)
+    assert re.findall(r"--max-budget-usd (\S+)", arguments()) == [f"{half:.4f}", f"{half / 2:.4f}"]
 
 
 def test_dollars_with_no_known_price_do_not_lift_the_default_of_nodes(stand_in, recorded):
@@ -265,11 +276,13 @@ def test_it_is_told_the_scores_and_nothing_of_the_holdout(
     monkeypatch.setenv("BRANCHWISE_HOLDOUT", "sh eval_unseen.sh")
     check = """test "$(echo 'a, (b)' | cut -c4-)" = '(b)' && echo checked"""
     run_offers = f"sed -n 's/^[$] //p' \"$BRANCHWISE_PROMPT_FILE\" | sh >> {tmp_path}/ran"
-    script = f"env > {tmp_path}/env; {run_offers}; {ADD_ONE}; {recorded('claude', 'ok')}"
+    script = (
+        f"env > {tmp_path}/env; {NO_REVIEW}; {run_offers}; {ADD_ONE}; {recorded('claude', 'ok')}"
+    )
     arguments = stand_in("claude", script)
     flags = ["--unconfined", "--check", check, "--metric-name", "score", *no_debugging()]
     result(*using("claude", *flags, nodes=2))
-    last = arguments().rpartition("-p Goal:")[2]
+    last = arguments().split("-p Goal:")[2]
     for told in ("Higher scores", "code scored 10 ms", "from scored 11 ms", "so far is 11 ms"):
         assert told in last
     assert re.search(r"--allowedTools Bash\(sh \.\./[\w./-]+\.check\.sh\) Bash\(sh measure", last)
@@ -304,6 +317,7 @@ def test_its_login_is_a_copy_that_no_check_and_no_change_gets(sandbox, stand_in,
     login = '"$CLAUDE_CONFIG_DIR/.credentials.json"'
     stand_in("claude", "")
     script = f"""
+        {NO_REVIEW}
         cat {login} unseen.sh {folder}/projects/a >> {out}/seen; echo x > {folder}/settings.json
         echo "$CLAUDE_CONFIG_DIR" > {out}/copy; {ADD_ONE}; cat {login} | tee leak.py
         echo I added leak.py; echo '{{}}' > {login}"""

@@ -1,6 +1,6 @@
 """How many experiments `improve` needs for one score, with its merges and without them.
 
-python benchmarks/combining.py [--seeds 5] [--workers 8]
+python benchmarks/combining.py [--seeds 5] [--workers 8] [--strategy adaptive]
 
 Whole runs on real git. A world has twelve files, each of which can gain something. Four of them
 can do so in two rival ways, which conflict. The agent knows nothing of the run: it picks a change
@@ -41,7 +41,8 @@ def gains(seed):
 
 def agent(seed):
     prompt = Path(os.environ["BRANCHWISE_PROMPT_FILE"]).read_text()
-    conflicts = re.findall(r"\+\+\+ b/(part-\d+)\n@@.*\n-.*\n\+(\d+)", prompt)
+    rival = prompt.partition("This is that change:")[2]  # A prompt may show other diffs too.
+    conflicts = re.findall(r"\+\+\+ b/(part-\d+)\n@@.*\n-.*\n\+(\d+)", rival)
     for name, value in conflicts:
         Path(name).write_text(f"{max(int(value), int(Path(name).read_text()))}\n")
     if conflicts:
@@ -58,7 +59,7 @@ def agent(seed):
     Path(f"part-{number}").write_text(f"{value}\n")
 
 
-def run(seed, workers, merging):
+def run(seed, workers, strategy, merging):
     """The experiments that had ended when the target was reached, and the agent's runs."""
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder, "project")
@@ -77,6 +78,7 @@ def run(seed, workers, merging):
         ]
         numbers = {"target": target, "workers": workers, "budget-nodes": MOST, "seed": seed}
         command += [f"--{name}={value}" for name, value in numbers.items()]
+        command += ["--strategy", strategy]
         env = os.environ | {"TURNS": f"{folder}/turns", "XDG_CACHE_HOME": f"{folder}/cache"}
         env["BRANCHWISE_ALLOW_WRITE"] = folder
         done = subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
@@ -90,13 +92,15 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--workers", type=int, default=8)
+    parser.add_argument("--strategy", default="adaptive")
     parser.add_argument("--agent", type=int, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.agent is not None:
         return agent(given.agent)
     rows = []
     for seed in range(given.first_seed, given.first_seed + given.seeds):
-        rows.append([*run(seed, given.workers, True), *run(seed, given.workers, False)])
+        world = seed, given.workers, given.strategy
+        rows.append([*run(*world, True), *run(*world, False)])
         print(f"world {seed}:", *rows[-1], file=sys.stderr, flush=True)
     ours, our_calls, plain, plain_calls = map(mean, zip(*rows, strict=True))
     print(f"with merges: {ours:.1f} experiments, {our_calls:.1f} runs of the agent")

@@ -35,8 +35,9 @@ class Simulated:
 def confirmations(repeats, gain, share=0.0, runs=RUNS):
     """The last step alone, for a winner whose true gain is so many standard deviations."""
     from branchwise.engine.objective import Objective
-    from branchwise.evaluators.metric.comparison import Design, compare
+    from branchwise.evaluators.metric.comparison import compare
     from branchwise.evaluators.metric.constraints import Constraints
+    from branchwise.evaluators.metric.findings import Design
 
     async def all_of_them():
         design = Design(

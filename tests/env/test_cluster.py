@@ -7,7 +7,7 @@ import psutil
 import pytest
 from clusters import Dask
 from improve.test_builds import compiled
-from projects import improving, no_debugging, project
+from projects import improving, in_steps, no_debugging, project
 from scripted import fenced
 from solve.infill.fillers import USELESS, knowing
 from solve.patch import calc
@@ -208,3 +208,16 @@ def test_fillings_are_checked_on_the_workers(dask, serve, tmp_path):
     outcome = result(*calc.solving(*server.flags, *flags, check=check, agent=None, nodes=2))
     assert receipts(outcome)["filling"] >= 2
     assert all("/dask/worker-" in place for place in (tmp_path / "log").read_text().splitlines())
+
+
+def test_the_pairs_and_the_race_of_a_noisy_metric_each_run_on_one_worker(dask, tmp_path):
+    project()
+    noise = f"echo >> {tmp_path}/log; awk -v n=$(wc -l < {tmp_path}/log) '{{print $1 + n * 7 % 5}}'"
+    edits = (f"echo {value} > value.txt" for value in (30, 40, 41))
+    flags = ["--dask", dask.address, "--check", "true", "--edit", "value.txt", *no_debugging()]
+    command = improving(*flags, metric=f"{noise} value.txt", agent=in_steps(*edits), nodes=3)
+    outcome = result(*command)
+    pairs = [node.data["paired"] for node in tree_of(outcome).nodes[1:3]]
+    assert [(each["against"], each["verdict"]) for each in pairs] == [(0, "better"), (1, "better")]
+    assert (outcome["status"], outcome["best"]["id"] > 1) == ("improved", True)
+    assert (receipts(outcome)["metric"], receipts(outcome)["race"]) == (5, 1)

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from branchwise.engine.objective import Objective
-from branchwise.evaluators.metric.comparison import Design, compare
+from branchwise.evaluators.metric.comparison import compare
 from branchwise.evaluators.metric.constraints import Constraints, bound_of
+from branchwise.evaluators.metric.findings import Design
 from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.significance import judge
 from branchwise.evaluators.metric.units import Quantity

@@ -138,7 +138,7 @@ def test_agents_work_side_by_side_but_one_timing_runs_at_a_time(tmp_path):
         f"mktemp {tmp_path}/agentXXXX; until test $(ls {tmp_path}/agent* | wc -l) = 3;"
         " do sleep 0.01; done; shuf -n1 -i 11-99999999 > value.txt"
     )
-    timed = "echo speed: $(cat value.txt) ops/s"
+    timed = "echo speed: $(sh measure.sh) ops/s"
     metric = f"mkdir {tmp_path}/lock && sleep 0.05 && rmdir {tmp_path}/lock && {timed}"
     flags = [
         *("--metric-name", "speed"),

@@ -10,8 +10,9 @@ from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.env.shell import CANNOT_RUN
 from branchwise.evaluators.metric import kept
-from branchwise.evaluators.metric.comparison import Design, compare
+from branchwise.evaluators.metric.comparison import compare
 from branchwise.evaluators.metric.constraints import Constraints
+from branchwise.evaluators.metric.findings import Design
 from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.reading import Reading, cause_and_output
 from branchwise.evaluators.metric.schema import Figures

@@ -1,6 +1,7 @@
 """Evaluate a commit by the user's build, check and metric, against the baseline's noise."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -27,9 +28,12 @@ from branchwise.evaluators.metric.rounds import Interleaver
 from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.scores import SCORE
 from branchwise.evaluators.metric.standings import scored
+from branchwise.evaluators.metric.stopping import NO_CURVE
 from branchwise.evaluators.metric.time_reserve import TimeReserve
 from branchwise.evaluators.tests.check import Check, collected, inline_functions
 from branchwise.runs.attempt import Attempt, attempt
+
+log = logging.getLogger("branchwise")
 
 
 class ScoreComparison:
@@ -73,6 +77,8 @@ class MetricEvaluator(ScoreComparison):
         data["collected"] = await self._collected(workspace)
         await self.profiler.require(workspace.head)
         self.meter.remember_curve(reading)
+        if self.standards.stops_early and "curve" not in reading:
+            log.warning(NO_CURVE)
         figures = Figures.medians([reading])
         breaches = self._constraints.breaches(figures, figures, data["yardstick"]["units"])
         return evaluation_of(reading, data, breaches)

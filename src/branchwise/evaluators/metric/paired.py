@@ -10,7 +10,7 @@ from typing import Literal, NotRequired, Protocol, TypedDict
 from branchwise.evaluators.metric.noise import Estimate, Noise
 from branchwise.evaluators.metric.reading import Reading, scores_of
 from branchwise.evaluators.metric.schema import Figures, median
-from branchwise.evaluators.metric.significance import is_steady, rounding
+from branchwise.evaluators.metric.significance import is_steady
 
 # "same" is a finding: any difference is too small to matter. "unclear" is the lack of one.
 Verdict = Literal["better", "same", "worse", "unclear"]
@@ -83,7 +83,7 @@ class Pairing:
         return self.noise.estimate(scores_of(old), scores_of(new), self.earlier)
 
     def _verdict(self, estimate: Estimate, pairs: int) -> Verdict:
-        if abs(estimate.gain) <= rounding(0.5, 1.0) >= estimate.margin:
+        if is_steady([1.0, 1.0 + estimate.low, 1.0 + estimate.high]):
             return "same"
         if estimate.low > 0 or estimate.high < 0:
             if pairs == 1 and abs(estimate.gain) <= 2 * estimate.margin:

@@ -7,6 +7,7 @@ printed beside it, or else the count of its prints.
 import asyncio
 import bisect
 import contextlib
+import itertools
 import re
 import statistics
 import tempfile
@@ -24,6 +25,10 @@ from branchwise.evaluators.metric.timing import OF_QUALITY, words
 from branchwise.process import pool
 
 STOPPED = "It was stopped early"
+NO_CURVE = (
+    "--stop-early has nothing to follow: the baseline does not print its score, a loss or an"
+    " accuracy five times as it runs."
+)
 Points = list[list[float]]  # each a place and a value, in order
 _COUNTER = re.compile(r"(?i)(?<![a-z])(?:step|epoch|iter(?:ation)?)s?\W{0,3}(\d{1,15})")
 _NAME, _NUMBER = r"[^\W\d][\w/-]{0,99}", r"-?\d+\.?\d*(?:[eE][-+]?\d{1,2})?"
@@ -121,8 +126,9 @@ class EarlyStop:
         direction = self.objective if name == SCORE else Objective(maximize=progress > 0)
         others = [curve["points"] for curve in self.earlier if curve["name"] == name]
         # How far a point lies off the line through its neighbours shows the noise of a curve.
-        steps = (abs(a[1] - 2 * b[1] + c[1]) for a, b, c in zip(first, first[1:], first[2:]))  # noqa: B905
-        margin = max(_OF_THE_PROGRESS * abs(progress), 2 * statistics.median(steps))
+        steps = [after[1] - before[1] for before, after in itertools.pairwise(first)]
+        bends = (abs(after - before) for before, after in itertools.pairwise(steps))
+        margin = max(_OF_THE_PROGRESS * abs(progress), 2 * statistics.median(bends))
         for place, value in latest:
             usual = statistics.median(_at(points, place) for points in others)
             if direction.merit(usual - value) <= margin:

@@ -8,7 +8,8 @@ from typing import Any
 
 from branchwise.env.workspace import Workspace, WorkspaceHost
 from branchwise.evaluators.metric import kept
-from branchwise.evaluators.metric.comparison import Design, compare
+from branchwise.evaluators.metric.comparison import compare
+from branchwise.evaluators.metric.findings import Design
 from branchwise.evaluators.metric.measure import Measure
 from branchwise.evaluators.metric.reading import Reading
 from branchwise.evaluators.metric.scores import Reader

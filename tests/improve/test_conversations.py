@@ -137,6 +137,17 @@ def test_a_fresh_conversation_sees_the_diff_of_a_win_that_could_not_be_merged(se
     assert "\n+12\n" in openings(server)[-1] and "\n+90\n" not in openings(server)[2]
 
 
+def test_the_agent_that_resolves_a_conflict_goes_on_as_a_conversation(serve):
+    project()
+    rivals = [[setting(value), finish()] for value in (20, 18)]
+    server = conversing(serve, *rivals, [setting(28), setting(30)])
+    outcome = result(*command(server, "--target", 30, nodes=20))
+    assert shape(outcome) == [(0, 20), (0, 18), (1, 28), (3, 30)]
+    assert [node.also for node in tree_of(outcome)][3:] == [2, None]
+    assert tree_of(outcome)[2].state["commit"] in git("rev-list", outcome["best"]["branch"])
+    assert outcome["nodes"] == 4
+
+
 def test_what_is_left_unmeasured_is_one_more_experiment(serve):
     project()
     left = Calls([setting(13).calls[0], ("finish", {"summary": "Set it to thirteen at last"})])

@@ -18,8 +18,11 @@ _MAX_NOTES, _MAX_NOTE = 4, 2000
 _MAX_DIFFS, _MAX_DIFF = 3, 3000
 
 
-def is_conversation(step: Step) -> bool:
-    return "is_opening" in (step.input or {})
+def is_conversation(run: Run, step: Step) -> bool:
+    """Say whether a step's agent may go on to further experiments. So may one that merges."""
+    given = step.input or {}
+    has_agent = "idea" in given and given.get("extra") in (None, "merge")
+    return has_agent and run.plan.identity["strategy"] == "conversations"
 
 
 def experiments_of(run: Run, conversation: Step) -> list[Step]:

@@ -191,6 +191,8 @@ class _Series:
         }  # fmt: skip
         if is_first := not self._steps:
             step_input["stands_for"] = self._step.number
+            if "also" in (given := self._step.input or {}):  # It began with a merge's conflict.
+                step_input["also"] = given["also"]
         self.release_node()
         choice = Choice(self._kept.id, self._step.choice.action)
         self._steps[call] = self._run.begin(choice, step_input, is_free=is_first)

@@ -86,7 +86,8 @@ class MetricSteps:
     ) -> StepPlan:
         """Plan an agent's step, with what earlier conversations have left for it."""
         start, given = proposer.start_of(step), step.input or {}
-        if is_withdrawn(start) and experiments_of(self._context.run, step):
+        is_merged = "also" in given and not proposer.is_replayed  # so its prompt is out of date
+        if (is_withdrawn(start) or is_merged) and experiments_of(self._context.run, step):
             ended = candidate(None) | {"is_recorded": True}
             return StepPlan(Proposed(ended), PromptContext("", ""))
         plan = await self.plan(step, scope, start)
@@ -94,7 +95,7 @@ class MetricSteps:
             return plan
 
         async def news() -> list[Any]:
-            notes = handover(self._context.run, start, with_diffs=not given["is_opening"])
+            notes = handover(self._context.run, start, with_diffs=given.get("is_opening") is False)
             return [plan.context.digest, measured.scores, notes]
 
         # A replay begins with the words that were sent, though the run has moved on since.

@@ -31,11 +31,12 @@ class ConversationPlanner(Policy, Planner):
 
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
         run = self._run
-        begun = [step.input or {} for step in run.planned if is_conversation(step)]
+        begun = [step.input or {} for step in run.planned]
         is_opening = all(each["is_opening"] for each in begun) and self._opens_another(len(begun))
         if not is_opening and self._is_merging():
             return None
-        beside = len(begun) if is_opening else sum(map(is_conversation, run.open.values()))
+        at_work = sum(is_conversation(run, step) for step in run.open.values())
+        beside = len(begun) if is_opening else at_work
         idea = f"{OWN_IDEA} {_DIRECTIONS[beside % len(_DIRECTIONS)]}".strip()
         self._input = {"is_opening": is_opening, "idea": idea, **self._for_the_agent}
         model = self._models[len(begun) % len(self._models)]
@@ -56,8 +57,9 @@ class ConversationPlanner(Policy, Planner):
 
     def _is_merging(self) -> bool:
         """Say whether a merge or a commit of the user's is under way, which may become the best."""
-        queued = (step.input or {} for step in self._run.open.values() if step.is_queued)
-        return any(each["extra"] != MEASURE for each in queued)
+        run = self._run
+        queued = (s for s in run.open.values() if s.is_queued and not is_conversation(run, s))
+        return any((step.input or {})["extra"] != MEASURE for step in queued)
 
     def _best(self, tree: Tree) -> Node:
         """Return the best that has been kept. Until one is within bounds, that is the nearest."""

@@ -100,7 +100,7 @@ class Search:
         await self._ending.carry_out(stop_reason)
 
     async def _plan_step(self, step: Step, scope: Scope, parent: Node) -> StepPlan:
-        if is_conversation(step):
+        if is_conversation(self._run, step):
             return await self._steps.plan_conversation(self._conversations, step, scope)
         return await self._steps.plan(step, scope, parent)
 

@@ -306,9 +306,14 @@ def test_what_is_kept_follows_the_budget():
 
 
 @pytest.mark.parametrize(
+    "kind", ["conversations", pytest.param("adaptive", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize(
     "stalled", [5, *(pytest.param(call, marks=pytest.mark.slow) for call in (2, 3, 4, 6))]
 )
-def test_a_kill_in_the_review_or_the_repair_repeats_no_call_and_loses_no_probe(stalled, serve):
+def test_a_kill_in_the_review_or_the_repair_repeats_no_call_and_loses_no_probe(
+    stalled, kind, serve
+):
     def edit(text):
         return calling("write", path="records.py", text=text)
 
@@ -320,7 +325,7 @@ def test_a_kill_in_the_review_or_the_repair_repeats_no_call_and_loses_no_probe(s
     server = serve(lambda body: replies[len(server.requests) - 1])
     repository({"records.py": LIBRARY, "bench.py": BENCH})
     flags = {"metric": "python3 bench.py", "direction": "--minimize", "agent": None}
-    with started(*improving(*server.flags, "--strategy", "adaptive", **flags)) as process:
+    with started(*improving(*server.flags, "--strategy", kind, **flags)) as process:
         until(lambda: len(server.requests) == stalled)
         process.kill()
     outcome = result("resume")

@@ -20,6 +20,7 @@ from branchwise.engine.tasks import block_on
 from branchwise.env.benchmark_lock import BenchmarkLock
 
 SANDBOXES = ["bubblewrap", pytest.param("landlock", marks=pytest.mark.slow)]
+MEASURE_ONE = f"{ADD_ONE}; branchwise-measure Add one. >&2"
 NO_REVIEW = 'grep -q "You are reviewing" "$BRANCHWISE_PROMPT_FILE" && exit'
 
 
@@ -104,7 +105,7 @@ def test_workers_share_the_dollars(stand_in, tmp_path):
 def test_one_that_cannot_be_capped_is_not_started_with_less_than_a_run_takes(stand_in, recorded):
     project()
     stand_in("codex", recorded("codex", "ok"))
-    outcome = result(*using("codex", "--workers", 4, "--budget-tokens", 75_000, nodes=None), code=1)
+    outcome = result(*using("codex", "--workers", 4, "--budget-tokens", 50_000, nodes=None), code=1)
     assert (outcome["stop_reason"], usage_of(outcome).tokens) == ("budget_tokens", 2 * 18_300)
     assert result("resume", code=1)["usage"]["calls"] == 2
 
@@ -112,9 +113,52 @@ def test_one_that_cannot_be_capped_is_not_started_with_less_than_a_run_takes(sta
 def test_out_of_dollars_before_its_edit_it_made_no_experiment(stand_in, recorded):
     project()
     stand_in("claude", recorded("claude", "poor"))
-    outcome = result(*using("claude", "--budget-usd", 0.009), code=1)
+    outcome = result(*using("claude", "--budget-usd", 0.006), code=1)
     assert (outcome["stop_reason"], outcome["nodes"]) == ("budget_usd", 0)
     assert outcome["usage"]["usd"] == 0.008
+
+
+def test_out_of_dollars_after_an_experiment_it_was_not_idle(stand_in, recorded):
+    project()
+    stand_in("claude", f"{NO_REVIEW}; {MEASURE_ONE}; {recorded('claude', 'poor')}")
+    outcome = result(*using("claude", "--budget-usd", 0.009, nodes=2))
+    (call,) = History.read(Path(outcome["run_dir"]), calls=True).calls
+    assert (outcome["nodes"], call["usage"]["known_usd"]) == (1, 0.008)
+
+
+def test_a_lockout_keeps_the_experiments_before_it(stand_in, recorded, tmp_path):
+    project()
+    down, up = recorded("claude", "down@2"), recorded("claude", "ok")
+    ending = f"if test -e {tmp_path}/up; then {up}; else {ADD_ONE}; {down}; fi"
+    stand_in("claude", f"{NO_REVIEW}; {MEASURE_ONE}; {ending}")
+    assert result(*using("claude", nodes=2), code=3)["nodes"] == 1
+    (tmp_path / "up").touch()
+    assert [node.score for node in tree_of(result("resume")).nodes] == [10, 11, 12]
+
+
+def test_a_second_worker_starts_once_an_experiment_has_shown_its_cost(stand_in, recorded, tmp_path):
+    """The first cannot end before that, and a timing cannot wait for a worker that is waiting."""
+    project(**{"measure.sh": "echo t=$(cat value.txt)s"})
+    logs = f"{recorded('codex', 'hang@2', 'sleep 1')}; {MEASURE_ONE}"
+    first = f"{logs}; until test -e {tmp_path}/second; do sleep .02; done"
+    both = f"if mkdir {tmp_path}/first; then {first}; else touch {tmp_path}/second; fi"
+    stand_in("codex", f"{NO_REVIEW}; {both}; {recorded('codex', 'ok')}")
+    flags = ["--workers", 2, "--budget-tokens", 500_000, "--metric-name", "t"]
+    assert result(*using("codex", *flags, nodes=2))["best"]["score"] == 11
+
+
+def test_an_experiment_gets_no_login_and_drops_no_hidden_file(stand_in):
+    project(**{"unseen.sh": "sh measure.sh"})
+    token = {"accessToken": "access-0123456789", "refreshToken": "refresh-0123456789"}
+    login = {".credentials.json": json.dumps({"claudeAiOauth": token})}
+    write(login, os.environ["CLAUDE_CONFIG_DIR"])
+    leak = 'cp "$CLAUDE_CONFIG_DIR/.credentials.json" leak.py'
+    measure = 'branchwise-measure "I added leak.py: $(cat leak.py)"'
+    stand_in("claude", f"{NO_REVIEW}; {ADD_ONE}; {leak}; {measure}")
+    outcome = result(*using("claude", "--holdout", "sh unseen.sh", "--protect", "unseen.sh"))
+    assert git("diff", "--name-only", "main", outcome["best"]["branch"]) == "value.txt"
+    assert "I added" in tree_of(outcome)[1].state["idea"]
+    assert "access-0123" not in Path(outcome["run_dir"], "journal.jsonl").read_text()
 
 
 def assert_charged_for_two_requests_and_one_more(usage):

@@ -13,7 +13,6 @@ from branchwise.code.problem import CodeProblem
 from branchwise.code.review import Reviewer
 from branchwise.engine import budget_notes
 from branchwise.engine.journal.records import Facts
-from branchwise.engine.node import Node
 from branchwise.evaluators.base import CodeEvaluation
 from branchwise.evaluators.behaviour.evaluator import SameBehaviour
 from branchwise.jobs.improving import reviewers
@@ -51,18 +50,18 @@ class Ending:
         reviewer = Reviewer(problem, self.judge, self.context, proposer, choice.name, self.goal)
         self._reviewing = Reviewing(problem, self.judge, reviewer)
         self._to_keep = reviewers.to_keep(run.plan.budget, choice.likely)
-        run.watch(self._keep_budget)
-        self._keep_budget([])
+        # The first run of a maker's agent may take all that there is.
+        is_makers = isinstance(agent, ExternalAgent) and agent.program.reports
+        at_once = is_makers and reviewers.is_ample(run.plan.budget, choice.likely)
+        run.watch(lambda _: self._keep_budget(at_once))
+        self._keep_budget(at_once)
 
-    def _keep_budget(self, _: list[Node]) -> None:
-        """Keep nothing until there is something to review, so that a small budget is all used.
-
-        A maker's agent is the exception, since its first run may take all that there is.
-        """
-        run, agent = self.problem.run, self.agent.agent
+    def _keep_budget(self, at_once: bool) -> None:
+        """Keep nothing until there is something to review, so that a small budget is all used."""
+        run = self.problem.run
         if not self._to_keep or run.state.ledger.kept or self._repairs.is_under_way:
             return
-        if (isinstance(agent, ExternalAgent) and agent.program.reports) or any(
+        if at_once or any(
             is_withdrawn(node) or self.judge.could_win(CodeEvaluation.of(node))
             for node in run.tree.nodes[1:]
         ):

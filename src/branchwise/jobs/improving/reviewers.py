@@ -42,6 +42,12 @@ async def chosen(scope: Scope, project: Project, agent: Agent, models: ModelSet)
     return "A small model is not asked." if models.names else "That needs a --model."
 
 
+def is_ample(budget: Budget, likely: Usage) -> bool:
+    """Say whether the part that may be kept of each limit would pay for a review."""
+    review = used(0, likely, _SECONDS)
+    return all(review[name] <= _MAX_SHARE * limit for name, limit in budget.limits().items())
+
+
 def to_keep(budget: Budget, likely: Usage) -> dict[str, float]:
     """Return a tenth of each limit, but one to ten reviews' worth, and at most a third."""
     review, kept = used(0, likely, _SECONDS), {}

@@ -200,6 +200,14 @@ def test_the_default_is_for_agents_that_can_measure(serve, flags, expected):
     assert History.read(Path(outcome["run_dir"])).header["identity"]["strategy"] == expected
 
 
+def test_the_search_ends_when_fresh_conversations_have_no_idea_left():
+    project()
+    outcome = result(*improving(agent="echo 11 > value.txt", nodes=4))
+    assert (outcome["stop_reason"], outcome["nodes"]) == ("budget_nodes", 4)
+    outcome = result("resume", "--budget-nodes", 100)
+    assert (outcome["stop_reason"], outcome["nodes"]) == ("exhausted", 7)
+
+
 def test_an_agent_that_never_measures_soon_builds_on_the_best():
     project()
     assert result(*improving(agent=ADD_ONE, nodes=4))["best"]["score"] == 13

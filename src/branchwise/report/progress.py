@@ -30,7 +30,7 @@ def node_line(view: View, node: Node) -> str:
 def _status(run: Run, noun: str) -> str:
     ledger, best = run.state.ledger, run.tree.best
     limits = run.plan.budget.limits()
-    meters = spending(noun, ledger.nodes, ledger.spent, ledger.seconds, limits)
+    meters = spending(noun, ledger.nodes, ledger.settled, ledger.seconds, limits)
     score = number(best.score if best else None)
     return " · ".join([f"best {score}", *(meter["text"] for meter in meters)])
 

@@ -21,9 +21,15 @@ CHANGE = (
 )
 
 
+def needing(condition):
+    """A metric that shows no gain without the rest of the change, which is therefore kept."""
+    return {"measure.sh": f"if {condition}; then cat value.txt; else echo 10; fi"}
+
+
 @pytest.fixture
 def won():
-    project(notes=LINES, old="old\n", tool="tool\n", other="other\n")
+    metric = needing("grep -q one notes && test ! -e old -a -d é* -a -x tool -a -L link")
+    project(notes=LINES, old="old\n", tool="tool\n", other="other\n", **metric)
     return result(*improving(agent=CHANGE))
 
 
@@ -97,7 +103,9 @@ def test_a_lock_of_gits_leaves_no_half_of_a_commit(lock, won):
 
 
 def test_line_ends_stay_as_the_checkout_has_them():
-    project(notes=LINES, **{".gitattributes": "notes text eol=crlf\n"})
+    project(
+        notes=LINES, **{".gitattributes": "notes text eol=crlf\n"}, **needing("grep -q one notes")
+    )
     Path("notes").unlink()
     git("checkout", "notes")
     result(*improving(agent=f"{ADD_ONE}; sed -i s/^1/one/ notes"))
@@ -129,14 +137,16 @@ def test_a_patch_is_committed_without_the_work_that_it_started_from():
         "--agent-command",
         agent,
     )
-    cli("apply", "--commit")
+    cli("apply", "--commit", "--force")  # since its check gives no report
     assert git("show", "HEAD:notes").split() == ["one", *"23456789"]
     assert status() == [" M notes", "?? new"]
     assert "`grep -q one notes` passes" in git("log", "-1", "--format=%b")
 
 
 def test_a_file_keeps_its_permissions_and_no_empty_folder_is_left():
-    project(**{"gone/deep/file": "gone\n", "tool": "tool\n"})
+    project(
+        **{"gone/deep/file": "gone\n", "tool": "tool\n"}, **needing("test -x tool -a ! -e gone")
+    )
     result(*improving(agent=f"{ADD_ONE}; rm -r gone; chmod +x tool"))
     os.chmod("value.txt", 0o600)
     os.chmod("tool", 0o640)
@@ -146,7 +156,7 @@ def test_a_file_keeps_its_permissions_and_no_empty_folder_is_left():
 
 
 def test_a_change_that_git_would_merge_twice_arrives_once():
-    project(notes="\n".join("bccbbb") + "\n")
+    project(notes="\n".join("bccbbb") + "\n", **needing("test $(wc -l < notes) = 7"))
     result(*improving(agent=f"{ADD_ONE}; echo b >> notes"))
     write({"notes": "\n".join("bccbabbb") + "\n"})
     cli("apply")
@@ -199,7 +209,7 @@ def test_a_change_follows_a_file_that_the_user_has_renamed(is_committed, won):
 
 
 def test_the_users_edit_follows_a_rename_even_after_a_kill():
-    project(notes=LINES)
+    project(notes=LINES, **needing("test -e moved"))
     result(*improving(agent=f"{ADD_ONE}; mv notes moved"))
     edited = LINES.replace("9", "nine")
     for _ in range(2):  # The second time is as after a kill, since deletions come last.

@@ -7,8 +7,8 @@ import shlex
 from pathlib import Path
 
 import pytest
-from projects import ADD_ONE, improving, no_debugging, project
-from support import git, processes, result, started, tree_of, until, write
+from projects import ADD_ONE, FILES, improving, no_debugging, project
+from support import git, processes, repository, result, started, tree_of, until, write
 
 from branchwise.agents.external.base import Report, Spent
 from branchwise.agents.external.budget import AgentBudget, ShareWatch, Work
@@ -78,6 +78,17 @@ def test_another_strategy_measures_when_the_agent_ends(tmp_path):
     outcome = result(*improving(*no_debugging(), agent=agent))
     assert (scores(outcome), tree_of(outcome)[1].state["idea"]) == ([12], "I raised it.")
     assert "measures the files when the agent ends" in (tmp_path / "seen").read_text()
+
+
+def test_in_a_subfolder_it_is_told_what_must_stay_the_same(tmp_path, monkeypatch):
+    repository({f"sub/{path}": text for path, text in FILES.items()})
+    monkeypatch.chdir("sub")
+    agent = f'cp "$BRANCHWISE_PROMPT_FILE" {tmp_path}/prompt; {CLIMB}'
+    flags = ["--same", "echo steady", "--allow-write", tmp_path]
+    assert scores(result(*improving(*flags, agent=agent, nodes=2, leaves_marks=False))) == [11, 12]
+    prompt = (tmp_path / "prompt").read_text()
+    assert "must not change: echo steady\n" in prompt
+    assert 'branchwise-measure "what I changed"' in prompt
 
 
 def test_a_verdict_is_neither_the_scripts_error_nor_its_notes():

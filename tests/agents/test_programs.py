@@ -166,7 +166,7 @@ def test_it_has_its_changes_measured(name, sandbox, improve, home):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_is_told_when_its_tokens_are_nearly_used(name, improve, home):
-    improve(name, "measure", *CONVERSING, "--budget-tokens", 30_000)
+    improve(name, "measure", *CONVERSING, "--budget-tokens", 25_000)
     assert "Your share of the budget is nearly used." in wire(home)
 
 
@@ -319,7 +319,7 @@ def test_claude_codes_workers_share_the_dollars(improve):
 
 
 def test_claude_code_out_of_dollars_before_its_edit_made_no_experiment(improve):
-    outcome = improve("claude", "ok", "--budget-usd", 0.009, code=1, recorded="poor")
+    outcome = improve("claude", "ok", "--budget-usd", 0.006, code=1, recorded="poor")
     assert (outcome["stop_reason"], outcome["nodes"]) == ("budget_usd", 0)
     assert outcome["usage"]["usd"] == 0.008
 

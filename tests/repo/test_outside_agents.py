@@ -121,7 +121,7 @@ def test_out_of_dollars_before_its_edit_it_made_no_experiment(stand_in, recorded
 def test_out_of_dollars_after_an_experiment_it_was_not_idle(stand_in, recorded):
     project()
     stand_in("claude", f"{NO_REVIEW}; {MEASURE_ONE}; {recorded('claude', 'poor')}")
-    outcome = result(*using("claude", "--budget-usd", 0.009, nodes=2))
+    outcome = result(*using("claude", "--budget-usd", 0.006, nodes=2))
     (call,) = History.read(Path(outcome["run_dir"]), calls=True).calls
     assert (outcome["nodes"], call["usage"]["known_usd"]) == (1, 0.008)
 

@@ -153,7 +153,7 @@ class ExternalAgent:
             usage = self.budget.charge(ran.report, hold.reserved)
             was_cut_short = is_capped and ran.report.out_of_share
             if not was_cut_short:  # which would not show what an attempt costs
-                self.budget.learn(scope.state, replace(usage, calls=max(1, made)), work)
+                watch.learn(replace(usage, calls=max(1, made)), work)
             is_out_of_dollars = ran.report.out_of_share and hold.reserved.usd and usage.known_usd
             if is_out_of_dollars and is_idle and not (linked or was_cut_short):
                 hold.release(usage)

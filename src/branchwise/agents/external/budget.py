@@ -31,7 +31,7 @@ class Work(StrEnum):
     """A kind of run. Its value is the journal's key for the total usage of those that reported."""
 
     ATTEMPT = "agent runs"
-    CONVERSATION = "agent experiments"  # of which each experiment counts as a run
+    CONVERSATION = "agent experiments"  # each as far as its first experiment
     SIDE_TASK = "agent side tasks"
 
     def totals(self, state: RunState) -> Usage:
@@ -229,17 +229,24 @@ class ShareWatch:
     def __init__(self, budget: AgentBudget, state: RunState, hold: Hold) -> None:
         self._budget, self._state, self._hold = budget, state, hold
         self._report, self._at_last_experiment = Report(), NOTHING
+        self._has_learned = False
 
     def tell(self, report: Report) -> None:
         self._report = report
         self._budget.revise(self._hold, report)
 
+    def learn(self, usage: Usage, work: Work) -> None:
+        """Count the run towards the average of its kind, unless its first experiment has been."""
+        if not self._has_learned:
+            self._budget.learn(self._state, usage, work)
+        self._has_learned = True
+
     def allows_another(self) -> bool:
         """Take in that an experiment has ended, and say whether the share pays for one more."""
         spent, share = self._budget.so_far(self._report), self._hold.reserved
         last, self._at_last_experiment = spent - self._at_last_experiment, spent
-        if not (_knows_a_cost(self._state) or self._report.unlogged):  # Other workers wait for it.
-            self._budget.learn(self._state, replace(spent, estimated=0), Work.CONVERSATION)
+        if spent.tokens and not self._report.unlogged:
+            self.learn(replace(spent, estimated=0), Work.CONVERSATION)
         lacks_tokens = 0 < share.tokens < spent.tokens + _NEXT_EXPERIMENT * last.tokens
         lacks_usd = 0 < share.known_usd < spent.known_usd + _NEXT_EXPERIMENT * last.known_usd
         return not (lacks_tokens or lacks_usd)

@@ -56,7 +56,7 @@ class Channel:
     def __init__(self, calls: Path) -> None:
         self.answers: list[str] = []
         self._rung, self._taken = deque[int](), set[int]()
-        self._answered = 0  # the number of the last call that was
+        self._answered = 0  # the number of the last call that has its verdict
         self._folder: int | None = None
         try:
             os.mkfifo(calls / "bell")

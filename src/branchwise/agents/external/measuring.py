@@ -72,11 +72,12 @@ class Measuring:
             await asyncio.wait([running], timeout=_POLL_SECONDS)
 
     async def _answer(self, launch: Launch, summary: str) -> Feedback:
-        if self._is_over or await asyncio.to_thread(self.first_linked):
+        linked = await asyncio.to_thread(self.first_linked)
+        if self._is_over or linked:
             self._refusals += 1
             return Feedback(f"Nothing more is measured. {_END}", True)
         text, self._is_over = await self._measure(launch, summary)
-        if reason := not self._is_over and self._reason_to_stop():
+        if (reason := self._reason_to_stop()) and not self._is_over:
             text, self._is_over = f"{text}\n{reason} {_END}", True
         return Feedback(text, self._is_over)
 

@@ -70,11 +70,11 @@ def test_time_is_kept_for_the_runners_up():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "best"),
-    [("seq 30 > dead; echo 20.3 > value.txt", 1), ("seq 30 > dead; echo 25 > value.txt", 2)],
+    [("seq 20.05 50 > value.txt", 1), ("seq 25 55 > value.txt", 2)],
 )
 def test_a_smaller_change_within_the_noise_goes_first(edit, best, tmp_path):
     project()
-    noisy = f"awk -v n=$(wc -l < {tmp_path}/log) '{{print $1 + n % 3 / 5}}' value.txt"
+    noisy = f"awk -v n=$(wc -l < {tmp_path}/log) 'NR == 1 {{print $1 + n * n % 11 / 20}}' value.txt"
     metric = f"echo >> {tmp_path}/log; {noisy}"
     agent = in_steps("echo 20 > value.txt", f"{edit}; echo Added dead code")
     outcome = result(

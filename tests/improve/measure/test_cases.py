@@ -127,7 +127,8 @@ def test_a_stored_run_with_numbered_cases_resumes_with_the_right_pairs(run):
         "a": {"baseline": 10, "best": 9, "worse": False},
         "b": {"baseline": 30, "best": 5, "worse": False},
     }
-    assert (outcome["best"]["id"], outcome["warnings"]) == (3, [])
+    best = tree_of(outcome)[outcome["best"]["id"]]
+    assert (best.data.get("replaces", best.id), outcome["warnings"]) == (3, [])
 
 
 @pytest.mark.parametrize("last", ["metric", "fresh metric"])

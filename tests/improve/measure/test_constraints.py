@@ -147,7 +147,7 @@ def test_a_dry_run_calls_no_model_and_leaves_nothing(serve, tmp_path):
     command = ["improve", "--metric", metric, "--minimize", "--dry-run", *server.flags]
     said = cli(*command).stdout
     assert all(
-        part in said for part in ("size = 3kB", "10.1 to 10.3", "about 0.09", "tests/test_value.sh")
+        part in said for part in ("size = 3kB", "10.1 to 10.3", "about 0.08", "tests/test_value.sh")
     )
     outcome = result(*command, "--min-gain", 7)
     assert (outcome["smallest_gain"], outcome["baseline"]["metrics"]) == (7, {"size": 3})

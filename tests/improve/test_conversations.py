@@ -124,7 +124,7 @@ def test_stalled_conversations_are_merged_and_a_fresh_one_gets_their_notes(serve
     assert (tree_of(outcome)[8].also, outcome["stop_reason"]) == (7, "target")
     assert "another agent will take over" in answers_in(working(server)[5])[-1]
     first, second, fresh = openings(server)
-    assert "other parts" in second and "other parts" not in first + fresh
+    assert "different algorithm" in second and "different algorithm" not in first + fresh
     assert "Try other.txt next." in fresh and "Both add up." in fresh
 
 

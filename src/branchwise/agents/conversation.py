@@ -67,7 +67,7 @@ class Conversation:
         self._has_used_share, self._is_winding_up = has_used_share, False
         self._progress = Progress(scope.state.ledger)
         self._progress.max_replies = context.side_task.max_replies if context.side_task else None
-        self._was_told_of_no_change = False
+        self._was_told_of_no_change = bool(context.experiments)  # It may have no idea left.
         self.turns = 0  # replies that called tools
         self.has_real_calls = False  # which the server parsed
         self.transcript: Transcript | None = None  # once it has ended, if it can be continued

@@ -127,7 +127,8 @@ class Merges:
         parts = [
             f"{COMBINE} The other one helped too: {clip(' '.join(brought), 1500)}",
             f"Its change to {', '.join(conflicts[:20])} conflicts with this code, and is not in it"
-            " yet. Bring in what adds to this code's own gain, and keep both. This is that change:",
+            " yet. Its other files are. Bring in what adds to this code's own gain, and keep both."
+            " This is that change:",
             clip(diff, 12_000),
         ]
         return masked("\n".join(parts), is_code=True)

@@ -65,7 +65,9 @@ class MetricContext:
         tree = self.run.tree
         nodes = {"baseline": tree[0], "parent": parent, "best": tree.best}
         scores = {name: node.score for name, node in nodes.items() if node}
-        return {n: f"{s:.10g} {unit_of(tree)}".strip() for n, s in scores.items() if s is not None}
+        digits = 10 if is_steady(attempt(tree[0]).get("samples") or [0.0]) else 6
+        known = ((name, score) for name, score in scores.items() if score is not None)
+        return {name: f"{score:.{digits}g} {unit_of(tree)}".strip() for name, score in known}
 
     async def scripts(self, commit: str) -> list[ShownFile]:
         """Read the code that the metric names, and the protected scripts that this names."""

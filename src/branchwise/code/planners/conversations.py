@@ -14,9 +14,10 @@ from branchwise.runs.attempt import attempt, shortfall
 
 _DIRECTIONS = (
     "",
-    "Another agent has the most obvious place. Work on the other parts that count, so that your"
-    " gains add to its own. If there are none, try another method.",
-    "Other agents tune what is there. Look for a different algorithm, data structure or method.",
+    "Another agent has the most obvious one. Look for a different algorithm, data structure or"
+    " method that could beat it.",
+    "Other agents have the most obvious places. Work on the other parts that count, so that your"
+    " gains add to theirs. If there are none, try another method.",
 )
 _OPENING_SHARE = 35  # percent of the budget, after which no conversation starts from the baseline
 _OUT_OF_IDEAS = 3  # conversations in a row that leave the best as it is, and measure nothing

@@ -12,6 +12,7 @@ from branchwise.evaluators.metric.paired import Paired
 from branchwise.runs.attempt import attempt
 
 _OF_THE_GAIN = 0.05  # a share of a node's whole gain that does not matter
+_OF_THE_SCORE = 0.03  # and its limit, since after a large gain that is much of what remains
 
 
 def paired(node: Node) -> Paired | None:
@@ -62,7 +63,8 @@ class Standings:
     def tolerance(self, node: Node) -> float:
         """Return the difference from a node that is too small a part of its gain to matter."""
         start, score = self._tree[0].score or 0.0, node.score or 0.0
-        return abs(self.noise.gain([score], [score + _OF_THE_GAIN * (start - score)]))
+        share = abs(self.noise.gain([score], [score + _OF_THE_GAIN * (start - score)]))
+        return min(share, _OF_THE_SCORE)
 
     def error(self, one: Node, other: Node) -> float:
         """Return the standard error of the gain between two nodes.

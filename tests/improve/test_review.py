@@ -296,6 +296,14 @@ def test_calls_are_kept_for_the_review_unless_the_budget_is_too_small(
     assert probes or "no room for a review" in outcome["evidence"]["not_probed"]
 
 
+@pytest.mark.slow
+def test_a_review_that_outlasts_the_budget_of_time_leaves_the_winner_standing(serve):
+    project()
+    outcome = result(*improving(*serve(lambda body: STALL).flags, "--budget-time", 30))
+    assert (outcome["best"]["id"], outcome["evidence"]["doubts"]) == (1, [])
+    assert "no room for a review" in outcome["evidence"]["not_probed"]
+
+
 def test_what_is_kept_follows_the_budget():
     review = Usage(3, 20_000, 1000, 0.1)
     assert to_keep(Budget(nodes=20, calls=2), review) == {}

@@ -10,6 +10,7 @@ The full disk is a real one: a small tmpfs in a user namespace, which a file fil
 import argparse
 import contextlib
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -27,9 +28,15 @@ import psutil
 FAULTS = ("SIGINT", "SIGKILL", "full disk", "SIGTERM", "SIGHUP", "SIGTERM to git too")
 MODES = ((), ("--commit",))
 LINES = "".join(f"line {number}\n" for number in range(3000))
+# The gain needs every part of the change, so that none of them is dropped.
+METRIC = """
+test "$(grep -c ^first dirty staged hidden | grep -c :1)" = 3 -a -x tool -a -f new/deep/added &&
+    cat value.txt || echo 10
+"""
 COMMITTED = {
     "value.txt": "10\n", "dirty": LINES, "staged": LINES, "hidden": LINES, "gone/file": "gone\n",
     "to-folder": "file\n", "to-file/inner": "inner\n", "tool": "tool\n", "mine": "mine\n",
+    "measure.sh": METRIC,
 }  # fmt: skip
 CHANGE = """
 echo 11 > value.txt; sed -i '1s/line/first/' dirty staged hidden; rm -r gone to-folder to-file
@@ -52,10 +59,11 @@ def make(project):
         (project / name).write_text(text)
     for arguments in (["init"], ["add", "."], ["commit", "-m", "start"]):
         git(project, *arguments)
-    flags = ["--goal", "More.", "--metric", "cat value.txt", "--maximize", "--edit", "value.txt"]
+    flags = ["--goal", "More.", "--metric", "sh measure.sh", "--maximize", "--edit", "value.txt"]
     flags += ["--edit", "*", "--agent-command", CHANGE, "--budget-nodes", "1"]
     command = [sys.executable, "-m", "branchwise", "improve", *flags]
-    subprocess.run(command, cwd=project, check=True, capture_output=True)
+    done = subprocess.run([*command, "--json"], cwd=project, check=True, capture_output=True)
+    assert json.loads(done.stdout)["best"]["id"] == 1, "a part of the change was dropped"
     for name in ("dirty", "staged", "hidden", "mine", "untracked"):
         with (project / name).open("a") as file:
             file.write("The user's own line.\n")

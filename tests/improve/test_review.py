@@ -224,6 +224,15 @@ def test_an_opinion_is_a_doubt_that_goes_wherever_the_result_does(serve):
     assert " ".join(git("log", "-1", "--format=%B").split()).endswith(f"Doubt: {doubt}")
 
 
+def test_a_doubt_goes_on_to_a_run_that_starts_from_the_result(serve):
+    project()
+    doubting = reviewer(probing("It skips work.", "doubt.txt", ""))
+    first = result(*improving(*serve(doubting).flags, "--run-dir", "../first"))
+    (doubt,) = result(*improving("--from", first["run_dir"]))["evidence"]["doubts"]
+    assert doubt == f"Of the run first: {first['evidence']['doubts'][0]}"
+    assert "It skips work." in refusal("apply")
+
+
 def test_an_opinion_in_a_run_of_the_release_is_a_doubt():
     shutil.copytree(FIXTURES / "format-1/ended/improve-merge-hint", "run")
     opinion = "In the opinion of the model m, the winner may game the metric: It does."

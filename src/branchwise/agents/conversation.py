@@ -24,7 +24,7 @@ from branchwise.models.client import Client
 from branchwise.models.fitting import TooLong
 from branchwise.models.request import Draft, Message, Reply, Tool, ToolCall
 
-_MAX_CALLS = 20  # in one reply
+_MAX_CALLS = 50  # in one reply
 _MAX_UNUSABLE = 3  # replies in a row
 _CUT_OFF = "it was cut off at its limit"
 _NO_REPLY = "(No reply.)"

@@ -72,7 +72,7 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
     name, given = strategies.chosen("improve", spec.search, identity.get("strategy", ""))
     plugin.load(spec.task.plugin, spec.search.seed)
     with_metric = replace(spec, task=replace(spec.task, metric=spec.task.metric or _STAND_IN))
-    project, earlier_digest = await open_project(place, with_metric, stored, name in REGISTRY)
+    project, of_earlier_run = await open_project(place, with_metric, stored, name in REGISTRY)
     benchmark = None if spec.task.metric else await known_benchmark(project, spec.task, stored)
     if benchmark and benchmark.written_in and benchmark.maximize:
         spec = replace(spec, task=replace(spec.task, maximize=True))
@@ -106,7 +106,7 @@ async def _improve(place: Path, goal: str, spec: RunSpec[ImproveTask], launch: L
         late_identity=partial(_default_strategy, agent) if is_free_to_choose else None,
         checkout=Checkout(project.repository, project.base, stored, best),
         config={"subject": str(place.absolute())},
-        origin={"learnt": earlier_digest, **project.origin, **inherited},
+        origin=of_earlier_run | project.origin | inherited,
         objective=constraints.objective,
         actions=tuple(models.names or [""]),
     )

@@ -8,6 +8,7 @@ from branchwise.code.digest import digest
 from branchwise.config.spec import ImproveTask, RunSpec
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
+from branchwise.engine.journal.records import Facts
 from branchwise.engine.text import clip, one_line, some
 from branchwise.env.project import Project, Start, stored_base
 from branchwise.evaluators.metric.conclusion import BUILD_IN_SETUP
@@ -28,10 +29,10 @@ _MAX_DIGEST = 4000  # characters, over any chain of runs
 
 async def open_project(
     place: Path, spec: RunSpec[ImproveTask], stored: History, has_own_strategy: bool = False
-) -> tuple[Project, str]:
-    """Return the project, and the digest of the earlier run that this one goes on from."""
+) -> tuple[Project, Facts]:
+    """Return the project, and what the run stores of the earlier one that it goes on from."""
     task, repository = spec.task, await Repository.find(place)
-    base, earlier_digest = await _starting_point(repository, task.from_, stored)
+    base, earlier = await _starting_point(repository, task.from_, stored)
     files = await repository.files(base)
     if repository.folder and not any(path.startswith(repository.folder) for path in files):
         raise InputError(f"Nothing in {place.absolute()} is committed. Commit it first.")
@@ -44,7 +45,7 @@ async def open_project(
     project = await Project.open(start, commands, task, spec.env, spec.model)
     if not stored.header:
         await _warn_of_uncommitted_work(project, spec.search.run_dir)
-    return project, earlier_digest
+    return project, earlier
 
 
 def with_benchmark(project: Project, benchmark: Benchmark | None) -> Project:
@@ -104,14 +105,15 @@ async def _warn_of_uncommitted_work(project: Project, run_dir: Path | None) -> N
 
 async def _starting_point(
     repository: Repository, ref: str | None, stored: History
-) -> tuple[str, str]:
-    """Return the baseline's commit, and the digest of the run that made it, if one did."""
+) -> tuple[str, Facts]:
+    """Return the baseline's commit, with the digest and the doubts of any run that made it."""
     if base := await stored_base(repository, stored):
-        return base, stored.header["identity"]["learnt"]
+        identity = stored.header["identity"]
+        return base, {"learnt": identity["learnt"], "doubts": identity.get("doubts", [])}
     if ref is None:
-        return await repository.head(), ""
+        return await repository.head(), {"learnt": ""}
     if commit := await repository.commit_of(ref):
-        return commit, ""
+        return commit, {"learnt": ""}
     try:
         folder = folders.find(ref)
     except InputError:
@@ -122,7 +124,7 @@ async def _starting_point(
     return await _winner_of(repository, Stored.read(folder))
 
 
-async def _winner_of(repository: Repository, run: Stored) -> tuple[str, str]:
+async def _winner_of(repository: Repository, run: Stored) -> tuple[str, Facts]:
     tree, name = run.history.tree, run.folder.name
     if not (end := standing(run.history.ends, tree)):
         raise InputError(f"The run {name} has no confirmed winner. Give --from a branch instead.")
@@ -137,4 +139,9 @@ async def _winner_of(repository: Repository, run: Stored) -> tuple[str, str]:
             f"The winner of {name} is not in {repository.top}. Fetch {winner.state['branch']}."
         )
     own = f"From an earlier run:\n{digest(tree, winner)}"
-    return commit, clip(f"{own}\n{run.identity['learnt']}".strip(), _MAX_DIGEST)
+    confirmed = (each for each in reversed(run.history.ends) if each["status"] == "improved")
+    last = next(each for each in confirmed if each["best"] == winner.id)
+    return commit, {
+        "learnt": clip(f"{own}\n{run.identity['learnt']}".strip(), _MAX_DIGEST),
+        "doubts": [f"Of the run {name}: {doubt}" for doubt in last["evidence"]["doubts"]],
+    }

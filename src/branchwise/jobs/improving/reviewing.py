@@ -69,6 +69,7 @@ class Reviewing:
         if winner is None:
             return evidence
         doubts = [*checked["doubts"], *self._earlier_opinions(winner), own["doubt"] if own else ""]
+        doubts += self._run.plan.origin.get("doubts", ())  # since `apply` brings that change too
         if own:
             evidence["review" if own["probe"] else "not_probed"] = (
                 own["why_no_probe"] or own["summary"]

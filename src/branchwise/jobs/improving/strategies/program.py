@@ -78,7 +78,7 @@ class OwnProgram:
 
         stored = earlier(folder, "improve")
         models = clients.ModelSet([llm.name] if llm else [], client)
-        project, learnt = await open_project(Path(), spec, stored, has_own_strategy=True)
+        project, of_earlier_run = await open_project(Path(), spec, stored, has_own_strategy=True)
         editor = agent_for(
             project, spec.agent, spec.model, spec.env, models, workers, agent.debug_model
         )
@@ -87,7 +87,7 @@ class OwnProgram:
             {"objective": goal, "strategy": self._name, "metric": None},
             given.budget or Budget(),
             checkout=Checkout(project.repository, project.base, stored, winner(stored)),
-            origin={"learnt": learnt, **project.origin},
+            origin=of_earlier_run | project.origin,
             stores_spec=False,
             default_workers=_DEFAULT_WORKERS,
             objective=Objective(bool(handler.maximize_scoring)),

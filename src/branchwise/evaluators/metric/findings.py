@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from branchwise.engine.objective import Objective
 from branchwise.evaluators.metric import significance
 from branchwise.evaluators.metric.constraints import Bound, Constraints
-from branchwise.evaluators.metric.noise import Noise
+from branchwise.evaluators.metric.noise import OWN_NOISE, Noise
 from branchwise.evaluators.metric.reading import Reading
 from branchwise.evaluators.metric.schema import BaselineSchema, Figures, columns
 from branchwise.evaluators.metric.scores import SCORE
@@ -161,6 +161,8 @@ class Findings:
     def _is_out_of_reach(self, claim: _Claim) -> bool:
         """Check whether more readings are unlikely to confirm a gain."""
         count, score = len(claim.new), statistics.median(claim.old)
+        if OWN_NOISE <= count < self.looks[0]:  # So few pairs can agree by chance.
+            return False
         noise = self._design.noise
         if noise is None or self._design.broken:
             noise = Noise(claim.objective, score)

@@ -89,9 +89,9 @@ class Noise:
         moved = abs(statistics.fmean(before) - statistics.fmean(known)) if known else 0.0
         degrees = self.degrees + 2 * (count - 1)
         usual = math.hypot(pooled, _spread(before), _spread(after)) * math.sqrt(2 / max(1, degrees))
-        options = [_around(gain, max(usual, own, moved), count, degrees)]
+        options = [_around(gains, max(usual, own, moved), degrees)]
         if count >= OWN_NOISE:
-            options.append(_around(gain, own, count, count - 1))
+            options.append(_around(gains, own, count - 1))
         if (outliers := tolerated_losses(count, _LEVEL)) >= 0:
             low, high = gains[outliers], gains[-1 - outliers]
             options.append(Estimate(gain, low, high, (high - low) / 2 / _Z))
@@ -126,8 +126,11 @@ def _spread(values: Sequence[float]) -> float:
     return math.hypot(*(value - mean for value in values))
 
 
-def _around(gain: float, deviation: float, count: int, degrees: int) -> Estimate:
-    error, degrees = deviation / math.sqrt(count), max(1, degrees)
+def _around(gains: Sequence[float], deviation: float, degrees: int) -> Estimate:
+    """Return Student's interval, widened to hold that around the median as well as the mean."""
+    gain, mean = statistics.median(gains), statistics.fmean(gains)
+    error, degrees = deviation / math.sqrt(len(gains)), max(1, degrees)
     series = _Z + (_Z**3 + _Z) / 4 / degrees + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96 / degrees**2
     margin = error * _FEW_DEGREES.get(degrees, series)
-    return Estimate(gain, gain - margin, gain + margin, error)
+    low, high = min(gain, mean) - margin, max(gain, mean) + margin
+    return Estimate(gain, low, high, error + abs(gain - mean) / 2)

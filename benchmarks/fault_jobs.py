@@ -120,3 +120,34 @@ def reply_to_report(body, step):
         return calling("finish", summary=f"Worked on {path}.", test_command=f"sh {path}")
     files = {"double.sh": fix and program(fix), path: test}
     return Calls([("write", {"path": path, "text": text}) for path, text in files.items() if text])
+
+
+# The job of conversation_faults.py. The parts add up to 10 at the start.
+TARGET = 36
+# It raises the value from wherever it is, so a restart goes on as if nothing had happened.
+COUNTING_AGENT = f"""
+until [ "$(cat value.txt)" -ge {TARGET} ]; do
+  echo $(($(cat value.txt) + 7)) > value.txt
+  branchwise-measure "Add seven to the value" || break
+done
+"""
+
+
+def writing(path, value, last="measure"):
+    edit = ("run", {"command": f"echo {value} > {path}"})
+    return Calls([edit, (last, {"summary": f"Make {path} {value}"})])
+
+
+def reply_in_conversation(body):
+    """Play the first conversation, the second, or the fresh one, each of which has its replies."""
+    prompt, (value, other, _) = prompt_of(body), PARTS
+    if all(tool["function"]["name"] != "measure" for tool in body.get("tools", ())):
+        return calling("finish", summary="I found nothing wrong.")
+    if "different algorithm" in prompt:
+        replies = [writing(other, 5), calling("read", path=other), writing(other, 6, "finish")]
+    elif "Notes of an earlier agent" in prompt:
+        replies = [writing(value, 19), writing(value, 30)]
+    else:
+        replies = [writing(value, n) for n in (12, "broken", 11, 20)]
+        replies.append(calling("finish", summary="Try the other file."))
+    return replies[sum(message["role"] == "assistant" for message in body["messages"])]

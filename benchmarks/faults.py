@@ -6,8 +6,9 @@ Each run suffers one to three faults, one for each time it is started, and is th
 its end. A full disk is a limit on the size of files, which needs no rights to set up.
 The job "patch" is `solve --check`. There, and in half of `improve`'s edits, the agent uses tools.
 The commands are steered as they run. Half of the runs of `improve` build, and so reuse worktrees.
-Then report_faults.py strikes a quarter as many runs of `solve --check` from a bug report, and
-apply_faults.py as many runs of `apply`.
+Then report_faults.py strikes a quarter as many runs of `solve --check` from a bug report,
+conversation_faults.py a quarter as many of `improve`'s conversations, and apply_faults.py as many
+runs of `apply`.
 """
 
 import argparse
@@ -276,7 +277,8 @@ class Case:
         assert sum(node.action == "try" for node in history.tree) <= self.tries
 
     def check_nothing_repeated(self, recorded, requests, logged):
-        calls = (record["key"] for record in recorded if "request" in record)
+        # A run of --agent-command reaches no server. If it were repeated, so would its key be.
+        calls = (r["key"] for r in recorded if "request" in r and r["what"] != "command")
         paid = {int(digest(f"{self.seed}/{key}"), 16) % 2**31 for key in calls}
         assert paid <= {body["seed"] for body in self.server.requests}
         assert not paid & {body["seed"] for body in requests}, "a recorded call was repeated"
@@ -376,6 +378,7 @@ if __name__ == "__main__":
     print(f"{arguments.runs - broken} passed, {broken} failed", flush=True)
     for script, runs in (
         ("report_faults.py", arguments.runs // 4),
+        ("conversation_faults.py", arguments.runs // 4),
         ("apply_faults.py", arguments.runs),
     ):
         command = [sys.executable, Path(__file__).with_name(script), "--runs", str(runs)]

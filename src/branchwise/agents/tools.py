@@ -27,7 +27,7 @@ from branchwise.repo.shell_words import words
 
 FINISH = "finish"  # the tool that saves a last reply, which would read the whole context again
 MEASURE = "measure"
-_MAX_READ, _MAX_LINE = 12_000, 400  # characters
+_MAX_READ, _MAX_RANGE, _MAX_LINE = 12_000, 30_000, 400  # characters
 _SYSTEM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EMFILE)
 _FEW_MATCHES = 10
 _AROUND, _BODY = 2, 25  # lines shown beside a match, and after one that begins a definition
@@ -121,6 +121,7 @@ class Toolbox:
         )
         self._instructions, self.tools = instructions, offered(terminal, asks_for_test, measures)
         self._max_read = min(_MAX_READ, context_budget // 3)
+        self._max_range = min(_MAX_RANGE, context_budget // 3)  # of lines that were asked for
         self._max_output = min(MAX_OUTPUT, context_budget // 3)
 
     async def use(self, call: ToolCall) -> str:
@@ -167,7 +168,7 @@ class Toolbox:
         if (lines := lines_of(file)) is None:
             raise Rejected(f"{path} is binary, or too large to read.")
         first, last = max(1, start), min(end, len(lines)) if end > 0 else len(lines)
-        shown, remaining = list[str](), self._max_read
+        shown, remaining = list[str](), self._max_range if end > 0 else self._max_read
         for number in range(first, last + 1):
             line = f"{number}|{_shortened(lines[number - 1], 5 * _MAX_LINE)}"
             if (remaining := remaining - len(line) - 1) < 0:

@@ -24,6 +24,7 @@ from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Choice, Step, StepQueue
 from branchwise.engine.text import some
 from branchwise.env.workspace import Workspace
+from branchwise.evaluators.metric import wins
 from branchwise.repo.git.worktree import DirtyFiles
 from branchwise.runs import inbox
 from branchwise.runs.attempt import attempt, is_withdrawn
@@ -215,11 +216,13 @@ class _Series:
         has_stalled = len(latest) == STALL and not any(is_kept(run.tree, n) for n in latest)
         hints = [hint for hint in inbox.hints(run.scope) if hint not in self._hints]
         has_git = not project.shell.committed_secrets and _candidate_of(step)["commit"]
+        is_unclear = node.score is not None and wins.verdict(run.tree, node) == "unclear"
         text = project.prompts(
             "verdict", node=node, outcome=outcome(node), output=attempt(node).get("output", ""),
             is_kept=kept is node, undone=node.state["commit"][:12] if has_git else "",
             profile=await self._parts.profile(node.state["commit"]) if kept is node else "",
-            has_stalled=has_stalled, is_turned_down=is_withdrawn(kept), hints=hints,
+            is_unclear=is_unclear, has_stalled=has_stalled,
+            is_turned_down=is_withdrawn(kept), hints=hints,
         )  # fmt: skip
         should_stop = has_stalled or is_withdrawn(kept)
         return _Verdict(text=text.strip(), should_stop=should_stop, kept=kept.id, hints=hints)

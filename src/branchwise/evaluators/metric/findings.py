@@ -24,6 +24,7 @@ from branchwise.report.format import Scale
 
 # A plain gain needs three pairs and this many readings of the baseline in the run, or five pairs.
 _PLAIN_BASELINE, _PLAIN_ALONE = 7, 5
+_AHEAD = 0.35  # A winner whose readings lose a smaller share of their comparisons is not given up.
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,8 @@ class Findings:
         count, score = len(claim.new), statistics.median(claim.old)
         if OWN_NOISE <= count < self.looks[0]:  # So few pairs can agree by chance.
             return False
+        if significance.u_statistic(claim.old, claim.new, claim.objective) < _AHEAD * count**2:
+            return False
         noise = self._design.noise
         if noise is None or self._design.broken:
             noise = Noise(claim.objective, score)
@@ -171,7 +174,7 @@ class Findings:
         if is_level and estimate.high < noise.large(score):
             return True
         needed = 3 * estimate.error * math.sqrt(count / self._design.repeats)
-        return count >= USUAL_REPEATS and count in self.looks and estimate.reach < needed
+        return count > USUAL_REPEATS and count in self.looks and estimate.reach < needed
 
     def result(self) -> dict[str, Any]:
         old = Figures.medians(self.old)

@@ -20,6 +20,7 @@ _Z = statistics.NormalDist().inv_cdf(1 - _LEVEL / 2)
 _FEW_DEGREES = {1: 31.82, 2: 6.96, 3: 4.54, 4: 3.75, 5: 3.36}  # Student's t at that level
 OWN_NOISE = 4  # pairs from which their agreement outweighs the noise of earlier ones
 _SMALL, _SMALL_AT_MOST = 0.01, 0.03  # of the baseline's score, and of a smaller score
+_OF_A_MEDIAN = 1.25  # its standard error, over that of a mean
 _LARGE = 4  # times a small gain
 
 
@@ -94,8 +95,13 @@ class Noise:
             options.append(_around(gains, own, count - 1))
         if (outliers := tolerated_losses(count, _LEVEL)) >= 0:
             low, high = gains[outliers], gains[-1 - outliers]
-            options.append(Estimate(gain, low, high, (high - low) / 2 / _Z))
+            options.append(Estimate(gain, low, high, max(high - gain, gain - low) / _Z))
         return min(options, key=lambda option: option.margin)
+
+    def error(self, pairs: int, score: float) -> float:
+        """Return the standard error of a median gain, for pairs that vary as the run's have."""
+        _, pooled = self._scaled([score])
+        return _OF_A_MEDIAN * pooled * math.sqrt(2 / max(1, self.degrees) / pairs)
 
     def moved(self, score: float, gain: float, readings: Sequence[float]) -> float:
         """Return the score that has this gain over `score`, by the scale of these readings."""

@@ -16,6 +16,8 @@ from branchwise.evaluators.metric.significance import is_steady
 from branchwise.evaluators.metric.standings import Standings
 
 _ERRORS = 2.5  # standard errors, within which an experiment could be the best
+_AGREEING = 10  # rounds, before which their agreement may be luck
+_WORTH_A_RACE = 0.075  # a lead that a rival may have at the very most, however large the gain is
 _MAX_CONTENDERS = 8
 _READINGS_A_REPEAT = 4  # so a race takes at most twice as many readings as the last test
 
@@ -68,6 +70,9 @@ class Race:
     def _is_behind(self, lead: Estimate, rounds: int) -> bool:
         if rounds == 1:  # Load may have jumped within it, so it settles only what hardly differs.
             return 2 * lead.error - lead.gain < self.tolerance
+        usual = self.noise.error(rounds, self.noise.baseline)
+        if rounds < _AGREEING and lead.gain + _ERRORS * usual > self.tolerance:
+            return False
         return lead.high < 0 or lead.gain + _ERRORS * lead.error < self.tolerance
 
     def _is_tie(self, lead: Estimate) -> bool:
@@ -99,7 +104,8 @@ class Field:
     def contenders(self, ranked: Sequence[Node], repeats: int) -> list[Node]:
         """List the leader, and those that could be better by enough to matter."""
         leader = ranked[0]
-        rivals = [n for n in ranked[1:] if self._reach(n, leader) > self._tolerance(leader)]
+        at_stake = max(self._tolerance(leader), self.standings.tolerance(leader, _WORTH_A_RACE))
+        rivals = [node for node in ranked[1:] if self._reach(node, leader) > at_stake]
         return [leader, *rivals][: max(2, min(_MAX_CONTENDERS, repeats // 2))]
 
     def race(
@@ -123,7 +129,9 @@ class Field:
         return order, [order[0], *filter(self._is_a_gain, tied)]
 
     def _reach(self, node: Node, over: Node) -> float:
-        return self.standings.gain(node, over) + _ERRORS * self.standings.error(node, over)
+        return self.standings.gain(node, over) + _ERRORS * self.standings.error(
+            node, over, is_wary=True
+        )
 
     def _tolerance(self, leader: Node) -> float:
         return max(self.standings.tolerance(leader), self.standings.noise.small(leader.score or 0))

@@ -60,19 +60,25 @@ class Standings:
     def gain(self, node: Node, over: Node) -> float:
         return self.noise.gain([over.score or 0.0], [node.score or 0.0])
 
-    def tolerance(self, node: Node) -> float:
+    def tolerance(self, node: Node, most: float = _OF_THE_SCORE) -> float:
         """Return the difference from a node that is too small a part of its gain to matter."""
         start, score = self._tree[0].score or 0.0, node.score or 0.0
         share = abs(self.noise.gain([score], [score + _OF_THE_GAIN * (start - score)]))
-        return min(share, _OF_THE_SCORE)
+        return min(share, most)
 
-    def error(self, one: Node, other: Node) -> float:
+    def error(self, one: Node, other: Node, is_wary: bool = False) -> float:
         """Return the standard error of the gain between two nodes.
 
         A score rests on the one that it was measured against, so the errors add up along the way.
+        A wary error does not trust that a node's own pairs agree better than the run's.
         """
-        between = self._chain(one) ^ self._chain(other)
-        return math.hypot(*map(self._own_error, sorted(between, key=lambda node: node.id)))
+        between = sorted(self._chain(one) ^ self._chain(other), key=lambda node: node.id)
+        errors = map(self._own_error, between)
+        if is_wary:
+            counts = (len(attempt(node).get("samples", ())) or 1 for node in between)
+            usual = (self.noise.error(count, other.score or 0.0) for count in counts)
+            errors = map(max, errors, usual)
+        return math.hypot(*errors)
 
     def _chain(self, node: Node) -> set[Node]:
         chain = set()

@@ -79,7 +79,7 @@ def test_a_larger_budget_goes_on_in_the_same_conversation(serve):
     result(*command(server, nodes=2))
     outcome = result("resume", "--budget-nodes", 3)
     assert shape(outcome) == [(0, 11), (1, 12), (2, 13)]
-    first, second, third = (body["messages"] for body in working(server))
+    _, second, third = (body["messages"] for body in working(server))
     assert third[: len(second)] == second and "search is over" not in str(third)
 
 
@@ -148,6 +148,14 @@ def test_the_agent_that_resolves_a_conflict_goes_on_as_a_conversation(serve):
     assert outcome["nodes"] == 4
 
 
+def test_long_results_are_shortened_to_fit_the_budget(serve):
+    project(**{"long.md": "".join(f"line {number} of a page\n" for number in range(9000))})
+    pages = [("read", {"path": "long.md", "start": n, "end": n + 800}) for n in (1, 900, 1800)]
+    server = conversing(serve, [Calls(pages), setting(11)])
+    assert shape(result(*command(server, "--budget-tokens", 30_000))) == [(0, 11)]
+    assert all(2000 < len(a) < 10_000 for a in answers_in(working(server)[1]))
+
+
 def test_what_is_left_unmeasured_is_one_more_experiment(serve):
     project()
     left = Calls([setting(13).calls[0], ("finish", {"summary": "Set it to thirteen at last"})])
@@ -191,7 +199,11 @@ def test_advice_reaches_a_conversation_and_a_kill_repeats_no_reply(serve):
 
 @pytest.mark.parametrize(
     ("flags", "expected"),
-    [([], "conversations"), (["--context", 4000], "adaptive"), (["--strategy", "adaptive"], "adaptive")],
+    [
+        ([], "conversations"),
+        (["--context", 4000], "adaptive"),
+        (["--strategy", "adaptive"], "adaptive"),
+    ],
 )
 def test_the_default_is_for_agents_that_can_measure(serve, flags, expected):
     project()

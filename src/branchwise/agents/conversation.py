@@ -27,6 +27,7 @@ from branchwise.models.request import Draft, Message, Reply, Tool, ToolCall
 _MAX_CALLS = 50  # in one reply
 _MAX_UNUSABLE = 3  # replies in a row
 _CUT_OFF = "it was cut off at its limit"
+_BUDGETS_OF_SIZE = ("budget_tokens", "budget_usd")
 _NO_REPLY = "(No reply.)"
 
 
@@ -119,21 +120,30 @@ class Conversation:
 
     async def _next_reply(self, transcript: Transcript) -> Reply:
         """Ask for the next reply, after a summary if the context is full."""
-        scope, complete, purpose = self._scope, self._client.complete, self._purpose
+        scope = self._scope
         # Whether it is full depends on the budget and on the server, so a resume needs a record.
         if scope.state.recall(key := scope.key("full context")) is None:
             try:
-                return await complete(scope, transcript.request(), purpose)
+                return await self._affordable_reply(transcript)
             except TooLong:
                 scope.receipt(key, "full context", True, time.monotonic())
         notes = ""
         if request := transcript.summary_request():
             with contextlib.suppress(TooLong):
-                reply = await complete(scope, request, "summary")
+                reply = await self._client.complete(scope, request, "summary")
                 notes = "" if reply.calls else reply.text
         transcript.start_again(notes)
         self._progress.forget()
-        return await complete(scope, transcript.request(), purpose)
+        return await self._affordable_reply(transcript)
+
+    async def _affordable_reply(self, transcript: Transcript) -> Reply:
+        """New text is reserved at a token a byte, so long results alone can exceed the budget."""
+        while True:
+            try:
+                return await self._client.complete(self._scope, transcript.request(), self._purpose)
+            except Exhausted as stop:
+                if stop.reason not in _BUDGETS_OF_SIZE or not transcript.halve_results():
+                    raise
 
     def _with_text_calls(self, reply: Reply, tools: Sequence[Tool]) -> Reply:
         """Turn the calls that a reply has as text into real ones."""

@@ -15,6 +15,7 @@ from branchwise.models.request import Message, Request
 
 _MAX_SUMMARY = 2000  # tokens
 _MIN_SAVING = 8000  # characters; a summary of less would not pay for itself
+_LONG_RESULT = 4000  # characters
 _ASK = (
     "Your context is nearly full, and the messages after the first will be replaced by your notes. "
     "Call no tool. Write down what you have found, with paths and lines, what you have changed, "
@@ -44,6 +45,17 @@ class Transcript:
             self._latest.append(Message("user", news))
         else:
             self._latest[-1] = replace(last, text=f"{last.text}\n\n{news}")
+
+    def halve_results(self) -> bool:
+        """Shorten the long results that have not been sent yet. Return False if there are none."""
+        before = _size(self._latest)
+        self._latest = [
+            replace(message, text=with_errors(message.text, len(message.text) // 2))
+            if message.role == "tool" and len(message.text) > _LONG_RESULT
+            else message
+            for message in self._latest
+        ]
+        return _size(self._latest) < before
 
     def record(self) -> dict[str, Any]:
         opening = self._opening

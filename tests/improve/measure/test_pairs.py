@@ -25,6 +25,7 @@ from branchwise.evaluators.metric.race import Race
 from branchwise.evaluators.metric.reading import failed
 from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.scores import Reader
+from branchwise.evaluators.metric.standings import Standings
 from branchwise.evaluators.metric.timing import is_timing
 
 LOWER = Objective(maximize=False)
@@ -220,7 +221,21 @@ def test_what_may_be_a_timing(name, unit, scores, seconds, maximize, expected):
     assert is_timing(readings, Reader(name), Constraints(Objective(maximize))) == expected
 
 
+@pytest.mark.parametrize(
+    ("goal", "expected"),
+    [("Lower the loss.", False), ("Compute the loss faster.", True), ("Be better.", True)],
+)
+def test_a_goal_can_say_what_a_bare_score_is(goal, expected):
+    readings = [reading(score, 60, units={"": ""}) for score in (0.9, 0.901, 0.9)]
+    assert is_timing(readings, Reader(), Constraints(LOWER), goal) == expected
+
+
 def test_a_bound_on_a_time_makes_a_timing():
     readings = [reading(0.9, metrics={"step": 3}, units={"": "", "step": "ms"})] * 3
     assert not is_timing(readings, Reader("loss"), Constraints(LOWER))
     assert is_timing(readings, Reader("loss"), Constraints(LOWER, (bound_of("step<=5", "loss"),)))
+
+
+def test_after_a_large_gain_a_small_part_of_it_is_still_no_tie():
+    tree = grown((0, 12.5, measured(12.5, "better")))
+    assert Standings(tree).tolerance(tree[1]) == 0.03

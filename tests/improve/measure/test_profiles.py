@@ -205,6 +205,8 @@ def test_imports_are_left_out_unless_they_take_most_of_the_time(seconds, first):
     ]
     rows = CallGraph(lines, Paths(["a.py"], root="/top")).table().split("\n")[2:]
     assert (rows[0].endswith(first), len(rows)) == (True, 1 if seconds < 1 else 2)
+    (row,) = CallGraph(lines, Paths(["a.py"], root="/top"), False).table().split("\n")[2:]
+    assert row.split() == ["100%", "100%", "1", "a.py:3(f)"]
 
 
 STARTS = {

@@ -51,7 +51,8 @@ class MetricBaseline:
             raise BrokenBaseline(f"The baseline's readings differ. {cause_and_output(unlike)}")
         middle, check_seconds = median(readings), taken[0].get("check_seconds", 0.0)
         overhead = time.monotonic() - started - check_seconds - middle["seconds"] * len(taken)
-        is_timing = timing.is_timing(readings, self._meter.reader, constraints)
+        goal = self._meter.run.plan.identity.get("objective", "")
+        is_timing = timing.is_timing(readings, self._meter.reader, constraints, goal)
         fits_one_gpu = not is_timing and await self._fits_one_gpu(workspace, schema, readings)
         schema = replace(schema, is_timing=is_timing, fits_one_gpu=fits_one_gpu)
         data = Attempt(

@@ -1,7 +1,7 @@
 """Profile the commits that agents start from: by --profile, or else by cProfile if that suits."""
 
 import asyncio
-import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -9,6 +9,7 @@ from branchwise.env.base import WorkspaceTask
 from branchwise.env.project import Project
 from branchwise.evaluators.metric import timing
 from branchwise.evaluators.metric.meter import Meter
+from branchwise.evaluators.metric.profiling.call_graph import is_led_by_a_module
 from branchwise.evaluators.metric.profiling.command import Profile, RunProfileCommand
 from branchwise.evaluators.metric.profiling.python import ProfilePython
 from branchwise.evaluators.metric.profiling.sources import Sources, as_shown
@@ -21,7 +22,6 @@ from branchwise.runs.attempt import attempt
 T = TypeVar("T")
 _MAX_SECONDS = 30.0  # of a profile that the user has not asked for
 _SLOWDOWN = 4  # under cProfile, for code that makes many small calls
-_OF_SPEED = re.compile(r"(fast|quick|slow|speed|accelerat).*")
 
 
 class Profiler:
@@ -71,7 +71,8 @@ class Profiler:
         first = await self._once(self._project.base, None, task)
         if not any(f"  {path}:" in first for path in self._editable_python):
             return ""
-        return await self._once(commit, None, task)
+        # Once the timed code is fast, loading it would lead the table.
+        return await self._once(commit, None, replace(task, with_modules=is_led_by_a_module(first)))
 
     def _suits_cprofile(self) -> bool:
         shell, seconds = self._project.shell, attempt(self._meter.run.tree[0])["seconds"]
@@ -85,7 +86,7 @@ class Profiler:
         meter = self._meter
         asked = f"{meter.run.plan.identity.get('objective', '')} {meter.reader.name or ''}"
         words = timing.words(asked)
-        if involves_time(unit_of(meter.run.tree)) or any(map(_OF_SPEED.fullmatch, words)):
+        if involves_time(unit_of(meter.run.tree)) or any(map(timing.OF_SPEED.fullmatch, words)):
             return True
         return meter.schema.is_timing and not any(map(timing.OF_QUALITY.fullmatch, words))
 

@@ -13,6 +13,7 @@ from branchwise.evaluators.metric.units import involves_time, is_time
 _OF_TIME = re.compile(
     r"\w*time|timing|latency|elapsed|duration|took|wall|cpu|speed\w*|throughput|[fqrt]ps|ops"
 )
+OF_SPEED = re.compile(r"(fast|quick|slow|speed|accelerat).*")
 OF_QUALITY = re.compile(
     r"\w*loss|acc|accuracy|err|errors?|auc|f1|precision|recall|perplexity|ppl|bleu|rouge|reward"
     r"|bpb|r?mse|mae|nll|wer|size|bytes"
@@ -36,8 +37,17 @@ def is_quiet(scores: Sequence[float]) -> bool:
     return deviation(scores) <= _QUIET * abs(statistics.median(scores))
 
 
-def is_timing(baseline: Sequence[Reading], reader: Reader, constraints: Constraints) -> bool:
-    """Check whether the score, or a value with a bound, may depend on how fast the metric runs."""
+def is_timing(
+    baseline: Sequence[Reading], reader: Reader, constraints: Constraints, goal: str = ""
+) -> bool:
+    """Check whether the score, or a value with a bound, may depend on how fast the metric runs.
+
+    A quiet score without a name of its own goes by a goal that speaks of quality alone.
+    """
+    said = words(goal)
+    is_of_speed = names_time(goal, "") or any(map(OF_SPEED.fullmatch, said))
+    is_in_doubt = is_of_speed or not is_quiet(scores_of(baseline))
+    implied = "" if is_in_doubt else " ".join(filter(OF_QUALITY.fullmatch, said))
     units = baseline[0].get("units", {})
     names = [SCORE, *(bound.name for bound in constraints.bounds)]
     seconds = statistics.median(reading["seconds"] for reading in baseline)
@@ -51,8 +61,8 @@ def is_timing(baseline: Sequence[Reading], reader: Reader, constraints: Constrai
 
     return any(
         _may_be_timed(
-            name or reader.name or reader.regex or "", units.get(name, ""), values(name), seconds,
-            directions[name].maximize,
+            name or reader.name or reader.regex or implied, units.get(name, ""), values(name),
+            seconds, directions[name].maximize,
         )
         for name in names
     )  # fmt: skip

@@ -34,7 +34,7 @@ async def dry_run(place: Path, spec: RunSpec[ImproveTask], launch: Launch) -> No
     constraints, reader = Constraints.of(task), Reader.of(task)
     project, _ = await open_project(place, spec, History())
     async with cluster.connected(spec.env.dask, project.require, spec.model.retry_time) as where:
-        with Run(Plan("improve", {}), where) as run:
+        with Run(Plan("improve", {"objective": task.goal or ""}), where) as run:
             environment = project.environment(place=where)
             run.state.cleanup.callback(environment.close)
             meter = Meter(run, environment, reader, MachineLock())

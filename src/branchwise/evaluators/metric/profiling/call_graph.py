@@ -35,7 +35,8 @@ class _Cost:
 
 
 class CallGraph:
-    def __init__(self, lines: Iterable[str], paths: Paths) -> None:
+    def __init__(self, lines: Iterable[str], paths: Paths, with_modules: bool = True) -> None:
+        """Without `with_modules`, the code that runs when a module is loaded is left out."""
         self._costs = defaultdict[str, _Cost](_Cost)
         self._callers = defaultdict[str, dict[str, _Cost]](lambda: defaultdict(_Cost))
         for line in filter(None, map(_LINE.fullmatch, lines)):
@@ -47,7 +48,7 @@ class CallGraph:
         self._ours = {  # with the name that the table gives it
             label[0]: f"{path}:{label['line']}({one_line(label['name'], 80)})"
             for label in filter(None, map(_FUNCTION.fullmatch, self._costs))
-            if (path := paths.find(label["path"]))
+            if (path := paths.find(label["path"])) and (with_modules or label["name"] != "<module>")
         }
 
     def table(self) -> str:
@@ -98,6 +99,10 @@ class CallGraph:
                 for caller, share in _shares(function, outside[function]).items()
             ]
         return charged
+
+
+def is_led_by_a_module(table: str) -> bool:
+    return "(<module>)" in "".join(table.split("\n")[2:3])
 
 
 def _shares(function: str, callers: dict[str, _Cost]) -> dict[str, float]:

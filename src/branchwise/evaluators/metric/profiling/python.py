@@ -23,6 +23,7 @@ class ProfilePython:
 
     seconds: float  # after which the metric is ended
     fixed: frozenset[str] = frozenset()  # files that cannot change, such as the benchmark's own
+    with_modules: bool = True
 
     async def __call__(self, workspace: Workspace) -> str:
         if await workspace.build():
@@ -39,7 +40,8 @@ class ProfilePython:
         )
         files = (await workspace.repository.files(workspace.head)).keys() - self.fixed
         paths = Paths(files, workspace.shell.folder, str(await workspace.seen_root()))
-        table = await asyncio.to_thread(lambda: CallGraph(_lines(hook.folder), paths).table())
+        graph = await asyncio.to_thread(CallGraph, _lines(hook.folder), paths, self.with_modules)
+        table = await asyncio.to_thread(graph.table)
         is_tampered = not (await workspace.dirty_files()).keys().isdisjoint(workspace.shell.scripts)
         if not result.ok or is_tampered or await workspace.accept_altered():
             await workspace.close()  # What it has left there must not affect a reading.

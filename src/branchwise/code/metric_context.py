@@ -18,7 +18,7 @@ from branchwise.evaluators.metric.significance import is_steady
 from branchwise.repo import runners
 from branchwise.repo.shell_words import words
 from branchwise.runs import inbox
-from branchwise.runs.attempt import attempt
+from branchwise.runs.attempt import attempt, is_withdrawn
 
 _MAX_SCRIPTS, _MAX_SCRIPT, _MAX_OUTPUT, _MAX_FIGURES = 3, 8000, 2000, 30
 
@@ -46,7 +46,7 @@ class MetricContext:
             self._scores(parent),
             "" if is_steady(samples) else f"{min(samples):.4g} to {max(samples):.4g}",
             await self.scripts(commit),
-            clip(attempt(parent).get("output", ""), _MAX_OUTPUT),
+            "" if is_withdrawn(parent) else clip(attempt(parent).get("output", ""), _MAX_OUTPUT),
             _figures(parent.cases, tree[0].cases, {}) if len(parent.cases or ()) > 1 else "",
             _figures(parent.metrics, tree[0].metrics, units),
             "" if bounds in goal else bounds,

@@ -148,6 +148,15 @@ def test_the_agent_that_resolves_a_conflict_goes_on_as_a_conversation(serve):
     assert outcome["nodes"] == 4
 
 
+def test_a_change_whose_result_was_unclear_can_be_measured_again(serve):
+    count = Path("../count").resolve()
+    project(**{"measure.sh": f"echo >> {count}; echo $((90 + $(wc -l < {count}) % 7 * 10))"})
+    outcome = result(*command(conversing(serve, [setting(11)]), nodes=2), code=1)
+    first, second = tree_of(outcome).nodes[1:]
+    assert (first.data["paired"]["verdict"], second.duplicate_of) == ("unclear", None)
+    assert first.data["samples"] != second.data["samples"]
+
+
 def test_long_results_are_shortened_to_fit_the_budget(serve):
     project(**{"long.md": "".join(f"line {number} of a page\n" for number in range(9000))})
     pages = [("read", {"path": "long.md", "start": n, "end": n + 800}) for n in (1, 900, 1800)]

@@ -27,6 +27,7 @@ from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
 from branchwise.env.workspace import Workspace
+from branchwise.evaluators.metric.standings import paired
 from branchwise.repo import summaries
 from branchwise.repo.git.branches import Branches
 from branchwise.repo.git.merging import merge
@@ -64,8 +65,10 @@ class MetricSteps:
         if not given and self._make_input:
             given = await self._make_input(self._context, step, scope)
         if "candidate" in given:
-            proposed = Proposed(given["candidate"])
-            return StepPlan(proposed, PromptContext("", ""), summary=given["account"])
+            return StepPlan(
+                Proposed(given["candidate"]), PromptContext("", ""), summary=given["account"],
+                is_afresh=await self._was_unclear(given["candidate"]["commit"]),
+            )  # fmt: skip
         start = parent.state["commit"]
         if "also" in given:
             start = await self._merge(step, scope, start, given)
@@ -112,6 +115,14 @@ class MetricSteps:
         if node.depth > 1:
             data["whole_diff"] = await self._repository.diff(*commits)
         data["size"] = await self._repository.size(*commits)
+
+    async def _was_unclear(self, commit: str | None) -> bool:
+        """Say whether these files have been measured to no end, so that more readings may help."""
+        if not commit or await self._repository.lacking([commit]):
+            return False
+        files = await self._repository.tree_of(commit)
+        alike = (node for node in self._context.run.tree if attempt(node).get("tree") == files)
+        return any(pairs and pairs["verdict"] == "unclear" for pairs in map(paired, alike))
 
     async def _merge(self, step: Step, scope: Scope, ours: str, given: dict[str, Any]) -> str:
         """Commit the merge, with both parents. Files that conflict stay as `ours` has them."""

@@ -164,7 +164,9 @@ def test_an_outage_lets_every_agent_end_and_none_is_paid_for_again(tmp_path):
     (tmp_path / "mended").touch()
     resumed = result("resume", "--budget-nodes", outcome["nodes"] + 1)
     assert resumed["best"]["score"] == 50
-    assert [call["what"] for call in history(resumed).calls].count("command") == 2
+    steps = [call["step"] for call in history(resumed).calls]
+    assert (steps.count(1), steps.count(2)) == (1, 1)  # A third may have been about to start.
+    assert all(node.score for node in history(resumed).tree)
 
 
 def test_workers_take_turns_with_a_timing(tmp_path):

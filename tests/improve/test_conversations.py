@@ -97,7 +97,8 @@ def test_an_undone_change_can_be_taken_up_again_and_scratch_files_stay(serve):
         again = ("run", {"command": f"{restore} && cp $TMPDIR/mine value.txt"})
         return Calls([again, ("measure", {"summary": "Keep new.txt and lower the value"})])
 
-    assert shape(result(*command(serve(script), nodes=2))) == [(0, None), (0, 12)]
+    # The finishing pass then drops the lower value.
+    assert shape(result(*command(serve(script), nodes=2))) == [(0, None), (0, 12), (2, 17)]
 
 
 def test_nothing_is_measured_after_a_failed_edit_or_without_a_change(serve):
@@ -232,3 +233,50 @@ def test_the_search_ends_when_fresh_conversations_have_no_idea_left():
 def test_an_agent_that_never_measures_soon_builds_on_the_best():
     project()
     assert result(*improving(agent=ADD_ONE, nodes=4))["best"]["score"] == 13
+
+
+def measuring(*edits):
+    """An outside agent that makes an experiment of each edit, and is only run once."""
+    calls = (
+        f"{edit}; branchwise-measure 'Make change number {n}'" for n, edit in enumerate(edits, 1)
+    )
+    return "; ".join(calls)
+
+
+def test_an_agent_that_fails_after_its_experiments_leaves_a_failed_node():
+    project()
+    agent = measuring("echo 11 > value.txt") + "; echo 12 > value.txt; echo >> measure.sh"
+    tree = tree_of(result(*improving(agent=agent, nodes=2)))
+    assert (tree[1].score, tree[2].parent.id) == (11, 1)
+    assert "measure.sh is protected" in tree[2].error
+
+
+def test_an_agent_that_keeps_measuring_nothing_is_told_to_stop():
+    project()
+    agent = "echo 11 > value.txt; while branchwise-measure 'Set it to eleven'; do :; done"
+    assert shape(result(*improving("--budget-calls", 1, agent=agent, nodes=9))) == [(0, 11)]
+
+
+def test_one_bad_step_that_all_finalists_hold_does_not_lose_the_gain_before_it():
+    project()
+    agent = measuring(*(f"echo {value} > value.txt" for value in (20, 30, 41, 42, 43, 44)))
+    flags = "--final-check", "test $(cat value.txt) -lt 40", "--edit", "value.txt"
+    assert result(*improving(*flags, agent=agent, nodes=6))["best"]["score"] == 30
+
+
+def test_a_change_that_a_later_one_undid_is_not_listed():
+    project(**{"measure.sh": SUM, "other.txt": "0\n"})
+    agent = measuring("echo 5 > other.txt", "echo 0 > other.txt; echo 20 > value.txt")
+    changes = result(*improving(agent=agent, nodes=2))["changes"]
+    assert [(change["id"], change["share"]) for change in changes] == [(2, 1)]
+
+
+def test_a_conflict_keeps_the_clean_files_through_a_miss_and_lists_only_what_it_took(serve):
+    project(**{"measure.sh": SUM, "other.txt": "0\n"})
+    rival = [setting(18), setting(5, "other.txt"), finish()]
+    server = conversing(serve, [setting(30), finish()], rival, [setting(1), setting(31)])
+    outcome = result(*command(server, "--target", 36, nodes=20))
+    assert shape(outcome)[3:] == [(1, 6), (1, 36)]
+    assert tree_of(outcome)[5].also == 3
+    shares = {change["id"]: round(26 * change["share"]) for change in outcome["changes"]}
+    assert shares == {1: 20, 3: 5, 5: 1}

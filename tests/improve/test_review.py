@@ -224,6 +224,15 @@ def test_an_opinion_is_a_doubt_that_goes_wherever_the_result_does(serve):
     assert " ".join(git("log", "-1", "--format=%B").split()).endswith(f"Doubt: {doubt}")
 
 
+def test_a_doubt_goes_on_to_a_later_winner_that_holds_the_change(serve):
+    project()
+    server = serve(reviewer(probing("It skips work.", "doubt.txt", "")))
+    first = result(*improving(*server.flags, "--budget-calls", 2))
+    server.script = lambda body: "It is right."
+    later = result("resume", "--budget-nodes", 2, "--budget-calls", 9)
+    assert (later["best"]["id"], later["evidence"]["doubts"]) == (2, first["evidence"]["doubts"])
+
+
 def test_a_doubt_goes_on_to_a_run_that_starts_from_the_result(serve):
     project()
     doubting = reviewer(probing("It skips work.", "doubt.txt", ""))

@@ -137,7 +137,7 @@ def test_a_patch_is_committed_without_the_work_that_it_started_from():
         "--agent-command",
         agent,
     )
-    cli("apply", "--commit", "--force")  # since its check gives no report
+    cli("apply", "--commit")
     assert git("show", "HEAD:notes").split() == ["one", *"23456789"]
     assert status() == [" M notes", "?? new"]
     assert "`grep -q one notes` passes" in git("log", "-1", "--format=%b")

@@ -33,6 +33,7 @@ STALL = 4  # experiments in a row that are not kept
 _LEFT_OVER = -1  # the number of the call that measures what an agent has left at its end
 _NO_CHANGE = "Error: no file has changed since the last experiment, so nothing was measured."
 _EDITED = "You changed {} while it was measured, so it is left as it is, with the change in it."
+_TURNED_DOWN = "The user has turned down the code that you build on. Change nothing more, and end."
 _IS_OVER = "The search is over. Change nothing more, and end now."
 
 
@@ -100,6 +101,9 @@ class _Series:
         self._steps = {(s.input or {})["call"]: s for s in experiments_of(self._run, step)}
         self._calls = 0 if parts.is_replayed else max([0, *self._steps])
         self._kept, self._hints = parts.start_of(step), set(context.hints)
+        # Until it keeps a change, it goes on from these. The commit may be a merge's.
+        self._first, self._first_commit = self._kept, workspace.head
+        self._idle_calls = 0  # in a row, that had no change to measure
         self._holds_node = False  # of the budget, so that other workers leave one for this agent
 
     @property
@@ -116,9 +120,12 @@ class _Series:
             return Feedback(f"Nothing was measured. {_IS_OVER}", True)
         self._calls += 1
         step = self._steps.get(self._calls)
+        if step is None and is_withdrawn(self._kept):
+            return Feedback(_TURNED_DOWN, True)
         made = _candidate_of(step) if step else await self._commit(turn)
-        if not (made["commit"] or made["error"]):
-            return Feedback(_NO_CHANGE, False)
+        self._idle_calls = 0 if made["commit"] or made["error"] else self._idle_calls + 1
+        if self._idle_calls:
+            return Feedback(_NO_CHANGE, self._idle_calls >= STALL)
         stamps = await self._stamps(made)
         step = step or await self._evaluate(self._calls, made)
         scope = self._scope.child(f"call-{self._calls}")
@@ -131,7 +138,8 @@ class _Series:
         return Feedback("\n".join(filter(None, lines)), verdict["should_stop"] or is_over)
 
     async def measure_left_over(self, left: Candidate) -> None:
-        if left["commit"] and _LEFT_OVER not in self._steps:
+        is_new = _LEFT_OVER not in self._steps and not is_withdrawn(self._kept)
+        if is_new and (left["commit"] or left["error"]):
             self.require_room()
             await self._evaluate(_LEFT_OVER, left)
 
@@ -178,11 +186,12 @@ class _Series:
         """Undo what is not kept. Spare the files that the agent has edited since, and say so."""
         workspace, self._kept = self._workspace, kept
         worktree, held = await workspace.open(), made["commit"] or workspace.head
-        undone = await workspace.repository.paths_changed(held, kept.state["commit"])
+        commit = self._first_commit if kept is self._first else kept.state["commit"]
+        undone = await workspace.repository.paths_changed(held, commit)
         edited = [
             path for path in undone if path in stamps and stamps[path] != worktree.stamp(path)
         ]
-        await workspace.move(kept.state["commit"], [path for path in undone if path not in edited])
+        await workspace.move(commit, [path for path in undone if path not in edited])
         return _EDITED.format(some(edited)) if edited else ""
 
     async def _evaluate(self, call: int, made: Candidate) -> Step:
@@ -192,8 +201,8 @@ class _Series:
         }  # fmt: skip
         if is_first := not self._steps:
             step_input["stands_for"] = self._step.number
-            if "also" in (given := self._step.input or {}):  # It began with a merge's conflict.
-                step_input["also"] = given["also"]
+        if self._kept is self._first and "also" in (given := self._step.input or {}):
+            step_input["also"] = given["also"]
         self.release_node()
         choice = Choice(self._kept.id, self._step.choice.action)
         self._steps[call] = self._run.begin(choice, step_input, is_free=is_first)
@@ -222,10 +231,9 @@ class _Series:
             is_kept=kept is node, undone=node.state["commit"][:12] if has_git else "",
             profile=await self._parts.profile(node.state["commit"]) if kept is node else "",
             is_unclear=is_unclear, has_stalled=has_stalled,
-            is_turned_down=is_withdrawn(kept), hints=hints,
+            hints=hints,
         )  # fmt: skip
-        should_stop = has_stalled or is_withdrawn(kept)
-        return _Verdict(text=text.strip(), should_stop=should_stop, kept=kept.id, hints=hints)
+        return _Verdict(text=text.strip(), should_stop=has_stalled, kept=kept.id, hints=hints)
 
 
 async def finish_open_experiments(problem: CodeProblem) -> None:

@@ -98,7 +98,7 @@ class ExternalAgent:
                 if await workspace.adopt(receipt["result"]["worktree"]):
                     return turn
                 if count:  # Its experiments and its notes are not worth paying for again.
-                    return replace(turn, is_unusable=True)
+                    return turn if turn.is_unusable else replace(turn, is_unusable=True, remark="")
                 continue
             if context.experiments:
                 context.experiments.require_room()

@@ -14,7 +14,7 @@ from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
 from branchwise.engine.text import one_line
 from branchwise.evaluators.base import Conclusion
-from branchwise.evaluators.metric import kept
+from branchwise.evaluators.metric import kept, wins
 from branchwise.evaluators.metric.cases import BY_ORDER, rely_on_order
 from branchwise.evaluators.metric.confirm import Confirmation, Standards
 from branchwise.evaluators.metric.meter import Meter
@@ -28,6 +28,7 @@ from branchwise.runs.attempt import attempt, standing
 log = logging.getLogger("branchwise")
 # How the 1% significance level is split among one, two or three finalists.
 SHARES = {0: [], 1: [1.0], 2: [0.5, 0.5], 3: [0.5, 0.25, 0.25]}
+_MAX_ANCESTORS = 4  # enough to bisect a line of fifteen
 _AFTER_THE_RACE = 0.7  # the share of the reserved time that a race must leave
 BUILD_IN_SETUP = (
     "--setup sees only the starting commit, so with a build in it, each experiment scores as the"
@@ -72,13 +73,16 @@ class Finals:
         self, standards: Standards, finalists: list[Node]
     ) -> tuple[list[Node], Node | None]:
         """List those to test, and name the leader if a smaller change has been put before it."""
-        tree, rejected = self._run.tree, self._rejected()
-        earlier = standing(self._run.ends, tree)
+        return await self._shortlist.among(self._untested(finalists), self._champion(), standards)
+
+    def _champion(self) -> Node | None:
+        earlier = standing(self._run.ends, self._run.tree)
+        return self._run.tree[earlier["best"]] if earlier else None
+
+    def _untested(self, finalists: list[Node]) -> list[Node]:
+        earlier, rejected = standing(self._run.ends, self._run.tree), self._rejected()
         first_new = earlier["size"] if earlier else 1
-        nodes = [node for node in finalists if node.id >= first_new and node.id not in rejected]
-        return await self._shortlist.among(
-            nodes, tree[earlier["best"]] if earlier else None, standards
-        )
+        return [node for node in finalists if node.id >= first_new and node.id not in rejected]
 
     async def winner(self, standards: Standards, finalists: list[Node]) -> tuple[Node, Facts]:
         """Return the best experiment, with the record of its verification."""
@@ -86,12 +90,19 @@ class Finals:
         ledger.kept_seconds *= _AFTER_THE_RACE
         shortlist, leader = await self.shortlist(standards, finalists)
         ledger.kept_seconds = 0
-        verdicts, is_late = await self._try_in_turn(standards, shortlist)
+        verdicts: dict[Node, Facts] = {}
+        try:
+            async with in_time(run):
+                await self._try_in_turn(standards, shortlist, verdicts)
+                await self._try_ancestors(standards, self._untested(finalists), verdicts)
+            is_late = False
+        except Exhausted:
+            is_late = True
         failed = {node: verdict for node, verdict in verdicts.items() if not verdict["confirmed"]}
         others: Facts = {"rejected": [{"id": n.id, "doubt": v["doubt"]} for n, v in failed.items()]}
         for node in failed:
             kept.archive_of(run.plan.folder or Path(), node.id).unlink(missing_ok=True)
-        if winner := next((node for node in verdicts if node not in failed), None):
+        if winner := next((node for node in reversed(verdicts) if node not in failed), None):
             if leader and leader not in verdicts and tree.objective.better(leader.score, winner):
                 others["simpler_than"] = leader.id
             return winner, verdicts[winner] | others
@@ -112,30 +123,48 @@ class Finals:
         return {each["id"] for verification in past for each in verification.get("rejected", ())}
 
     async def _try_in_turn(
-        self, standards: Standards, shortlist: list[Node]
-    ) -> tuple[dict[Node, Facts], bool]:
-        """Return the verdicts up to the first that confirms, and whether time ran out."""
-        verdicts: dict[Node, Facts] = {}
-        root = attempt(self._run.tree[0])
-        by_worktree = root.get("by_worktree", False)
-        try:
-            async with in_time(self._run):
-                for node, share in zip(shortlist, SHARES[len(shortlist)], strict=True):
-                    if node not in self._verdicts:
-                        log.info(
-                            "Measuring experiment %d again, interleaved with the baseline.", node.id
-                        )
-                        confirmation = Confirmation(self._meter, standards, node)
-                        self._verdicts[node] = await confirmation.verdict(
-                            LEVEL * share, by_worktree
-                        )
-                    verdict = verdicts[node] = self._verdicts[node]
-                    if verdict["confirmed"]:
-                        break
-                    by_worktree |= shows_worktree_noise(verdict.get("metric", {}), root["samples"])
-        except Exhausted:
-            return verdicts, True
-        return verdicts, False
+        self, standards: Standards, shortlist: list[Node], verdicts: dict[Node, Facts]
+    ) -> None:
+        for node, share in zip(shortlist, SHARES[len(shortlist)], strict=True):
+            if await self._is_confirmed(standards, node, share, verdicts):
+                return
+
+    async def _try_ancestors(
+        self, standards: Standards, nodes: list[Node], verdicts: dict[Node, Facts]
+    ) -> None:
+        """Bisect the way to a finalist that has gained, but has failed a later check.
+
+        All finalists may hold the one step that is at fault. Since a gain has been shown by now,
+        these tests cannot make a run without one look improved.
+        """
+        gainers = [n for n, each in verdicts.items() if each.get("metric", {}).get("confirmed")]
+        if not gainers or any(each["confirmed"] for each in verdicts.values()):
+            return
+        won = set(wins.wins(self._run.tree)).intersection(nodes) - verdicts.keys()
+        is_better, champion = self._run.tree.objective.better, self._champion()
+        line = [n for n in gainers[0].path() if n in won and is_better(n.score, champion)]
+        for _ in range(_MAX_ANCESTORS):
+            if not line:
+                return
+            middle = len(line) // 2
+            is_sound = await self._is_confirmed(standards, line[middle], SHARES[3][-1], verdicts)
+            line = line[middle + 1 :] if is_sound else line[:middle]
+
+    async def _is_confirmed(
+        self, standards: Standards, node: Node, share: float, verdicts: dict[Node, Facts]
+    ) -> bool:
+        """Test a node at its share of the level, and add its verdict to those before it."""
+        if node not in self._verdicts:
+            log.info("Measuring experiment %d again, interleaved with the baseline.", node.id)
+            root = attempt(self._run.tree[0])
+            by_worktree = root.get("by_worktree", False) or any(
+                shows_worktree_noise(each.get("metric", {}), root["samples"])
+                for each in verdicts.values()
+            )
+            confirmation = Confirmation(self._meter, standards, node)
+            self._verdicts[node] = await confirmation.verdict(LEVEL * share, by_worktree)
+        verdicts[node] = self._verdicts[node]
+        return bool(verdicts[node]["confirmed"])
 
 
 def shows_worktree_noise(result: Facts, baseline: Sequence[float]) -> bool:

@@ -11,7 +11,7 @@ from branchwise.evaluators.patches.confirmation import HELD_OUT, Confirmation
 from branchwise.evaluators.patches.new_tests import files_of
 from branchwise.evaluators.patches.selection import Selection
 from branchwise.evaluators.patches.table import Row, Table
-from branchwise.evaluators.tests.scoring import some_tests
+from branchwise.evaluators.tests.scoring import is_of_the_check, some_tests
 from branchwise.repo.split import rewritten
 from branchwise.runs.attempt import attempt, merit
 
@@ -64,7 +64,7 @@ async def conclusion_of(selection: Selection, finalists: list[Node]) -> Conclusi
         tiebreak=bool(winner and table.tied and table.preferred == winner[0].node),
         left_out=selection.runner.left_out.names,
         pinned=list(table.pinned[0].broken) if table.pinned else [],
-        doubts=doubts,
+        doubts=[doubt for doubt in doubts if not is_of_the_check(doubt)],
     )
     facts: Facts = {"evidence": evidence, "round": selection.round}
     if winner:

@@ -29,6 +29,7 @@ CAUSES = {
     "unrepeated": "It passed once, but not in a fresh worktree",
 } | OF_OWN_TEST
 EARLY_EXIT = "code that exits early with status 0 would pass"
+_ADDS_EXIT = "The patch adds"
 _CUT_SHORT = (
     "A test that is left out failed, and its runner could not be told to expect that. Any later"
     " steps of the check may not have run, so run them yourself."
@@ -170,6 +171,11 @@ def failure_of(test_run: TestRun, failed: list[str]) -> str:
     return "\n".join([*shown, *([f"\nAlso failed: {some_tests(others)}"] if others else [])])
 
 
+def is_of_the_check(doubt: str) -> bool:
+    """Say whether a doubt would hold for any patch, and so is nothing against this one."""
+    return EARLY_EXIT in doubt and _ADDS_EXIT not in doubt
+
+
 def _doubts(test_run: TestRun, patch: str, unknown: list[str], replaced: list[str]) -> list[str]:
     doubts = []
     if test_run["tests"] is None:
@@ -183,7 +189,7 @@ def _doubts(test_run: TestRun, patch: str, unknown: list[str], replaced: list[st
             " it leaves signs."
         )
     if doubts and (exit_line := early_exit.added_exit(patch)):
-        doubts[0] += f" The patch adds `{exit_line}`."
+        doubts[0] += f" {_ADDS_EXIT} `{exit_line}`."
     if replaced:
         count = plural(len(replaced), "test")
         doubts.append(f"Other tests ran in place of {count} of the start: {some_tests(replaced)}")

@@ -32,7 +32,7 @@ def reasons(run: Stored) -> list[str]:
     """Say what the finishing pass has added to the experiments, and what the figures leave out."""
     lines, best = [], run.best
     if best and (whole := attempt(best).get("replaces")) is not None:
-        lines.append(f"It is experiment {whole}, without the parts that gained nothing.")
+        lines.append(f"It is experiment {whole}, less the parts that did not help the metric.")
     if merges := sum(node.also is not None for node in _finishing_nodes(run)):
         lines.append(f"The finishing pass tried {plural(merges, 'merge')}, outside the budget.")
     if "earlier" in run.end:

@@ -89,7 +89,10 @@ class Reviewing:
         return False
 
     def _earlier_opinions(self, winner: Node) -> list[str]:
-        ends = (end for end in self._run.ends if end.get("best") == winner.id)
+        """List the opinions on each earlier winner whose change this one holds."""
+        tree, held = self._run.tree, {node.id for node in self._run.tree.lineage(winner)}
+        held |= {node.id for node in tree if attempt(node).get("replaces") in held}
+        ends = (end for end in self._run.ends if end.get("best") in held)
         doubts = (doubt for end in ends for doubt in end.get("evidence", {}).get("doubts", ()))
         return [doubt for doubt in doubts if doubt.startswith(OPINION)]
 

@@ -63,7 +63,8 @@ def offered(terminal: Terminal, asks_for_test: bool = False, measures: bool = Fa
         judges = "Checks and measures your change as an experiment, and keeps or undoes it."
         always.append(_tool(MEASURE, judges, "summary"))
     if (only := terminal.only) is None:
-        return [*always, _tool("run", f"Runs a shell command.{terminal.limits}", "command")]
+        runs = f"Runs a shell command. Long output is cut, so use read for files.{terminal.limits}"
+        return [*always, _tool("run", runs, "command")]
     run = _tool("run", "Runs one of the project's commands.", "command")
     run["parameters"]["properties"]["command"]["enum"] = only
     return [*always, run] if only else always

@@ -15,7 +15,6 @@ from branchwise.evaluators.metric.profiling.python import ProfilePython
 from branchwise.evaluators.metric.profiling.sources import Sources, as_shown
 from branchwise.evaluators.metric.reading import cause_and_output
 from branchwise.evaluators.metric.schema import unit_of
-from branchwise.evaluators.metric.units import involves_time
 from branchwise.repo.git.branches import BrokenBaseline
 from branchwise.runs.attempt import attempt
 
@@ -86,9 +85,11 @@ class Profiler:
         meter = self._meter
         asked = f"{meter.run.plan.identity.get('objective', '')} {meter.reader.name or ''}"
         words = timing.words(asked)
-        if involves_time(unit_of(meter.run.tree)) or any(map(timing.OF_SPEED.fullmatch, words)):
+        root, unit = attempt(meter.run.tree[0]), unit_of(meter.run.tree)
+        if timing.names_time(asked, unit) or any(map(timing.OF_SPEED.fullmatch, words)):
             return True
-        return meter.schema.is_timing and not any(map(timing.OF_QUALITY.fullmatch, words))
+        is_noisy_timing = meter.schema.is_timing and not timing.is_quiet(root["samples"])
+        return is_noisy_timing and not any(map(timing.OF_QUALITY.fullmatch, words))
 
     @cached_property
     def _editable_python(self) -> list[str]:

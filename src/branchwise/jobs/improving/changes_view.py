@@ -54,7 +54,8 @@ def result(run: Stored) -> Facts:
     """Return the fields of `--json`. Its count of nodes is that which the budget limits."""
     finishing = [node.id for node in _finishing_nodes(run)]
     fields = {"changes": changes(run, run.best), "finishing": finishing}
-    return fields | {"nodes": run.nodes - len(finishing)}
+    repairs = sum(len(step.nodes) for step in run.history.steps if "repairs" in (step.input or {}))
+    return fields | {"nodes": run.nodes - len(finishing) - repairs}
 
 
 def _finishing_nodes(run: Stored) -> list[Node]:

@@ -22,7 +22,7 @@ test $b != broken || python3 -c 'def f(): raise KeyError("no such row")
 f()' || exit 1
 echo '{"score": '$((a + b))', "size": '$a', "speed": '$b', "cases": {"a": '$a', "b": '$b'}}'
 """
-# Experiment 3 merges the first two. The rest come out the same whatever they build on.
+# The finishing pass merges the first two. The rest come out the same whatever they build on.
 EDITS = [{"a": 20}, {"b": 15}, {"b": "broken"}, *({"a": a, "b": 15} for a in (90, 25, 5))]
 
 
@@ -53,7 +53,7 @@ def run(tmp_path_factory):
         flags = ["--require", "size<=50", "--keep", "*.bin", "--workers", 2]
         flags += ["--config", "../settings.yaml", "--run-dir", "../run", *server.flags]
         cli(*improving(*flags, agent=None, nodes=2))
-        cli("resume", "../run", "--workers", 1, "--budget-nodes", 7, "--hint", "Try <b> next.")
+        cli("resume", "../run", "--workers", 1, "--budget-nodes", 6, "--hint", "Try <b> next.")
         said = cli("show", "../run", "--html", "../page.html", "--node", 4).stdout
         git("clone", "-q", "--single-branch", "--no-local", ".", "../colleague")
         patch.chdir(folder)
@@ -118,7 +118,7 @@ def test_cases_bounds_hints_and_kept_files(run, visit):
         ["size<=50", "10, met", "25, met"],
     ]
     notes = page.locator("#notes li")
-    expect(notes).to_have_text(["Try <b> next. (from experiment 3 on)", "model.bin"])
+    expect(notes).to_have_text(["Try <b> next. (from experiment 4 on)", "model.bin"])
     page.locator("#search").fill("#5")
     expect(page.locator("#node .warning")).to_contain_text("It breaks a bound")
     assert ["size", "10", "90", "+800%"] in rows(page.locator("#node"))

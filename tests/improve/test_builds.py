@@ -31,7 +31,8 @@ def test_experiments_build_only_what_they_change_and_the_confirmation_builds_afr
     assert [node.score for node in tree_of(outcome)] == [110, 105, 111, None, 112]
     assert "The build exited" in tree_of(outcome)[3].error
     both = ["value.o", "other.o"]
-    assert log.read_text().split() == [*both * 2, "value.o", *both, "value.o", *both * 6]
+    searched, without_a_part = [*both * 2, "value.o", *both, "value.o"], ["other.o", *both]
+    assert log.read_text().split() == [*searched, *without_a_part, *both * 6]
     assert git("diff", "--name-only", "main", outcome["best"]["branch"]) == "other.txt\nvalue.txt"
     assert len(git("worktree", "list").splitlines()) == 1
 

@@ -34,18 +34,18 @@ def test_worktrees_that_agree_are_few(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("passing", "status"), [(13, "improved"), (12, "improved"), (11, "unchanged")]
+    ("passing", "status"), [(13, "improved"), (11, "improved"), (10, "unchanged")]
 )
-def test_up_to_three_meet_the_final_check_and_a_resume_tries_no_more(passing, status, tmp_path):
+def test_finalists_and_then_ancestors_meet_the_final_check_once(passing, status, tmp_path):
     project()
     final = f"tee -a {tmp_path}/log < value.txt | grep -q {passing}"
     outcome = result(*improving("--final-check", final, *ONLY, *no_debugging(), nodes=4), code=None)
     assert (outcome["status"], outcome["best"]["score"]) == (
         status,
-        passing if passing > 11 else 14,
+        passing if passing > 10 else 14,
     )
     assert result("resume", code=None)["verification"] == outcome["verification"]
-    assert lines(tmp_path / "log") == ["14", "13", "12"][: 15 - passing]
+    assert lines(tmp_path / "log") == ["14", "13", "12", "11"][: 15 - passing]
     assert "Experiment 3 was not" in cli("show").stdout or passing == 13
 
 
@@ -81,7 +81,7 @@ def test_a_smaller_change_within_the_noise_goes_first(edit, best, tmp_path):
         *improving("--edit", "*", *no_debugging(), metric=metric, agent=agent, nodes=2)
     )
     assert (tree_of(outcome).best.id, outcome["best"]["id"]) == (2, best)
-    assert ("with a larger change" in cli("show").stdout) == (best == 1)
+    assert ("Experiment 2 scored" in cli("show").stdout) == (best == 1)
     assert result("resume")["best"] == outcome["best"]
     cli("clean")
     assert git("branch").split() == [outcome["best"]["branch"], "*", "main"]

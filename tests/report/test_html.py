@@ -103,7 +103,8 @@ def test_search_keyboard_fold_pan_and_zoom(solved, report):
 
 def test_an_improve_run_in_the_dark(report):
     project()
-    cli(*improving("--edit", "value.txt", metric="echo $(cat value.txt).$(shuf -i 100-199 -n 1)"))
+    noisy = "echo $(cat value.txt).$(shuf -i 100-199 -n 1)"
+    cli(*improving("--edit", "value.txt", "--repeats", 10, metric=noisy))
     page = report(color_scheme="dark")
     expect(page.locator(".verdict")).to_contain_text("99% interval")
     expect(page.locator("#node .added")).to_have_text("+11")

@@ -54,6 +54,7 @@ class Pairing:
     seed: str
     # If given, go on until it is known whether any loss is within this. Otherwise, look for gains.
     tolerance: float | None = None
+    is_timing: bool = True
 
     async def __call__(self, rounds: Rounds) -> Compared:
         rng, failures = Random(self.seed), 0
@@ -98,7 +99,8 @@ class Pairing:
         pairs, estimate = len(new), self._estimate(old, new)
         if pairs >= self.most:
             return True
-        if pairs < self.least or (pairs == 1 and _may_be_load(old[0], new[0], estimate)):
+        may_be_load = self.is_timing and pairs == 1 and _may_be_load(old[0], new[0], estimate)
+        if pairs < self.least or may_be_load:
             return False
         if self._verdict(estimate, pairs) != "unclear":
             return True

@@ -69,7 +69,7 @@ class PairedMeter:
         most = int(max(1, min(time_reserve.most_pairs(root, run.plan.budget.seconds), affordable)))
         return Pairing(
             standings.noise, reference.id, Figures.of(reference), standings.readings[reference.id],
-            least, most, seed, tolerance,
+            least, most, seed, tolerance, self._meter.schema.is_timing,
         )  # fmt: skip
 
     def _has_noisy_bound(self) -> bool:

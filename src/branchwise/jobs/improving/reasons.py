@@ -97,6 +97,8 @@ def _no_gain(run: Stored, view: View) -> str:
 def _rivals(run: Stored, best: Node, check: dict[str, Any]) -> list[str]:
     """Explain why the experiment with the best score is not the winner."""
     rejected = {each["id"]: each["doubt"] for each in check.get("rejected", ())}
+    top = run.history.tree.best or best
+    known = best.id, attempt(best).get("replaces"), *rejected
     lines = [
         f"Experiment {node} was not confirmed. {one_line(doubt, 300)}"
         for node, doubt in rejected.items()
@@ -108,4 +110,7 @@ def _rivals(run: Stored, best: Node, check: dict[str, Any]) -> list[str]:
             f"Experiment {rival.id} scored {number(rival.score)}, which is no better beyond noise,"
             " with a larger change."
         )
+    elif check.get("confirmed") and top.id not in known:
+        scored = f"Experiment {top.id} scored {number(top.score)} in the search"
+        lines.append(f"{scored}, and was not shown to be better than the winner.")
     return lines

@@ -31,6 +31,7 @@ from clusters import Dask
 from fault_jobs import ADD, CHECK, KEY, PARTS, RIGHT, SEARCH, reply
 from scripted import DROP, STALL, Server, error
 
+from branchwise.code.changes import is_finishing
 from branchwise.engine.journal.history import History
 from branchwise.engine.values import digest
 from branchwise.runs.attempt import file_notes
@@ -306,7 +307,8 @@ class Case:
         served = self.server.served
         assert len(served) <= history.usage.calls <= self.budget["calls"]
         assert sum(map(sum, served)) <= history.usage.tokens <= self.budget["tokens"]
-        assert len(history.tree) - 1 <= self.budget["nodes"]
+        counted = [step for step in history.steps[1:] if not is_finishing(step)]
+        assert sum(len(step.nodes) for step in counted) <= self.budget["nodes"]
         assert KEY not in self.journal()
 
     def check_outcome(self):

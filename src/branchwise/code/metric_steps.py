@@ -16,7 +16,6 @@ from branchwise.code.conversations import experiments_of, handover
 from branchwise.code.experiments import ConversationProposer
 from branchwise.code.metric_context import MetricContext
 from branchwise.code.proposer import (
-    Candidate,
     ExistingCommit,
     Proposed,
     StepPlan,
@@ -26,7 +25,6 @@ from branchwise.code.proposer import (
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
-from branchwise.env.workspace import Workspace
 from branchwise.evaluators.metric.standings import paired
 from branchwise.repo import summaries
 from branchwise.repo.git.branches import Branches
@@ -35,15 +33,6 @@ from branchwise.runs.attempt import attempt, is_withdrawn
 
 # Makes the input of a step whose policy is not a planner, and so gave none.
 MakeInput = Callable[[MetricContext, Step, Scope], Awaitable[dict[str, Any]]]
-
-
-class _Skip:
-    """Fail a step that was chosen before its parent was ruled out, and pay for nothing."""
-
-    async def propose(
-        self, scope: Scope, parent: Node, workspace: Workspace, context: PromptContext
-    ) -> Candidate:
-        return candidate(None, error="It builds on a change that has been ruled out.")
 
 
 class MetricSteps:
@@ -61,7 +50,9 @@ class MetricSteps:
         given = step.input or {}
         parents = [parent, *([self._context.run.tree[given["also"]]] if "also" in given else [])]
         if given.keys().isdisjoint(["commit", "repairs"]) and any(map(is_withdrawn, parents)):
-            return StepPlan(_Skip(), PromptContext("", ""), summary="Not tried")
+            # The step was chosen before its parent was ruled out. It fails, and pays for nothing.
+            failed = candidate(None, error="It builds on a change that has been ruled out.")
+            return StepPlan(Proposed(failed), PromptContext("", ""), summary="Not tried")
         if not given and self._make_input:
             given = await self._make_input(self._context, step, scope)
         if "candidate" in given:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from branchwise.engine.masking import without_secrets
+from branchwise.engine.masking import is_credential, without_secrets
 from branchwise.engine.text import clip
 from branchwise.env.links import Shared
 from branchwise.env.permissions import Permissions
@@ -58,6 +58,11 @@ class Shell:
 
     def key_values(self) -> list[str]:
         return [os.environ[name] for name in self.keys if name in os.environ]
+
+    def secrets(self) -> list[str]:
+        """Return what to mask in a command's output: the keys, and the credentials it is given."""
+        given = self.permissions.given_variables().items()
+        return [*self.key_values(), *(value for name, value in given if is_credential(name, value))]
 
     def writes_through(self, share: Share) -> bool:
         """Say whether the user has asked for a share to be their own copy, not a private one."""

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from branchwise.engine.errors import Outage
-from branchwise.engine.masking import is_credential
 from branchwise.env import products, sharing, toolchains
 from branchwise.env.confinement import Confinement
 from branchwise.env.permissions import UNRESTRICTED, Permissions
@@ -95,9 +94,7 @@ class Workspace:
                 outcome = await pool.run(command)
         if not outcome.ok and "No space left on device" in outcome.output[-2000:]:
             raise Outage("The disk is full, so a command failed. Free some space, then resume.")
-        given = shell.permissions.given_variables().items()
-        secrets = [*shell.key_values(), *(value for n, value in given if is_credential(n, value))]
-        text = cleaned(outcome.output, await self.seen_root(), secrets, shell.code)
+        text = cleaned(outcome.output, await self.seen_root(), shell.secrets(), shell.code)
         return ExecResult(outcome, pool.ending(outcome), text)
 
     async def prepared(

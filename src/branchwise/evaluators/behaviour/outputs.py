@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypedDict
 
-from branchwise.engine.masking import is_credential, without_secrets
+from branchwise.engine.masking import without_secrets
 from branchwise.engine.text import as_bytes, clip, printable
 from branchwise.env.shell import Shell
 from branchwise.env.workspace import ExecResult, Workspace
@@ -119,8 +119,7 @@ def _finding(
 def _described(old: _Output, new: _Output, names: tuple[str, str], shell: Shell) -> str:
     if not new.result.ok:
         return new.failure
-    given = shell.permissions.given_variables().items()
-    secrets = [*shell.key_values(), *(value for name, value in given if is_credential(name, value))]
+    secrets = shell.secrets()
     one, other = (
         without_secrets(each.printed.decode(errors="backslashreplace"), secrets, shell.code)
         for each in (old, new)

@@ -41,12 +41,13 @@ MEMBERS = {
 
 
 def _arguments(name, function):
-    """Each with its position, where it has one, and its default."""
+    """Each with its position, where it has one, and once more with any default."""
     for place, each in enumerate(inspect.signature(function).parameters.values()):
         position = "*" if each.kind is each.KEYWORD_ONLY else place
-        default = "" if each.default is each.empty else f"={each.default!r}"
         if each.name != "reader":  # of Node and Tree, which only the engine makes
-            yield f"{name}({position}: {each.name}{default})"
+            yield f"{name}({position}: {each.name})"
+            if each.default is not each.empty:
+                yield f"{name}({position}: {each.name}={each.default!r})"
 
 
 def _members(name, kind):

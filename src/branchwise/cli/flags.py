@@ -39,7 +39,7 @@ _APPLY = {
 _SKILL = {"--install DIR": "write DIR/branchwise/SKILL.md; DIR is .claude/skills or .agents/skills"}
 _OBJECTIVE = {"--objective TEXT": "what the search was for, if the run does not say"}
 _LEARN = {"run": _WHICH | _OBJECTIVE | _JSON}
-_TASK = {"TASK": "text, a file, or - for standard input; its >>> examples count as tests"}
+_TASK = {"[TASK]": "text, a file, a GitHub issue's address, or - for standard input"}
 _REPO = {"[REPO]": "a git repository, or a folder in one (default: here)"}
 _TASKS = {
     "TASKS": "JSONL or JSON: HumanEval's, MBPP's, or task_id, prompt, visible_tests, hidden_tests"
@@ -63,7 +63,7 @@ _COMMANDS: dict[str, tuple[str, Groups]] = {
 # The flags that --help shows, for the commands that keep the rest for --help-all.
 _BASIC = "--model --budget-usd --budget-nodes --budget-time --json"
 _COMMON = {
-    "solve": f"--tests --cases --start --check --out --agent --base-url {_BASIC}",
+    "solve": f"--tests --cases --start --check --tasks --out --agent --base-url {_BASIC}",
     "improve": f"--goal --metric --maximize --minimize --check --edit --dry-run --agent {_BASIC}",
     "bench": f"--strategy --every --cache --base-url --budget-tokens --workers {_BASIC}",
     "resume": f"--hint --base-url --budget-tokens --budget-calls --workers --dask {_BASIC}",

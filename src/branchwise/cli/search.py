@@ -26,7 +26,7 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
         launch, work = jobs.relaunch(folders.find(subject), flags)
     else:
         file = flags.pop("config", None)
-        launch, work = jobs.launch(command, "." if subject is None else subject, flags, file)
+        launch, work = jobs.launch(command, subject, flags, file)
     code, early = _attempt(work)
     if launch.preview and as_json:
         output.json(launch.preview.result)

@@ -39,8 +39,14 @@ class PatchSearch(Policy, Planner):
         second_look: SecondLook,
         arbiter: Client | None,
         candidates: int | None,
+        max_attempts: int | None = None,
     ) -> None:
-        """`strategy` is called once the baseline is known. `arbiter` is the model for ties."""
+        """`strategy` is called once the baseline is known. `arbiter` is the model for ties.
+
+        After `max_attempts` the search stops as "queued". Unlike a budget of nodes, that does not
+        say that no attempt can follow, so it changes none of the search's decisions.
+        """
+        self._max_attempts, self._is_queued = max_attempts, False
         self._problem, self._selection, self._run = problem, selection, problem.run
         self._make_strategy, self._second_look = strategy, second_look
         self._arbiter, self._candidates = arbiter, candidates
@@ -66,7 +72,7 @@ class PatchSearch(Policy, Planner):
                     await self.plan()
                     await self._selection.confirm_leader()
                     await self._break_tie()
-        return self._problem.stop_reason or reason
+        return self._problem.stop_reason or ("queued" if self._is_queued else reason)
 
     def start(self, tree: Tree) -> None:
         self._strategy = self._make_strategy()
@@ -82,6 +88,9 @@ class PatchSearch(Policy, Planner):
 
     def choose(self, tree: Tree, rng: Random) -> Choice | None:
         if self.due():
+            return None
+        if self._max_attempts is not None and self._run.state.ledger.nodes >= self._max_attempts:
+            self._is_queued = True
             return None
         if finding := self._open_finding():
             return self._follow_up(finding)

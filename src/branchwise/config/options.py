@@ -28,6 +28,7 @@ PARTS: dict[str, tuple[type, ...]] = {
     "doctor": (ModelConfig, EnvConfig, AgentConfig),
     "model": (ModelConfig,),
 }
+PATCH_KEYS = {"check", "tasks"}  # With either, `solve` finds patches and not a program.
 
 
 class Option(NamedTuple):
@@ -77,7 +78,7 @@ def to_spec(command: str, values: Mapping[str, Any]) -> RunSpec[Any]:
     """Group a command's validated values into a spec."""
     from branchwise.engine.budget import Budget  # here, since `--help` must not import asyncio
 
-    is_patch = command == "solve" and values.get("check") is not None
+    is_patch = command == "solve" and any(values.get(key) is not None for key in PATCH_KEYS)
     return RunSpec(
         command,
         task=build(PatchTask if is_patch else PARTS[command][0], values),

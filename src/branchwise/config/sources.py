@@ -237,17 +237,17 @@ def _of_other_kind(
     The strongest source decides. A `check` that all commands share may be meant for `improve`.
     """
     for values in (flags, section):
-        if "check" in values or values.keys() & _PROGRAM_TESTS:
-            return _PROGRAM_ONLY if "check" in values else _PATCH_ONLY
-    is_patch = "check" in shared and not has_metric and not shared.keys() & _PROGRAM_TESTS
-    return _PROGRAM_ONLY if is_patch else _PATCH_ONLY
+        if values.keys() & (options.PATCH_KEYS | _PROGRAM_TESTS):
+            return _PROGRAM_ONLY if values.keys() & options.PATCH_KEYS else _PATCH_ONLY
+    is_patch = "tasks" in shared or ("check" in shared and not has_metric)
+    return _PROGRAM_ONLY if is_patch and not shared.keys() & _PROGRAM_TESTS else _PATCH_ONLY
 
 
 def _check_one_kind(values: Values) -> None:
     """Refuse flags of `solve` that mix a search for a program with a search for a patch."""
-    if values.get("check") is None:
+    if all(values.get(key) is None for key in options.PATCH_KEYS):
         refused, reason = _PATCH_ONLY, "works only with --check. Add that, or leave it out"
-    elif values["check"].strip():
+    elif values.get("check") is None or values["check"].strip():
         refused = _PROGRAM_ONLY
         reason = "is for a single program, and not for --check. Leave one out"
     else:

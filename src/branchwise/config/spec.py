@@ -299,6 +299,9 @@ class PatchTask(RepositoryTask):
     check: str | None = option(
         "COMMAND", "patch the repository in this folder until this exits 0", resume="fixed"
     )
+    tasks: kinds.AbsolutePath | None = option(
+        "PATH", "many tasks under one budget: a folder of text files, or SWE-bench's JSON"
+    )
     junit: str | None = option(
         "FILE", "the check's JUnit XML, if its runner is not a known one", resume="fixed"
     )

@@ -53,6 +53,7 @@ class Start:
     stored: History = field(default_factory=History)  # the run that is being resumed, if any
     is_the_users: bool = True  # False if a model wrote some of the starting commit
     is_opened_directly: bool = False  # A strategy in Python gets the worktrees' paths.
+    is_sealed: bool = False  # No command may see a commit that is later than `base`.
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ __all__ = ["improve", "resume", "solve"]
 _PACKAGES = {"solve": "jobs.solving", "improve": "jobs.improving", "bench": "jobs.bench"}
 
 
-def solve(task: str | os.PathLike[str], **settings: Any) -> dict[str, Any]:
+def solve(task: str | os.PathLike[str] | None = None, **settings: Any) -> dict[str, Any]:
     """Run `branchwise solve`. The settings are its YAML keys. Returns what --json prints."""
     return _start("solve", task, settings)
 
@@ -47,12 +47,12 @@ def resume(run: str | os.PathLike[str] | None = None, **settings: Any) -> dict[s
     return _run_to_end(*relaunch(folder, flags, _quiet))
 
 
-def _start(name: str, subject: str | os.PathLike[str], settings: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(subject, str | os.PathLike):
+def _start(name: str, subject: object, settings: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(subject, str | os.PathLike | None):
         raise InputError(f"{name} takes text or a path first, not {subject!r}.")
     flags = _flags(settings)
     file = flags.pop("config", None)
-    return _run_to_end(*launch(name, os.fspath(subject), flags, file, _quiet))
+    return _run_to_end(*launch(name, _as_flag(subject), flags, file, _quiet))
 
 
 def _flags(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,7 +125,7 @@ def _quiet(run: Run) -> AbstractContextManager[None]:
 
 def launch(
     name: str,
-    subject: str,
+    subject: str | None,
     flags: Mapping[str, Any],
     file: str | None,
     watch: Watch = _show_progress,

@@ -36,8 +36,8 @@ class Launch:
 
 
 class Job(Protocol):
-    def start(self, subject: str, spec: RunSpec[Any], launch: Launch) -> Awaitable[None]:
-        """Run the job on the command's one argument. Resume if the folder holds a run."""
+    def start(self, subject: str | None, spec: RunSpec[Any], launch: Launch) -> Awaitable[None]:
+        """Run the job on the command's argument, if any. Resume if the folder holds a run."""
 
     def resume(self, run: Stored, spec: RunSpec[Any], launch: Launch) -> Awaitable[None]:
         """Resume the job from only what the run has stored."""

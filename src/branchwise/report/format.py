@@ -18,6 +18,7 @@ _FLOAT_ERROR = 1e-14  # relative
 STOPS = {
     "goal": "It reached its goal.",
     "pinned": "Several fixes broke the same tests of yours.",
+    "queued": "It made way for the other tasks of its queue.",
     "target": "It reached the target score.",
     "patience": "Too many experiments in a row found no new best.",
     "stop_condition": "The problem's own condition stopped it.",

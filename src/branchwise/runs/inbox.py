@@ -40,12 +40,13 @@ class Inbox:
     Each note holds its file's name, so that no message counts twice.
     """
 
-    def __init__(self, run: Run, hint: str | None) -> None:
-        self._run_state, self._folder = run.state, run.plan.folder
+    def __init__(self, run: Run, hint: str | None, outer: "Inbox | None" = None) -> None:
+        """`outer` is the inbox of a queue, whose hints and stop requests hold for all its tasks."""
+        self._run_state, self._folder, self._outer = run.state, run.plan.folder, outer
         # A stop holds until the run has reached a verdict, through kills too.
         self._verdicts = sum(end["status"] not in ("interrupted", "failed") for end in run.ends)
         stops = (note for note in run.state.notes if note["topic"] == "stop")
-        self._is_stopped = any(note["verdicts"] == self._verdicts for note in stops)
+        self.is_stopped = any(note["verdicts"] == self._verdicts for note in stops)
         if hint:
             run.state.note("hint", text=hint)
         self.drain()
@@ -56,6 +57,13 @@ class Inbox:
             if all(note.get("advice") != file.stem for note in self._run_state.notes):
                 self._take(file)
             file.unlink()
+        if self._outer:
+            self.is_stopped |= self._outer.is_stopped
+            for text in self._outer.all_hints():
+                self._run_state.note("hint", text=text)
+
+    def all_hints(self) -> list[str]:
+        return [note["text"] for note in self._run_state.notes if note["topic"] == "hint"]
 
     def _take(self, file: Path) -> None:
         if (message := messages.read(file)) is None:
@@ -64,7 +72,7 @@ class Inbox:
         words = one_line(" ".join(map(str, message.values())))
         if (topic := message.pop("topic")) == "stop":
             message["verdicts"] = self._verdicts
-            self._is_stopped = True
+            self.is_stopped = True
         self._run_state.note(topic, advice=file.stem, **message)
         self._run_state.write({"kind": "tick"}, sync=True)  # before the file is deleted
         log.info("Advice: %s", words)
@@ -80,7 +88,7 @@ class Inbox:
         """
         task = asyncio.create_task(search)
         try:
-            while not self._is_stopped:
+            while not self.is_stopped:
                 if (await asyncio.wait([task], timeout=_POLL))[0]:
                     return task.result()
                 self.drain()

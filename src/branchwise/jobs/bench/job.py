@@ -40,7 +40,9 @@ def resume(run: Stored, spec: Spec, launch: Launch) -> Awaitable[None]:
     return start(str(run.moved(Path(run.history.header["config"]["subject"]))), spec, launch)
 
 
-async def start(subject: str, spec: Spec, launch: Launch) -> None:
+async def start(subject: str | None, spec: Spec, launch: Launch) -> None:
+    if subject is None:
+        raise InputError("Give a file of tasks.")
     path = Path(subject).absolute()
     chosen = tasks.read(path)[:: spec.task.every]
     # `sample` is always run, since every other row is compared with it.

@@ -1,19 +1,14 @@
 """Read a `bench` task file: HumanEval or MBPP as published, or our own format."""
 
-import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from branchwise.config import files
+from branchwise.config import files, json_rows
 from branchwise.engine.errors import InputError
 from branchwise.evaluators.program import suite
 from branchwise.evaluators.program.discovery import MAX_CODE
 from branchwise.evaluators.program.task import MAX_TASK, Task
-
-MAX_FILE = 256_000_000
-_FORMS = "Write one JSON object on each line, or one array of them."
 
 
 @dataclass(frozen=True)
@@ -28,38 +23,15 @@ class BenchTask:
 
 def read(path: Path) -> list[BenchTask]:
     tasks: dict[str, BenchTask] = {}
-    for place, row in _rows(path):
+    for place, row in json_rows.read(path):
         try:
             task = _task(row)
             if task.name in tasks:
                 raise InputError(f"The task_id {task.name!r} is used twice. Make it unique.")
         except InputError as error:
-            raise InputError(f"{path}, {place}: {error}") from None
+            raise InputError(f"{place}: {error}") from None
         tasks[task.name] = task
-    if not tasks:
-        raise InputError(f"{path} holds no task. {_FORMS}")
     return list(tasks.values())
-
-
-def _rows(path: Path) -> Iterator[tuple[str, object]]:
-    """Yield the rows of a JSON array or of JSON lines, each with its position in the file."""
-    content = files.read(path, "the task file", MAX_FILE)
-    if content.lstrip().startswith("["):
-        for number, row in enumerate(_decoded(content, path, 1), 1):
-            yield f"item {number}", row
-        return
-    for number, line in enumerate(content.split("\n"), 1):
-        if line.strip():
-            yield f"line {number}", _decoded(line, path, number)
-
-
-def _decoded(text: str, path: Path, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        line = first_line + getattr(error, "lineno", 1) - 1
-        cause = getattr(error, "msg", "it nests too deeply, or has too long a number")
-        raise InputError(f"{path}, line {line}: It is not JSON ({cause}). {_FORMS}") from None
 
 
 def _text(row: dict[str, Any], name: str) -> str:
@@ -77,9 +49,7 @@ def _lines(row: dict[str, Any], name: str, required: bool = False) -> list[str]:
     return value
 
 
-def _task(row: object) -> BenchTask:
-    if not isinstance(row, dict):
-        raise InputError(f"It is not a JSON object. {_FORMS}")
+def _task(row: dict[str, Any]) -> BenchTask:
     name = str(row["task_id"]) if type(row.get("task_id")) is int else _text(row, "task_id")
     prompt = _text(row, "text" if "text" in row and "prompt" not in row else "prompt")
     visible, examples, reference = _lines(row, "visible_tests"), False, row.get("code")

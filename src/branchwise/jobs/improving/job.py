@@ -44,13 +44,13 @@ DEFAULT_NODES, MAX_GOAL = 20, 200_000
 _STAND_IN = "echo 0"  # for the metric, until a benchmark has been written
 
 
-def start(subject: str, spec: RunSpec[ImproveTask], launch: Launch) -> Awaitable[None]:
+def start(subject: str | None, spec: RunSpec[ImproveTask], launch: Launch) -> Awaitable[None]:
     _check(spec.task)
     if spec.task.dry_run:
-        return dry_run(Path(subject), spec, launch)
+        return dry_run(Path(subject or "."), spec, launch)
     goal = files.given(spec.task.goal or "", "the goal", MAX_GOAL)
     spec = replace(spec, model=choice.with_models(spec.model, spec.agent))
-    return _improve(Path(subject), goal, spec, launch)
+    return _improve(Path(subject or "."), goal, spec, launch)
 
 
 async def resume(run: Stored, spec: RunSpec[ImproveTask], launch: Launch) -> None:

@@ -4,11 +4,14 @@ from collections.abc import Awaitable
 from typing import Any, cast
 
 from branchwise.config.spec import PatchTask, RunSpec
+from branchwise.engine.errors import InputError
 from branchwise.jobs.launch import Job, Launch
 from branchwise.runs.stored import Stored
 
 
-def start(subject: str, spec: RunSpec[Any], launch: Launch) -> Awaitable[None]:
+def start(subject: str | None, spec: RunSpec[Any], launch: Launch) -> Awaitable[None]:
+    if subject is None:
+        raise InputError("Give a task: its text, a file, or - for standard input. Or give --tasks.")
     return _job_for(spec).start(subject, spec, launch)
 
 

@@ -1,8 +1,10 @@
 """Run `solve --check`, from the snapshot of the repository to the end record."""
 
-from collections.abc import Awaitable
+import contextlib
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from branchwise.agents import choice
 from branchwise.code.agent_proposer import AgentProposer
@@ -17,6 +19,8 @@ from branchwise.config.spec import PatchTask, RunSpec
 from branchwise.engine.journal.history import History
 from branchwise.engine.node import Node
 from branchwise.engine.steps import Policy
+from branchwise.engine.tasks import Place
+from branchwise.env.project import Start
 from branchwise.evaluators.patches.evaluator import PatchEvaluator
 from branchwise.evaluators.program.task import MAX_TASK
 from branchwise.evaluators.tests.rules import Rules
@@ -25,86 +29,125 @@ from branchwise.jobs.opening import Checkout, RunSetup, bounded, open_run
 from branchwise.jobs.policies import policy_for
 from branchwise.jobs.solving import DEFAULT_NODES, SUCCESSES
 from branchwise.jobs.solving.out import Out
-from branchwise.jobs.solving.patch_project import open_project, report_path
+from branchwise.jobs.solving.patch_project import (
+    Base,
+    base_of,
+    open_project,
+    report_path,
+    take_checkout,
+)
 from branchwise.jobs.solving.patch_roles import Roles
+from branchwise.models.clients import ModelSet
 from branchwise.policies import repairing
 from branchwise.repo.git.branches import earlier, locate
+from branchwise.repo.git.repository import Repository
 from branchwise.runs.inbox import Inbox
 from branchwise.runs.stored import Stored
 
 
+class Task(NamedTuple):
+    """What to fix, and where to start."""
+
+    text: str
+    base: str | None = None  # a commit to start from, in place of the checkout's files
+    issue: str | None = None  # the address that the text was read from
+
+
+class Shared(NamedTuple):
+    """What a run takes from the run that it is part of, such as a queue."""
+
+    place: Place
+    models: ModelSet  # which have been started
+    checkout: Base | None = None  # the user's files, as they were when the outer run began
+    inbox: Inbox | None = None  # whose hints and stop requests hold for this run too
+    max_attempts: int | None = None  # after which it makes way for other runs
+
+
 def start(subject: str, spec: RunSpec[PatchTask], launch: Launch) -> Awaitable[None]:
-    task = files.given(subject, "the task", MAX_TASK)
-    return _command(Path(), task, spec, launch)
+    return _command(Path(), Task(files.given(subject, "the task", MAX_TASK)), spec, launch)
 
 
 async def resume(run: Stored, spec: RunSpec[PatchTask], launch: Launch) -> None:
     top = (await locate(run)).top
-    await _command(top / run.identity["folder"], run.objective, spec, launch)
+    await _command(top / run.identity["folder"], Task(run.objective), spec, launch)
 
 
-async def _command(place: Path, task: str, spec: RunSpec[PatchTask], launch: Launch) -> None:
+async def _command(folder: Path, task: Task, spec: RunSpec[PatchTask], launch: Launch) -> None:
     if spec.task.out is None:
-        await _solve(place, task, spec, launch, launch.watch)
+        await search(folder, task, spec, launch.claim, launch.watch)
         return
     with Out(spec.task.out) as out:
-        patch = await _solve(place, task, spec, launch, out.watching(launch.watch))
+        patch = await search(folder, task, spec, launch.claim, out.watching(launch.watch))
         if patch is not None and launch.folder:
             out.write(patch, launch.folder)
 
 
-async def _solve(
-    place: Path, task: str, spec: RunSpec[PatchTask], launch: Launch, watch: Watch
+async def search(
+    folder: Path,
+    task: Task,
+    spec: RunSpec[PatchTask],
+    claim: Callable[[], Path],
+    watch: Watch = contextlib.nullcontext,
+    shared: Shared | None = None,
 ) -> str | None:
-    """Search for a patch, and return it if it has earned success."""
+    """Search for a patch of the project in `folder`, and return it if it has earned success.
+
+    A run that is stored in `spec.search.run_dir` is resumed.
+    """
     stored = earlier(spec.search.run_dir, "solve")
     strategy, params = strategies.chosen("solve", spec.search)
     strategies.checked("solve", strategy, params)
-    project = await open_project(place, spec, stored)
-    repository, given = project.repository, spec.task
-    rules = Rules(report_path(given, project), given.ignore_test, given.reproduce)
+    repository = await Repository.find(folder)
+    base = await base_of(repository, stored, task.base) or (shared and shared.checkout)
+    base = base or await take_checkout(repository, spec)
+    start = Start(repository, base.commit, stored, is_sealed=task.base is not None)
+    project = await open_project(start, spec)
     spec = replace(spec, model=choice.with_models(spec.model, spec.agent))
-    models, workers = choice.model_set(spec.model), spec.search.workers or 1
+    models = shared.models if shared else choice.model_set(spec.model)
+    workers = spec.search.workers or 1
     agent = choice.agent_for(project, spec.agent, spec.model, spec.env, models, workers)
     idle = choice.idle_budgets(agent, spec.model, models)
-    critics = list(map(models, models.names)) if strategy == "lats" else []
-    has_uncommitted_work = project.base != await repository.commit_of("HEAD")
+    rules = Rules(report_path(spec.task, project), spec.task.ignore_test, spec.task.reproduce)
     setup = RunSetup(
-        {"task": task, "strategy": strategy, "params": params},
+        {"task": task.text, "strategy": strategy, "params": params},
         bounded(spec.budget, DEFAULT_NODES, idle),
         models.made.values(),
         project.require,
         needs_profiles=True,
-        checkout=Checkout(repository, project.base, stored, _winner(stored), has_uncommitted_work),
-        origin=project.origin,
+        checkout=Checkout(repository, base.commit, stored, _winner(stored), base.is_private),
+        origin=project.origin | ({"issue": task.issue} if task.issue else {}),
         actions=(*repairing.actions(models.names or [""]), FOLLOW_UP),
     )
-    async with open_run(spec, setup, launch.claim, watch) as (run, branches, profiles):
+    place, candidates = shared.place if shared else None, spec.task.candidates
+    async with open_run(spec, setup, claim, watch, place) as (run, branches, profiles):
         assert branches
-        inbox = Inbox(run, spec.search.hint)
+        inbox = Inbox(run, spec.search.hint, shared.inbox if shared else None)
         environment = project.environment(branches, run.workers.place)
-        evaluator = PatchEvaluator(run, project, environment, rules, task, given.candidates)
+        evaluator = PatchEvaluator(run, project, environment, rules, task.text, candidates)
         if run.tree.nodes:
             await evaluator.resume()
         proposer = AgentProposer(agent, project.policy, environment)
         infill = InfillProposer(run.tree, project, environment, evaluator.runner, models)
-        steps = PatchSteps(evaluator, task, proposer, infill)
-        annotators = [steps.annotate, PatchCritic(task, project.prompts, critics).annotate]
+        steps = PatchSteps(evaluator, task.text, proposer, infill)
+        critics = list(map(models, models.names)) if strategy == "lats" else []
+        annotators = [steps.annotate, PatchCritic(task.text, project.prompts, critics).annotate]
         problem = CodeProblem(
             run, project, branches, environment, evaluator, steps.plan, annotators,
             names_root=True,
         )  # fmt: skip
         roles, selection = Roles(spec.agent, models, profiles), evaluator.selection
-        second_look = SecondLook(selection, environment, branches, proposer, roles.reviewers, task)
+        second_look = SecondLook(
+            selection, environment, branches, proposer, roles.reviewers, task.text
+        )
 
         def policy() -> Policy:
-            context = roles.context(evaluator, given.candidates)
-            return policy_for("solve", strategy, params, **context)
+            return policy_for("solve", strategy, params, **roles.context(evaluator, candidates))
 
-        search = PatchSearch(
-            problem, selection, policy, second_look, roles.arbiter, given.candidates
-        )
-        stop_reason = await inbox.poll_during(search.run())
+        patch_search = PatchSearch(
+            problem, selection, policy, second_look, roles.arbiter, candidates,
+            shared.max_attempts if shared else None,
+        )  # fmt: skip
+        stop_reason = await inbox.poll_during(patch_search.run())
         return await _end(problem, stop_reason, evaluator.reproduces)
 
 

@@ -5,11 +5,12 @@ import os
 import posixpath
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from branchwise.config.spec import PatchTask, RunSpec
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
-from branchwise.engine.text import some
+from branchwise.engine.text import one_line, some
 from branchwise.env.project import Project, Start, stored_base
 from branchwise.repo import runners
 from branchwise.repo.git import index, snapshot
@@ -20,21 +21,43 @@ log = logging.getLogger("branchwise")
 _MAX_LISTED = 100  # files
 
 
-async def open_project(place: Path, spec: RunSpec[PatchTask], stored: History) -> Project:
-    task, env, repository = spec.task, spec.env, await Repository.find(place)
-    leaving = [Path(os.path.abspath(place / os.path.expanduser(name))) for name in env.links]
-    leaving += filter(None, [spec.search.run_dir, task.out])
-    base = await stored_base(repository, stored) or await _snapshot(repository, leaving)
-    files = await repository.files(base)
-    if not any(path.startswith(repository.folder) for path in files):
-        raise InputError(f"{place.absolute()} has no file but ignored ones. Go to your project.")
-    if task.out and not stored.header:
-        _check_out(task.out, repository, files)
+class Base(NamedTuple):
+    """The commit that a search starts from."""
+
+    commit: str
+    is_private: bool = False  # It holds the user's uncommitted work.
+
+
+async def base_of(repository: Repository, stored: History, ref: str | None) -> Base | None:
+    """Return the commit that a stored run started from, or else the one that a task names."""
+    if commit := await stored_base(repository, stored):
+        return Base(commit, stored.header["identity"]["private"])
+    if ref and (commit := await repository.commit_of(ref)) is None:
+        raise InputError(f"{repository.top} lacks the commit {one_line(ref)}. Fetch it.")
+    return Base(commit) if commit else None
+
+
+async def take_checkout(repository: Repository, spec: RunSpec[PatchTask]) -> Base:
+    """Commit the user's files as they are now, apart from those that the settings name."""
+    task, folder = spec.task, repository.top / repository.folder
+    leaving = [Path(os.path.abspath(folder / os.path.expanduser(name))) for name in spec.env.links]
+    leaving += filter(None, [spec.search.run_dir, task.out, task.tasks])
+    commit = await _snapshot(repository, leaving)
+    if task.out:
+        _check_out(task.out, repository, await repository.files(commit))
+    return Base(commit, commit != await repository.commit_of("HEAD"))
+
+
+async def open_project(start: Start, spec: RunSpec[PatchTask]) -> Project:
+    task, env, repository = spec.task, spec.env, start.repository
+    if not any(path.startswith(repository.folder) for path in await repository.files(start.base)):
+        folder = repository.top / repository.folder
+        raise InputError(f"{folder} has no file but ignored ones. Go to your project.")
     if runners.compiles(env.setup or ""):
         log.warning("--setup sees only the starting files. Make --check build the code too.")
     given = {"check": task.check, "setup": env.setup, "holdout": task.holdout}
     commands = {name: line for name, line in given.items() if line}
-    return await Project.open(Start(repository, base, stored), commands, task, env, spec.model)
+    return await Project.open(start, commands, task, env, spec.model)
 
 
 async def _snapshot(repository: Repository, leaving: Collection[Path]) -> str:

@@ -47,7 +47,9 @@ class Builtin:
         working_copy = WorkingCopy(scope, workspace, context.policy(self._project.policy))
         profile, project = await client.profile(scope), self._project
         if self._prompter is None:
-            found = await Instructions.load(project.repository, project.policy, project.base)
+            found = await Instructions.load(
+                project.repository, project.policy, project.base, project.shell.is_sealed
+            )
             self._prompter = Prompter(project, found)
         parts, turn = (scope, client, self._prompter, working_copy), None
 

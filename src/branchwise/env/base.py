@@ -38,6 +38,7 @@ class Environment:
 
     def __init__(self, worktrees: Worktrees, shell: Shell) -> None:
         self.worktrees, self.shell = worktrees, shell
+        worktrees.sealed_at = shell.base if shell.is_sealed else None
         self.shared: dict[Path, SharedFiles] = {}  # by the path of their worktree
         self._confinement: Confinement | None = None
 

@@ -122,6 +122,8 @@ class Confinement:
         alternates = [path for lender in lenders.values() for path in lender.alternates]
         # An allowed path, such as ~/.cache, may hold the other worktrees and the hidden files.
         others = [] if permissions.as_user else [str(shared.worktree.beside.parent)]
+        if self.shell.is_sealed and not permissions.as_user:  # It may also hold the later commits.
+            others += [str(each.common) for each in shared.worktree.borrowed_objects().values()]
         access = replace(
             own,
             readable=[*own.readable, *self.toolchains, *alternates],

@@ -2,6 +2,7 @@
 
 Installed packages are always shared. Any other ignored file or folder is shared if the project's
 code, a command or a variable refers to it, so that the user's notes and dumps stay out of sight.
+A sealed run gets no such file, since it may have been made from later code.
 """
 
 import enum
@@ -22,6 +23,7 @@ from branchwise.repo.paths import folders_of, within
 from branchwise.repo.shell_words import words
 
 _PLACEHOLDER = re.compile(r"(?i)\.(git)?keep|\.gitignore|readme(\.\w+)?")
+_VERSION_FILE = "_version.py"  # An install writes it, and a package cannot be imported without it.
 _FEW = 20  # files in a folder, which are then shared one by one
 _MANY = 200  # ignored files among committed ones, whose folder is then shared whole
 
@@ -36,6 +38,7 @@ class _Need(enum.Enum):
 class Discovery:
     commands: Mapping[str, str]
     used: Collection[str]  # the words of the checks and metrics, and of the scripts that they run
+    is_sealed: bool = False
 
     async def shared(self, repository: Repository, base: str) -> list[str]:
         """List what to share with no flag, in the project and in its submodules."""
@@ -71,6 +74,8 @@ class Discovery:
         if kind == "environment":
             return _Need.NEVER if self._is_made_by_setup(place, repository) else _Need.ALWAYS
         if runners.is_clutter(str(place.relative_to(repository.top))) or _is_separate(place):
+            return _Need.NEVER
+        if self.is_sealed and place.name != _VERSION_FILE:
             return _Need.NEVER
         if kind == "build":
             if not runners.builds([*self.used, *words(self.commands.get("build", ""))]):

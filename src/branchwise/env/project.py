@@ -106,6 +106,7 @@ class Project:
             confine=confine,
             permissions=permissions,
             trusts_base=start.is_the_users,
+            is_sealed=start.is_sealed,
             is_opened_directly=start.is_opened_directly,
             keys=list(filter(None, keys)),
             scripts=policy.scripts(list(commands.values())),
@@ -152,7 +153,8 @@ async def _with_environment(shell: Shell, start: Start, policy: EditPolicy) -> S
     if start.stored.header:
         found = start.stored.header["identity"]["shared"]
     else:
-        found = await Discovery(commands, policy.check_files.words).shared(repository, start.base)
+        discovery = Discovery(commands, policy.check_files.words, start.is_sealed)
+        found = await discovery.shared(repository, start.base)
     described = await asyncio.to_thread(
         shares.described, repository.top, files, policy.links, found
     )

@@ -35,6 +35,7 @@ class Shell:
     confine: bool = True  # If this is off, only the built-in agent's `run` uses the sandbox.
     permissions: Permissions = field(default_factory=Permissions)
     trusts_base: bool = True  # The user wrote the starting code, so it may run with their rights.
+    is_sealed: bool = False  # Commands must find nothing of the commits after `base`.
     is_opened_directly: bool = False  # The user's Python gets the worktrees' paths.
     shares: Sequence[Share] = ()
     toolchains: Sequence[Toolchain] = ()

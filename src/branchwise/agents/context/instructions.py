@@ -1,7 +1,7 @@
 """Find what a project tells coding agents: in each folder its AGENTS.md, or else its CLAUDE.md.
 
 They are read from the starting commit, so that no attempt can rewrite its own instructions. One
-that git does not track is read from the user's checkout.
+that git does not track is read from the user's checkout, unless the run is sealed.
 """
 
 import codecs
@@ -44,14 +44,16 @@ class Instructions:
     by_folder: Mapping[str, InstructionFile]
 
     @classmethod
-    async def load(cls, repository: Repository, policy: EditPolicy, commit: str) -> "Instructions":
+    async def load(
+        cls, repository: Repository, policy: EditPolicy, commit: str, is_sealed: bool = False
+    ) -> "Instructions":
         files = await repository.files(commit)
         others = await git.entries(repository.top, "ls-files", "-z", "--others", "--directory")
         # git lists a folder in place of its files if it tracks none of them.
         others += [f"{path}CLAUDE.md" for path in others if f"/{path}".endswith("/.claude/")]
         roles = {path: role for path in (*files, *others) if (role := _role(path, policy.folder))}
         untracked = {p for p in roles if p not in files and os.path.lexists(repository.top / p)}
-        reader = _Reader(repository, policy, files, untracked)
+        reader = _Reader(repository, policy, files, () if is_sealed else untracked)
         found: dict[str, InstructionFile] = {}
         for (folder, _), path in sorted((role, path) for path, role in roles.items()):
             if folder not in found and (text := (await reader.text(path, set())).strip()):

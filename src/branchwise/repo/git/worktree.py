@@ -68,12 +68,12 @@ class Worktree:
             await git.git(top, "clone", *options, admin, *places)
             await git.git(self.path / path, "checkout", "-q", "--detach", pinned)
 
-    def renew_git(self, commit: str) -> None:
+    async def renew_git(self, commit: str) -> None:
         """Give the commands that run here a new repository of their own, at this commit."""
         for number, (path, head) in enumerate({"": commit, **self._pinned}.items()):
             if (folder := self.path / path).is_dir() and folder.resolve() == folder:
                 index, objects = self._admin_of(path) / "index", self.beside / f"objects-{number}"
-                self._lenders[path].write(folder / ".git", head, index, objects)
+                await self._lenders[path].write(folder / ".git", head, index, objects)
 
     def borrowed_objects(self) -> dict[Path, Lender]:
         """Map each folder through which those repositories find objects to the objects' owner."""
@@ -90,7 +90,7 @@ class Worktree:
                 there = make_folder(self.path, path), *self._in_submodule(path)
                 await git.git(*there, *_COMPARE_ALL_TIMES, "checkout", "-qf", "--detach", pinned)
                 await git.git(*there, "clean", "-qffdx")
-            self.renew_git(commit)
+            await self.renew_git(commit)
         except (Outage, OSError):
             return False
         return True
@@ -149,7 +149,7 @@ class Worktree:
     async def commit(self, head: str, tree: str, message: str) -> str:
         commit = await self._repository.commit(tree, [head], message)
         await self._git("update-ref", "--no-deref", "HEAD", commit)
-        self.renew_git(commit)
+        await self.renew_git(commit)
         return commit
 
     async def restore(self, paths: list[str], commit: str) -> None:
@@ -169,7 +169,7 @@ class Worktree:
         await self.restore(await self._repository.paths_changed(head, commit), commit)
         await self._git("update-ref", "--no-deref", "HEAD", commit)
         await self._git("read-tree", "--reset", commit)
-        self.renew_git(commit)
+        await self.renew_git(commit)
 
     @contextlib.contextmanager
     def without(self, paths: Sequence[str]) -> Iterator[None]:
@@ -213,7 +213,7 @@ class Worktree:
         except Outage:  # something that a command wrote is in the way
             return False
         self._drop_bytecode(differing.split("\0"))
-        self.renew_git(commit)
+        await self.renew_git(commit)
         return True
 
     def _drop_bytecode(self, paths: list[str]) -> None:

@@ -34,7 +34,9 @@ class Worktrees:
         self.repository, self.tag, self.root, self.submodules = repository, tag, root, submodules
         self.warm: list[Worktree] = []  # set up and built, and free for another commit
         self.spare: list[Worktree] = []  # used, and to be reset before any other use
+        self.sealed_at: str | None = None  # the only commit whose history commands may read
         self._lenders: dict[str, Lender] = {}
+        self._finding = asyncio.Lock()  # so that all worktrees have the same lenders
         self._adding = asyncio.Lock()  # git trips over another worktree that is half made
 
     async def add(self, commit: str, kept: Collection[str] = (), since_ns: int = 0) -> Worktree:
@@ -52,7 +54,7 @@ class Worktrees:
             asked = ("worktree", "add", "-q", "--detach", str(worktree.path), commit)
             await git.git(self.repository.top, *asked)
         await worktree.clone_submodules()
-        worktree.renew_git(commit)
+        await worktree.renew_git(commit)
         return worktree
 
     async def at(self, path: Path, commit: str) -> Worktree:
@@ -63,11 +65,20 @@ class Worktrees:
             beside.mkdir(exist_ok=True)
         except OSError as error:
             raise Outage(f"Cannot make {self.root}: {error.strerror}.") from None
-        self._lenders = self._lenders or {
-            inner: await Lender.of(self.repository.top / inner, head)
-            for inner, head in [("", commit), *self.submodules]
-        }
+        async with self._finding:
+            self._lenders = self._lenders or await self._find_lenders(commit)
         return Worktree(self.repository, path, beside, self.submodules, self._lenders)
+
+    async def _find_lenders(self, commit: str) -> dict[str, Lender]:
+        lenders = {}
+        for number, (path, head) in enumerate([("", self.sealed_at or commit), *self.submodules]):
+            checkout, copy = self.repository.top / path, self.root / f"history-{number}"
+            lenders[path] = await (
+                Lender.sealed_at(checkout, head, copy)
+                if self.sealed_at
+                else Lender.of(checkout, head)
+            )
+        return lenders
 
     async def reuse(self, commit: str) -> Worktree | None:
         """Move a warm worktree to the commit, if there is one."""
@@ -110,6 +121,7 @@ class Worktrees:
         """Remove all of this run's worktrees. `git worktree prune` would take the user's too."""
         self.warm.clear()
         self.spare.clear()
+        self._lenders = {}
         admins = list((self.repository.common / "worktrees").glob(f"{self.tag}-*"))
         for folder in (self.root, *admins):
             remove(folder)

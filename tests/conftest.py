@@ -2,6 +2,7 @@ import os
 import signal
 
 import pytest
+from github_mock import GitHub
 from hypothesis import HealthCheck, settings
 from scripted import Server
 from vendors import KEY, Vendor
@@ -63,3 +64,16 @@ def vendor(monkeypatch):
     yield start
     for server in servers:
         server.server_close()
+
+
+@pytest.fixture
+def github(tmp_path, monkeypatch):
+    """Starts a mock of GitHub, and points `gh` and git at it, with none of the tester's logins."""
+    mock = GitHub(tmp_path / "github")
+    for name in [name for name in os.environ if name.startswith(("GH_", "GITHUB_"))]:
+        monkeypatch.delenv(name)
+    for name, value in mock.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("PATH", str(mock.folder / "bin"), prepend=os.pathsep)
+    yield mock
+    mock.close()

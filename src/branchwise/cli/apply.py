@@ -8,15 +8,18 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line
 from branchwise.jobs import view_of
+from branchwise.repo import summaries
 from branchwise.repo.applying import apply
+from branchwise.report.format import columns
 from branchwise.report.summary import resume_command
 from branchwise.runs import folders
+from branchwise.runs.queue import one_task
 from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
-    stored = Stored.read(folders.find(flags.get("subject")))
+    stored = one_task(Stored.read(folders.find(flags.get("subject"))), flags.get("task"))
     if "base" not in stored.identity:
         raise InputError(
             f"The run {stored.folder.name} worked on no repository. `apply` takes a run of"
@@ -40,7 +43,11 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     if doubts and "force" not in flags:
         refusal = f"Nothing was applied, since there is doubt about {view.noun} {node.id}."
         raise InputError("\n".join([refusal, *doubts, "To take it anyway, give --force."]))
-    message = _with_doubts(view.commit_message(stored, node), doubts) if "commit" in flags else None
+    message = None
+    if "commit" in flags and (change := view.describe(stored, node)):
+        figures = [*change.claims, *(f"  {row}" for row in columns(list(change.cases)))]
+        changes = change.summaries or [stored.objective]
+        message = _with_doubts(summaries.of_several(changes, stored.objective, figures), doubts)
     output.lines([block_on(apply(stored, node, message))])
     return 0
 

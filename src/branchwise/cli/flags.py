@@ -18,6 +18,8 @@ _JSON = {"--json": "print one JSON object"}
 _CONFIG = {"--config FILE": "YAML with these settings (default: branchwise.yaml, if it exists)"}
 _WHICH = {"[RUN]": "a run's name or folder (default: the latest)"}
 _SHOW = {
+    "--task ID": "one task of a queue",
+    "--markdown": "print the text of a pull request, or of a comment on what was tried",
     "--node ID": "one node in full, with its prompts and replies",
     "--html FILE": "write a report that works offline",
     "--web": "serve that report on this machine, live, until Ctrl-C",
@@ -32,6 +34,7 @@ _STEER = {
     "--stop": "end the search, and confirm what it has",
 }
 _APPLY = {
+    "--task ID": "the result of this task of a queue",
     "--node ID": "this node's change (default: the winner's)",
     "--commit": "also make one commit of it, without your uncommitted work",
     "--force": "take a result that has a doubt against it",

@@ -12,15 +12,20 @@ from branchwise.engine.errors import InputError
 from branchwise.engine.journal.history import History
 from branchwise.engine.node import describe
 from branchwise.jobs import view_of
-from branchwise.report import terminal
+from branchwise.report import markdown, terminal
 from branchwise.report.progress import node_line, say
 from branchwise.report.summary import Summary
 from branchwise.runs import folders
+from branchwise.runs.queue import one_task
 from branchwise.runs.stored import Stored
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     folder = folders.find(flags.get("subject"))
+    if (task := flags.pop("task", None)) is not None:
+        folder = one_task(Stored.read(folder), task).folder
+    if "markdown" in flags and as_json:
+        raise InputError("--markdown and --json do not go together. Leave one of them out.")
     if "web" in flags:
         return _serve(folder, flags | ({"json": True} if as_json else {}))
     if "port" in flags:
@@ -36,7 +41,9 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
 
         html.write(Summary(stored, view), Path(flags["html"]))
         say(f"Wrote {flags['html']}.")
-    if "node" in flags:
+    if "markdown" in flags:
+        _markdown(Summary(stored, view), flags.get("node"))
+    elif "node" in flags:
         _node(stored, flags["node"], as_json)
     elif as_json:
         output.json(view.result(stored) | {"tree": stored.history.tree.records()})
@@ -59,6 +66,13 @@ def _serve(folder: Path, flags: dict[str, Any]) -> int:
         say(f"Open that address to watch {folder.name}. Ctrl-C ends the page, and not the run.")
         server.serve_forever()
     return 0
+
+
+def _markdown(summary: Summary, number: str | None) -> None:
+    node = None if number is None else summary.run.node(number)
+    if node and "base" not in summary.run.identity:
+        raise InputError("--markdown takes --node only for a run on a repository.")
+    output.lines([markdown.report(summary, node).rstrip("\n")])
 
 
 def _node(stored: Stored, number: str, as_json: bool) -> None:

@@ -1,18 +1,21 @@
 """Show a run on a repository in reports. `solve --check` and `improve` add their own verdicts."""
 
 import contextlib
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.node import Node
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, some
 from branchwise.repo.git.branches import locate
+from branchwise.repo.git.repository import Repository
 from branchwise.runs.attempt import file_notes
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
 
 _MAX_PATCH = 5_000_000  # characters that a page holds
+_T = TypeVar("_T")
 
 
 class RepositoryView(View):
@@ -52,13 +55,22 @@ def left_out(node: Node | None) -> list[tuple[str, str]]:
 
 def patch_from_git(run: Stored, node: Node, start: str = "") -> str:
     """Read the patch from the start to a node. It is empty if git no longer has the commits."""
+    return _compared(run, node, start, Repository.patch) or ""
 
-    async def read() -> str:
+
+def files_changed(run: Stored, node: Node, start: str = "") -> list[str]:
+    return _compared(run, node, start, Repository.paths_changed) or []
+
+
+def _compared(
+    run: Stored, node: Node, start: str, compare: Callable[[Repository, str, str], Awaitable[_T]]
+) -> _T | None:
+    async def read() -> _T | None:
         with contextlib.suppress(InputError, Outage):
             repository = await locate(run)
             commits = start or run.identity["base"], node.state["commit"]
             if not await repository.lacking(commits):
-                return await repository.patch(*commits)
-        return ""
+                return await compare(repository, *commits)
+        return None
 
-    return block_on(read()) if node.id else ""
+    return block_on(read()) if node.id else None

@@ -17,6 +17,10 @@ _BARE_DIFF = re.compile(
 _PREAMBLE = re.compile(r"(?i)^(?:(?:done|ok|sure|summary)[.:!,\n][\s*-]*)?(?:I(?: have|'ve)? )?")
 _SENTENCE_END = re.compile(r"(?<!\.\w)[.!](?:\s|$)|:?\n")
 _SHARE = re.compile(r" \[[^][]*\]$")  # of the gain, after a change's summary
+_CAUSE = re.compile(
+    r"(?im)(?:^[ #*_-]*|(?<=[.!]) +\**)(?:root )?cause\**:[\s*]*"
+    r"(.+?(?:\n(?![\n*-]).+?)*)(?= \[[^][]*gain[^][]*\]$|\n[\n*-]|\s*\Z)"
+)
 _DEFINITION = re.compile(
     r"^\s*(?:(?:async|pub|export) +)*(?:def|class|fn|func|function|struct) +(\w+)|^\w[^=(]*?(\w+)\("
 )
@@ -31,6 +35,13 @@ def beside_code(reply: str) -> str:
     """Return a reply without its edits, and without the lines that only name their files."""
     lines = _BARE_DIFF.sub("", _CODE.sub("", reply)).split("\n")
     return "\n".join(line for line in lines if len(line.split()) > 1)
+
+
+def without_causes(summaries: Sequence[str]) -> tuple[list[str], str]:
+    """Take the "Cause:" out of each summary that has one. Return the rest, and the last cause."""
+    causes = [cause for summary in summaries for cause in _CAUSE.findall(summary)]
+    rests = (_CAUSE.sub("", summary).strip() or summary for summary in summaries)
+    return list(dict.fromkeys(rests)), causes[-1] if causes else ""
 
 
 async def of_diff(repository: Repository, old: str, new: str) -> str:

@@ -1,5 +1,6 @@
 """Read a stored run, finished or still running, for commands and reports."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
 from branchwise.runs.folders import project_of
+
+SUCCESSES = ("improved", "solved", "self_tested")
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,10 @@ class Stored:
         return str(self.end["status"])
 
     @property
+    def is_success(self) -> bool:
+        return self.status in SUCCESSES
+
+    @property
     def nodes(self) -> int:
         return max(0, len(self.history.tree) - 1)
 
@@ -70,6 +77,11 @@ class Stored:
     def objective(self) -> str:
         identity = self.identity
         return str(identity.get("task") or identity.get("objective") or "")
+
+    @property
+    def title(self) -> str:
+        """Return the first paragraph of the objective, which for an issue is its title."""
+        return re.split(r"\n\s*\n", self.objective.strip().lstrip("# "), maxsplit=1)[0]
 
     def node(self, number: str) -> Node:
         """Look up a node by the id that a user typed."""

@@ -11,9 +11,7 @@ from branchwise.engine.node import Node
 from branchwise.engine.steps import Step
 from branchwise.runs.attempt import attempt
 from branchwise.runs.rejections import rejected_nodes
-from branchwise.runs.stored import Stored
-
-_SUCCESSES = ("improved", "solved", "self_tested")
+from branchwise.runs.stored import SUCCESSES, Stored
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,20 @@ class Verdict:
     facts: Sequence[tuple[str, str]] = ()  # labelled lines on how it was set up
     bounds: Sequence[list[str]] = ()  # a second table, of the constraints
     chart: str = ""  # SVG
+
+
+@dataclass(frozen=True)
+class Description:
+    """Describe a node's whole change to a repository, for a commit or a pull request."""
+
+    node: int
+    summaries: Sequence[str]  # of its parts, the most important first
+    claims: Sequence[str]  # what the run has observed of it
+    files: Sequence[str] = ()
+    cause: str = ""  # of the fault, in a model's words
+    symptom: str = ""  # what the starting code printed
+    tests: Sequence[list[str]] = ()  # a table of tests, before and after
+    cases: Sequence[list[str]] = ()  # a table of measurements
 
 
 class View(ABC):
@@ -108,13 +120,13 @@ class View(ABC):
         """List what speaks against taking a node's change, as of the last time that it won."""
         if node.error and "difference" in attempt(node):
             return [node.error]
-        ends = (end for end in reversed(run.history.ends) if end["status"] in _SUCCESSES)
+        ends = (end for end in reversed(run.history.ends) if end["status"] in SUCCESSES)
         end = next((end for end in ends if end.get("best") == node.id), {})
         return list(end.get("evidence", {}).get("doubts", ()))
 
-    def commit_message(self, run: Stored, node: Node) -> str:
-        """Write the commit message for the node's whole change to a repository."""
-        return self.node(node).text
+    def describe(self, run: Stored, node: Node) -> Description | None:
+        """Describe the node's whole change, if the job works on a repository."""
+        return None
 
     def worth_keeping(self, run: Stored) -> list[Node | None]:
         """List the nodes whose branches `clean` keeps."""

@@ -15,11 +15,11 @@ from branchwise.jobs.improving.reasons import comparison, explained
 from branchwise.repo import summaries
 from branchwise.repo.git.branches import reach
 from branchwise.report.causes import cause_in
-from branchwise.report.format import columns, error_cause, number, pair, reference
+from branchwise.report.format import error_cause, number, pair, reference
 from branchwise.runs.attempt import attempt, is_withdrawn, standing, summary, winner
 from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
-from branchwise.runs.view import Shown, Verdict
+from branchwise.runs.view import Description, Shown, Verdict
 
 
 class ImproveView(repository_view.RepositoryView):
@@ -108,7 +108,7 @@ class ImproveView(repository_view.RepositoryView):
         end = standing(run.history.ends, run.history.tree)
         return winner(run.history) if end and end["best"] not in rejected_nodes(run) else None
 
-    def commit_message(self, run: Stored, node: Node) -> str:
+    def describe(self, run: Stored, node: Node) -> Description:
         tree, end = run.history.tree, standing(run.history.ends, run.history.tree)
         score = attempt(node)["withdrawn"]["score"] if is_withdrawn(node) else node.score
         end = end if end and end["best"] == node.id else {}
@@ -119,14 +119,17 @@ class ImproveView(repository_view.RepositoryView):
             figures = [
                 f"{title}: {comparison(facts, tree.objective)}." for title, facts in found if facts
             ]
-            figures += (f"  {row}" for row in columns(tables.cases(replace(run, end=end))))
         if metric := benchmark_view.identity(run).get("metric"):
             better = "higher" if tree.maximize else "lower"
             unit = unit_of(tree) and f", in {unit_of(tree)}"
             figures.insert(0, f"The metric is `{one_line(metric, 200)}`{unit}; {better} is better.")
         changes, remarks = changes_view.for_commit(run, node, end)
         figures += remarks + behaviour.for_commit(run, node) + benchmark_view.for_commit(run)
-        return summaries.of_several(changes or [summary(node)], run.objective, figures)
+        changes, cause = summaries.without_causes(changes or [summary(node)])
+        files = repository_view.files_changed(run, node, self.start_of_change(run, node))
+        cases = tables.cases(replace(run, end=end))
+        symptom = f"The metric was {number(tree[0].score)} {unit_of(tree)}".strip() + "."
+        return Description(node.id, changes, figures, files, cause, symptom, cases=cases)
 
     def worth_keeping(self, run: Stored) -> list[Node | None]:
         """Keep the winner, the best node, and an unverified leader that may still beat them.

@@ -2,17 +2,25 @@
 
 import shlex
 
+from branchwise.engine.node import Node
 from branchwise.engine.text import one_line, plural
 from branchwise.evaluators.patches.evidence import Evidence, TestEvidence
+from branchwise.evaluators.tests.check import TestRun, failed_in, not_run
 from branchwise.evaluators.tests.scoring import some_tests
 from branchwise.report.format import reference
+from branchwise.runs.attempt import attempt
 from branchwise.runs.stored import Stored
 
 _MAX_PINNED = 5  # tests that a suggested command leaves out
+_MAX_ROWS, _MAX_OUTPUT = 20, 10  # tests in a table, and lines of the check's output
 
 
 def _evidence(run: Stored) -> Evidence | None:
     return run.end.get("evidence")
+
+
+def _start(run: Stored) -> TestRun:
+    return attempt(run.history.tree[0]).get("trial") or not_run("")
 
 
 def _tests(run: Stored) -> list[TestEvidence]:
@@ -85,6 +93,58 @@ def commands(run: Stored) -> list[tuple[str, str]]:
     flags = [f"--ignore-test {shlex.quote(name)}" for name in pinned]
     resume = " ".join([f"branchwise resume {reference(run.folder)}", *flags])
     return [("Ignore", resume)] if 0 < len(pinned) <= _MAX_PINNED else []
+
+
+def of_check(run: Stored, passes: bool, passed: int, total: int) -> str:
+    """Say how the check ends on a change."""
+    outcome = f"`{one_line(run.identity['check'], 200)}` {'passes' if passes else 'still fails'}"
+    if names := left_out(run):
+        return f"{outcome}, apart from {some_tests(names)}."
+    return f"{outcome}: {passed} of {plural(total, 'test')} pass." if total else f"{outcome}."
+
+
+def failing_at_start(run: Stored) -> list[str]:
+    """List the user's tests that a fix had to make pass."""
+    ignored = set(left_out(run))
+    return [name for name in failed_in(_start(run)) if name not in ignored]
+
+
+def symptom(run: Stored) -> str:
+    """Show how the starting code fails: by the user's test, a model's, or the check's output."""
+    start = _start(run)
+    failures = ((name, start["failures"].get(name)) for name in failing_at_start(run))
+    shown = [f"{name}: {_gist(failure)}" for name, failure in failures if failure]
+    shown = shown or [_gist(test["before"]) for test in _tests(run) if test["is_returned"]]
+    last_lines = start["output"].strip().splitlines()[-_MAX_OUTPUT:] if start["status"] else []
+    return "\n".join(shown or last_lines)
+
+
+def before_and_after(run: Stored, node: Node, passes: bool, is_result: bool) -> list[list[str]]:
+    """Tabulate the check, and each test that fails on the starting code or with a node's change."""
+    start, data, ignored = _start(run), attempt(node), set(left_out(run))
+    if not node.id or "cause" not in data:
+        return []
+    was = {name: status for name, status in (start["tests"] or {}).items() if name not in ignored}
+    before, after = failing_at_start(run), [] if passes else data.get("failed", [])
+
+    def outcome(is_pass: bool, passed: int, total: int) -> str:
+        return ("passes" if is_pass else "fails") + (f" ({passed:,} of {total:,})" if total else "")
+
+    passed = list(was.values()).count("passed")
+    is_passing = attempt(run.history.tree[0]).get("cause") == ""
+    whole = outcome(is_passing, passed, passed + len(before))
+    rows = [["The whole check", whole, outcome(passes, data["passed"], data["total"])]]
+    if is_result and run.status == "self_tested":
+        returned = (test for test in _tests(run) if test["is_returned"])
+        rows += [[f"`{test['command']}`, by a model", "fails", "passes"] for test in returned]
+    # Of a change that does not pass, only the failures are stored.
+    names = before if passes else after
+    for name in names[:_MAX_ROWS]:
+        earlier = "fails" if name in before else "passes" if was.get(name) == "passed" else "–"
+        rows.append([f"`{name}`", earlier, "passes" if passes else "fails"])
+    if len(names) > _MAX_ROWS:
+        rows.append([f"{len(names) - _MAX_ROWS:,} more", "", ""])
+    return [["Test", "Before", "After"], *rows]
 
 
 def for_commit(run: Stored) -> list[str]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from branchwise.engine.journal.records import Facts
@@ -10,7 +11,7 @@ from branchwise.engine.node import Node
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, plural
 from branchwise.engine.values import canonical
-from branchwise.evaluators.tests.scoring import CAUSES, OF_OWN_TEST, some_tests
+from branchwise.evaluators.tests.scoring import CAUSES, OF_OWN_TEST
 from branchwise.jobs import repository_view
 from branchwise.jobs.solving import SUCCESSES, patch_evidence
 from branchwise.repo import summaries
@@ -18,7 +19,7 @@ from branchwise.repo.git.branches import reach
 from branchwise.report.format import error_cause, nothing_scored, reference
 from branchwise.runs.attempt import MAX_PATCH, attempt
 from branchwise.runs.stored import Stored
-from branchwise.runs.view import Shown, Verdict
+from branchwise.runs.view import Description, Shown, Verdict
 
 
 class PatchView(repository_view.RepositoryView):
@@ -81,18 +82,21 @@ class PatchView(repository_view.RepositoryView):
     def worth_keeping(self, run: Stored) -> list[Node | None]:
         return [run.best, self.proven(run)]
 
-    def commit_message(self, run: Stored, node: Node) -> str:
-        changes = [text for each in node.path() if (text := attempt(each).get("account"))]
-        check = one_line(run.identity["check"], 200)
-        is_result = run.status in SUCCESSES and node.id == run.end["best"]
-        passes = is_result or attempt(node).get("cause") in ("", *OF_OWN_TEST)
-        outcome = f"`{check}` {'passes' if passes else 'still fails'}"
-        if left_out := patch_evidence.left_out(run):
-            outcome += f", apart from {some_tests(left_out)}"
-        elif total := attempt(node).get("total"):
-            outcome += f": {attempt(node)['passed']} of {plural(total, 'test')} pass"
-        lines = [f"{outcome}.", *(patch_evidence.for_commit(run) if is_result else ())]
-        return summaries.of_several(changes or [run.objective], run.objective, lines)
+    def describe(self, run: Stored, node: Node) -> Description:
+        ends = (end for end in reversed(run.history.ends) if end["status"] in SUCCESSES)
+        if end := next((end for end in ends if end["best"] == node.id), None):
+            run = replace(run, end=end)
+        whole = _of_end(run, end) if end else node
+        accounts = [text for each in node.path() if (text := attempt(each).get("account"))]
+        changes, cause = summaries.without_causes(accounts)
+        passes = bool(end) or attempt(node).get("cause") in ("", *OF_OWN_TEST)
+        passed, total = attempt(node).get("passed", 0), attempt(node).get("total", 0)
+        claims = [patch_evidence.of_check(run, passes, passed, total)]
+        return Description(
+            node.id, changes, claims + (patch_evidence.for_commit(run) if end else []),
+            repository_view.files_changed(run, whole), cause, patch_evidence.symptom(run),
+            patch_evidence.before_and_after(run, node, passes, is_result=bool(end)),
+        )  # fmt: skip
 
     def result(self, run: Stored) -> dict[str, Any]:
         result = super().result(run)

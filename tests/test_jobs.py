@@ -51,7 +51,7 @@ def test_bad_input_is_raised_and_an_outage_is_a_result(serve):
     with pytest.raises(InputError, match="Did you mean 'budget_nodes'"):
         solve("Double.", budget_node=1)
     with pytest.raises(InputError, match="text or a path"):
-        solve(None)
+        solve(7)
     with pytest.raises(InputError, match="no run"):
         resume()
     url = serve(lambda body: error(503, "Busy.")).url

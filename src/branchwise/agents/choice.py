@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+from branchwise.agents.attempt_cost import TYPICAL_REPLIES, likely_cost
 from branchwise.agents.base import Agent
 from branchwise.agents.builtin import Builtin
 from branchwise.agents.external import agent
@@ -17,6 +18,7 @@ from branchwise.agents.external.command import OwnCommand
 from branchwise.agents.external.gemini import Gemini
 from branchwise.agents.terminal import Terminal
 from branchwise.config.spec import AgentConfig, EnvConfig, ModelConfig
+from branchwise.engine.budget import Usage
 from branchwise.engine.errors import InputError
 from branchwise.env.project import Project
 from branchwise.env.shell import MAX_OUTPUT
@@ -26,6 +28,7 @@ from branchwise.process.command import Limits
 
 log = logging.getLogger("branchwise")
 MAKERS: dict[str, type[AgentProgram]] = {"claude": Claude, "codex": Codex, "gemini": Gemini}
+_OPENING = 5000  # tokens, about those of the built-in agent's first prompt
 
 
 def agent_for(
@@ -78,6 +81,18 @@ def with_models(config: ModelConfig, agent_config: AgentConfig) -> ModelConfig:
 def model_set(config: ModelConfig) -> ModelSet:
     names = [name for name in config.names if name != "none"]
     return ModelSet(names, partial(clients.client, config))
+
+
+def likely_attempt(config: AgentConfig, model_config: ModelConfig, models: ModelSet) -> Usage:
+    """Estimate the cost of one attempt, where no project has been opened yet."""
+    if config.command:
+        return Usage(calls=1)
+    if config.name in MAKERS:
+        budget = AgentBudget(MAKERS[config.name](config.model), 1, model_config.price)
+        return replace(budget.likely(TYPICAL_REPLIES), calls=1)
+    pricings = (client.connection.pricing for client in models.made.values())
+    costs = [likely_cost(_OPENING, TYPICAL_REPLIES, each, reasons=True) for each in pricings]
+    return max(costs, key=lambda cost: cost.known_usd, default=Usage(calls=1))
 
 
 def idle_budgets(agent: Agent, config: ModelConfig, models: ModelSet) -> list[str]:

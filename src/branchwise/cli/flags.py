@@ -32,6 +32,7 @@ _STEER = {
     "--try REF": "measure a commit of your own as an experiment of improve",
     "--reject TEXT": "turn the present result down, for this reason; a resume searches on",
     "--stop": "end the search, and confirm what it has",
+    "--task ID": "advise only this task of a queue",
 }
 _APPLY = {
     "--task ID": "the result of this task of a queue",

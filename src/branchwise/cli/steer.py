@@ -11,15 +11,18 @@ from branchwise.repo.git.branches import locate
 from branchwise.report.format import reference
 from branchwise.report.summary import resume_command
 from branchwise.runs import folders, messages
+from branchwise.runs.queue import one_task, queue_of
 from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
-    subject = flags.pop("subject", None)
+    subject, task_id = flags.pop("subject", None), flags.pop("task", None)
     if len(flags) != 1:
         raise InputError("Give one of --hint TEXT, --try REF, --reject TEXT and --stop.")
     stored = Stored.read(folders.find(subject))
+    if task_id is not None or "reject" in flags:
+        stored = one_task(stored, task_id)
     if not (accepted := view_of(stored).advice(stored)):
         raise InputError("Only a run of the `solve` or the `improve` command takes advice.")
     if "try" in flags and "try" not in accepted:
@@ -33,6 +36,7 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
         messages.post(stored.folder, "try", commit=block_on(_commit(stored, flags["try"])))
     else:
         messages.post(stored.folder, "stop")
+    stored = queue_of(stored) or stored
     name = reference(stored.folder)
     waits = f"The run is not going, so this waits for: branchwise resume {name}"
     if stored.end["stop_reason"].startswith("budget_") and "stop" not in flags:

@@ -9,7 +9,7 @@ from typing import Any
 from branchwise.agents.base import PromptContext, SideTask
 from branchwise.code.agent_proposer import AgentProposer
 from branchwise.code.benchmark_draft import Draft, Unusable, benchmark_of, commit_with, files_in
-from branchwise.code.problem import linked_file_changed
+from branchwise.code.problem import LinkedFileChanged
 from branchwise.engine.errors import Outage
 from branchwise.engine.node import Node
 from branchwise.engine.run import Run
@@ -69,7 +69,7 @@ class BenchmarkWriter:
         found = await self.proposer.propose(scope, Node(None, ""), environment.open(start), context)
         if (linked := found.get("linked")) and scope.path not in scope.state.learned:
             scope.state.learn(scope.path, linked)  # so that a resume goes on
-            raise linked_file_changed(linked)
+            raise LinkedFileChanged(linked)
         command = found.get("data", {}).get("test_command") or last["command"]
         try:
             files = await files_in(repository, found["commit"] or start, folder)

@@ -118,7 +118,7 @@ class CodeProblem:
     async def conclude(self) -> Conclusion:
         """Have the evaluator choose the result, and point out what could have swayed it."""
         if self._damaged_file:
-            raise linked_file_changed(self._damaged_file)
+            raise LinkedFileChanged(self._damaged_file)
         project, conclusion = self.project, await self.evaluator.confirm(self.finalists())
         if conclusion.is_confirmed and (best := conclusion.best):
             changed = await project.repository.paths_changed(project.base, best.state["commit"])
@@ -273,11 +273,12 @@ class CodeProblem:
             self.stop_reason = "target"
 
 
-def linked_file_changed(path: str) -> Outage:
-    return Outage(
-        f"An agent changed {path} through --link. That is your own copy, and later results could"
-        " not be trusted. Restore it, then resume."
-    )
+class LinkedFileChanged(Outage):
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"An agent changed {path} through --link. That is your own copy, and later results"
+            " could not be trusted. Restore it, then resume."
+        )
 
 
 def _for_retry(

@@ -1,4 +1,4 @@
-"""Read a file of tasks: JSON Lines, or one JSON array."""
+"""Read a file of tasks: JSON Lines, or one JSON array or object."""
 
 import json
 from collections.abc import Iterator
@@ -28,6 +28,9 @@ def _values(path: Path) -> Iterator[tuple[str, Any]]:
     if content.lstrip().startswith("["):
         for number, row in enumerate(_decoded(content, path, 1), 1):
             yield f"item {number}", row
+        return
+    if content.lstrip().partition("\n")[0].strip() == "{":  # one object, indented
+        yield "line 1", _decoded(content, path, 1)
         return
     for number, line in enumerate(content.split("\n"), 1):
         if line.strip():

@@ -16,8 +16,10 @@ from branchwise.engine.journal.records import Facts
 from branchwise.engine.run import Run
 from branchwise.engine.tasks import block_on
 from branchwise.jobs.launch import Job, Launch, Watch, from_python
+from branchwise.report.format import reference
 from branchwise.report.progress import say, show_progress, when_slow
 from branchwise.runs import folders
+from branchwise.runs.queue import queue_of
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
 
@@ -148,6 +150,11 @@ def relaunch(
     run = Stored.read(folder)
     if run.job not in _PACKAGES:
         raise from_python(run)
+    if queue := queue_of(run):
+        raise InputError(
+            "That run is a task of a queue, and shares its budget. Resume the queue: branchwise"
+            f" resume {reference(queue.folder)}"
+        )
     job: Job = _module(run.job, "job")
     stored = dict(run.history.header["config"])
     stored.pop("dask", None)  # the cluster may be gone, so a resume must name one again

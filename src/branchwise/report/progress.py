@@ -4,12 +4,17 @@ import contextlib
 import contextvars
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 
+from branchwise.engine.journal.history import History
 from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.text import printable
-from branchwise.report.format import number, parents, reference, spending
+from branchwise.report.format import columns, number, parents, reference, spending
+from branchwise.report.summary import Summary
+from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
 
 _DELAY_SECONDS = 2.0  # before a library search shows its progress
@@ -35,8 +40,15 @@ def _status(run: Run, noun: str) -> str:
     return " · ".join([f"best {score}", *(meter["text"] for meter in meters)])
 
 
+def _status_with_table(folder: Path, view: View, history: History) -> str:
+    """Describe a run that consists of other runs, which only their journals can tell."""
+    summary = Summary(Stored.read(folder, history), view)
+    cost = " · ".join(meter["text"] for meter in summary.cost())
+    return "\n".join([cost, *columns(list(summary.verdict.table))])
+
+
 @contextlib.contextmanager
-def _live(run: Run, noun: str) -> Iterator[None]:
+def _live(status: Callable[[], str]) -> Iterator[None]:
     from rich.console import Console
     from rich.live import Live
     from rich.spinner import Spinner
@@ -45,7 +57,7 @@ def _live(run: Run, noun: str) -> Iterator[None]:
     spinner = Spinner("dots")
 
     def frame() -> Spinner:
-        spinner.update(text=Text(_status(run, noun)))
+        spinner.update(text=Text(status()))
         return spinner
 
     console = Console(stderr=True)
@@ -73,7 +85,10 @@ def show_progress(view: View, run: Run) -> Iterator[None]:
     say(f"Run {run.plan.folder}")
     if terminal:
         _mention_the_page(run)
-    with _live(run, view.noun) if terminal else contextlib.nullcontext():
+    status = partial(_status, run, view.noun)
+    if run.plan.folder and not view.has_tree:
+        status = partial(_status_with_table, run.plan.folder, view, History())
+    with _live(status) if terminal else contextlib.nullcontext():
         yield
 
 
@@ -84,7 +99,7 @@ def _is_in_a_notebook() -> bool:
 
 def _show_on_terminal(run: Run, noun: str, done: threading.Event) -> None:
     _mention_the_page(run)
-    with _live(run, noun):
+    with _live(partial(_status, run, noun)):
         done.wait()
     if run.plan.folder:
         say(f"Report: branchwise show {reference(run.plan.folder)} --html report.html")

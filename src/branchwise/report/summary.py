@@ -8,6 +8,7 @@ from branchwise.engine import budget_notes
 from branchwise.engine.budget import used
 from branchwise.engine.text import one_line, plural
 from branchwise.report.format import STOPS, duration, reference, spending
+from branchwise.runs.queue import queue_of
 from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Verdict, View
@@ -23,6 +24,7 @@ _NOTABLE = 0.05  # of a budget; a cause that took less of it is not named
 
 def resume_command(run: Stored) -> str:
     """Spell the command that resumes a run, doubling each budget that is spent."""
+    run = queue_of(run) or run
     history, words = run.history, [f"branchwise resume {reference(run.folder)}"]
     limits, spent = history.header["budget"], used(history.charged, run.usage, history.seconds)
     notes = [_noted(run, name) for name in (budget_notes.NEEDED, budget_notes.ATTEMPT)]
@@ -45,7 +47,7 @@ class Summary:
         self.run, self.view, self._rejected = run, view, rejected_nodes(run)
         self.is_turned_down = bool(run.history.end and run.best and run.best.id in self._rejected)
         self.verdict = verdict or self._with_rejections(view.verdict(run))
-        self.headline = _HEADLINES.get(run.status, run.status.capitalize())
+        self.headline = self.verdict.headline or _HEADLINES.get(run.status, run.status.capitalize())
         if run.status == "unsolved" and run.identity.get("goal", "none needed") is None:
             self.headline = "Finished"
         if self.is_turned_down:
@@ -77,10 +79,12 @@ class Summary:
         return [*self.verdict.facts, *model, ("Started", time.strftime("%F %R %Z", started))]
 
     def cost(self) -> list[dict[str, Any]]:
-        history, noun = self.run.history, self.view.noun
-        limits, usage = history.header["budget"], self.view.usage(self.run)
-        meters = spending(noun, history.charged, usage, history.seconds, limits)
-        return meters if self.view.has_tree else meters[1:]
+        history, nodes = self.run.history, self.view.charged(self.run)
+        # What a task of a queue has stored as its budget was only the allowance of one turn.
+        limits = {} if queue_of(self.run) else history.header["budget"]
+        usage = self.view.usage(self.run)
+        meters = spending(self.view.noun, nodes or 0, usage, history.seconds, limits)
+        return meters[nodes is None :]
 
     def cost_caveat(self) -> str:
         if not (count := self.view.usage(self.run).estimated):
@@ -97,6 +101,8 @@ class Summary:
             needed, stop = _noted(self.run, budget_notes.NEEDED).get(name), "ran out"
             if needed and not self.run.usage.calls:
                 stop = f"is too small for one call, which needs {needed:,}"
+            if queue_of(self.run):
+                return f"Its part of the budget of {what} ran out."
             return " ".join([f"The budget of {what} {stop}.", *self._budget_causes(name)])
         return str(self.run.end.get("error") or STOPS.get(reason, reason))
 
@@ -127,7 +133,8 @@ class Summary:
 
     def next_commands(self) -> list[tuple[str, str]]:
         run, commands = self.run, list(self.verdict.commands)
-        resume, reason = f"branchwise resume {reference(run.folder)}", run.end["stop_reason"]
+        whole, reason = queue_of(run) or run, run.end["stop_reason"]
+        resume = f"branchwise resume {reference(whole.folder)}"
         if self.is_turned_down:
             return [*commands, ("Go on", resume_command(run))]
         if self.verdict.resumable and reason in ("stopped", "pinned"):

@@ -19,7 +19,7 @@ from branchwise.runs.rejections import rejections
 
 log = logging.getLogger("branchwise")
 _MAX_HINTS = 10  # a prompt shows only the latest ones
-_POLL = 0.2  # seconds
+POLL_SECONDS = 0.2
 _REJECTED = "The user turned down an earlier result, so do not make that change again. The reason: "
 
 
@@ -89,7 +89,7 @@ class Inbox:
         task = asyncio.create_task(search)
         try:
             while not self.is_stopped:
-                if (await asyncio.wait([task], timeout=_POLL))[0]:
+                if (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
                     return task.result()
                 self.drain()
                 if after_poll:

@@ -110,9 +110,11 @@ def _read(folder: Path) -> Stored | None:
     try:
         file = (folder / FILE_NAME).stat()
         state = file.st_size, file.st_ctime_ns, is_running(folder)
-        if _last_read.get(folder, (None,))[0] != state:
+        read_at, run = _last_read.get(folder, (None, None))
+        if read_at != state:
             history = History.read(folder)
-            _last_read[folder] = state, Stored.read(folder, history) if history.header else None
+            run = Stored.read(folder, history) if history.header else None
+            _last_read[folder] = state, run
     except FileNotFoundError:
         return None
-    return _last_read[folder][1]
+    return run

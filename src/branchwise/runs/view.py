@@ -49,6 +49,7 @@ class Verdict:
     facts: Sequence[tuple[str, str]] = ()  # labelled lines on how it was set up
     bounds: Sequence[list[str]] = ()  # a second table, of the constraints
     chart: str = ""  # SVG
+    headline: str = ""  # in place of the status
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,10 @@ class View(ABC):
 
     def usage(self, run: Stored) -> Usage:
         return run.usage
+
+    def charged(self, run: Stored) -> int | None:
+        """Count the nodes that the budget was charged for, if the run has such a budget."""
+        return run.history.charged if self.has_tree else None
 
     def aim(self, step: Step) -> str:
         """Describe what an open step is trying to do."""

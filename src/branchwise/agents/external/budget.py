@@ -65,7 +65,7 @@ class AgentBudget:
         """
         likely = NOTHING
         if self._program.reports:
-            likely = self._likely(TYPICAL_REPLIES)
+            likely = self.likely(TYPICAL_REPLIES)
             note_likely_attempt(scope.state, replace(likely, calls=1))
         while self._running and not self._can_start_another(scope.state, work):
             await asyncio.sleep(0.02)
@@ -80,7 +80,7 @@ class AgentBudget:
         finally:
             self._running -= 1
 
-    def _likely(self, replies: int) -> Usage:
+    def likely(self, replies: int) -> Usage:
         pricing = self._pricing("") or Pricing(self._program.usual_model)
         return likely_cost(_OPENING, replies, pricing, reasons=True)
 
@@ -132,7 +132,7 @@ class AgentBudget:
         tokens, usd = runs.tokens // max(1, runs.calls), runs.known_usd / max(1, runs.calls)
         if not (work is Work.SIDE_TASK and Work.CONVERSATION.totals(state).calls):
             return tokens, usd
-        short = self._likely(_SIDE_TASK_REPLIES)
+        short = self.likely(_SIDE_TASK_REPLIES)
         return min(tokens, short.tokens), min(usd, short.known_usd or usd)
 
     def learn(self, state: RunState, usage: Usage, work: Work = Work.ATTEMPT) -> None:

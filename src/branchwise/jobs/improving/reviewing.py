@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from branchwise.code.problem import CodeProblem, linked_file_changed
+from branchwise.code.problem import CodeProblem, LinkedFileChanged
 from branchwise.code.review import Reviewer
 from branchwise.engine.drive import in_time
 from branchwise.engine.errors import Exhausted, Outage
@@ -54,7 +54,7 @@ class Reviewing:
             review["doubt"] = f"{OPINION} {reviewer.name}, which no probe shows: {review['doubt']}"
         state.learn(review_key(winner.id), review)
         if review["linked"]:
-            raise linked_file_changed(review["linked"])
+            raise LinkedFileChanged(review["linked"])
         return bool(review["difference"])
 
     def evidence(self, winner: Node | None, checked: Evidence) -> Evidence:

@@ -12,7 +12,7 @@ from branchwise.code.merges import Merges
 from branchwise.code.metric_context import MetricContext
 from branchwise.code.metric_steps import MetricSteps
 from branchwise.code.planners import adaptive
-from branchwise.code.problem import CodeProblem, linked_file_changed
+from branchwise.code.problem import CodeProblem, LinkedFileChanged
 from branchwise.code.proposer import StepPlan
 from branchwise.code.queues import InOrder, UserCommits
 from branchwise.config import strategies
@@ -135,4 +135,4 @@ class Search:
             samples = attempt(run.tree[0])["samples"]
             score = (await meter.require_baseline())["score"] or 0.0
             if linked and is_steady(samples) and not is_steady([score, *samples]):
-                raise linked_file_changed(linked)
+                raise LinkedFileChanged(linked)

@@ -30,7 +30,7 @@ class Out:
     """The `--out` file. Open it before the run, use `watching`, and `write` after a success."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         try:
             self._stream = _checked(path)
             self.first = self._content()  # what the file holds as this command begins
@@ -48,7 +48,7 @@ class Out:
             self._stream.close()
 
     def _content(self) -> bytes:
-        return self._path.read_bytes() if self._path.is_file() else b""
+        return self.path.read_bytes() if self.path.is_file() else b""
 
     def watching(self, watch: Watch) -> Watch:
         """Wrap `watch` so that it also records what the file held when the run began."""
@@ -57,7 +57,7 @@ class Out:
         def watched(run: Run) -> Iterator[None]:
             folder = run.plan.folder
             with self._failing_as_outage():
-                if folder and self._path.name not in _recorded(folder):
+                if folder and self.path.name not in _recorded(folder):
                     is_newer = run.steps > 0 and self._is_newer_than(folder)
                     self._record(folder, b"" if is_newer else self.first)
             with watch(run):
@@ -75,26 +75,26 @@ class Out:
                 return
             current = self._content()
             if current not in (b"", content) and _digest(current) != _recorded(folder).get(
-                self._path.name
+                self.path.name
             ):
-                kept = folder / f"result{self._path.suffix}"
+                kept = folder / f"result{self.path.suffix}"
                 files.write(kept, content)
                 log.warning(
                     "--out %s has changed since the run began or wrote it, so it is left as it is. "
-                    "The result is in %s.", self._path, kept,
+                    "The result is in %s.", self.path, kept,
                 )  # fmt: skip
                 return
             if current != content or not content:
-                files.write(self._path, content)
+                files.write(self.path, content)
             self._record(folder, content)
 
     def _is_newer_than(self, folder: Path) -> bool:
         """Compare the file's age with the run's, for a run that has no record of the file."""
         began = History.read(folder).header["created"]
-        return self._path.is_file() and self._path.stat().st_mtime > began
+        return self.path.is_file() and self.path.stat().st_mtime > began
 
     def _record(self, folder: Path, content: bytes) -> None:
-        record = _recorded(folder) | {self._path.name: _digest(content)}
+        record = _recorded(folder) | {self.path.name: _digest(content)}
         files.write(folder / _RECORD, json.dumps(record))
 
     @contextlib.contextmanager
@@ -102,7 +102,7 @@ class Out:
         try:
             yield
         except OSError as error:
-            raise Outage(f"Cannot write --out {self._path}: {error.strerror}.") from None
+            raise Outage(f"Cannot write --out {self.path}: {error.strerror}.") from None
 
 
 def _digest(content: bytes) -> str:

@@ -32,6 +32,7 @@ from branchwise.jobs.solving.out import Out
 from branchwise.jobs.solving.patch_project import (
     Base,
     base_of,
+    check_unseen,
     open_project,
     report_path,
     take_checkout,
@@ -39,8 +40,10 @@ from branchwise.jobs.solving.patch_project import (
 from branchwise.jobs.solving.patch_roles import Roles
 from branchwise.models.clients import ModelSet
 from branchwise.policies import repairing
+from branchwise.repo import github
 from branchwise.repo.git.branches import earlier, locate
 from branchwise.repo.git.repository import Repository
+from branchwise.repo.github.addresses import IssueAddress
 from branchwise.runs.inbox import Inbox
 from branchwise.runs.stored import Stored
 
@@ -48,7 +51,7 @@ from branchwise.runs.stored import Stored
 class Task(NamedTuple):
     """What to fix, and where to start."""
 
-    text: str
+    text: str  # or the address of an issue on GitHub
     base: str | None = None  # a commit to start from, in place of the checkout's files
     issue: str | None = None  # the address that the text was read from
 
@@ -59,12 +62,15 @@ class Shared(NamedTuple):
     place: Place
     models: ModelSet  # which have been started
     checkout: Base | None = None  # the user's files, as they were when the outer run began
+    answers: str | None = None  # a file that no workspace may hold, from the repository's top
     inbox: Inbox | None = None  # whose hints and stop requests hold for this run too
     max_attempts: int | None = None  # after which it makes way for other runs
 
 
 def start(subject: str, spec: RunSpec[PatchTask], launch: Launch) -> Awaitable[None]:
-    return _command(Path(), Task(files.given(subject, "the task", MAX_TASK)), spec, launch)
+    is_issue = github.is_issue_address(subject)
+    text = subject if is_issue else files.given(subject, "the task", MAX_TASK)
+    return _command(Path(), Task(text), spec, launch)
 
 
 async def resume(run: Stored, spec: RunSpec[PatchTask], launch: Launch) -> None:
@@ -98,10 +104,13 @@ async def search(
     strategy, params = strategies.chosen("solve", spec.search)
     strategies.checked("solve", strategy, params)
     repository = await Repository.find(folder)
+    task = await _with_issue(task, stored)
     base = await base_of(repository, stored, task.base) or (shared and shared.checkout)
     base = base or await take_checkout(repository, spec)
     start = Start(repository, base.commit, stored, is_sealed=task.base is not None)
     project = await open_project(start, spec)
+    if shared and shared.answers:
+        await check_unseen(project, shared.answers)
     spec = replace(spec, model=choice.with_models(spec.model, spec.agent))
     models = shared.models if shared else choice.model_set(spec.model)
     workers = spec.search.workers or 1
@@ -149,6 +158,18 @@ async def search(
         )  # fmt: skip
         stop_reason = await inbox.poll_during(patch_search.run())
         return await _end(problem, stop_reason, evaluator.reproduces)
+
+
+async def _with_issue(task: Task, stored: History) -> Task:
+    """Read the issue that a task names. A stored run keeps its text, whatever was added since."""
+    identity = stored.header["identity"] if stored.header else {}
+    if not github.is_issue_address(task.text):
+        return task._replace(issue=identity.get("issue"))
+    known = identity.get("issue")
+    if known and IssueAddress.parse(known) == IssueAddress.parse(task.text):
+        return task._replace(text=identity["task"], issue=known)
+    issue = await github.read_issue(task.text, MAX_TASK)
+    return task._replace(text=issue.text, issue=issue.url)
 
 
 def _winner(stored: History) -> Node | None:

@@ -43,21 +43,32 @@ async def take_checkout(repository: Repository, spec: RunSpec[PatchTask]) -> Bas
     leaving = [Path(os.path.abspath(folder / os.path.expanduser(name))) for name in spec.env.links]
     leaving += filter(None, [spec.search.run_dir, task.out, task.tasks])
     commit = await _snapshot(repository, leaving)
-    if task.out:
-        _check_out(task.out, repository, await repository.files(commit))
     return Base(commit, commit != await repository.commit_of("HEAD"))
 
 
 async def open_project(start: Start, spec: RunSpec[PatchTask]) -> Project:
     task, env, repository = spec.task, spec.env, start.repository
-    if not any(path.startswith(repository.folder) for path in await repository.files(start.base)):
+    files = await repository.files(start.base)
+    if not any(path.startswith(repository.folder) for path in files):
         folder = repository.top / repository.folder
         raise InputError(f"{folder} has no file but ignored ones. Go to your project.")
+    if task.out and not start.stored.header:
+        _check_out(task.out, repository, files)
     if runners.compiles(env.setup or ""):
         log.warning("--setup sees only the starting files. Make --check build the code too.")
     given = {"check": task.check, "setup": env.setup, "holdout": task.holdout}
     commands = {name: line for name, line in given.items() if line}
     return await Project.open(start, commands, task, env, spec.model)
+
+
+async def check_unseen(project: Project, path: str) -> None:
+    """Refuse a project whose workspaces would hold the file with the tasks' answers."""
+    is_shared = any(within(path, share.path) for share in project.shell.shares)
+    if is_shared or path in await project.repository.files(project.base):
+        raise InputError(
+            f"{path} holds true fixes or hidden tests, and agents would find it among the"
+            " project's files. Move it out of the repository."
+        )
 
 
 async def _snapshot(repository: Repository, leaving: Collection[Path]) -> str:

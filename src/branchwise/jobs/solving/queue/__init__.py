@@ -1,0 +1,1 @@
+"""Work through many tasks under one budget: the command `solve --tasks`."""

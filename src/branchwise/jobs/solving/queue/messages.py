@@ -1,0 +1,46 @@
+"""Keep the messages of a queue's tasks readable, though each turn opens its run anew."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from branchwise.engine import budget_notes
+from branchwise.engine.text import one_line
+
+log = logging.getLogger("branchwise")
+_task_id = ContextVar("task_id", default="")
+
+
+@contextlib.contextmanager
+def of_task(task_id: str) -> Iterator[None]:
+    """Mark what is logged in this block as coming from a task."""
+    token = _task_id.set(one_line(task_id, 200))
+    try:
+        yield
+    finally:
+        _task_id.reset(token)
+
+
+@contextlib.contextmanager
+def condensed() -> Iterator[None]:
+    """Show only the warnings of tasks, each once, after the id of the first task that gave it."""
+    seen: set[str] = set()
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        if not (task_id := _task_id.get()):
+            return True
+        text = record.getMessage()
+        # A task takes the allowance of its turn for the whole budget, which would mislead.
+        is_of_budget = record.pathname == budget_notes.__file__
+        if record.levelno < logging.WARNING or is_of_budget or text in seen:
+            return False
+        seen.add(text)
+        record.msg, record.args = "%s: %s", (task_id, text)
+        return True
+
+    log.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_shown)

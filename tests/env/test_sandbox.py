@@ -10,6 +10,7 @@ import tempfile
 import venv
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from projects import improving, project
@@ -18,7 +19,9 @@ from support import ASSERTS, COMMAND, RIGHT, ROOT, cli, processes, started, unti
 
 from branchwise.engine.tasks import block_on
 from branchwise.env.sandbox.python import LIMITS, PythonSandbox
-from branchwise.process.command import MIB
+from branchwise.process import linux
+from branchwise.process.command import MIB, Limits
+from branchwise.process.limits import Watch
 
 in_each_sandbox = pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
 
@@ -231,6 +234,15 @@ def test_waiting_for_a_core_is_no_timeout():
             hog.kill()
             hog.wait()
     assert outcome.ok
+
+
+def test_the_wait_for_a_core_still_counts_while_the_program_ends(monkeypatch):
+    tree = Mock(members=lambda: [1])
+    watch = Watch(Limits(seconds=1), tree, "", 0, patient=True)
+    monkeypatch.setattr(linux, "core_times", lambda pid: [(0.4, 2.4)])
+    assert watch.exceeded(2.8) is None
+    tree.members = list  # Only the sandbox is left, and not for long.
+    assert (watch.exceeded(2.9), watch.exceeded(3.5)) == (None, "seconds")
 
 
 AS_ANOTHER_USER = """

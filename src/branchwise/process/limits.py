@@ -53,6 +53,7 @@ class Watch:
         self._max_members = None if limits.processes is None else limits.processes + exempt
         self._memory = None if limits.memory is None else Memory(limits.memory, _REST)
         self._next_poll = 0.0
+        self._ran = self._waited = 0.0  # the most seen, since a process takes its counts with it
 
     def exceeded(self, elapsed: float) -> str | None:
         """Name a limit that the command has passed. The more this costs, the rarer it looks."""
@@ -71,11 +72,14 @@ class Watch:
         return "memory" if self._memory and self._memory.was_exceeded(self._tree.peak) else None
 
     def _is_timed_out(self, limit: float, elapsed: float) -> bool:
-        if elapsed < limit or not self._patient:
+        """Leave out a patient command's wait for a core. That is watched from half time on."""
+        if elapsed < limit / 2 or not self._patient:
             return elapsed >= limit
         times = [each for pid in self._tree.members() for each in linux.core_times(pid)]
-        ran, waited = sum(ran for ran, _ in times), max((each for _, each in times), default=0)
-        return max(ran, elapsed - waited, elapsed / _MAX_SLOWDOWN) >= limit
+        self._ran = max(self._ran, sum(ran for ran, _ in times))
+        self._waited = max([self._waited, *(waited for _, waited in times)])
+        counted = max(self._ran, elapsed - self._waited, elapsed / _MAX_SLOWDOWN)
+        return min(elapsed, counted) >= limit
 
     def _poll(self) -> str | None:
         most = self._max_members

@@ -49,7 +49,6 @@ class QueueView(SearchView):
             table=table,
             commands=commands,
             facts=[("Check", check)] * bool(check) + repository_view.agent(run),
-            notes=[("Errors", [f"{task.id}: {task.error}" for task in tasks if task.error])],
         )
 
     def result(self, run: Stored) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from branchwise.env import sharing, toolchains
+from branchwise.env.github_token import TokenPlaces
 from branchwise.env.permissions import UNRESTRICTED, Permissions, usable_memory
 from branchwise.env.sandbox.base import Access, Mount, Sandbox, is_under
 from branchwise.env.shared_files import SharedFiles
@@ -27,6 +28,7 @@ class Confinement:
     entries: Sequence[Entry]
     toolchains: Sequence[str]  # the paths that the user's programs read
     aliases: Sequence[str]  # paths that lead into the checkout, perhaps by way of links
+    token: TokenPlaces  # which no command gets
 
     @classmethod
     async def of(cls, shell: Shell, scratch: Path) -> "Confinement":
@@ -42,7 +44,11 @@ class Confinement:
         entries += await sharing.of_home(shell, sandbox, scratch)
         paths = [*programs, os.environ.get("PWD", "/")]
         aliases = [path for path in paths if _leads_into(path, shell.checkout)]
-        return cls(shell, sandbox, entries, [p for p in programs if p not in aliases], aliases)
+        token = (
+            await TokenPlaces.find(Path(shell.checkout)) if shell.is_from_issue else TokenPlaces()
+        )
+        programs = [path for path in programs if path not in aliases]
+        return cls(shell, sandbox, entries, programs, aliases, token)
 
     def applied(
         self,
@@ -81,6 +87,7 @@ class Confinement:
                 variables |= toolchains.scratch_variables(variables, shared.home, shared.temp)
             for toolchain in () if permissions.network else shell.toolchains:
                 variables |= toolchain.offline
+        variables = self.token.removed_from(variables, self.is_confining(permissions))
         for key in shell.keys:
             variables.pop(key, None)
         variables |= (shell.permissions | permissions).given_variables()
@@ -122,12 +129,13 @@ class Confinement:
         alternates = [path for lender in lenders.values() for path in lender.alternates]
         # An allowed path, such as ~/.cache, may hold the other worktrees and the hidden files.
         others = [] if permissions.as_user else [str(shared.worktree.beside.parent)]
-        if self.shell.is_sealed and not permissions.as_user:  # It may also hold the later commits.
+        # It may also hold the later commits, or a token in the settings of git or of a submodule.
+        if self.shell.is_from_issue or (self.shell.is_sealed and not permissions.as_user):
             others += [str(each.common) for each in shared.worktree.borrowed_objects().values()]
         access = replace(
             own,
             readable=[*own.readable, *self.toolchains, *alternates],
-            denied=[*own.denied, *others],
+            denied=[*own.denied, *others, *self.token.paths],
             network=permissions.network,
             hosts=permissions.hosts,
             ports=permissions.ports,

@@ -54,6 +54,7 @@ class Start:
     is_the_users: bool = True  # False if a model wrote some of the starting commit
     is_opened_directly: bool = False  # A strategy in Python gets the worktrees' paths.
     is_sealed: bool = False  # No command may see a commit that is later than `base`.
+    is_from_issue: bool = False  # A stranger may have written the task.
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ class Project:
             permissions=permissions,
             trusts_base=start.is_the_users,
             is_sealed=start.is_sealed,
+            is_from_issue=start.is_from_issue,
             is_opened_directly=start.is_opened_directly,
             keys=list(filter(None, keys)),
             scripts=policy.scripts(list(commands.values())),

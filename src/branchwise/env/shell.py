@@ -36,6 +36,7 @@ class Shell:
     permissions: Permissions = field(default_factory=Permissions)
     trusts_base: bool = True  # The user wrote the starting code, so it may run with their rights.
     is_sealed: bool = False  # Commands must find nothing of the commits after `base`.
+    is_from_issue: bool = False  # No command gets GitHub's token, unless --env names it.
     is_opened_directly: bool = False  # The user's Python gets the worktrees' paths.
     shares: Sequence[Share] = ()
     toolchains: Sequence[Toolchain] = ()

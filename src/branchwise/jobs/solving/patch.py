@@ -107,7 +107,13 @@ async def search(
     task = await _with_issue(task, stored)
     base = await base_of(repository, stored, task.base) or (shared and shared.checkout)
     base = base or await take_checkout(repository, spec)
-    start = Start(repository, base.commit, stored, is_sealed=task.base is not None)
+    start = Start(
+        repository,
+        base.commit,
+        stored,
+        is_sealed=task.base is not None,
+        is_from_issue=bool(task.issue),
+    )
     project = await open_project(start, spec)
     if shared and shared.answers:
         await check_unseen(project, shared.answers)

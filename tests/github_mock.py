@@ -61,6 +61,7 @@ class Repo:
     def facts(self):
         facts = {"full_name": self.name, "html_url": self.url, "default_branch": "main"}
         facts |= {"clone_url": f"{self.url}.git", "permissions": {"push": self.may_push}}
+        facts["owner"] = {"type": "User"}
         facts["ssh_url"] = f"git@{urlsplit(self.url).netloc}:{self.name}.git"
         return facts | dict.fromkeys(
             ("parent", "source") if self.parent else (), self.parent and self.parent.facts()
@@ -186,9 +187,9 @@ class GitHub:
         ]
         return found[(int(page) - 1) * int(per_page) :][: int(per_page)]
 
-    def _open(self, repo, title, body, head, base, draft=False, head_repo=None):
+    def _open(self, repo, title, body, head, base, draft=False, maintainer_can_modify=True):
         owner, _, branch = head.partition(":")
-        source = self.repos.get(head_repo or f"{owner}/{repo.name.split('/')[1]}")
+        source = next((r for r in self.repos.values() if r.name.startswith(f"{owner}/")), None)
         if not (source and branch in source.branches() and base in repo.branches()):
             return invalid(field="head", code="invalid")
         if len(body) > 65536 or not 0 < len(title) <= 256:

@@ -100,6 +100,12 @@ def test_a_fork_gets_the_branch_and_its_parent_the_draft(github, origin, remotes
     assert "fix" in fork.branches() and "fix" not in origin.branches()
 
 
+def test_a_push_url_may_name_the_fork(github, origin):
+    fork, _ = github.repo("me/fork", parent=origin), branch()
+    git("remote", "set-url", "--push", "origin", fork.url)
+    assert draft().startswith(origin.url) and "fix" in fork.branches()
+
+
 def test_a_stranger_s_copy_of_the_marker_is_not_our_draft(github, origin):
     issue = github.issue("team/project", "Bug", "")
     branch()

@@ -47,12 +47,14 @@ def test_a_remote_s_url_names_its_repository():
         "<!--\n```\nHIDDEN\n```\n-->",
         "\\`<!-- HIDDEN -->\\`",
         "[//]: # (HIDDEN)",
+        f"<div>\n<![x HIDDEN]> &#{'9' * 5000};",
         "<script> <!-- HIDDEN --> </script>",
         '![HIDDEN](a.png) [a](HIDDEN "HIDDEN") <a title="HIDDEN">b</a> <?HIDDEN?>',
         "```python HIDDEN\nx\n```",
         "| a |\n| - |\n| b | HIDDEN |",
         "".join(chr(0xE0000 + ord(letter)) for letter in "HIDDEN"),
     ],
+    ids=lambda text: ascii(text[:12]),
 )
 def test_what_the_page_hides_is_left_out(hiding):
     text = visible(f"Shown.\n\n{hiding}")

@@ -40,12 +40,12 @@ class Public:
         self._places = re.compile(rf"(?<![\w.-])(?:{places})(?:(?<=/)|(?![\w-]))")
 
     def __call__(self, text: str) -> str:
-        text = _without_credentials(printable(masked(text)))
+        text = without_credentials(printable(masked(text)))
         text = self._places.sub(lambda place: self._names[place[0]], text)
         return without_instructions(_ABSOLUTE.sub(_shortened, text))
 
 
-def _without_credentials(text: str) -> str:
+def without_credentials(text: str) -> str:
     """Also mask what only looks like a secret, since the run's variables may not be set here."""
     text = TOKEN_FORMATS.sub(MASK, _PRIVATE_KEY.sub(MASK, text))
     text = URL_PASSWORD.sub(lambda url: f"{url[0][: url.start(1) - url.start()]}{MASK}@", text)

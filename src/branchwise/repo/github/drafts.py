@@ -48,8 +48,11 @@ async def open_draft(
         "base": base,
         "draft": True,
     }
-    if route.head.repo != route.base.repo:  # One owner may have both.
-        fields["head_repo"] = route.head.facts["full_name"]
+    if route.head.repo != route.base.repo:
+        # GitHub assumes this, and then refuses it for an organisation's fork.
+        fields["maintainer_can_modify"] = route.head.facts["owner"]["type"] == "User"
+        if route.head.repo.owner == route.base.repo.owner:
+            fields |= {"head": branch, "head_repo": route.head.facts["full_name"]}
     try:
         opened = await gh.post(route.base.repo.host, f"{route.base.repo.path}/pulls", fields)
     except (InputError, Outage) as error:  # The answer may be lost, or a rival may have won.

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.text import clip, one_line, plural
+from branchwise.models.fences import fenced
 from branchwise.repo.github import gh
 from branchwise.repo.github.addresses import IssueAddress
-from branchwise.repo.github.visible import fenced, visible, without_invisible
+from branchwise.repo.github.visible import visible, without_invisible
 
 OUR_COMMENT = "<!-- branchwise -->"  # begins each comment of ours
 _LABEL = (
@@ -30,9 +31,22 @@ class _Post(NamedTuple):
     text: str
 
 
-async def read_issue(address: str, limit: int) -> Issue:
-    """Read an issue's title, body and comments, as a task of at most `limit` characters."""
+_provided: dict[IssueAddress, Issue] = {}
+
+
+def provide(issue: Issue) -> None:
+    """Have `read_issue` return an issue that was read earlier, so that it needs no token."""
+    _provided[IssueAddress.parse(issue.url)] = issue
+
+
+async def read_issue(address: str, limit: int, approved: Mapping[str, Any] | None = None) -> Issue:
+    """Read an issue's title, body and comments, as a task of at most `limit` characters.
+
+    `approved` is the issue as an event describes it. A later title, body or comment is left out.
+    """
     asked = IssueAddress.parse(address)
+    if asked in _provided:
+        return _provided[asked]
     view = ("issue", "view", str(asked.number), f"--repo={asked.repo}")
     try:
         found = await gh.run(asked.repo.host, *view, "--json=url,title,author,body,comments")
@@ -43,9 +57,13 @@ async def read_issue(address: str, limit: int) -> Issue:
         ) from None
     url = found["url"]
     IssueAddress.parse(url)  # GitHub also answers for a pull request's number.
+    found["comments"] = found["comments"] or []
+    if approved:
+        found |= {"title": approved["title"], "body": approved["body"] or ""}
+        del found["comments"][approved.get("comments", len(found["comments"])) :]
     comments = [
         _post("Comment", comment)
-        for comment in found["comments"] or ()
+        for comment in found["comments"]
         if not comment["isMinimized"] and not comment["body"].startswith(OUR_COMMENT)
     ]
     head = f"{one_line(without_invisible(found['title']), 256)}\n\n{_LABEL.format(url=url)}"

@@ -68,9 +68,12 @@ async def _on_github(
         urls = [await git.git(repository.top, "remote", "get-url", "--", name)]
         urls.append(settings.get(f"remote.{name}.url", ""))
         folders += [name] if re.match(r"[/.]|file:", urls[0]) else []
-        for url in urls:
-            if name not in repos and (repo := await _known(url)):
-                repos[name] = repo
+        repo = await _known(urls[0]) or await _known(urls[1])
+        push_url = settings.get(f"remote.{name}.pushurl", "")  # which may be a fork's
+        if (fork := await _known(push_url)) and fork != repo:
+            repos[push_url] = fork
+        if repo:
+            repos[name] = repo
     if not repos and folders and (named := _named() or (issue and issue.repo)):
         repos[folders[0]] = named
     remotes = []

@@ -8,15 +8,14 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from html.parser import HTMLParser
-
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
+from typing import TYPE_CHECKING
 
 from branchwise.engine.text import printable
+from branchwise.models.fences import fenced
 
-# Without the rule `newline`, code that was pasted with no fence keeps its indentation.
-_MARKDOWN = MarkdownIt("commonmark").enable("table").disable("newline")
+if TYPE_CHECKING:
+    from markdown_it.token import Token
+
 _SHOWN_AS = {
     "image": "[image]",
     "paragraph_close": "\n\n",
@@ -30,13 +29,27 @@ _SHOWN_AS = {
 _TAG_SHOWN_AS_TEXT = re.compile(
     r"(?i)<(?=/?(?:title|textarea|style|xmp|iframe|noembed|noframes|script|plaintext)\b)"
 )
+# As in a browser, one that is never closed hides all the rest. `html.parser` raises on some.
+_TAG = re.compile(
+    r"""<!--.*?(?:-->|\Z)|<(?:[!?]|/(?![a-z]))[^>]*>?"""
+    r"""|</?(?P<name>[a-z][^\s/>]*)(?:=\s*(?:"[^"]*"?|'[^']*'?|[^\s>]*)|[^>])*>?""",
+    re.DOTALL | re.IGNORECASE,
+)
+_ENTITY = re.compile(r"&#?\w{1,32};")
 _VARIATION_SELECTOR = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
 
 def visible(markdown: str) -> str:
-    page = _Page()
-    page.feed("".join(_as_html(_MARKDOWN.parse(f"{markdown}\n"))))
-    return without_invisible("".join(page.texts)).strip()
+    from markdown_it import MarkdownIt  # Every `solve` imports this module, and few need it.
+
+    # Without the rule `newline`, code that was pasted with no fence keeps its indentation.
+    tokens = MarkdownIt("commonmark").enable("table").disable("newline").parse(markdown)
+    text = _TAG.sub(_in_place_of, "".join(_as_html(tokens)))
+    return without_invisible(_ENTITY.sub(lambda found: html.unescape(found[0]), text)).strip()
+
+
+def _in_place_of(tag: re.Match[str]) -> str:
+    return {"br": "\n", "img": "[image]"}.get((tag["name"] or "").lower(), "")
 
 
 def without_invisible(text: str) -> str:
@@ -45,13 +58,7 @@ def without_invisible(text: str) -> str:
     return printable(_VARIATION_SELECTOR.sub("", shown))
 
 
-def fenced(text: str, language: str = "") -> str:
-    """Put text in a code block that nothing within it can close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
-
-
-def _as_html(tokens: Sequence[Token]) -> Iterator[str]:
+def _as_html(tokens: "Sequence[Token]") -> Iterator[str]:
     for token in tokens:
         if token.type == "inline":
             yield from _as_html(token.children or ())
@@ -61,7 +68,7 @@ def _as_html(tokens: Sequence[Token]) -> Iterator[str]:
             yield html.escape(_as_text(token))
 
 
-def _as_text(token: Token) -> str:
+def _as_text(token: "Token") -> str:
     """Spell a token with its markup, since the bold text in `__init__.py` is part of a name."""
     if token.type in ("fence", "code_block"):
         return fenced(token.content.rstrip("\n")) + "\n\n"
@@ -72,17 +79,3 @@ def _as_text(token: Token) -> str:
     if token.tag in ("em", "strong"):
         return token.markup
     return _SHOWN_AS.get(token.type, token.content)
-
-
-class _Page(HTMLParser):
-    """Collect a page's text. It is never closed, so an unfinished comment hides all the rest."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.texts: list[str] = []
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        self.texts.append({"br": "\n", "img": "[image]"}.get(tag, ""))
-
-    def handle_data(self, data: str) -> None:
-        self.texts.append(data)

@@ -46,7 +46,7 @@ _LEARN = {"run": _WHICH | _OBJECTIVE | _JSON}
 _TASK = {"[TASK]": "text, a file, a GitHub issue's address, or - for standard input"}
 _REPO = {"[REPO]": "a git repository, or a folder in one (default: here)"}
 _TASKS = {
-    "TASKS": "JSONL or JSON: HumanEval's, MBPP's, or task_id, prompt, visible_tests, hidden_tests"
+    "[TASKS]": "JSONL or JSON: HumanEval's, MBPP's, or task_id, prompt, visible_tests, hidden_tests"
 }
 # Each command's description, and its arguments besides the options in `config/spec.py`.
 _COMMANDS: dict[str, tuple[str, Groups]] = {
@@ -60,7 +60,7 @@ _COMMANDS: dict[str, tuple[str, Groups]] = {
     "clean": ("delete a run's worktrees and losing branches", {"run": _WHICH}),
     "tune": ("suggest changes to the evaluator's rubric", _LEARN),
     "distill": ("turn the winning path into a reusable prompt", _LEARN),
-    "bench": ("compare strategies on hidden tests; budgets are for each task", {"task": _TASKS}),
+    "bench": ("compare models, agents and strategies; budgets are per task", {"task": _TASKS}),
     "skill": ("print instructions with which a coding agent uses improve", {"output": _SKILL}),
     "doctor": ("check the model, the sandbox, git and agents", {}),
 }
@@ -69,7 +69,7 @@ _BASIC = "--model --budget-usd --budget-nodes --budget-time --json"
 _COMMON = {
     "solve": f"--tests --cases --start --check --tasks --out --agent --base-url {_BASIC}",
     "improve": f"--goal --metric --maximize --minimize --check --edit --dry-run --agent {_BASIC}",
-    "bench": f"--strategy --every --cache --base-url --budget-tokens --workers {_BASIC}",
+    "bench": f"--history --check --agent --strategy --base-url --budget-tokens --workers {_BASIC}",
     "resume": f"--hint --base-url --budget-tokens --budget-calls --workers --dask {_BASIC}",
 }
 _TITLES = {

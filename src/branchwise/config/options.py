@@ -10,6 +10,7 @@ from branchwise.config.spec import (
     BenchTask,
     BudgetOptions,
     EnvConfig,
+    HistoryTask,
     ImproveTask,
     ModelConfig,
     PatchTask,
@@ -24,7 +25,7 @@ _SHARED = (ModelConfig, BudgetOptions, SearchConfig, EnvConfig)
 PARTS: dict[str, tuple[type, ...]] = {
     "solve": (ProgramTask, PatchTask, AgentConfig, *_SHARED),
     "improve": (ImproveTask, AgentConfig, *_SHARED),
-    "bench": (BenchTask, *_SHARED),
+    "bench": (BenchTask, HistoryTask, *_SHARED),
     "doctor": (ModelConfig, EnvConfig, AgentConfig),
     "model": (ModelConfig,),
 }
@@ -79,13 +80,14 @@ def to_spec(command: str, values: Mapping[str, Any]) -> RunSpec[Any]:
     from branchwise.engine.budget import Budget  # here, since `--help` must not import asyncio
 
     is_patch = command == "solve" and any(values.get(key) is not None for key in PATCH_KEYS)
+    kind = PatchTask if is_patch else HistoryTask if "history" in values else PARTS[command][0]
     return RunSpec(
         command,
-        task=build(PatchTask if is_patch else PARTS[command][0], values),
+        task=build(kind, values),
         model=build(ModelConfig, values, needs_price=values.get("budget_usd") is not None),
         budget=Budget(**vars(build(BudgetOptions, values))),
         env=build(EnvConfig, values),
-        agent=build(AgentConfig, values),
+        agent=build(AgentConfig, values if AgentConfig in PARTS[command] else {}),
         search=build(SearchConfig, values),
     )
 
@@ -95,7 +97,10 @@ def to_values(spec: RunSpec[object]) -> dict[str, Any]:
     parts = spec.model, spec.env, spec.agent, spec.search, spec.task
     values = {each.key: getattr(spec.budget, each.field) for each in of_part(BudgetOptions)}
     values |= {
-        each.key: getattr(part, each.field) for part in parts for each in of_part(type(part))
+        each.key: getattr(part, each.field)
+        for part in parts
+        if type(part) in PARTS[spec.command]
+        for each in of_part(type(part))
     }
     return {key: values.get(key, each.default) for key, each in of_command(spec.command).items()}
 

@@ -35,6 +35,7 @@ _PROGRAM, _PATCH, _AGENT = (
     for part in (ProgramTask, PatchTask, AgentConfig)
 )
 _PROGRAM_ONLY, _PATCH_ONLY = (*_PROGRAM, "python"), (*_PATCH, "setup", "link", *_AGENT)
+_HISTORY_ONLY = [key for key in _PATCH_ONLY if key in options.of_command("bench")]
 
 
 def load(
@@ -44,6 +45,8 @@ def load(
     values = merged(command, flags, file)
     if command == "solve":
         _check_one_kind(values)
+    elif command == "bench":
+        values = _of_bench(values, flags or {})
     return options.to_spec(command, values)
 
 
@@ -82,7 +85,7 @@ def merged(command: str, flags: Mapping[str, Any] | None, file: str | None) -> V
             if has_program and ignored is _PROGRAM_ONLY:
                 source.pop("candidates", None)
     values = top
-    for source in (section, variables, given):
+    for source in (section, sections.get(command, {}) if command != job else {}, variables, given):
         overridden = {key for pair in _PAIRS if source.keys() & pair for key in pair}
         values = {key: value for key, value in values.items() if key not in overridden} | source
     return {key: value for key, value in values.items() if key in options.of_command(command)}
@@ -199,6 +202,7 @@ class _Sections:
     """The keys that a file has besides the commands' options."""
 
     solve: dict[Any, Any] | None = option()  # noqa: RUF009
+    bench: dict[Any, Any] | None = option()  # noqa: RUF009
     improve: dict[Any, Any] | None = option()  # noqa: RUF009
 
 
@@ -255,3 +259,17 @@ def _check_one_kind(values: Values) -> None:
     for key in refused:
         if key in values and values[key] != options.of_command("solve")[key].default:
             raise InputError(f"--{key.replace('_', '-')} {reason}.")
+
+
+def _of_bench(values: Values, flags: Mapping[str, Any]) -> Values:
+    """Keep the values that suit this kind of `bench`, and refuse the flags that do not."""
+    foreign, reason = _HISTORY_ONLY, "works only with --history. Add that, or leave it out"
+    if "history" in values:
+        foreign, reason = ["python"], "is for single programs, and not for --history"
+        if not values.get("check", "").strip():
+            raise InputError("--history needs the tests' command, such as --check 'pytest -q'.")
+    for key in filter(flags.__contains__, foreign):
+        raise InputError(f"--{key.replace('_', '-')} {reason}.")
+    # An agent that is named for all commands is one value, where `bench` takes a list.
+    agents = checked("bench", {key: values[key] for key in _AGENT if key in values})
+    return {key: value for key, value in (values | agents).items() if key not in foreign}

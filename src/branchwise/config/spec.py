@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from branchwise.engine.budget import Budget
 
 T = TypeVar("T", covariant=True)
+_AGENTS = "builtin (the default), aider, claude, codex or gemini"
+_AGENT_COMMAND = "your own agent; $BRANCHWISE_PROMPT_FILE holds its instructions"
+_IGNORE_TEST = "tests whose ids match need not pass"
 
 
 def option(
@@ -122,7 +125,7 @@ class EnvConfig:
         "TIME",
         {
             "solve": "the time limit of a program's tests or one case (10s), or of --check (10m)",
-            "bench": "the time limit of a program's tests (10s)",
+            "bench": "the time limit of a program's tests (10s), or of --check (10m)",
             "improve": "the time limit of one run of a command (10m)",
             "doctor": "",
         },
@@ -135,17 +138,12 @@ class EnvConfig:
     )
     setup: str | None = option(
         "COMMAND",
-        dict.fromkeys(
-            ["solve", "improve"], "prepares each new worktree, and installs changed dependencies"
-        ),
+        _for_jobs("prepares each new worktree, and installs changed dependencies"),
         resume="fixed",
     )
     links: kinds.Names = option(
         "PATH...",
-        dict.fromkeys(
-            ["solve", "improve"],
-            "an untracked file or folder to share, beyond those that are found",
-        ),
+        _for_jobs("an untracked file or folder to share, beyond those that are found"),
         (),
         key="link",
         resume="fixed",
@@ -190,25 +188,21 @@ class EnvConfig:
         return "none" if self.unconfined and not self.confine else self.sandbox
 
 
+def _agent_timeout_option() -> Any:
+    text = "the time limit of one run of an external agent"
+    return option("30m", text, 1800, key="agent_timeout")
+
+
 @dataclass(frozen=True)
 class AgentConfig:
     """Which coding agent edits a repository."""
 
-    name: str | None = option(
-        "NAME", "builtin (the default), aider, claude, codex or gemini", key="agent", resume="fixed"
-    )
-    command: str | None = option(
-        "COMMAND",
-        "your own agent; $BRANCHWISE_PROMPT_FILE holds its instructions",
-        key="agent_command",
-        resume="fixed",
-    )
+    name: str | None = option("NAME", _AGENTS, key="agent", resume="fixed")
+    command: str | None = option("COMMAND", _AGENT_COMMAND, key="agent_command", resume="fixed")
     model: str | None = option(
         "NAME", "the model that the agent uses", key="agent_model", resume="fixed"
     )
-    timeout: kinds.Duration = option(
-        "30m", "the time limit of one run of an external agent", 1800, key="agent_timeout"
-    )
+    timeout: kinds.Duration = _agent_timeout_option()
 
 
 @dataclass(frozen=True)
@@ -236,6 +230,10 @@ class SearchConfig:
 
 def _out_option() -> Any:
     return option("FILE", "also write the result here, on success only")
+
+
+def _junit_option() -> Any:
+    return option("FILE", "the check's JUnit XML, if its runner is not a known one", resume="fixed")
 
 
 def _candidates_option(default: int | None = 1) -> Any:
@@ -266,12 +264,12 @@ class ProgramTask:
 
 
 @dataclass(frozen=True)
-class BenchTask:
-    """`bench`: compare the strategies of `solve` on a file of tasks."""
+class Comparing:
+    """What every `bench` is told."""
 
     strategies: kinds.Names = option(
         "NAME...",
-        "to compare with one draft and sample (default: lats and adaptive)",
+        "to compare with one draft (default: sample, adaptive and, for TASKS, lats)",
         (),
         key="strategy",
     )
@@ -279,6 +277,12 @@ class BenchTask:
     cache: kinds.AbsolutePath | None = option(
         "DIR", "share replies between strategies and runs; each is still charged"
     )
+
+
+@dataclass(frozen=True)
+class BenchTask(Comparing):
+    """`bench`: compare the strategies of `solve` on a file of tasks."""
+
     candidates: kinds.Count = _candidates_option()
 
 
@@ -302,21 +306,40 @@ class PatchTask(RepositoryTask):
     tasks: kinds.AbsolutePath | None = option(
         "PATH", "many tasks under one budget: a folder of text files, or SWE-bench's JSON"
     )
-    junit: str | None = option(
-        "FILE", "the check's JUnit XML, if its runner is not a known one", resume="fixed"
-    )
+    junit: str | None = _junit_option()
     reproduce: bool = option(
         "", "no test shows the bug, so each attempt writes one (implied if the check passes)",
         False, resume="fixed",
     )  # fmt: skip
-    ignore_test: kinds.Names = option(
-        "GLOB...", "tests whose ids match need not pass", (), resume="flag"
-    )
+    ignore_test: kinds.Names = option("GLOB...", _IGNORE_TEST, (), resume="flag")
     candidates: kinds.Count | None = _candidates_option(None)
     holdout: str | None = option(
         "COMMAND", "must also exit 0 on a would-be winner; no model sees it", resume="fixed"
     )
     out: kinds.AbsolutePath | None = _out_option()
+
+
+@dataclass(frozen=True)
+class HistoryTask(Comparing, RepositoryTask):
+    """`bench --history`: compare agents, models and strategies on a repository's past fixes."""
+
+    history: kinds.Count | None = option(
+        "N", "replay this repository's last N fixes, in place of TASKS", resume="fixed"
+    )
+    check: str | None = option("COMMAND", "runs the repository's tests", resume="fixed")
+    junit: str | None = _junit_option()
+    ignore_test: kinds.Names = option("GLOB...", _IGNORE_TEST, (), resume="fixed")
+    candidates: kinds.Count | None = _candidates_option(None)
+    agents: kinds.Names = option(
+        "NAME...", f"{_AGENTS}; each gets its own rows", (), key="agent", resume="fixed"
+    )
+    agent_commands: kinds.Names = option(
+        "COMMAND...", _AGENT_COMMAND, (), key="agent_command", resume="fixed"
+    )
+    agent_models: kinds.Names = option(
+        "NAME...", "a model for the outside agents", (), key="agent_model", resume="fixed"
+    )
+    agent_timeout: kinds.Duration = _agent_timeout_option()
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from branchwise.engine.journal.file import Journal
+from branchwise.engine.journal.file import FILE_NAME, Journal
 from branchwise.engine.text import plural
-from branchwise.repo.git.branches import Branches, locate
+from branchwise.repo.git.branches import Branches, earlier, locate
+from branchwise.repo.git.repository import Repository
 from branchwise.runs.queue import is_queue, task_runs
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
@@ -23,6 +24,9 @@ async def clean(folder: Path, view_of: Callable[[Stored], View]) -> str:
     with contextlib.closing(Journal(folder)):  # refuses while the run is going
         whole = Stored.read(folder)
         runs = [task.run for task in task_runs(whole)] if is_queue(whole) else [whole]
+        if whole.identity.get("history"):  # A bench has a search for each task and row.
+            folders = (journal.parent for journal in folder.glob(f"tasks/*/{FILE_NAME}"))
+            runs += [Stored.read(each) for each in folders if earlier(each, "solve").header]
         done = [await _clean(run, view_of(run)) for run in runs if run and "prefix" in run.identity]
     if not done:
         return "This run has made no worktrees or branches. There is nothing to clean."
@@ -55,3 +59,17 @@ async def _clean(run: Stored, view: View) -> _Cleaned:
         else:
             kept.append(branch)
     return _Cleaned(count, deleted, kept)
+
+
+async def discard(repository: Repository, folder: Path) -> None:
+    """Delete all the branches of a run that has ended, and give up its claim to their prefix."""
+    if not (history := earlier(folder, "solve")).header:
+        return
+    branches = await Branches.of(repository, history)
+    claim = repository.common / branches.prefix
+    if claim.is_file() and claim.read_text() == branches.tag:
+        for step in history.open:
+            await branches.worktrees([]).let_go(step)
+        for branch in await repository.branches(branches.prefix):
+            await repository.delete_branch(branch, branches.private)
+        claim.unlink()

@@ -1,1 +1,1 @@
-"""Compare the strategies of `solve` on tasks with hidden tests, at equal budgets."""
+"""Compare ways to run `solve` on tasks with hidden tests, at equal budgets."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,19 @@ from branchwise.engine.budget import NOTHING, Usage
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.file import FILE_NAME
 from branchwise.engine.journal.history import History
+from branchwise.engine.values import digest
 from branchwise.jobs.bench.table import Grade
 from branchwise.runs.stored import Stored
 
 ONE_DRAFT = "one draft"
 
 
-def folder_of(run_dir: Path, task: int, strategy: str) -> Path:
-    """Return the folder of the `solve` run for one task and strategy."""
-    return run_dir / "tasks" / f"{task}-{strategy.replace(' ', '-')}"
+def folder_of(run_dir: Path, task: int, row: str) -> Path:
+    """Return the folder of the `solve` run for one task and row. A model's name may be a path."""
+    name = row.replace(" ", "-")
+    if (plain := re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)[:60]) != name:
+        name = f"{plain}-{digest(row)[:6]}"
+    return run_dir / "tasks" / f"{task}-{name}"
 
 
 def _graded(run: Stored) -> Iterator[tuple[int, str, Grade, Usage]]:
@@ -29,13 +34,12 @@ def _graded(run: Stored) -> Iterator[tuple[int, str, Grade, Usage]]:
 
 
 def outcomes(run: Stored) -> dict[str, dict[int, Grade]]:
-    """Return each strategy's grades, by task number."""
-    by_strategy: dict[str, dict[int, Grade]] = {
-        n: {} for n in (ONE_DRAFT, *run.identity["strategies"])
-    }
-    for task, strategy, grade, _ in _graded(run):
-        by_strategy[strategy][task] = grade
-    return {strategy: grades for strategy, grades in by_strategy.items() if grades}
+    """Return each row's grades, by task number."""
+    rows = run.identity.get("rows") or [ONE_DRAFT, *run.identity["strategies"]]
+    by_row: dict[str, dict[int, Grade]] = {row: {} for row in rows}
+    for task, row, grade, _ in _graded(run):
+        by_row[row][task] = grade
+    return {row: grades for row, grades in by_row.items() if grades}
 
 
 def plan(run: Stored) -> dict[str, Any]:

@@ -1,10 +1,12 @@
-"""Summarize the grades of a `bench` run as a row for each strategy, and as a chart."""
+"""Summarize the grades of a `bench` run as its rows, and as a chart."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import jinja2
+
+from branchwise.engine.budget import Usage
 
 _Z = 1.959964  # for intervals at 95%
 
@@ -18,7 +20,24 @@ class Grade(TypedDict):
     seconds: float
 
 
-Outcomes = Mapping[str, Mapping[int, Grade]]  # by strategy, and then by task
+Outcomes = Mapping[str, Mapping[int, Grade]]  # by row, and then by task
+Cost = Literal["cents", "tokens", "seconds"]
+
+
+def grade(right: bool, solved: bool, usage: Usage, seconds: float) -> Grade:
+    return Grade(
+        right=right, solved=solved,
+        tokens=usage.tokens, calls=usage.calls, usd=usage.usd, seconds=seconds,
+    )  # fmt: skip
+
+
+def common_cost(outcomes: Outcomes) -> Cost:
+    """Choose the most telling cost by which all the rows can be compared."""
+    grades = [each for row in outcomes.values() for each in row.values()]
+    if not all(any(each["tokens"] for each in row.values()) for row in outcomes.values()):
+        return "seconds"
+    prices = [each["usd"] for each in grades]
+    return "cents" if None not in prices and any(prices) else "tokens"
 
 
 def wilson(right: int, tasks: int) -> list[float]:
@@ -40,7 +59,7 @@ def paired(mine: Sequence[bool], theirs: Sequence[bool]) -> dict[str, Any]:
 
 
 def rows(outcomes: Outcomes) -> list[dict[str, Any]]:
-    """Make a row for each strategy. Two are compared on the tasks that both have finished."""
+    """Sum up each row. Two are compared on the tasks that both have finished."""
 
     def versus(mine: Mapping[int, Grade], name: str) -> dict[str, Any]:
         differences = {}
@@ -55,6 +74,17 @@ def rows(outcomes: Outcomes) -> list[dict[str, Any]]:
         results = grades.values()
         tasks, prices = len(results), [each["usd"] for each in results]
         right = sum(each["right"] for each in results)
+        totals = {
+            "tokens": sum(each["tokens"] for each in results),
+            "calls": sum(each["calls"] for each in results),
+            "usd": None if None in prices else sum(filter(None, prices)),
+            "seconds": sum(each["seconds"] for each in results),
+        }
+        costs = {
+            f"{cost}_per_{unit}": total / count if count and total is not None else None
+            for unit, count in (("task", tasks), ("right", right))
+            for cost, total in totals.items()
+        }
         return {
             "strategy": name,
             "tasks": tasks,
@@ -63,28 +93,28 @@ def rows(outcomes: Outcomes) -> list[dict[str, Any]]:
             "versus": versus(grades, name),
             "solved": sum(each["solved"] for each in results),
             "solved_but_wrong": sum(each["solved"] and not each["right"] for each in results),
-            "tokens_per_task": sum(each["tokens"] for each in results) / tasks,
-            "calls_per_task": sum(each["calls"] for each in results) / tasks,
-            "usd_per_task": None if None in prices else sum(filter(None, prices)) / tasks,
-            "seconds_per_task": sum(each["seconds"] for each in results) / tasks,
+            **costs,
         }
 
     return [row(name, grades) for name, grades in outcomes.items()]
 
 
-def chart(outcomes: Outcomes, cost: Literal["tokens", "seconds"]) -> str:
-    """Draw, as SVG, the share of tasks that each strategy got right within a given cost."""
-    most = max(1, *(each[cost] for results in outcomes.values() for each in results.values()))
+def chart(outcomes: Outcomes, cost: Cost | None) -> str:
+    """Draw, as SVG, the share of tasks that each row got right within a given cost."""
+    axis = cost or common_cost(outcomes)
+
+    def spent(each: Grade) -> float:
+        return 100 * (each["usd"] or 0) if axis == "cents" else each[axis]
+
+    most = max(1, *(spent(each) for results in outcomes.values() for each in results.values()))
     unit = 5 * 10 ** max(0, math.floor(math.log10(most)) - 1)  # so that its fifths are whole
     most = math.ceil(most / unit) * unit
     curves = {}
     for name, results in outcomes.items():
-        costs = sorted(each[cost] for each in results.values() if each["right"])
-        curves[name] = [
-            (spent / most, count / len(results)) for count, spent in enumerate(costs, 1)
-        ]
+        costs = sorted(spent(each) for each in results.values() if each["right"])
+        curves[name] = [(each / most, count / len(results)) for count, each in enumerate(costs, 1)]
     loader = jinja2.PackageLoader("branchwise.jobs.bench")
     templates = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    return templates.get_template("chart.svg").render(curves=curves, most=most, cost=cost)
+    return templates.get_template("chart.svg").render(curves=curves, most=most, cost=axis)

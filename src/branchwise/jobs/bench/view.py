@@ -1,25 +1,37 @@
-"""Describe a `bench` run in reports: its table, its chart, and which strategy won."""
+"""Describe a `bench` run in reports: its table, its chart, and which row won."""
 
 from typing import Any
 
 from branchwise.engine.budget import Usage
+from branchwise.engine.journal.records import Facts
 from branchwise.engine.text import dollars, one_line, plural
 from branchwise.jobs.bench import grades, table
+from branchwise.jobs.bench.table import Cost
 from branchwise.library.view import SearchView
 from branchwise.report.format import columns, duration
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Verdict
 
 CHART = "chart.svg"
-_HEADINGS = [
-    "Strategy", "Right (95%)", "Points over sample (95%)", "Solved but wrong",
-    "Tokens", "Calls", "Dollars", "Seconds",
-]  # fmt: skip
+_MAX_LISTED = 10  # commits that were passed over
 _Row = dict[str, Any]
 
 
 class BenchView(SearchView):
     has_tree, extras = False, ("rows", "left_out")
+
+    def of(self, identity: Facts) -> "BenchView":
+        return HistoryView() if identity.get("history") else self
+
+    def reference(self, run: Stored) -> str:
+        """Name the row that the table compares the others with."""
+        return "sample"
+
+    def footnotes(self, run: Stored, left_out: list[str]) -> list[str]:
+        notes = ["Costs are means for a task. A cached reply costs its tokens, but no time."]
+        if names := ", ".join(map(one_line, left_out)):
+            notes.append(f"Left out, since their own reference solutions fail here: {names}")
+        return notes
 
     def usage(self, run: Stored) -> Usage:
         return run.usage if "usage" in run.end else grades.spent(run)
@@ -32,11 +44,9 @@ class BenchView(SearchView):
         rows = run.end["rows"] if is_whole else table.rows(outcomes)
         rows = sorted(rows, key=lambda row: (-row["right"] / row["tasks"], row["tokens_per_task"]))
         reasons = _who_won(rows) if is_whole else [_so_far(rows, plan["tasks"])]
-        cells = [_HEADINGS, *map(_cells, rows)]
-        notes = ["Costs are means for a task. A cached reply costs its tokens, but no time."]
-        if left_out := plan["left_out"]:
-            names = ", ".join(map(one_line, left_out))
-            notes.append(f"Left out, since their own reference solutions fail here: {names}")
+        reference, cost = self.reference(run), plan["cost"] or table.common_cost(outcomes)
+        cells = [_headings(reference), *(_cells(row, reference, cost) for row in rows)]
+        notes = self.footnotes(run, plan["left_out"])
         chart = [f"Chart: {run.folder / CHART}"] if is_whole else []
         return Verdict(
             reasons,
@@ -44,8 +54,21 @@ class BenchView(SearchView):
             facts=facts,
             table=cells,
             footnotes=notes,
-            chart=table.chart(outcomes, plan["cost"]),
+            chart=table.chart(outcomes, cost),
         )
+
+
+class HistoryView(BenchView):
+    def reference(self, run: Stored) -> str:
+        return str(run.identity["rows"][0])
+
+    def footnotes(self, run: Stored, left_out: list[str]) -> list[str]:
+        notes = ["Costs are means for a task. The last is all that was spent, over those right."]
+        if len(commands := run.identity["agent_command"]) > 1:
+            notes += [f"command {n}: {one_line(line)}" for n, line in enumerate(commands, 1)]
+        more = len(left_out) - _MAX_LISTED
+        notes += [f"Passed over {each}" for each in left_out[:_MAX_LISTED]]
+        return notes + [f"And {more:,} more, which --json lists as left_out."] * (more > 0)
 
 
 VIEW = BenchView()
@@ -91,11 +114,28 @@ def _so_far(rows: list[_Row], tasks: int | None) -> str:
     return f"These results are partial, and name no winner. Tasks graded{of_all}: {counts}."
 
 
-def _cells(row: _Row) -> list[str]:
+def _headings(reference: str) -> list[str]:
+    return [
+        "Strategy", "Right (95%)", f"Points over {reference} (95%)", "Solved but wrong",
+        "Tokens", "Calls", "Dollars", "Seconds", "Each right",
+    ]  # fmt: skip
+
+
+def _cost_of_right(row: _Row, cost: Cost) -> str:
+    if not row["right"]:
+        return ""
+    share = row["tasks"] / row["right"]
+    if cost == "cents":
+        return dollars(share * row["usd_per_task"])
+    spent = share * row[f"{cost}_per_task"]
+    return duration(spent) if cost == "seconds" else plural(round(spent), "token")
+
+
+def _cells(row: _Row, reference: str, cost: Cost) -> list[str]:
     def span(interval: list[float], sign: str = "") -> str:
         return " to ".join(f"{100 * value:{sign}.0f}" for value in interval)
 
-    right, tasks, versus = row["right"], row["tasks"], row["versus"].get("sample")
+    right, tasks, versus = row["right"], row["tasks"], row["versus"].get(reference)
     return [
         row["strategy"],
         f"{right}/{tasks} = {right / tasks:.0%} ({span(row['interval'])})",
@@ -105,4 +145,5 @@ def _cells(row: _Row) -> list[str]:
         f"{row['calls_per_task']:.1f}",
         "?" if row["usd_per_task"] is None else f"{row['usd_per_task']:.4f}",
         f"{row['seconds_per_task']:.1f}",
+        _cost_of_right(row, cost),
     ]

@@ -43,6 +43,7 @@ class Branches:
     origin: Path  # where the repository was when the run began
     private: bool  # its commits hold uncommitted work of the user's, which must not be pushed
     lost: frozenset[str] = frozenset()  # experiments' commits that git has since collected
+    part: str = ""  # names one of several sets of worktrees, which are all removed with the run's
 
     @classmethod
     async def claim(
@@ -107,7 +108,8 @@ class Branches:
         top, name = self.repository.top, self.tag
         if top != self.origin and self.origin.exists():  # a copy keeps out of the original's way
             name += f"-{digest(str(top))[:8]}"
-        return Worktrees(self.repository, self.tag, home_of(self.repository) / name, submodules)
+        tag, root = "-".join(filter(None, [self.tag, self.part])), home_of(self.repository) / name
+        return Worktrees(self.repository, tag, root / self.part, submodules)
 
     async def create(self, wanted: str, commit: str, tree: Tree) -> str:
         """Create the first of NAME, NAME-2 and so on that no other commit has, and return it."""

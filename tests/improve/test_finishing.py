@@ -36,7 +36,7 @@ def test_a_late_win_is_merged_outside_the_budget_and_has_its_share():
     assert sorted(change["share"] for change in outcome["changes"]) == [0.25, 0.75]
     cli("apply", "--commit")
     message = git("log", "-1", "--format=%B")
-    assert message.startswith("Raised a by thirty, and 1 more\n")
+    assert message.startswith("Raised a by thirty\n\nIt brings 75% of the gain.\n")
     assert "- Raised c by ten [25% of the gain]" in message
 
 

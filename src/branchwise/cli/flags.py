@@ -37,7 +37,10 @@ _STEER = {
 _APPLY = {
     "--task ID": "the result of this task of a queue",
     "--node ID": "this node's change (default: the winner's)",
-    "--commit": "also make one commit of it, without your uncommitted work",
+    "--commit": "also commit it and the tests that it relies on, with your hooks and signing",
+    "--branch NAME": "make that commit on a new branch, and leave the checkout alone",
+    "--pr": "push such a branch, and open a draft pull request through gh",
+    "--no-verify": "skip the pre-commit, commit-msg and pre-push hooks",
     "--force": "take a result that has a doubt against it",
 }
 _SKILL = {"--install DIR": "write DIR/branchwise/SKILL.md; DIR is .claude/skills or .agents/skills"}
@@ -54,7 +57,10 @@ _COMMANDS: dict[str, tuple[str, Groups]] = {
     "improve": ("find a branch that measurably improves a metric", {"task": _REPO}),
     "resume": ("continue a run; budget flags raise its budget", {"run": _WHICH | _JSON}),
     "steer": ("advise a run, live or at its next resume", {"run": _WHICH | _STEER}),
-    "apply": ("put a run's best change into your checkout", {"run": _WHICH | _APPLY}),
+    "apply": (
+        "put a run's best change into your checkout, a branch or a pull request",
+        {"run": _WHICH | _APPLY},
+    ),
     "runs": ("list the runs in this folder", {"output": _JSON}),
     "show": ("show a run's verdict, cost and tree", {"run": _WHICH | _SHOW | _JSON}),
     "clean": ("delete a run's worktrees and losing branches", {"run": _WHICH}),

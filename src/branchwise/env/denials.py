@@ -11,6 +11,7 @@ from operator import or_
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from branchwise.engine.halving import fewest
 from branchwise.engine.text import some
 from branchwise.env.base import Environment, WorkspaceTask
 from branchwise.env.permissions import Permissions
@@ -73,7 +74,7 @@ async def explained(shell: Shell, output: str, trial: Trial) -> str:
         if not (new := [each for each in _suspects(shell, output) if each not in grants]):
             break
         if (failure := await outcome(grants := [*grants, *new])) is None:
-            return _advice(reduce(or_, await _fewest([], grants, works)))
+            return _advice(reduce(or_, await fewest([], grants, works)))
         output = failure
     if await works([*grants, Permissions(read=("/",))]):
         return (
@@ -83,22 +84,6 @@ async def explained(shell: Shell, output: str, trial: Trial) -> str:
         f"A confined command has {_LIMITS}. --allow-network, --allow-read PATH, --allow-write PATH"
         f" and --env NAME each lift one limit, but none that was tried helped. {_WAY_OUT}"
     )
-
-
-async def _fewest(
-    fixed: list[Permissions],
-    grants: list[Permissions],
-    works: Callable[[Sequence[Permissions]], Awaitable[bool]],
-) -> list[Permissions]:
-    """Reduce `grants`, which suffice beside `fixed`, by halving. Earlier ones are preferred."""
-    if len(grants) == 1:
-        return grants
-    first, second = grants[: len(grants) // 2], grants[len(grants) // 2 :]
-    for half in (first, second):
-        if await works([*fixed, *half]):
-            return await _fewest(fixed, half, works)
-    second = await _fewest([*fixed, *first], second, works)
-    return [*await _fewest([*fixed, *second], first, works), *second]
 
 
 def _suspects(shell: Shell, output: str) -> Iterator[Permissions]:

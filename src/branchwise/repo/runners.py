@@ -14,9 +14,11 @@ from importlib import resources
 from pathspec import GitIgnoreSpec
 
 _USUAL = tomllib.loads((resources.files(__package__) / "usual_paths.toml").read_text("utf-8"))
-_TESTS, _HOOKS, _CACHES, _CLUTTER = (
-    GitIgnoreSpec.from_lines(_USUAL[kind]) for kind in ("tests", "hooks", "caches", "clutter")
+_TESTS, _HOOKS, _HOOK_SETTINGS, _CACHES, _CLUTTER = (
+    GitIgnoreSpec.from_lines(_USUAL[kind])
+    for kind in ("tests", "hooks", "hook_settings", "caches", "clutter")
 )
+HOOK_MODULES = frozenset(_USUAL["hook_modules"])
 _RUNNER_MODULE = re.compile(
     rf"(^|/)({'|'.join(_USUAL['runner_modules'])})(\.py|/__(init|main)__\.py)$"
 )
@@ -73,6 +75,10 @@ def builds(words: Iterable[str]) -> bool:
 def is_hook(path: str, is_new: bool) -> bool:
     """Say whether an interpreter or a runner would load this file before any test."""
     return _HOOKS.match_file(path) or (is_new and bool(_RUNNER_MODULE.search(path)))
+
+
+def configures_git_hooks(path: str) -> bool:
+    return _HOOK_SETTINGS.match_file(path)
 
 
 def settings_files(words: Iterable[str], paths: Iterable[str]) -> list[str]:

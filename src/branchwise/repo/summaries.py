@@ -16,7 +16,7 @@ _BARE_DIFF = re.compile(
 )
 _PREAMBLE = re.compile(r"(?i)^(?:(?:done|ok|sure|summary)[.:!,\n][\s*-]*)?(?:I(?: have|'ve)? )?")
 _SENTENCE_END = re.compile(r"(?<!\.\w)[.!](?:\s|$)|:?\n")
-_SHARE = re.compile(r" \[[^][]*\]$")  # of the gain, after a change's summary
+_SHARE = re.compile(r" \[([^][]*gain[^][]*)\]$")  # of the gain, after a change's summary
 _CAUSE = re.compile(
     r"(?im)(?:^[ #*_-]*|(?<=[.!]) +\**)(?:root )?cause\**:[\s*]*"
     r"(.+?(?:\n(?![\n*-]).+?)*)(?= \[[^][]*gain[^][]*\]$|\n[\n*-]|\s*\Z)"
@@ -31,9 +31,19 @@ def usable(reply: str) -> str:
     return clip(reply.strip(), _MAX_SUMMARY) if len(reply.split()) >= 3 else ""
 
 
+def without_code(reply: str) -> str:
+    return _BARE_DIFF.sub("", _CODE.sub("", reply))
+
+
+def with_share(change: str) -> tuple[str, str]:
+    """Split a change's summary from its share of the gain, if that follows it."""
+    found = _SHARE.search(change)
+    return (change[: found.start()], found[1]) if found else (change, "")
+
+
 def beside_code(reply: str) -> str:
     """Return a reply without its edits, and without the lines that only name their files."""
-    lines = _BARE_DIFF.sub("", _CODE.sub("", reply)).split("\n")
+    lines = without_code(reply).split("\n")
     return "\n".join(line for line in lines if len(line.split()) > 1)
 
 
@@ -89,10 +99,10 @@ def subject(summary: str, limit: int = _WIDTH) -> str:
 def message(summary: str) -> str:
     """Format a summary as a commit message."""
     first, whole = subject(summary), printable(summary).strip()
-    return f"{first}\n" if first == whole.rstrip(".") else f"{first}\n\n{_wrapped(whole)}\n"
+    return f"{first}\n" if first == whole.rstrip(".") else f"{first}\n\n{wrapped(whole)}\n"
 
 
-def _wrapped(text: str) -> str:
+def wrapped(text: str) -> str:
     """Wrap each line, except an indented one, which may be code or a table."""
     wrapper = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
     return "\n".join(line if line[:2] == "  " else wrapper.fill(line) for line in text.split("\n"))
@@ -103,16 +113,15 @@ def in_message(text: str) -> list[str]:
     first, _, body = text.strip().partition("\n\n")
     if not body.startswith("Goal: "):
         return [body or first]
-    return [change.strip() for change in re.split(r"(?m)^- ", body.split("\n\n")[1])[1:]]
+    return [change.strip() for change in re.split(r"(?m)^- ", body.split("\n\n")[1])[1:]] or [first]
 
 
-def of_several(changes: Sequence[str], goal: str, figures: Sequence[str] = ()) -> str:
+def of_several(changes: Sequence[str], goal: str) -> str:
     """Write one commit message for several changes. The first change gives the subject."""
     more = f", and {len(changes) - 1} more" if len(changes) > 1 else ""
     parts = [
         subject(_SHARE.sub("", changes[0]), _WIDTH - len(more)) + more,
         f"Goal: {one_line(goal, 300)}",
         "\n".join(f"- {one_line(change, 1100)}" for change in changes),
-        "\n".join(figures),
     ]
-    return _wrapped("\n\n".join(filter(None, parts))) + "\n"
+    return wrapped("\n\n".join(parts)) + "\n"

@@ -105,6 +105,13 @@ def queue_of(run: Stored) -> Stored | None:
     return queue if queue and is_queue(queue) else None
 
 
+def base_of_task(run: Stored) -> str | None:
+    """Return the commit that a queue's task has named as its start, if it has named one."""
+    entries = enumerate(queue.identity["queue"]) if (queue := queue_of(run)) else ()
+    own = (e for n, e in entries if folder_of(Path(), n, e["id"]).name == run.folder.resolve().name)
+    return next((entry["base"] for entry in own), None)
+
+
 def _read(folder: Path) -> Stored | None:
     """Read a run if it has begun. Reports ask often, so an unchanged journal is read only once."""
     try:

@@ -1,7 +1,7 @@
 """Read a stored run, finished or still running, for commands and reports."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from branchwise.engine.budget import Usage
@@ -82,6 +82,11 @@ class Stored:
     def title(self) -> str:
         """Return the first paragraph of the objective, which for an issue is its title."""
         return re.split(r"\n\s*\n", self.objective.strip().lstrip("# "), maxsplit=1)[0]
+
+    def as_won_by(self, node: Node) -> "Stored | None":
+        """Return the run as it last ended with this node as its result, if it ever did."""
+        ends = (end for end in reversed(self.history.ends) if end["status"] in SUCCESSES)
+        return next((replace(self, end=end) for end in ends if end.get("best") == node.id), None)
 
     def node(self, number: str) -> Node:
         """Look up a node by the id that a user typed."""

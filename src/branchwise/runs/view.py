@@ -11,7 +11,7 @@ from branchwise.engine.node import Node
 from branchwise.engine.steps import Step
 from branchwise.runs.attempt import attempt
 from branchwise.runs.rejections import rejected_nodes
-from branchwise.runs.stored import SUCCESSES, Stored
+from branchwise.runs.stored import Stored
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class Description:
     symptom: str = ""  # what the starting code printed
     tests: Sequence[list[str]] = ()  # a table of tests, before and after
     cases: Sequence[list[str]] = ()  # a table of measurements
+    passes: bool = False  # The first of its claims is that the check passes.
 
 
 class View(ABC):
@@ -125,9 +126,8 @@ class View(ABC):
         """List what speaks against taking a node's change, as of the last time that it won."""
         if node.error and "difference" in attempt(node):
             return [node.error]
-        ends = (end for end in reversed(run.history.ends) if end["status"] in SUCCESSES)
-        end = next((end for end in ends if end.get("best") == node.id), {})
-        return list(end.get("evidence", {}).get("doubts", ()))
+        won = run.as_won_by(node)
+        return list(won.end.get("evidence", {}).get("doubts", ())) if won else []
 
     def describe(self, run: Stored, node: Node) -> Description | None:
         """Describe the node's whole change, if the job works on a repository."""

@@ -16,10 +16,10 @@ _MAX_ROWS, _MAX_OUTPUT = 20, 10  # tests in a table, and lines of the check's ou
 
 
 def _evidence(run: Stored) -> Evidence | None:
-    return run.end.get("evidence")
+    return run.end.get("evidence") if run.job == "solve" else None
 
 
-def _start(run: Stored) -> TestRun:
+def start(run: Stored) -> TestRun:
     return attempt(run.history.tree[0]).get("trial") or not_run("")
 
 
@@ -106,25 +106,25 @@ def of_check(run: Stored, passes: bool, passed: int, total: int) -> str:
 def failing_at_start(run: Stored) -> list[str]:
     """List the user's tests that a fix had to make pass."""
     ignored = set(left_out(run))
-    return [name for name in failed_in(_start(run)) if name not in ignored]
+    return [name for name in failed_in(start(run)) if name not in ignored]
 
 
 def symptom(run: Stored) -> str:
     """Show how the starting code fails: by the user's test, a model's, or the check's output."""
-    start = _start(run)
-    failures = ((name, start["failures"].get(name)) for name in failing_at_start(run))
+    first = start(run)
+    failures = ((name, first["failures"].get(name)) for name in failing_at_start(run))
     shown = [f"{name}: {_gist(failure)}" for name, failure in failures if failure]
     shown = shown or [_gist(test["before"]) for test in _tests(run) if test["is_returned"]]
-    last_lines = start["output"].strip().splitlines()[-_MAX_OUTPUT:] if start["status"] else []
+    last_lines = first["output"].strip().splitlines()[-_MAX_OUTPUT:] if first["status"] else []
     return "\n".join(shown or last_lines)
 
 
 def before_and_after(run: Stored, node: Node, passes: bool, is_result: bool) -> list[list[str]]:
     """Tabulate the check, and each test that fails on the starting code or with a node's change."""
-    start, data, ignored = _start(run), attempt(node), set(left_out(run))
+    first, data, ignored = start(run), attempt(node), set(left_out(run))
     if not node.id or "cause" not in data:
         return []
-    was = {name: status for name, status in (start["tests"] or {}).items() if name not in ignored}
+    was = {name: status for name, status in (first["tests"] or {}).items() if name not in ignored}
     before, after = failing_at_start(run), [] if passes else data.get("failed", [])
 
     def outcome(is_pass: bool, passed: int, total: int) -> str:
@@ -134,9 +134,8 @@ def before_and_after(run: Stored, node: Node, passes: bool, is_result: bool) -> 
     is_passing = attempt(run.history.tree[0]).get("cause") == ""
     whole = outcome(is_passing, passed, passed + len(before))
     rows = [["The whole check", whole, outcome(passes, data["passed"], data["total"])]]
-    if is_result and run.status == "self_tested":
-        returned = (test for test in _tests(run) if test["is_returned"])
-        rows += [[f"`{test['command']}`, by a model", "fails", "passes"] for test in returned]
+    if is_result:
+        rows += [[f"`{command}`, by a model", "fails", "passes"] for command in own_tests(run)]
     # Of a change that does not pass, only the failures are stored.
     names = before if passes else after
     for name in names[:_MAX_ROWS]:
@@ -147,12 +146,17 @@ def before_and_after(run: Stored, node: Node, passes: bool, is_result: bool) -> 
     return [["Test", "Before", "After"], *rows]
 
 
+def own_tests(run: Stored) -> list[str]:
+    """List the commands of the model's tests on which a self-tested result rests."""
+    returned = (test["command"] for test in _tests(run) if test["is_returned"])
+    return list(returned) if run.status == "self_tested" else []
+
+
 def for_commit(run: Stored) -> list[str]:
     """Name the model's test, for a commit's message."""
     return [
-        f"`{one_line(test['command'], 200)}`, which a model wrote, fails without this change."
-        for test in _tests(run)
-        if test["is_returned"] and run.status == "self_tested"
+        f"`{one_line(command, 200)}`, which a model wrote, fails without this change."
+        for command in own_tests(run)
     ]
 
 

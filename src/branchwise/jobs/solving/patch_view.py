@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from branchwise.engine.journal.records import Facts
@@ -83,19 +82,17 @@ class PatchView(repository_view.RepositoryView):
         return [run.best, self.proven(run)]
 
     def describe(self, run: Stored, node: Node) -> Description:
-        ends = (end for end in reversed(run.history.ends) if end["status"] in SUCCESSES)
-        if end := next((end for end in ends if end["best"] == node.id), None):
-            run = replace(run, end=end)
-        whole = _of_end(run, end) if end else node
+        won = run.as_won_by(node)
+        run, whole = (won, _of_end(won, won.end)) if won else (run, node)
         accounts = [text for each in node.path() if (text := attempt(each).get("account"))]
         changes, cause = summaries.without_causes(accounts)
-        passes = bool(end) or attempt(node).get("cause") in ("", *OF_OWN_TEST)
+        passes = bool(won) or attempt(node).get("cause") in ("", *OF_OWN_TEST)
         passed, total = attempt(node).get("passed", 0), attempt(node).get("total", 0)
         claims = [patch_evidence.of_check(run, passes, passed, total)]
         return Description(
-            node.id, changes, claims + (patch_evidence.for_commit(run) if end else []),
+            node.id, changes, claims + (patch_evidence.for_commit(run) if won else []),
             repository_view.files_changed(run, whole), cause, patch_evidence.symptom(run),
-            patch_evidence.before_and_after(run, node, passes, is_result=bool(end)),
+            patch_evidence.before_and_after(run, node, passes, is_result=bool(won)), passes=passes,
         )  # fmt: skip
 
     def result(self, run: Stored) -> dict[str, Any]:

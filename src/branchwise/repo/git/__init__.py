@@ -21,7 +21,7 @@ _OPTIONS = (
 _LOCATION_VARIABLES = re.compile(
     r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|COMMON_DIR|NAMESPACE|\w+_PATHSPECS)"
 )
-_IDENTITY = {
+IDENTITY = {
     "GIT_AUTHOR_NAME": AUTHOR,
     "GIT_COMMITTER_NAME": AUTHOR,
     "GIT_AUTHOR_EMAIL": ADDRESS,
@@ -57,7 +57,7 @@ async def attempt(
     """
     argv = ["git", *(part for option in _OPTIONS for part in ("-c", option)), *arguments]
     env = environment() | _VARIABLES | ({"GIT_INDEX_FILE": str(index)} if index else {})
-    env |= {} if as_user else _IDENTITY
+    env |= {} if as_user else IDENTITY
     # The grace period lets git remove its lock files.
     return await pool.run(Command(argv, env, str(folder), stdin, limits or Limits(), grace=2))
 

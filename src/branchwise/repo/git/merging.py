@@ -35,6 +35,11 @@ async def merge(repository: Repository, base: str, ours: str, theirs: str) -> Me
     return Merged(tree, sorted({*conflicts, *disputed}))
 
 
+async def with_work(repository: Repository, tree: str, old: str, new: str) -> str:
+    """Add what changed from `old` to `new` to a tree. A file that conflicts stays as it is."""
+    return tree if old == new else (await merge(repository, old, tree, new)).tree
+
+
 async def lacking_since(repository: Repository, fork: str, tree: str, base: str) -> str:
     """Return `base` if the tree has all that changed between `fork` and it, and else `fork`."""
     if fork == base or await merge(repository, fork, tree, base) == (tree, []):

@@ -73,6 +73,11 @@ class Repository:
             )
         return commit
 
+    async def current_branch(self) -> str | None:
+        """Return the ref that HEAD names, or None if it is detached."""
+        found = await git.attempt(self.top, "symbolic-ref", "-q", "HEAD")
+        return os.fsdecode(found.stdout).strip() or None
+
     async def files(self, commit: str) -> dict[str, File]:
         listed = {}
         for entry in await self._entries("ls-tree -rz", commit):
@@ -187,6 +192,13 @@ class Repository:
     async def tree_of(self, commit: str) -> str:
         return (await self._ask("cat-file commit", commit)).split(maxsplit=2)[1].decode()
 
+    async def empty_tree(self) -> str:
+        return await git.git(self.top, "mktree")
+
+    async def message(self, commit: str) -> str:
+        stored = await self._ask("cat-file commit", commit)
+        return stored.partition(b"\n\n")[2].decode(errors="replace")
+
     async def is_ours(self, commit: str) -> bool:
         """Say whether a run made this commit, and the user has not taken it as their own."""
         header = (await self._ask("cat-file commit", commit)).partition(b"\n\n")[0]
@@ -198,16 +210,11 @@ class Repository:
         found = await git.attempt(self.top, "merge-base", one, other)
         return found.output.strip() if found.ok else None
 
-    async def commit(
-        self, tree: str, parents: Sequence[str], message: str, as_user: bool = False
-    ) -> str:
-        """On no branch. It is in the user's name only if git knows their name and address."""
+    async def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
+        """Make a commit of our own, on no branch."""
         flags = (part for parent in parents for part in ("-p", parent))
-        asked = ("commit-tree", "--no-gpg-sign", *flags, tree)
         text = message.replace("\0", "").encode(errors="replace")
-        if as_user and (made := await git.attempt(self.top, *asked, stdin=text, as_user=True)).ok:
-            return made.stdout.decode().strip()
-        return await git.git(self.top, *asked, stdin=text)
+        return await git.git(self.top, "commit-tree", "--no-gpg-sign", *flags, tree, stdin=text)
 
     async def lacking(self, commits: Collection[str]) -> set[str]:
         listed = "".join(f"{commit}\n" for commit in commits).encode()

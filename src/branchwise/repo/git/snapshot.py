@@ -9,6 +9,8 @@ from branchwise.repo.git import index, trees
 from branchwise.repo.git.repository import SUBMODULE, File, Repository
 from branchwise.repo.paths import within
 
+_MESSAGE = "Uncommitted work\n"
+
 
 class Snapshot(NamedTuple):
     commit: str
@@ -38,7 +40,7 @@ async def take(repository: Repository, leaving: Collection[Path]) -> Snapshot:
         listed = git.listed(path for path in untracked if path not in withheld)
         await git.git(top, "update-index", "--add", "-z", "--stdin", stdin=listed, index=copy)
         tree = await git.git(top, "write-tree", index=copy)
-    last = head or await git.git(top, "mktree")
+    last = head or await repository.empty_tree()
     before = {path: old for path, (old, _) in (await repository.changes(last, tree)).items()}
     reverted = {
         path: before[path]
@@ -49,9 +51,23 @@ async def take(repository: Repository, leaving: Collection[Path]) -> Snapshot:
     commit = head
     if taken or commit is None:
         tree = await trees.with_files(repository, tree, reverted)
-        commit = await repository.commit(tree, [head] if head else [], "Uncommitted work\n")
+        commit = await repository.commit(tree, [head] if head else [], _MESSAGE)
     new, changed = [p for p in taken if not before[p]], [p for p in taken if before[p]]
     return Snapshot(commit, new, changed, sorted(withheld.union(reverted)))
+
+
+async def is_one(repository: Repository, commit: str) -> bool:
+    """Say whether `take` has made this commit."""
+    return await repository.message(commit) == _MESSAGE and await repository.is_ours(commit)
+
+
+async def beneath(repository: Repository, commit: str, fork: str) -> str | None:
+    """Find a snapshot among the commits that lead from `fork` to `commit`."""
+    ours = ("rev-list", f"--committer={git.ADDRESS}", f"--grep=^{_MESSAGE.strip()}$")
+    for found in (await git.git(repository.top, *ours, commit, f"^{fork}", "--")).split():
+        if await is_one(repository, found):
+            return found
+    return None
 
 
 async def _untracked(repository: Repository, leaving: Collection[Path]) -> set[str]:

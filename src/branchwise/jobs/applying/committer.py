@@ -27,6 +27,7 @@ log = logging.getLogger("branchwise")
 DOUBT = "Doubt: "
 _FEATURE = re.compile(r"(?i)\W*(add|implement|support|create|feat(ure)?)\b")
 _ELSEWHERE = "These results are from the run, where some other files differed from this commit's."
+_LOCAL = "The check ran with local changes that git is told to overlook."
 
 
 class FailsCheck(InputError):
@@ -71,10 +72,15 @@ class Committer:
         self._made: _Made | None = None
 
     async def __call__(self, change: Change, parent: str, ref: str | None) -> NewCommit:
-        repository, recheck = change.repository, Recheck(self.run, change)
-        tests = OwnTests(self.run, change, await self.start(change), parent)
+        repository, tests = (
+            change.repository,
+            OwnTests(self.run, change, await self.start(change), parent),
+        )
+        local = await tests.uncommitted(overlooked=True)
+        recheck = Recheck(self.run, change, await tests.work(local))
         try:
             draft = await self._draft(change, tests, recheck)
+            draft.claims += [_LOCAL] * bool(local)
             message = await self._message(change, parent, draft)
             commit = await self._commit(change, parent, ref, draft, message)
             await self._review(repository, draft, await repository.tree_of(commit), recheck)

@@ -13,7 +13,7 @@ from branchwise.jobs.applying.recheck import Recheck
 from branchwise.jobs.solving import patch_evidence
 from branchwise.repo import runners
 from branchwise.repo.change import Change
-from branchwise.repo.git import trees
+from branchwise.repo.git import index, trees
 from branchwise.repo.git.merging import with_work
 from branchwise.runs.stored import Stored
 
@@ -25,11 +25,18 @@ class OwnTests:
         self._start, self._parent = start, parent
         self._fixed = patch_evidence.failing_at_start(run)
 
-    async def uncommitted(self) -> list[str]:
-        """List the files in which the run had work of the user's that the parent lacks."""
+    async def uncommitted(self, overlooked: bool = False) -> list[str]:
+        """List the files in which the run had work of the user's that the parent lacks.
+
+        Those that git is told to overlook are never committed, and are listed on their own.
+        """
         changes = await self._repository.changes(self._start, self._change.fork)
-        committed = await self._repository.files(self._parent) if changes else {}
-        return [path for path, (_, new) in changes.items() if committed.get(path) != new]
+        if not changes:
+            return []
+        committed = await self._repository.files(self._parent)
+        flagged = await index.overlooked(self._repository)
+        paths = (path for path, (_, new) in changes.items() if committed.get(path) != new)
+        return [path for path in paths if (path in flagged) == overlooked]
 
     async def work(self, paths: Collection[str]) -> tuple[str, str]:
         """Return two trees that differ by the user's uncommitted work in these files."""

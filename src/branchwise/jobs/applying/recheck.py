@@ -14,6 +14,7 @@ from branchwise.evaluators.tests.scoring import failure_of
 from branchwise.jobs.solving import patch_evidence
 from branchwise.jobs.solving.patch_project import open_project, report_path
 from branchwise.repo.change import Change
+from branchwise.repo.git.merging import with_work
 from branchwise.repo.policy import EditPolicy
 from branchwise.runs.stored import Stored
 
@@ -34,7 +35,9 @@ class CannotCheck(Exception):
 class Recheck:
     """Check trees, each only once. Nothing is set up until one is asked for."""
 
-    def __init__(self, run: Stored, change: Change) -> None:
+    def __init__(self, run: Stored, change: Change, local: tuple[str, str]) -> None:
+        """Every tree also gets the user's local settings, which lie between the `local` two."""
+        self._local = local
         self._run, self._change, self._repository = run, change, change.repository
         self._known: dict[str, Checked] = {}
         self._environment: Environment | None = None
@@ -77,6 +80,7 @@ class Recheck:
 
     async def _check(self, tree: str) -> Checked:
         environment, run = await self._open(), self._run
+        tree = await with_work(self._repository, tree, *self._local)
         commit = await self._repository.commit(tree, [self._change.base], "To be committed\n")
         left_out = self._rules.left_out(patch_evidence.start(run))
         check = Check(self._rules.report, True, without=sorted(self._project.policy.hidden))

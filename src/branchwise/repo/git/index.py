@@ -41,6 +41,11 @@ async def _flagged(repository: Repository) -> dict[str, list[str]]:
     }
 
 
+async def overlooked(repository: Repository) -> set[str]:
+    """List the files whose changes the user has told git to overlook, such as local settings."""
+    return {path for paths in (await _flagged(repository)).values() for path in paths}
+
+
 async def uncommitted(repository: Repository) -> tuple[list[str], list[str]]:
     """List the changed files, and the untracked ones that are not ignored."""
     async with copy(repository) as index:

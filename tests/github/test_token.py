@@ -1,6 +1,7 @@
 """GitHub's token reaches no command of a task that came from an issue."""
 
 import base64
+import json
 import os
 from pathlib import Path
 
@@ -55,12 +56,19 @@ def solve(issue, *flags):
 
 
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
-@pytest.mark.parametrize("agent", ["builtin", "command"])
-def test_no_command_finds_it(issue, serve, sandbox, agent):
+@pytest.mark.parametrize("agent", ["builtin", "command", "claude"])
+def test_no_command_finds_it(issue, serve, monkeypatch, sandbox, agent):
     line = f"sh {os.environ['HOME']}/probe.sh agent; {RAISE}"
     flags = ["--agent-command", line]
     if agent == "builtin":
         flags = ["--base-url", serve(talking(calling("run", command=line), "Raised it.")).url]
+    if agent == "claude":  # This stands in for the maker's program, and has its rights.
+        end = json.dumps({"type": "result", "result": "Raised it.", "total_cost_usd": 0.01})
+        write({"../bin/claude": f"#!/bin/sh\n[ $# -gt 3 ] || exit 0\n{line}; echo '{end}'\n"})
+        Path("../bin/claude").chmod(0o755)
+        monkeypatch.setenv("PATH", os.path.abspath("../bin"), prepend=os.pathsep)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-key-claude")
+        flags = ["--agent", "claude"]
     seen = solve(issue, "--sandbox", sandbox, *flags)
     assert seen.keys() == {"agent", "check", "setup"} and "subject:start" in seen["agent"]
     for text in seen.values():

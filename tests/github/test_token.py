@@ -75,6 +75,14 @@ def test_no_command_finds_it(issue, serve, monkeypatch, sandbox, agent):
         assert "PATH=" in text and TOKEN not in text and HEADER not in text
 
 
+def test_the_check_that_apply_repeats_finds_none(issue):
+    write({"notes.txt": "This is uncommitted, so the commit differs from what was tested."})
+    solve(issue, "--agent-command", RAISE)
+    Path("../out/setup").unlink()
+    cli("apply", "--branch", "fix")
+    assert TOKEN not in Path("../out/setup").read_text() + Path("../out/check").read_text()
+
+
 def test_env_passes_it_on(issue):
     line = f"sh {os.environ['HOME']}/probe.sh agent; {RAISE}"
     seen = solve(issue, "--agent-command", line, "--env", "GH_TOKEN")["agent"]

@@ -1,6 +1,7 @@
 """Run the check of `solve --check` on what `apply` is about to commit, confined as in the run."""
 
 import logging
+from dataclasses import replace
 from typing import NamedTuple
 
 from branchwise.config import sources
@@ -69,6 +70,7 @@ class Recheck:
                 spec = sources.resumed(run.job, config, {}, run.moved)
                 folder = self._repository.top / run.identity["folder"]
                 start = Start(await self._repository.find(folder), self._change.base, run.history)
+                start = replace(start, is_from_issue="issue" in run.identity)
                 self._project = await open_project(start, spec)
                 await self._project.require()
             except (InputError, Outage) as error:

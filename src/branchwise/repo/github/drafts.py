@@ -1,5 +1,6 @@
 """Open a draft pull request, once. GitHub is the only record of it, so a kill loses nothing."""
 
+import logging
 from typing import Any
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ from branchwise.repo.github import gh, pushing, remotes
 from branchwise.repo.github.addresses import IssueAddress
 from branchwise.repo.github.remotes import Route
 
+log = logging.getLogger("branchwise")
 MAX_BODY = 65_000  # characters; GitHub refuses more than 65,536
 _MAX_TITLE = 256
 
@@ -87,5 +89,6 @@ async def _existing(
     if issue:
         async for pull in gh.each(host, f"{pulls}?state=open"):
             if is_ours(pull):
+                log.warning("The issue has a draft of another result. For a new one, close that.")
                 return str(pull["html_url"])
     return None

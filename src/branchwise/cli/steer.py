@@ -28,7 +28,8 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     if "try" in flags and "try" not in accepted:
         raise InputError("--try is for a run of `improve`. Here, put the idea into a --hint.")
     if "reject" in flags:
-        output.lines(_reject(stored, flags["reject"]))
+        name = f"the task {task_id}" if task_id else reference(stored.folder)
+        output.lines(_reject(stored, name, flags["reject"]))
         return 0
     if "hint" in flags:
         messages.post(stored.folder, "hint", text=sources.checked("solve", flags)["hint"])
@@ -45,9 +46,9 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     return 0
 
 
-def _reject(stored: Stored, text: str) -> list[str]:
+def _reject(stored: Stored, name: str, text: str) -> list[str]:
     """Turn the present result down, and return the lines that tell how to go on."""
-    view, name = view_of(stored), reference(stored.folder)
+    view = view_of(stored)
     if "reject" not in view.advice(stored):
         raise InputError(
             "--reject is for a run of `improve` or of `solve --check`. Here, add a test that the"
@@ -57,7 +58,7 @@ def _reject(stored: Stored, text: str) -> list[str]:
     node, rejected = view.proven(stored), rejected_nodes(stored)
     if node is None or node.id in rejected:
         is_going = stored.status == "running"
-        why = f"The run {name} has no proven result to turn down{' yet' if is_going else ''}."
+        why = f"There is no proven result of {name} to turn down{' yet' if is_going else ''}."
         if rejected:
             why = f"The result of {name} is turned down already, and there is no new one yet."
         how = "" if is_going else f" To search on, run: {resume_command(stored)}"

@@ -20,6 +20,7 @@ def read(name, check="true"):
     "content",
     [
         json.dumps([ROW], indent=2),
+        json.dumps(ROW).replace("base_commit", "Base Commit "),
         f"\ufeff{json.dumps(ROW)}\r\n\r\n",
         json.dumps(ROW, indent=2),
     ],
@@ -40,10 +41,11 @@ def test_nothing_of_the_answers_is_kept():
 
 def test_a_folder_gives_a_task_for_each_file_in_natural_order():
     names = {"10.md": "Ten.", "2.md": "\ufeffTwo.\r\n", "2.txt": "Other.", "é b.TXT": "Accent."}
-    write(names | {".DS_Store": b"\0", "shot.png": b"\x89\0", "old/1.md": "Done."}, "bugs")
+    others = [".DS_Store", "shot.PNG", "old/1.md", "10.md~", "README.md", "desktop.ini", "a.json"]
+    write(names | dict.fromkeys(others, "No task.") | {"wide.txt": "W".encode("utf-16")}, "bugs")
     entries = read("bugs").entries
     assert [(each["id"], each["text"]) for each in entries] == [
-        ("2.md", "Two."), ("2.txt", "Other."), ("10", "Ten."), ("shot", ""), ("é b", "Accent."),
+        ("2.md", "Two."), ("2.txt", "Other."), ("10", "Ten."), ("wide", ""), ("é b", "Accent."),
     ]  # fmt: skip
     assert "not UTF-8 text" in entries[3]["error"]
 

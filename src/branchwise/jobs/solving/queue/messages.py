@@ -24,19 +24,19 @@ def of_task(task_id: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def condensed() -> Iterator[None]:
-    """Show only the warnings of tasks, each once, after the id of the first task that gave it."""
-    seen: set[str] = set()
+    """Show each message once. Of a task's own, show only the warnings, after its id."""
+    seen: set[tuple[str, str]] = set()
 
     def is_shown(record: logging.LogRecord) -> bool:
-        if not (task_id := _task_id.get()):
-            return True
-        text = record.getMessage()
+        task_id, text = _task_id.get(), record.getMessage()
+        is_detail = task_id and record.levelno < logging.WARNING
         # A task takes the allowance of its turn for the whole budget, which would mislead.
         is_of_budget = record.pathname == budget_notes.__file__
-        if record.levelno < logging.WARNING or is_of_budget or text in seen:
+        if is_detail or is_of_budget or (task_id, text) in seen:
             return False
-        seen.add(text)
-        record.msg, record.args = "%s: %s", (task_id, text)
+        seen.add((task_id, text))
+        if task_id:
+            record.msg, record.args = "%s: %s", (task_id, text)
         return True
 
     log.addFilter(is_shown)

@@ -11,7 +11,10 @@ def standing_of(run: Stored | None, ignored_tests: Sequence[str]) -> Standing:
     if run is None:
         return Standing()
     history, rejected = run.history, rejected_nodes(run)
-    scores = [0.0 if node.id in rejected else node.score or 0.0 for node in history.tree] or [0.0]
+    scores = [
+        0.0 if rejected.keys() & {node.id, node.duplicate_of} else node.score or 0.0
+        for node in history.tree
+    ] or [0.0]
     start, best = scores[0], max(scores)
     return Standing(
         begun=history.charged,

@@ -4,6 +4,8 @@ Only the fields of an `Entry` are kept. An instance's true fix, its hidden tests
 further than this file.
 """
 
+import logging
+import mimetypes
 import re
 from collections import Counter
 from pathlib import Path
@@ -11,13 +13,16 @@ from typing import Any, NamedTuple
 
 from branchwise.config import files, json_rows
 from branchwise.engine.errors import InputError
-from branchwise.engine.text import one_line
+from branchwise.engine.text import one_line, some
 from branchwise.evaluators.program.task import MAX_TASK
 from branchwise.runs.queue import Entry
 
+log = logging.getLogger("branchwise")
 MAX_TASKS = 10_000
 _MAX_ID, _MAX_COMMAND = 200, 100_000  # characters
 _ANSWERS = ("patch", "test_patch", "golden_patch")  # fields of SWE-bench's instances
+# What people, editors and file managers leave in a folder beside its tasks.
+_NO_TASK = re.compile(r"(?i)readme(\.\w+)?|desktop\.ini|thumbs\.db|.*(~|#|\.bak|\.orig)|~\$.*")
 
 
 class TaskList(NamedTuple):
@@ -51,19 +56,30 @@ def _from_folder(folder: Path) -> TaskList:
     except OSError as error:
         raise InputError(f"Cannot read the tasks in {folder}: {error.strerror}.") from None
     paths = sorted((path for path in listed if path.is_file()), key=_natural_order)
+    if others := [path.name for path in paths if not _is_task(path)]:
+        log.warning("Passed over, as no tasks in plain text: %s", some(others))
+    paths = list(filter(_is_task, paths))
     if not paths:
-        raise InputError(f"{folder} holds no task. Put a text file there for each one.")
+        raise InputError(
+            f"{folder} holds no task. Put a text file there for each one, or name a file of JSON."
+        )
     stems, entries = Counter(path.stem for path in paths), []
     for path in paths[: MAX_TASKS + 1]:
-        if path.suffix.lower() in (".json", ".jsonl"):
-            raise InputError(f"A folder of tasks holds text files. To use {path}, name that file.")
         entry = _entry(path.stem if stems[path.stem] == 1 else path.name)
         try:
-            entry["text"] = files.given(str(path), "the task", MAX_TASK)
+            entry["text"] = files.read(path, "the task", MAX_TASK).strip("\n").rstrip()
+            if not entry["text"]:
+                raise InputError(f"{path} is empty. Describe the task there.")
         except InputError as error:
             entry["error"] = str(error)
         entries.append(entry)
     return TaskList(entries)
+
+
+def _is_task(path: Path) -> bool:
+    kind, packing = mimetypes.guess_type(f"file{path.suffix}")
+    is_other_kind = packing or (kind and not kind.startswith("text/")) or path.suffix == ".jsonl"
+    return not (is_other_kind or _NO_TASK.fullmatch(path.name))
 
 
 def _natural_order(path: Path) -> list[int | str]:
@@ -73,7 +89,8 @@ def _natural_order(path: Path) -> list[int | str]:
 
 
 def _from_json(path: Path) -> TaskList:
-    rows, entries = json_rows.read(path), dict[str, Entry]()
+    rows = [(place, _with_plain_keys(row)) for place, row in json_rows.read(path)]
+    entries = dict[str, Entry]()
     for place, row in rows:
         task_id = row.get("instance_id")
         if type(task_id) not in (str, int) or not 0 < len(str(task_id).strip()) <= _MAX_ID:
@@ -91,6 +108,11 @@ def _from_json(path: Path) -> TaskList:
             entry["error"] = f"{place}: {error}"
     has_answers = any(row.get(name) for _, row in rows for name in _ANSWERS)
     return TaskList(list(entries.values()), has_answers)
+
+
+def _with_plain_keys(row: dict[str, Any]) -> dict[str, Any]:
+    """Read `Base Commit` as `base_commit`, since a field that is missed changes what is solved."""
+    return {re.sub(r"[\s-]+", "_", key.strip().lower()): value for key, value in row.items()}
 
 
 def _entry(task_id: str) -> Entry:

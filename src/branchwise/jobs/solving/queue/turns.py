@@ -13,7 +13,7 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.run import Run
 from branchwise.engine.tasks import cancel
 from branchwise.jobs.solving import patch
-from branchwise.jobs.solving.queue import messages
+from branchwise.jobs.solving.queue.messages import condensed, of_task
 from branchwise.jobs.solving.queue.schedule import Schedule, Standing, Turn
 from branchwise.jobs.solving.queue.standings import standing_of
 from branchwise.jobs.solving.queue.view import progress_line
@@ -47,7 +47,7 @@ class Turns:
         """
         running: set[asyncio.Task[None]] = set()
         try:
-            with messages.condensed():
+            with condensed():
                 while True:
                     while turn := self._next():
                         running.add(asyncio.create_task(self._take(turn)))
@@ -113,8 +113,9 @@ class Turns:
         )
         task = patch.Task(entry["text"], entry["base"])
         shared = self._shared._replace(max_attempts=turn.max_attempts)
-        with messages.of_task(entry["id"]):
-            await patch.search(self._folder, task, own, lambda: run_dir, shared=shared)
+        await patch.search(
+            self._folder, task, own, lambda: run_dir, lambda _: of_task(entry["id"]), shared
+        )
 
     def _may_retry(self, task: int, outage: Outage) -> bool:
         """Count an outage, and halt the queue if it is likely to meet every task."""

@@ -104,7 +104,7 @@ def _row(task: TaskRun) -> list[str]:
 def _outcome(task: TaskRun) -> str:
     run = task.run
     if task.error or run is None:
-        return one_line(task.error, 200)
+        return one_line(task.error)
     if (best := run.best) and best.id in rejected_nodes(run):
         return f"attempt {best.id} was turned down"
     # Where no attempt did better than the starting code, the last one says why.

@@ -31,10 +31,9 @@ def git(*arguments: str, given: bytes = b"") -> bytes:
     return subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
 
 
-def go_back_to_start() -> None:
+def go_back_to(start: str) -> None:
     """Undo any earlier attempt that this one was meant to build on."""
-    first = git("rev-list", "--max-parents=0", "HEAD").decode().strip()
-    if earlier := git("diff", "--binary", first):
+    if earlier := git("diff", "--binary", start):
         git("apply", "--reverse", given=earlier)
 
 
@@ -72,18 +71,23 @@ def add_test(runner: Django | Sympy, diff: str) -> str:
     return runner.command(itertools.chain.from_iterable(found))
 
 
-def main() -> None:
-    project, file, counter = sys.argv[1:]
-    attempts, number = json.loads(Path(file).read_text()), take_number(Path(counter))
+def replay(project: str, attempts: list[dict[str, str]], number: int, start: str) -> None:
+    """Make the attempt with this number on `start`, which is a commit or a tree."""
     if number >= len(attempts):
-        print("There is no further recorded attempt.")
+        print(f"There is no recorded attempt {number + 1}.")
         return
-    go_back_to_start()
+    go_back_to(start)
     git("apply", "--whitespace=nowarn", given=attempts[number]["patch"].encode())
     command = add_test(RUNNERS[project], attempts[number]["test"])
     Path(os.environ["BRANCHWISE_REPRO_FILE"]).write_text(f"{command}\n")
     files = changed_files(attempts[number]["patch"] + attempts[number]["test"])
     print(f"Recorded attempt {number + 1} changes {', '.join(files)}.")
+
+
+def main() -> None:
+    project, file, counter = sys.argv[1:]
+    first = git("rev-list", "--max-parents=0", "HEAD").decode().strip()
+    replay(project, json.loads(Path(file).read_text()), take_number(Path(counter)), first)
 
 
 if __name__ == "__main__":

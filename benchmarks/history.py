@@ -19,7 +19,7 @@ from pathlib import Path
 
 from branchwise.repo.runners import is_test
 
-USUAL = {"--history": "10", "--strategy": "adaptive", "--budget-nodes": "2"}
+USUAL = {"--history": "10", "--strategy": "adaptive", "--budget-nodes": "1"}
 SWITCH = """
 
 if __import__("os").environ.get("NEW_BEHAVIOUR"):

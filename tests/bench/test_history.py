@@ -131,6 +131,7 @@ def test_a_true_fix_is_told_from_a_wrong_one_across_a_kill():
         "one draft by command 2": (0, 1),
         "sample by command 2": (0, 1),
     }
+    assert "by command 1 spent least on each right one" in cli("show").stdout
     assert [row["calls_per_right"] for row in outcome["rows"]] == [1, 1, None, None]
     assert [each[8:] for each in outcome["left_out"]] == [
         "Tidy up: its tests pass without its code."

@@ -12,6 +12,7 @@ from branchwise.config.spec import EnvConfig, ModelConfig, RepositoryTask
 from branchwise.env.project import Project, Start
 from branchwise.repo.git import sealing
 from branchwise.repo.git.repository import Repository
+from branchwise.repo.git.worktrees import usual_home
 
 FUTURE = "from the future"
 EVERY_OBJECT = "git cat-file --batch-all-objects --batch"
@@ -84,14 +85,16 @@ def test_git_works_and_holds_nothing_later(env):
 
 
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
-def test_an_allowed_folder_does_not_open_the_users_git(sandbox):
+def test_an_allowed_folder_opens_neither_the_users_git_nor_other_runs(sandbox):
     repository({"a": "one"}, "../main")
     base = git("rev-parse", "HEAD", folder="../main")
     git("worktree", "add", "-q", str(Path("linked").resolve()), folder="../main")
     committed({"a": FUTURE}, "linked")
     main = Path("../main").resolve()
-    lines = f"cat {main}/a", f"git --git-dir={main}/.git show linked:a"
-    allowed, shown = outputs(base, *lines, folder="linked", sandbox=sandbox, allow_read=(main,))
+    write({"another-run/a": FUTURE}, home := usual_home())
+    lines = f"cat {main}/a", f"git --git-dir={main}/.git show linked:a; cat {home}/another-run/a"
+    read = main, home.parent
+    allowed, shown = outputs(base, *lines, folder="linked", sandbox=sandbox, allow_read=read)
     assert allowed == "one" and FUTURE not in shown
 
 

@@ -14,6 +14,7 @@ from branchwise.env.sharing import Entry
 from branchwise.env.shell import NESTED, Shell
 from branchwise.process.command import Command
 from branchwise.repo import git
+from branchwise.repo.git.worktrees import usual_home
 
 _MAX_PROCESSES = 2048
 _PROGRAM_FOLDERS = ("bin", ".bin")  # of a shared environment
@@ -130,8 +131,10 @@ class Confinement:
         # An allowed path, such as ~/.cache, may hold the other worktrees and the hidden files.
         others = [] if permissions.as_user else [str(shared.worktree.beside.parent)]
         # It may also hold the later commits, or a token in the settings of git or of a submodule.
-        if self.shell.is_from_issue or (self.shell.is_sealed and not permissions.as_user):
+        is_sealed = self.shell.is_sealed and not permissions.as_user
+        if self.shell.is_from_issue or is_sealed:
             others += [str(each.common) for each in shared.worktree.borrowed_objects().values()]
+        others += [str(usual_home())] * is_sealed  # Another run may work on a later commit.
         access = replace(
             own,
             readable=[*own.readable, *self.toolchains, *alternates],

@@ -95,14 +95,15 @@ async def _fault(commit: Commit, examine: Callable[[Commit], Awaitable[None]]) -
     except Unfit as reason:
         return str(reason), ""
     except InputError as error:
-        cause = one_line(str(error).rpartition("\n")[2].partition(". ")[0], 200).rstrip(".")
-        return f"no search can start from its parent ({cause})", str(error)
+        cause = one_line(str(error).partition("\n")[0], 200).rstrip(".")
+        return f"no search can start from its parent. {cause}", str(error)
     return "", ""
 
 
 def _too_few(found: int, wanted: int, passed_over: int, broken: list[str]) -> str:
+    count = f"only {plural(found, 'commit')}" if found else "no commit"
     lines = [
-        f"--history {wanted} found only {plural(found, 'commit')} that changed both code and tests,"
+        f"--history {wanted} found {count} that changed both code and tests,"
         f" and whose tests fail without the code. It passed over {passed_over:,}.",
         *broken[:1],
     ]

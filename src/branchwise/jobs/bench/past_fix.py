@@ -16,6 +16,8 @@ from branchwise.evaluators.tests.rules import Rules, passes
 from branchwise.evaluators.tests.scoring import Scorer, needs_report
 from branchwise.repo.split import Files, split, with_files
 
+_NO_FIX = "its tests pass without its code"
+
 
 class Unfit(InputError):
     """The commit would make no fair task. The message says why, and names no hidden test."""
@@ -48,19 +50,22 @@ class PastFix:
         alone = await self._commit_of(code)
         if await project.policy.objections(project.repository, project.base, alone):
             raise Unfit("it changes a submodule or a test inside the code, which no attempt may")
+        before = await self._run(await self._commit_of(hidden))
+        has_tests = has_run_tests(before) or not before["runners"]
+        if has_tests and before["status"] == 0 and not failed_in(before):
+            raise Unfit(_NO_FIX)  # This is the usual reason, and one run shows it.
         start = await CheckBaseline(project, self._environment, self._check).validated()
         known = self._rules.validated(start)
         after = await self._run(self._commit)
         is_new_failure = any(test not in known for test in failed_in(after))
         if is_new_failure or not passes(self._rules.left_out(after)):
             raise Unfit("its tests fail even with its code")
-        before = await self._run(await self._commit_of(hidden))
         left_out = set(failed_in(after))
         if _ids(after) - _ids(before) - _ids(start):
             # Its code may bring tests of its own, such as doctests, which no result could know.
             left_out |= _ids(await self._run(alone)) - _ids(start) - _ids(before)
         if _passes(self._scoring(after, left_out), before):
-            raise Unfit("its tests pass without its code")
+            raise Unfit(_NO_FIX)
         again = await self._run(self._commit)
         scorer = self._scoring(after, left_out | {*failed_in(again)} | (_ids(after) - _ids(again)))
         if not _passes(scorer, again) or _passes(scorer, before):

@@ -27,6 +27,9 @@ class BenchView(SearchView):
         """Name the row that the table compares the others with."""
         return "sample"
 
+    def findings(self, rows: list[_Row], cost: Cost) -> list[str]:
+        return _who_won(rows)
+
     def footnotes(self, run: Stored, left_out: list[str]) -> list[str]:
         notes = ["Costs are means for a task. A cached reply costs its tokens, but no time."]
         if names := ", ".join(map(one_line, left_out)):
@@ -43,8 +46,8 @@ class BenchView(SearchView):
             return Verdict(["No task has been graded."], facts=facts)
         rows = run.end["rows"] if is_whole else table.rows(outcomes)
         rows = sorted(rows, key=lambda row: (-row["right"] / row["tasks"], row["tokens_per_task"]))
-        reasons = _who_won(rows) if is_whole else [_so_far(rows, plan["tasks"])]
         reference, cost = self.reference(run), plan["cost"] or table.common_cost(outcomes)
+        reasons = self.findings(rows, cost) if is_whole else [_so_far(rows, plan["tasks"])]
         cells = [_headings(reference), *(_cells(row, reference, cost) for row in rows)]
         notes = self.footnotes(run, plan["left_out"])
         chart = [f"Chart: {run.folder / CHART}"] if is_whole else []
@@ -61,6 +64,13 @@ class BenchView(SearchView):
 class HistoryView(BenchView):
     def reference(self, run: Stored) -> str:
         return str(run.identity["rows"][0])
+
+    def findings(self, rows: list[_Row], cost: Cost) -> list[str]:
+        if not (paying := [row for row in rows if row["right"]]):
+            return ["No row got a task right on hidden tests."]
+        cheapest = min(paying, key=lambda row: _per_right(row, cost))
+        least = f"{cheapest['strategy']} spent least on each right one"
+        return [*_who_won(rows), f"{least}: {_cost_of_right(cheapest, cost)}."]
 
     def footnotes(self, run: Stored, left_out: list[str]) -> list[str]:
         notes = ["Costs are means for a task. The last is all that was spent, over those right."]
@@ -121,14 +131,19 @@ def _headings(reference: str) -> list[str]:
     ]  # fmt: skip
 
 
+def _per_right(row: _Row, cost: Cost) -> float:
+    """Work it out from the mean, which the rows of every stored run have."""
+    mean: float = row["usd_per_task" if cost == "cents" else f"{cost}_per_task"]
+    return mean * int(row["tasks"]) / int(row["right"])
+
+
 def _cost_of_right(row: _Row, cost: Cost) -> str:
     if not row["right"]:
         return ""
-    share = row["tasks"] / row["right"]
-    if cost == "cents":
-        return dollars(share * row["usd_per_task"])
-    spent = share * row[f"{cost}_per_task"]
-    return duration(spent) if cost == "seconds" else plural(round(spent), "token")
+    spent = _per_right(row, cost)
+    if cost == "tokens":
+        return plural(round(spent), "token")
+    return dollars(spent) if cost == "cents" else duration(spent)
 
 
 def _cells(row: _Row, reference: str, cost: Cost) -> list[str]:

@@ -17,10 +17,13 @@ from branchwise.repo.git.repository import Repository
 from branchwise.repo.git.worktree import Worktree
 
 
+def usual_home() -> Path:
+    return (platformdirs.user_cache_path("branchwise") / "worktrees").resolve()
+
+
 def home_of(repository: Repository) -> Path:
     """Choose the worktrees' folder. Tools that search upwards must not find the user's project."""
-    cache = platformdirs.user_cache_path("branchwise") / "worktrees"
-    homes = (cache.resolve(), Path(tempfile.gettempdir()).resolve())
+    homes = (usual_home(), Path(tempfile.gettempdir()).resolve())
     outside = (home for home in homes if not home.is_relative_to(repository.top))
     return next(outside, repository.top.parent)
 

@@ -43,9 +43,25 @@ async def commit(repository, parent, files):
     )
 
 
-async def by_pickle(measurement):
-    """Stand for a worker that shares no memory with us."""
-    return pickle.loads(pickle.dumps(await pickle.loads(pickle.dumps(measurement))()))
+class Pickling:
+    """Stand for a cluster whose workers share no memory with us, though they run in our process."""
+
+    max_losses = 4
+
+    def __init__(self, *names):
+        self.names, self.sent, self.clean_ups = list(names or ["worker"]), [], []
+
+    async def workers(self):
+        return dict.fromkeys(self.names, 1)
+
+    async def run_on(self, address, measurement):
+        if address not in self.names:
+            raise ConnectionResetError
+        self.sent.append((address, pickled := pickle.dumps(measurement)))
+        return pickle.loads(pickle.dumps(await pickle.loads(pickled)()))
+
+    def at_end(self, address, clean_up):
+        self.clean_ups.append(clean_up)
 
 
 class Changes:

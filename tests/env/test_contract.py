@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
-from in_process import by_pickle, commit, open_project
+from in_process import Pickling, commit, open_project
 from support import checkout_state, git, processes, repository, write
 
 from branchwise.engine.tasks import here
@@ -24,7 +24,7 @@ KINDS = {
     "no-overlay": ({"sandbox": "bubblewrap"}, here),
     "landlock": ({"sandbox": "landlock"}, here),
     "srt": ({"sandbox": "srt"}, here),
-    "dask": ({"sandbox": "auto"}, by_pickle),
+    "dask": ({"sandbox": "auto"}, None),
     "unconfined": ({}, here),
 }
 SLOW = ("no-overlay", "srt", "dask")
@@ -100,7 +100,7 @@ def run(request, monkeypatch):
             commands = {"check": "python load.py"} | ({"setup": setup} if setup else {})
             opened = await open_project(env=own_env | env, **commands)
             head = await commit(opened.repository, opened.base, changes or {"b.txt": ""})
-            environment = opened.environment(place=place)
+            environment = opened.environment(place=place or Pickling())
             try:
                 return await environment.run(task, environment.open(head))
             finally:

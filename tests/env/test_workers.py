@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from in_process import by_pickle, commit, open_project
+from in_process import Pickling, commit, open_project
 from support import git, repository, write
 
 from branchwise.engine.tasks import here
@@ -38,10 +38,11 @@ def on_both_sides(tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "ours"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
 
-    async def on_a_worker(measurement):
-        with monkeypatch.context() as worker:
-            worker.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "theirs"))
-            return await by_pickle(measurement)
+    class Unlike(Pickling):
+        async def run_on(self, address, measurement):
+            with monkeypatch.context() as worker:
+                worker.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "theirs"))
+                return await super().run_on(address, measurement)
 
     async def run(task, changes, place):
         project = await open_project(check="true")
@@ -54,7 +55,7 @@ def on_both_sides(tmp_path, monkeypatch):
             environment.close()
 
     def both(task, changes=None):
-        local, remote = (asyncio.run(run(task, changes, place)) for place in (here, on_a_worker))
+        local, remote = (asyncio.run(run(task, changes, place)) for place in (here, Unlike()))
         assert remote == local
         return remote
 

@@ -155,7 +155,7 @@ def test_a_stored_run_on_a_machine_with_no_sandbox_offers_only_the_users_command
     terminal = Terminal(block_on(open_project(metric="sh measure.sh")), confined=True)
     assert offered(terminal)[-1]["parameters"]["properties"]["command"]["enum"] == ["sh measure.sh"]
     with pytest.raises(Rejected, match="Only these commands"):
-        block_on(terminal.run(None, "sh measure.sh; touch x"))
+        terminal.arguments("sh measure.sh; touch x")
 
 
 @pytest.mark.slow

@@ -1,10 +1,11 @@
 """Define `Agent`, which edits a workspace, and the `PromptContext` that it is given."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from branchwise.agents.context.files import FileContext, ShownFile, select_files
+from branchwise.agents.working_copy import WorkingCopy
 from branchwise.engine.scope import Scope
 from branchwise.env.benchmark_lock import BenchmarkLock
 from branchwise.env.project import Project
@@ -133,7 +134,7 @@ class PromptContext:
 class Turn:
     """How an agent's work ended. Its change is whatever it has left in the workspace."""
 
-    before: DirtyFiles  # the files that were dirty before it worked
+    before: DirtyFiles = field(default_factory=dict)  # dirty files, before an outside agent worked
     remark: str = ""  # why there may be no change
     may_retry: bool = True
     is_unusable: bool = False  # it timed out or did damage, so its change is discarded
@@ -141,9 +142,11 @@ class Turn:
     summary: str = ""  # of its change, in its own words
     test_command: str = ""  # that runs its new tests, if it named one
     conversation: str = ""  # by which a later attempt can go on from it
+    working_copy: WorkingCopy | None = None  # of the built-in agent
 
     def record(self) -> dict[str, Any]:
-        return {_STORED_KEYS.get(name, name): value for name, value in vars(self).items()}
+        stored = (name for name in vars(self) if name != "working_copy")
+        return {_STORED_KEYS.get(name, name): getattr(self, name) for name in stored}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Turn":

@@ -60,7 +60,8 @@ class Builtin:
         if await scope.once("has tools", client.name, has_tools):
             turn = await ToolAttempt(*parts, context).run(profile, self._terminal, self._admission)
         turn = turn or await ask_once(*parts, replace(context, experiments=None), profile.small)
-        return replace(turn, may_retry=False) if context.side_task else turn
+        may_retry = turn.may_retry and not context.side_task
+        return replace(turn, may_retry=may_retry, working_copy=working_copy)
 
 
 def _has_tools(profile: Profile) -> bool:

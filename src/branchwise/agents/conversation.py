@@ -219,11 +219,10 @@ class Conversation:
 
     async def _measure(self, experiments: Experiments, summary: str) -> str:
         working_copy = self._working_copy
-        await working_copy.open()
-        feedback = await experiments.measure(Turn(working_copy.before, summary=summary))
+        feedback = await experiments.measure(Turn(summary=summary, working_copy=working_copy))
         experiments.require_room()  # If there is none, a larger budget goes on from here.
         if working_copy.is_changed:
-            working_copy.start_again()
+            working_copy.saved = working_copy.workspace.head
             if feedback.should_stop:
                 self._progress.wind_up()
             else:

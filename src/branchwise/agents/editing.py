@@ -5,30 +5,29 @@ import posixpath
 from dataclasses import replace
 
 from branchwise import edits
-from branchwise.agents.working_copy import WorkingCopy
+from branchwise.agents.open_files import OpenFiles
 from branchwise.edits import Rejected
 from branchwise.engine.text import some
 from branchwise.repo import runners
-from branchwise.repo.git.worktree import Worktree
 from branchwise.repo.paths import folders_above, within
 
 
 class Editor:
-    def __init__(self, working_copy: WorkingCopy, worktree: Worktree) -> None:
-        self._working_copy, self._policy = working_copy, working_copy.policy
-        self._worktree, self._root = worktree, worktree.path
+    def __init__(self, files: OpenFiles) -> None:
+        self._files, self._policy = files, files.policy
+        self._worktree, self._root = files.worktree, files.root
 
     async def edit(self, path: str, old: str, new: str) -> str:
-        path = self._working_copy.resolve(self._root, path)
+        path = self._files.resolve(path)
         done = edits.substitute(self._root, path, old, new, self._objection)
         return await self._save(done, [path])
 
     async def write(self, path: str, text: str) -> str:
-        path = self._working_copy.resolve(self._root, path)
+        path = self._files.resolve(path)
         return await self._save(edits.write(self._root, path, text, self._objection), [path])
 
     async def patch(self, diff: str) -> str:
-        known = await self._working_copy.workspace.repository.files(self._working_copy.saved)
+        known = await self._files.committed()
         diffs = list(map(self._resolved, edits.parse_diff(diff.split("\n"), known, None)))
         try:
             done = edits.apply(self._root, diffs, self._objection)
@@ -45,21 +44,21 @@ class Editor:
         source = self._movable(path)
         if to.endswith("/") and not (self._root / source).is_dir():
             to += posixpath.basename(source)
-        target = self._working_copy.resolve(self._root, to, beside=path, follows_link=False)
+        target = self._files.resolve(to, beside=path, follows_link=False)
         edits.rename(self._root, source, target, self._objection_to_moving)
         return await self._save(f"Renamed {source} to {target}.", [target])
 
     def _resolved(self, diff: edits.FileDiff) -> edits.FileDiff:
         """Resolve a diff's paths as the other tools do theirs."""
-        resolve, root, name = self._working_copy.resolve, self._root, diff.source or diff.path
+        resolve, name = self._files.resolve, diff.source or diff.path
         is_in_place = diff.source == diff.path and not diff.is_deletion
-        path = resolve(root, diff.path, beside=name, follows_link=is_in_place)
-        source = diff.source and resolve(root, name, follows_link=is_in_place)
+        path = resolve(diff.path, beside=name, follows_link=is_in_place)
+        source = diff.source and resolve(name, follows_link=is_in_place)
         return replace(diff, path=path, source=source)
 
     def _movable(self, name: str) -> str:
         """Resolve what is to be deleted or renamed. A link means itself, and not its target."""
-        path = self._working_copy.resolve(self._root, name, follows_link=False)
+        path = self._files.resolve(name, follows_link=False)
         if path == "." or self._policy.folder.startswith(f"{path}/"):
             raise Rejected(f"{path} holds the folder in which commands run.")
         if any(within(each, path) for each in (*self._policy.hidden, *self._worktree.shared)):
@@ -85,10 +84,9 @@ class Editor:
 
     async def _save(self, done: str, written: list[str]) -> str:
         """Save a change, and add to the `done` message which `written` paths git does not keep."""
-        working_copy = self._working_copy
-        if objections := await working_copy.save(all_or_nothing=True):
+        if objections := await self._files.save(all_or_nothing=True):
             raise Rejected(f"It was undone: {objections[0]}.")
-        kept = await working_copy.workspace.repository.files(working_copy.saved)
+        kept = await self._files.committed()
         present = (path for path in written if os.path.lexists(self._root / path))
         lost = [path for path in present if not any(within(file, path) for file in kept)]
         return (

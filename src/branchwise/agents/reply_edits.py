@@ -1,11 +1,13 @@
 """Apply the edits that a model wrote in the text of its reply, and read its test command."""
 
 from dataclasses import replace
+from functools import partial
 
 from branchwise import edits
 from branchwise.agents import named_command
 from branchwise.agents.base import PromptContext, Turn
 from branchwise.agents.context.files import FileContext
+from branchwise.agents.open_files import OpenFiles
 from branchwise.agents.working_copy import WorkingCopy
 from branchwise.engine.errors import Outage
 from branchwise.engine.text import clip
@@ -24,17 +26,24 @@ async def apply(
     if context.asks_for_test:
         text, command = named_command.split(without_reasoning(reply.text))
         reply = replace(reply, text=text)
-    root, words = (await working_copy.open()).path, without_reasoning(reply.text).strip()
+    words = without_reasoning(reply.text).strip()
     edited = await working_copy.changed_paths()
     try:
         found = _edits_in(reply, view, edited, bool(context.side_task))
-        edits.apply(root, found, working_copy.policy.objection)
+        if found:
+            await working_copy.do(partial(_apply, found))
     except edits.Rejected as why:
-        return Turn(working_copy.before, f"{_NOT_APPLIED} {why}", test_command=command)
+        return Turn(remark=f"{_NOT_APPLIED} {why}", test_command=command)
+    summary = summaries.beside_code(words) if found else words
+    return Turn(summary=summary, test_command=command)
+
+
+async def _apply(changes: list[edits.Change], files: OpenFiles) -> None:
+    try:
+        edits.apply(files.root, changes, files.policy.objection)
     except OSError as error:
         raise Outage(f"Cannot write in the worktree: {error.strerror}.") from None
-    summary = summaries.beside_code(words) if found else words
-    return Turn(working_copy.before, summary=summary, test_command=command)
+    files.state.unsaved = changes
 
 
 def has_declined(turn: Turn) -> bool:

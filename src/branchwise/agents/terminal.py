@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+from typing import Any
 
 from branchwise.edits import Rejected
 from branchwise.engine.text import without_escapes
@@ -34,18 +35,24 @@ class Terminal:
         git = "No git." if shell.committed_secrets else "git log, diff and blame work."
         return f"{network} {git} Scratch files go in $TMPDIR." if self.confined else ""
 
-    async def run(self, workspace: Workspace, command: str, limit: int = MAX_OUTPUT) -> str:
-        """Run a command, and give its ending and its output, or an excerpt if that is too long."""
+    def arguments(self, command: str) -> dict[str, Any]:
+        """Return the arguments of `run_command` for a model's command, or refuse that."""
         if (only := self.only) is not None and command.strip() not in map(str.strip, only):
             raise Rejected(f"Only these commands can be run here: {', '.join(only) or 'none'}")
-        if only is None and os.path.exists(_BASH):
-            command = shlex.join(["exec", _BASH, "-c", command])
-        if "\0" in command or len(command.encode(errors="replace")) > 100_000:
+        if "\0" in command or len(shlex.quote(command).encode(errors="replace")) > 100_000:
             raise Rejected("The command is too long, or is not text.")
-        permissions, hidden = self._project.shell.permissions, sorted(self._project.policy.hidden)
-        async with self.benchmark_lock.working():
-            result = await workspace.exec(command, permissions=permissions, hidden=hidden)
-        text = without_escapes(result.text).rstrip("\n")
-        if len(text) > limit:
-            text = await asyncio.to_thread(excerpts.with_errors, text, min(limit, MAX_OUTPUT))
-        return "\n".join(filter(None, [text, f"[It {result.ending}.]"]))
+        hidden = sorted(self._project.policy.hidden)
+        return {"command": command, "is_models_own": only is None, "hidden": hidden}
+
+
+async def run_command(
+    workspace: Workspace, command: str, is_models_own: bool, hidden: list[str], limit: int
+) -> str:
+    """Run a command, and give its ending and its output, or an excerpt if that is too long."""
+    if is_models_own and os.path.exists(_BASH):
+        command = shlex.join(["exec", _BASH, "-c", command])
+    result = await workspace.exec(command, permissions=workspace.shell.permissions, hidden=hidden)
+    text = without_escapes(result.text).rstrip("\n")
+    if len(text) > limit:
+        text = await asyncio.to_thread(excerpts.with_errors, text, min(limit, MAX_OUTPUT))
+    return "\n".join(filter(None, [text, f"[It {result.ending}.]"]))

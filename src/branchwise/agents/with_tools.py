@@ -16,6 +16,7 @@ from branchwise.agents.checkpoint import Checkpoint
 from branchwise.agents.context import locations
 from branchwise.agents.context.files import FileContext
 from branchwise.agents.conversation import Conversation, Ending, Finished, Stopped
+from branchwise.agents.open_files import OpenFiles
 from branchwise.agents.prompting import MAX_EDIT, MIN_EDIT, Prompter, instructions_budget
 from branchwise.agents.terminal import Terminal
 from branchwise.agents.transcript import Transcript
@@ -27,6 +28,7 @@ from branchwise.models.profile import BYTES_PER_TOKEN, Profile
 from branchwise.models.replies import without_reasoning
 from branchwise.models.request import Draft, Request, prompted
 from branchwise.models.token_estimate import prompt_bytes
+from branchwise.repo.policy import EditPolicy
 
 log = logging.getLogger("branchwise")
 _TINY_PROJECT = 8000  # characters, which cost less to show than to ask for
@@ -70,7 +72,6 @@ class ToolAttempt:
                 ending = await conversation.start(opening)
         if conversation.has_real_calls:
             scope.state.learn(f"{self.client.name} uses tools", True)
-        await working_copy.open()
         turn = await self._turn(ending, view, is_all_shown)
         return turn and replace(turn, conversation=await self._store(conversation))
 
@@ -84,9 +85,12 @@ class ToolAttempt:
             "",
         )
         if not is_all_shown:
-            worktree = await self.working_copy.open()
             subject = replace(context, measured=None).subject  # A profile brings its own source.
-            pointers = await locations.describe(worktree, project.policy, view.sizes, subject)
+            cited = {
+                path for path, _ in locations.citations(project.policy.folder, view.sizes, subject)
+            }
+            editable = project.policy.with_existing(())
+            pointers = await self.working_copy.do(partial(_leads, editable, cited, subject))
 
         async def opening(context_budget: int) -> Request:
             budget = instructions_budget(context_budget)
@@ -141,13 +145,13 @@ class ToolAttempt:
             if context.asks_for_test:
                 summary, command = named_command.split(summary)
             command = ending.test_command or command
-            return Turn(working_copy.before, summary=summary, test_command=command)
+            return Turn(summary=summary, test_command=command)
         if context.experiments and context.experiments.count:
             notes = "" if isinstance(ending, Stopped) else without_reasoning(ending.text)
-            return Turn(working_copy.before, summary=notes)
+            return Turn(summary=notes)
         if isinstance(ending, Stopped):
             if working_copy.is_changed or context.side_task or not ending.is_garbled:
-                return Turn(working_copy.before, ending.remark, may_retry=not ending.is_capped)
+                return Turn(remark=ending.remark, may_retry=not ending.is_capped)
             log.warning("%s is asked for edits without tools. %s", name, ending.remark)
             return None
         turn = await reply_edits.apply(ending, view, working_copy, context)
@@ -158,3 +162,9 @@ class ToolAttempt:
             return None if is_stuck and not working_copy.is_changed else turn
         # It could look around, and chose to change nothing. Asking again would cost as much.
         return replace(turn, may_retry=False) if has_declined else turn
+
+
+async def _leads(policy: EditPolicy, cited: set[str], subject: str, files: OpenFiles) -> str:
+    """`policy` is the project's, which a side task's own may narrow."""
+    policy = policy.with_existing(files.policy.existing)
+    return await locations.describe(files.worktree, policy, cited, subject)

@@ -12,6 +12,8 @@ from functools import partial
 from typing import Any, TypedDict, cast
 
 from branchwise.agents.base import Feedback, PromptContext, Turn
+from branchwise.agents.open_files import OpenFiles
+from branchwise.agents.working_copy import WorkingCopy
 from branchwise.code.agent_proposer import AgentProposer
 from branchwise.code.conversations import MEASURE, experiments_of, is_kept, leave_notes
 from branchwise.code.digest import outcome
@@ -126,12 +128,12 @@ class _Series:
         self._idle_calls = 0 if made["commit"] or made["error"] else self._idle_calls + 1
         if self._idle_calls:
             return Feedback(_NO_CHANGE, self._idle_calls >= STALL)
-        stamps = await self._stamps(made)
+        stamps = await self._stamps(turn, made)
         step = step or await self._evaluate(self._calls, made)
         scope = self._scope.child(f"call-{self._calls}")
         verdict = await scope.once("verdict", None, partial(self._verdict, step))
         self._hints.update(verdict["hints"])
-        remark = await self._go_on_from(self._run.tree[verdict["kept"]], made, stamps)
+        remark = await self._go_on_from(self._run.tree[verdict["kept"]], turn, made, stamps)
         await self._try_users_commits()
         is_over = not self._has_room()
         lines = [verdict["text"], remark, _IS_OVER * is_over]
@@ -166,32 +168,35 @@ class _Series:
     async def _commit(self, turn: Turn) -> Candidate:
         """Commit the agent's files, or undo them all if one of them must not change."""
         workspace, policy = self._workspace, self._problem.project.policy
-        worktree = await workspace.open()
-        hidden = filter(policy.is_hidden, policy.existing) if policy.hidden else ()
-        absent = {p: worktree.stamp(p) for p in hidden if not os.path.lexists(worktree.path / p)}
-        turn = replace(turn, before=turn.before | absent)
+        if not turn.working_copy and policy.hidden:  # An outside agent runs without those files.
+            worktree, hidden = await workspace.open(), filter(policy.is_hidden, policy.existing)
+            absent = (path for path in hidden if not os.path.lexists(worktree.path / path))
+            turn = replace(turn, before=turn.before | {p: worktree.stamp(p) for p in absent})
         made = await self._parts.agent.commit(self._scope, workspace, turn, self._context)
         if made["error"]:
-            changed = await worktree.changes(turn.before, policy.is_artifact)
-            await worktree.restore(changed, workspace.head)
+            await self._working_copy(turn).do(OpenFiles.undo)
         return made
 
-    async def _stamps(self, made: Candidate) -> DirtyFiles:
+    def _working_copy(self, turn: Turn) -> WorkingCopy:
+        return self._parts.agent.working_copy(self._scope, self._workspace, turn, self._context)
+
+    async def _stamps(self, turn: Turn, made: Candidate) -> DirtyFiles:
+        """Note the changed files of an outside agent, which can edit while it is measured."""
+        if turn.working_copy:
+            return {}
         workspace = self._workspace
         worktree, commit = await workspace.open(), made["commit"] or workspace.head
         paths = await workspace.repository.paths_changed(workspace.head, commit)
         return {path: worktree.stamp(path) for path in paths}
 
-    async def _go_on_from(self, kept: Node, made: Candidate, stamps: DirtyFiles) -> str:
+    async def _go_on_from(self, kept: Node, turn: Turn, made: Candidate, stamps: DirtyFiles) -> str:
         """Undo what is not kept. Spare the files that the agent has edited since, and say so."""
         workspace, self._kept = self._workspace, kept
-        worktree, held = await workspace.open(), made["commit"] or workspace.head
         commit = self._first_commit if kept is self._first else kept.state["commit"]
-        undone = await workspace.repository.paths_changed(held, commit)
-        edited = [
-            path for path in undone if path in stamps and stamps[path] != worktree.stamp(path)
-        ]
-        await workspace.move(commit, [path for path in undone if path not in edited])
+        undone = await workspace.repository.paths_changed(made["commit"] or workspace.head, commit)
+        now = await self._stamps(turn, made)
+        edited = [path for path in undone if stamps.get(path) != now.get(path)]
+        await self._working_copy(turn).move(commit, [path for path in undone if path not in edited])
         return _EDITED.format(some(edited)) if edited else ""
 
     async def _evaluate(self, call: int, made: Candidate) -> Step:

@@ -10,11 +10,13 @@ import itertools
 import posixpath
 import re
 from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from pathlib import Path
 
 from branchwise.code.proposer import commit_once
 from branchwise.engine.masking import without_secrets
 from branchwise.engine.scope import Scope
+from branchwise.env.base import Call
 from branchwise.env.workspace import Workspace
 from branchwise.repo import git, runners, summaries
 from branchwise.repo.git import trees
@@ -121,10 +123,8 @@ class Trimmer:
     async def _written(self) -> list[str]:
         """Find the changed files that the commands wrote, here or on the starting code."""
 
-        async def look() -> list[str]:
-            worktree = self._workspace.worktree
-            return worktree.written_since_commit(self._changes) if worktree else []
-
+        task, workspace = Call(partial(_written_there, list(self._changes))), self._workspace
+        look = partial(workspace.environment.run, task, workspace)
         here = await self._scope.once("written", self._whole, look)
         return [*here, *filter(self._policy.is_product, self._changes)]
 
@@ -158,16 +158,12 @@ class Trimmer:
     async def _is_written_again(self, path: str, workspace: Workspace) -> bool:
         """Say whether the commands have made this change themselves, without the agent."""
         old, new = self._changes[path]
-        if (worktree := workspace.worktree) is None:  # they ran on a cluster
-            return self._policy.is_product(path) and not runners.is_code(path)
-        if path not in await worktree.dirty_files():
-            return False
-        file = worktree.path / path
-        if not (old and new and runners.is_code(path) and file.is_file()):
-            return True
-        # A formatter writes code too, and the agent's own edit in such a file must stay.
-        start, ours = [await self._repository.content(version) for version in (old, new)]
-        return _differs_only_where_written(start, ours, file)
+        is_known = self._policy.is_product(path) and not runners.is_code(path)
+        versions = []
+        if old and new and runners.is_code(path):
+            versions = [await self._repository.content(version) for version in (old, new)]
+        task = Call(partial(_is_written_there, path, versions, is_known))
+        return await workspace.environment.run(task, workspace)
 
     async def _tree_without(self, paths: set[str]) -> str:
         before = {path: self._changes[path][0] for path in self._gone_with(paths)}
@@ -191,6 +187,24 @@ class Trimmer:
         in_use = folders_of(self._changes.keys() - gone)
         folders = self._policy.new_folders(gone).items()
         return [folder if folder and folder not in in_use else path for path, folder in folders]
+
+
+async def _written_there(paths: list[str], workspace: Workspace) -> list[str]:
+    return workspace.worktree.written_since_commit(paths) if workspace.worktree else []
+
+
+async def _is_written_there(
+    path: str, versions: list[bytes], is_known: bool, workspace: Workspace
+) -> bool:
+    """`versions` are the old and the new code. If nothing has run here, `is_known` decides."""
+    if (worktree := workspace.worktree) is None:
+        return is_known
+    if path not in await worktree.dirty_files():
+        return False
+    if not (versions and (file := worktree.path / path).is_file()):
+        return True
+    # A formatter writes code too, and the agent's own edit in such a file must stay.
+    return _differs_only_where_written(versions[0], versions[1], file)
 
 
 def _stem_and_extension(path: str) -> tuple[str, str]:

@@ -4,30 +4,40 @@ A cluster is a subclass. `tests/env/test_contract.py` runs on each environment a
 """
 
 import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Generic, NoReturn, TypeVar
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import clip
 from branchwise.env.confinement import Confinement
+from branchwise.env.setup_cache import SetupCache
 from branchwise.env.shared_files import SharedFiles
 from branchwise.env.shell import KEPT_OUTPUT, Shell
 from branchwise.env.with_benchmark import WorkspaceWithBenchmark
-from branchwise.env.workspace import Workspace
+from branchwise.env.workspace import Workspace, WorkspaceTask
 from branchwise.repo import git
 from branchwise.repo.git.worktrees import Worktrees
 
 T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 
-class WorkspaceTask(Protocol[T_co]):
-    """Work on a workspace, such as one run of the check. It is picklable, and so is its result."""
+def keeps_killing(cause: str) -> NoReturn:
+    raise Outage(f"A task could not finish on the cluster. {cause} Check them, then resume.")
 
-    async def __call__(self, workspace: Workspace, /) -> T_co: ...
 
-    def failed(self, cause: str, /) -> T_co:
-        """Return the result to record if the task keeps killing the workers that run it."""
+@dataclass(frozen=True)
+class Call(Generic[T]):
+    """A task that is only a picklable function, and for which a lost worker is always an outage."""
+
+    function: Callable[[Workspace], Awaitable[T]]
+
+    async def __call__(self, workspace: Workspace) -> T:
+        return await self.function(workspace)
+
+    def failed(self, cause: str) -> T:
+        keeps_killing(cause)
 
 
 class Environment:
@@ -40,6 +50,8 @@ class Environment:
         self.worktrees, self.shell = worktrees, shell
         worktrees.sealed_at = shell.base if shell.is_sealed else None
         self.shared: dict[Path, SharedFiles] = {}  # by the path of their worktree
+        self.private = worktrees.root  # of which a command sees only its own part
+        self.setup_cache: SetupCache | None = None
         self._confinement: Confinement | None = None
 
     def open(self, commit: str, *, fresh: bool = False) -> Workspace:
@@ -48,7 +60,7 @@ class Environment:
         return kind(self, commit, fresh)
 
     async def run(self, task: WorkspaceTask[T], workspace: Workspace) -> T:
-        """Carry out a task on the machine where evaluations belong, with the workspace's commit."""
+        """Carry out a task on the machine where the workspace lives."""
         return await task(workspace)
 
     async def run_fresh(self, task: WorkspaceTask[T], commit: str) -> T:
@@ -63,18 +75,35 @@ class Environment:
 
         The setup sees only the starting commit, so its failure is never an attempt's fault.
         """
-        if await workspace.set_up():
+        if await self.run(Call(Workspace.set_up), workspace):
             await workspace.close()
-            if failure := await workspace.set_up():
+            if failure := await self.run(Call(Workspace.set_up), workspace):
                 raise Outage(
                     f"The setup worked before, and now {failure.ending}.\n"
                     f"{clip(failure.text, KEPT_OUTPUT)}\n"
                     "No attempt is at fault. Fix what has changed on this machine, then resume."
                 )
 
+    async def imported(self, commit: str) -> str:
+        """Return the user's repository's version of a commit that a task has made.
+
+        Raise `Rejected`, and close its workspace, if it holds one of this machine's secrets.
+        """
+        return commit
+
+    async def on_commit(self, workspace: Workspace, commit: str, message: str) -> None:
+        """Hear that a workspace's files have been committed."""
+
+    def on_close(self, workspace: Workspace, keeps_build: bool) -> None:
+        """Hear that a workspace has been given up."""
+
+    def cool(self) -> None:
+        """Give up the builds that released workspaces have left."""
+        self.worktrees.cool()
+
     async def confinement(self) -> Confinement:
         if self._confinement is None:
-            self._confinement = await Confinement.of(self.shell, self.worktrees.root)
+            self._confinement = await Confinement.of(self.shell, self.worktrees.root, self.private)
         return self._confinement
 
     def close(self) -> None:

@@ -1,20 +1,25 @@
-"""Run measurements on an executor or a Dask cluster. All other work stays in this process."""
+"""Run measurements on an executor or a Dask cluster: on any of its workers, or on a chosen one."""
 
 import asyncio
 import contextlib
 import logging
 import pickle
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+import warnings
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
-from typing import Any
+from secrets import token_hex
+from typing import Any, TypeVar
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.tasks import Measurement, Place, block_on, here
 
 log = logging.getLogger("branchwise")
+T = TypeVar("T")
 _POLL_INTERVAL = 2.0  # seconds between polls of the cluster, while a job waits
+_CLEAN_UP_SECONDS = 30
 Requirement = Callable[[], Coroutine[Any, Any, None]]
+CleanUp = Callable[[], Awaitable[None]]
 
 
 class WorkerRefused(Exception):
@@ -49,6 +54,22 @@ def _guarded(measurement: Measurement, requirement: Requirement | None, name: by
 _met: set[bytes] = set()
 
 
+def _watch(key: str, clean_up: CleanUp) -> None:
+    """Have the worker clean up once it is told to forget this task, as when its client is gone."""
+    from distributed import get_worker
+
+    async def wait(worker: Any) -> None:
+        while key in worker.state.tasks:
+            await asyncio.sleep(_POLL_INTERVAL)
+        await clean_up()
+
+    get_worker().loop.add_callback(wait, get_worker())
+
+
+async def _clean_up(by_address: dict[str, CleanUp], dask_worker: Any) -> None:
+    await by_address[dask_worker.address]()
+
+
 def _unpicklable(error: BaseException) -> InputError:
     return InputError(
         f"The evaluator cannot be sent to the executor: {error}. "
@@ -69,7 +90,7 @@ def on_executor(executor: Executor) -> Place:
 
 
 class Cluster:
-    """Adapt a Dask client to a `Place`. Dask itself reruns a lost worker's jobs elsewhere."""
+    """Adapt a Dask client to a `Place`. Dask reruns a lost worker's jobs, unless they chose it."""
 
     def __init__(self, client: Any, requirement: Requirement | None = None, patience: float = 60):
         if client.asynchronous:
@@ -77,9 +98,42 @@ class Cluster:
         self._client, self._requirement, self._patience = client, requirement, patience
         self._name = pickle.dumps(requirement)
         self._polled_at = self._had_workers_at = time.monotonic()
+        self._threads: dict[str, int] = {}  # by worker, as of the last poll
+        self._clean_ups: dict[str, tuple[CleanUp, Any]] = {}  # each with the future of its `_watch`
+
+    @property
+    def max_losses(self) -> int:
+        import dask
+
+        return int(dask.config.get("distributed.scheduler.allowed-failures")) + 1
 
     def threads(self) -> int:
-        return sum(self._client.nthreads().values())
+        """Ask the scheduler how many threads its workers have."""
+        self._threads = self._client.nthreads()
+        for address in {*self._clean_ups} - {*self._threads}:
+            self._clean_ups.pop(address, None)
+        return sum(self._threads.values())
+
+    async def workers(self) -> dict[str, int]:
+        """Map each worker's address to its threads. Wait for one, or raise `Outage`."""
+        await self._poll()
+        while not self._threads:
+            await asyncio.sleep(_POLL_INTERVAL / 10)
+            await self._poll()
+        return self._threads
+
+    def at_end(self, address: str, clean_up: CleanUp) -> None:
+        """Have a worker call this when we disconnect, or die."""
+        key = f"branchwise-{token_hex(8)}"
+        self._clean_ups[address] = clean_up, self._submit(address, _watch, key, clean_up, key=key)
+
+    async def clean_up(self) -> None:
+        """Have the workers clean up now, and wait a while for that."""
+        calls = {address: each for address, (each, _) in list(self._clean_ups.items())}
+        if calls and self._client.status == "running":
+            options = {"workers": list(calls), "on_error": "ignore"}
+            asking = asyncio.to_thread(self._client.run, _clean_up, calls, **options)
+            await asyncio.wait_for(asking, _CLEAN_UP_SECONDS)
 
     async def check_workers(self) -> None:
         """Refuse, by name, a worker that does not meet the requirement."""
@@ -88,6 +142,7 @@ class Cluster:
             await asyncio.to_thread(client.wait_for_workers, 1, self._patience)
         except TimeoutError:
             raise self._no_workers() from None
+        await asyncio.to_thread(self.threads)
         if self._requirement is None:
             return
         answers = await asyncio.to_thread(
@@ -101,6 +156,10 @@ class Cluster:
                 raise InputError(f"The Dask worker {name} at {address} is refused: {cause}")
 
     async def __call__(self, measurement: Measurement) -> Any:
+        return await self.run_on(None, measurement)
+
+    async def run_on(self, address: str | None, measurement: Measurement) -> Any:
+        """Run a measurement. Raise `ConnectionResetError` if the chosen worker is lost."""
         from distributed import KilledWorker
 
         loop, done = asyncio.get_running_loop(), asyncio.Event()
@@ -110,29 +169,39 @@ class Cluster:
                 loop.call_soon_threadsafe(done.set)
 
         await self._poll()
-        try:
-            future = self._client.submit(
-                _guarded, measurement, self._requirement, self._name, pure=False
-            )
-        except (pickle.PicklingError, TypeError) as error:
-            raise _unpicklable(error) from None
-        except Exception as error:
-            raise self._lost() from error
+        future = self._submit(address, _guarded, measurement, self._requirement, self._name)
         future.add_done_callback(wake)
         try:
-            while not done.is_set():
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(done.wait(), _POLL_INTERVAL)
-                await self._poll()
+            await self._while_connected(address, done.wait())
             if future.cancelled():
                 raise self._lost()
-            return await asyncio.to_thread(self._result, future)
+            return await self._while_connected(address, asyncio.to_thread(self._result, future))
         except KilledWorker as error:
             return measurement.failed(f"It killed {error.allowed_failures + 1} workers in a row.")
         except WorkerRefused as error:
             raise Outage("The Dask worker {} is refused: {}".format(*error.args)) from None
         finally:
             future.release()
+
+    def _submit(self, address: str | None, *call: Any, key: str | None = None) -> Any:
+        try:
+            return self._client.submit(*call, key=key, workers=address, pure=False)
+        except (pickle.PicklingError, TypeError) as error:
+            raise _unpicklable(error) from None
+        except Exception as error:
+            raise self._lost() from error
+
+    async def _while_connected(self, address: str | None, work: Coroutine[Any, Any, T]) -> T:
+        """Await something, unless the scheduler or the chosen worker is lost meanwhile."""
+        task = asyncio.create_task(work)
+        try:
+            while not (await asyncio.wait([task], timeout=_POLL_INTERVAL))[0]:
+                await self._poll()
+                if address and address not in self._threads:
+                    raise ConnectionResetError(address)
+            return task.result()
+        finally:
+            task.cancel()
 
     def _result(self, future: Any) -> Any:
         try:
@@ -198,6 +267,7 @@ async def connected(
     # We say what went wrong, without their tracebacks. The client's logger has its own level.
     for name in ("distributed", "distributed.client", "tornado", "tornado.application"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "Sending large graph")  # which is a repository, sent once
     options: dict[str, Any] = {"address": address, "timeout": 10}
     if address == "local":
         options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
@@ -209,10 +279,12 @@ async def connected(
     except OSError:
         raise Outage(f"No Dask scheduler answers at {address}. Start it, or fix --dask.") from None
     client.loop.asyncio_loop.set_exception_handler(lambda *_: None)  # type: ignore[union-attr]
+    cluster = Cluster(client, requirement, patience)
     try:
-        cluster = Cluster(client, requirement, patience)
         await cluster.check_workers()
         yield cluster
     finally:
+        with contextlib.suppress(Exception):  # They will do it themselves, a little later.
+            await cluster.clean_up()
         with contextlib.suppress(TimeoutError, OSError):
             await asyncio.to_thread(client.close, 10)

@@ -30,9 +30,10 @@ class Confinement:
     toolchains: Sequence[str]  # the paths that the user's programs read
     aliases: Sequence[str]  # paths that lead into the checkout, perhaps by way of links
     token: TokenPlaces  # which no command gets
+    private: Path  # holds the worktrees, and on a cluster's worker the files of other runs
 
     @classmethod
-    async def of(cls, shell: Shell, scratch: Path) -> "Confinement":
+    async def of(cls, shell: Shell, scratch: Path, private: Path) -> "Confinement":
         """Work it out for this machine. `scratch` is the folder of the worktrees."""
         sandbox = await shell.chosen_sandbox()
         variables = {**os.environ, **shell.permissions.given_variables()}
@@ -49,7 +50,7 @@ class Confinement:
             await TokenPlaces.find(Path(shell.checkout)) if shell.is_from_issue else TokenPlaces()
         )
         programs = [path for path in programs if path not in aliases]
-        return cls(shell, sandbox, entries, programs, aliases, token)
+        return cls(shell, sandbox, entries, programs, aliases, token, private)
 
     def applied(
         self,
@@ -129,7 +130,7 @@ class Confinement:
         lenders = shared.worktree.borrowed_objects() if has_history else {}
         alternates = [path for lender in lenders.values() for path in lender.alternates]
         # An allowed path, such as ~/.cache, may hold the other worktrees and the hidden files.
-        others = [] if permissions.as_user else [str(shared.worktree.beside.parent)]
+        others = [] if permissions.as_user else [str(self.private)]
         # It may also hold the later commits, or a token in the settings of git or of a submodule.
         is_sealed = self.shell.is_sealed and not permissions.as_user
         if self.shell.is_from_issue or is_sealed:

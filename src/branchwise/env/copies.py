@@ -1,10 +1,12 @@
 """Keep a private copy of a folder of the user's, and bring it up to date by what has changed."""
 
+import contextlib
 import functools
 import json
 import os
 import re
 import shutil
+import stat
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +17,7 @@ from branchwise.repo.disk import remove
 from branchwise.repo.paths import within
 
 _MAX_REWRITTEN = 4 * MIB
+OPAQUE = {"user.overlay.opaque", "trusted.overlay.opaque"}  # marks a folder that was replaced
 _Identity = tuple[int, int] | None
 # By the path of each file of a copy: the identities of its original and of itself.
 _Records = dict[str, tuple[_Identity, _Identity]]
@@ -29,6 +32,7 @@ class Copy:
     # Editable installs, workspace links, scripts and build files then lead to the workspace.
     relocation: tuple[str, str] | None = None
     max_file: float = float("inf")  # a larger file is only linked
+    spared: Collection[str] = ()  # paths in `place` that are left as they are
     _copied: _Records = field(default_factory=dict)
 
     def update(self) -> None:
@@ -57,7 +61,9 @@ class Copy:
             remove(Path(place))
             os.mkdir(place)
         for name in set(os.listdir(place)) - names:
-            remove(Path(place, name))
+            if f"{place}/{name}" not in self.spared:
+                remove(Path(place, name))
+        _copy_overlay_mark(source, place)
         for name in names:
             if os.access(inner := f"{source}/{name}", os.R_OK) or os.path.islink(inner):
                 self._update(inner, f"{place}/{name}", earlier)
@@ -73,7 +79,8 @@ class Copy:
                 target = str(self.place / os.path.relpath(reached, self.source.resolve()))
             os.symlink(target, place)
         elif not os.path.isfile(source):
-            return
+            if stat.S_ISCHR((facts := os.lstat(source)).st_mode) and not facts.st_rdev:
+                os.mknod(place, facts.st_mode)  # an overlay's mark for a deleted file
         elif (size := os.path.getsize(source)) > self.max_file:
             os.symlink(source, place)
         elif old and size <= _MAX_REWRITTEN:
@@ -81,6 +88,12 @@ class Copy:
             shutil.copystat(source, place)
         else:
             shutil.copy2(source, place)
+
+
+def _copy_overlay_mark(source: str, place: str) -> None:
+    with contextlib.suppress(OSError, AttributeError):  # Not every system has such attributes.
+        for mark in OPAQUE.intersection(os.listxattr(source)):
+            os.setxattr(place, mark, os.getxattr(source, mark))
 
 
 def _identity(path: str) -> _Identity:

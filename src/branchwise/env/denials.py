@@ -13,11 +13,11 @@ from typing import Generic, TypeVar
 
 from branchwise.engine.halving import fewest
 from branchwise.engine.text import some
-from branchwise.env.base import Environment, WorkspaceTask
+from branchwise.env.base import Environment
 from branchwise.env.permissions import Permissions
 from branchwise.env.sandbox.base import Access, is_under
 from branchwise.env.shell import Shell
-from branchwise.env.workspace import Workspace
+from branchwise.env.workspace import Workspace, WorkspaceTask
 from branchwise.repo import git
 
 T = TypeVar("T")

@@ -1,7 +1,8 @@
 """Find what an agent must not write into a file: a mask, or the secret that a mask stands for."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from branchwise.engine.masking import MASK, is_distinctive, secrets
 from branchwise.env.workspace import Workspace
@@ -17,14 +18,14 @@ class Leaks:
     @classmethod
     async def among(cls, workspace: Workspace, paths: Iterable[str]) -> "Leaks":
         """Search changed files in the workspace. What the project held already is not a leak."""
-        found, root = cls(), (await workspace.open()).path
-        repository, mask = workspace.repository, MASK.encode()
+        return await cls.in_contents(workspace, _contents((await workspace.open()).path, paths))
+
+    @classmethod
+    async def in_contents(cls, workspace: Workspace, files: Iterable[tuple[str, bytes]]) -> "Leaks":
+        """Search these paths' new contents."""
+        found, repository, mask = cls(), workspace.repository, MASK.encode()
         keys = secrets([*workspace.shell.key_values(), *workspace.secrets])
-        for path in paths:
-            if (file := root / path).is_symlink() or not file.is_file():
-                continue
-            with file.open("rb") as opened:
-                content = opened.read(_MAX_READ)
+        for path, content in files:
             if mask in content:
                 old = (await repository.files(workspace.head)).get(path)
                 if not old or content.count(mask) > (await repository.content(old)).count(mask):
@@ -43,3 +44,10 @@ class Leaks:
                 " file for its exact text"
             )
         return None
+
+
+def _contents(root: Path, paths: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    for path in paths:
+        if not (file := root / path).is_symlink() and file.is_file():
+            with file.open("rb") as opened:
+                yield path, opened.read(_MAX_READ)

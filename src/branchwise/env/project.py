@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from secrets import token_hex
+from typing import cast
 
 from branchwise.config.spec import EnvConfig, ModelConfig, RepositoryTask
 from branchwise.engine.errors import InputError
@@ -28,6 +29,7 @@ from branchwise.env.links import shared
 from branchwise.env.permissions import Permissions
 from branchwise.env.sandbox import choice
 from branchwise.env.shell import Shell
+from branchwise.env.worker_pool import WorkerPool, Workers
 from branchwise.models.endpoint import PROVIDERS
 from branchwise.models.prompts import Prompts
 from branchwise.repo import runners
@@ -145,7 +147,7 @@ class Project:
             worktrees = Worktrees(self.repository, tag, home / tag, self.submodules)
         if place is here:
             return Environment(worktrees, self.shell)
-        return DaskEnvironment(worktrees, self.shell, place)
+        return DaskEnvironment(worktrees, self.shell, WorkerPool.of(cast(Workers, place)))
 
 
 async def _with_environment(shell: Shell, start: Start, policy: EditPolicy) -> Shell:

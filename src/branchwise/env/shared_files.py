@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from branchwise.engine.errors import Outage
-from branchwise.env.copies import Copy
+from branchwise.env.copies import OPAQUE, Copy
 from branchwise.env.sandbox.base import Access, Mount, Sandbox, is_under
 from branchwise.env.sharing import Entry, Method
 from branchwise.env.shell import Shell
@@ -15,7 +15,6 @@ from branchwise.repo.disk import make_folder, prune, remove
 from branchwise.repo.git.worktree import Worktree
 
 _MAX_COPIED_FILE = 16 * MIB  # of an environment; a larger one is only linked
-_OPAQUE = ("user.overlay.opaque", "trusted.overlay.opaque")  # marks a folder that was replaced
 
 
 class SharedFiles:
@@ -142,7 +141,7 @@ class SharedFiles:
             for changed in place.rglob("*"):
                 original = entry.source / changed.relative_to(place)
                 if changed.is_dir() and not changed.is_symlink() and original.is_dir():
-                    is_altered = any(mark in os.listxattr(changed) for mark in _OPAQUE)
+                    is_altered = any(mark in os.listxattr(changed) for mark in OPAQUE)
                 else:
                     is_altered = original.exists()
                 if is_altered:

@@ -7,12 +7,14 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from secrets import token_hex
+from typing import NamedTuple, Protocol, TypeVar
 
 from branchwise.engine.errors import Outage
 from branchwise.env import products, sharing, toolchains
 from branchwise.env.confinement import Confinement
 from branchwise.env.permissions import UNRESTRICTED, Permissions
+from branchwise.env.setup_cache import SetupCache
 from branchwise.env.shared_files import SharedFiles
 from branchwise.env.shell import MAX_OUTPUT, Shell, cleaned
 from branchwise.process import pool
@@ -21,6 +23,9 @@ from branchwise.repo import new_tests
 from branchwise.repo.disk import make_folder, remove
 from branchwise.repo.git.worktree import DirtyFiles, Worktree
 from branchwise.repo.git.worktrees import Worktrees
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 class ExecResult(NamedTuple):
@@ -42,14 +47,33 @@ class ExecResult(NamedTuple):
         return f"The {self.name.replace('-', ' ')} {self.ending}."
 
 
+class WorkspaceTask(Protocol[T_co]):
+    """Work on a workspace, such as one run of the check. It is picklable, and so is its result."""
+
+    async def __call__(self, workspace: "Workspace", /) -> T_co: ...
+
+    def failed(self, cause: str, /) -> T_co:
+        """Return the result to record if the task keeps killing the workers that run it."""
+
+
 class WorkspaceHost(Protocol):
     """What a workspace needs of the `Environment` that opened it."""
 
     worktrees: Worktrees
     shell: Shell
     shared: dict[Path, SharedFiles]
+    setup_cache: SetupCache | None
+    is_local: bool
 
     def open(self, commit: str, *, fresh: bool = False) -> "Workspace": ...
+
+    async def run(self, task: "WorkspaceTask[T]", workspace: "Workspace") -> T: ...
+
+    async def imported(self, commit: str) -> str: ...
+
+    async def on_commit(self, workspace: "Workspace", commit: str, message: str) -> None: ...
+
+    def on_close(self, workspace: "Workspace", keeps_build: bool) -> None: ...
 
     async def confinement(self) -> Confinement: ...
 
@@ -62,6 +86,8 @@ class Workspace:
         self.shell, self.repository = environment.shell, environment.worktrees.repository
         self.permissions = self.shell.permissions if self.shell.confine else UNRESTRICTED
         self.worktree: Worktree | None = None
+        self.opening = token_hex(8)  # changes whenever it loses its files
+        self._committed = head  # the commit that its worktree is at, which `head` then follows
         # After `release`, its worktree serves another commit, which keeps a build incremental.
         self.is_reusable = "build" in self.shell.commands
         self.secrets: set[str] = set()  # of an agent's login, which no change may hold
@@ -161,20 +187,29 @@ class Workspace:
         shell, entries = self.shell, (await self.environment.confinement()).entries
         self._pristine, self._failure = "setup" not in shell.commands, None
         start = self.head if self._pristine else shell.base
-        kept = [entry.path for entry in entries if entry.share]
+        cache = self.environment.setup_cache
+        kept = [*(entry.path for entry in entries if entry.share), *(cache.paths if cache else ())]
         since = await asyncio.to_thread(sharing.last_built, entries)
         worktree = self.worktree = await self.environment.worktrees.add(start, kept, since)
         await asyncio.to_thread((await self.shared()).reset)
         if "setup" in shell.commands:
-            await self._run_setup()
+            await self._set_up_start(worktree)
         if start != self.head:
             await worktree.move(start, self.head)
         return worktree
 
-    async def _run_setup(self) -> None:
+    async def _set_up_start(self, worktree: Worktree) -> None:
         shell, environment = self.shell, self.environment
-        permissions = UNRESTRICTED if shell.trusts_base else self._with_network()
-        self._failure = _unless_ok(await self.run("setup", permissions=permissions))
+
+        async def run_setup() -> bool:
+            permissions = UNRESTRICTED if shell.trusts_base else self._with_network()
+            self._failure = _unless_ok(await self.run("setup", permissions=permissions))
+            return not self._failure
+
+        if environment.setup_cache is None:
+            await run_setup()
+        elif await environment.setup_cache.fill(await self.shared(), run_setup):
+            await worktree.refresh(shell.base)
         if shell.trusts_base:  # It may have begun a toolchain's downloads in the user's home.
             sandbox = (await environment.confinement()).sandbox
             home = await sharing.of_home(shell, sandbox, environment.worktrees.root)
@@ -262,12 +297,27 @@ class Workspace:
         worktree = await self.open()
         return {} if self._pristine else await worktree.dirty_files()
 
+    async def commit(self, tree: str, message: str, moves_head: bool = True) -> str:
+        """Commit a tree of its files on top of `head`, which the caller then sets, if it wants."""
+        if moves_head:
+            commit = self._committed = await (await self.open()).commit(self.head, tree, message)
+        else:
+            commit = await self.repository.commit(tree, [self.head], message)
+        await self.environment.on_commit(self, commit, message)
+        return commit
+
+    async def follow(self, commit: str) -> None:
+        """Take a commit as `head`. The files are kept only if it was made of them."""
+        if commit not in (self.head, self._committed):
+            await self.release()
+        self.head = self._committed = commit
+
     async def move(self, commit: str, paths: list[str]) -> None:
         """Go on from another commit, and make these paths what they are in it."""
         worktree = await self.open()
         await worktree.restore(paths, commit)
         await worktree.move(commit, commit)
-        self.head = commit
+        self.head = self._committed = commit
 
     async def borrow(self, root: Path) -> None:
         """Run commands in a folder that is already there. It is never deleted from here."""
@@ -289,12 +339,14 @@ class Workspace:
         if self.worktree and self.is_reusable and not self._failure:
             self.environment.worktrees.warm.append(self.worktree)
             self.worktree = None
+        self.environment.on_close(self, keeps_build=self.is_reusable)
         await self.close()
 
     async def close(self) -> None:
         """Give the worktree up. Using the workspace again starts from the files of `head` alone."""
-        worktree, self.worktree = self.worktree, None
-        self._built, self._updated_to = None, self.shell.base
+        self.environment.on_close(self, keeps_build=False)
+        worktree, self.worktree, self.opening = self.worktree, None, token_hex(8)
+        self._built, self._updated_to, self._committed = None, self.shell.base, self.head
         if worktree is not None and not self._is_borrowed:
             self.environment.worktrees.spare.append(worktree)
 

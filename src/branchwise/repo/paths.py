@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 from pathspec import GitIgnoreSpec
 
@@ -37,4 +38,8 @@ def matcher(globs: Sequence[str], folder: str, files: Collection[str]) -> Callab
         spec = GitIgnoreSpec.from_lines(lines)
     except (ValueError, re.error) as error:
         raise InputError(f"A glob of --edit, --protect or --keep is broken: {error}.") from None
-    return lambda path: spec.match_file(path) or spec.match_file(path.removeprefix(folder))
+    return partial(_matches, spec, folder)
+
+
+def _matches(spec: GitIgnoreSpec, folder: str, path: str) -> bool:
+    return spec.match_file(path) or spec.match_file(path.removeprefix(folder))

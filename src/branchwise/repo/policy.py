@@ -81,6 +81,13 @@ class EditPolicy:
         narrowed.only_folder = folder
         return narrowed
 
+    def with_existing(self, files: Collection[str]) -> "EditPolicy":
+        """Return this policy with another list of the starting files. A worker has its own."""
+        other = copy.copy(self)
+        other.existing = files
+        vars(other).pop("folders", None)
+        return other
+
     def with_benchmark(self, folder: str, held_out: Collection[str]) -> "EditPolicy":
         """Return a policy that also protects the folder of a model's benchmark."""
         widened = copy.copy(self)

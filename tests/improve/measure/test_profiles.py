@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from in_process import by_pickle, open_project, search
+from in_process import Pickling, open_project, search
 from projects import improving, no_debugging
 from support import ROOT, repository, result, write
 
@@ -242,7 +242,7 @@ def test_python_is_profiled_however_it_starts(start):
 
 
 @pytest.mark.parametrize(
-    ("sandbox", "place"), [("bubblewrap", here), ("landlock", here), ("auto", by_pickle)]
+    ("sandbox", "place"), [("bubblewrap", here), ("landlock", here), ("auto", Pickling())]
 )
 def test_a_slow_metric_is_profiled_only_at_its_start_and_confined(sandbox, place, monkeypatch):
     monkeypatch.setattr("branchwise.evaluators.metric.profiling.python._TIME_TO_SAVE", 1)

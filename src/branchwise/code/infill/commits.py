@@ -6,11 +6,12 @@ Fillings are tried wherever the environment evaluates, in one worktree that is u
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
 from branchwise.agents.context import locations
 from branchwise.code.infill.source import Source
 from branchwise.engine.node import Node
-from branchwise.env.base import Environment
+from branchwise.env.base import Call, Environment
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators import fault_localization
@@ -20,6 +21,8 @@ from branchwise.evaluators.tests.scoring import Scorer, score
 from branchwise.evaluators.tests.tracing import Traced, TracedCheck
 from branchwise.repo import runners
 from branchwise.repo.git.repository import File
+from branchwise.repo.git.worktree import Line
+from branchwise.repo.policy import EditPolicy
 from branchwise.runs.attempt import attempt
 
 _MAX_FIRST = 3  # failing tests that are run before the others
@@ -172,8 +175,8 @@ class CommitInfillEvaluator:
         clues = [failure]
         for path, number in code.cited(failure, code.all)[:10]:
             clues += (await code.source(path)).lines[max(0, number - 2) : number]
-        worktree = await self._workspace.open()
-        defined = await locations.definitions(worktree, project.policy, "\n".join(clues))
+        task = Call(partial(_definitions, project.policy, "\n".join(clues)))
+        defined = await self._environment.run(task, self._workspace)
         places = list[Place]()
         for path, number in [*cited, *((line.path, line.number) for line in defined)]:
             source = await code.source(path) if path in code.editable else None
@@ -188,3 +191,7 @@ class CommitInfillEvaluator:
             for path in sorted(code.editable):
                 places += [(path, n + 1) for n in range(len((await code.source(path)).lines))]
         return places
+
+
+async def _definitions(policy: EditPolicy, request: str, workspace: Workspace) -> list[Line]:
+    return await locations.definitions(await workspace.open(), policy, request)

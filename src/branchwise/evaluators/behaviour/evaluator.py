@@ -14,6 +14,7 @@ from branchwise.engine.errors import Exhausted, Outage
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.engine.text import clip, one_line
+from branchwise.env.base import Call
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.base import CodeEvaluation, Conclusion
@@ -69,7 +70,8 @@ class SameBehaviour:
                     " the same there: no times, addresses or unseeded random values."
                 )
             self._run.state.learn(_SAME, finding["old"])
-            written = self._project.policy.outermost_new(await workspace.dirty_files())
+            dirty = await self._environment.run(Call(Workspace.dirty_files), workspace)
+            written = self._project.policy.outermost_new(dirty)
             evaluation.data["products"] = sorted({*evaluation.data["products"], *written})
         return evaluation
 

@@ -96,7 +96,7 @@ class Confirmation:
             result = await compare(_Recorded(pair, self._scope), design)
         else:
             task = Compare(pair.reader, design, pair.keep)
-            result = await environment.run(task, environment.open(pair.winner, fresh=True))
+            result = await environment.run_fresh(task, pair.winner)
             if "archive" in result:
                 pair.archive.write_bytes(result.pop("archive"))
         if "error" in result:

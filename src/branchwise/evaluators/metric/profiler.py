@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from branchwise.env.base import WorkspaceTask
+from branchwise.env.workspace import WorkspaceTask
 from branchwise.env.project import Project
 from branchwise.evaluators.metric import timing
 from branchwise.evaluators.metric.meter import Meter

@@ -111,7 +111,11 @@ class Interleaver:
                 procedure, commits, meter.measure("metric"), first, meter.schema,
                 meter.stored_names, by_worktree,
             )  # fmt: skip
-            return await meter.environment.run(task, candidate or self._idle.take(commits[0]))
+            workspace = candidate or meter.environment.open(commits[0])
+            result = await meter.environment.run(task, workspace)
+            if not candidate:
+                await workspace.release()
+            return result
 
         def take(workspace: Workspace, is_first: bool) -> Awaitable[Reading]:
             return meter.read(

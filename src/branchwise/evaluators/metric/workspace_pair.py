@@ -67,9 +67,10 @@ class Compare:
 
     async def __call__(self, workspace: Workspace) -> dict[str, Any]:
         environment = workspace.environment
-        archive = environment.worktrees.root / "kept.zip"
+        archive = environment.worktrees.root / f"kept-{workspace.opening}.zip"
         pair = FreshWorkspaces(environment, self.reader, workspace.head, self.keep, archive)
         result = await compare(pair, self.design)
+        await pair.close()
         return result | ({"archive": archive.read_bytes()} if archive.exists() else {})
 
     def failed(self, cause: str) -> dict[str, Any]:

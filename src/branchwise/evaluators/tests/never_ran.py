@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from branchwise.env import denials, toolchains
-from branchwise.env.base import Environment, WorkspaceTask
+from branchwise.env.base import Environment
 from branchwise.env.permissions import UNRESTRICTED
 from branchwise.env.project import Project
-from branchwise.env.workspace import Workspace
+from branchwise.env.workspace import Workspace, WorkspaceTask
 from branchwise.evaluators.tests import known_runners
 from branchwise.evaluators.tests.check import Check, TestRun
 from branchwise.repo import runners

@@ -8,7 +8,7 @@ from functools import partial
 from branchwise.engine.errors import Outage
 from branchwise.engine.run import Run
 from branchwise.engine.text import some
-from branchwise.env.base import Environment
+from branchwise.env.base import Call, Environment
 from branchwise.env.project import Project
 from branchwise.env.shell import CANNOT_RUN
 from branchwise.env.workspace import Workspace
@@ -105,7 +105,7 @@ class CheckRunner:
 
     async def confirm(self, fix: str) -> TestResults:
         """Run all of the user's tests in a fresh workspace, on a fix that has passed the screen."""
-        self._environment.worktrees.cool()  # This workspace takes their place.
+        self._environment.cool()  # This workspace takes their place.
         test_run = await self._in_warm(fix, partial(self._environment.run, self.check), fresh=True)
         return await self._repeated(test_run, fix, lacks_new_tests=True)
 
@@ -133,8 +133,8 @@ class CheckRunner:
         written = [path for path in test_run["touched"] if not runners.is_cache(path)]
         if any(within(path, share.path) for path in written for share in workspace.shell.shares):
             workspace.is_reusable = False
-        elif workspace.worktree:  # The next run must not find what this one wrote.
-            await workspace.worktree.restore(written, commit)
+        elif written:  # The next run must not find what this one wrote.
+            await self._environment.run(Call(partial(_restore, written)), workspace)
         await workspace.release()
         return test_run
 
@@ -216,6 +216,11 @@ class CheckRunner:
         again = await self.run_fresh(self._project.base, self.check)
         if _is_worse(again, start) or not test_run["is_set_up"]:
             raise outage(again if _is_worse(again, start) else test_run)
+
+
+async def _restore(paths: list[str], workspace: Workspace) -> None:
+    if workspace.worktree:
+        await workspace.worktree.restore(paths, workspace.head)
 
 
 def _is_worse(later: TestRun, start: TestRun) -> bool:

@@ -13,9 +13,9 @@ from typing import TypeVar
 
 from branchwise.engine.run import Run
 from branchwise.engine.values import canonical, digest
-from branchwise.env.base import Environment, WorkspaceTask
+from branchwise.env.base import Environment
 from branchwise.env.project import Project
-from branchwise.env.workspace import Workspace
+from branchwise.env.workspace import Workspace, WorkspaceTask
 from branchwise.evaluators.tests.check import Check, TestRun, failed_in, unexpected_in
 from branchwise.evaluators.tests.coverage import CoverageCheck, changed_functions, covering
 from branchwise.evaluators.tests.junit import Status

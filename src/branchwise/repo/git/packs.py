@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ class Converted(NamedTuple):
 
     path: str  # from the top of the project
     blob: str
-    content: bytes
+    digest: str  # of the bytes that a checkout writes
 
 
 class Part(NamedTuple):
@@ -28,63 +27,104 @@ class Part(NamedTuple):
 
     path: str  # "" for the project
     commit: str
-    objects: bytes  # a git pack
+    names: bytes  # of its objects, one on each line
     shallow: Sequence[bytes]  # the commits whose parents are left out
     tags: Mapping[bytes, bytes]  # from each ref to its object
     converted: Sequence[Converted]
 
 
-@dataclass(frozen=True)
-class GitPack:
-    run: str  # the run's tag
-    commit: str
-    parts: Sequence[Part]
+class Wanted(NamedTuple):
+    """What a worker lacks of a starting commit."""
+
+    names: tuple[bytes, ...]  # for each part
+    digests: tuple[str, ...]
+
+
+class Objects(NamedTuple):
+    packs: Sequence[bytes]
+    contents: Mapping[str, bytes]  # of converted files, by their digest
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, [*self.packs, *self.contents.values()]))
 
 
 class Packer:
-    """Pack the commits of one run. `kept` are the paths that stay in a worktree between uses."""
+    """Pack one starting commit and the commits that build on it, for any number of runs."""
 
-    def __init__(self, worktrees: Worktrees, base: str, kept: Collection[str]) -> None:
-        self._worktrees, self._base, self._kept = worktrees, base, kept
-        self._start: GitPack | None = None
-        self._sent: set[bytes] = set()  # the project's objects in that
-        self._packing = asyncio.Lock()
+    def __init__(self, repository: Repository, base: str, contents: dict[str, bytes]) -> None:
+        """`contents` collects converted files, and may be shared with other starting commits."""
+        self._repository, self._base, self._contents = repository, base, contents
+        self._parts: list[Part] = []
+        self._listing = asyncio.Lock()
 
-    async def packs(self, commit: str) -> list[GitPack]:
-        """Return the whole of the starting commit, and then what this commit adds to that."""
-        async with self._packing:
-            self._start = self._start or await self._whole()
-            return [self._start] if commit == self._base else [self._start, await self._of(commit)]
+    async def parts(self, worktrees: Worktrees, kept: Collection[str]) -> list[Part]:
+        """List the whole of the starting commit. `kept` paths stay in a worktree between uses."""
+        async with self._listing:
+            if not self._parts:
+                worktree = await worktrees.add(self._base, kept)
+                pinned = [("", self._base), *worktrees.submodules]
+                self._parts = [await self._whole(worktree.path, *each) for each in pinned]
+                worktrees.spare.append(worktree)
+        return self._parts
 
-    async def _whole(self) -> GitPack:
-        parts, worktrees = [], self._worktrees
-        worktree = await worktrees.add(self._base, self._kept)
-        for path, commit in [("", self._base), *worktrees.submodules]:
-            owner = await Repository.find(worktrees.repository.top / path)
-            history, shallow = await _history(owner, commit, _MAX_HISTORY)
-            if path and shallow:  # git cannot clone a shallow one whose commits lack their files.
-                history, shallow = await _history(owner, commit, 1)
-            objects = [*await _objects(owner, commit), *history]
-            self._sent = self._sent or set(objects)
-            converted = await _converted(worktree.path, path, await owner.files(commit))
-            packed, tags = await _packed(owner, objects), await _tags(owner, history)
-            parts.append(Part(path, commit, packed, shallow, tags, converted))
-        worktrees.spare.append(worktree)
-        return GitPack(worktrees.tag, self._base, parts)
+    async def _whole(self, worktree: Path, path: str, commit: str) -> Part:
+        owner = await self._owner(path)
+        history, shallow = await _history(owner, commit, _MAX_HISTORY)
+        if path and shallow:  # git cannot clone a shallow one whose commits lack their files.
+            history, shallow = await _history(owner, commit, 1)
+        tags = await _tags(owner, history)
+        names = _lines([*await _objects(owner, commit), *history, *tags.values()])
+        converted = await self._converted(worktree, path, await owner.files(commit))
+        return Part(path, commit, names, shallow, tags, converted)
 
-    async def _of(self, commit: str) -> GitPack:
-        worktrees, owner = self._worktrees, self._worktrees.repository
-        history, shallow = await _history(owner, commit, _MAX_HISTORY, self._sent)
-        new = [
-            name for name in (*await _objects(owner, commit), *history) if name not in self._sent
-        ]
+    async def objects(self, wanted: Wanted) -> Objects:
+        """Pack what a worker lacks of the starting commit."""
+        pairs = zip(self._parts, wanted.names, strict=True)
+        packs = [await _packed(await self._owner(p.path), names) for p, names in pairs if names]
+        return Objects(packs, {digest: self._contents[digest] for digest in wanted.digests})
+
+    async def added_by(
+        self, commit: str, worktrees: Worktrees, kept: Collection[str]
+    ) -> tuple[Part, Objects]:
+        """Pack what a commit adds to the starting commit."""
+        owner, sent = self._repository, {*(await self.parts(worktrees, kept))[0].names.split()}
+        history, shallow = await _history(owner, commit, _MAX_HISTORY, sent)
+        new = _lines([n for n in (*await _objects(owner, commit), *history) if n not in sent])
         changes = await owner.changes(self._base, commit)
         changed = {path: file for path, (_, file) in changes.items() if file}
-        worktree = await worktrees.add(commit, self._kept)
-        converted = await _converted(worktree.path, "", changed)
+        worktree = await worktrees.add(commit, kept)
+        converted = await self._converted(worktree.path, "", changed)
         worktrees.spare.append(worktree)
-        part = Part("", commit, await _packed(owner, new), shallow, {}, converted)
-        return GitPack(worktrees.tag, commit, [part])
+        contents = {file.digest: self._contents[file.digest] for file in converted}
+        part = Part("", commit, new, shallow, {}, converted)
+        return part, Objects([await _packed(owner, new)], contents)
+
+    async def _owner(self, path: str) -> Repository:
+        return await Repository.find(self._repository.top / path) if path else self._repository
+
+    async def _converted(
+        self, worktree: Path, folder: str, files: Mapping[str, File]
+    ) -> list[Converted]:
+        """Find the files whose bytes in a real worktree are not their blob's, for any cause."""
+
+        def compare() -> list[Converted]:
+            found = []
+            for name, file in files.items():
+                if file.is_regular and (place := worktree / folder / name).is_file():
+                    content = place.read_bytes()
+                    as_blob = b"blob %d\0%b" % (len(content), content)
+                    digest = hashlib.new(hash_function(file.blob), as_blob).hexdigest()
+                    if digest != file.blob:
+                        self._contents[digest] = content
+                        found.append(Converted(str(Path(folder, name)), file.blob, digest))
+            return found
+
+        return await asyncio.to_thread(compare)
+
+
+def _lines(names: Sequence[bytes]) -> bytes:
+    return b"".join(name + b"\n" for name in dict.fromkeys(names))
 
 
 async def _objects(owner: Repository, commit: str) -> list[bytes]:
@@ -115,25 +155,8 @@ async def _tags(owner: Repository, commits: Collection[bytes]) -> dict[bytes, by
     return {ref: ids[0] for ref, *ids in map(bytes.split, lines) if ids[-1] in commits}
 
 
-async def _packed(owner: Repository, objects: Sequence[bytes]) -> bytes:
-    names = b"".join(name + b"\n" for name in objects)
-    return await git.raw(owner.top, "pack-objects", "-q", "--stdout", "--include-tag", stdin=names)
-
-
-async def _converted(worktree: Path, folder: str, files: Mapping[str, File]) -> list[Converted]:
-    """Find the files whose bytes in a real worktree are not their blob's, whatever the cause."""
-
-    def compare() -> list[Converted]:
-        found = []
-        for name, file in files.items():
-            if file.is_regular and (place := worktree / folder / name).is_file():
-                content = place.read_bytes()
-                as_blob = b"blob %d\0%b" % (len(content), content)
-                if hashlib.new(hash_function(file.blob), as_blob).hexdigest() != file.blob:
-                    found.append(Converted(str(Path(folder, name)), file.blob, content))
-        return found
-
-    return await asyncio.to_thread(compare)
+async def _packed(owner: Repository, names: bytes) -> bytes:
+    return await git.raw(owner.top, "pack-objects", "-q", "--stdout", stdin=names)
 
 
 def hash_function(object_id: str) -> str:

@@ -95,6 +95,11 @@ class Worktree:
             return False
         return True
 
+    async def refresh(self, commit: str) -> None:
+        """Have git look at every file again, after copies have taken their place."""
+        await git.attempt(self.path, *self._here, "update-index", "-q", "--refresh")
+        await self.renew_git(commit)
+
     async def _status(self) -> dict[str, bool]:
         """Map each file that differs from HEAD to whether it is new."""
         # git would look into a submodule through its .git, and obey the settings that it found.

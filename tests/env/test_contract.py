@@ -17,6 +17,7 @@ from support import checkout_state, git, processes, repository, write
 
 from branchwise.engine.tasks import here
 from branchwise.env import sharing
+from branchwise.env.worker_pool import WorkerPool
 from branchwise.process.command import MIB
 
 KINDS = {
@@ -100,7 +101,7 @@ def run(request, monkeypatch):
             commands = {"check": "python load.py"} | ({"setup": setup} if setup else {})
             opened = await open_project(env=own_env | env, **commands)
             head = await commit(opened.repository, opened.base, changes or {"b.txt": ""})
-            environment = opened.environment(place=place or Pickling())
+            environment = opened.environment(place=place or WorkerPool(Pickling()))
             try:
                 return await environment.run(task, environment.open(head))
             finally:

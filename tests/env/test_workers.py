@@ -11,6 +11,7 @@ from in_process import Pickling, commit, open_project
 from support import git, repository, write
 
 from branchwise.engine.tasks import here
+from branchwise.env.worker_pool import WorkerPool
 from branchwise.repo.git import packs
 
 ROT13 = "tr a-zA-Z n-za-mN-ZA-M"
@@ -55,7 +56,9 @@ def on_both_sides(tmp_path, monkeypatch):
             environment.close()
 
     def both(task, changes=None):
-        local, remote = (asyncio.run(run(task, changes, place)) for place in (here, Unlike()))
+        local, remote = (
+            asyncio.run(run(task, changes, place)) for place in (here, WorkerPool(Unlike()))
+        )
         assert remote == local
         return remote
 

@@ -264,6 +264,8 @@ async def connected(
         raise InputError(
             '--dask needs the extra `dask`: install branchwise again, as in pip install ".[dask]".'
         ) from None
+    from branchwise.env.worker_pool import WorkerPool  # which the library need not load
+
     # We say what went wrong, without their tracebacks. The client's logger has its own level.
     for name in ("distributed", "distributed.client", "tornado", "tornado.application"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -282,7 +284,7 @@ async def connected(
     cluster = Cluster(client, requirement, patience)
     try:
         await cluster.check_workers()
-        yield cluster
+        yield WorkerPool(cluster)
     finally:
         with contextlib.suppress(Exception):  # They will do it themselves, a little later.
             await cluster.clean_up()

@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from secrets import token_hex
-from typing import cast
 
 from branchwise.config.spec import EnvConfig, ModelConfig, RepositoryTask
 from branchwise.engine.errors import InputError
@@ -29,7 +28,7 @@ from branchwise.env.links import shared
 from branchwise.env.permissions import Permissions
 from branchwise.env.sandbox import choice
 from branchwise.env.shell import Shell
-from branchwise.env.worker_pool import WorkerPool, Workers
+from branchwise.env.worker_pool import WorkerPool
 from branchwise.models.endpoint import PROVIDERS
 from branchwise.models.prompts import Prompts
 from branchwise.repo import runners
@@ -145,9 +144,9 @@ class Project:
         else:
             tag, home = f"bw-{token_hex(4)}", home_of(self.repository)
             worktrees = Worktrees(self.repository, tag, home / tag, self.submodules)
-        if place is here:
-            return Environment(worktrees, self.shell)
-        return DaskEnvironment(worktrees, self.shell, WorkerPool.of(cast(Workers, place)))
+        if isinstance(place, WorkerPool):
+            return DaskEnvironment(worktrees, self.shell, place)
+        return Environment(worktrees, self.shell)
 
 
 async def _with_environment(shell: Shell, start: Start, policy: EditPolicy) -> Shell:

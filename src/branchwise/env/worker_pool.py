@@ -5,7 +5,6 @@ One pool serves all the runs that share a connection to a cluster, as those of a
 
 import asyncio
 import contextlib
-import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,8 +30,8 @@ class Workers(Protocol):
     async def workers(self) -> Mapping[str, int]:
         """Map each worker's address to its threads. Wait for one, or raise `Outage`."""
 
-    async def run_on(self, address: str, measurement: Measurement) -> Any:
-        """Run a measurement on this worker. Raise `ConnectionResetError` if that is lost."""
+    async def run_on(self, address: str | None, measurement: Measurement) -> Any:
+        """Run a measurement. Raise `ConnectionResetError` if the chosen worker is lost."""
 
     def at_end(self, address: str, clean_up: Callable[[], Awaitable[None]]) -> None:
         """Have a worker call this when we disconnect, or die."""
@@ -56,6 +55,8 @@ class Worker:
 
 
 class WorkerPool:
+    """The `Place` of a cluster."""
+
     def __init__(self, cluster: Workers) -> None:
         self._cluster, self.max_losses = cluster, cluster.max_losses
         self._workers: dict[str, Worker] = {}
@@ -64,11 +65,9 @@ class WorkerPool:
         self._latest: tuple[Wanted, Objects] | None = None  # which other workers will want too
         self._packing, self._large = asyncio.Lock(), asyncio.Semaphore(_MAX_LARGE_TRANSFERS)
 
-    @classmethod
-    def of(cls, cluster: Workers) -> "WorkerPool":
-        if cluster not in _pools:
-            _pools[cluster] = cls(weakref.proxy(cluster))
-        return _pools[cluster]
+    def __call__(self, measurement: Measurement) -> Awaitable[Any]:
+        """Run a measurement that needs no workspace, on any worker."""
+        return self._cluster.run_on(None, measurement)
 
     def packer(self, repository: Repository, base: str) -> Packer:
         new = Packer(repository, base, self._contents)
@@ -135,6 +134,3 @@ class WorkerPool:
             if self._latest is None or self._latest[0] != wanted:
                 self._latest = wanted, await packer.objects(wanted)
             return self._latest[1]
-
-
-_pools: "weakref.WeakKeyDictionary[Workers, WorkerPool]" = weakref.WeakKeyDictionary()

@@ -15,6 +15,7 @@ from branchwise.agents.base import Measured, PromptContext
 from branchwise.agents.context.files import ShownFile
 from branchwise.engine.tasks import here
 from branchwise.env.benchmark_lock import BenchmarkLock
+from branchwise.env.worker_pool import WorkerPool
 from branchwise.evaluators.metric import profiler
 from branchwise.evaluators.metric.confirm import Standards
 from branchwise.evaluators.metric.constraints import Constraints
@@ -242,7 +243,8 @@ def test_python_is_profiled_however_it_starts(start):
 
 
 @pytest.mark.parametrize(
-    ("sandbox", "place"), [("bubblewrap", here), ("landlock", here), ("auto", Pickling())]
+    ("sandbox", "place"),
+    [("bubblewrap", here), ("landlock", here), ("auto", WorkerPool(Pickling()))],
 )
 def test_a_slow_metric_is_profiled_only_at_its_start_and_confined(sandbox, place, monkeypatch):
     monkeypatch.setattr("branchwise.evaluators.metric.profiling.python._TIME_TO_SAVE", 1)

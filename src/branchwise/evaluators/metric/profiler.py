@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from branchwise.env.workspace import WorkspaceTask
 from branchwise.env.project import Project
+from branchwise.env.workspace import WorkspaceTask
 from branchwise.evaluators.metric import timing
 from branchwise.evaluators.metric.meter import Meter
 from branchwise.evaluators.metric.profiling.call_graph import is_led_by_a_module

@@ -25,7 +25,9 @@ _MAX_LARGE_TRANSFERS = 4  # at once, since each is held in the scheduler's memor
 class Workers(Protocol):
     """What a pool needs of a cluster."""
 
-    max_losses: int  # of workers, after which the task that they ran has failed
+    @property
+    def max_losses(self) -> int:
+        """How many workers a task may lose before it has failed."""
 
     async def workers(self) -> Mapping[str, int]:
         """Map each worker's address to its threads. Wait for one, or raise `Outage`."""
@@ -68,6 +70,9 @@ class WorkerPool:
     def __call__(self, measurement: Measurement) -> Awaitable[Any]:
         """Run a measurement that needs no workspace, on any worker."""
         return self._cluster.run_on(None, measurement)
+
+    async def threads(self) -> int:
+        return sum((await self._cluster.workers()).values())
 
     def packer(self, repository: Repository, base: str) -> Packer:
         new = Packer(repository, base, self._contents)

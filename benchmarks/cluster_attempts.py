@@ -5,7 +5,8 @@
 A worker is a real Dask worker with one thread and its own address, folder and copy of the
 repository. So that hundreds fit on one machine, up to 16 processes hold them all. Each task takes
 one attempt of the built-in agent, in the sandbox: a scripted model has it run two commands that
-together sleep for SECONDS, edit a file, and finish. The check then passes, and is repeated.
+together sleep for SECONDS, edit a file, and finish. The check runs before that and twice
+afterwards, and the model reviews the patch.
 
 A worker counts as busy only during that sleep. All else counts against it, from the start of the
 command `branchwise` to its exit: the checks, git, the sandbox, and waiting for the coordinator.
@@ -22,7 +23,7 @@ from pathlib import Path
 
 import psutil
 from clusters import UNWATCHED, Dask
-from scripted import Server, answers_in, calling
+from scripted import Server, answers_in, calling, prompt_of
 
 MAX_PROCESSES = 16
 # Hundreds of workers would otherwise use this machine's cores up in watching themselves.
@@ -67,8 +68,15 @@ def make_project(top, tasks):
 
 def script(seconds):
     sleep = calling("run", command=f"sleep {seconds / 2} && echo slept")
-    edit, end = calling("write", path="value.txt", text="11\n"), calling("finish", summary="Raise it")
-    return lambda body: [sleep, edit, sleep, end][len(answers_in(body))]
+    edit = calling("write", path="value.txt", text="11\n")
+    attempt = [sleep, edit, sleep, calling("finish", summary="Raise it")]
+
+    def reply(body):
+        if "You are reviewing" in prompt_of(body):
+            return calling("finish", summary="It is right.")
+        return attempt[len(answers_in(body))]
+
+    return reply
 
 
 def cpu_seconds(processes):
@@ -86,7 +94,10 @@ def measure(workers, each=4, seconds=60):
         Server(script(seconds)) as server,
     ):
         start_workers(dask, workers)
-        project, cluster = make_project(Path(folder), tasks), [dask.scheduler, *dask.workers.values()]
+        project, cluster = (
+            make_project(Path(folder), tasks),
+            [dask.scheduler, *dask.workers.values()],
+        )
         flags = ["--tasks", "../tasks.jsonl", "--check", "sh check.sh", "--dask", dask.address]
         command = [sys.executable, "-m", "branchwise", "solve", *flags, *server.flags, "--json"]
         env = os.environ | {"XDG_CACHE_HOME": f"{folder}/cache"}
@@ -99,7 +110,9 @@ def measure(workers, each=4, seconds=60):
     slept = sum("slept" in answer for body in server.requests for answer in answers_in(body)[-1:])
     assert (result["status"], result["nodes"], slept) == ("solved", tasks, 2 * tasks), result
     print(f"{workers} workers, {tasks} attempts of {seconds} s, in {wall:.1f} s")
-    print(f"{3600 * tasks / wall:.1f} attempts an hour; {tasks * seconds / workers / wall:.1%} busy")
+    print(
+        f"{3600 * tasks / wall:.1f} attempts an hour; {tasks * seconds / workers / wall:.1%} busy"
+    )
     print(
         f"CPU for each attempt: coordinator {(usage.ru_utime + usage.ru_stime) / tasks:.2f} s with"
         f" its git commands, {own / tasks:.2f} s without; scheduler and workers"

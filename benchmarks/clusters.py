@@ -28,7 +28,8 @@ class Dask:
         from distributed import Client
 
         self.client = Client(self.address, set_as_default=False)
-        self.add(*(f"worker-{number}" for number in range(workers)))
+        if workers:
+            self.add(*(f"worker-{number}" for number in range(workers)))
 
     @staticmethod
     def _start(folder, *arguments, **options):

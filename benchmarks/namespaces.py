@@ -8,9 +8,9 @@ holds the project, the runs and the home. In each job, one worker is killed duri
 This prints what was observed as JSON. It needs `unshare` and `ip`, but no root.
 """
 
+import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -72,8 +72,10 @@ class Machines:
         """Kill the worker on which a command has begun to wait, if there is one."""
         for name, process in self.processes.items():
             for child in psutil.Process(process.pid).children(recursive=True):
-                if child.as_dict(["cmdline"])["cmdline"] == ["sleep", "900"]:
-                    return self.kill(name) or name
+                with contextlib.suppress(psutil.Error):
+                    if child.cmdline() == ["sleep", "900"]:
+                        self.kill(name)
+                        return name
         return None
 
     def folders(self):
@@ -92,10 +94,10 @@ def hanging_on_this_worker(body):
 
 
 def fixer(body):
-    if not (task := re.search(r"Task (\d+) needs", prompt_of(body))):
+    if "You are reviewing" in prompt_of(body):
         return calling("finish", summary="It is sound.")
     turn = len(answers_in(body))
-    wait = hanging_on_this_worker(body) if turn == 2 and task[1] == "3" else "true"
+    wait = hanging_on_this_worker(body) if turn == 2 and "Task 3" in prompt_of(body) else "true"
     return [
         calling("run", command="cat env/id; echo built > a.o; echo noted > $TMPDIR/note"),
         calling("write", path="value.txt", text="11\n"),
@@ -116,7 +118,9 @@ def improver():
         elif len(answers) == 1 and (part := answers[0].split()[1]) in ("a", "b"):
             wait = hanging_on_this_worker(body) if part == "a" else "true"
             edit = ("write", {"path": part, "text": "110\n"})
-            return Calls([edit, ("run", {"command": wait}), ("measure", {"summary": f"Raise {part}"})])
+            return Calls(
+                [edit, ("run", {"command": wait}), ("measure", {"summary": f"Raise {part}"})]
+            )
         elif len(answers) == 4:
             measured.wait()
         return calling("finish", summary="Nothing is left.")
@@ -171,7 +175,15 @@ def queue(machines):
 
 def improve(machines):
     commit({"a": "100\n", "b": "100\n", "measure.sh": "echo $(( $(cat a) + $(cat b) ))\n"})
-    flags = ["--goal", "Raise the sum.", "--metric", "sh measure.sh", "--maximize", "--workers", "2"]
+    flags = [
+        "--goal",
+        "Raise the sum.",
+        "--metric",
+        "sh measure.sh",
+        "--maximize",
+        "--workers",
+        "2",
+    ]
     result, _, facts = run(machines, improver(), "improve", *flags, "--budget-nodes", "5")
     tree = json.loads(shell(f"{sys.executable} -m branchwise show {result['run_dir']} --json"))
     merges = sum(node.get("also") is not None for node in tree["tree"])
@@ -197,7 +209,8 @@ def main(top):
 if __name__ == "__main__":
     if sys.argv[1:] != ["inside"]:
         os.environ["PATH"] += ":/usr/sbin:/sbin"
-        flags = "-n" if os.getuid() == 0 else "-rn"
-        os.execvp("unshare", ["unshare", flags, sys.executable, __file__, "inside"])
+        # With a namespace of processes too, none outlives this script.
+        flags = ["-n" if os.getuid() == 0 else "-rn", "--pid", "--kill-child", "--mount-proc"]
+        os.execvp("unshare", ["unshare", *flags, sys.executable, __file__, "inside"])
     with tempfile.TemporaryDirectory() as folder:
         main(Path(folder).resolve())

@@ -1,6 +1,7 @@
 """Open a run from its `RunSpec`. Every job starts or resumes its run through `open_run`."""
 
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,12 +19,15 @@ from branchwise.engine.run import Plan, Run
 from branchwise.engine.tasks import Place, here
 from branchwise.env import cluster
 from branchwise.env.sandbox import choice
+from branchwise.env.worker_pool import WorkerPool
 from branchwise.jobs.launch import Watch
 from branchwise.models import clients
 from branchwise.models.client import Client
 from branchwise.models.profile import Profile
 from branchwise.repo.git.branches import Branches, BrokenBaseline, forgotten_if_broken
 from branchwise.repo.git.repository import Repository
+
+log = logging.getLogger("branchwise")
 
 
 class Checkout(NamedTuple):
@@ -52,6 +56,7 @@ class RunSetup:
     origin: Facts = field(default_factory=dict)  # stored with the identity, but never compared
     stores_spec: bool = True  # False if only the user's own program can resume the run
     default_workers: int = 1
+    fills_cluster: bool = False  # Its work is independent, so by default it uses every thread.
     objective: Objective = field(default_factory=Objective)
     actions: tuple[str, ...] = ("",)
 
@@ -80,7 +85,10 @@ async def open_run(
             models already, as in `bench`.
     """
     async with contextlib.AsyncExitStack() as stack:
-        place = place or await _connect(spec, setup, stack)
+        if place is None:
+            place = await _connect(spec, setup, stack)
+            if isinstance(place, WorkerPool) and not spec.search.workers:
+                setup = _for_cluster(setup, await place.threads())
         profiled = setup.clients if setup.needs_profiles else ()
         profiles = {client.name: await client.stated_profile() for client in profiled}
         if setup.late_identity:
@@ -121,6 +129,17 @@ async def _connect(
         await setup.preflight(place)
     await stack.enter_async_context(clients.ready(setup.clients))
     return place
+
+
+def _for_cluster(setup: RunSetup, threads: int) -> RunSetup:
+    """Choose the default of --workers. More attempts at once on one task can cost more in all."""
+    if setup.fills_cluster:
+        return replace(setup, default_workers=threads)
+    if threads > setup.default_workers:
+        log.info(
+            "The cluster has %d threads. To use them all, give --workers %d.", threads, threads
+        )
+    return setup
 
 
 async def _sandbox_of(spec: RunSpec[object], setup: RunSetup) -> str:

@@ -86,6 +86,7 @@ async def _work_through(
         partial(_require, spec.env.wanted_sandbox),
         origin={name: origin[name] for name in ("project", "checkout", "answers")}
         | {"objective": plural(len(entries), "task")},
+        fills_cluster=True,
     )
     checkout = origin["checkout"] and Base(*origin["checkout"])
     likely = choice.likely_attempt(spec.agent, spec.model, models)

@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from solve.patch import calc
 from support import (
     ASSERTS,
     RIGHT,
+    ROOT,
     cli,
     git,
     processes,
@@ -161,6 +164,8 @@ def test_the_library_on_a_client(tmp_path, serve, monkeypatch):
 
         def evaluate(node):
             import os
+import subprocess
+import sys
 
             return os._exit(1) if node.state == 3 else os.getpid()
 
@@ -221,3 +226,17 @@ def test_the_pairs_and_the_race_of_a_noisy_metric_each_run_on_one_worker(dask, t
     assert [(each["against"], each["verdict"]) for each in pairs] == [(0, "better"), (1, "better")]
     assert (outcome["status"], outcome["best"]["id"] > 1) == ("improved", True)
     assert (receipts(outcome)["metric"], receipts(outcome)["race"]) == (5, 1)
+
+
+def test_a_queue_and_an_improve_lose_a_worker_that_shares_nothing_with_us():
+    if subprocess.run(["unshare", "-rnm", "true"], check=False).returncode:
+        pytest.skip("needs namespaces")
+    printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/namespaces.py"])
+    queue, improve = json.loads(printed).values()
+    for job in (queue, improve):
+        assert (bool(job["killed"]), job["repeated_calls"], job["left"]) == (True, 0, [])
+    assert (queue["status"], queue["workers_used"]) == ("solved", 3)
+    assert queue["most_setups_of_a_commit_on_a_worker"] == 1
+    # Those on the killed worker have their edit back, but not their scratch files.
+    assert queue["seen_by_last_commands"].keys() == {"11 built noted", "11"}
+    assert (improve["status"], improve["best"], improve["merges"]) == ("improved", 220, 1)

@@ -164,8 +164,6 @@ def test_the_library_on_a_client(tmp_path, serve, monkeypatch):
 
         def evaluate(node):
             import os
-import subprocess
-import sys
 
             return os._exit(1) if node.state == 3 else os.getpid()
 

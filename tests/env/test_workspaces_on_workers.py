@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import subprocess
-from collections import Counter
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +14,6 @@ from support import git, repository, write
 
 from branchwise.agents import reply_edits
 from branchwise.agents.base import PromptContext, Turn
-from branchwise.agents.context.files import FileContext
 from branchwise.agents.context.instructions import Instructions
 from branchwise.agents.terminal import Terminal
 from branchwise.agents.tools import Toolbox
@@ -118,7 +116,9 @@ def test_edits_on_a_worker_go_through_the_users_filters():
     saved = asyncio.run(work())
     assert git("show", f"{saved}:new.key") == "cynva"
     assert git("cat-file", "-s", f"{saved}:run.bat") == "2"
-    assert b"plain" not in subprocess.check_output(["git", "cat-file", "--batch-all-objects", "--batch"])
+    assert b"plain" not in subprocess.check_output(
+        ["git", "cat-file", "--batch-all-objects", "--batch"]
+    )
 
 
 def test_a_key_that_a_worker_does_not_know_is_neither_sent_shown_nor_committed(monkeypatch):
@@ -139,7 +139,10 @@ def test_a_key_that_a_worker_does_not_know_is_neither_sent_shown_nor_committed(m
     cluster = Keyless()
     shown, copied, files = asyncio.run(work())
     assert shown.startswith(MASK)
-    assert (copied, files.is_changed) == ("Error: a would hold the value of a secret variable", False)
+    assert (copied, files.is_changed) == (
+        "Error: a would hold the value of a secret variable",
+        False,
+    )
     assert not any(KEY.encode() in request for _, request in cluster.sent)
 
 

@@ -150,7 +150,7 @@ class EnvConfig:
     )
     dask: str | None = option(
         "ADDRESS",
-        _for_jobs("evaluate on a Dask cluster; `local` starts one"),
+        _for_jobs("run commands and tests on a Dask cluster; `local` starts one"),
         resume="flag",
     )
     sandbox: kinds.SandboxName = option(

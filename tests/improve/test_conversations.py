@@ -158,6 +158,15 @@ def test_a_change_whose_result_was_unclear_can_be_measured_again(serve):
     assert first.data["samples"] != second.data["samples"]
 
 
+def test_a_change_that_a_flaky_test_failed_can_be_measured_again(serve):
+    seen = Path("../seen").resolve()
+    flaky = f"grep -qx 10 value.txt || test -e {seen} || {{ touch {seen}; exit 1; }}"
+    project(**{"tests/test_value.sh": flaky})
+    outcome = result(*command(conversing(serve, [setting(11), setting(11)]), nodes=2))
+    assert shape(outcome) == [(0, None), (0, 11)]
+    assert outcome["best"]["id"] == 2
+
+
 def test_long_results_are_shortened_to_fit_the_budget(serve):
     project(**{"long.md": "".join(f"line {number} of a page\n" for number in range(9000))})
     pages = [("read", {"path": "long.md", "start": n, "end": n + 800}) for n in (1, 900, 1800)]

@@ -58,7 +58,7 @@ class MetricSteps:
         if "candidate" in given:
             return StepPlan(
                 Proposed(given["candidate"]), PromptContext("", ""), summary=given["account"],
-                is_afresh=await self._was_unclear(given["candidate"]["commit"]),
+                is_afresh=await self._may_end_otherwise(given["candidate"]["commit"]),
             )  # fmt: skip
         start = parent.state["commit"]
         if "also" in given:
@@ -107,13 +107,13 @@ class MetricSteps:
             data["whole_diff"] = await self._repository.diff(*commits)
         data["size"] = await self._repository.size(*commits)
 
-    async def _was_unclear(self, commit: str | None) -> bool:
-        """Say whether these files have been measured to no end, so that more readings may help."""
+    async def _may_end_otherwise(self, commit: str | None) -> bool:
+        """Say whether these files had an unclear result, or failed, as a flaky test can cause."""
         if not commit or await self._repository.lacking([commit]):
             return False
         files = await self._repository.tree_of(commit)
         alike = (node for node in self._context.run.tree if attempt(node).get("tree") == files)
-        return any(pairs and pairs["verdict"] == "unclear" for pairs in map(paired, alike))
+        return any(map(_is_unsettled, alike))
 
     async def _merge(self, step: Step, scope: Scope, ours: str, given: dict[str, Any]) -> str:
         """Commit the merge, with both parents. Files that conflict stay as `ours` has them."""
@@ -131,3 +131,10 @@ class MetricSteps:
             return {"commit": made}
 
         return (await commit_once(scope, "merge", repository, commit))["commit"]
+
+
+def _is_unsettled(node: Node) -> bool:
+    if node.error:
+        return not is_withdrawn(node)
+    pairs = paired(node)
+    return bool(pairs and pairs["verdict"] == "unclear")

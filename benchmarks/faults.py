@@ -381,6 +381,7 @@ if __name__ == "__main__":
     for script, runs in (
         ("report_faults.py", arguments.runs // 4),
         ("conversation_faults.py", arguments.runs // 4),
+        ("queue_faults.py", arguments.runs // 8),
         ("apply_faults.py", arguments.runs),
     ):
         command = [sys.executable, Path(__file__).with_name(script), "--runs", str(runs)]

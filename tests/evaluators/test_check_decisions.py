@@ -5,7 +5,7 @@ from in_process import search, stored_tree
 from support import repository
 
 from branchwise import Outage
-from branchwise.env.base import Environment
+from branchwise.env.base import Call, Environment
 from branchwise.evaluators.patches.evaluator import PatchEvaluator
 from branchwise.evaluators.tests.check import not_run
 
@@ -27,6 +27,8 @@ class Scripted(Environment):
         return self
 
     async def run(self, task, workspace):
+        if isinstance(task, Call):  # It only looks at files.
+            return await super().run(task, workspace)
         check = getattr(task, "task", task)  # The baseline's comes with its permissions.
         self.asked.append((workspace.fresh, check.with_new_tests))
         return self.pending.pop(0)

@@ -28,7 +28,7 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     if "try" in flags and "try" not in accepted:
         raise InputError("--try is for a run of `improve`. Here, put the idea into a --hint.")
     if "reject" in flags:
-        name = f"the task {task_id}" if task_id else reference(stored.folder)
+        name = f"task {task_id}" if task_id else f"run {reference(stored.folder)}"
         output.lines(_reject(stored, name, flags["reject"]))
         return 0
     if "hint" in flags:
@@ -58,9 +58,9 @@ def _reject(stored: Stored, name: str, text: str) -> list[str]:
     node, rejected = view.proven(stored), rejected_nodes(stored)
     if node is None or node.id in rejected:
         is_going = stored.status == "running"
-        why = f"There is no proven result of {name} to turn down{' yet' if is_going else ''}."
+        why = f"The {name} has no proven result to turn down{' yet' if is_going else ''}."
         if rejected:
-            why = f"The result of {name} is turned down already, and there is no new one yet."
+            why = f"The result of the {name} is turned down already, and there is no new one yet."
         how = "" if is_going else f" To search on, run: {resume_command(stored)}"
         raise InputError(f"{why} --hint gives advice at any time.{how}")
     messages.post(stored.folder, "reject", text=reason, node=node.id)

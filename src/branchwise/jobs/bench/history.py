@@ -14,6 +14,7 @@ from branchwise.engine.run import Run
 from branchwise.engine.text import dollars, one_line, plural
 from branchwise.env.project import Project, Start, stored_base
 from branchwise.evaluators.tests.rules import Rules
+from branchwise.jobs import task_messages
 from branchwise.jobs.bench import commits, rows, table
 from branchwise.jobs.bench.commits import Commit
 from branchwise.jobs.bench.comparison import Comparison
@@ -23,7 +24,6 @@ from branchwise.jobs.launch import Launch
 from branchwise.jobs.opening import Checkout, RunSetup, bounded, open_run
 from branchwise.jobs.solving import DEFAULT_NODES, SUCCESSES, patch
 from branchwise.jobs.solving.patch_project import open_project, report_path
-from branchwise.jobs.solving.queue import messages
 from branchwise.models import clients
 from branchwise.models.cache import Cache
 from branchwise.models.clients import ModelSet
@@ -66,7 +66,7 @@ async def _bench(folder: Path, spec: Spec, launch: Launch) -> None:
         assert branches and spec.task.history
         run.state.cleanup.callback(branches.worktrees([]).sweep)
         say(_extent(spec.task.history, len(specs), budget))
-        with messages.condensed():
+        with task_messages.condensed():
             await _History(run, branches, specs, models).replay(spec.task.history, spec.task.every)
 
 
@@ -113,7 +113,7 @@ class _History(Comparison):
         await self.compare(dict(enumerate(each.name for each in self._tasks)), passed_over, None)
 
     async def _examine(self, commit: Commit) -> None:
-        with messages.of_task(commit.id[:7]):
+        with task_messages.of_task(commit.id[:7]):
             fix = await self._fix_of(commit)
             with contextlib.closing(fix):
                 await fix.examine()
@@ -129,7 +129,7 @@ class _History(Comparison):
 
     async def attempt(self, task: int, row: str, folder: Path) -> tuple[Grade, Usage]:
         commit = self._tasks[task]
-        with messages.of_task(commit.id[:7]):
+        with task_messages.of_task(commit.id[:7]):
             run = await self._search(commit, row, folder)
             if run.best and run.best.id:
                 is_right = await self._is_right(

@@ -13,10 +13,10 @@ from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.run import Run
 from branchwise.engine.tasks import cancel
 from branchwise.jobs.solving import patch
-from branchwise.jobs.solving.queue.messages import condensed, of_task
 from branchwise.jobs.solving.queue.schedule import Schedule, Standing, Turn
 from branchwise.jobs.solving.queue.standings import standing_of
 from branchwise.jobs.solving.queue.view import progress_line
+from branchwise.jobs.task_messages import condensed, of_task
 from branchwise.runs.inbox import POLL_SECONDS, Inbox
 from branchwise.runs.queue import Entry, TaskRun, error_name, folder_of
 

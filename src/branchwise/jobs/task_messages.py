@@ -1,4 +1,4 @@
-"""Keep the messages of a queue's tasks readable, though each turn opens its run anew."""
+"""Keep the log readable where one command opens a run for each of many tasks, again and again."""
 
 import contextlib
 import logging

@@ -94,7 +94,7 @@ class Project:
             await CheckFiles.find(repository, base, checks, metrics),
             holdout, visible,
         )  # fmt: skip
-        log.info("Protected: %s", some(policy.protected()) or "nothing")
+        log.info("Protected: %s", some(policy.protected()) or "nothing", extra={"topic": "files"})
         sandbox, confine = await _confinement(env, start.stored)
         keys = [model.api_key_env, *(each.variable for each in PROVIDERS.values()), *_AGENT_KEYS]
         shell = Shell(

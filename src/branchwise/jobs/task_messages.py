@@ -24,7 +24,10 @@ def of_task(task_id: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def condensed() -> Iterator[None]:
-    """Show each message once. Of a task's own, show only the warnings, after its id."""
+    """Show each message once, and of a task's own only the warnings, after its id.
+
+    Messages that are logged with the same `topic` count as one.
+    """
     seen: set[tuple[str, str]] = set()
 
     def is_shown(record: logging.LogRecord) -> bool:
@@ -32,9 +35,10 @@ def condensed() -> Iterator[None]:
         is_detail = task_id and record.levelno < logging.WARNING
         # A task takes the allowance of its turn for the whole budget, which would mislead.
         is_of_budget = record.pathname == budget_notes.__file__
-        if is_detail or is_of_budget or (task_id, text) in seen:
+        key = task_id, getattr(record, "topic", text)
+        if is_detail or is_of_budget or key in seen:
             return False
-        seen.add((task_id, text))
+        seen.add(key)
         if task_id:
             record.msg, record.args = "%s: %s", (task_id, text)
         return True

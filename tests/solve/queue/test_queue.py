@@ -92,6 +92,16 @@ def test_the_answers_reach_no_agent_and_no_journal():
     assert not [path for path in seen if b"TRUE" in path.read_bytes()]
 
 
+def test_what_holds_for_all_tasks_is_said_once():
+    repository({"one.txt": "\n", "two.txt": "\n"})
+    first = git("rev-parse", "HEAD")
+    write({"tests/test_later.py": ""})
+    git("add", ".")
+    git("commit", "-qm", "Add a test")
+    said = cli(*queue(instance("one", base_commit=first), instance("two"))).stderr
+    assert [said.count(text) for text in ("Protected:", "Sandbox:", "outside agent's")] == [1, 1, 1]
+
+
 def test_answers_that_are_committed_in_the_project_are_refused():
     command = queue(instance("one", patch="TRUE"), name="tasks.jsonl")
     git("add", "tasks.jsonl")

@@ -129,8 +129,8 @@ class _History(Comparison):
 
     async def attempt(self, task: int, row: str, folder: Path) -> tuple[Grade, Usage]:
         commit = self._tasks[task]
+        run = await self._search(commit, row, folder)
         with task_messages.of_task(commit.id[:7]):
-            run = await self._search(commit, row, folder)
             if run.best and run.best.id:
                 is_right = await self._is_right(
                     commit, run.end.get("commit") or run.best.state["commit"]
@@ -156,8 +156,9 @@ class _History(Comparison):
         task = patch.Task(commit.message, base=commit.parent)
         try:
             await patch.search(
-                top / self._repository.folder, task, spec, lambda: folder, shared=shared
-            )
+                top / self._repository.folder, task, spec, lambda: folder,
+                lambda _: task_messages.of_task(commit.id[:7]), shared,
+            )  # fmt: skip
         except BrokenBaseline as error:  # which would have the whole bench deleted
             raise Outage(
                 f"A search could start before {commit.name}, and now cannot. {error}\n"

@@ -182,7 +182,7 @@ class Conversation:
             elif call["name"] == FINISH and not (may_finish and call is calls[-1]):
                 results.append("Error: not finished. Read the other results first.")
             elif call["name"] == MEASURE and self._experiments and not may_finish:
-                results.append("Error: not measured. Read the other results first.")
+                results.append("Error: not measured, since an earlier call needs a look.")
             elif call["name"] == FINISH and self._must_tell_of_no_change():
                 results.append("Error: no file has changed. If that is right, finish again.")
             else:

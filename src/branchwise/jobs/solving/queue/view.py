@@ -111,8 +111,9 @@ def _outcome(task: TaskRun) -> str:
     shown = best if best and best.id else next(reversed(run.history.tree.nodes[1:]), None)
     if shown is None:
         return ""
-    doubts = PATCH_VIEW.doubts(run, shown)
-    label = one_line(PATCH_VIEW.node(shown).label)
+    doubts, texts = PATCH_VIEW.doubts(run, shown), PATCH_VIEW.node(shown)
+    # A label has the attempt's first verdict, which another attempt's test may have overturned.
+    label = one_line(texts.text if run.status in SUCCESSES else texts.label)
     return f"{plural(len(doubts), 'doubt')}; {label}" if doubts else label
 
 

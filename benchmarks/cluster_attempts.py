@@ -99,6 +99,7 @@ def measure(workers, each=4, seconds=60):
             [dask.scheduler, *dask.workers.values()],
         )
         flags = ["--tasks", "../tasks.jsonl", "--check", "sh check.sh", "--dask", dask.address]
+        flags += ["--timeout", f"{seconds + 600}s"]
         command = [sys.executable, "-m", "branchwise", "solve", *flags, *server.flags, "--json"]
         env = os.environ | {"XDG_CACHE_HOME": f"{folder}/cache"}
         cluster_before, started = cpu_seconds(cluster), time.monotonic()

@@ -7,11 +7,9 @@ target. A fault is aimed within an experiment, while that is measured, or betwee
 model works. Every fourth run has an outside agent, which calls `branchwise-measure`.
 """
 
-import argparse
 import contextlib
 import json
 import resource
-import signal
 import sys
 import tempfile
 import time
@@ -21,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 from fault_jobs import ADD, COUNTING_AGENT, PARTS, TARGET, reply_in_conversation
-from faults import Case, play
+from faults import Case, begin_campaign, play
 
 from branchwise.engine.journal.history import History
 
@@ -123,12 +121,7 @@ def undisturbed_run(is_outside):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=24)
-    parser.add_argument("--first", type=int, default=0, help="the first run's seed")
-    arguments = parser.parse_args()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
-    seeds = range(arguments.first, arguments.first + arguments.runs)
+    seeds = begin_campaign(__doc__, 24)
     with ThreadPoolExecutor(2) as pool:
         make = partial(ConversationCase, undisturbed=list(pool.map(undisturbed_run, (False, True))))
         total = sum(pool.map(partial(play, make=make), seeds), Counter())
@@ -136,5 +129,5 @@ if __name__ == "__main__":
     phases = ", ".join(f"{phase} {total.pop(phase, 0)}" for phase in PHASES)
     print("Faults that struck:", ", ".join(f"{name} {count}" for name, count in total.items()))
     print(f"Where they struck: {phases}")
-    print(f"{arguments.runs - broken} passed, {broken} failed", flush=True)
+    print(f"{len(seeds) - broken} passed, {broken} failed", flush=True)
     sys.exit(bool(broken))

@@ -364,25 +364,29 @@ def play(seed, make=Case):
                 return Counter(broken=1)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=300)
+def begin_campaign(description, default_runs):
+    """Read a campaign's flags, and return its seeds."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--runs", type=int, default=default_runs)
     parser.add_argument("--first", type=int, default=0, help="the first run's seed")
     arguments = parser.parse_args()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
+    return range(arguments.first, arguments.first + arguments.runs)
+
+
+if __name__ == "__main__":
+    seeds = begin_campaign(__doc__, 300)
     with ThreadPoolExecutor(2) as pool:
-        total = sum(
-            pool.map(play, range(arguments.first, arguments.first + arguments.runs)), Counter()
-        )
+        total = sum(pool.map(play, seeds), Counter())
     broken = total.pop("broken", 0)
     print("Faults that struck:", ", ".join(f"{name} {total.pop(name, 0)}" for name in FAULTS))
     print("The runs held:", ", ".join(f"{name} {count}" for name, count in total.items()))
-    print(f"{arguments.runs - broken} passed, {broken} failed", flush=True)
+    print(f"{len(seeds) - broken} passed, {broken} failed", flush=True)
     for script, runs in (
-        ("report_faults.py", arguments.runs // 4),
-        ("conversation_faults.py", arguments.runs // 4),
-        ("queue_faults.py", arguments.runs // 8),
-        ("apply_faults.py", arguments.runs),
+        ("report_faults.py", len(seeds) // 4),
+        ("conversation_faults.py", len(seeds) // 4),
+        ("queue_faults.py", len(seeds) // 8),
+        ("apply_faults.py", len(seeds)),
     ):
         command = [sys.executable, Path(__file__).with_name(script), "--runs", str(runs)]
         broken += bool(subprocess.run(command).returncode)

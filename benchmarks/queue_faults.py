@@ -7,10 +7,8 @@ solved, so the dollars always run out, and one has a check that cannot start. Th
 server's own, on which a call that it dropped costs the most that it could.
 """
 
-import argparse
 import contextlib
 import json
-import signal
 import sys
 import time
 from collections import Counter
@@ -18,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from fault_jobs import KEY, is_review
-from faults import Case, play
+from faults import Case, begin_campaign, play
 from report_faults import OF_SERVER
 from scripted import answers_in, calling
 
@@ -135,17 +133,12 @@ class QueueCase(Case):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=24)
-    parser.add_argument("--first", type=int, default=0, help="the first run's seed")
-    arguments = parser.parse_args()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
-    seeds = range(arguments.first, arguments.first + arguments.runs)
+    seeds = begin_campaign(__doc__, 24)
     with ThreadPoolExecutor(2) as pool:
         total = sum(pool.map(partial(play, make=QueueCase), seeds), Counter())
     broken = total.pop("broken", 0)
     struck = ", ".join(f"{name} {total.pop(name, 0)}" for name in dict.fromkeys(FAULTS))
     print(f"Faults that struck: {struck}")
     print("The runs held:", ", ".join(f"{name} {count}" for name, count in total.items()))
-    print(f"{arguments.runs - broken} passed, {broken} failed", flush=True)
+    print(f"{len(seeds) - broken} passed, {broken} failed", flush=True)
     sys.exit(bool(broken))

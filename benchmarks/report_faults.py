@@ -8,7 +8,6 @@ order, and a fault strikes while a chosen one is the next. Runs have one worker,
 depends on timing with more.
 """
 
-import argparse
 import contextlib
 import json
 import os
@@ -34,7 +33,7 @@ from fault_jobs import (
     program,
     reply_to_report,
 )
-from faults import TROUBLE, Case, play
+from faults import TROUBLE, Case, begin_campaign, play
 from scripted import error
 
 from branchwise.engine.journal.history import History
@@ -255,19 +254,14 @@ def undisturbed_run():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=len(AIMS))
-    parser.add_argument("--first", type=int, default=0, help="the first run's seed")
-    arguments = parser.parse_args()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
+    seeds = begin_campaign(__doc__, len(AIMS))
     make = partial(ReportCase, undisturbed=undisturbed_run())
     cores = len(os.sched_getaffinity(0))
-    seeds = range(arguments.first, arguments.first + arguments.runs)
     with ThreadPoolExecutor(min(2, cores)) as pool:
         total = sum(pool.map(partial(play, make=make), seeds), Counter())
     broken = total.pop("broken", 0)
     phases = ", ".join(f"{phase} {total.pop(phase, 0)}" for phase in (*PHASES, END))
     print("Faults that struck:", ", ".join(f"{name} {count}" for name, count in total.items()))
     print(f"Where they struck: {phases}")
-    print(f"{arguments.runs - broken} passed, {broken} failed", flush=True)
+    print(f"{len(seeds) - broken} passed, {broken} failed", flush=True)
     sys.exit(bool(broken))

@@ -1,10 +1,12 @@
 """Run git so that the user's hooks, identity and signing play no part."""
 
+import asyncio
 import os
 import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.text import one_line
@@ -34,6 +36,9 @@ _VARIABLES = {
     "LC_ALL": "C",
 }
 _versions: dict[str, str] = {}  # by the path of the git program
+# Each running command takes a supervisor process, and hundreds of tasks may ask at once.
+_MAX_RUNNING = max(8, 2 * pool.cores())
+_slots = WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
 
 
 def environment() -> dict[str, str]:
@@ -58,8 +63,9 @@ async def attempt(
     argv = ["git", *(part for option in _OPTIONS for part in ("-c", option)), *arguments]
     env = environment() | _VARIABLES | ({"GIT_INDEX_FILE": str(index)} if index else {})
     env |= {} if as_user else IDENTITY
-    # The grace period lets git remove its lock files.
-    return await pool.run(Command(argv, env, str(folder), stdin, limits or Limits(), grace=2))
+    async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_MAX_RUNNING)):
+        # The grace period lets git remove its lock files.
+        return await pool.run(Command(argv, env, str(folder), stdin, limits or Limits(), grace=2))
 
 
 async def raw(

@@ -60,9 +60,9 @@ def test_a_final_check_that_cannot_run_is_no_verdict(tmp_path):
 def test_time_is_kept_for_the_runners_up():
     project()
     agent = f"grep -q 13 value.txt && sleep 600; {ADD_ONE}"
-    flags = ["--budget-time", 16, "--final-check", "sleep 0.5; grep -q 11 value.txt", *ONLY]
+    flags = ["--budget-time", 48, "--final-check", "sleep 1.5; grep -q 11 value.txt", *ONLY]
     command = improving(
-        *flags, *no_debugging(), metric="sleep .15; sh measure.sh", agent=agent, nodes=None
+        *flags, *no_debugging(), metric="sleep .45; sh measure.sh", agent=agent, nodes=None
     )
     assert result(*command)["best"]["score"] == 11
 

@@ -98,6 +98,7 @@ async def _work_through(
         turns = Turns(run, folder, spec, shared, likely)
         try:
             stop_reason = await turns.take_all()
+            await turns.remove_worktrees()
         finally:
             if out and launch.folder:
                 out.write(predictions.text(Stored.read(launch.folder), out.path), launch.folder)

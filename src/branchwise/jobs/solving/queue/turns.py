@@ -17,6 +17,8 @@ from branchwise.jobs.solving.queue.schedule import Schedule, Standing, Turn
 from branchwise.jobs.solving.queue.standings import standing_of
 from branchwise.jobs.solving.queue.view import progress_line
 from branchwise.jobs.task_messages import condensed, of_task
+from branchwise.repo.git.branches import Branches
+from branchwise.repo.git.repository import Repository
 from branchwise.runs.inbox import POLL_SECONDS, Inbox
 from branchwise.runs.queue import Entry, TaskRun, error_name, folder_of
 
@@ -64,6 +66,16 @@ class Turns:
         if self._outage:
             raise self._outage
         return "stopped" if self._inbox.is_stopped else self.schedule.stop_reason
+
+    async def remove_worktrees(self) -> None:
+        """Remove what a kill has left of tasks that have had no turn since.
+
+        One that lacks its verdict keeps them, since they may hold an agent's finished work.
+        """
+        repository = await Repository.find(self._folder)
+        for task, standing in enumerate(self.schedule.standings):
+            if (run := self.task_run(task).run) and not standing.lacks_verdict:
+                (await Branches.of(repository, run.history)).worktrees([]).sweep()
 
     def task_run(self, task: int) -> TaskRun:
         entry, state = self._entries[task], self._run.state

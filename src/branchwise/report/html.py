@@ -1,30 +1,24 @@
 """Render a run as one HTML page, which works as a file with no server and no network."""
 
 import base64
-import functools
 import hashlib
 import json
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.file import FILE_NAME
-from branchwise.engine.masking import MASK, masked
-from branchwise.engine.text import one_line, printable
-from branchwise.report.activity import activities
-from branchwise.report.format import number, reference
+from branchwise.engine.masking import MASK
+from branchwise.report import parts
+from branchwise.report.format import reference
 from branchwise.report.rows import Rows, fitted
 from branchwise.report.summary import Summary
+from branchwise.report.templates import macros, templates
 
-_SCRIPTS = (
-    "vendor/libraries.min.js", "elements.js", "run.js", "parts.js", "tree.js", "chart.js",
-    "scatter.js", "node.js", "search.js", "live.js", "main.js",
-)  # fmt: skip
-_TONES = {"solved": "good", "self_tested": "good", "improved": "good", "failed": "bad"}
+_PAGE = files("branchwise.report") / "page"
 
 
 def write(summary: Summary, path: Path) -> None:
@@ -45,7 +39,8 @@ def render(summary: Summary, rows: Rows, results: dict[str, Any], live: object =
     for updates.
     """
     view = summary.view
-    script = "\n".join([f"const MASK = {json.dumps(MASK)};", *map(_asset, _SCRIPTS)])
+    libraries, mask = _asset("vendor/libraries.min.js"), f"const MASK = {json.dumps(MASK)};"
+    script = "\n".join([mask, libraries, *_assets(".js", last="main.js")])
     data = {
         "noun": view.noun,
         "titles": {"state": view.state_title, "feedback": view.feedback_title},
@@ -55,12 +50,12 @@ def render(summary: Summary, rows: Rows, results: dict[str, Any], live: object =
         "live": live,
         "news": {"nodes": rows.nodes, "calls": rows.calls, "facts": results["facts"]},
     }
-    template = _templates().get_template("report.html")
+    template = templates().get_template("report.html")
     return template.render(
         summary=summary,
-        parts=results["parts"] | progress(summary),
+        parts=results["parts"] | parts.progress(summary),
         live=live is not None,
-        style=Markup(_asset("report.css")),
+        style=Markup("\n".join(_assets(".css"))),
         script=Markup(script),
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
         licences=Markup(_asset("vendor/LICENSES.txt")),
@@ -70,53 +65,18 @@ def render(summary: Summary, rows: Rows, results: dict[str, Any], live: object =
 
 def findings(summary: Summary, rows: Rows) -> dict[str, Any]:
     """Render what changes only with the run's results: HTML parts, and data for the script."""
-    run, verdict, macros = summary.run, summary.verdict, _macros()
-    best, causes = run.best, rows.causes.groups()
-    patch = summary.view.whole_change(run, best) if best else ""
-    tone = None if summary.is_turned_down else _TONES.get(run.status)
-    chart = base64.b64encode(verdict.chart.encode()).decode()
-    parts = {
-        "verdict": macros.verdict(summary, one_line(run.objective, 160), tone),
-        "result": macros.result(summary, best, number(best.score if best else None), patch),
-        "tables": macros.tables(verdict, Markup(chart)),
-        "causes": macros.causes(causes),
-        "notes": macros.notes(summary.notes()),
+    causes = rows.causes.groups()
+    return {
+        "parts": parts.results(summary) | {"causes": macros("causes.html").causes(causes)},
+        "facts": parts.facts(summary) | {"causes": [group.kinds for group in causes]},
     }
-    facts = {
-        "title": fitted(f"{summary.headline} · {run.folder.name}"),
-        "best": best.id if best else None,
-        "noise": verdict.noise,
-        "causes": [group.kinds for group in causes],
-    }
-    return {"parts": parts, "facts": facts}
-
-
-def progress(summary: Summary) -> dict[str, Markup]:
-    """Render the parts that change as time passes: the cost and the open steps."""
-    macros, steps = _macros(), activities(summary.run, summary.view)
-    return {"cost": macros.cost(summary), "steps": macros.steps(steps)}
 
 
 def _asset(name: str) -> str:
-    return (files("branchwise.report") / "page").joinpath(name).read_text("utf-8")
+    return _PAGE.joinpath(name).read_text("utf-8")
 
 
-def _macros() -> Any:
-    return _templates().get_template("parts.html").module
-
-
-@functools.cache
-def _templates() -> jinja2.Environment:
-    """Load the templates. Every value that is not `Markup` is masked, then escaped."""
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("branchwise.report", "page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: masked(printable(fitted(value))) if type(value) is str else value,
-    )
-    # As JSON, since a browser changes the line endings in HTML.
-    templates.filters["exact"] = lambda text, is_code: escape(json.dumps(masked(text, is_code)))
-    templates.filters["shown"] = lambda text, is_code: escape(printable(fitted(text, is_code)))
-    return templates
+def _assets(suffix: str, last: str = "") -> list[str]:
+    """Read the page's own files of one kind, in the order of their names."""
+    names = (file.name for file in _PAGE.iterdir() if file.name.endswith(suffix))
+    return [_asset(name) for name in sorted(names, key=lambda name: (name == last, name))]

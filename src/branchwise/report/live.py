@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.file import FILE_NAME
 from branchwise.engine.journal.history import History
-from branchwise.report import html
+from branchwise.report import html, parts
 from branchwise.report.rows import Rows
 from branchwise.report.summary import Summary
 from branchwise.runs.rejections import rejected_nodes
@@ -126,4 +126,4 @@ def _since(reading: _RenderedRun, seen: Seen) -> dict[str, Any]:
         return {"reload": True}
     news = {"seen": now, "nodes": rows.nodes[seen.nodes :], "calls": rows.calls[seen.calls :]}
     results = reading.findings if now.findings != seen.findings else {"parts": {}}
-    return news | results | {"parts": results["parts"] | html.progress(reading.summary)}
+    return news | results | {"parts": results["parts"] | parts.progress(reading.summary)}

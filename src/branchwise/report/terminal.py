@@ -114,7 +114,7 @@ def node_page(run: Stored, view: View, node: Node) -> list[str]:
         ("Branch", shown.branch),
         ("Feedback", as_text(node.feedback)),
         ("Figures", "\n".join(f"{one_line(name)}: {number(value)}" for name, value in values)),
-        ("Readings", shown.figures),
+        ("Measured", shown.figures),
         ("Output", shown.output),
         ("Diff", shown.diff),
         ("The whole change", shown.patch if node.depth > 1 or node.also is not None else ""),

@@ -22,7 +22,7 @@ class Shown:
     text: str  # its state
     cause: str | None = None  # of a failure, in words that equal failures share
     remark: str = ""  # what the label says that the state does not
-    figures: str = ""  # the measurements behind its score
+    figures: str = ""  # a sentence on the measurements behind its score
     branch: str = ""
     diff: str = ""  # from its parent
     output: str = ""

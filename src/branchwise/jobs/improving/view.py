@@ -44,9 +44,9 @@ class ImproveView(repository_view.RepositoryView):
             note = note or f"the same files as {node.duplicate_of}"
         label = (one_line(summary(node), 70) if node.id else "baseline") + (note and f" ({note})")
         samples, diff = data.get("samples", ()), data.get("diff", "")
+        readings = f"Its score is the median of these readings: {', '.join(map(number, samples))}."
         return Shown(
-            label, summary(node), cause,
-            figures=", ".join(map(number, samples)) if len(set(samples)) > 1 else "",
+            label, summary(node), cause, figures=readings if len(set(samples)) > 1 else "",
             branch=state["branch"], diff=diff, output=data.get("output", ""),
             patch=data.get("whole_diff", diff if node.depth == 1 else ""),
         )  # fmt: skip

@@ -57,7 +57,7 @@ function showNode(run, node, query) {
     (run.measured ? part : copyable)(run.titles.state, node.text),
     part(run.titles.feedback, node.feedback),
     changes(),
-    node.figures && make("p", "quiet", `Its score is the median of these readings: ${node.figures}.`),
+    node.figures && make("p", "quiet", node.figures),
     figuresOf(run, node, "metrics", "Metric"),
     figuresOf(run, node, "cases", "Case"),
     part("Output", node.output),

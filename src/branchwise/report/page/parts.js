@@ -1,18 +1,4 @@
 // Updates the parts around the tree: the server-rendered HTML, and the two lists of nodes.
-function addCopyButtons(part) {
-  for (const element of part.querySelectorAll("[data-text]")) {
-    const { text, title } = element.dataset, whole = JSON.parse(text), button = copyButton(whole, title);
-    if (element.tagName === "CODE") {
-      element.after(button);
-      continue;
-    }
-    const shown = element.textContent;
-    const remark = isCut(whole) ? "Its middle was too long to keep." : isCut(shown) && "Shortened here; the copy is whole.";
-    element.before(heading(title, remark && make("span", "quiet", remark), !isCut(whole) && button));
-    if (element.className === "diff") element.replaceChildren(make("div", "", diffLines(shown)));
-    element.tabIndex = 0;
-  }
-}
 
 // Keeps the reader's focus, scroll position and open lists across the update.
 function keepingPlace(part, change) {

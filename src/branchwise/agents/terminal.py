@@ -6,8 +6,8 @@ import shlex
 from typing import Any
 
 from branchwise.edits import Rejected
+from branchwise.engine import excerpts
 from branchwise.engine.text import without_escapes
-from branchwise.env import excerpts
 from branchwise.env.benchmark_lock import BenchmarkLock
 from branchwise.env.project import Project
 from branchwise.env.workspace import Workspace

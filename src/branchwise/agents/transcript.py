@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
+from branchwise.engine.excerpts import with_errors
 from branchwise.engine.text import clip, one_line
-from branchwise.env.excerpts import with_errors
 from branchwise.models.request import Message, Request
 
 _MAX_SUMMARY = 2000  # tokens

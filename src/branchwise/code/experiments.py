@@ -21,6 +21,7 @@ from branchwise.code.problem import CodeProblem
 from branchwise.code.proposer import Candidate, candidate
 from branchwise.engine.drive import carry_out
 from branchwise.engine.errors import Exhausted
+from branchwise.engine.excerpts import of_output
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Choice, Step, StepQueue
@@ -232,7 +233,8 @@ class _Series:
         has_git = not project.shell.committed_secrets and _candidate_of(step)["commit"]
         is_unclear = node.score is not None and wins.verdict(run.tree, node) == "unclear"
         text = project.prompts(
-            "verdict", node=node, outcome=outcome(node), output=attempt(node).get("output", ""),
+            "verdict", node=node, outcome=outcome(node),
+            output=of_output(attempt(node).get("output", ""), 3000),
             is_kept=kept is node, undone=node.state["commit"][:12] if has_git else "",
             profile=await self._parts.profile(node.state["commit"]) if kept is node else "",
             is_unclear=is_unclear, has_stalled=has_stalled,

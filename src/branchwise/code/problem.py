@@ -14,11 +14,11 @@ from branchwise.agents.base import PromptContext
 from branchwise.code.proposer import Candidate, StepPlan
 from branchwise.code.trimming import Trimmer
 from branchwise.engine.errors import Exhausted, Outage
+from branchwise.engine.excerpts import of_output
 from branchwise.engine.node import Node
 from branchwise.engine.run import Run
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
-from branchwise.engine.text import clip
 from branchwise.engine.values import canonical, digest
 from branchwise.env.base import Environment
 from branchwise.env.project import Project
@@ -284,7 +284,7 @@ class LinkedFileChanged(Outage):
 def _for_retry(
     context: PromptContext, failure: CodeEvaluation, candidate: Candidate, so_far: str
 ) -> PromptContext:
-    error = f"{failure.error}\n{clip(failure.data.get('output', ''), 3000)}".strip()
+    error = f"{failure.error}\n{of_output(failure.data.get('output', ''), 3000)}".strip()
     if not candidate["commit"] and candidate["remark"] not in error:
         error = f"{error}\n{candidate['remark']}"
     return replace(context, error=error, so_far=so_far)

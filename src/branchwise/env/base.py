@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Generic, NoReturn, TypeVar
 
 from branchwise.engine.errors import InputError, Outage
-from branchwise.engine.text import clip
+from branchwise.engine.excerpts import with_errors
 from branchwise.env.confinement import Confinement
 from branchwise.env.setup_cache import SetupCache
 from branchwise.env.shared_files import SharedFiles
@@ -80,7 +80,7 @@ class Environment:
             if failure := await self.run(Call(Workspace.set_up), workspace):
                 raise Outage(
                     f"The setup worked before, and now {failure.ending}.\n"
-                    f"{clip(failure.text, KEPT_OUTPUT)}\n"
+                    f"{with_errors(failure.text, KEPT_OUTPUT)}\n"
                     "No attempt is at fault. Fix what has changed on this machine, then resume."
                 )
 

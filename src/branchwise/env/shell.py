@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from branchwise.engine.excerpts import with_errors
 from branchwise.engine.masking import is_credential, without_secrets
 from branchwise.engine.text import clip
 from branchwise.env.links import Shared
@@ -78,6 +79,11 @@ class Shell:
 def cleaned(output: str, root: Path, secrets: Sequence[str], code: Sequence[str]) -> str:
     """Mask secrets in a command's output, and make it the same from any workspace."""
     return without_secrets(output.replace(f"{root}/", "").replace(str(root), "."), secrets, code)
+
+
+def shortened(output: str, has_failed: bool) -> str:
+    """Shorten output to be stored. After a failure keep its errors, and otherwise its ends."""
+    return (with_errors if has_failed else clip)(output, KEPT_OUTPUT)
 
 
 def as_kept(output: str, root: Path, secrets: Sequence[str] = (), code: Sequence[str] = ()) -> str:

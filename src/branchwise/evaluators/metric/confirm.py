@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from branchwise.engine.errors import Outage
+from branchwise.engine.excerpts import of_output
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.env.shell import CANNOT_RUN
@@ -129,7 +130,7 @@ class Confirmation:
                 raise Outage(f"{cause_and_output(reading)}\nIt cannot run. Fix that, then resume.")
         blame = "setup" if reading.get("command") == "setup" else "winner"
         await self._require_own_fault(reading["error"], blame, "metric")
-        return cause_and_output(reading | {"output": reading["output"][-600:]})
+        return cause_and_output(reading | {"output": of_output(reading["output"], 600)})
 
 
 class _Unrecorded(Exception):

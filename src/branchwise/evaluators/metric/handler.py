@@ -9,10 +9,9 @@ from typing import Any
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.node import Node
 from branchwise.engine.scope import CURRENT, Scope
-from branchwise.engine.text import clip
 from branchwise.engine.tree import Tree
 from branchwise.engine.values import as_score
-from branchwise.env.shell import KEPT_OUTPUT
+from branchwise.env.shell import shortened
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.base import CodeEvaluation, Conclusion
 from branchwise.evaluators.metric.evaluator import ScoreComparison, evaluation_of
@@ -51,7 +50,8 @@ class HandlerEvaluator(ScoreComparison):
         try:
             async with self._machine_lock():
                 result = await asyncio.to_thread(self._run, str(path))
-            output, score = clip(str(result.output or ""), KEPT_OUTPUT), as_score(result.score)
+            score = as_score(result.score)
+            output = shortened(str(result.output or ""), result.run_had_error or score is None)
         except (InputError, Outage):
             raise
         except Exception as error:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from branchwise.engine.masking import without_secrets
-from branchwise.engine.text import clip, without_escapes
-from branchwise.env.shell import KEPT_OUTPUT
+from branchwise.engine.text import without_escapes
+from branchwise.env.shell import shortened
 from branchwise.env.workspace import ExecResult, Workspace
 from branchwise.evaluators.metric.reading import Reading, failed, with_check
 from branchwise.evaluators.metric.scores import NoScore, Reader
@@ -70,7 +70,7 @@ class Measure:
             return {**_reading(result), **self.reader.read(*texts)}
         except NoScore as error:
             cause = without_secrets(f"The {result.name} gave no score: {error}.")
-            return _reading(result) | {"error": cause}
+            return _reading(result) | {"error": cause, "output": shortened(result.text, True)}
 
 
 async def _checked(
@@ -137,7 +137,7 @@ def _reading(result: ExecResult) -> Reading:
     return Reading(
         score=None,
         error=None if result.ok else result.summary,
-        output=clip(result.text, KEPT_OUTPUT),
+        output=shortened(result.text, not result.ok),
         seconds=result.outcome.seconds,
         exceeded=bool(result.outcome.exceeded),
         command=result.name,

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from branchwise.engine.text import clip, without_escapes
-from branchwise.env import excerpts
+from branchwise.engine import excerpts
+from branchwise.engine.text import without_escapes
 from branchwise.env.project import Project
 from branchwise.env.shell import KEPT_OUTPUT, Shell, as_kept
 from branchwise.env.workspace import ExecResult, Workspace
@@ -102,9 +102,8 @@ class Check:
 
     async def __call__(self, workspace: Workspace) -> TestRun:
         if failure := await workspace.build():
-            return not_run(
-                failure.summary, clip(failure.text, KEPT_OUTPUT), failure.name != "setup"
-            )
+            output = excerpts.with_errors(failure.text, KEPT_OUTPUT)
+            return not_run(failure.summary, output, failure.name != "setup")
         root, worktree, shell = await workspace.root(), await workspace.open(), workspace.shell
         seen, command = await workspace.seen_root(), self.command or shell.commands["check"]
         hidden, options = ([], []) if self.with_new_tests else await apart(workspace)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from branchwise.engine.errors import InputError
+from branchwise.engine.excerpts import of_output
 from branchwise.engine.node import Node
-from branchwise.engine.text import clip, one_line, some
+from branchwise.engine.text import one_line, some
 from branchwise.jobs.applying.own_tests import OwnTests
 from branchwise.jobs.applying.recheck import CannotCheck, Checked, Recheck
 from branchwise.jobs.solving import patch_evidence
@@ -133,7 +134,7 @@ class Committer:
         if not self._force:
             raise FailsCheck(
                 f"The check passed in the run, and fails on the commit, which {why}.\n"
-                f"{clip(checked.failure, 2000).strip()}\n"
+                f"{of_output(checked.failure, 2000)}\n"
                 "Commit what it needs first. To take it anyway, give --force."
             )
         doubt = "The check passed in the run, where some other files differed from this commit's."
@@ -201,7 +202,7 @@ class Committer:
             if draft.passes and not (checked := await recheck(tree)).passes:
                 await recheck.require()
                 raise InputError(
-                    f"{text} The check now fails.\n{clip(checked.failure, 2000).strip()}\n"
+                    f"{text} The check now fails.\n{of_output(checked.failure, 2000)}\n"
                     "To skip your hooks, give --no-verify."
                 )
             text += " The check still passes." * draft.passes

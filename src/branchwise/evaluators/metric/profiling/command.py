@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NotRequired
 
-from branchwise.engine.text import clip, without_escapes
-from branchwise.env.shell import KEPT_OUTPUT
+from branchwise.engine.text import without_escapes
+from branchwise.env.shell import shortened
 from branchwise.env.workspace import Workspace
 from branchwise.evaluators.metric.profiling import tables
 from branchwise.evaluators.metric.profiling.places import Paths
@@ -28,7 +28,7 @@ class RunProfileCommand:
         return Profile(
             score=None,
             error=None if result.ok else result.summary,
-            output=clip(output, KEPT_OUTPUT),
+            output=shortened(output, not result.ok),
             seconds=result.outcome.seconds,
             symbols=symbols,
         )

@@ -1,4 +1,4 @@
-"""Shorten a command's output for a prompt, keeping the parts that explain a failure."""
+"""Shorten a command's output, keeping the parts that explain a failure."""
 
 import itertools
 import re
@@ -47,12 +47,11 @@ def of_failure(detail: str) -> str:
     return clip("\n".join(line[:_MAX_LINE].rstrip() for line in lines), _MAX_DETAIL)
 
 
-def of_output(output: str) -> str:
+def of_output(output: str, limit: int = _MAX_OUTPUT) -> str:
     """Shorten a failed check's output. If it is long, warnings and passing tests go first."""
-    if len(output) > _MAX_OUTPUT:
-        lines = _lines(without_warnings(output))
-        output = "\n".join(line for line in lines if not _PASSED.search(line)) or output
-    return with_errors(output.strip(), _MAX_OUTPUT)
+    if len(output) > limit:
+        output = without_passes("\n".join(_lines(without_warnings(output)))) or output
+    return with_errors(output.strip(), limit)
 
 
 def with_errors(output: str, limit: int) -> str:
@@ -87,6 +86,16 @@ def with_errors(output: str, limit: int) -> str:
 
 def without_warnings(output: str) -> str:
     return _WARNING.sub("", output)
+
+
+def without_passes(output: str) -> str:
+    return "\n".join(line for line in output.split("\n") if not _PASSED.search(line))
+
+
+def first_error(output: str) -> int:
+    """Return the offset of the line that best explains a failure, or the end if there is none."""
+    lines = ((start, output[start:end].lower()) for start, end in _errors(output)[0])
+    return next((start for start, line in lines if "warning" not in line), len(output))
 
 
 def _lines(text: str) -> list[str]:

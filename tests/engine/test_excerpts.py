@@ -1,4 +1,4 @@
-"""What a model is shown of a command's output."""
+"""What is kept of a command's output."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from branchwise.env.excerpts import of_output, with_errors
+from branchwise.engine.excerpts import of_output, with_errors
 
 NOISE = "".join(f"step {n} done\n" for n in range(5000))
 ERRORS = [

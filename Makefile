@@ -4,7 +4,7 @@ PROGRAMS := .agent-programs
 TOOLS := .test-tools
 NPM_INSTALL := npm install --ignore-scripts --no-package-lock --no-audit --no-fund --prefix
 
-.PHONY: install demo test test-slow test-model test-agents lint pin
+.PHONY: install demo test test-slow test-model test-agents lint docs pin
 
 # Tests start thousands of processes, and with PYTHONDONTWRITEBYTECODE each would compile the source.
 install: .venv/installed
@@ -56,6 +56,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python docs/options.py > docs/options.md
 
 pin:
 	$(BIN)/uv pip compile --quiet --system-certs --universal --python-version 3.11 --all-extras --group dev --no-header --no-annotate pyproject.toml -o requirements.txt

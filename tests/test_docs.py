@@ -22,6 +22,14 @@ PROGRAM = """def double(x): return 2 * x
 def is_palindrome(text):
     kept = list(filter(str.isalnum, text.lower()))
     return kept == kept[::-1]"""
+BOOKINGS = """def merged(bookings):
+    result = []
+    for start, end in sorted(bookings):
+        if result and start <= result[-1][1]:
+            result[-1] = (result[-1][0], max(result[-1][1], end))
+        else:
+            result.append((start, end))
+    return result"""
 ORDERS = """from collections import Counter as counts
 def distinct(ids): return sorted(set(ids))  # {}"""
 
@@ -32,6 +40,8 @@ def script(body):
         ids, texts = [int(n) for n in re.findall(r'"enum": \[(\d+)', schema)], [str(body["seed"])]
         answer = {"ideas": texts, "candidates": texts, "ids": ids, "feedback": "", "score": 0.5}
         return json.dumps(answer)
+    if "bookings.py" in prompt_of(body):
+        return fenced(BOOKINGS)
     return fenced(ORDERS.format(body["seed"]) if "orders.py" in prompt_of(body) else PROGRAM)
 
 
@@ -42,7 +52,7 @@ def test_page(page, serve):
     if page == SKILL:  # which is for a project that has no settings yet
         files = (ROOT / "examples/slow_project").glob("*.py")
         repository({file.name: file.read_text() for file in files})
-    else:
+    elif "In an empty folder" not in text:
         shutil.copytree(ROOT / "examples", "examples")
     env = os.environ | {"BRANCHWISE_BASE_URL": serve(script).url}
     env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
@@ -67,6 +77,15 @@ def test_page(page, serve):
         assert not anchor or anchor in [
             re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings
         ]
+
+
+def test_the_tables_of_options_are_current():
+    made = subprocess.check_output([sys.executable, ROOT / "docs/options.py"], text=True)
+    assert (ROOT / "docs/options.md").read_text() == made, "Run `make docs`."
+    groups = (group for name in flags.COMMANDS for group in flags.groups_of(name).values())
+    assert all(
+        f"`{usage.split()[0]}" in made for group in groups for usage in group if "--" in usage
+    )
 
 
 def test_the_skill_is_printed_or_installed():

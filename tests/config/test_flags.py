@@ -7,9 +7,9 @@ import pytest
 from branchwise.cli import flags
 
 
-@pytest.mark.parametrize("command", flags._COMMANDS)
+@pytest.mark.parametrize("command", flags.COMMANDS)
 def test_no_flag_that_is_given_twice_is_dropped_silently(command, capsys):
-    usages = [usage for group in flags._groups(command).values() for usage in group]
+    usages = [usage for group in flags.groups_of(command).values() for usage in group]
     subject = ["x"] if command in ("solve", "bench") else []
     repeated = set()
     for flag, _, value in (usage.partition(" ") for usage in usages):
@@ -32,7 +32,7 @@ def test_help_shows_the_common_flags_and_help_all_shows_every_flag(command, caps
         text = capsys.readouterr().out
         return text, set(re.findall(r"(?m)^  (--[\w-]+)", text)) - {"--help-all"}
 
-    every = {usage.split()[0] for group in flags._groups(command).values() for usage in group}
+    every = {usage.split()[0] for group in flags.groups_of(command).values() for usage in group}
     text, common = shown("--help")
     assert 10 <= len(common) <= 13
     assert text.endswith(f"branchwise {command} --help-all\n")

@@ -167,7 +167,7 @@ def test_one_field_is_a_flag_a_variable_and_a_part_of_the_stored_run(monkeypatch
 
     monkeypatch.setitem(options.PARTS, "improve", (Extended, *options.PARTS["improve"][1:]))
     monkeypatch.setattr(options, "of_command", options.of_command.__wrapped__)  # without its cache
-    assert flags._groups("improve")["task"]["--new-size N"] == "a size"
+    assert flags.groups_of("improve")["task"]["--new-size N"] == "a size"
     monkeypatch.setenv("BRANCHWISE_NEW_SIZE", "5")
     spec = sources.load("improve")
     assert sources.stored(spec)["new_size"] == options.fixed(spec)["new_size"] == 5

@@ -52,7 +52,7 @@ _TASKS = {
     "[TASKS]": "JSONL or JSON: HumanEval's, MBPP's, or task_id, prompt, visible_tests, hidden_tests"
 }
 # Each command's description, and its arguments besides the options in `config/spec.py`.
-_COMMANDS: dict[str, tuple[str, Groups]] = {
+COMMANDS: dict[str, tuple[str, Groups]] = {
     "solve": ("find a program, or with --check a patch, that passes your tests", {"task": _TASK}),
     "improve": ("find a branch that measurably improves a metric", {"task": _REPO}),
     "resume": ("continue a run; budget flags raise its budget", {"run": _WHICH | _JSON}),
@@ -87,9 +87,9 @@ _TITLES = {
 }
 
 
-def _groups(command: str) -> Groups:
+def groups_of(command: str) -> Groups:
     """Collect all of a command's arguments, under their headings."""
-    own = _COMMANDS[command][1]
+    own = COMMANDS[command][1]
     if command not in (*_COMMON, "tune", "distill", "doctor"):
         return own
     from branchwise.config import options
@@ -146,7 +146,7 @@ def _add(parser: argparse.ArgumentParser, command: str, shows_all: bool) -> None
         parser.add_argument("--help-all", action="help", help="show every flag and exit")
         if not shows_all:
             parser.epilog = f"These are the common flags. For the rest: {parser.prog} --help-all"
-    for title, flags in _groups(command).items():
+    for title, flags in groups_of(command).items():
         group = parser.add_argument_group(title)
         for usage, meaning in flags.items():
             name, _, value = usage.partition(" ")
@@ -171,7 +171,7 @@ def parse(arguments: list[str]) -> "dict[str, Any]":
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     parsers = {}
-    for name, (meaning, _) in _COMMANDS.items():
+    for name, (meaning, _) in COMMANDS.items():
         parsers[name] = commands.add_parser(
             name, help=meaning, description=meaning, allow_abbrev=False
         )
@@ -180,11 +180,11 @@ def parse(arguments: list[str]) -> "dict[str, Any]":
     if not arguments:
         parser.print_help(sys.stderr)
         parser.exit(2)
-    if arguments[0] not in _COMMANDS and not arguments[0].startswith("-"):
-        parser.error(f"Unknown command {arguments[0]!r}.{_nearest(arguments[0], list(_COMMANDS))}")
+    if arguments[0] not in COMMANDS and not arguments[0].startswith("-"):
+        parser.error(f"Unknown command {arguments[0]!r}.{_nearest(arguments[0], list(COMMANDS))}")
     given, extra = parser.parse_known_args(arguments)
     if extra and given.command and extra[0].startswith("-"):
-        groups = _groups(given.command)
+        groups = groups_of(given.command)
         known = [usage.split()[0] for flags in groups.values() for usage in flags]
         parsers[given.command].error(f"Unknown flag {extra[0]!r}.{_nearest(extra[0], known)}")
     if extra or not given.command:

@@ -75,10 +75,10 @@ class ModelConfig:
         "N", "the token limit of a reply, reasoning included", resume="flag"
     )
     call_timeout: kinds.Duration = option(
-        "10m", "how long a call may be silent", 600, resume="flag"
+        "TIME", "how long a call may be silent (10m)", 600, resume="flag"
     )
     retry_time: kinds.Duration = option(
-        "60s", "how long to keep retrying a failing server or cluster", 60, resume="flag"
+        "TIME", "how long to keep retrying a failing server or cluster (60s)", 60, resume="flag"
     )
     prompts: kinds.AbsolutePath | None = option(
         "DIR", "templates that replace the built-in prompts of the same names"
@@ -189,8 +189,8 @@ class EnvConfig:
 
 
 def _agent_timeout_option() -> Any:
-    text = "the time limit of one run of an external agent"
-    return option("30m", text, 1800, key="agent_timeout")
+    text = "the time limit of one run of an external agent (30m)"
+    return option("TIME", text, 1800, key="agent_timeout")
 
 
 @dataclass(frozen=True)
@@ -237,7 +237,7 @@ def _junit_option() -> Any:
 
 
 def _candidates_option(default: int | None = 1) -> Any:
-    text = "go on until N attempts pass, and return the one that the others bear out best"
+    text = "go on until N attempts pass, then compare them and return the best"
     return option("N", text, default, resume="fixed")
 
 
@@ -353,10 +353,12 @@ class ImproveTask(RepositoryTask):
     maximize: bool = option("", "higher is better", False)
     minimize: bool = option("", "lower is better", False)
     metric_name: str | None = option(
-        "NAME", "take the last `NAME: value`, `NAME=value` or JSON field instead", resume="fixed"
+        "NAME",
+        "read the score from the last `NAME: value`, `NAME=value` or JSON field",
+        resume="fixed",
     )
     metric_regex: str | None = option(
-        "RE", "take the first group instead: a number, a time or a size", resume="fixed"
+        "RE", "read the score from this pattern's first group", resume="fixed"
     )
     repeats: kinds.Count | None = option("N", "measurements of each side in the final comparison")
     check: str | None = option("COMMAND", "must exit 0 for an experiment to count", resume="fixed")
@@ -383,7 +385,10 @@ class ImproveTask(RepositoryTask):
         resume="fixed",
     )
     require: kinds.Names = option(
-        "BOUND...", "such as 'size<=100', or 'memory<=110%' of the baseline's", (), resume="fixed"
+        "BOUND...",
+        "a constraint, such as 'size<=100', or 'memory<=110%' of the baseline's",
+        (),
+        resume="fixed",
     )
     max_regression: str | None = option(
         "5%", "no case, and no holdout, may be worse than the baseline by more", resume="fixed"

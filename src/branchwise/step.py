@@ -20,6 +20,7 @@ import pydantic
 
 from branchwise.engine.budget import Budget, Usage
 from branchwise.engine.errors import InputError, whole_number
+from branchwise.engine.journal.file import FILE_NAME
 from branchwise.engine.node import Node
 from branchwise.engine.objective import Evaluation, Objective
 from branchwise.engine.run import Plan
@@ -68,7 +69,33 @@ class StepResult:
 
 @dataclass(frozen=True)
 class TreeSearchStep:
-    """Configure a search. `proposer` and `evaluator` are models or functions of a prompt."""
+    """Configure a search. `proposer` and `evaluator` are models or functions of a prompt.
+
+    A prompt has the form below, and `Candidate:` appears in it only once. The proposer's prompt
+    then asks for the next steps. The evaluator returns a number, or a dict with a "score".
+
+        Primary Objective: <the objective>
+
+        Path Summary:
+        <one line of JSON for each ancestor>
+
+        Candidate:
+        <text as it is, or else one line of JSON>
+
+    Args:
+        branching_factor: The most candidates that are kept from one proposal.
+        beam_width: The most nodes that wait to be expanded.
+        max_depth: The limit on a path's length.
+        goal_score_threshold: The score of a goal.
+        require_goal: If false, the best node found is a success. If true, only a goal is, and the
+            nodes that fell out of the beam come back when it is empty.
+        candidate_validator: Returns false for a candidate that is to be dropped unevaluated.
+        cost_function: Returns the cost of a whole path, from `(candidate, parent, depth,
+            evaluation)`, `(candidate, depth)` or `(candidate)`, where `parent` is a node. By
+            default a step costs 1. The estimate of the remaining cost is 1 minus the score.
+        max_iterations: The limit on expansions.
+        path_max_tokens: Bounds the path summary, at four characters a token.
+    """
 
     name: str
     proposer: Callable[[str], Any] | Model
@@ -228,7 +255,9 @@ def _path_cost(function: Callable[..., float] | None) -> Callable[[Node, Node], 
 class Runner:
     """Configure how a step runs and where it is stored.
 
-    With `persist_state` and no `run_dir`, the run is named after the step and its input.
+    With `persist_state` and no `run_dir`, the run is named after the step and its input. Running it
+    again then logs a warning, and resumes it or returns its result even if a callback has changed.
+    `budget`, `workers` and `retry_failed` are as for `search`.
     """
 
     step: TreeSearchStep
@@ -256,6 +285,13 @@ def _build_spec(runner: Runner, start: str, objective: str) -> SearchSpec:
     folder = None if runner.run_dir is None else Path(runner.run_dir).absolute()
     if folder is None and runner.persist_state:
         folder = folders.named(f"{step.name[:60]}-{digest(canonical(identity))[:10]}")
+        if (folder / FILE_NAME).exists():
+            log.warning(
+                "The step %r has run on this input before, so the proposals and scores in %s are "
+                "reused. If a callback or a model has changed, rename the step or pass "
+                "persist_state=False. To resume without this warning, pass run_dir.",
+                step.name, folder,
+            )  # fmt: skip
     identity.pop("max_iterations", None)  # a limit, which a resume may raise
     identity.pop("goal_score_threshold", None)  # stored as `goal`, whether int or float
     plan = Plan(

@@ -129,6 +129,18 @@ def test_a_persisted_run_is_named_after_the_step_and_its_input():
     assert len(asked) == len(list(Path(".branchwise/runs").glob("spell-*"))) == 2
 
 
+def test_a_stored_result_is_not_silently_returned_for_a_changed_evaluator(caplog):
+    options = {"max_depth": 1, "runner": {"persist_state": True}}
+    share_of_c = lambda prompt: candidate(prompt).count("c") / 10
+    assert run(**options).output == "-b"
+    assert run(name="renamed", evaluator=share_of_c, **options).output == "-c"
+    for _ in range(2):
+        run(max_depth=1, runner={"run_dir": "chosen"})
+    assert caplog.text == ""
+    assert run(evaluator=share_of_c, **options).output == "-b"
+    assert "'spell' has run on this input before" in caplog.text
+
+
 def test_models_propose_and_evaluate(serve):
     def script(body):
         if "Propose" in prompt_of(body):

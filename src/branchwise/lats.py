@@ -1,4 +1,9 @@
-"""Write a program with Language Agent Tree Search. Try it with `python -m branchwise.lats`."""
+"""Write a program with Language Agent Tree Search. Try it with `python -m branchwise.lats`.
+
+The settings are the module variables `LLM_API_URL`, `MAX_ITERATIONS`, `EXPANSION_N` and
+`UCT_CONSTANT`. Unless a model is configured, the first model at `LLM_API_URL` is used, or the
+embedded one if nothing answers at the default address.
+"""
 
 import logging
 import sys

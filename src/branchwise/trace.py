@@ -1,4 +1,9 @@
-"""Learn from a finished search: report on it, suggest rubric changes, and distill a prompt."""
+"""Learn from a finished search: report on it, suggest rubric changes, and distill a prompt.
+
+The functions take a `SearchState`, a `Result`, or the folder or name of any stored run. At most
+eight nodes reach a prompt. The default model is `shadow_eval.judge_model` in branchwise.yaml, or
+else the configured one.
+"""
 
 import json
 import os
@@ -67,6 +72,8 @@ def build_tree_search_trace_report(state: Trace, objective: str | None = None) -
     """Find a search's winning path and dead ends, without a model.
 
     Scores that are minimised, or lie outside 0 to 1, are scaled to their range.
+
+    A dead end is a node that scores 0.8 or more on that scale, and leads to no winner.
     """
     state = _state(state)
     nodes, path = {node.id: node for node in state.nodes}, list[SearchNode]()

@@ -2,6 +2,8 @@
 
 The loop asks a policy for a step, has a `Problem` create the step's nodes, and stores them in the
 run. Up to `Plan.workers` steps are open at once.
+
+It never waits for a batch: a new step opens as soon as a worker is free.
 """
 
 import asyncio

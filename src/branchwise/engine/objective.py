@@ -10,7 +10,11 @@ from branchwise.engine.node import Node
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Hold a score, with the details that later proposals and reports can read."""
+    """Hold a score, with the details that later proposals and reports can read.
+
+    Feedback that JSON cannot hold is kept as its text. `cases` are in the score's direction, with
+    True and False as 1 and 0. In a list they are named "0", "1" and so on.
+    """
 
     score: float
     feedback: Any = ""  # any JSON value

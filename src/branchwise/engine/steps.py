@@ -17,6 +17,8 @@ class Choice(NamedTuple):
     """Name the node to expand, the action to use, and other nodes that a prompt may show.
 
     `parent` and `context` hold node ids.
+
+    In the library, `action` names one of a dict of proposers, and an empty one calls them all.
     """
 
     parent: int
@@ -65,6 +67,9 @@ class Policy(Protocol):
 
     A policy is never stored. A resume rebuilds it by calling `start`, then `opened` and `closed` in
     their original order, and never `choose`. So only those three may change the policy's state.
+
+    Only `choose` is required. `search` stops a user's policy after 1,000 steps in a row that score
+    nothing.
     """
 
     def start(self, tree: Tree) -> None:

@@ -1,4 +1,7 @@
-"""Keep agents from running during a measurement, since their load would distort its timing."""
+"""Keep agents from running during a measurement, since their load would distort its timing.
+
+The lock covers only this run's agents on this machine, and not other runs or a cluster's workers.
+"""
 
 import asyncio
 import contextlib

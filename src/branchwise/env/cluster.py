@@ -1,4 +1,12 @@
-"""Run measurements on an executor or a Dask cluster: on any of its workers, or on a chosen one."""
+"""Run measurements on an executor or a Dask cluster: on any of its workers, or on a chosen one.
+
+Dask cannot cancel a running task. So after an interruption, the evaluation of a single program or
+of the library goes on until its own time limit.
+
+Dask's profiler and GIL monitor slow down an evaluator that computes in Python. To turn them off,
+set `distributed.worker.profile.enabled` and `distributed.admin.system-monitor.gil.enabled` to false
+where the workers start.
+"""
 
 import asyncio
 import contextlib

@@ -2,7 +2,8 @@
 
 Installed packages are always shared. Any other ignored file or folder is shared if the project's
 code, a command or a variable refers to it, so that the user's notes and dumps stay out of sight.
-A sealed run gets no such file, since it may have been made from later code.
+Watching what the baseline reads instead would miss what only the fixed code reaches. A sealed run
+gets no ignored data, since that may have been made from later code.
 """
 
 import enum

@@ -1,4 +1,8 @@
-"""Serve as an HTTP proxy that lets a confined command reach some hosts, and no others."""
+"""Serve as an HTTP proxy that lets a confined command reach some hosts, and no others.
+
+It checks only a connection's host and port, so any code in the sandbox can send anything to an
+allowed host. It can go through the user's HTTP proxy, but not through a SOCKS proxy.
+"""
 
 import asyncio
 import base64

@@ -43,6 +43,8 @@ class Search(Generic[State]):
 
     The arguments are those of `search`. Inside a `with`, model calls are budgeted and recorded, and
     a call that the budget cannot pay for ends the block. Thread-safe.
+
+    The start has no score. A model call is replayed with the trial that was last asked for.
     """
 
     def __init__(
@@ -120,7 +122,10 @@ class Search(Generic[State]):
         return self._trial(step) if step else None
 
     def tell(self, trial: Trial[State] | int, children: Iterable[tuple[State, Score]]) -> None:
-        """Complete a trial with its (state, score) pairs. A repeated call does nothing."""
+        """Complete a trial with its (state, score) pairs. A repeated call does nothing.
+
+        States beyond the budget of nodes are left out with a warning, and the trial stays pending.
+        """
         number = trial.id if isinstance(trial, Trial) else trial
         scored = self._validate(children)
         with self._lock:

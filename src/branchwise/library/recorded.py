@@ -21,6 +21,9 @@ def recorded(function: Callable[P, R]) -> Callable[P, R]:
 
     Outside a callback, the function just runs. It may be sync or async. Its arguments and its
     result must be JSON values.
+
+    Only a hash of the arguments is stored, and an exception is not recorded. The result comes back
+    as JSON holds it. The call has no price, and in another process it is not recorded.
     """
     if not callable(function):
         raise InputError("recorded takes a function. Write @recorded, without brackets.")

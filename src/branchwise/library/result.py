@@ -26,7 +26,10 @@ from branchwise.runs.stored import Stored
 
 @dataclass(frozen=True, repr=False)
 class Result(Generic[State]):
-    """Hold what a search found, why it stopped, and what it cost."""
+    """Hold what a search found, why it stopped, and what it cost.
+
+    In Jupyter, it displays its summary and its tree.
+    """
 
     solved: bool
     stop_reason: str
@@ -41,7 +44,10 @@ class Result(Generic[State]):
         return self.tree.top(count)
 
     def front(self, /, **directions: Literal["max", "min"]) -> list[Node[State]]:
-        """Return the feasible nodes on the Pareto front of these metrics, or of `score`."""
+        """Return the feasible nodes on the Pareto front of these metrics, or of `score`.
+
+        A node that lacks one of the metrics is left out.
+        """
         if not directions:
             raise InputError('Name the metrics, as in front(accuracy="max", cost="min").')
         known = {"score"}.union(*(node.metrics or () for node in self.tree))

@@ -48,11 +48,38 @@ def search(
     merge_equal: bool = True,
     retry_failed: bool = False,
 ) -> Result[State]:
-    """Search from `start`, with A* unless `policy` says otherwise.
+    """Search from `start`, and return the best node, the tree and what was spent.
 
-    `propose(node)` returns states, and `evaluate(node)` a number or an `Evaluation`. Either may
-    be plain or async. The same call with the same `run_dir` resumes. `workers` is 1 by default,
-    or the size of `executor`.
+    The callbacks may be plain or async, and a plain one may call `asyncio.run`. Each gets a fresh
+    copy of the state, decoded from JSON, so without a `state_type` tuples arrive as lists and keys
+    as text.
+
+    Args:
+        start: The root's state: a JSON value, a dataclass or a pydantic model. None is not
+            evaluated.
+        propose: Returns the states that follow a node. Of a dict of named functions, `Adaptive`
+            learns which to call, and the other policies call them all.
+        evaluate: Returns a finite number or an `Evaluation`. Anything else, or an exception, makes
+            a failed node, which is not expanded. `InputError` and `Outage` end the search.
+        policy: Chooses the node to expand. The default is `AStar()`.
+        budget: There is no limit by default. Its `nodes` counts distinct evaluated states, without
+            the root.
+        goal: The score that ends the search.
+        run_dir: Stores the run. The same call with the same folder resumes, and cannot tell whether
+            a callback has changed.
+        workers: How many evaluations run at once: 1 by default, or the size of `executor`, or twice
+            that for Dask. With more than one, plain callbacks run on threads.
+        executor: A `concurrent.futures.Executor` or a Dask `Client`, which runs only `evaluate`.
+        maximize: Whether a higher score is better.
+        seed: Seeds the policy and the models' sampling.
+        state_type: Any type that pydantic can store as JSON and read back, such as `list[Route]` or
+            `Walk | Ride`. It defaults to the class of a typed `start`. A proposal may also be a
+            dict of its fields.
+        merge_equal: Makes equal states one node. Without it, only a node's own equal children are
+            merged, and a cycle needs a budget to end.
+        retry_failed: Has a resume first repeat the failed evaluations and proposals, at no charge
+            to the budget of nodes. Their recorded calls are replayed, so a failure that lies in a
+            model's reply stays until that request changes.
     """
     searching = asearch(
         start, propose, evaluate, policy, budget, goal, run_dir, workers, executor,

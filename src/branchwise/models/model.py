@@ -30,6 +30,9 @@ class Model:
     """A language model. `name` is as for `--model`; the default is the configured or embedded one.
 
     A call made inside a callback is charged to that search's budget, and recorded in its journal.
+
+    `price` is in dollars per million input and output tokens. Arguments that are left out come from
+    branchwise.yaml and the BRANCHWISE_* variables.
     """
 
     def __init__(
@@ -78,6 +81,9 @@ class Model:
 
         `prompt` is text, or a list of messages with `role` and `content`. Raises ValueError if the
         prompt cannot be fitted or is filtered, or the reply is cut off or twice fails the schema.
+
+        The temperature is 0.8 by default, and `max_tokens` includes reasoning. A prompt that is too
+        long loses the middle of its longest stretch outside code fences, with a warning.
         """
         options = Options(system=system, temperature=temperature, max_tokens=max_tokens)
         call = loop.submit(self._ask(prompt, schema, options))
@@ -106,6 +112,7 @@ class Model:
         temperature: float | None = None,
         max_tokens: int | None = None,
     ) -> Any:
+        """Run `ask` from async code."""
         options = Options(system=system, temperature=temperature, max_tokens=max_tokens)
         return await self._ask(prompt, schema, options)
 
@@ -119,14 +126,21 @@ class Model:
     def proposer(
         self, instruction: str, schema: Schema | None = None, count: int = 3
     ) -> Callable[[Node], Awaitable[list[Any]]]:
-        """Make a `propose` that asks for `count` next states. They are text, or match `schema`."""
+        """Make a `propose` that asks for `count` next states. They are text, or match `schema`.
+
+        The model sees the whole state, its feedback, and as many of the last 20 steps as fit.
+        """
         whole_number("count", count)
         return Proposer(self.caller, instruction, schema, count)
 
     def evaluator(
         self, instruction: str, schema: Schema | None = None
     ) -> Callable[[Node], Awaitable[Evaluation]]:
-        """Make an `evaluate` that asks for a score from 0 to 1, or for the `score` of `schema`."""
+        """Make an `evaluate` that asks for a score from 0 to 1, or for the `score` of `schema`.
+
+        The other fields of `schema` become the feedback. A state that is too long for the model
+        makes a failed node.
+        """
         return Evaluator(self.caller, instruction, schema)
 
 

@@ -51,7 +51,10 @@ class _Candidate:
 
 
 class Adaptive(Policy):
-    """Learn whether to expand the root or the best nodes, and with which proposer."""
+    """Learn whether to expand the root or the best nodes, and with which proposer.
+
+    It may expand a node again, and gives it up after eight steps in a row bring nothing new.
+    """
 
     _endless = False
     _repair_prior = (0.5, 2.0)  # the prior wins and losses of repairs

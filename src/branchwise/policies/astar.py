@@ -19,6 +19,10 @@ class AStar(Policy):
 
     `cost(parent, child)` prices one move and is never negative; without it, moves are free. `beam`
     limits how many nodes wait to be expanded. The rest are dropped permanently.
+
+    Without `cost`, the first goal ends the search. With it, a state that is reached more cheaply is
+    reopened, and a goal counts once nothing open could be cheaper. If the estimate is never too
+    high and there is no beam, the path is then the cheapest, at any number of workers.
     """
 
     def __init__(

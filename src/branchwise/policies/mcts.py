@@ -26,7 +26,10 @@ class _Arm:
 
 
 class MCTS(Policy):
-    """Expand each node once, chosen by UCT. Scores of any range are scaled to the range seen."""
+    """Expand each node once, chosen by UCT. Scores of any range are scaled to the range seen.
+
+    The best score is propagated upwards, and open steps count as visits.
+    """
 
     _expansion_steps = 1  # steps that make up one expansion
 

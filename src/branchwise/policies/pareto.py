@@ -32,6 +32,9 @@ class Pareto(Policy):
     """Choose among the nodes that lead on some case, in proportion to the cases that they lead.
 
     Half of all steps are set aside for the leader with the best score.
+
+    An infeasible node leads only while none is feasible. Where the mean is a good guide, `Adaptive`
+    gets further.
     """
 
     def start(self, tree: Tree) -> None:

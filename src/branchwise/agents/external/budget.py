@@ -1,4 +1,8 @@
-"""Give each run of an outside agent a share of the budget, and work out what to charge for it."""
+"""Give each run of an outside agent a share of the budget, and work out what to charge for it.
+
+The charge for a killed run is no strict bound. Several sub-agents may have been in mid-request, and
+Gemini CLI does not log its side requests, such as those that choose a model.
+"""
 
 import asyncio
 import contextlib

@@ -3,6 +3,10 @@
 Its library writes a shell line that confines a command, and the supervisor runs that line. Its
 program `srt` would drop inherited descriptors, report a command that SIGTERM has killed as a
 success, and take longer to start than most commands run.
+
+On macOS, loopback is shared with the user, and a command can listen on any interface. A process
+that clears its variables, starts a session and loses its parent between two polls is not ended. srt
+must be installed by npm, since its library cannot be found behind the shims of pnpm or Volta.
 """
 
 import contextlib

@@ -1,4 +1,8 @@
-"""Find or download a model's GGUF file. A partial file never gets the final name."""
+"""Find or download a model's GGUF file. A partial file never gets the final name.
+
+Of a repository's GGUF files, Q4_K_M is preferred, and then Q8_0. A repository without any is
+converted if `conversion.py` knows its architecture.
+"""
 
 import json
 import re

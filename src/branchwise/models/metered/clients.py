@@ -19,6 +19,19 @@ def http_client(price: Price = None) -> httpx2.Client:
 
     Calls made inside a callback are budgeted, recorded, and replayed on a resume. For a model with
     no list price, give `price` in dollars per million input and output tokens.
+
+    Outside a search, it is a plain client. Inside one, these rules hold:
+
+    - A call reserves a token for each byte of its request, and its reply limit or else the model's
+      context. The request is never changed, so one that does not fit ends the search.
+    - A stream is read to its end and recorded before the first event arrives. A chat stream is
+      charged its worst case unless it sets `stream_options={"include_usage": True}`.
+    - Embeddings are counted. Images, audio and batches have no known price, so a budget of tokens
+      or dollars refuses them.
+    - A call is replayed by its path and body, so a prompt that holds the time is paid for again.
+      Headers and the query are never stored.
+    - Retrying is left to the SDK. If the callback then fails, a lost connection, 401, 402, 429 or
+      5xx is an `Outage`. Any other refusal fails the node.
     """
     return httpx2.Client(transport=_Transport(_checked(price)), follow_redirects=True)
 

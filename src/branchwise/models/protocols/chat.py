@@ -1,4 +1,8 @@
-"""Speak the Chat Completions API, which every OpenAI-compatible server offers."""
+"""Speak the Chat Completions API, which every OpenAI-compatible server offers.
+
+This uses plain HTTP and not OpenAI's SDK, because it needs raw error bodies, no second layer of
+retries, and no key that is picked up from the environment.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""Stream replies from the vendors' native APIs through Pydantic AI. Needs the extra `hosted`."""
+"""Stream replies from the vendors' native APIs through Pydantic AI. Needs the extra `hosted`.
+
+The vendors' SDKs are large and slow to import, which is why they are optional. Without them, the
+same models are reached through the vendors' OpenAI-compatible layers.
+"""
 
 import asyncio
 import json

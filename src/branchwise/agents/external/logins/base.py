@@ -1,4 +1,8 @@
-"""Define `Login`: the variables, files and hosts with which a confined agent calls its API."""
+"""Define `Login`: the variables, files and hosts with which a confined agent calls its API.
+
+Hosts come from the user's own settings, and never from the workspace, where a model could change
+them. An administrator's settings under /etc still apply to the agent.
+"""
 
 import contextlib
 import json

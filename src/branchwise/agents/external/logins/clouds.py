@@ -1,4 +1,8 @@
-"""Add the credentials and the hosts of Amazon Bedrock and of Vertex AI to a login."""
+"""Add the credentials and the hosts of Amazon Bedrock and of Vertex AI to a login.
+
+AWS's keys are copied once, so they must last for the agent's whole run. A metadata server is out of
+reach without --allow-network.
+"""
 
 import configparser
 import contextlib

@@ -1,6 +1,9 @@
 """Provide the comparisons that rewritten tests call.
 
 They explain a failure, and reject wildcards: objects that pass by comparing equal to everything.
+
+This guards against a model's shortcuts, and not against an adversary. It misses objects that cheat
+in `<`, `-` or `repr`, and comparisons in helper modules outside the test file.
 """
 
 from __future__ import annotations

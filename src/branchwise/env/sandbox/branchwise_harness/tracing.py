@@ -1,6 +1,8 @@
 """Report each line when a test first runs it, so that even a killed test leaves its coverage.
 
 This file is also copied into worktrees, so it imports nothing from branchwise.
+
+It stands in for `coverage`, which the user's interpreter may lack.
 """
 
 from __future__ import annotations

@@ -2,6 +2,9 @@
 
 Landlock decides on files (`places`, `ruleset`), and a seccomp filter refuses what no command needs
 (`refusals`). The supervisor answers the few calls that neither can judge, in the other modules.
+
+A command can still learn whether a path exists, and see other processes' command lines. Its
+/dev/shm has no limit on its size. Older kernels and Docker have only been imitated in tests.
 """
 
 import contextlib

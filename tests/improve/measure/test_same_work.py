@@ -142,7 +142,19 @@ def test_a_json_case_that_goes_is_a_failure():
     assert "has: b." in held_to(json.dumps(both), json.dumps(one), Reader())["error"]
 
 
-def test_cases_that_come_and_go_in_the_baseline_bind_nobody():
+def test_a_case_that_comes_and_goes_in_the_baseline_excuses_no_other():
+    reader, rest = (
+        Reader(regex=r"(?P<case>\w+) took (\d+)"),
+        {"error": None, "output": "", "seconds": 0},
+    )
+    usual = "slow took 100\nfast took 1"
+    schema = BaselineSchema.of([reader.read(f"{usual}\nflaky took 5"), reader.read(usual)])
+    outputs = (usual, f"{usual}\nflaky took 5", "fast took 1")
+    errors = [schema.applied(reader.read(output) | rest)["error"] for output in outputs]
+    assert errors == [None, None, "The output lacks a case that the baseline has: slow."]
+
+
+def test_unnamed_cases_that_come_and_go_in_the_baseline_bind_nobody():
     readings = [Reader(regex=r"(\d+)").read(text) for text in ("1 2", "1 2 3")]
     assert BaselineSchema.of(readings).cases == []
 

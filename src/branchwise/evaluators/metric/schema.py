@@ -91,7 +91,11 @@ class BaselineSchema:
 
     @classmethod
     def of(cls, baseline: Sequence[Reading]) -> "BaselineSchema":
-        """Build the schema. It requires no cases if they come and go in the baseline itself."""
+        """Build the schema.
+
+        If cases come and go in the baseline itself, it requires those that every reading has. Names
+        that were inferred may shift when a case goes, so then it can require none.
+        """
         first = baseline[0]
         units, tests = first.get("units", {}), first.get("tests", 0)
         altered = sorted({path for reading in baseline for path in reading.get("altered", ())})
@@ -100,7 +104,10 @@ class BaselineSchema:
         if names_vary:
             counts_vary = any(len(each) != len(names[0]) for each in names)
             if counts_vary or not first.get("names_inferred"):
-                return cls(units, tests=tests, altered=altered, test_run=first.get("test_run"))
+                always = columns([reading.get("cases", {}) for reading in baseline])
+                cases = [] if first.get("names_inferred") else list(always)
+                test_run = first.get("test_run")
+                return cls(units, cases, tests=tests, altered=altered, test_run=test_run)
             first = renamed(first, positions(len(names[0])))
         return cls(
             units,

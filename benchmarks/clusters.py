@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-# As docs/cluster.md advises: Dask's own watchers compete with an evaluator for the GIL.
+# Dask's own profiler and GIL monitor compete with an evaluator for the GIL.
 UNWATCHED = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED": "False",

@@ -1,4 +1,9 @@
-"""Find the parts of the leader's change that gain nothing, by measuring it without each of them."""
+"""Find the parts of the leader's change that gain nothing, by measuring it without each of them.
+
+Each trial is compared with the whole change, so that small losses cannot add up. Only the metric
+counts here, and not the holdout. A dependence between parts that no name shows is found only by the
+user's check, --same or the review.
+"""
 
 import logging
 import posixpath

@@ -1,4 +1,8 @@
-"""Choose two successful experiments to merge next. A resume rebuilds its state from the journal."""
+"""Choose two successful experiments to merge next. A resume rebuilds its state from the journal.
+
+A clean merge needs no call, so it is still made when the tokens or dollars are spent. Rival ways to
+do one thing conflict too, which is why resolutions are rationed.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator

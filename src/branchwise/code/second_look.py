@@ -1,4 +1,8 @@
-"""Have a fresh conversation try to write a test that the task demands and a green patch fails."""
+"""Have a fresh conversation try to write a test that the task demands and a green patch fails.
+
+The review is paid from the budget, but does not count as an attempt. If no patch passes its test,
+the result stands with a doubt, since the test may be the one that is wrong.
+"""
 
 import logging
 from collections.abc import Sequence

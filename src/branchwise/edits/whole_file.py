@@ -2,6 +2,9 @@
 
 Models often leave out what they did not change. Incomplete Python is merged into the file by its
 definitions, and any other incomplete text is refused.
+
+Outside Python, missing definitions are found by patterns and not by a parser, so a reply that
+leaves out a few other lines is taken to mean that.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""Plan `conversations`: a few from the baseline in different directions, then from the best."""
+"""Plan `conversations`: a few from the baseline in different directions, then from the best.
+
+In one long conversation an agent reads the code once, and the provider's prompt cache pays for most
+of the rest. Each later conversation starts afresh, with the notes of earlier ones and the diffs of
+gains that the best lacks.
+"""
 
 from collections.abc import Sequence
 from random import Random

@@ -1,4 +1,21 @@
-"""Plan `llm_tree_search`: a model prunes, expands and selects ideas, or else scores decide."""
+"""Plan `llm_tree_search`: a model prunes, expands and selects ideas, or else scores decide.
+
+In each iteration, the model first prunes untried ideas, once `_PRUNE_FROM` percent of the budget is
+spent. Then nodes are expanded with new ideas, and each selected idea is run from its nearest scored
+ancestor. The parameters are:
+
+- `idea_generation_model` proposes, refines, prunes and selects. The default is --model.
+- `idea_generation_ensemble_models` each propose ideas in its place.
+- `reasoning_effort` is sent with the calls about ideas.
+- `node_expansion_limit` nodes are expanded in an iteration.
+- `node_expansion_new_childs_count` ideas are asked for each of them.
+- `idea_generation_steps` is the number of rounds in which ideas are refined.
+- `experimentation_per_run` is the most experiments open at once. The default is --workers.
+- `first_experiment_factor` multiplies that in the first iteration.
+- `exploration_budget_percent` is the share of the budget in which a model picks the nodes to
+  expand. After that, the scores do.
+- `code_debug_tries` is how often an agent may try to fix a failed experiment from its error.
+"""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,10 @@
 """Build the prompts that draft, repair and review a single program.
 
 Every prompt of a run starts with the same text, so that a server can cache it.
+
+A user's own `repair.j2` and `critic.j2` get the program or its parts as `code`, the same in a fence
+as `listing`, an `outline` of the rest, and `partial`, which is true for parts. `repair.j2` also
+gets `refusal`, which says why the last reply could not be applied.
 """
 
 import ast

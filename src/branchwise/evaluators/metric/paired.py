@@ -1,4 +1,9 @@
-"""Compare a candidate with another commit by readings that are taken in turn."""
+"""Compare a candidate with another commit by readings that are taken in turn.
+
+The candidate's score is the other's stored score, moved by the median ratio of the pairs, or by
+their median difference if values can be zero or negative. So a busy machine does not change it. The
+candidate goes first in the first pair, so that a failure costs one reading.
+"""
 
 import math
 import statistics

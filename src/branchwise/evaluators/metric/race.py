@@ -1,4 +1,8 @@
-"""Rank the finalists by measuring them in rounds, and dropping those that fall behind."""
+"""Rank the finalists by measuring them in rounds, and dropping those that fall behind.
+
+A search favours lucky readings, and errors add up along a chain of parents. So the experiment with
+the best stored score need not be the best one.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Give each measurement its turn: alone for a timing, and otherwise one for each worker or GPU."""
+"""Give each measurement its turn: alone for a timing, and otherwise one for each worker or GPU.
+
+A metric that does not score the same on one GPU, or a machine that has only one, takes turns too,
+so that no measurement fails for lack of memory. A holdout always runs alone.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,8 @@
-"""Rank patches by a table of which passes which test, and say when enough of them agree."""
+"""Rank patches by a table of which passes which test, and say when enough of them agree.
+
+Every valid test runs on every fix, so a right fix outlives a wrong test of its own. An attempt that
+built on another, or was shown it, does not count as agreeing with it.
+"""
 
 import itertools
 from collections import Counter

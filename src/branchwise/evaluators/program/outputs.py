@@ -1,4 +1,8 @@
-"""Compare what a program prints with what a case expects."""
+"""Compare what a program prints with what a case expects.
+
+Trailing space is ignored. With --tolerance, a number may differ by that much, absolutely or
+relatively. Digits in a word, a version or a date are text, and must be the same.
+"""
 
 import decimal
 import itertools

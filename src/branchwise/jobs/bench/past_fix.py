@@ -2,6 +2,9 @@
 
 The commit's changes to tests, and to whatever else an attempt may not edit, are the hidden files.
 Every run here has those, over the parent's files and some change to the code.
+
+A hidden test may need a name that the commit's message does not give, so a sound patch can be
+graded wrong.
 """
 
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Run `bench` on a file: one `solve` run for each task and strategy, graded on the hidden tests."""
+"""Run `bench` on a file: one `solve` run for each task and strategy, graded on the hidden tests.
+
+With --cache, strategies that ask the same question for the kth time get the same reply, and each is
+charged for it. That pairs the comparison, but a cached reply takes no time.
+"""
 
 import logging
 from collections.abc import Awaitable

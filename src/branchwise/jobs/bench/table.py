@@ -1,4 +1,7 @@
-"""Summarize the grades of a `bench` run as its rows, and as a chart."""
+"""Summarize the grades of a `bench` run as its rows, and as a chart.
+
+The share of right answers has a Wilson interval, and a paired difference an Agresti-Min interval.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Read a `bench` task file: HumanEval or MBPP as published, or our own format."""
+"""Read a `bench` task file: HumanEval or MBPP as published, or our own format.
+
+HumanEval's visible tests are the docstring's examples, unless `visible_tests` is added. MBPP's is
+the first of `test_list`, all of which are hidden tests.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""Profile the Python processes that the metric starts, behind whatever script or wrapper."""
+"""Profile the Python processes that the metric starts, behind whatever script or wrapper.
+
+cProfile overstates small calls. From Python 3.12 on, it also mixes up the times of threads that run
+together. The run never counts as a measurement.
+"""
 
 import asyncio
 import shutil

@@ -3,6 +3,8 @@
 A turn is one attempt, with the checks and the verdict that follow it. Its allowance is set aside
 until it ends, so the tasks together cannot pass the budget. Nothing here is stored: a resume
 derives it all from the tasks' journals.
+
+Time is not shared out. Only --agent-timeout and --timeout keep one task from using it all.
 """
 
 import math

@@ -100,7 +100,8 @@ def test_pairing_by_order_gets_a_warning_and_works_on_a_holdout():
     project(
         **{"measure.sh": 'for n in 1 2; do echo "job $(date +%N)$n took $(cat value.txt)"; done'}
     )
-    outcome = result(*improving("--metric-regex", TOOK, "--holdout", "sh measure.sh"))
+    flags = ["--metric-regex", TOOK, "--holdout", "sh measure.sh", "--edit", "value.txt"]
+    outcome = result(*improving(*flags))
     assert outcome["warnings"] == [BY_ORDER]
     assert list(outcome["verification"]["holdout"]["cases"]) == ["1", "2"]
 
@@ -128,7 +129,9 @@ def test_a_stored_run_with_numbered_cases_resumes_with_the_right_pairs(run):
         "b": {"baseline": 30, "best": 5, "worse": False},
     }
     best = tree_of(outcome)[outcome["best"]["id"]]
-    assert (best.data.get("replaces", best.id), outcome["warnings"]) == (3, [])
+    assert best.data.get("replaces", best.id) == 3
+    (warning,) = outcome["warnings"]  # and none says that the cases were paired by their order
+    assert warning.startswith("The result changes out.txt, which measure.sh names.")
 
 
 @pytest.mark.parametrize("last", ["metric", "fresh metric"])

@@ -78,7 +78,7 @@ CASES = [
 
 
 def test_a_worse_case_is_named_in_a_warning_and_a_table():
-    outcome = result(*printing(*CASES))
+    outcome = result(*printing(*CASES, flags=["--edit", "out.txt"]))
     assert outcome["best"]["cases"] == {"a": 1, "<b>": 11}
     assert outcome["warnings"] == ["The metric's case <b> is worse: 10 → 11."]
     assert ["<b>", "10", "11", "+10.0%", "worse"] in map(str.split, cli("show").stdout.splitlines())
@@ -90,7 +90,7 @@ def test_noise_in_a_case_gets_no_warning(tmp_path):
     shape = """'{"score": %s, "cases": {"a": %s}}'"""
     noise = f"$(( $(wc -l < {tmp_path}/log) % 3 ))"
     project(**{"measure.sh": f"echo >> {tmp_path}/log; printf {shape} $(cat value.txt) {noise}"})
-    outcome = result(*improving())
+    outcome = result(*improving("--edit", "value.txt"))
     assert outcome["warnings"] == []
     assert outcome["verification"]["metric"]["repeats"] > 3
 

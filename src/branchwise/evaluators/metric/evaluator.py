@@ -31,6 +31,7 @@ from branchwise.evaluators.metric.standings import scored
 from branchwise.evaluators.metric.stopping import NO_CURVE
 from branchwise.evaluators.metric.time_reserve import TimeReserve
 from branchwise.evaluators.tests.check import Check, collected, inline_functions
+from branchwise.repo import changed_data
 from branchwise.runs.attempt import Attempt, attempt
 
 log = logging.getLogger("branchwise")
@@ -110,7 +111,15 @@ class MetricEvaluator(ScoreComparison):
         return evaluation_of(reading, data, self._breaches(compared))
 
     async def confirm(self, finalists: list[Node]) -> Conclusion:
-        return await conclusion.conclude(self.meter, self.standards, self._finals, finalists)
+        result = await conclusion.conclude(self.meter, self.standards, self._finals, finalists)
+        if result.is_confirmed and result.best:
+            project, commit = self._project, result.best.state["commit"]
+            result.warnings.extend(
+                await changed_data.warnings(
+                    project.repository, project.policy, project.base, commit
+                )
+            )
+        return result
 
     async def compare(self, scope: Scope, commit: str, reference: Node) -> Paired | None:
         """Measure a commit against a node until it is clear how they differ, if at all.

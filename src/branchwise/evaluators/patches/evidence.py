@@ -12,6 +12,7 @@ from branchwise.evaluators.patches.new_tests import files_of
 from branchwise.evaluators.patches.selection import Selection
 from branchwise.evaluators.patches.table import Row, Table
 from branchwise.evaluators.tests.scoring import is_of_the_check, some_tests
+from branchwise.repo import changed_data
 from branchwise.repo.split import rewritten
 from branchwise.runs.attempt import attempt, merit
 
@@ -67,9 +68,13 @@ async def conclusion_of(selection: Selection, finalists: list[Node]) -> Conclusi
         doubts=[doubt for doubt in doubts if not is_of_the_check(doubt)],
     )
     facts: Facts = {"evidence": evidence, "round": selection.round}
+    warnings, project = list(doubts), selection.project
     if winner:
-        facts["commit"] = await selection.returned(*winner)
-    return Conclusion(best, bool(winner), list(doubts), facts)
+        facts["commit"] = commit = await selection.returned(*winner)
+        warnings += await changed_data.warnings(
+            project.repository, project.policy, project.base, commit
+        )
+    return Conclusion(best, bool(winner), warnings, facts)
 
 
 def _best(selection: Selection, table: Table, finalists: list[Node]) -> Node | None:
@@ -105,7 +110,7 @@ async def _doubts(
     for key in (key for key in table.columns if key not in row.passed):
         yield _failed(selection, table, key)
     for lack in selection.postponed:
-        yield f"{lack}, because of an outage. Resume the run to make up for that."
+        yield f"{lack}, because of an outage. Resume the run to try again."
     if confirmation["test"]:
         test = selection.new_tests[confirmation["test"]]
         if test["doubt"]:

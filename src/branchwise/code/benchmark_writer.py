@@ -98,7 +98,7 @@ class BenchmarkWriter:
         try:
             await self.require(self._benchmark_of(draft))
         except Unusable as cause:
-            log.info("That benchmark will not do. %s", one_line(str(cause), 300))
+            log.info("That benchmark is not usable. %s", one_line(str(cause), 300))
             return str(cause)
         return ""
 

@@ -66,7 +66,7 @@ def reason_of(before: TestRun, new: Collection[str], task: str) -> Reason:
     if all(lacking):
         names = set.union(*lacking)
         unasked = sorted(names - {*_WORD.findall(task)})
-        why = f"only for want of `{one_line(min(unasked or names))}`"
+        why = f"only because it lacks `{one_line(min(unasked or names))}`"
         if unasked:
             return Reason(f"On the starting code it fails {why}, which only the patch has.")
         return Reason(doubt=f"The test fails on the starting code {why}, which the task names.")

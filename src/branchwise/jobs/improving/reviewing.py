@@ -77,7 +77,7 @@ class Reviewing:
         else:
             evidence["not_probed"] = str(self._reviewer)
             if self._outage:
-                doubts.append("An outage prevented its review. Resume the run to make up for that.")
+                doubts.append("An outage prevented its review. Resume the run to try again.")
         return evidence | {"doubts": list(dict.fromkeys(filter(None, doubts)))}
 
     def _review_of(self, node: Node) -> Review | None:

@@ -43,7 +43,7 @@ async def start(subject: str | None, spec: Spec, launch: Launch) -> None:
     entries, has_answers = tasks.read(path, spec.task.check)
     for entry in entries:
         if entry["error"]:
-            log.warning("The task %s is passed over. %s", entry["id"], entry["error"])
+            log.warning("The task %s is skipped. %s", entry["id"], entry["error"])
     origin = _stored_origin(spec.search.run_dir)
     if origin is None:
         origin = await _new_origin(spec, entries, path if has_answers else None)

@@ -57,7 +57,7 @@ def _from_folder(folder: Path) -> TaskList:
         raise InputError(f"Cannot read the tasks in {folder}: {error.strerror}.") from None
     paths = sorted((path for path in listed if path.is_file()), key=_natural_order)
     if others := [path.name for path in paths if not _is_task(path)]:
-        log.warning("Passed over, as no tasks in plain text: %s", some(others))
+        log.warning("Skipped, since they are not tasks in plain text: %s", some(others))
     paths = list(filter(_is_task, paths))
     if not paths:
         raise InputError(

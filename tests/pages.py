@@ -1,6 +1,27 @@
 """What a reader does with a page."""
 
+import contextlib
+
 from playwright.sync_api import expect
+from support import started
+
+PATIENT = {"timeout": 30_000}
+
+
+@contextlib.contextmanager
+def running(*arguments):
+    with started(*arguments) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def served(run):
+    """Yields the address of a run's live page."""
+    with running("show", run, "--web") as web:
+        yield web.stdout.readline().strip()
 
 
 def node(page, number):

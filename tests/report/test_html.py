@@ -156,6 +156,20 @@ def test_runs_with_no_node_only_failures_or_a_torn_line(report, serve):
     assert "Cannot write" in refusal("show", "run", "--html", "no/such.html")
 
 
+def test_the_name_of_a_command_stays_on_one_line(solved, report):
+    (journal,) = Path().rglob("journal.jsonl")
+    journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:4]))
+    page = report(width=390)
+    page.add_style_tag(content=".command { letter-spacing: 2px }")  # as a wide font would
+    name = page.locator(".command span", has_text="Resume")
+    lines = """(span) => {
+        const range = new Range();
+        range.selectNodeContents(span);
+        return range.getClientRects().length;
+    }"""
+    assert name.evaluate(lines) == 1
+
+
 def test_a_large_tree_is_folded_and_search_finds_what_is_hidden(report):
     propose = lambda node: [node.state * 2, node.state * 2 + 1]
     search(1, propose, lambda node: -node.state, budget=Budget(5000), run_dir="run")

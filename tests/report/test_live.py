@@ -11,27 +11,17 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
-from pages import node
+from pages import PATIENT, node, running
 from playwright.sync_api import expect
 from projects import improving, no_debugging, project
 from scripted import STALL, fenced
-from support import ASSERTS, HALF, RIGHT, refusal, started, until, write
+from support import ASSERTS, HALF, RIGHT, refusal, until, write
 
 from branchwise import Budget, Evaluation, search
 
 pytestmark = pytest.mark.slow
 
 SECRET = "p&ss<w0rd>x9"
-PATIENT = {"timeout": 30_000}
-
-
-@contextlib.contextmanager
-def running(*arguments):
-    with started(*arguments) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def small_search(nodes=3):
@@ -123,6 +113,7 @@ def test_a_library_run_shows_its_metrics_and_the_nodes_that_a_retry_mends(visit)
     with running("show", "run", "--web") as web:
         page = visit(web.stdout.readline().strip())
         expect(page.locator("#causes")).to_contain_text("KeyError")
+        page.locator("#x-direction").select_option("min")
         expect(page.locator("#front a")).to_have_text(["#2"])
         expect(page.locator("#node")).to_contain_text('{"size": 5}')
         expect(page.locator("#node")).to_contain_text("easy")

@@ -14,7 +14,7 @@ from branchwise.report.rows import Rows
 from branchwise.report.summary import Summary
 from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
-from branchwise.runs.view import ViewOf
+from branchwise.runs.view import View, ViewOf
 
 _POLL_SECONDS = 0.25  # between checks of the journal, while a page waits
 _MAX_WAIT_SECONDS = 5.0  # then a page is answered anyway, to update its elapsed time
@@ -27,8 +27,30 @@ class Seen(NamedTuple):
     reading: str  # the id of the `_RenderedRun` that the counts refer to
     nodes: int
     calls: int
+    reevaluations: int
     findings: str  # a tag that changes when the verdict may have
     events: str  # a tag that changes with each new record
+
+
+class _LiveRows(Rows):
+    """Hold rows, and format a node's row again after its re-evaluation."""
+
+    def __init__(self, history: History, view: View) -> None:
+        self.reevaluations = len(history.reevaluated)
+        super().__init__(history, view)
+
+    def catch_up(self) -> None:
+        super().catch_up()
+        for number in self._history.reevaluated[self.reevaluations :]:
+            if "cause" in self.nodes[number]:
+                self.causes.remove(self.nodes[number]["cause"])
+            self.nodes[number] = self._node(self._history.tree[number])
+            self.reevaluations += 1
+
+    def changed_since(self, seen: Seen) -> dict[int, dict[str, Any]]:
+        """Return the rows that a page holds in an outdated form, by id."""
+        numbers = self._history.reevaluated[seen.reevaluations :]
+        return {number: self.nodes[number] for number in numbers if number < seen.nodes}
 
 
 class _RenderedRun:
@@ -37,29 +59,28 @@ class _RenderedRun:
     def __init__(self, folder: Path, view_of: ViewOf) -> None:
         self.name, self.prefix = secrets.token_hex(4), _prefix(folder)
         run = Stored.read(folder, History(calls=True))
-        self._view, self._reevaluations = view_of(run), run.history.reevaluations
-        self.rows = Rows(run.history, self._view)
+        self._view = view_of(run)
+        self.rows = _LiveRows(run.history, self._view)
         self.summary = Summary(run, self._view)
         self.findings = html.findings(self.summary, self.rows)
 
-    def read_on(self) -> bool:
-        """Read the new records. Return False if an already rendered node may have changed."""
+    def read_on(self) -> None:
+        """Read the new records."""
         before = self.seen().findings
         run = Stored.read(self.summary.run.folder, self.summary.run.history)
-        if run.history.reevaluations != self._reevaluations:
-            return False
         self.rows.catch_up()
         if _version(run, self._view.has_tree) == before:
             self.summary = Summary(run, self._view, self.summary.verdict)
         else:
             self.summary = Summary(run, self._view)
             self.findings = html.findings(self.summary, self.rows)
-        return True
 
     def seen(self) -> Seen:
         run, rows = self.summary.run, self.rows
         findings, events = _version(run, self._view.has_tree), f"{run.status}-{run.history.records}"
-        return Seen(self.name, len(rows.nodes), len(rows.calls), findings, events)
+        return Seen(
+            self.name, len(rows.nodes), len(rows.calls), rows.reevaluations, findings, events
+        )
 
 
 def _version(run: Stored, has_tree: bool) -> str:
@@ -69,9 +90,8 @@ def _version(run: Stored, has_tree: bool) -> str:
     """
     history = run.history
     work = len(history.tree) if has_tree else history.records
-    return (
-        f"{run.status}-{work}-{len(history.notes)}-{len(history.ends)}-{len(rejected_nodes(run))}"
-    )
+    lists = (history.notes, history.ends, history.reevaluated, rejected_nodes(run))
+    return "-".join(map(str, [run.status, work, *map(len, lists)]))
 
 
 def _prefix(folder: Path) -> bytes:
@@ -110,11 +130,12 @@ class Live:
     def _current(self) -> _RenderedRun:
         """Bring the reading up to date.
 
-        Start over after an error, after a node's re-evaluation, or if another run has taken the
-        folder.
+        Start over after an error, or if another run has taken the folder.
         """
         reading, self._reading = self._reading, None
-        if not (reading and reading.prefix == _prefix(self._folder) and reading.read_on()):
+        if reading and reading.prefix == _prefix(self._folder):
+            reading.read_on()
+        else:
             reading = _RenderedRun(self._folder, self._view_of)
         self._reading = reading
         return reading
@@ -125,5 +146,6 @@ def _since(reading: _RenderedRun, seen: Seen) -> dict[str, Any]:
     if now.reading != seen.reading:
         return {"reload": True}
     news = {"seen": now, "nodes": rows.nodes[seen.nodes :], "calls": rows.calls[seen.calls :]}
+    news["changed"] = rows.changed_since(seen)
     results = reading.findings if now.findings != seen.findings else {"parts": {}}
     return news | results | {"parts": results["parts"] | parts.progress(reading.summary)}

@@ -87,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _seen(text: str) -> Seen | None:
     try:
-        reading, nodes, calls, findings, events = text.split(",")
-        return Seen(reading, int(nodes), int(calls), findings, events)
+        reading, nodes, calls, reevaluations, findings, events = text.split(",")
+        return Seen(reading, int(nodes), int(calls), int(reevaluations), findings, events)
     except ValueError:
         return None

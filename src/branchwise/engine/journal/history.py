@@ -18,6 +18,7 @@ from branchwise.engine.tree import Tree
 from branchwise.engine.values import decode
 
 _CALL = re.compile(rb'{"kind":"(reserve|release|receipt)","step":(?:null|(\d+)),')
+_ANSWER = re.compile(rb'"key":"(?:[^"\\]|\\.)*","what":"(?:answer|verdict)",')
 
 
 class History:
@@ -31,6 +32,8 @@ class History:
         self.open: dict[int, Step] = {}
         self.receipts: dict[str, Call] = {}  # those that a resume can still ask for
         self.calls: list[Call] = []  # the receipts of model and agent calls, if asked for
+        # With those, what agents were told of their tools' calls, each after so many calls:
+        self.answers: list[tuple[int, Call]] = []
         self.calls_before: dict[int, int] = {}  # how many of them came before each step's nodes
         self.notes: list[Facts] = []
         self.end: Facts | None = None
@@ -40,7 +43,7 @@ class History:
         self.seconds = 0.0
         self.resumed_at = -1.0  # the seconds at the latest resume
         self.latest: dict[int | None, Call] = {}  # the last call of each open step, and of no step
-        self.reevaluations = 0  # how often a node has changed after it was stored
+        self.reevaluated: list[int] = []  # a node's id, each time that its outcome was replaced
         self.size = 0  # of the whole lines, in bytes
         self._lines, self._ticks, self._keeps_calls = 0, 0, calls
         self._holds: dict[str, Usage] = {}
@@ -69,6 +72,8 @@ class History:
                     unparsed[int(call[2]) if call[2] else None].append(line)
                     if self._keeps_calls and call[1] == b"receipt" and b',"hold":"' in line:
                         self.calls.append(json.loads(line))
+                    elif self._keeps_calls and _ANSWER.match(line, call.end()):
+                        self.answers.append((len(self.calls), json.loads(line)))
                 elif (finished := self.apply(decode(line.decode()))) is not None:
                     unparsed.pop(finished, None)
             except (ValueError, LookupError, TypeError):
@@ -100,7 +105,7 @@ class History:
             self._ticks += 1
         elif kind == "mend":
             self.tree.replace_outcome(record["node"], record["outcome"])
-            self.reevaluations += 1
+            self.reevaluated.append(record["node"])
         elif kind == "reopen":
             self._reopen(set(record["steps"]))
         elif kind == "note":

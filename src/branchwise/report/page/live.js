@@ -1,5 +1,17 @@
+// Says whether the page follows a run in progress. Without its server, it cannot know if that goes on.
+function showContact(run, fault) {
+  const UNKNOWN = "Status unknown", isUnknown = run.isRunning && Boolean(fault);
+  const setText = (element, text) => element.textContent === text || (element.textContent = text);
+  setText($("contact"), fault);
+  setText($("verdict").querySelector("h1"), isUnknown ? UNKNOWN : run.headline);
+  document.title = isUnknown ? run.title.replace(run.headline, UNKNOWN) : run.title;
+  $("following").hidden = !run.isRunning || isUnknown;
+  $("steps").hidden = isUnknown;
+}
+
 // Long-polls the server for updates, and passes each to `onUpdate`.
-async function follow(seen, onUpdate) {
+async function follow(run, onUpdate) {
+  let seen = run.live;
   const pause = (seconds) => new Promise((resume) => setTimeout(resume, 1000 * seconds));
   const GONE = "This page has lost its server, and no longer follows the run. Run `branchwise show --web` again, and open its new address.";
 
@@ -13,16 +25,19 @@ async function follow(seen, onUpdate) {
     }
   }
 
+  showContact(run, "");
   for (;;) {
     // A browser gives one server six connections, which hidden tabs must not use up.
     while (document.hidden) await new Promise((resume) => document.addEventListener("visibilitychange", resume, { once: true }));
     const news = await ask(), fault = news.fault ?? "";
+    // A click is lost if its target is replaced or moved between the press and the release.
+    while (document.querySelector(":active")) await pause(0.05);
     if (news.reload) return location.reload();
-    if ($("contact").textContent !== fault) $("contact").textContent = fault;
     if (!fault) {
       seen = news.seen;
       onUpdate(news);
     }
+    showContact(run, fault);
     await pause(fault ? 3 : 0.25);
   }
 }

@@ -23,12 +23,13 @@ function explore(run) {
   const search = searchView(run, tree.mark, (node) => choose(node, { inPassing: true }));
   const linkedId = () => location.hash.match(/^#node-(.*)$/)?.[1];
   const linked = () => (/^\d+$/.test(linkedId()) ? run.nodes[Number(linkedId())] : undefined);
-  const wanted = () => (linkedId() === undefined ? held ?? run.nodes[run.best ?? Math.min(1, run.nodes.length - 1)] : linked());
+  const wanted = () => (linkedId() === undefined ? held ?? mainNode(run) : linked());
   let selected = null, held = null, wasPassing = false;
 
   function show() {
     selected = wanted() ?? null;
     tree.select(selected);
+    search.follow(selected);
     if (selected) return showNode(run, selected, search.query());
     const best = run.best !== null && [" The best is ", linkTo(run.nodes[run.best]), "."];
     const missing = make("h2", "", `This run has no node ${linkedId()}`);
@@ -58,54 +59,79 @@ function explore(run) {
     drawScatter();
   }
 
-  function grow(added, bestHasChanged) {
-    tree.grow(added);
-    search.grow(added);
-    if (!selected || wanted() !== selected) show();
+  function showLegend(nodes) {
+    $("best-key").hidden = run.best === null;
+    $("path-key").hidden = run.winners.size < 2;
+    $("merge-key").hidden &&= nodes.every((node) => node.also === undefined);
+    $("bound-key").hidden &&= nodes.every((node) => !node.breaks);
+  }
+
+  function update({ added, changed }, bestHasChanged) {
+    const fresh = [...changed, ...added];
+    search.update(fresh);
+    $("to-causes").hidden = !run.causes.length;
+    if (!fresh.length && !bestHasChanged) return;
+    tree.update(added, changed);
+    if (!selected || wanted() !== selected || changed.includes(selected)) show();
     else if (bestHasChanged) $("node").querySelector("h2").replaceWith(titleOf(run, selected));
     if (linkedId() === undefined && !held) tree.fitUnlessMoved();
-    if (bestHasChanged) showPath(run);
+    if (bestHasChanged || changed.length) showPath(run);
     if (run.live) showLatest(run);
-    $("merge-key").hidden &&= added.every((node) => node.also === undefined);
-    $("bound-key").hidden &&= added.every((node) => !node.breaks);
+    showLegend(fresh);
     plot();
   }
 
-  addEventListener("hashchange", () => {
+  function followLink() {
     wasPassing = false;
     show();
     if (linkedId() !== undefined) reveal();
+  }
+
+  function goTo(part, control) {
+    part.scrollIntoView();
+    control.focus({ preventScroll: true });
+  }
+
+  addEventListener("hashchange", followLink);
+  // A link to the node that the address names already changes no hash.
+  addEventListener("click", (event) => {
+    if (event.target.closest("a")?.getAttribute("href") !== location.hash || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    followLink();
   });
   for (const kind of ["pointerdown", "keydown", "wheel"]) {
     $("explore").addEventListener(kind, () => (held ??= selected), { capture: true, passive: true });
   }
+  $("to-causes").onclick = () => goTo($("causes"), $("causes").querySelector("button"));
+  $("to-tree").onclick = () => goTo($("explore"), $("tree"));
   $("zoom-in").onclick = () => tree.scaleBy(1.3);
   $("zoom-out").onclick = () => tree.scaleBy(1 / 1.3);
   $("fit").onclick = tree.fit;
   $("unfold").onclick = tree.unfold;
 
-  $("searched").hidden = false;
-  grow(run.nodes, true);
+  $("searched").hidden = $("to-tree").hidden = false;
+  update({ added: run.nodes, changed: [] }, true);
   tree.fitUnlessMoved();
   if (linkedId() !== undefined) reveal();
   new ResizeObserver(plot).observe($("chart"));
-  return grow;
+  return update;
 }
 
 (() => {
   const data = JSON.parse($("data").textContent), run = runOf(data);
-  let grow = null;
+  let update = null;
 
   function applyUpdate(news) {
-    const before = run.best, added = takeIn(run, news);
+    const before = run.best, nodes = takeIn(run, news);
     replaceParts(news.parts ?? {});
-    if (news.facts) document.title = run.title;
-    if (!grow && added.length) grow = explore(run);
-    else if (added.length || run.best !== before) grow(added, run.best !== before);
+    if (!news.facts) return;
+    document.title = run.title;
+    if (update) update(nodes, run.best !== before);
+    else if (run.nodes.length) update = explore(run);
   }
 
   rememberTheme();
   addCopyButtons(document);
   applyUpdate(data.news);
-  if (run.live) follow(run.live, applyUpdate);
+  if (run.live) follow(run, applyUpdate);
 })();

@@ -3,15 +3,16 @@
 // Keeps the reader's focus, scroll position and open lists across the update.
 function keepingPlace(part, change) {
   const all = (selector) => [...part.querySelectorAll(selector)];
-  const stops = "a, button, summary, [tabindex]", scrollers = "pre, ol, .wide";
+  const stops = "a, button, summary, [tabindex]", scrollers = "pre, ol, ul, .wide";
   const name = (details) => details.firstElementChild.textContent.replace(/[\d,]+/g, "");
-  const focus = all(stops).indexOf(document.activeElement);
+  const focused = document.activeElement, focus = all(stops).indexOf(focused);
   const open = new Map(all("details").map((details) => [name(details), details.open]));
   const scrolls = all(scrollers).map((element) => [element.scrollLeft, element.scrollTop]);
   change();
   for (const details of all("details")) details.open = open.get(name(details)) ?? details.open;
   all(scrollers).forEach((element, place) => scrolls[place] && element.scrollTo(...scrolls[place]));
-  all(stops)[focus]?.focus({ preventScroll: true });
+  // An element with an id keeps the focus even if it has changed places.
+  if (focus >= 0) ($(focused.id) ?? all(stops)[focus])?.focus({ preventScroll: true });
 }
 
 const partsShown = new Map();

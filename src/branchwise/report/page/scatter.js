@@ -10,14 +10,14 @@ function frontOf(nodes, first, second) {
 
 // Sets up the scatter plot of two metrics that the reader picks. Returns its draw function.
 function scatterView(run, choose) {
-  const MOST_LISTED = 40, COSTLY = /time|sec|(^|_)([mn]?s|[kmg]i?b)$|peak|latency|cost|usd|token|size|byte|memory|rss|loss|error|length/i;
+  const MOST_LISTED = 40;
   const names = [null]; // indexed like the options; null is the score
   const axes = ["x", "y"].map((axis) => ({ metric: $(`${axis}-metric`), direction: $(`${axis}-direction`) }));
+  // Which way is better, as far as the run knows or the reader has said.
+  const directions = new Map([[null, run.maximize ? "max" : "min"], ...run.directions]);
 
-  // Nothing records which way a metric is better, so its name gives a first guess.
-  function guessDirection({ metric, direction }) {
-    const name = names[metric.selectedIndex];
-    direction.value = (name === null ? run.maximize : !COSTLY.test(name)) ? "max" : "min";
+  function showDirections() {
+    for (const { metric, direction } of axes) direction.value = directions.get(names[metric.selectedIndex]) ?? "";
   }
 
   function offerNewMetrics() {
@@ -26,22 +26,29 @@ function scatterView(run, choose) {
     for (const { metric } of axes) for (const name of added) metric.add(make("option", "", name));
     if (!isFirst) return;
     [axes[0].metric.selectedIndex, axes[1].metric.selectedIndex] = names.length > 2 ? [2, 1] : [1, 0];
-    axes.forEach(guessDirection);
   }
 
   function reader({ metric, direction }) {
     const name = names[metric.selectedIndex], sign = direction.value === "max" ? 1 : -1;
     const value = (node) => (name === null ? node.score : node.metrics?.get(name) ?? null);
-    return { name: name ?? "score", value, merit: (node) => sign * value(node) };
+    return { name: name ?? "score", isDirected: Boolean(direction.value), value, merit: (node) => sign * value(node) };
+  }
+
+  function frontKey(front) {
+    const links = joined(front.slice(0, MOST_LISTED).map((node) => linkTo(node)), ", ");
+    const more = front.length > MOST_LISTED ? ` and ${(front.length - MOST_LISTED).toLocaleString("en")} more` : "";
+    return front.length ? ["The front, which nothing beats in both: ", links, `${more}.`] : "Nothing within bounds has both.";
   }
 
   function draw() {
     $("tradeoff").hidden = !run.metrics.size;
     if (!run.metrics.size) return;
     offerNewMetrics();
+    showDirections();
     const svg = lib.select($("scatter")), [across, up] = axes.map(reader);
     const nodes = run.nodes.filter((node) => node.score !== null && across.value(node) !== null && up.value(node) !== null);
-    const within = nodes.filter((node) => !node.breaks), front = frontOf(within, across.merit, up.merit);
+    const undirected = [...new Set([across, up].filter((axis) => !axis.isDirected).map((axis) => axis.name))];
+    const within = nodes.filter((node) => !node.breaks), front = undirected.length ? [] : frontOf(within, across.merit, up.merit);
     const x = scaleOf(nodes.map(across.value), [0, 1]), y = scaleOf(nodes.map(up.value), [$("scatter").clientHeight - 52, 12]);
     drawAxes(svg, x, y, `${up.name} against ${across.name}`);
     const place = (node) => [Math.round(x(across.value(node))), Math.round(y(up.value(node)))];
@@ -51,17 +58,15 @@ function scatterView(run, choose) {
     svg.append("path").attr("class", "record").attr("d", stairs.join(""));
     drawMarks(svg, "front", front, place, "h0");
     chooseOnClick(svg, nodes, place, choose);
-    const links = joined(front.slice(0, MOST_LISTED).map((node) => linkTo(node)), ", ");
-    const more = front.length > MOST_LISTED ? ` and ${(front.length - MOST_LISTED).toLocaleString("en")} more` : "";
-    const key = front.length ? ["The front, which nothing beats in both: ", links, `${more}.`] : "Nothing within bounds has both.";
+    const key = undirected.length ? `To see the front, say which way is better for ${undirected.join(" and ")}.` : frontKey(front);
     keepingPlace($("front"), () => $("front").replaceChildren(make("span", "", key, within.length < nodes.length && " Rings break a bound.")));
   }
 
   for (const axis of axes) {
     axis.metric.add(make("option", "", "score"));
-    axis.direction.onchange = draw;
-    axis.metric.onchange = () => {
-      guessDirection(axis);
+    axis.metric.onchange = draw;
+    axis.direction.onchange = () => {
+      directions.set(names[axis.metric.selectedIndex], axis.direction.value);
       draw();
     };
   }

@@ -6,9 +6,9 @@ function treeView(run, element, choose) {
   const edges = canvas.append("path").attr("class", "edges");
   const winning = canvas.append("path").attr("class", "edges winning");
   const merging = canvas.append("path").attr("class", "edges merging");
-  const layer = canvas.append("g"), merges = [];
+  const layer = canvas.append("g"), overview = svg.append("g").attr("class", "overview"), merges = [];
   let shown = [], selected = null, matches = new Set(), view = lib.zoomIdentity, scores = [], isMoved = false;
-  let mainLine = new Set();
+  let mainLine = new Set(), isOverview = false;
 
   const open = (node) => (node.folded ? [] : node.children);
   const wins = (node) => run.winners.has(node);
@@ -48,6 +48,20 @@ function treeView(run, element, choose) {
   }
 
   function draw() {
+    overview.selectAll("*").remove();
+    canvas.attr("display", isOverview ? "none" : null);
+    $("overview-key").hidden = !isOverview;
+    if (isOverview) drawOverview(overview, run, shown, { selected, matches, choose: zoomInOn });
+    else drawBoxes();
+  }
+
+  function zoomInOn(node) {
+    isOverview = false;
+    svg.call(zoom.translateTo, node.x + WIDE / 2, node.y);
+    choose(node);
+  }
+
+  function drawBoxes() {
     const [left, top] = view.invert([0, 0]);
     const [right, bottom] = view.invert([element.clientWidth, element.clientHeight]);
     const inView = [], lines = ["", ""];
@@ -105,10 +119,10 @@ function treeView(run, element, choose) {
 
   // A bare wheel scrolls the page, as a reader expects.
   const zoom = lib.zoom().scaleExtent([SMALLEST, 3])
-    .filter((event) => (event.type === "wheel" ? event.ctrlKey || event.metaKey : !event.button))
+    .filter((event) => (event.type === "wheel" ? event.ctrlKey || event.metaKey : !event.button && !isOverview))
     .on("zoom", (event) => {
       view = event.transform;
-      isMoved ||= Boolean(event.sourceEvent);
+      if (event.sourceEvent) [isMoved, isOverview] = [true, false];
       draw();
     });
   svg.call(zoom).on("dblclick.zoom", null);
@@ -121,7 +135,8 @@ function treeView(run, element, choose) {
   }
 
   // What the reader is looking at stays where it is.
-  function grow(added) {
+  function update(added, changed) {
+    layer.selectAll(".node").filter((node) => changed.includes(node)).remove();
     rearrange(selected ?? nodes[0], () => {
       for (const node of added) {
         node.folded = nodes.length > UNFOLDED && node.id > 0;
@@ -140,6 +155,7 @@ function treeView(run, element, choose) {
     rearrange(node, () => (node.folded = !node.folded));
   }
 
+  // Returns whether the whole tree fits at a scale of at least `least`.
   function fit(least) {
     const width = shown.reduce((most, node) => Math.max(most, node.x), 0) + COLUMN;
     const height = shown.reduce((most, node) => Math.max(most, node.y), 0);
@@ -149,6 +165,14 @@ function treeView(run, element, choose) {
     const half = element.clientWidth / view.k / 2, fitsAcross = width <= 2 * half;
     const x = fitsAcross ? width / 2 - 10 : Math.max(half - 10, Math.min(width - half, centre.x + WIDE / 2));
     svg.call(zoom.translateTo, x, centre && height * view.k > element.clientHeight - ROW ? centre.y : height / 2);
+    return !centre;
+  }
+
+  // Behind an overview the boxes stay legible, ready for the reader to zoom in.
+  function fitAll() {
+    isMoved = true;
+    isOverview = !fit(SMALLEST);
+    if (isOverview) fit(LEGIBLE);
   }
 
   function select(node) {
@@ -173,7 +197,8 @@ function treeView(run, element, choose) {
 
   function scaleBy(factor) {
     isMoved = true;
-    svg.call(zoom.scaleBy, factor);
+    isOverview &&= factor < 1;
+    if (!isOverview) svg.call(zoom.scaleBy, factor);
   }
 
   const keys = {
@@ -197,12 +222,9 @@ function treeView(run, element, choose) {
 
   return {
     select,
-    grow,
+    update,
     scaleBy,
-    fit() {
-      isMoved = true;
-      fit(SMALLEST);
-    },
+    fit: fitAll,
     fitUnlessMoved: () => isMoved || fit(LEGIBLE),
     unfold: () => rearrange(selected ?? nodes[0], () => nodes.forEach((node) => (node.folded = false))),
     mark(found) {

@@ -44,6 +44,7 @@ class History:
         self.resumed_at = -1.0  # the seconds at the latest resume
         self.latest: dict[int | None, Call] = {}  # the last call of each open step, and of no step
         self.reevaluated: list[int] = []  # a node's id, each time that its outcome was replaced
+        self.reserved: dict[str, Call | None] = {}  # each hold's reservation, until it is settled
         self.size = 0  # of the whole lines, in bytes
         self._lines, self._ticks, self._keeps_calls = 0, 0, calls
         self._holds: dict[str, Usage] = {}
@@ -166,6 +167,7 @@ class History:
         if "hold" in call:
             change = cost - self._holds.get(call["hold"], NOTHING)
             self._holds[call["hold"]] = cost
+            self.reserved[call["hold"]] = call if call["kind"] == "reserve" else None
         if call["kind"] == "receipt":
             answered = cost
             if usable := upgrade.receipt(call):

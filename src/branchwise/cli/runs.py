@@ -4,12 +4,12 @@ import time
 from typing import Any
 
 from branchwise.cli import output
-from branchwise.engine.text import dollars
+from branchwise.engine.budget import Usage
 from branchwise.jobs import view_of
-from branchwise.report.format import columns, duration, number
+from branchwise.report.format import columns, cost_cells, duration, number
 from branchwise.report.progress import say
 from branchwise.runs import folders
-from branchwise.runs.listing import listing
+from branchwise.runs.listing import Listed, listing
 
 
 def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
@@ -24,9 +24,7 @@ def run(command: str, flags: dict[str, Any], as_json: bool) -> int:
     return 0
 
 
-def _row(result: dict[str, Any], about: str) -> list[str]:
-    usage, best, age = result["usage"], result["best"], time.time() - result["created"]
-    tokens = f"{usage['input_tokens'] + usage['output_tokens']:,}"
-    cost = "?" if usage["usd"] is None else dollars(usage["usd"])
-    outcome = [result["status"], number(best and best["score"]), str(result["nodes"])]
-    return [result["name"], *outcome, tokens, cost, duration(round(age)), about]
+def _row(result: dict[str, Any], listed: Listed) -> list[str]:
+    outcome = [listed.headline.lower(), number(listed.best), str(result["nodes"])]
+    age = duration(round(time.time() - result["created"]))
+    return [result["name"], *outcome, *cost_cells(Usage(**listed.usage)), age, listed.about]

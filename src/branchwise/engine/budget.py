@@ -59,6 +59,12 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
     @property
+    def known_tokens(self) -> int | None:
+        """Return the tokens, or None if the calls were not free and yet reported none."""
+        is_unreported = not self.tokens and (self.unpriced or self.estimated or self.known_usd)
+        return None if is_unreported else self.tokens
+
+    @property
     def usd(self) -> float | None:
         """Return the total price in dollars, or None if any call's price is unknown."""
         return None if self.unpriced else max(0.0, round(self.known_usd, 10))

@@ -10,6 +10,7 @@ from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, some
 from branchwise.repo.git.branches import locate
 from branchwise.repo.git.repository import Repository
+from branchwise.repo.paths import within
 from branchwise.runs.attempt import file_notes
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
@@ -24,6 +25,22 @@ class RepositoryView(View):
     def fields(self, node: Node) -> dict[str, Any]:
         state, left_out = node.state, file_notes(node)["left_out"]
         return {"branch": state["branch"], "commit": state["commit"], "left_out": left_out}
+
+    def best_result(self, run: Stored) -> Node | None:
+        """Without a success, only a node that beats the starting code is a result."""
+        best, tree = super().best_result(run), run.history.tree
+        if best is None or run.is_success:
+            return best
+        is_ahead = tree.objective.better(best.score, tree[0]) or not tree[0].feasible
+        return best if best.id and best.feasible and is_ahead else None
+
+    def gone_branches(self, run: Stored) -> list[str]:
+        prefix = run.identity.get("prefix", "")
+        existing = from_git(run, lambda repository: repository.branches(prefix)) if prefix else None
+        if existing is None:
+            return []
+        named = {node.state["branch"] for node in run.history.tree} - existing.keys()
+        return sorted(name for name in named if name and within(name, prefix))
 
     def start_of_change(self, run: Stored, node: Node) -> str:
         """Return the commit from which reports show the node's diff."""
@@ -65,12 +82,19 @@ def files_changed(run: Stored, node: Node, start: str = "") -> list[str]:
 def _compared(
     run: Stored, node: Node, start: str, compare: Callable[[Repository, str, str], Awaitable[_T]]
 ) -> _T | None:
-    async def read() -> _T | None:
+    async def read(repository: Repository) -> _T | None:
+        commits = start or run.identity["base"], node.state["commit"]
+        return None if await repository.lacking(commits) else await compare(repository, *commits)
+
+    return from_git(run, read) if node.id else None
+
+
+def from_git(run: Stored, read: Callable[[Repository], Awaitable[_T]]) -> _T | None:
+    """Read from the run's repository. Return None if it is gone, or if git fails."""
+
+    async def located() -> _T | None:
         with contextlib.suppress(InputError, Outage):
-            repository = await locate(run)
-            commits = start or run.identity["base"], node.state["commit"]
-            if not await repository.lacking(commits):
-                return await compare(repository, *commits)
+            return await read(await locate(run))
         return None
 
-    return block_on(read()) if node.id else None
+    return block_on(located())

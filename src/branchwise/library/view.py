@@ -16,6 +16,14 @@ def figures(metrics: Mapping[str, float] | None) -> str:
     return ", ".join(f"{name} {number(value)}" for name, value in (metrics or {}).items())
 
 
+def state_line(node: Node, limit: int = 100) -> str:
+    """Show a state as one line of JSON. The stored text escapes all that is not ASCII."""
+    text = node.text
+    if "\\u" in text:
+        text = json.dumps(decode(text), ensure_ascii=False, separators=(",", ":"))
+    return one_line(text, limit)
+
+
 class SearchView(View):
     def node(self, node: Node) -> Shown:
         state, cause = decode(node.text), error_cause(node)
@@ -25,7 +33,7 @@ class SearchView(View):
             text = json.dumps(state, ensure_ascii=False, indent=1)
         if state is None and not node.id:
             return Shown("start", text)
-        label = one_line(state if isinstance(state, str) else node.text, 70)
+        label = one_line(state, 70) if isinstance(state, str) else state_line(node, 70)
         remarks = [cause, one_line(figures(node.metrics), 70), not node.feasible and "infeasible"]
         remark = "; ".join(each for each in remarks if each)
         return Shown(f"{label} ({remark})" if remark else label, text, cause)

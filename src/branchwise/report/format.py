@@ -83,6 +83,29 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.01 else "0 s"
 
 
+def tokens(usage: Usage) -> str:
+    return "tokens unknown" if usage.known_tokens is None else plural(usage.tokens, "token")
+
+
+def cost_cells(usage: Usage) -> list[str]:
+    """Show the tokens and the dollars in a table, with a question mark for what is unknown."""
+    count = "?" if usage.known_tokens is None else f"{usage.tokens:,}"
+    return [count, "?" if usage.usd is None else dollars(usage.usd)]
+
+
+def percent(old: Decimal, new: Decimal) -> str:
+    """Show a change with one decimal, or with as many as keep it from reading 0 or -100."""
+    if not old:
+        return ""
+    change = 100 * (new - old) / abs(old)
+    margins = (margin for margin in (change, 100 * new / old) if margin)
+    return f"{change:+.{max([1, *(-margin.adjusted() for margin in margins)])}f}%"
+
+
+def share_of_gain(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+
+
 def reference(folder: Path) -> str:
     """Return the shortest way to name a run on the command line."""
     return shlex.quote(folder.name if folder.parent in homes() else str(folder))
@@ -106,6 +129,9 @@ def spending(
             continue
         if name == "seconds":
             shown = duration(amount) + ("" if limit is None else f" of {duration(limit)}")
+        elif name == "tokens" and usage.known_tokens is None:
+            shown = tokens(usage) + ("" if limit is None else f", of {int(limit):,}")
+            limit = None
         elif limit is None:
             shown = dollars(usage.usd) if name == "usd" else plural(int(amount), nouns[name])
         elif name == "usd":

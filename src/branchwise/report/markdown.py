@@ -74,7 +74,8 @@ class _Parts:
     def change(self) -> list[_Block]:
         if not (self._change and self._change.node):
             return []
-        which = f"The best was {self._view.noun} {self._change.node}, which is no proven result."
+        rank, name = "best" if self._summary.best else "closest", self._view.noun
+        which = f"The {rank} was {name} {self._change.node}, which is no proven result."
         files = ", ".join(f"`{path}`" for path in self._change.files)
         return [
             [] if self._is_result else [f"{which} In the model's words:"],
@@ -133,11 +134,8 @@ class _Parts:
 
     def cost(self) -> list[_Block]:
         spent = " · ".join(meter["text"] for meter in self._summary.cost())
-        notes = [self._summary.cost_caveat()]
-        if self._run.identity.get("agent_command"):
-            notes.append("What the agent's own command spent is not counted.")
         run = f"The run is `{one_line(self._run.folder.name)}`."
-        return [[self._markup.line(" ".join([f"{spent}.", *notes, run]))]]
+        return [[self._markup.line(" ".join([f"{spent}.", self._summary.cost_caveat(), run]))]]
 
 
 def _size(lines: _Block) -> int:

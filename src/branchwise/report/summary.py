@@ -2,23 +2,19 @@
 
 import time
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from branchwise.engine import budget_notes
 from branchwise.engine.budget import used
+from branchwise.engine.node import Node
 from branchwise.engine.text import one_line, plural
 from branchwise.report.format import STOPS, duration, reference, spending
-from branchwise.runs.queue import queue_of
-from branchwise.runs.rejections import rejected_nodes
+from branchwise.runs.queue import is_queue, queue_of
+from branchwise.runs.rejections import is_turned_down, rejected_nodes
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Verdict, View
 
-_HEADLINES = {
-    "unsolved": "Not solved",
-    "unchanged": "Not improved",
-    "running": "Still running",
-    "self_tested": "Self-tested",
-}
 _NOTABLE = 0.05  # of a budget; a cause that took less of it is not named
 
 
@@ -43,15 +39,20 @@ def _noted(run: Stored, name: str) -> dict[str, Any]:
 
 class Summary:
     def __init__(self, run: Stored, view: View, verdict: Verdict | None = None) -> None:
-        """Pass an earlier `verdict` to avoid computing it again."""
+        """Pass an earlier `verdict` to avoid computing it again.
+
+        A queue's is computed anyway, since its tasks advance while its own journal stands still.
+        """
         self.run, self.view, self._rejected = run, view, rejected_nodes(run)
-        self.is_turned_down = bool(run.history.end and run.best and run.best.id in self._rejected)
-        self.verdict = verdict or self._with_rejections(view.verdict(run))
-        self.headline = self.verdict.headline or _HEADLINES.get(run.status, run.status.capitalize())
-        if run.status == "unsolved" and run.identity.get("goal", "none needed") is None:
-            self.headline = "Finished"
-        if self.is_turned_down:
-            self.headline = "Turned down"
+        self.is_turned_down, self.headline = is_turned_down(run), view.headline(run)
+        if verdict is None or is_queue(run):
+            verdict = self._with_rejections(view.verdict(run))
+        self.verdict = verdict
+
+    @cached_property
+    def best(self) -> Node | None:
+        """The node to mark as the best result. The run's own best may be a loser."""
+        return self.view.best_result(self.run)
 
     def _with_rejections(self, verdict: Verdict) -> Verdict:
         """Say what the user turned down and why, and offer no command that takes it."""
@@ -64,12 +65,19 @@ class Summary:
         reading = [command for command in verdict.commands if command[0] == "Read"]
         return replace(verdict, reasons=[*reversed(lines), *verdict.reasons], commands=reading)
 
+    def doubts(self) -> list[str]:
+        best = self.run.best
+        return [*(self.view.doubts(self.run, best) if best else ()), *self.verdict.doubts]
+
+    def warnings(self) -> list[str]:
+        """List the warnings that are not doubts as well."""
+        doubts = self.doubts()
+        return [warning for warning in self.verdict.warnings if warning not in doubts]
+
     def cautions(self) -> list[tuple[str, str]]:
         """List the doubts about the result and then the other warnings, as (label, text) pairs."""
-        best = self.run.best
-        doubts = self.view.doubts(self.run, best) if best else []
-        warnings = (warning for warning in self.verdict.warnings if warning not in doubts)
-        return [*(("Doubt", doubt) for doubt in doubts), *(("Warning", each) for each in warnings)]
+        doubts = (("Doubt", doubt) for doubt in self.doubts())
+        return [*doubts, *(("Warning", warning) for warning in self.warnings())]
 
     def facts(self) -> list[tuple[str, str]]:
         """List how and when the run was set up, as (label, text) pairs."""
@@ -87,10 +95,18 @@ class Summary:
         return meters[nodes is None :]
 
     def cost_caveat(self) -> str:
-        if not (count := self.view.usage(self.run).estimated):
-            return ""
-        why = "cancelled, or not reported by the server"
-        return f"{plural(count, 'call')} counted at the worst case: {why}."
+        """Say where the cost is not simply what was reported."""
+        usage, pending, lines = self.view.usage(self.run), self.view.in_progress(self.run), []
+        if pending.calls:
+            lines.append(f"In progress: {plural(pending.calls, 'call')}.")
+        if pending.tokens or pending.known_usd:
+            lines.append("The figures include the amount that is reserved.")
+        if (count := usage.estimated - pending.estimated) > 0:
+            why = "cancelled, or not reported by the server"
+            lines.append(f"{plural(count, 'call')} counted at the worst case: {why}.")
+        if usage.tokens and self.run.identity.get("agent_command"):
+            lines.append("What the agent's own command spent is not counted.")
+        return " ".join(lines)
 
     def why_stopped(self) -> str:
         reason = self.run.end["stop_reason"]

@@ -9,7 +9,7 @@ from branchwise.engine.text import dollars, one_line, plural
 from branchwise.engine.values import as_text
 from branchwise.report import calls
 from branchwise.report.causes import Group, explained
-from branchwise.report.format import columns, failures, number, parents, reference
+from branchwise.report.format import columns, failures, number, parents, reference, tokens
 from branchwise.report.summary import Summary
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import View
@@ -29,7 +29,7 @@ def ending(summary: Summary) -> list[str]:
     table += columns(list(verdict.bounds))
     rows = [
         *summary.cautions(),
-        *verdict.path,
+        *(verdict.path if summary.best else ()),
         *summary.facts(),
         ("Stopped", "" if run.status == "finished" else summary.why_stopped()),
         ("Spent", " · ".join(meter["text"] for meter in summary.cost())),
@@ -67,12 +67,12 @@ def _commonest(causes: list[Group], most: int | None) -> list[str]:
     return lines
 
 
-def _worth_showing(run: Stored, most: int | None) -> set[int]:
+def _worth_showing(run: Stored, best: Node | None, most: int | None) -> set[int]:
     """Pick up to `most` nodes: the winning path, then the best others with their ancestors."""
     nodes = run.history.tree
     if most is None or len(nodes) <= most:
         return set(range(len(nodes)))
-    shown = {0, *(node.id for node in (run.best.path() if run.best else [])[1 - most :])}
+    shown = {0, *(node.id for node in (best.path() if best else [])[1 - most :])}
     for node in [*nodes.top(most), *nodes.nodes[:most]]:
         missing = {each.id for each in node.path()} - shown if node.depth < most else set()
         if len(shown) + len(missing) <= most:
@@ -81,8 +81,9 @@ def _worth_showing(run: Stored, most: int | None) -> set[int]:
 
 
 def tree(run: Stored, view: View, most: int | None, more: str = "--all shows them") -> list[str]:
-    nodes, shown = run.history.tree, _worth_showing(run, most)
-    winners = {node.id for node in nodes.lineage(run.best)} if run.best else set()
+    nodes, best = run.history.tree, view.best_result(run)
+    shown = _worth_showing(run, best, most)
+    winners = {node.id for node in nodes.lineage(best)} if best else set()
     children: defaultdict[int, list[Node]] = defaultdict(list)
     for node in (nodes[each] for each in sorted(shown)):
         if node.parent:
@@ -91,7 +92,7 @@ def tree(run: Stored, view: View, most: int | None, more: str = "--all shows the
     while pending:
         node, indent, connector = pending.pop()
         mark = "✗" if node.error else "•" if node.id in winners else " "
-        head = f"{node.id} {'★' if node is run.best else mark} {number(node.score)}"
+        head = f"{node.id} {'★' if node is best else mark} {number(node.score)}"
         depth = f" [depth {node.depth}]" if node.depth > _MAX_INDENT else ""
         lines.append(f"{indent}{connector}{head}  {view.node(node).label}{depth}")
         if node.depth < _MAX_INDENT:
@@ -108,10 +109,11 @@ def node_page(run: Stored, view: View, node: Node) -> list[str]:
     shown, origin = view.node(node), f", from node {parents(node)}" if node.parent else ""
     lines = [f"Node {node.id}{origin}: score {number(node.score)}, {shown.label}"]
     values = [*(node.metrics or {}).items(), *(node.cases or {}).items()]
+    is_gone = shown.branch in view.gone_branches(run)
     parts = [
         ("Error", node.error and explained(node.error, shown.output)),
         (view.state_title, shown.text),
-        ("Branch", shown.branch),
+        ("Branch", f"{shown.branch} (deleted)" if is_gone else shown.branch),
         ("Feedback", as_text(node.feedback)),
         ("Figures", "\n".join(f"{one_line(name)}: {number(value)}" for name, value in values)),
         ("Measured", shown.figures),
@@ -123,7 +125,7 @@ def node_page(run: Stored, view: View, node: Node) -> list[str]:
     step = run.history.calling_step(node)
     for call in (call for call in run.history.calls if call["step"] == step):
         usage = Usage(**call["usage"])
-        price = f"{usage.tokens:,} tokens, {dollars(usage.usd)}"
+        price = f"{tokens(usage)}, {dollars(usage.usd)}"
         parts.append((f"Prompt: {call['what']}", call["request"]["prompt"]))
         parts.append((f"Reply ({price})", calls.reply(call)))
     for title, text in parts:

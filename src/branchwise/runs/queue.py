@@ -47,6 +47,10 @@ class TaskRun:
         return self.run.usage if self.run else NOTHING
 
     @property
+    def in_progress(self) -> Usage:
+        return self.run.in_progress if self.run else NOTHING
+
+    @property
     def attempts(self) -> int:
         """Count the attempts that have begun."""
         return self.run.history.charged if self.run else 0
@@ -68,7 +72,7 @@ def error_name(number: int) -> str:
 
 
 def task_runs(queue: Stored) -> list[TaskRun]:
-    learned = {n["name"]: n["value"] for n in queue.history.notes if n["topic"] == "learned"}
+    learned = queue.learned
     return [
         TaskRun.read(
             entry["id"],

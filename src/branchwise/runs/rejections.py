@@ -27,3 +27,8 @@ def rejected_nodes(run: Stored) -> dict[int, str]:
     """Map each rejected node's id to the reason, counting rejections that wait in the inbox."""
     waiting = filter(None, map(messages.read, messages.waiting(run.folder)))
     return {each.node: each.text for each in rejections([*run.history.notes, *waiting])}
+
+
+def is_turned_down(run: Stored) -> bool:
+    """Say whether the user has turned down the result with which the run ended."""
+    return bool(run.history.end and run.best and run.best.id in rejected_nodes(run))

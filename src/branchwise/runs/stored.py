@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from branchwise.engine.budget import Usage
+from branchwise.engine.budget import NOTHING, Usage
 from branchwise.engine.errors import InputError
 from branchwise.engine.journal.file import is_running
 from branchwise.engine.journal.history import History
@@ -67,6 +67,21 @@ class Stored:
     @property
     def usage(self) -> Usage:
         return Usage(**self.end["usage"]) if "usage" in self.end else self.history.usage
+
+    @property
+    def in_progress(self) -> Usage:
+        """Return the part of `usage` that is reserved for calls which are under way."""
+        history, total = self.history, NOTHING
+        for call in filter(None, history.reserved.values()) if self.status == "running" else ():
+            is_open = call["step"] is None or call["step"] in history.open
+            if is_open and call["t"] > history.resumed_at:
+                total += Usage(**call["usage"])
+        return total
+
+    @property
+    def learned(self) -> Facts:
+        """Return the latest value of all that the run has stored under a name."""
+        return {n["name"]: n["value"] for n in self.history.notes if n["topic"] == "learned"}
 
     @property
     def best(self) -> Node | None:

@@ -10,8 +10,16 @@ from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
 from branchwise.engine.steps import Step
 from branchwise.runs.attempt import attempt
-from branchwise.runs.rejections import rejected_nodes
+from branchwise.runs.evidence import RunEvidence
+from branchwise.runs.rejections import is_turned_down, rejected_nodes
 from branchwise.runs.stored import Stored
+
+HEADLINES = {
+    "unsolved": "Not solved",
+    "unchanged": "Not improved",
+    "running": "Still running",
+    "self_tested": "Self-tested",
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ class Verdict:
     facts: Sequence[tuple[str, str]] = ()  # labelled lines on how it was set up
     bounds: Sequence[list[str]] = ()  # a second table, of the constraints
     chart: str = ""  # SVG
-    headline: str = ""  # in place of the status
+    doubts: Sequence[str] = ()  # besides those of `View.doubts`
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,7 @@ class View(ABC):
 
     noun = "node"
     state_title, feedback_title = "State", "Feedback"
+    table_title = "Results"  # of the verdict's table
     has_tree = True
     state_is_code = False  # if so, states are shown and copied exactly
     measured = False  # scores are measurements of any size, and nodes bring their own diffs
@@ -95,8 +104,35 @@ class View(ABC):
     def verdict(self, run: Stored) -> Verdict:
         """Explain the run's status and result."""
 
+    def headline(self, run: Stored) -> str:
+        """Word the run's status."""
+        if is_turned_down(run):
+            return "Turned down"
+        if run.status == "unsolved" and run.identity.get("goal", "none needed") is None:
+            return "Finished"
+        return HEADLINES.get(run.status, run.status.capitalize())
+
+    def best_result(self, run: Stored) -> Node | None:
+        """Return the node that reports mark as the best: never a loser, nor a rejected one."""
+        best = run.best
+        if best is None or best.score is None:
+            return None
+        return None if rejected_nodes(run).keys() & {best.id, best.duplicate_of} else best
+
+    def evidence(self, run: Stored) -> RunEvidence:
+        """Gather the evidence that the page shows in full. This may ask git."""
+        return RunEvidence()
+
+    def gone_branches(self, run: Stored) -> list[str]:
+        """List the branches that nodes name, and that have been deleted since."""
+        return []
+
     def usage(self, run: Stored) -> Usage:
         return run.usage
+
+    def in_progress(self, run: Stored) -> Usage:
+        """Return the part of `usage` that is reserved for calls which are under way."""
+        return run.in_progress
 
     def charged(self, run: Stored) -> int | None:
         """Count the nodes that the budget was charged for, if the run has such a budget."""

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from branchwise.engine.budget import Usage
+from branchwise.engine.budget import NOTHING, Usage
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.text import dollars, one_line, plural
 from branchwise.jobs.bench import grades, table
 from branchwise.jobs.bench.table import Cost
 from branchwise.library.view import SearchView
 from branchwise.report.format import columns, duration
+from branchwise.runs.queue import TaskRun
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Verdict
 
@@ -18,7 +19,7 @@ _Row = dict[str, Any]
 
 
 class BenchView(SearchView):
-    has_tree, extras = False, ("rows", "left_out")
+    has_tree, extras, table_title = False, ("rows", "left_out"), "Results on hidden tests"
 
     def of(self, identity: Facts) -> "BenchView":
         return HistoryView() if identity.get("history") else self
@@ -38,6 +39,14 @@ class BenchView(SearchView):
 
     def usage(self, run: Stored) -> Usage:
         return run.usage if "usage" in run.end else grades.spent(run)
+
+    def in_progress(self, run: Stored) -> Usage:
+        if run.status != "running":
+            return NOTHING
+        outcomes = grades.outcomes(run).items()
+        graded = {grades.folder_of(run.folder, n, row) for row, tasks in outcomes for n in tasks}
+        others = (TaskRun.read("", f) for f in set(run.folder.glob("tasks/*")) - graded)
+        return sum((task.in_progress for task in others), NOTHING)
 
     def verdict(self, run: Stored) -> Verdict:
         outcomes, plan, is_whole = grades.outcomes(run), grades.plan(run), "rows" in run.end
@@ -151,12 +160,13 @@ def _cells(row: _Row, reference: str, cost: Cost) -> list[str]:
         return " to ".join(f"{100 * value:{sign}.0f}" for value in interval)
 
     right, tasks, versus = row["right"], row["tasks"], row["versus"].get(reference)
+    is_unreported = not row["tokens_per_task"] and row["usd_per_task"] != 0
     return [
         row["strategy"],
         f"{right}/{tasks} = {right / tasks:.0%} ({span(row['interval'])})",
         f"{100 * versus['difference']:+.1f} ({span(versus['interval'], '+')})" if versus else "",
         f"{row['solved_but_wrong']} of {row['solved']}",
-        f"{row['tokens_per_task']:,.0f}",
+        "?" if is_unreported else f"{row['tokens_per_task']:,.0f}",
         f"{row['calls_per_task']:.1f}",
         "?" if row["usd_per_task"] is None else f"{row['usd_per_task']:.4f}",
         f"{row['seconds_per_task']:.1f}",

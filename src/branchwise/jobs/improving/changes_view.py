@@ -1,16 +1,14 @@
 """Word, for reports, which changes a result holds and what each of them gains."""
 
-import contextlib
-
 from branchwise.code.changes import KeptChange, is_finishing, kept_changes
-from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.records import Facts
 from branchwise.engine.node import Node
-from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line, plural
+from branchwise.jobs.repository_view import from_git
 from branchwise.repo.earlier import Earlier, earlier_changes
-from branchwise.repo.git.branches import locate
+from branchwise.report.format import share_of_gain
 from branchwise.runs.attempt import attempt
+from branchwise.runs.evidence import Share, Shares
 from branchwise.runs.stored import Stored
 
 _MAX_EARLIER = 20
@@ -26,6 +24,20 @@ def rows(run: Stored, limit: int = 300) -> list[tuple[str, str]]:
     found = [("Earlier", text) for text in earlier]
     found += [(f"Idea {each['id']}", _with_share(each, own, limit)) for each in own]
     return found + [("Gain", text) for text in _by_place(run.end, own)]
+
+
+def shares(run: Stored, node: Node) -> list[Shares]:
+    """Split the gain among a result's changes, and by place if that says more."""
+    own, found = changes(run, node), []
+    if len(own) > 1 and any(each["share"] for each in own):
+        ranked = sorted(own, key=lambda each: -each["share"])
+        by_change = [Share(one_line(c["summary"], 300), c["share"], c["id"]) for c in ranked]
+        how = "By what each gained over its parent in the search."
+        found.append(Shares("Each change's share of the gain", how, by_change))
+    if by_place := [Share(part["where"], part["share"]) for part in _parts(run.end, own)]:
+        how = "By what was lost when each part was taken out."
+        found.append(Shares("Each part's share of the gain", how, by_place))
+    return found
 
 
 def reasons(run: Stored) -> list[str]:
@@ -66,19 +78,21 @@ def _with_share(change: KeptChange, among: list[KeptChange], limit: int) -> str:
     text = one_line(change["summary"], limit)
     if len(among) < 2 or not any(each["share"] for each in among):
         return text
-    share = f"{_percent(change['share'])} of the gain" if change["share"] else "no gain by itself"
+    share = (
+        f"{share_of_gain(change['share'])} of the gain" if change["share"] else "no gain by itself"
+    )
     return f"{text} [{share}]"
 
 
 def _by_place(end: Facts, own: list[KeptChange]) -> list[str]:
-    """Give the shares by place, if that says more than the shares of the experiments do."""
-    if len(parts := end.get("parts", ())) <= max(1, len(own)):
-        return []
-    return ["; ".join(f"{_percent(part['share'])} from {part['where']}" for part in parts)]
+    texts = [f"{share_of_gain(part['share'])} from {part['where']}" for part in _parts(end, own)]
+    return ["; ".join(texts)] if texts else []
 
 
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+def _parts(end: Facts, own: list[KeptChange]) -> list[Facts]:
+    """Return the shares by place, if they say more than the shares of the experiments do."""
+    parts = list(end.get("parts", ()))
+    return parts if len(parts) > max(1, len(own)) else []
 
 
 def _latest(earlier: Earlier | None) -> list[str]:
@@ -90,11 +104,7 @@ def _latest(earlier: Earlier | None) -> list[str]:
 
 def _earlier_now(run: Stored, node: Node) -> Earlier | None:
     """Look afresh, since the user may have taken the earlier changes since the run ended."""
-
-    async def read() -> Earlier | None:
-        with contextlib.suppress(InputError, Outage):
-            commits = run.identity["base"], node.state["commit"]
-            return await earlier_changes(await locate(run), *commits)
+    if not run.identity.get("from"):
         return None
-
-    return block_on(read()) if run.identity.get("from") else None
+    commits = run.identity["base"], node.state["commit"]
+    return from_git(run, lambda repository: earlier_changes(repository, *commits))

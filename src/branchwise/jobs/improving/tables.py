@@ -1,12 +1,11 @@
 """Compare the baseline with the best experiment in tables. Each first row holds the headings."""
 
-from decimal import Decimal
 from typing import Any
 
 from branchwise.engine.text import one_line
 from branchwise.evaluators.metric.constraints import Constraints, bound_of
 from branchwise.evaluators.metric.schema import Figures, unit_of
-from branchwise.report.format import Scale
+from branchwise.report.format import Scale, percent
 from branchwise.runs.stored import Stored
 
 _MAX_CASES = 30
@@ -14,6 +13,11 @@ _MAX_CASES = 30
 
 def _measured_again(run: Stored) -> dict[str, Any]:
     return dict((run.end.get("verification") or {}).get("metric", {}))
+
+
+def _heading(run: Stored) -> str:
+    """Head the column of the experiment, which is the best only if it was confirmed."""
+    return f"Experiment {run.best.id}" if run.best and run.status != "improved" else "Best"
 
 
 def cases(run: Stored) -> list[list[str]]:
@@ -24,24 +28,15 @@ def cases(run: Stored) -> list[list[str]]:
     names = list(measured)
     if len(names) > _MAX_CASES:
         names = sorted(names, key=lambda name: not measured[name]["worse"])[:_MAX_CASES]
-    table = [["Case", "Baseline", "Best", "Change"]]
+    table = [["Case", "Baseline", _heading(run), "Change"]]
     for name in names:
         sides = measured[name]["baseline"], measured[name]["best"]
         scale = Scale(*sides)
         old, new = map(scale.rounded, sides)
-        change = _change(old, new) + (" worse" if measured[name]["worse"] else "")
+        change = percent(old, new) + (" worse" if measured[name]["worse"] else "")
         table.append([one_line(name, 60), scale(old), scale(new), change.strip()])
     hidden = len(measured) - len(names)
     return [*table, [f"{hidden:,} more in --json", "", "", ""]] if hidden else table
-
-
-def _change(old: Decimal, new: Decimal) -> str:
-    """Show a percentage with one decimal, or with as many as keep it from reading 0 or -100."""
-    if not old:
-        return ""
-    percent = 100 * (new - old) / abs(old)
-    margins = (margin for margin in (percent, 100 * new / old) if margin)
-    return f"{percent:+.{max([1, *(-margin.adjusted() for margin in margins)])}f}%"
 
 
 def bounds(run: Stored) -> list[list[str]]:
@@ -51,9 +46,9 @@ def bounds(run: Stored) -> list[list[str]]:
         return []
     sides = {"Baseline": Figures.of(tree[0])}
     if again := _measured_again(run):
-        sides = {"Baseline": _figures(again, "baseline"), "Best": _figures(again, "best")}
+        sides = {"Baseline": _figures(again, "baseline"), _heading(run): _figures(again, "best")}
     elif run.best and run.best.id:
-        sides["Best"] = Figures.of(run.best)
+        sides[_heading(run)] = Figures.of(run.best)
     table, baseline = [["Bound", *sides]], sides["Baseline"]
     for text in required:
         bound = bound_of(text, run.identity.get("metric_name") or "score")

@@ -10,20 +10,27 @@ from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line
 from branchwise.evaluators.metric.schema import unit_of
 from branchwise.jobs import repository_view
-from branchwise.jobs.improving import behaviour, benchmark_view, changes_view, tables
+from branchwise.jobs.improving import (
+    behaviour,
+    benchmark_view,
+    changes_view,
+    measurements_view,
+    tables,
+)
 from branchwise.jobs.improving.reasons import comparison, explained
 from branchwise.repo import summaries
 from branchwise.repo.git.branches import reach
 from branchwise.report.causes import cause_in
 from branchwise.report.format import error_cause, number, pair, reference
 from branchwise.runs.attempt import attempt, is_withdrawn, standing, summary, winner
+from branchwise.runs.evidence import RunEvidence
 from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Description, Shown, Verdict
 
 
 class ImproveView(repository_view.RepositoryView):
-    noun, state_title = "experiment", "Idea"
+    noun, state_title, table_title = "experiment", "Idea", "Cases"
     extras = ("verification", "kept", "parts", "earlier")
     doing_after: ClassVar[Mapping[str, str]] = {
         "": "Getting ready",
@@ -44,9 +51,13 @@ class ImproveView(repository_view.RepositoryView):
             note = note or f"the same files as {node.duplicate_of}"
         label = (one_line(summary(node), 70) if node.id else "baseline") + (note and f" ({note})")
         samples, diff = data.get("samples", ()), data.get("diff", "")
-        readings = f"Its score is the median of these readings: {', '.join(map(number, samples))}."
+        figures = [measurements_view.sentence(node)]
+        if len(set(samples)) > 1:
+            median = "Its score is the median of these readings:"
+            lead = "Its own readings were" if figures[0] else median
+            figures.append(f"{lead} {', '.join(map(number, samples))}.")
         return Shown(
-            label, summary(node), cause, figures=readings if len(set(samples)) > 1 else "",
+            label, summary(node), cause, figures=" ".join(filter(None, figures)),
             branch=state["branch"], diff=diff, output=data.get("output", ""),
             patch=data.get("whole_diff", diff if node.depth == 1 else ""),
         )  # fmt: skip
@@ -92,6 +103,15 @@ class ImproveView(repository_view.RepositoryView):
             noise=(min(samples), max(samples)) if samples else None,
             resumable=resumable,
         )
+
+    def best_result(self, run: Stored) -> Node | None:
+        """Once the run has ended without a confirmed gain, it has no result."""
+        return None if run.status == "unchanged" else super().best_result(run)
+
+    def evidence(self, run: Stored) -> RunEvidence:
+        best = self.best_result(run)
+        shares = changes_view.shares(run, best) if best else []
+        return RunEvidence(comparisons=measurements_view.comparisons(run), shares=shares)
 
     def start_of_change(self, run: Stored, node: Node) -> str:
         earlier = run.end.get("earlier") if node is run.best else None

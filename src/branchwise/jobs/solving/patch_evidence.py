@@ -67,8 +67,7 @@ def table(run: Stored) -> list[list[str]]:
     evidence, tests = _evidence(run), _tests(run)
     if not (evidence and tests) or len(evidence["patches"]) == len(tests) == 1:
         return []
-    titles = [f"Test of {test['author']}" if test["author"] else "Second look" for test in tests]
-    rows = [["Attempt", "Your tests", *titles, "Lines"]]
+    rows = [["Attempt", "Your tests", *map(title, tests), "Lines"]]
     for patch in evidence["patches"]:
         yours = f"breaks {patch['regressions']:,}" if patch["regressions"] else "pass"
         cells = ["pass" if patch["node"] in test["passed_by"] else "FAIL" for test in tests]
@@ -77,14 +76,14 @@ def table(run: Stored) -> list[list[str]]:
     return rows
 
 
-def notes(run: Stored) -> list[tuple[str, list[str]]]:
-    """Give each test in full, with its output on the starting code and with the result."""
-    texts = [
-        f"By {_author(test)}, in {', '.join(test['files'])}\n$ {test['command']}\n\n"
-        f"On the starting code: {test['before']}\n\nWith the result: {test['after'] or 'not run'}"
-        for test in _tests(run)
-    ]
-    return [("Tests that models wrote", texts)]
+def title(test: TestEvidence) -> str:
+    return f"Test of {test['author']}" if test["author"] else "Second look"
+
+
+def is_refused(run: Stored, node: Node) -> bool:
+    """Say whether an attempt failed its confirmation, or repeats a change that was turned down."""
+    patches = evidence["patches"] if (evidence := _evidence(run)) else []
+    return any(patch["fault"] for patch in patches if patch["node"] == node.id)
 
 
 def commands(run: Stored) -> list[tuple[str, str]]:

@@ -12,11 +12,12 @@ from branchwise.engine.text import one_line, plural
 from branchwise.engine.values import canonical
 from branchwise.evaluators.tests.scoring import CAUSES, OF_OWN_TEST
 from branchwise.jobs import repository_view
-from branchwise.jobs.solving import SUCCESSES, patch_evidence
+from branchwise.jobs.solving import SUCCESSES, patch_evidence, tests_view
 from branchwise.repo import summaries
 from branchwise.repo.git.branches import reach
 from branchwise.report.format import error_cause, nothing_scored, reference
 from branchwise.runs.attempt import MAX_PATCH, attempt
+from branchwise.runs.evidence import RunEvidence
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Description, Shown, Verdict
 
@@ -45,7 +46,7 @@ class PatchView(repository_view.RepositoryView):
 
     def verdict(self, run: Stored) -> Verdict:
         if (best := _returned(run)) is None:
-            return Verdict(["The starting code was not checked."])
+            return Verdict(reasons(run))
         commands = list[tuple[str, str]]()
         if best.id:
             git, name = block_on(reach(run, best))
@@ -57,9 +58,9 @@ class PatchView(repository_view.RepositoryView):
         steps = ((node.id, attempt(node).get("account")) for node in best.path())
         check = "Check", one_line(run.identity["check"], 200)
         return Verdict(
-            [_reason(run, best), *patch_evidence.reasons(run)],
+            reasons(run),
             product=_exact_patch(run, best), commands=commands,
-            table=patch_evidence.table(run), notes=patch_evidence.notes(run),
+            table=patch_evidence.table(run),
             path=[(f"Step {number}", one_line(text, 300)) for number, text in steps if text],
             warnings=run.end.get("warnings", ()),
             facts=[
@@ -67,6 +68,13 @@ class PatchView(repository_view.RepositoryView):
                 *repository_view.agent(run),
             ],
         )  # fmt: skip
+
+    def best_result(self, run: Stored) -> Node | None:
+        best = super().best_result(run)
+        return None if best and patch_evidence.is_refused(run, best) else best
+
+    def evidence(self, run: Stored) -> RunEvidence:
+        return tests_view.evidence(run)
 
     def advice(self, run: Stored) -> tuple[str, ...]:
         return "hint", "reject", "stop"
@@ -103,6 +111,13 @@ class PatchView(repository_view.RepositoryView):
 
 
 VIEW = PatchView()
+
+
+def reasons(run: Stored) -> list[str]:
+    """Explain the run's status, without asking git."""
+    if (best := _returned(run)) is None:
+        return ["The starting code was not checked."]
+    return [_reason(run, best), *patch_evidence.reasons(run)]
 
 
 def _returned(run: Stored) -> Node | None:
@@ -164,4 +179,5 @@ def _reason(run: Stored, best: Node) -> str:
         return "Your check passes already, and no attempt brought a fix with a test of the bug."
     if not best.id:
         return f"No attempt did better than the {_label(best)}."
-    return f"The best is attempt {best.id}: {_outcome(best)}."
+    rank = "best" if VIEW.best_result(run) else "closest"
+    return f"The {rank} is attempt {best.id}: {_outcome(best)}."

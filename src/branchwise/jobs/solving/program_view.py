@@ -54,7 +54,8 @@ class SolveView(View):
         code = best.state if best and best.state else ""
         scored = best is not None and best.score is not None
         reasons = _reasons(run, best) if best and scored else [nothing_scored(run, self)]
-        return Verdict(reasons, code, f"{code.rstrip()}\n" if code else "")
+        doubts = _doubts(run, best) if best and best.goal else []
+        return Verdict(reasons, code, f"{code.rstrip()}\n" if code else "", doubts=doubts)
 
     def advice(self, run: Stored) -> tuple[str, ...]:
         return "hint", "stop"
@@ -106,16 +107,21 @@ def _reasons(run: Stored, best: Node) -> list[str]:
         return [f"The best, {name.lower()}, passed {passed}."]
     tests = "your one test" if data["total"] == 1 else f"all {data['total']} of your tests"
     reasons = [f"{name} passed {tests}."]
-    if doubts := data.get("doubts"):
-        reasons.append(f"It may fit the tests by chance: {'; '.join(doubts)}. Add a test.")
     if vote := run.end.get("agreement"):
         reasons.append(
             f"Of {vote['programs']} passing programs, {vote['agreeing']} answered as it does on "
             f"{plural(vote['inputs'], 'further input')}."
         )
-        if split := vote.get("disagreement"):
-            answers = "; ".join(
-                f"attempt {a['id']} gives {one_line(a['answer'])}" for a in split["answers"]
-            )
-            reasons.append(f"A test is missing for {one_line(split['input'], 300)}: {answers}.")
     return reasons
+
+
+def _doubts(run: Stored, best: Node) -> list[str]:
+    doubts = []
+    if signs := attempt(best).get("doubts"):
+        doubts.append(f"It may fit the tests by chance: {'; '.join(signs)}. Add a test.")
+    if split := (run.end.get("agreement") or {}).get("disagreement"):
+        answers = "; ".join(
+            f"attempt {a['id']} gives {one_line(a['answer'])}" for a in split["answers"]
+        )
+        doubts.append(f"A test is missing for {one_line(split['input'], 300)}: {answers}.")
+    return doubts

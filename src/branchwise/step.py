@@ -36,7 +36,7 @@ from branchwise.library.state import SearchState, state_of
 from branchwise.models.callbacks import VERDICT, as_evaluation, candidates_schema
 from branchwise.models.model import Model
 from branchwise.policies.astar import AStar, Entry
-from branchwise.report.format import STOPS
+from branchwise.report.format import STOPS, number
 from branchwise.runs import folders
 
 __all__ = [
@@ -326,5 +326,7 @@ async def gather_result(
     feedback = STOPS.get(stop, "The budget ran out.")
     if not result.solved:
         goal = float(step.goal_score_threshold)
-        feedback = f"No candidate reached the goal of {goal:g}. {feedback}\n{result.error or ''}"
+        feedback = (
+            f"No candidate reached the goal of {number(goal)}. {feedback}\n{result.error or ''}"
+        )
     return StepResult(success, best and best.state, feedback.strip(), context, result.usage)

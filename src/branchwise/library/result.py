@@ -19,7 +19,8 @@ from branchwise.engine.values import State
 from branchwise.library.arguments import Folder, SearchSpec
 from branchwise.library.diagnostics import first_error
 from branchwise.library.typed import codec
-from branchwise.library.view import figures
+from branchwise.library.view import figures, state_line
+from branchwise.report.format import number
 from branchwise.runs import folders
 from branchwise.runs.stored import Stored
 
@@ -63,7 +64,7 @@ class Result(Generic[State]):
         outcome = "Stopped" if self.tree.objective.goal is None else "Not solved"
         lines = [f"{'Solved' if self.solved else outcome} after {nodes} ({self.stop_reason})."]
         if best := self.best:
-            lines.append(f"Best: {best.score:g}, at depth {best.depth}: {one_line(best.text)}")
+            lines.append(f"Best: {number(best.score)}, at depth {best.depth}: {state_line(best)}")
             lines += [f"Metrics: {one_line(figures(best.metrics), 200)}"] if best.metrics else []
         elif any(node.score is not None for node in self.tree):
             lines.append("No state was feasible.")

@@ -17,6 +17,7 @@ from branchwise.evaluators.metric.significance import (
 )
 from branchwise.evaluators.metric.timing import is_quiet
 from branchwise.repo.git.branches import BrokenBaseline
+from branchwise.report.format import number
 from branchwise.runs.attempt import Attempt, attempt
 
 log = logging.getLogger("branchwise")
@@ -61,7 +62,7 @@ class TimeReserve:
 
     def _check(self) -> None:
         low, high = min(self._root["samples"]), max(self._root["samples"])
-        spread = "is steady" if self._is_steady else f"varies from {low:.6g} to {high:.6g}"
+        spread = "is steady" if self._is_steady else f"varies from {number(low)} to {number(high)}"
         log.info("The baseline %s.", spread)
         if not self._is_steady and self.repeats < MIN_REPEATS:
             raise BrokenBaseline(

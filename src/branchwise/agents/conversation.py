@@ -23,6 +23,7 @@ from branchwise.engine.text import clip
 from branchwise.models.client import Client
 from branchwise.models.fitting import TooLong
 from branchwise.models.request import Draft, Message, Reply, Tool, ToolCall
+from branchwise.runs.answers import Answer, reply_id
 
 _MAX_CALLS = 50  # in one reply
 _MAX_UNUSABLE = 3  # replies in a row
@@ -69,6 +70,7 @@ class Conversation:
         self._progress = Progress(scope.state.ledger)
         self._progress.max_replies = context.side_task.max_replies if context.side_task else None
         self._was_told_of_no_change = bool(context.experiments)  # It may have no idea left.
+        self._reply_id = ""  # of the latest reply, as the model sent it
         self.turns = 0  # replies that called tools
         self.has_real_calls = False  # which the server parsed
         self.transcript: Transcript | None = None  # once it has ended, if it can be continued
@@ -101,6 +103,7 @@ class Conversation:
                     raise
                 ending = Stopped("It ran out of budget.")  # its change may do, and is free to judge
                 break
+            self._reply_id = reply_id(reply.text, reply.calls)
             if (reply := self._with_text_calls(reply, tools)).calls:
                 problems.clear()
                 ending = await self._answer(reply, transcript)
@@ -177,22 +180,33 @@ class Conversation:
         self.turns += 1
         results, may_finish = list[str](), True
         for number, call in enumerate(calls):
+            instructions, measured = "", None
             if number >= _MAX_CALLS:
-                results.append("Error: too many calls at once.")
+                result = "Error: too many calls at once."
             elif call["name"] == FINISH and not (may_finish and call is calls[-1]):
-                results.append("Error: not finished. Read the other results first.")
+                result = "Error: not finished. Read the other results first."
             elif call["name"] == MEASURE and self._experiments and not may_finish:
-                results.append("Error: not measured, since an earlier call needs a look.")
+                result = "Error: not measured, since an earlier call needs a look."
             elif call["name"] == FINISH and self._must_tell_of_no_change():
-                results.append("Error: no file has changed. If that is right, finish again.")
+                result = "Error: no file has changed. If that is right, finish again."
             else:
                 result = await self._use(call)
                 if call["name"] == MEASURE and self._experiments and not has_failed(call, result):
-                    result = await self._measure(self._experiments, _summary_of(call))
+                    measured = self._experiments
+                    result = await self._measure(measured, _summary_of(call))
                 seen += (instructions := await self._toolbox.new_instructions(call, seen))
                 may_finish = may_finish and not (instructions or has_failed(call, result))
-                results.append(result + instructions)
+            results.append(result + instructions)
+            self._record(number, call["name"], results[-1], has_failed(call, result))
+            if measured:
+                measured.require_room()  # If there is none, a larger budget goes on from here.
         return results
+
+    def _record(self, place: int, tool: str, text: str, failed: bool) -> None:
+        """Keep a call's answer for reports, since no prompt follows a conversation's last one."""
+        answer = Answer(reply=self._reply_id, place=place, tool=tool, text=text, failed=failed)
+        if self._scope.state.recall(key := self._scope.key(["answer", answer])) is None:
+            self._scope.receipt(key, "answer", answer, time.monotonic())
 
     def _must_tell_of_no_change(self) -> bool:
         """Say yes once if nothing has changed, since the model may think that it made an edit."""
@@ -220,7 +234,6 @@ class Conversation:
     async def _measure(self, experiments: Experiments, summary: str) -> str:
         working_copy = self._working_copy
         feedback = await experiments.measure(Turn(summary=summary, working_copy=working_copy))
-        experiments.require_room()  # If there is none, a larger budget goes on from here.
         if working_copy.is_changed:
             working_copy.saved = working_copy.workspace.head
             if feedback.should_stop:

@@ -8,6 +8,7 @@ from branchwise.engine.tree import Tree
 from branchwise.evaluators.metric.standings import Standings, paired, scored
 from branchwise.evaluators.metric.stopping import STOPPED
 from branchwise.evaluators.metric.wins import gain, verdict, wins
+from branchwise.report.format import number
 from branchwise.runs.attempt import attempt, summary
 
 _MAX_LINES = 6  # lines under each heading
@@ -20,9 +21,9 @@ def outcome(node: Node) -> str:
     if node.score is None:
         output_tail = attempt(node).get("output", "").strip()[-160:]
         return f"failed: {one_line(node.error or '', 160)} {one_line(output_tail, 160)}".strip()
-    parent, words = scored(node.parent) if node.parent else None, f"{node.score:.6g}"
+    parent, words = scored(node.parent) if node.parent else None, number(node.score)
     if parent and (before := parent.score) is not None:
-        words = f"{before:.6g} → {words}"
+        words = f"{number(before)} → {words}"
         words += f", {_change(node.score, before)}" if before else ""
         words += _interval(node, parent)
     return (

@@ -29,7 +29,7 @@ from branchwise.evaluators.metric.standings import paired
 from branchwise.repo import summaries
 from branchwise.repo.git.branches import Branches
 from branchwise.repo.git.merging import merge
-from branchwise.runs.attempt import attempt, is_withdrawn
+from branchwise.runs.attempt import attempt, is_withdrawn, kept_patch
 
 # Makes the input of a step whose policy is not a planner, and so gave none.
 MakeInput = Callable[[MetricContext, Step, Scope], Awaitable[dict[str, Any]]]
@@ -101,10 +101,9 @@ class MetricSteps:
         return replace(plan, proposer=proposer, context=context)
 
     async def annotate(self, node: Node, scope: Scope) -> None:
-        """Keep the size of the node's whole change, and its diff if the parent's does not serve."""
+        """Keep the node's whole change, and its size."""
         data, commits = attempt(node), (self._branches.base, node.state["commit"])
-        if node.depth > 1:
-            data["whole_diff"] = await self._repository.diff(*commits)
+        data["whole_diff"] = kept_patch(await self._repository.patch(*commits))
         data["size"] = await self._repository.size(*commits)
 
     async def _may_end_otherwise(self, commit: str | None) -> bool:

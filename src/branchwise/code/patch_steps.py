@@ -6,7 +6,6 @@ from typing import TypedDict, cast
 from branchwise.agents.base import PromptContext
 from branchwise.code.infill.patches import InfillProposer
 from branchwise.code.proposer import Proposer, StepPlan, commit_once
-from branchwise.engine.masking import masked
 from branchwise.engine.node import Node
 from branchwise.engine.scope import Scope
 from branchwise.engine.steps import Step
@@ -16,7 +15,7 @@ from branchwise.evaluators.patches.new_tests import files_of
 from branchwise.policies.repairing import FIX, INFILL
 from branchwise.repo.split import with_files
 from branchwise.runs import inbox
-from branchwise.runs.attempt import MAX_PATCH, attempt
+from branchwise.runs.attempt import attempt, kept_patch
 from branchwise.runs.rejections import rejections
 
 FOLLOW_UP = "follow up"  # the action of a step that answers a reviewer's test
@@ -66,7 +65,7 @@ class PatchSteps:
         """Keep the node's whole patch, what it was shown, and whether imports could fix it."""
         data, commit = attempt(node), node.state["commit"]
         patch = await self._project.repository.patch(self._project.base, commit)
-        data["patch"] = clip(masked(patch, is_code=True), MAX_PATCH)
+        data["patch"] = kept_patch(patch)
         if scope.step and node.parent:
             data["round"] = _input_of(scope.step).get("round", 0)
             data["shown"] = list(scope.step.choice.context)

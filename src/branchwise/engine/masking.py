@@ -10,6 +10,8 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
+from branchwise.engine.diffs import binary_hunks
+
 # No program contains this by chance, so `env/leaks.py` can refuse a change in which it appears.
 MASK = "[masked secret]"
 _SECRET = re.compile(r"(?i)_(key|token|secret)$|password$")
@@ -33,9 +35,23 @@ _MIN_SECRET = 8  # characters
 
 
 def secrets(also: Sequence[str] = ()) -> list[str]:
-    """List the values of variables that are named like keys, and the passwords in their URLs."""
-    values = [*(v for name, v in os.environ.items() if _SECRET.search(name)), *also]
-    return _long_enough([*values, *URL_PASSWORD.findall("\n".join([*os.environ.values(), *also]))])
+    """List the values of variables named like keys, and the tokens and URL passwords in any."""
+    named = [value for name, value in os.environ.items() if _is_secret(name, value)]
+    return _long_enough([*named, *also, *_within("\n".join([*os.environ.values(), *also]))])
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_secret(name: str, value: str) -> bool:
+    """Say whether a variable's name ends in a word for a credential, and it holds no path."""
+    last_word = f"_{name.rpartition('_')[2]}"
+    return bool(
+        _SECRET.search(name) or (_CREDENTIAL.search(last_word) and not os.path.exists(value))
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _within(values: str) -> tuple[str, ...]:
+    return *URL_PASSWORD.findall(values), *TOKEN_FORMATS.findall(values)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -91,6 +107,11 @@ def _spellings(only_distinctive: bool) -> list[str]:
 def masked(text: str, is_code: bool = False) -> str:
     """Mask secrets for display, also where JSON or Python quotes them or a diff splits them.
 
-    In code, mask only distinctive secrets, so that code without one stays exact.
+    In code, mask only distinctive secrets, so that code without one stays exact. A binary hunk of
+    a patch is masked whole if it encodes a secret.
     """
-    return _replaced(text, _spellings(is_code))
+    spellings = _spellings(is_code)
+    for lines, content in binary_hunks(text) if spellings else ():
+        if any(secret.encode(errors="replace") in content for secret in spellings):
+            text = text.replace(lines, f"{MASK}\n")
+    return _replaced(text, spellings)

@@ -2,11 +2,13 @@
 
 import re
 
+from branchwise.engine.diffs import files_in
 from branchwise.engine.masking import masked
 
 _ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MIN_FILE = 600  # characters of a diff, which leave room for a file's header
 
 
 def clip(text: str, limit: int) -> str:
@@ -15,6 +17,18 @@ def clip(text: str, limit: int) -> str:
         return text
     half = max(1, limit // 2)
     return f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[-half:]}"
+
+
+def clip_diff(diff: str, limit: int) -> str:
+    """Shorten a diff to about `limit` characters. Its longest files are cut, and the rest kept."""
+    if len(diff) <= limit:
+        return diff
+    files, left = files_in(diff), limit
+    for done, size in enumerate(sorted(map(len, files))):
+        if size > (share := left // (len(files) - done)):
+            break
+        left -= size
+    return clip("".join(clip(file, max(share, _MIN_FILE)) for file in files), 2 * limit)
 
 
 def without_escapes(text: str) -> str:

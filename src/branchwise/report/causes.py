@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from branchwise.engine.excerpts import first_error, without_passes
 from branchwise.engine.masking import masked
 from branchwise.engine.text import one_line, without_escapes
 
@@ -154,19 +155,23 @@ def _error_in(output: str) -> re.Match[str] | None:
 def cause_in(error: str, output: str) -> str:
     """Return the line in which a failed command says why it failed, or "" if there is none."""
     exited = _EXITED.match(error)
-    match = exited and _error_in(without_escapes(masked(output)))
+    match = exited and _error_in(without_passes(without_escapes(masked(output))))
     return f"{one_line(match[1], 120)}, in the {exited[1]}" if exited and match else ""
 
 
 def explained(error: str, output: str) -> str:
     """Put the relevant lines of a command's output before an error that is only an exit status."""
-    output = without_escapes(masked(output)).rstrip()
+    output = without_passes(without_escapes(masked(output))).rstrip()
     if not (output and _EXITED.match(error)):
         return error
     match, lines = _error_in(output), output.split("\n")
-    place = output.count("\n", 0, match.start()) if match else len(lines)
-    starts_with_error = match and match.re is _ERROR_LINES[-1]
-    start = place if starts_with_error else max(0, min(len(lines), place + 3) - _MAX_LINES)
+    place = output.count("\n", 0, match.start() if match else first_error(output))
+    if not match:
+        start = max(0, min(place - 1, len(lines) - _MAX_LINES))
+    elif match.re is _ERROR_LINES[-1]:  # A compiler explains after the line, and Python before.
+        start = place
+    else:
+        start = max(0, min(len(lines), place + 3) - _MAX_LINES)
     end = start + _MAX_LINES
     before, after = ["…"] if start else [], ["…"] if end < len(lines) else []
     return "\n".join([*before, *lines[start:end], *after, "", error])

@@ -4,17 +4,19 @@ from typing import Any
 
 from branchwise.engine.budget import Usage
 from branchwise.engine.journal.history import History
-from branchwise.engine.journal.records import Call
 from branchwise.engine.masking import masked
 from branchwise.engine.node import Node
-from branchwise.engine.text import clip
+from branchwise.engine.text import clip, clip_diff
 from branchwise.engine.values import as_text
-from branchwise.report import calls
 from branchwise.report.causes import Causes, explained
-from branchwise.runs.view import View
+from branchwise.report.conversations import Conversations
+from branchwise.runs.attempt import MAX_PATCH
+from branchwise.runs.view import Shown, View
 
 _MAX_TEXT = 60_000  # characters of any one text but the best result; the journal has the rest
-_TEXTS = ("label", "text", "remark", "figures", "branch", "diff", "patch", "output", "reflection")
+_MAX_PATCHES = 10_000_000  # characters, of the longer patches that a page holds whole for download
+_PASSED = "exited with status 0"
+_TEXTS = ("label", "text", "remark", "figures", "branch", "diff", "output", "reflection")
 
 
 def fitted(text: object, is_code: bool = False) -> str:
@@ -30,13 +32,16 @@ class Rows:
         self.nodes: list[dict[str, Any]] = []
         self.calls: list[dict[str, Any]] = []
         self.causes = Causes()
+        self._conversations = Conversations(history)
         self._tokens = [0]  # spent before each call
+        self._room_for_patches = _MAX_PATCHES
         self.catch_up()
 
     def catch_up(self) -> None:
         """Add rows for what the history has read since the last call."""
-        for call in self._history.calls[len(self.calls) :]:
-            self.calls.append(_call(call))
+        for row in self._conversations.new_rows():
+            self.calls.append({k: fitted(v) if type(v) is str else v for k, v in row.items()})
+        for call in self._history.calls[len(self._tokens) - 1 :]:
             self._tokens.append(self._tokens[-1] + Usage(**call["usage"]).tokens)
         self.nodes += map(self._node, self._history.tree.nodes[len(self.nodes) :])
 
@@ -45,7 +50,8 @@ class Rows:
         texts = {name: getattr(shown, name) for name in _TEXTS}
         texts["error"] = node.error and explained(node.error, shown.output)
         texts["feedback"] = as_text(node.feedback)
-        code = ("diff", "patch", "text") if self._view.state_is_code else ("diff", "patch")
+        texts["failure"] = "" if node.error else _failure(texts["feedback"], shown)
+        code = ("diff", "text") if self._view.state_is_code else ("diff",)
         optional = {
             "also": node.also,
             "reward": shown.reward,
@@ -54,6 +60,9 @@ class Rows:
             "tokens": self._tokens[self._history.calls_before[node.step]] or None,
             "metrics": _named(node.metrics),
             "cases": _named(node.cases),
+            "commit": node.state["commit"][:12] if shown.branch else None,
+            "patch": self._patch(shown.patch) or None,
+            "experiment": self._experiment(node),
         }
         return (
             {"parent": node.parent.id if node.parent else -1, "score": node.score}
@@ -62,17 +71,29 @@ class Rows:
             | {name: value for name, value in optional.items() if value is not None}
         )
 
+    def _patch(self, patch: str) -> str:
+        """Keep a long patch whole while the page has room, unless it has been cut already."""
+        patch = masked(patch, is_code=True)
+        if _MAX_TEXT < len(patch) < min(MAX_PATCH, self._room_for_patches):
+            self._room_for_patches -= len(patch)
+            return patch
+        return clip_diff(patch, _MAX_TEXT)
+
+    def _experiment(self, node: Node) -> dict[str, int] | None:
+        """Say which measurement of its conversation a node is, and how many calls came before."""
+        step_input = self._history.steps[node.step].input or {}
+        if "conversation" not in step_input:
+            return None
+        return {"measured": step_input["call"], "after": self._history.calls_before[node.step]}
+
+
+def _failure(feedback: str, shown: Shown) -> str:
+    """Find the failing lines of a check that has failed, and has still given a score."""
+    ending = feedback.partition("\n")[0]
+    lines = explained(ending, shown.output)
+    return "" if lines == ending or _PASSED in ending else lines
+
 
 def _named(values: dict[str, float] | None) -> list[tuple[str, float]] | None:
     """Return values as pairs, since JavaScript objects reorder some keys and reserve others."""
     return [(fitted(name), value) for name, value in values.items()] if values else None
-
-
-def _call(call: Call) -> dict[str, Any]:
-    texts = {
-        "title": calls.title(call),
-        "tools": calls.tools(call),
-        "prompt": call["request"]["prompt"],
-        "reply": calls.reply(call),
-    }
-    return {"step": call["step"] or 0} | {name: fitted(text) for name, text in texts.items()}

@@ -8,7 +8,9 @@ from typing import Any, TypedDict, cast
 
 from branchwise.engine.journal.history import History
 from branchwise.engine.journal.records import Facts
+from branchwise.engine.masking import masked
 from branchwise.engine.node import Node
+from branchwise.engine.text import clip_diff
 from branchwise.engine.tree import Tree
 
 MAX_PATCH = 200_000  # characters that a node keeps
@@ -35,8 +37,8 @@ class Attempt(TypedDict, total=False):
     asked: str  # the idea that a model had planned for it
     tries: int
     diff: str  # from its parent
-    whole_diff: str  # in `improve`: from the baseline, if that is not its parent
-    patch: str  # in `solve`: from the start, for readers and prompts. The exact one is in git.
+    whole_diff: str  # in `improve`: the `kept_patch` from the baseline. Older runs have a `diff`.
+    patch: str  # in `solve`: the `kept_patch` from the start
     size: str  # of the change from the baseline
     files: FileNotes
     linked: str  # a file of the user's own that its agent changed
@@ -97,6 +99,11 @@ class Attempt(TypedDict, total=False):
 
 def attempt(node: Node) -> Attempt:
     return cast(Attempt, node.data or {})
+
+
+def kept_patch(patch: str) -> str:
+    """Prepare git's patch to be stored. It stays exact unless it is too long or holds a secret."""
+    return clip_diff(masked(patch, is_code=True), MAX_PATCH)
 
 
 def summary(node: Node) -> str:

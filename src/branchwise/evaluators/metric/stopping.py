@@ -23,6 +23,7 @@ from branchwise.env.workspace import ExecResult, Workspace
 from branchwise.evaluators.metric.scores import SCORE, NoScore, Reader
 from branchwise.evaluators.metric.timing import OF_QUALITY, words
 from branchwise.process import pool
+from branchwise.report.format import number
 
 STOPPED = "It was stopped early"
 NO_CURVE = (
@@ -65,9 +66,9 @@ class Curves:
 
     def _values(self, line: str) -> dict[str, float]:
         values = {
-            name: float(number)
-            for name, number in _VALUE.findall(line)
-            if len(number) < 30 and any(map(OF_QUALITY.fullmatch, words(name)))
+            name: float(digits)
+            for name, digits in _VALUE.findall(line)
+            if len(digits) < 30 and any(map(OF_QUALITY.fullmatch, words(name)))
         }
         with contextlib.suppress(NoScore):
             values[SCORE] = self._reader.read(line)["score"]
@@ -135,7 +136,7 @@ class EarlyStop:
                 return ""
         return (
             f"{STOPPED}, with no final score: its {one_line(name) or 'running score'}"
-            f" was {value:.6g} where earlier measurements had {usual:.6g}."
+            f" was {number(value)} where earlier measurements had {number(usual)}."
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from branchwise.engine.diffs import files_in
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.masking import masked
 from branchwise.engine.text import clip, one_line
@@ -146,10 +147,14 @@ class Repository:
         return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
     async def diff(self, old: str, new: str, limit: int = 50_000) -> str:
-        """Return a diff for a journal or a prompt: bounded in size, and with secrets masked."""
-        _, patch = await self._size_and_diff(old, new)
-        bare = re.sub(rb"(?m)^(diff --git|index) .*\n", b"", patch)
-        return clip(masked(bare.decode(errors="replace"), is_code=True), limit)
+        """Return a diff for a journal or a prompt: bounded in size, and with secrets masked.
+
+        It has the lines `diff --git` only if nothing else would name one of its files.
+        """
+        diff = (await self._size_and_diff(old, new))[1].decode(errors="replace")
+        is_named = all("\n+++ " in file for file in files_in(diff))
+        needless = r"(?m)^(diff --git|index) .*\n" if is_named else r"(?m)^index .*\n"
+        return clip(masked(re.sub(needless, "", diff), is_code=True), limit)
 
     async def patch(self, old: str, new: str) -> str:
         """Return the exact patch for `git apply`. Bytes that are not UTF-8 become surrogates."""

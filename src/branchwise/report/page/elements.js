@@ -4,19 +4,28 @@ const $ = (id) => document.getElementById(id);
 function make(tag, className, ...children) {
   const element = document.createElement(tag);
   if (className) element.className = className;
-  for (const child of children.flat(3)) if (child) element.append(typeof child === "string" ? printable(child) : child);
+  for (const child of children.flat(Infinity)) if (child) element.append(typeof child === "string" ? printable(child) : child);
   return element;
 }
 
-// Control characters are escaped, since some of them reorder the visible text.
+// Control characters are escaped, since some of them reorder the visible text. So is a byte that is
+// not UTF-8, which has come as a lone surrogate.
 function printable(text) {
-  const spelt = (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  const spelt = (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`.replace(/udc(?=[89a-f])/, "x");
   return text.replaceAll("\r\n", "\n").replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "")
     .replace(/[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]/gu, spelt);
 }
 
+// Agrees with `number` in `report/format.py`: so many digits, or all those of a longer whole part.
 function shortNumber(score, digits = 6) {
-  return score === null ? "" : String(Number.isInteger(score) ? score : Number(score.toPrecision(digits)));
+  if (score === null) return "";
+  const size = Math.abs(score), [exact, power] = size.toExponential(100).split("e");
+  if (size < 1e16) digits = Math.max(digits, Number(power) + 1);
+  // Python rounds a half to the even digit.
+  const isHalfAboveEven = /^[02468]50*$/.test(exact.replace(".", "").slice(digits - 1));
+  const rounded = Number(isHalfAboveEven ? `${exact.slice(0, digits + 1)}e${power}` : size.toPrecision(digits));
+  const isPlain = !rounded || (rounded >= 1e-4 && size < 1e16);
+  return (score < 0 ? "-" : "") + (isPlain ? String(rounded) : rounded.toExponential().replace(/(?<=[+-])\d$/, "0$&"));
 }
 
 function counted(count, noun) {
@@ -58,36 +67,44 @@ function isCut(text) {
   return /\n\[\.\.\. \d+ characters left out \.\.\.\]\n/.test(text);
 }
 
-// Text with a masked secret cannot be copied, since it would be mistaken for the real text.
-function copyButton(text, what) {
-  if (text.includes(MASK)) return make("span", "quiet", "A secret is masked in this, so it cannot be copied.");
-  const button = Object.assign(make("button", "copy", "Copy"), { type: "button", title: `Copy: ${what}` });
-  button.onclick = async () => {
-    // An event's clipboard needs no permission and no secure address.
-    const fill = (event) => {
-      event.clipboardData.setData("text/plain", text);
-      event.preventDefault();
-    };
-    document.addEventListener("copy", fill);
-    let done = document.execCommand("copy");
-    document.removeEventListener("copy", fill);
-    done ||= await navigator.clipboard?.writeText(text).then(() => true, () => false);
-    button.textContent = done ? "Copied" : "Not copied";
-    setTimeout(() => (button.textContent = "Copy"), 3000);
-  };
-  return button;
-}
-
-function diffLines(diff) {
-  const kinds = { "+": "added", "-": "removed", "@": "quiet", d: "quiet", i: "quiet" };
-  const kindOf = (line) => (/^(\+\+\+|---) (a\/|b\/|"|\/dev\/null)/.test(line) ? "file" : kinds[line[0]]);
-  return diff.replace(/\n$/, "").split("\n").map((line) => make("span", kindOf(line), `${line}\n`));
-}
-
 function heading(title, ...tools) {
   return make("div", "heading", make("h3", "", title), tools);
 }
 
-function preformatted(text, className) {
-  return Object.assign(make("pre", className, className === "diff" ? diffLines(text) : text), { tabIndex: 0 });
+function buttonOf(className, text, onclick) {
+  return Object.assign(make("button", className, text), { type: "button", onclick });
+}
+
+// Makes the first elements of a list or a text, and a button that adds `step` more at each press.
+function paged(items, first, step, noun, elementsOf) {
+  let shown = first;
+  const next = () => Math.min(step, items.length - shown), left = () => items.length - shown;
+  const label = () => `Show ${counted(next(), noun)}${next() < left() ? ` of ${left().toLocaleString("en")}` : ""}`;
+  const button = left() > 0 && buttonOf("more", label(), () => {
+    button.before(...make("div", "", elementsOf(items.slice(shown, (shown += next())))).childNodes);
+    if (left()) button.textContent = label();
+    else button.remove();
+  });
+  return [...elementsOf(items.slice(0, first)), button];
+}
+
+// Hides the end of a long text, and returns the button that shows it. A short text gets none.
+function clamp(pre, lines) {
+  const WIDTH = 70, height = pre.textContent.split("\n").reduce((sum, line) => sum + (Math.ceil(line.length / WIDTH) || 1), 0);
+  if (height <= 1.5 * lines) return [];
+  pre.classList.add("clamped");
+  pre.style.setProperty("--lines", lines);
+  const button = buttonOf("more", "Show all", () => (button.textContent = pre.classList.toggle("clamped") ? "Show all" : "Show less"));
+  return [button];
+}
+
+// Gives a card the page's whole width, and all the height that it needs.
+function expandButton(card) {
+  const label = () => (card.classList.contains("expanded") ? "Shrink" : "Expand");
+  const button = buttonOf("tool expand", label(), () => {
+    card.classList.toggle("expanded");
+    button.textContent = label();
+    card.scrollIntoView();
+  });
+  return button;
 }

@@ -124,6 +124,7 @@ function explore(run) {
   function applyUpdate(news) {
     const before = run.best, nodes = takeIn(run, news);
     replaceParts(news.parts ?? {});
+    $("conversation")?.update();
     if (!news.facts) return;
     document.title = run.title;
     if (update) update(nodes, run.best !== before);

@@ -6,6 +6,22 @@ function programDiff(node) {
     value.replace(/\n$/, "").split("\n").map((line) => `${added ? "+" : removed ? "-" : " "}${line}\n`)).join("");
 }
 
+function changesOf(run, node) {
+  const ROOM = 120, ownDiff = run.measured ? node.diff : programDiff(node);
+  const patch = (node.id === run.best && $("best-change")?.patch) || node.patch;
+  const own = () => ownDiff && [heading(`Changes from #${node.above?.id}`), diffView(ownDiff, ROOM)];
+  if (!patch) return own();
+
+  const title = "The whole change, from #0", command = `git diff-tree -p --binary ${run.nodes[0].commit} ${node.commit}`;
+  const whole = () => [
+    heading(title, patchButtons(patch, title, `node-${node.id}.patch`)),
+    flawOfPatch(patch) && make("p", "quiet", "While the repository has the commit, ", make("code", "", command), " prints the exact patch."),
+    diffView(patch, ROOM),
+  ];
+  if (!ownDiff || (node.depth === 1 && node.also === undefined)) return whole();
+  return node.error ? [own(), folded("The whole change", whole)] : [whole(), folded("This step's own change", own)];
+}
+
 function figuresOf(run, node, kind, title) {
   const root = run.nodes[0], before = node !== root && root[kind];
   const change = (value, old) => (old ? ((value - old) / Math.abs(old)).toLocaleString("en", { style: "percent", signDisplay: "exceptZero", maximumFractionDigits: 1 }) : "");
@@ -17,52 +33,40 @@ function titleOf(run, node) {
   return make("h2", "", linkTo(node, `${node.id === run.best ? "★ " : ""}#${node.id}`), ` · ${outcomeOf(node)}`);
 }
 
+function originOf(run, node) {
+  const parents = parentsOf(run, node).map((parent) => linkTo(parent));
+  return make("p", "quiet",
+    parents.length ? [parents.length > 1 ? "Merges " : "From ", joined(parents, " and ")] : "The root",
+    node.remark && ` · ${node.remark}`,
+    node.branch && [" · ", run.gone?.includes(node.branch) ? "its branch has been deleted" : make("code", "", node.branch)]);
+}
+
 // The calls that contain `query` start expanded.
 function showNode(run, node, query) {
   const rest = () => make("p", "quiet", "This is cut. ", make("code", "", `branchwise show ${run.reference} --node ${node.id}`), " has all that was stored.");
-  const part = (title, text, className) => text && [heading(title), preformatted(text, className), isCut(text) && rest()];
-  const copyable = (title, text, className) =>
-    text && (isCut(text) ? part(title, text, className) : [heading(title, copyButton(text, title)), preformatted(text, className)]);
 
-  function changes() {
-    const own = () => copyable(`Changes from #${node.above?.id}`, run.measured ? node.diff : programDiff(node), "diff");
-    const exact = node.id === run.best && $("best-change") && JSON.parse($("best-change").dataset.text);
-    const whole = (exact && exact.length < 200_000 && exact) || node.patch;
-    if (!whole || node.error) return own();
-    const isFirstStep = node.depth === 1 && node.also === undefined;
-    return [copyable("The whole change, from #0", whole, "diff"), !isFirstStep && node.diff && folded("This step's own change", own)];
+  function part(title, text, { className, tool, isWhole } = {}) {
+    const pre = text && make("pre", className, text);
+    return text && [heading(title, tool), pre, isWhole ? [] : clamp(pre, 12), isCut(text) && rest()];
   }
 
-  function conversation() {
-    const calls = callsOf(run, node), usesTools = calls.some((call) => call.tools);
-    const turns = calls.map((call, place) => {
-      const summary = [call.tools && make("b", "", `${call.tools} `), make("span", call.tools && "quiet", call.title)];
-      const told = calls[place - 1]?.tools ? "What the tools answered" : "Prompt";
-      return folded(summary, () => [part(told, call.prompt), part("Reply", call.reply || "(empty)")], Boolean(query) && callHolds(call, query));
-    });
-    const title = !node.id ? "Calls that belong to no later node" : usesTools ? "The agent's conversation" : "Prompts and replies";
-    return calls.length > 0 && [heading(title), turns];
-  }
-
-  const parents = parentsOf(run, node).map((parent) => linkTo(parent));
+  const copy = !run.measured && node.text && !isCut(node.text) && copyButton(node.text, run.titles.state);
+  const isOutputNew = node.output && !(run.measured && node.feedback?.includes(node.output));
   $("node").replaceChildren(make(
     "div", "",
-    titleOf(run, node),
-    make("p", "quiet",
-      parents.length ? [parents.length > 1 ? "Merges " : "From ", joined(parents, " and ")] : "The root",
-      node.remark && ` · ${node.remark}`,
-      node.branch && [" · ", make("code", "", node.branch)]),
+    make("div", "heading", titleOf(run, node), expandButton($("node"))),
+    node.figures && make("p", "figures", node.figures),
+    originOf(run, node),
     node.breaks && make("p", "warning", "It breaks a bound, so it cannot be the best."),
-    part("Error", node.error, "error"),
-    (run.measured ? part : copyable)(run.titles.state, node.text),
+    part("Error", node.error ?? node.failure, { className: "error", isWhole: true }),
+    part(run.titles.state, node.text, { tool: copy }),
     part(run.titles.feedback, node.feedback),
-    changes(),
-    node.figures && make("p", "quiet", node.figures),
+    changesOf(run, node),
     figuresOf(run, node, "metrics", "Metric"),
     figuresOf(run, node, "cases", "Case"),
-    part("Output", node.output),
+    isOutputNew && part("Output", node.output),
     part(`The critic's opinion: ${node.reward} out of 1`, node.reflection),
-    conversation(),
+    conversationView(run, node, part, query),
   ));
   $("node").scrollTop = 0;
 }

@@ -47,7 +47,7 @@ def test_a_nodes_cases_fit_a_phone(report):
     before, after = ({"score": score, "cases": {name: score, "b": 1}} for score in (123456, 129258))
     cli(*printing(json.dumps(before), json.dumps(after)), code=None)
     table = report(link="#node-1", width=390).locator("#node .wide", has_text="Case")
-    expect(table).to_contain_text("+4.7%")
+    expect(table).to_contain_text("+4.7% worse")
     assert table.evaluate("(table) => table.scrollWidth <= table.clientWidth")
     assert table.page.evaluate("document.documentElement.scrollWidth") == 390
 

@@ -52,7 +52,7 @@ def subject(arguments: dict[str, Any]) -> str:
 
 def listed(arguments: dict[str, Any]) -> str:
     lines = (f"{key}: {as_text(value)}".replace("\n", "\n  ") for key, value in arguments.items())
-    return "\n".join(lines)
+    return "\n".join(map(str.rstrip, lines))
 
 
 def _arguments(text: str) -> dict[str, Any]:

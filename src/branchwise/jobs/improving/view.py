@@ -35,6 +35,7 @@ class ImproveView(repository_view.RepositoryView):
     doing_after: ClassVar[Mapping[str, str]] = {
         "": "Getting ready",
         "tool": "Using tools",
+        "answer": "Using tools",
         "edit": "Checking and measuring its change",
         "merge": "Checking and measuring the merge",
         "check": "Measuring its change",

@@ -27,6 +27,7 @@ class PatchView(repository_view.RepositoryView):
     doing_after: ClassVar[Mapping[str, str]] = {
         "": "Getting ready",
         "tool": "Using tools",
+        "answer": "Using tools",
         "edit": "Running the check",
         "refill": "Trying fillings",
         "filling": "Trying fillings",

@@ -17,7 +17,7 @@ function turnView(turn, textPart, query) {
   const useView = (use) => make(
     "div", use.failed ? "use failed" : "use",
     part(`It calls ${use.tool}`, use.prompt),
-    "failed" in use ? part(`${use.tool} ${use.failed ? "failed" : "answers"}`, use.reply || "(empty)") : make("p", "quiet", "No answer is stored."),
+    "failed" in use ? part(use.failed ? "Its error" : "Its answer", use.reply || "(empty)") : make("p", "quiet", "No answer is stored."),
   );
   const summary = uses.length ? [make("b", "", joined(uses.map(nameOf), ", ")), make("span", "quiet", ` ${turn.title}`)] : turn.title;
   const content = () => [part("Prompt", turn.prompt), part("Reply", turn.reply || (uses.length ? "" : "(empty)")), uses.map(useView)];

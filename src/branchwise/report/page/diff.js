@@ -66,17 +66,19 @@ function fileView(file, rows, first) {
 }
 
 // About `room` lines are shown at first. Short files are whole, and the long ones share the rest.
+// A very long one, which is seldom written by hand, gets only a few.
 function diffView(diff, room) {
-  const FILES = 12, MIN_LINES = 8;
+  const FILES = 12, MIN_LINES = 8, MAX_READ = 1000;
   const isEdited = (file) => !file.notes.has("new file mode") && !file.notes.has("deleted file mode");
   const files = filesIn(diff).sort((a, b) => isEdited(b) - isEdited(a));
 
   function views(some) {
     const rows = some.map((file) => withFolds(file.lines));
-    const total = (share) => rows.reduce((sum, each) => sum + Math.min(each.length, share), 0);
+    const shownOf = (each, share) => (each.length > MAX_READ ? MIN_LINES : Math.min(each.length, share));
+    const total = (share) => rows.reduce((sum, each) => sum + shownOf(each, share), 0);
     let share = room;
     while (share > MIN_LINES && total(share) > room) share--;
-    return some.map((file, place) => fileView(file, rows[place], share));
+    return some.map((file, place) => fileView(file, rows[place], shownOf(rows[place], share)));
   }
 
   return make("div", "diff", paged(files, FILES, 100, "more file", views));

@@ -24,7 +24,10 @@ function changesOf(run, node) {
 
 function figuresOf(run, node, kind, title) {
   const root = run.nodes[0], before = node !== root && root[kind];
-  const change = (value, old) => (old ? ((value - old) / Math.abs(old)).toLocaleString("en", { style: "percent", signDisplay: "exceptZero", maximumFractionDigits: 1 }) : "");
+  const percent = (share) => share.toLocaleString("en", { style: "percent", signDisplay: "exceptZero", maximumFractionDigits: 1 });
+  // Only a case is known to have the score's direction.
+  const judged = (value, old) => (kind !== "cases" || value === old ? "" : value > old === run.maximize ? " better" : " worse");
+  const change = (value, old) => (old ? percent((value - old) / Math.abs(old)) + judged(value, old) : "");
   const row = ([name, value]) => (before ? [name, shortNumber(before.get(name) ?? null), shortNumber(value), change(value, before.get(name))] : [name, shortNumber(value)]);
   return node[kind] && tableOf(before ? [title, "#0", `#${node.id}`, "Change"] : [title, `#${node.id}`], [...node[kind]].map(row));
 }

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from scripted import tokens
 
-# Dollars per million tokens: input, output, read from the cache, written to it.
+# Dollars per million tokens from January 2027: input, output, read from the cache, written to it.
 PRICES = {
     "claude-opus-5-6": (4, 20, 0.2, 5),
     "claude-sonnet-5-5": (2, 10, 0.1, 2.5),
     "anthropic/claude-sonnet-5.5": (2, 10, 0.1, 2.5),
     "gpt-5.5": (5, 30, 0.5, 5),
     "gpt-6.2-sol": (2, 10, 0.1, 2.5),
-    "gemini-3.8-flash": (0.75, 3.75, 0.075, 0.75),
+    "gemini-3.8-flash": (1.5, 7.5, 0.15, 1.5),
 }
 MAX_MARKS, LOOKBACK = 4, 20
 TEXT_FIELDS = ("text", "content", "output", "return_value")

@@ -96,3 +96,20 @@ def test_a_longer_word_is_no_secret():
 def test_a_secret_that_is_part_of_the_mask_does_not_spoil_it(monkeypatch):
     monkeypatch.setenv("ODD_TOKEN", "masked secret")
     assert without_secrets(without_secrets(f"{KEY} masked secret")) == f"{MASK} {MASK}"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("GITHUB_PAT", "0123456789abcdef", "0123456789abcdef"),
+        ("DB_PASS", "correct-horse", "correct-horse"),
+        ("AUTHTOKEN", "0123456789abcdef", "0123456789abcdef"),
+        ("DEPLOY", f"user:ghp_{'A1' * 18}", f"ghp_{'A1' * 18}"),
+    ],
+)
+def test_a_secret_is_known_by_its_variable_or_by_its_format(monkeypatch, name, value, secret):
+    monkeypatch.setenv(name, value)
+    monkeypatch.setenv("SSH_AUTH_SOCK", "/run/agent.1234567")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", __file__)
+    paths = f"/run/agent.1234567 {__file__}"
+    assert without_secrets(f"{secret} {paths}") == f"{MASK} {paths}"

@@ -1,5 +1,6 @@
 """A run outlives whatever git does to untracked files."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -11,6 +12,8 @@ from support import cli, git, refusal, result, started, until, write
 
 from branchwise.engine.errors import InputError, Outage
 from branchwise.engine.journal.file import Journal, is_running
+from branchwise.runs.folders import named
+from branchwise.step import Runner, TreeSearchStep, gather_result
 
 REMOVALS = {
     "clean": (["clean", "-ffdxq"], []),
@@ -49,6 +52,25 @@ def test_an_ended_run_is_found_by_its_old_path_after_a_clean():
     git("clean", "-fdxq")
     assert [run["name"] for run in result("runs")["runs"]] == [name]
     cli("apply", f".branchwise/runs/{name}")
+
+
+def test_a_step_s_run_outlives_a_clean():
+    value()
+    scored = []
+    step = TreeSearchStep(
+        name="once", proposer=lambda prompt: ["b"], evaluator=lambda prompt: scored.append(1) or 1.0
+    )
+    asyncio.run(gather_result(Runner(step), "a"))
+    before = len(scored)
+    git("clean", "-fdxq")
+    assert asyncio.run(gather_result(Runner(step), "a")).success
+    assert len(scored) == before > 0
+
+
+def test_a_run_that_is_stored_outside_git_s_folder_stays_there():
+    value()
+    Path(".branchwise/runs/old").mkdir(parents=True)
+    assert named("old") == Path(".branchwise/runs/old").absolute()
 
 
 def test_a_linked_worktree_has_runs_of_its_own():

@@ -20,24 +20,24 @@ _IN_GIT = "branchwise-runs"
 
 
 def named(name: str) -> Path:
-    """Return the folder under `.branchwise/runs` for a run of this name. Git ignores it."""
+    """Return the default folder for a run of this name, or the one that such a run has already."""
     try:
         RUNS.mkdir(parents=True, exist_ok=True)
         (HOME / ".gitignore").write_text("*\n")
     except OSError as error:
         kind = InputError if isinstance(error, PermissionError | NotADirectoryError) else Outage
         raise kind(f"Cannot keep runs in {RUNS}: {error.strerror}. Give --run-dir.") from None
-    return (RUNS / re.sub(r"[^\w-]+", "-", name)).absolute()
-
-
-def fresh(job: str) -> Path:
-    """Return the default folder for a new run."""
-    link = named(f"{job}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}")
-    if (home := _home_in_git()) is None:
+    link = (RUNS / re.sub(r"[^\w-]+", "-", name)).absolute()
+    if (home := _home_in_git()) is None or (link.is_dir() and not link.is_symlink()):
         return link
     with contextlib.suppress(OSError):  # some file systems have no links, and `find` needs none
         link.symlink_to(os.path.relpath(home / link.name, link.parent.resolve()))
     return home / link.name
+
+
+def fresh(job: str) -> Path:
+    """Return the default folder for a new run."""
+    return named(f"{job}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 def forget(folder: Path) -> None:

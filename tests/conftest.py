@@ -17,8 +17,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-# A background shell ignores Ctrl-C, and the processes that tests interrupt would inherit that.
+# A background shell ignores Ctrl-C, and nohup a hang-up. Tested commands would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+os.environ.pop("PYTHONUNBUFFERED", None)  # Users' output is buffered.
 
 
 @pytest.fixture(autouse=True)

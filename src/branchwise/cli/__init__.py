@@ -1,7 +1,6 @@
 """Run the `branchwise` command. A subcommand's module is imported only when it runs."""
 
 import importlib
-import os
 import sys
 
 from branchwise.cli.flags import parse
@@ -24,7 +23,6 @@ def main() -> None:
     except InputError as error:
         code = output.refuse(error, 2)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 141
     except (Outage, OSError) as error:
         code = output.refuse(error, 3)
@@ -32,4 +30,5 @@ def main() -> None:
             output.json({"status": "failed", "stop_reason": "error", "error": str(error)})
     except KeyboardInterrupt:
         code = 130
+    output.flush_or_discard()
     sys.exit(code)

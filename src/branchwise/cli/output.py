@@ -3,6 +3,7 @@
 import io
 import json as json_
 import logging
+import os
 import sys
 from collections.abc import Iterable
 
@@ -21,6 +22,15 @@ def set_up() -> None:
     log = logging.getLogger("branchwise")
     log.addHandler(_StderrHandler())
     log.setLevel(logging.INFO)
+
+
+def flush_or_discard() -> None:
+    """Discard output that has lost its reader, which would make Python exit with 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def lines(text: Iterable[str]) -> None:

@@ -72,13 +72,8 @@ def render(summary: Summary, rows: Rows, results: dict[str, Any], live: object =
 def findings(summary: Summary, rows: Rows) -> dict[str, Any]:
     """Render what changes only with the run's results: HTML parts, and data for the script."""
     causes = rows.causes.groups()
-    facts = {
-        "causes": [
-            {"name": fitted(each.name), "kinds": each.kinds} for each in causes[:_MAX_CAUSES]
-        ],
-        "headline": fitted(summary.headline),
-        "isRunning": summary.run.status == "running",
-    }
+    named = [{"name": fitted(each.name), "kinds": each.kinds} for each in causes[:_MAX_CAUSES]]
+    facts = {"causes": named, "isRunning": summary.run.status == "running"}
     listed = macros("causes.html").causes(causes, _MAX_CAUSES)
     return {
         "parts": parts.results(summary) | {"causes": listed},

@@ -1,10 +1,11 @@
 // Says whether the page follows a run in progress. Without its server, it cannot know if that goes on.
 function showContact(run, fault) {
   const UNKNOWN = "Status unknown", isUnknown = run.isRunning && Boolean(fault);
+  const heading = $("verdict").querySelector("h1"), headline = (heading.dataset.sent ??= heading.textContent);
   const setText = (element, text) => element.textContent === text || (element.textContent = text);
   setText($("contact"), fault);
-  setText($("verdict").querySelector("h1"), isUnknown ? UNKNOWN : run.headline);
-  document.title = isUnknown ? run.title.replace(run.headline, UNKNOWN) : run.title;
+  setText(heading, isUnknown ? UNKNOWN : headline);
+  document.title = isUnknown ? run.title.replace(headline, UNKNOWN) : run.title;
   $("following").hidden = !run.isRunning || isUnknown;
   $("steps").hidden = isUnknown;
 }

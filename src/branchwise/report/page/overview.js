@@ -13,8 +13,8 @@ function drawOverview(group, run, shown, { selected, matches, choose }) {
   group.append("rect").attr("width", width).attr("height", height).attr("fill", "transparent");
   drawEdges("edges", shown);
   drawMarks(group, "matches", shown.filter((node) => matches.has(node)), place, "h0");
-  drawMarks(group, "failures", shown.filter((node) => node.error), place, "h0");
   drawMarks(group, "scored", shown.filter((node) => !node.error), place, "h0");
+  drawMarks(group, "failures", shown.filter((node) => node.error), place, "h0");
   drawEdges("edges winning", shown.filter((node) => run.winners.has(node)));
   drawMarks(group, "chosen", selected?.isShown ? [selected] : [], place, "m-7 0a7 7 0 1 0 14 0a7 7 0 1 0 -14 0");
   chooseOnClick(group, shown, place, choose);

@@ -73,7 +73,7 @@ def test_a_winner_shows_its_whole_change_and_its_own_step_on_request(name, run, 
     own = page.locator("#node details .removed").first
     expect(own).to_have_text(f"-{run.best.parent.metrics['size']:g}")
     patch = copied(page.locator("#result .copy").first)
-    assert patch.startswith("diff --git" if name == "page.html" else "--- a/")  # git's, or ours
+    assert patch.startswith("diff --git")
     apply = ["git", "-C", run.folder / "colleague", "apply", "--check"]
     subprocess.run(apply, input=patch, text=True, check=True)
     assert copied(page.locator("#result .copy").last).endswith("run --commit")
@@ -130,6 +130,7 @@ def test_the_front_follows_the_readers_directions(run, visit):
     front = page.locator("#front a")
     expect(page.locator("#y-metric")).to_have_value("size")
     expect(page.locator("#y-direction")).to_have_value("min")
+    page.locator("#x-direction").select_option("max")  # The run does not say that of its speed.
     expect(front).to_have_text(["#7"])
     page.locator("#y-direction").select_option("max")
     expect(front).to_have_text(["#6"])  # and not 5, which breaks a bound
@@ -157,7 +158,7 @@ def test_an_agents_conversation_is_shown_turn_by_turn(run, visit):
     for turn in turns.all():
         turn.locator("summary").click()
     expect(turns.first).to_contain_text("Try <b> next.")
-    expect(turns.first).to_contain_text("It calls write path: a text: 90")
-    expect(turns.last).to_contain_text("What the tools answered")
+    for text in ("It calls write", "path: a text: 90", "Wrote a."):
+        expect(turns.first).to_contain_text(text)
     expect(turns.last).to_contain_text("Changed a number")
     assert "It calls write" in run.said

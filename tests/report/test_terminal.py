@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -84,16 +85,25 @@ def test_runs_lists_status_best_cost_and_age(serve):
         )
     write({".branchwise/runs/broken/journal.jsonl": "junk\n"})
     done = cli("runs")
-    header, newest, oldest = (line.split() for line in done.stdout.splitlines())
+    header, newest, oldest = (re.split(r"  +", line) for line in done.stdout.splitlines())
     assert (newest[1:4], oldest[1:4], newest[5][0], header[6]) == (
         ["solved", "1", "1"],
-        ["unsolved", "0.5", "1"],
+        ["not solved", "0.5", "1"],
         "$",
         "AGE",
     )
     assert "not a branchwise journal" in done.stderr
     assert result("show", oldest[0])["status"] == "unsolved"
     assert oldest[0] in refusal("show", oldest[0][:-1])
+
+
+@pytest.mark.parametrize(("goal", "headline"), [(None, "Finished"), (9, "Not solved")])
+def test_runs_says_what_the_headline_says(goal, headline):
+    folder = ".branchwise/runs/one"
+    search(0, lambda n: [n.state + 1], lambda n: 1, goal=goal, budget=Budget(1), run_dir=folder)
+    assert f"\n{headline}. " in cli("show").stdout
+    assert f"one  {headline.lower()}  " in cli("runs").stdout
+    assert result("runs")["runs"][0]["status"] == "unsolved"
 
 
 def test_follow_watches_a_run_until_it_ends(serve):

@@ -50,6 +50,10 @@ class SearchView(View):
             reasons.append("That evaluator is a model, so the score is only its opinion.")
         return Verdict(reasons, self.node(best).text, resumable=False)
 
+    def best_result(self, run: Stored) -> Node | None:
+        """Return the best node, even if it is the root. Nobody can turn it down."""
+        return run.best
+
     def fields(self, node: Node) -> dict[str, Any]:
         more = {"metrics": node.metrics, "cases": node.cases}
         return super().fields(node) | {name: values for name, values in more.items() if values}

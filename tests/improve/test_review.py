@@ -181,7 +181,7 @@ def test_its_author_sees_a_faulty_probe_once_and_may_correct_it(text, told, serv
 )
 def test_a_winner_stands_without_a_usable_probe(reply, why, serve):
     project()
-    outcome = result(*improving(*serve(reviewer(reply)).flags))
+    outcome = result(*improving("--edit", "value.txt", *serve(reviewer(reply)).flags))
     assert (outcome["warnings"], outcome["evidence"]["probes"]) == ([], [])
     assert why in outcome["evidence"]["not_probed"]
 
@@ -208,7 +208,7 @@ def test_a_probe_runs_confined_in_a_subfolder_and_cannot_read_the_holdout(serve,
 def test_an_opinion_is_a_doubt_that_goes_wherever_the_result_does(serve):
     project()
     server = serve(reviewer(probing("It hard-codes <the> score.", "doubt.txt", "")))
-    outcome = result(*improving(*server.flags))
+    outcome = result(*improving("--edit", "value.txt", *server.flags))
     doubt = "In the opinion of scripted, which no probe shows: It hard-codes <the> score."
     assert outcome["warnings"] == outcome["evidence"]["doubts"] == [doubt]
     assert (result("resume")["warnings"], len(server.requests)) == ([doubt], 1)

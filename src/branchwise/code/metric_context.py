@@ -17,6 +17,7 @@ from branchwise.evaluators.metric.schema import unit_of
 from branchwise.evaluators.metric.significance import is_steady
 from branchwise.repo import runners
 from branchwise.repo.shell_words import words
+from branchwise.report.format import number
 from branchwise.runs import inbox
 from branchwise.runs.attempt import attempt, is_withdrawn
 
@@ -123,6 +124,6 @@ def _figures(
     listed = []
     for name, value in list((values or {}).items())[:_MAX_FIGURES]:
         old = (before or {}).get(name, value)
-        was = "" if old == value else f" (at first {old:.6g})"
-        listed.append(f"{one_line(name, 60)} = {value:.6g}{units.get(name, '')}{was}")
+        was = "" if old == value else f" (at first {number(old)})"
+        listed.append(f"{one_line(name, 60)} = {number(value)}{units.get(name, '')}{was}")
     return ", ".join(listed)

@@ -213,7 +213,8 @@ class SearchConfig:
         "NAME",
         {
             "solve": "adaptive (the default), lats or sample",
-            "improve": "adaptive (the default), llm_tree_search, linear_search, or your own",
+            "improve": "conversations (the default for agents with tools), adaptive (otherwise), "
+            "llm_tree_search, linear_search, or your own",
         },
         (),
     )

@@ -90,8 +90,8 @@ def _version(run: Stored, has_tree: bool) -> str:
     """
     history = run.history
     work = len(history.tree) if has_tree else history.records
-    lists = (history.notes, history.ends, history.reevaluated, rejected_nodes(run))
-    return "-".join(map(str, [run.status, work, *map(len, lists)]))
+    counts = (work, len(history.notes), len(history.ends), len(history.reevaluated))
+    return "-".join(map(str, [run.status, *counts, len(rejected_nodes(run))]))
 
 
 def _prefix(folder: Path) -> bytes:
@@ -145,7 +145,11 @@ def _since(reading: _RenderedRun, seen: Seen) -> dict[str, Any]:
     now, rows = reading.seen(), reading.rows
     if now.reading != seen.reading:
         return {"reload": True}
-    news = {"seen": now, "nodes": rows.nodes[seen.nodes :], "calls": rows.calls[seen.calls :]}
-    news["changed"] = rows.changed_since(seen)
+    news = {
+        "seen": now,
+        "nodes": rows.nodes[seen.nodes :],
+        "changed": rows.changed_since(seen),
+        "calls": rows.calls[seen.calls :],
+    }
     results = reading.findings if now.findings != seen.findings else {"parts": {}}
     return news | results | {"parts": results["parts"] | parts.progress(reading.summary)}

@@ -109,11 +109,11 @@ def test_a_huge_file_hides_no_edit_and_unfolds_in_place(report):
     assert os.path.getsize("report.html") < 6_000_000
     for place, wanted in ((result, []), (panel, ["node"])):
         expect(place.locator(".added").last).to_have_text("+20")
-        assert scrollers(place) == wanted
         shown = place.locator(".added").count()
         assert shown < 200
         place.get_by_role("button", name="Show 1,000 more lines of").click()
         expect(place.locator(".added")).to_have_count(shown + 1000)
+        assert scrollers(place) == wanted
         narrow = place.bounding_box()["width"]
         place.get_by_role("button", name="Expand").click()
         assert place.bounding_box()["width"] > 1.9 * narrow and not scrollers(place)

@@ -69,4 +69,4 @@ def portable(command: str, roots: Collection[Path], folder: str) -> str:
 def _open_quote(start: str) -> str:
     """Return the quotation mark that is still open after this start of a command, if any."""
     closed = r"""\\.|(?<!\S)#[^\n]*|'[^']*'|"(?:\\.|[^"\\])*"|[^'"\\]"""
-    return re.sub(rf"(?s)\A(?:{closed})*+", "", start)[:1]
+    return re.sub(rf"(?s)\A(?:{closed})*", "", start)[:1]

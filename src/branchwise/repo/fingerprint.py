@@ -39,13 +39,14 @@ _DIRECTIVE = re.compile(
     r"|(?i:\bno(qa|sec|sonar|lint|semgrep|cov|inspection)|\b(pragma|shellcheck|istanbul|[cv]8)\b"
     r"|lint\b|clang-|falls?[ -]?thr|\b[lg]covr?_|DO NOT EDIT)"
 )
-# These match a line at whose end no string is open.
+# These match a line at whose end no string is open. The groups are atomic, and not possessive,
+# since Python matches those wrongly before 3.11.5.
 _CLOSED_IN_BRACES = re.compile(
     r"""(?!.*(\"\"\"|[Rr#@$]"|/[/*]?.*["`]))"""
-    r"""(?:'(?:[^'\\]|\\.)'|"(?:[^"`\\{]|\\.|\{\})*"|'(?![^']*["`])|[^"'`\\])*+"""
+    r"""(?>(?:'(?:[^'\\]|\\.)'|"(?:[^"`\\{]|\\.|\{\})*"|'(?![^']*["`])|[^"'`\\])*)"""
 )
 _CLOSED_IN_SCRIPT = re.compile(
-    r"""(?!.*(<<|__END__|#.*["']))(?:"[^"`\\(){}]*"|'[^'\\]*'|[^"'`\\%/?])*+"""
+    r"""(?!.*(<<|__END__|#.*["']))(?>(?:"[^"`\\(){}]*"|'[^'\\]*'|[^"'`\\%/?])*)"""
 )
 
 

@@ -1,6 +1,7 @@
 """The default strategy: conversations that make many experiments through `measure`."""
 
 import itertools
+import re
 from pathlib import Path
 
 import pytest
@@ -83,22 +84,25 @@ def test_a_larger_budget_goes_on_in_the_same_conversation(serve):
     assert third[: len(second)] == second and "search is over" not in str(third)
 
 
-def test_an_undone_change_can_be_taken_up_again_and_scratch_files_stay(serve):
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
+def test_an_undone_change_can_be_taken_up_again_and_scratch_files_stay(serve, sandbox):
     project(**{"measure.sh": SUM})
 
     def script(body):
         answers = answers_in(body)
+        folder = re.search(r"Scratch files go in (\$\w+)", str(body))[1]
         if not (answers and is_working(body)):
-            scratch = ("run", {"command": "echo 5 > $TMPDIR/mine; echo 7 > new.txt"})
+            scratch = ("run", {"command": f"echo 5 > {folder}/mine; echo 7 > new.txt"})
             first = Calls([scratch, *setting(500).calls])
             first.calls[-1][1]["summary"] += ", and add new.txt"
             return first if is_working(body) else finish()
         restore = answers[-1].partition("first run: ")[2].strip()
-        again = ("run", {"command": f"{restore} && cp $TMPDIR/mine value.txt"})
+        again = ("run", {"command": f"{restore} && cp {folder}/mine value.txt"})
         return Calls([again, ("measure", {"summary": "Keep new.txt and lower the value"})])
 
     # The finishing pass then drops the lower value.
-    assert shape(result(*command(serve(script), nodes=2))) == [(0, None), (0, 12), (2, 17)]
+    outcome = result(*command(serve(script), nodes=2), "--sandbox", sandbox)
+    assert shape(outcome) == [(0, None), (0, 12), (2, 17)]
 
 
 def test_nothing_is_measured_after_a_failed_edit_or_without_a_change(serve):

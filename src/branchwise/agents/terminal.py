@@ -33,7 +33,9 @@ class Terminal:
         shell = self._project.shell
         network = "" if shell.permissions.network else " There is no network but loopback."
         git = "No git." if shell.committed_secrets else "git log, diff and blame work."
-        return f"{network} {git} Scratch files go in $TMPDIR." if self.confined else ""
+        # In the other sandboxes, $TMPDIR lasts for one command. $HOME is the workspace's own.
+        scratch = "$TMPDIR" if shell.sandbox == "bubblewrap" else "$HOME"
+        return f"{network} {git} Scratch files go in {scratch}." if self.confined else ""
 
     def arguments(self, command: str) -> dict[str, Any]:
         """Return the arguments of `run_command` for a model's command, or refuse that."""

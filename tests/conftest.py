@@ -1,5 +1,7 @@
+import functools
 import os
 import signal
+import subprocess
 
 import pytest
 from github_mock import GitHub
@@ -21,6 +23,20 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 os.environ.pop("PYTHONUNBUFFERED", None)  # Users' output is buffered.
+
+
+@functools.cache
+def bubblewrap_works():
+    trial = "bwrap --unshare-all --ro-bind / / --proc /proc true"
+    return subprocess.run(trial, shell=True, capture_output=True).returncode == 0
+
+
+def pytest_runtest_setup(item):
+    """Skip a test that names bubblewrap in a mark or a parameter, where that does not work."""
+    parameters = item.name.partition("[")[2]
+    needs_it = item.get_closest_marker("bubblewrap") or "bubblewrap" in parameters
+    if needs_it and not os.environ.get("CI") and not bubblewrap_works():
+        pytest.skip("needs bubblewrap")
 
 
 @pytest.fixture(autouse=True)

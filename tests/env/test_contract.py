@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import shlex
 import socket
 import subprocess
@@ -359,7 +360,7 @@ def test_it_has_shared_memory_terminals_and_proc(run, monkeypatch):
 def test_it_cannot_reach_a_server_of_the_users(run, kind):
     family = socket.AF_INET if kind in ("tcp", "udp") else socket.AF_UNIX
     mode = socket.SOCK_DGRAM if kind == "udp" else socket.SOCK_STREAM
-    folder = f"/tmp/contract-{os.getpid()}"
+    folder = f"/tmp/contract-{secrets.token_hex(4)}"
     address = {"unix": f"{folder}.sock", "abstract": f"\0{folder}"}.get(kind, ("127.0.0.1", 0))
     with socket.socket(family, mode) as server:
         server.bind(address)

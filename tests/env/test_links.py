@@ -140,7 +140,7 @@ def test_the_confined_check_and_the_agent_get_copies_of_linked_files(serve, tmp_
     read, written, beside, _ = max(map(answers_in, server.requests), key=len)
     assert read.startswith("1\n" * 7)
     assert (written, Path("n.txt").read_text()) == ("[It exited with status 0.]", "1\n")
-    assert "No such file" in beside
+    assert "No such file" in beside or "Permission denied" in beside
 
 
 def test_a_confined_metric_reads_linked_files_and_data_in_a_folder_named_target(tmp_path):

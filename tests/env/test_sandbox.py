@@ -59,10 +59,10 @@ def run(code, sandbox="auto", **options):
         ("output", MIB, "print('x' * 2**21)"),
     ],
 )
-def test_limits(limit, value, code):
-    for sandbox in ("bubblewrap", "landlock"):
-        assert not run(code, sandbox, limits=replace(LIMITS, **{limit: value})).ok
-        assert run(code, sandbox, limits=replace(LIMITS, **{limit: None})).ok
+@in_each_sandbox
+def test_limits(limit, value, code, sandbox):
+    assert not run(code, sandbox, limits=replace(LIMITS, **{limit: value})).ok
+    assert run(code, sandbox, limits=replace(LIMITS, **{limit: None})).ok
 
 
 @in_each_sandbox
@@ -102,7 +102,8 @@ for count in range(1, 8):
         "os.setpriority(os.PRIO_PROCESS, OTHER, 19)",
     ],
 )
-def test_the_users_files_and_processes(code):
+@in_each_sandbox
+def test_the_users_files_and_processes(code, sandbox):
     file = Path("private.txt").absolute()
     write({file: "secret"})
     before = file.stat()
@@ -111,9 +112,8 @@ def test_the_users_files_and_processes(code):
             f"import os, resource, subprocess\nFILE, OTHER = {str(file)!r}, {other.pid}\n{code}"
         )
         try:
-            unseen = run(program, "bubblewrap").output
-            assert re.search("No such (file|process)|Read-only", unseen)
-            assert "Permission" in run(program, "landlock").output
+            refusal = "Permission" if sandbox == "landlock" else "No such (file|process)|Read-only"
+            assert re.search(refusal, run(program, sandbox).output)
             assert (file.stat(), other.poll()) == (before, None)
             assert run(program, "none").ok
         finally:
@@ -122,7 +122,8 @@ def test_the_users_files_and_processes(code):
 
 @pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_DGRAM"])
 @pytest.mark.parametrize("family", ["AF_INET", "AF_UNIX"])
-def test_no_network(family, kind):
+@in_each_sandbox
+def test_no_network(family, kind, sandbox):
     with socket.socket(getattr(socket, family), getattr(socket, kind)) as listener:
         listener.bind(("127.0.0.1", 0) if family == "AF_INET" else f"\0branchwise-{os.getpid()}")
         if kind == "SOCK_STREAM":
@@ -131,20 +132,19 @@ def test_no_network(family, kind):
             f"from socket import *\ns = socket({family},"
             f" {kind})\ns.connect({listener.getsockname()!r})\ns.send(b'x')\ns.send(b'x')"
         )
-        for sandbox in ("bubblewrap", "landlock"):
-            assert re.search("ConnectionRefused|Permission", run(code, sandbox).output)
+        assert re.search("ConnectionRefused|Permission", run(code, sandbox).output)
         assert run(code, "none").ok
 
 
-def test_no_sending_through_a_socket_pair():
+@in_each_sandbox
+def test_no_sending_through_a_socket_pair(sandbox):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
         listener.bind(f"\0branchwise-{os.getpid()}")
         code = (
             "from socket import *\nsocketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b'x',"
             f" {listener.getsockname()!r})"
         )
-        for sandbox in ("bubblewrap", "landlock"):
-            assert re.search("ConnectionRefused|Permission", run(code, sandbox).output)
+        assert re.search("ConnectionRefused|Permission", run(code, sandbox).output)
         assert run(code, "none").ok
 
 
@@ -345,6 +345,7 @@ print(asyncio.run(python.run(["-c", code], {})).exceeded)
 """
 
 
+@pytest.mark.bubblewrap
 def test_where_bubblewrap_cannot_count_forks_it_still_bounds_processes():
     assert under_a_listener(sys.executable, "-c", FORKS_TOO_OFTEN).stdout == "processes\n"
     write({"pyseccomp.py": "raise RuntimeError('No libseccomp')", "a.py": FORKS_TOO_OFTEN})

@@ -196,8 +196,9 @@ def test_a_baseline_that_breaks_after_payment_is_kept_and_is_never_tried_unconfi
 ):
     repository(FILES)
     outside = tmp_path_factory.mktemp("outside") / "escaped"
-    broken = shlex.quote(str(Path("../broken").resolve()))
-    check = f"test ! -e ../told/0 || test -e ../mended || touch {broken}"
+    beside = shlex.quote(str(Path.cwd().parent))
+    broken = f"{beside}/broken"
+    check = f"test ! -e {beside}/told/0 || test -e {beside}/mended || touch {broken}"
     fragile = f"test ! -e {broken} || {{ touch {outside}; exit 1; }}\n{program(2)}"
     flags = improving("--check", check, drafts=[GOOD | {"benchmark.sh": fragile}])
     assert "The run is kept" in result(*flags, code=3)["error"]

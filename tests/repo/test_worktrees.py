@@ -286,6 +286,7 @@ def test_bad_input_is_refused_before_anything_is_spent(flags, message, tmp_path)
     assert git("branch") == "* main"
 
 
+@pytest.mark.bubblewrap
 def test_a_command_that_names_the_checkout_gets_the_workspace_or_is_refused():
     project()
     command = improving("--edit", "value.txt", metric=f"cat '{os.getcwd()}/value.txt'")
@@ -318,6 +319,7 @@ def test_a_command_that_misbehaves_is_ended_whole(who, misdeed, cause, tmp_path)
     assert processes(mark) == []
 
 
+@pytest.mark.bubblewrap
 def test_improve_is_confined_unless_told_otherwise(tmp_path, monkeypatch):
     project()
     metric = f"touch built; touch {tmp_path}/escaped; {sys.executable} -c pass && sh measure.sh"

@@ -199,5 +199,6 @@ def test_a_module_of_a_project(top):
     )
     code = "from .tax import RATE\ndef total(prices): return sum(prices) * RATE\n"
     assert check(task, code)["failures"] == []
-    assert "Read-only" in check(task, code + "open('want.txt', 'w')")["failures"][0]
+    written = check(task, code + "open('want.txt', 'w')")["failures"][0]
+    assert "Read-only" in written or "PermissionError" in written
     assert "PermissionError" in check(task, code + "open('.env')")["failures"][0]

@@ -36,7 +36,8 @@ def test_only_the_usual_address_falls_back_on_the_embedded_model(serve, monkeypa
 def test_execute_python():
     assert lats.execute_python("print(input()[::-1])", "abc") == "cba\n"
     assert "ZeroDivisionError" in lats.execute_python("1 / 0")
-    assert "FileNotFoundError" in lats.execute_python(f"open({__file__!r})")
+    opened = lats.execute_python(f"open({__file__!r})")
+    assert "FileNotFoundError" in opened or "PermissionError" in opened
 
 
 def test_clean_code():

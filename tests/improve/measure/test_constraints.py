@@ -143,8 +143,10 @@ def test_a_bad_demand_is_refused_before_anything_is_spent(flags, message):
 def test_a_dry_run_calls_no_model_and_leaves_nothing(serve, tmp_path):
     project()
     server = serve("")
-    metric = f"echo >> {tmp_path}/log; echo size: 3kB; echo 10.$(wc -l < {tmp_path}/log)"
+    (log := tmp_path / "log").touch()
+    metric = f"echo >> {log}; echo size: 3kB; echo 10.$(wc -l < {log})"
     command = ["improve", "--metric", metric, "--minimize", "--dry-run", *server.flags]
+    command += ["--allow-write", log]
     said = cli(*command).stdout
     assert all(
         part in said for part in ("size = 3kB", "10.1 to 10.3", "about 0.08", "tests/test_value.sh")

@@ -15,8 +15,8 @@ from branchwise.evaluators.metric.findings import Design
 from branchwise.evaluators.metric.schema import Figures
 from branchwise.evaluators.metric.significance import judge
 from branchwise.evaluators.metric.units import Quantity
-from branchwise.jobs.improving import reasons, tables
-from branchwise.report.format import pair
+from branchwise.jobs.improving import reasons
+from branchwise.report.format import pair, percent
 
 LOWER = Objective(maximize=False)
 SENTENCE = re.compile(r"(\S+) → (\S+), a gain of (\S+) \(99% interval (\S+) to (\S+);")
@@ -70,7 +70,7 @@ def test_two_figures_that_differ_are_shown_to_differ(old, new, shown):
     [("10", "11", "+10.0%"), ("1e6", "1000001", "+0.0001%"), ("1e6", "1", "-99.9999%")],
 )
 def test_a_change_is_not_rounded_to_nothing_or_to_everything(old, new, change):
-    assert tables._change(Decimal(old), Decimal(new)) == change
+    assert percent(Decimal(old), Decimal(new)) == change
 
 
 def test_a_broken_bound_shows_the_excess():

@@ -216,7 +216,8 @@ def test_an_opinion_is_a_doubt_that_goes_wherever_the_result_does(serve):
         cli("show", "--html", "../page.html").stdout.split() + cli("show").stdout.split()
     )
     assert (f"Doubt {doubt}" in shown, "Warning" in shown) == (True, False)
-    assert "<b>Doubt.</b> In the opinion" in Path("../page.html").read_text()
+    assert "1 doubt about" in (page := Path("../page.html").read_text())
+    assert "<ul><li>In the opinion" in page
     for flags in ([], ["--node", 1], ["--commit"]):
         assert f"Doubt: {doubt}\nTo take it anyway, give --force." in refusal("apply", *flags)
     assert Path("value.txt").read_text() == "10\n"

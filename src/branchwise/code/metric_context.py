@@ -45,7 +45,7 @@ class MetricContext:
         measured = Measured(
             tree.maximize,
             self._scores(parent),
-            "" if is_steady(samples) else f"{min(samples):.4g} to {max(samples):.4g}",
+            "" if is_steady(samples) else f"{number(min(samples))} to {number(max(samples))}",
             await self.scripts(commit),
             "" if is_withdrawn(parent) else clip(attempt(parent).get("output", ""), _MAX_OUTPUT),
             _figures(parent.cases, tree[0].cases, {}) if len(parent.cases or ()) > 1 else "",

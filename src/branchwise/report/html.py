@@ -3,8 +3,6 @@
 import base64
 import hashlib
 import json
-import re
-from collections import defaultdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -19,11 +17,9 @@ from branchwise.report.format import reference
 from branchwise.report.rows import Rows, fitted
 from branchwise.report.summary import Summary
 from branchwise.report.templates import macros, templates
-from branchwise.runs.stored import Stored
 
 _PAGE = files("branchwise.report") / "page"
 _MAX_CAUSES = 200
-_BOUND = re.compile(r"\s*(.+?)\s*([<>])=")  # the start of an argument of --require
 
 
 def write(summary: Summary, path: Path) -> None:
@@ -51,7 +47,7 @@ def render(summary: Summary, rows: Rows, results: dict[str, Any], live: object =
         "titles": {"state": view.state_title, "feedback": view.feedback_title},
         "measured": view.measured,
         "maximize": summary.run.history.tree.maximize,
-        "directions": _directions(summary.run),
+        "directions": [(fitted(name), way) for name, way in view.directions(summary.run).items()],
         "reference": fitted(reference(summary.run.folder)),
         "live": live,
         "news": {"nodes": rows.nodes, "calls": rows.calls, "facts": results["facts"]},
@@ -79,16 +75,6 @@ def findings(summary: Summary, rows: Rows) -> dict[str, Any]:
         "parts": parts.results(summary) | {"causes": listed},
         "facts": parts.facts(summary) | facts,
     }
-
-
-def _directions(run: Stored) -> list[tuple[str, str]]:
-    """Pair a metric with "max" or "min" if it is the objective, or is bounded on one side only."""
-    sides: defaultdict[str, set[str]] = defaultdict(set)
-    for bound in filter(None, map(_BOUND.match, run.identity.get("require") or ())):
-        sides[bound[1]].add("max" if bound[2] == ">" else "min")
-    if name := run.identity.get("metric_name"):
-        sides[name] = {"max" if run.history.tree.maximize else "min"}
-    return [(fitted(name), found.pop()) for name, found in sides.items() if len(found) == 1]
 
 
 def _asset(name: str) -> str:

@@ -14,7 +14,7 @@ from branchwise.report.rows import Rows
 from branchwise.report.summary import Summary
 from branchwise.runs.rejections import rejected_nodes
 from branchwise.runs.stored import Stored
-from branchwise.runs.view import View, ViewOf
+from branchwise.runs.view import ViewOf
 
 _POLL_SECONDS = 0.25  # between checks of the journal, while a page waits
 _MAX_WAIT_SECONDS = 5.0  # then a page is answered anyway, to update its elapsed time
@@ -32,27 +32,6 @@ class Seen(NamedTuple):
     events: str  # a tag that changes with each new record
 
 
-class _LiveRows(Rows):
-    """Hold rows, and format a node's row again after its re-evaluation."""
-
-    def __init__(self, history: History, view: View) -> None:
-        self.reevaluations = len(history.reevaluated)
-        super().__init__(history, view)
-
-    def catch_up(self) -> None:
-        super().catch_up()
-        for number in self._history.reevaluated[self.reevaluations :]:
-            if "cause" in self.nodes[number]:
-                self.causes.remove(self.nodes[number]["cause"])
-            self.nodes[number] = self._node(self._history.tree[number])
-            self.reevaluations += 1
-
-    def changed_since(self, seen: Seen) -> dict[int, dict[str, Any]]:
-        """Return the rows that a page holds in an outdated form, by id."""
-        numbers = self._history.reevaluated[seen.reevaluations :]
-        return {number: self.nodes[number] for number in numbers if number < seen.nodes}
-
-
 class _RenderedRun:
     """Hold what has been read and rendered of one journal."""
 
@@ -60,7 +39,7 @@ class _RenderedRun:
         self.name, self.prefix = secrets.token_hex(4), _prefix(folder)
         run = Stored.read(folder, History(calls=True))
         self._view = view_of(run)
-        self.rows = _LiveRows(run.history, self._view)
+        self.rows = Rows(run.history, self._view)
         self.summary = Summary(run, self._view)
         self.findings = html.findings(self.summary, self.rows)
 
@@ -148,7 +127,7 @@ def _since(reading: _RenderedRun, seen: Seen) -> dict[str, Any]:
     news = {
         "seen": now,
         "nodes": rows.nodes[seen.nodes :],
-        "changed": rows.changed_since(seen),
+        "changed": rows.changed_since(seen.reevaluations, seen.nodes),
         "calls": rows.calls[seen.calls :],
     }
     results = reading.findings if now.findings != seen.findings else {"parts": {}}

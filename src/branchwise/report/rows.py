@@ -25,13 +25,13 @@ def fitted(text: object, is_code: bool = False) -> str:
 
 
 class Rows:
-    """Hold the rows of a run's nodes and calls. Each is formatted only once."""
+    """Hold the rows of a run's nodes and calls. Only new and changed ones are formatted."""
 
     def __init__(self, history: History, view: View) -> None:
         self._history, self._view = history, view
         self.nodes: list[dict[str, Any]] = []
         self.calls: list[dict[str, Any]] = []
-        self.causes = Causes()
+        self.causes, self.reevaluations = Causes(), len(history.reevaluated)
         self._conversations = Conversations(history)
         self._tokens = [0]  # spent before each call
         self._room_for_patches = _MAX_PATCHES
@@ -44,6 +44,16 @@ class Rows:
         for call in self._history.calls[len(self._tokens) - 1 :]:
             self._tokens.append(self._tokens[-1] + Usage(**call["usage"]).tokens)
         self.nodes += map(self._node, self._history.tree.nodes[len(self.nodes) :])
+        for number in self._history.reevaluated[self.reevaluations :]:
+            if "cause" in self.nodes[number]:
+                self.causes.remove(self.nodes[number]["cause"])
+            self.nodes[number] = self._node(self._history.tree[number])
+            self.reevaluations += 1
+
+    def changed_since(self, reevaluations: int, nodes: int) -> dict[int, dict[str, Any]]:
+        """Return, by id, the rows that are outdated on a page which has seen these counts."""
+        numbers = self._history.reevaluated[reevaluations:]
+        return {number: self.nodes[number] for number in numbers if number < nodes}
 
     def _node(self, node: Node) -> dict[str, Any]:
         shown = self._view.node(node)

@@ -123,6 +123,10 @@ class View(ABC):
         """Gather the evidence that the page shows in full. This may ask git."""
         return RunEvidence()
 
+    def directions(self, run: Stored) -> dict[str, str]:
+        """Give "max" or "min" for each named metric of which the run knows the better way."""
+        return {}
+
     def gone_branches(self, run: Stored) -> list[str]:
         """List the branches that nodes name, and that have been deleted since."""
         return []

@@ -10,6 +10,7 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
+from branchwise.engine.excerpts import with_errors
 from branchwise.engine.text import clip
 from branchwise.env.sandbox.branchwise_harness.session import PROGRAM, format_frames
 from branchwise.env.sandbox.branchwise_harness.statements import RAISED, TOO_SLOW
@@ -48,7 +49,7 @@ class _Tally:
 
     def results(self) -> ProgramResults:
         failures = [_ADDRESS.sub("…", clip(f, 1500)) for f in self.failures[:_MAX_FAILURES]]
-        output = _ADDRESS.sub("…", clip(self.output, _MAX_OUTPUT))
+        output = _ADDRESS.sub("…", with_errors(self.output, _MAX_OUTPUT))
         passed = min(self.passed, max(0, self.total - 1)) if failures else self.passed
         cause = [*self.causes, "wrong"][0] if failures else ""
         return ProgramResults(

@@ -8,6 +8,7 @@ from branchwise.engine.node import Node
 from branchwise.engine.steps import Step
 from branchwise.engine.tasks import block_on
 from branchwise.engine.text import one_line
+from branchwise.evaluators.metric.constraints import bound_of
 from branchwise.evaluators.metric.schema import unit_of
 from branchwise.jobs import repository_view
 from branchwise.jobs.improving import (
@@ -113,6 +114,15 @@ class ImproveView(repository_view.RepositoryView):
         best = self.best_result(run)
         shares = changes_view.shares(run, best) if best else []
         return RunEvidence(comparisons=measurements_view.comparisons(run), shares=shares)
+
+    def directions(self, run: Stored) -> dict[str, str]:
+        """Give the direction of the objective, and of each metric with a bound on one side."""
+        bounds = [bound_of(text, "") for text in run.identity.get("require") or ()]
+        sides = {(bound.name, bound.objective.maximize) for bound in bounds}
+        known = {name: is_max for name, is_max in sides if (name, not is_max) not in sides}
+        if name := run.identity.get("metric_name"):
+            known[name] = run.history.tree.maximize
+        return {name: "max" if is_max else "min" for name, is_max in known.items()}
 
     def start_of_change(self, run: Stored, node: Node) -> str:
         earlier = run.end.get("earlier") if node is run.best else None

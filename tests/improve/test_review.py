@@ -267,7 +267,7 @@ def test_nobody_reviews_without_a_capable_model(serve):
     project()
     assert result(*improving())["evidence"]["not_probed"] == "That needs a --model."
     server = serve("Unused.").fill_with(lambda body: [""])
-    assert "small model" in result(*improving(*server.flags))["evidence"]["not_probed"]
+    assert "larger model" in result(*improving(*server.flags))["evidence"]["not_probed"]
     assert server.requests == []
 
 

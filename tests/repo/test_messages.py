@@ -61,3 +61,8 @@ def test_a_cause_is_set_apart_from_the_change():
     said = "Use a set. **Root cause:** a scan\nof the list. [75% of the gain]"
     rest = ["Use a set. [75% of the gain]"]
     assert summaries.without_causes([said]) == (rest, "a scan\nof the list.")
+
+
+def test_a_subject_does_not_end_within_an_expression():
+    said = "Change line 6 of bookings.py: result[-1] = (result[-1][0], max(result[-1][1], end))"
+    assert message(said).startswith("Change line 6 of bookings.py\n\n...result[-1] = (")

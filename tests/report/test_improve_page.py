@@ -85,13 +85,13 @@ def test_the_verdict_says_what_was_measured_and_how(run, visit):
     for text in ("sh measure.sh; higher is better", "None, so only the metric", "scripted"):
         expect(facts.get_by_text(text)).to_be_in_viewport()
     expect(facts).to_contain_text(time.strftime("%Y-"))
-    expect(page.locator("#verdict")).not_to_contain_text("two figures")
+    expect(page.locator("#verdict")).not_to_contain_text("During the search")
 
 
 def test_a_noisy_baseline_has_its_two_figures_explained(report):
     stored = ROOT / "tests/fixtures/format-1/ended/improve"
     verdict, said = report(stored).locator("#verdict"), cli("show", stored).stdout
-    for text in ("two figures because readings vary", "lower is better", "python3 -m unittest"):
+    for text in ("During the search it measured", "lower is better", "python3 -m unittest"):
         expect(verdict).to_contain_text(text)
         assert text in said
 

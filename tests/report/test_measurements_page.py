@@ -156,3 +156,9 @@ def test_any_scores_have_figures_and_a_place_on_the_axis(old, new, interval, fig
     [row] = comparisons.rows([Comparison(1, 0, "", "unclear", old, new, "by 7 pairs", interval)])
     assert row.figures == f"{figures}, by 7 pairs"
     assert 0 < row.low <= row.point <= row.high < 100
+
+
+def test_no_time_is_said_to_fall_by_more_than_all_of_it():
+    interval = Interval("range", -10.7, -9.3)
+    compared = Comparison(1, 0, "The metric", "better", 10.0, 0.1, "by 3 pairs", interval)
+    assert comparisons.figures(compared).startswith("-99.0% (range -10.7 to -9.3), from 10 to 0.1")

@@ -66,5 +66,5 @@ async def _sandbox(env: EnvConfig) -> str:
     try:
         await choice.working(choice.NAMES[0])
     except InputError as error:
-        return f"{finding} Another sandbox would suit more projects. {error}"
+        return f"{finding} That is enough, though another sandbox suits more projects. {error}"
     return finding

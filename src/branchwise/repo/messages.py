@@ -94,6 +94,7 @@ def _cut(sentence: str, room: int) -> tuple[str, str]:
         for end in reversed([found.start() for found in clause.finditer(sentence[: room + 12])]):
             head = sentence[:end].rstrip(",;:")
             is_balanced = head.count("`") % 2 == 0 and head.count("(") == head.count(")")
-            if len(head) <= room and len(head.split()) >= _MIN_WORDS and is_balanced:
+            is_whole = is_balanced and not head.endswith(tuple("=+-*/<>|&"))  # not within code
+            if len(head) <= room and len(head.split()) >= _MIN_WORDS and is_whole:
                 return head, sentence[end:].lstrip(",;: —–-")
     return "", sentence

@@ -35,6 +35,9 @@ def figures(comparison: Comparison) -> str:
     within = ""
     if interval and all(math.isfinite(old + end) for end in interval[1:]):
         low, high = (change(start + Decimal(end)) for end in interval[1:])
+        if old * new > 0 and any(old * (old + end) <= 0 for end in interval[1:]):
+            # One pair can differ by more than the median. No time falls by 107%, so give no share.
+            low, high = (f"{'+' * (end >= 0)}{scale(end)}" for end in interval[1:])
         within = f" ({interval.name} {low} to {high})"
     scores = f"from {scale(old)} to {scale(new)}"
     return f"{change(scale.rounded(new))}{within}, {scores}, {comparison.basis}"

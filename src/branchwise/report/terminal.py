@@ -51,12 +51,13 @@ def overview(summary: Summary, screen: os.terminal_size | None) -> list[str]:
     lines += [f"{heading}: {len(items)}" for heading, items in summary.notes()]
     if not view.has_tree:
         return [*lines, "", *columns(table), *summary.verdict.footnotes] if table else lines
+    lines += ["", f"Each {view.noun}'s id, score and description:"]
     if screen is None:
-        return [*lines, "", *tree(run, view, None)]
+        return [*lines, *tree(run, view, None)]
     width = screen.columns
-    free_lines = screen.lines - sum(1 + len(line) // width for line in lines) - 3
+    free_lines = screen.lines - sum(1 + len(line) // width for line in lines) - 2
     drawn = tree(run, view, max(6, free_lines))
-    return [*lines, "", *(row if len(row) <= width else f"{row[: width - 1]}…" for row in drawn)]
+    return [*lines, *(row if len(row) <= width else f"{row[: width - 1]}…" for row in drawn)]
 
 
 def _commonest(causes: list[Group], most: int | None) -> list[str]:

@@ -63,6 +63,6 @@ def test_a_missing_import_and_a_refill_that_finds_nothing(serve):
     outcome = result(*solving(*server.flags, check=PYTEST, agent=None, nodes=2), code=1)
     assert kinds(tree_of(outcome)) == ["mend", "refill"]
     assert "+import math" in outcome["best"]["patch"]
-    assert "No filling helped" in cli("show").stdout
+    assert "No edit helped" in cli("show").stdout
     cli("show", "--html", "page.html")
     assert len(git("worktree", "list").splitlines()) == 1

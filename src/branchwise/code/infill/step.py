@@ -116,9 +116,9 @@ class InfillSearch:
     def failure(self) -> str:
         """Explain why the step found no change."""
         if not self._record["asked"]:
-            return "The failure points to no line that could be filled in again."
+            return "The failure points to no line that could be rewritten."
         tried, asked = len(self._record["tried"]), len(self._record["asked"])
-        return f"No filling helped.\n{plural(tried, 'new one')} for {plural(asked, 'hole')}."
+        return f"No edit helped.\nIt tried {plural(tried, 'edit')} at {plural(asked, 'place')}."
 
     async def _cuts(self) -> list[Cut]:
         cuts, remaining = list[Cut](), _HOLES_PER_STEP

@@ -21,7 +21,7 @@ def reasons(run: Stored) -> list[str]:
             which = f"experiment{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
             lines.append(f"A probe showed a difference from the baseline, and ruled out {which}.")
     if why := evidence.get("not_probed"):
-        lines.append(f"No probe was written for the winner. {why}")
+        lines.append(f"No model compared the winner's behaviour with the baseline's. {why}")
     return lines
 
 

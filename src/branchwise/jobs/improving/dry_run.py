@@ -25,8 +25,8 @@ from branchwise.jobs.launch import Launch, Preview
 from branchwise.report.format import number, pair
 from branchwise.runs.attempt import Attempt
 
-_TURNS = "it may be a timing, so one measurement runs at a time"
-_SIDE_BY_SIDE = "it is no timing, so --workers can measure side by side"
+_TURNS = "the metric may be a timing, so one measurement runs at a time"
+_SIDE_BY_SIDE = "the metric is not a timing, so --workers can measure side by side"
 
 
 async def dry_run(place: Path, spec: RunSpec[ImproveTask], launch: Launch) -> None:

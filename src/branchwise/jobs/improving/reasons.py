@@ -47,11 +47,9 @@ def explained(run: Stored, view: View) -> list[str]:
             reasons[-1] += _factor(metric)
         searched = pair(tree[0].score, best.score)
         if pair(metric["baseline"], metric["best"]) != searched:
-            is_same = number(metric["baseline"]) == number(tree[0].score)
             reasons.append(
-                f"The {'best' if is_same else 'baseline'} has two figures because readings vary: in"
-                f" the search it was {searched}. A search favours lucky readings, so only the fresh"
-                " ones count."
+                f"During the search it measured {searched}. A search favours lucky readings, so"
+                " only the fresh ones count."
             )
     else:
         scores = pair(best.score, tree[0].score, " against ")

@@ -39,7 +39,7 @@ async def chosen(scope: Scope, project: Project, agent: Agent, models: ModelSet)
         pricing = Pricing(agent.program.usual_model)
         likely = likely_cost(_MAKERS_OPENING, _REPLIES, pricing, reasons=True)
         return Choice(agent, agent.program.title, likely - Usage(calls=_REPLIES - 1))
-    return "A small model is not asked." if models.names else "That needs a --model."
+    return "That needs a larger model." if models.names else "That needs a --model."
 
 
 def is_ample(budget: Budget, likely: Usage) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import json
 
 import pytest
-from support import started
 
 PHONE = 390
 
@@ -39,12 +38,3 @@ def is_uncrowned(page, said):
     assert not [mark for mark in ("Best result", "★", "winning path") if mark in shown]
     assert not [mark for mark in ("★", "•", "\nIdea ", "\nStep ") if mark in said]
     return facts_of(page)["best"] is None
-
-
-@contextlib.contextmanager
-def running(*arguments):
-    with started(*arguments) as process:
-        try:
-            yield process
-        finally:
-            process.kill()

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from page_evidence import PHONE, clipped, in_folder, running
-from pages import copied, rows
+from page_evidence import PHONE, clipped, in_folder
+from pages import copied, rows, running
 from playwright.sync_api import expect
 from solve.patch.stats import REPORT, RIGHT, attempt, replaying, stats
 from solve.queue.test_queue import attempts, instance, queue

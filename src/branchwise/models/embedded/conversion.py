@@ -1,4 +1,7 @@
-"""Convert a model's safetensors weights to an 8-bit GGUF file."""
+"""Convert a model's safetensors weights to an 8-bit GGUF file.
+
+Four bits are up to twice as fast, but the default model then repairs fewer bugs.
+"""
 
 import json
 from collections.abc import Iterator

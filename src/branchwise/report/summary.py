@@ -11,7 +11,7 @@ from branchwise.engine.node import Node
 from branchwise.engine.text import one_line, plural
 from branchwise.report.format import STOPS, duration, reference, spending
 from branchwise.runs.queue import is_queue, queue_of
-from branchwise.runs.rejections import is_turned_down, rejected_nodes
+from branchwise.runs.rejections import is_turned_down, rejection_lines
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import Verdict, View
 
@@ -43,7 +43,7 @@ class Summary:
 
         A queue's is computed anyway, since its tasks advance while its own journal stands still.
         """
-        self.run, self.view, self._rejected = run, view, rejected_nodes(run)
+        self.run, self.view = run, view
         self.is_turned_down, self.headline = is_turned_down(run), view.headline(run)
         if verdict is None or is_queue(run):
             verdict = self._with_rejections(view.verdict(run))
@@ -56,10 +56,7 @@ class Summary:
 
     def _with_rejections(self, verdict: Verdict) -> Verdict:
         """Say what the user turned down and why, and offer no command that takes it."""
-        lines = [
-            f"You turned {self.view.noun} {number} down: {one_line(reason, 300)}"
-            for number, reason in self._rejected.items()
-        ]
+        lines = rejection_lines(self.run, self.view.noun)
         if not self.is_turned_down:
             return replace(verdict, reasons=[*verdict.reasons, *lines])
         reading = [command for command in verdict.commands if command[0] == "Read"]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from branchwise.engine.journal.records import Facts
+from branchwise.engine.text import one_line
 from branchwise.runs import messages
 from branchwise.runs.stored import Stored
 
@@ -32,3 +33,11 @@ def rejected_nodes(run: Stored) -> dict[int, str]:
 def is_turned_down(run: Stored) -> bool:
     """Say whether the user has turned down the result with which the run ended."""
     return bool(run.history.end and run.best and run.best.id in rejected_nodes(run))
+
+
+def rejection_lines(run: Stored, noun: str) -> list[str]:
+    """Say which nodes the user has turned down, and why."""
+    return [
+        f"You turned {noun} {number} down: {one_line(reason, 300)}"
+        for number, reason in rejected_nodes(run).items()
+    ]

@@ -15,7 +15,7 @@ from branchwise.report.format import columns, cost_cells, reference, spending
 from branchwise.runs.attempt import attempt
 from branchwise.runs.evidence import RunEvidence, ShownTask
 from branchwise.runs.queue import TaskRun, task_runs
-from branchwise.runs.rejections import rejected_nodes
+from branchwise.runs.rejections import rejected_nodes, rejection_lines
 from branchwise.runs.stored import Stored
 from branchwise.runs.view import HEADLINES, Verdict
 
@@ -138,15 +138,11 @@ def _shown(task: TaskRun, queue: Stored) -> ShownTask:
     facts.append(("Check", one_line(run.identity["check"], 200)))
     meters = spending("attempt", task.attempts, task.usage, run.history.seconds, {})
     facts.append(("Cost", " · ".join(meter["text"] for meter in meters)))
-    turned_down = [
-        f"You turned attempt {number} down: {one_line(reason, 300)}"
-        for number, reason in rejected_nodes(run).items()
-    ]
     reasons = [] if run.status == "running" and not run.nodes else patch_view.reasons(run)
     return replace(
         shown,
         title=one_line(run.title, 200),
-        reasons=[*errors, *turned_down, *reasons],
+        reasons=[*errors, *rejection_lines(run, "attempt"), *reasons],
         doubts=doubts,
         warnings=[each for each in run.end.get("warnings", ()) if each not in doubts],
         facts=[(label, text) for label, text in facts if text],
